@@ -1,0 +1,1 @@
+"""Thin commands that join the other packages."""

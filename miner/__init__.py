@@ -1,0 +1,1 @@
+"""Offline work: history files, mining on MPI, and replay."""

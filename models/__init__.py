@@ -1,0 +1,1 @@
+"""The mathematics and the engine. No Kafka, MPI, files or clock."""

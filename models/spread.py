@@ -1,0 +1,17 @@
+"""How a model shares out work without knowing who does it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+Task = Callable[[int], np.ndarray]
+
+Spread = Callable[[Task, int], list[np.ndarray]]
+"""Runs a task for each number below a count, and returns all the results in order, on every process.
+
+Callers cut their work into pieces whose size does not depend on the number of processes, so neither does the result.
+"""
+
+
+def alone(task: Task, count: int) -> list[np.ndarray]:
+    return [task(number) for number in range(count)]

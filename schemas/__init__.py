@@ -1,0 +1,1 @@
+"""What crosses a boundary: settings, ticks, records, topic names and the library file."""
