@@ -1,0 +1,112 @@
+"""The matrix of DTW distances between two sets of series, at any level and scale."""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike
+
+from .candidates import Candidates
+from .checks import check_channels, checked_radius, checked_windows
+from .lanes import LANES
+from .pair import accumulate
+
+_TOP_EXPONENT = 40  # values are scaled to below 2**40: sums of their squares fit float32, with most room left below
+_UNDERFLOW = 2.0**-50  # a scaled distance below this may have lost squares that float32 cannot hold
+_ROUNDING = 2.0**-23  # how far float32 can move a gap, relative to the values either side of it
+_TOLERANCE = 1e-4
+_PAIRS_AT_ONCE = 1 << 17  # the float32 results in between stay in cache
+
+
+def distances(queries: ArrayLike, candidates: ArrayLike, radius: int | None) -> np.ndarray:
+    """DTW distances, float64 and shaped (n_queries, n_candidates): the root of the least sum of squares in the band.
+
+    Each side is shaped (n, time) or (n, time, channels), and their lengths may differ. A radius of None means no band.
+    Values are read as float64, then centred and scaled for the float32 lanes. A pair so close that this rounding could
+    move its distance by one part in 10,000 is done again in float64. Raises ValueError for unusable input.
+
+    >>> distances([[0, 1, 2, 2]], [[0, 0, 1, 2], [0, 1, 2, 5]], radius=1)
+    array([[0., 3.]])
+    """
+    asked = checked_windows(queries, "queries", np.float64)
+    stored = checked_windows(candidates, "candidates", np.float64)
+    check_channels(asked.shape[2], stored.shape[2])
+    reach = checked_radius(radius, max(asked.shape[1], stored.shape[1]))
+    largest = max(_magnitude(asked, "queries"), _magnitude(stored, "candidates"))
+    if not len(asked) or not len(stored):
+        return np.empty((len(asked), len(stored)))
+    # DTW is symmetric, so the lanes can go to whichever side fills them.
+    if len(stored) < min(len(asked), 4 * LANES):
+        return np.ascontiguousarray(_matrix(stored, asked, reach, largest).T)
+    return _matrix(asked, stored, reach, largest)
+
+
+def _magnitude(windows: np.ndarray, name: str) -> float:
+    low, high = windows.min(initial=0), windows.max(initial=0)
+    if not (math.isfinite(low) and math.isfinite(high)):
+        raise ValueError(f"{name} hold NaN or infinity")
+    return float(max(-low, high))
+
+
+def _matrix(queries: np.ndarray, candidates: np.ndarray, radius: int, largest: float) -> np.ndarray:
+    scale = _scale_for(largest)
+    level = np.sort(queries[:, 0], axis=0)[len(queries) // 2] * scale
+    narrow_queries = _narrow(queries, scale, level)
+    lanes = Candidates(_narrow(candidates, scale, level))
+    # A path has fewer cells than the two lengths together, and a close candidate is about as large as its query.
+    terms = (queries.shape[1] + candidates.shape[1]) * queries.shape[2]
+    doubtful_below = np.abs(narrow_queries).max(axis=(1, 2)) * (math.sqrt(terms) * _ROUNDING / _TOLERANCE) + _UNDERFLOW
+
+    result = np.empty((len(queries), len(candidates)))
+    step = max(_PAIRS_AT_ONCE // len(candidates), 8)
+    buffer = np.empty((min(step, len(queries)), len(candidates)), np.float32)
+    for start in range(0, len(queries), step):
+        part = slice(start, start + step)
+        squared = lanes.squared(narrow_queries[part], radius, out=buffer[: len(queries) - start])
+        if _take_roots(squared, 1 / scale, doubtful_below[part], result[part]):
+            pairs = np.argwhere(np.sqrt(squared) < doubtful_below[part, None])
+            _redo(queries[part], candidates, radius, np.ascontiguousarray(pairs), result[part])
+    return result
+
+
+def _narrow(windows: np.ndarray, scale: float, level: np.ndarray) -> np.ndarray:
+    narrow = np.empty(windows.shape, np.float32)
+    flat = (len(windows), -1)
+    _shift_rows(windows.reshape(flat), scale, np.tile(level, windows.shape[1]), narrow.reshape(flat))
+    return narrow
+
+
+@njit(cache=True)
+def _scale_for(largest: float) -> float:
+    """A power of two, so that scaling rounds nothing."""
+    return math.ldexp(1.0, min(_TOP_EXPONENT - math.frexp(largest)[1], 1022))
+
+
+@njit(cache=True)
+def _shift_rows(rows: np.ndarray, scale: float, levels: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(rows)):
+        for column in range(len(levels)):
+            out[row, column] = rows[row, column] * scale - levels[column]
+
+
+@njit(cache=True)
+def _take_roots(squared: np.ndarray, unit: float, doubtful_below: np.ndarray, out: np.ndarray) -> bool:
+    """Returns whether any pair is in doubt."""
+    doubtful = 0
+    for query in range(len(squared)):
+        limit = doubtful_below[query]
+        for candidate in range(squared.shape[1]):
+            root = np.sqrt(squared[query, candidate])
+            doubtful += root < limit
+            out[query, candidate] = root * unit
+    return doubtful > 0
+
+
+@njit(cache=True)
+def _redo(queries: np.ndarray, candidates: np.ndarray, radius: int, pairs: np.ndarray, out: np.ndarray) -> None:
+    table = np.empty((2, candidates.shape[1] + 2))
+    for pair in range(len(pairs)):
+        query, candidate = pairs[pair, 0], pairs[pair, 1]
+        one, other = queries[query], candidates[candidate]
+        scale = _scale_for(max(np.abs(one).max(), np.abs(other).max()))
+        out[query, candidate] = math.sqrt(accumulate(one * scale, other * scale, radius, table)) / scale
