@@ -7,9 +7,9 @@ class TercetError(Exception):
     """A mistake that the user can mend. Its message names the cause, and is shown with no traceback."""
 
 
-def first_problem(error: ValidationError) -> str:
+def first_problem(error: ValidationError, field: str = "") -> str:
     """Pydantic's first complaint, as one line that names the field."""
     problem = error.errors(include_url=False)[0]
-    field = ".".join(map(str, problem["loc"]))
+    field = field or ".".join(map(str, problem["loc"]))
     message = problem["msg"].removeprefix("Value error, ")
     return f"{field}: {message}" if field else message

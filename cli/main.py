@@ -1,0 +1,52 @@
+"""The `tercet` command."""
+
+import os
+import signal
+import sys
+from argparse import ArgumentParser
+from importlib import import_module
+from importlib.metadata import version
+
+from ..schemas.errors import TercetError
+from .options import gather
+
+COMMANDS = ("demo", "mine", "replay", "backtest", "explain", "library", "broker", "worker", "feed", "tail")
+"""Each is a module in `commands` with `declare(parser)` and `run(arguments, options)`, described by its docstring.
+
+They import their heavy dependencies inside `run`, so that `--help` and a mistyped flag answer at once.
+"""
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="tercet",
+        description="Calibrated decisions from time-series patterns, live on Kafka.",
+        epilog="Settings come from flags, then TERCET_* variables, then tercet.toml.",
+    )
+    parser.add_argument("--version", action="version", version=f"tercet {version('tercet')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        try:
+            module = import_module(f".commands.{name}", __package__)
+        except ModuleNotFoundError:
+            continue
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command.set_defaults(run=module.run)
+        module.declare(command)
+    return parser
+
+
+def main(words: list[str] | None = None) -> int:
+    arguments = build_parser().parse_args(words)
+    try:
+        status = arguments.run(arguments, gather(arguments)) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:  # as when piped into `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (TercetError, OSError) as error:
+        print(f"tercet: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status

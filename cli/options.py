@@ -1,0 +1,45 @@
+"""Settings from flags, then `TERCET_*` variables, then `tercet.toml`."""
+
+import os
+import tomllib
+from argparse import ArgumentParser, Namespace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from ..schemas.errors import TercetError
+from ..schemas.settings import SETTINGS, Group, Options
+from ..schemas.settings.options import flag
+
+SETTINGS_FILE = Path("tercet.toml")
+
+
+def add_settings(parser: ArgumentParser, *wanted: type[Group] | str) -> None:
+    """Gives a command a flag for each of these settings, or for each in these groups."""
+    for name in (name for item in wanted for name in ([item] if isinstance(item, str) else item.model_fields)):
+        field = SETTINGS[name]
+        if field.json_schema_extra == {"toml_only": True}:
+            continue
+        shown = "" if field.is_required() or field.default in (None, ()) else f" Default: {field.default}."
+        described = f"{field.description}{shown}".replace("`", "").replace("%", "%%")
+        parser.add_argument(flag(name), dest=name, metavar=name.split("_")[-1].upper(), help=described)
+
+
+def gather(arguments: Namespace) -> Options:
+    flags = {name: value for name, value in vars(arguments).items() if name in SETTINGS and value is not None}
+    variables = {name: value for name in SETTINGS if (value := os.environ.get(f"TERCET_{name.upper()}"))}
+    return Options(_read_settings_file() | variables | flags)
+
+
+def _read_settings_file() -> dict[str, Any]:
+    if not SETTINGS_FILE.exists():
+        return {}
+    try:
+        written = tomllib.loads(SETTINGS_FILE.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise TercetError(f"cannot read {SETTINGS_FILE}: {error}") from None
+    settings = {name.replace("-", "_"): value for name, value in written.items()}
+    for name in sorted(settings.keys() - SETTINGS.keys()):
+        hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, SETTINGS, n=1))
+        raise TercetError(f"{SETTINGS_FILE}: there is no setting called {name!r}.{hint}")
+    return settings

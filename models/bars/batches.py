@@ -1,0 +1,56 @@
+"""Ticks and bars of many series, as columns."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+COUNT, MEAN, OPEN, HIGH, LOW, CLOSE, FIRST_COVARIATE = range(7)
+"""The columns of `Bars.values`."""
+
+MAX_MAGNITUDE = 1e100
+"""Readers refuse larger values, so that no sum or square overflows."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Arrays of one length. Indexing picks the same rows of each."""
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+@dataclass(frozen=True)
+class Ticks(Table):
+    """In order of arrival. A tick with no value in any channel is a heartbeat: its series' clock has reached then."""
+
+    series: np.ndarray
+    """int64 rows of the engine."""
+    time_us: np.ndarray
+    values: np.ndarray
+    """float64 (ticks, channels): the target, then the covariates. NaN where a tick does not carry a channel."""
+
+
+@dataclass(frozen=True)
+class Bars(Table):
+    """Closed C bars, in order of time within each series.
+
+    A bar of covariates alone has a count of 0. A row of no length is not a bar but a mark: it closes a B bar that has
+    ended by then, and whose last C bar had no ticks.
+    """
+
+    series: np.ndarray
+    start_us: np.ndarray
+    end_us: np.ndarray
+    values: np.ndarray
+    """float64 (bars, 6 + covariates). NaN where a bar had no tick of a channel."""
+
+    def without_marks(self) -> Self:
+        return self[self.end_us > self.start_us]

@@ -1,0 +1,42 @@
+"""Isolated events, such as holidays, kept by series."""
+
+import json
+from bisect import bisect_left, insort
+
+import numpy as np
+
+EVERY_SERIES = "*"
+MAX_NAMES, MAX_TIMES = 256, 1024
+"""A live series keeps this many kinds of event, and the latest so many times of each."""
+
+
+class EventLog:
+    """An event moves no watermark, so it may be announced ahead of its time. It counts once that time has passed."""
+
+    def __init__(self) -> None:
+        self._times: dict[str, dict[str, list[int]]] = {}
+
+    def add(self, series: str, name: str, time_us: int) -> None:
+        times = self._times.setdefault(series, {}).setdefault(name, [])
+        if time_us not in times[bisect_left(times, time_us) :][:1]:
+            insort(times, time_us)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({name for by_name in self._times.values() for name in by_name})
+
+    def since_us(self, name: str, series: list[str], times_us: np.ndarray) -> np.ndarray:
+        """For each series and time, how long before it the event last happened. Infinite if it never has."""
+        since = np.full(len(series), np.inf)
+        for index, (own, now) in enumerate(zip(series, times_us.tolist(), strict=True)):
+            for owner in (own, EVERY_SERIES):
+                times = self._times.get(owner, {}).get(name, [])
+                if earlier := bisect_left(times, now):
+                    since[index] = min(since[index], now - times[earlier - 1])
+        return since
+
+    def save(self, series: str) -> bytes:
+        return json.dumps(self._times.get(series, {})).encode()
+
+    def load(self, series: str, saved: bytes) -> None:
+        self._times[series] = json.loads(saved)

@@ -1,0 +1,208 @@
+"""Each series' latest raw bars, and the A, B and C windows that are cut from them at every B close."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numba import njit
+
+from ...schemas.settings.layout import AGGREGATES, Layout
+from ..bars.batches import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, MEAN, OPEN, Bars
+from ..bars.grid import Grid, bar_around, make_grid
+from ..series_arrays import SeriesArrays
+from .occasions import Occasions
+
+NO_LAGS = np.empty(0, np.int64)
+_BARS_A_PASS = 8192  # bounds the memory of the windows that are cut
+
+BY_MEAN, BY_SUM, BY_LAST, BY_MIN, BY_MAX = map(AGGREGATES.index, ("mean", "sum", "last", "min", "max"))
+
+# A series has a ring of B bars, then a ring of C bars, then one more row. In a ring, a bar has its end as a whole
+# number and these real ones. The open B bar is the newest of its ring.
+WEIGHT, LAST, FIRST_CHANNEL = range(3)
+# The extra row holds the open B bar's open, high and low, then each covariate's last known value.
+B_OPEN, B_HIGH, B_LOW = range(3)
+# The whole numbers end with how many bars each ring has been given, and whether the newest B bar has closed.
+B_AGE, C_AGE, B_CLOSED = -3, -2, -1
+
+
+class Windows:
+    """Holds raw bars only, so any library of the same layout can take over without a new warm-up."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
+        self._aggregates = np.array([BY_MEAN] + [AGGREGATES.index(channel.aggregate) for channel in layout.channels])
+        self._scales = np.array([(not scale.from_b, scale.bars) for scale in layout.layers.scales], np.int64)
+        self._rings = np.array([(0, layout.b_bars), (layout.b_bars, layout.c_bars)])
+        slots = layout.b_bars + layout.c_bars
+        reals = np.full((slots + 1, FIRST_CHANNEL + len(self._aggregates)), np.nan)
+        self.state = SeriesArrays(np.zeros(slots + 3), reals)
+
+    def push(self, bars: Bars, lags_us: np.ndarray = NO_LAGS) -> Iterator[Occasions]:
+        """Takes the bars in as it is iterated, and yields the B closes that they bring, a bounded number at a time."""
+        if len(bars) and not 0 <= bars.series.min() <= bars.series.max() < len(self.state.integers):
+            raise IndexError("a bar belongs to a series that has no row")
+        if bars.values.shape[1] != FIRST_COVARIATE + len(self._layout.channels):
+            raise ValueError("the bars have other channels than the layout")
+        for first in range(0, len(bars), _BARS_A_PASS):
+            part = bars[first : first + _BARS_A_PASS]
+            occasions = self._blank(2 * len(part), len(lags_us))  # a bar may close the B bar before it, and its own
+            count = _push(
+                self.state.integers,
+                self.state.reals,
+                *(np.ascontiguousarray(column) for column in vars(part).values()),
+                self.grid,
+                self._layout.max_gap_us,
+                self._rings,
+                self._scales,
+                self._aggregates,
+                lags_us,
+                tuple(vars(occasions).values()),
+            )
+            if count:
+                yield occasions[:count]
+
+    def _blank(self, count: int, lags: int) -> Occasions:
+        points = self._layout.points
+        return Occasions(
+            series=np.empty(count, np.int64),
+            time_us=np.empty(count, np.int64),
+            age=np.empty(count, np.int64),
+            bar=np.empty((count, FIRST_COVARIATE)),
+            points=np.empty((count, len(self._scales), points, len(self._aggregates))),
+            closes=np.empty((count, 2, points)),
+            ends_us=np.empty((count, 2, points), np.int64),
+            recalled=np.empty((count, lags)),
+        )
+
+
+@njit(cache=True)
+def _merged(aggregate: int, earlier: float, later: float, later_share: float) -> float:
+    if np.isnan(earlier) or aggregate == BY_LAST:
+        return later
+    if aggregate == BY_MEAN:
+        return earlier + (later - earlier) * later_share
+    return (
+        earlier + later if aggregate == BY_SUM else min(earlier, later) if aggregate == BY_MIN else max(earlier, later)
+    )
+
+
+@njit(cache=True)
+def _push(
+    integers: np.ndarray,
+    reals: np.ndarray,
+    series: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    values: np.ndarray,
+    grid: Grid,
+    max_gap: int,
+    rings: np.ndarray,
+    scales: np.ndarray,
+    aggregates: np.ndarray,
+    lags: np.ndarray,
+    out: tuple,
+) -> int:
+    count, b_slots, c_slots = 0, rings[0, 1], rings[1, 1]
+    for bar in range(len(series)):
+        row = series[bar]
+        clock, kept = integers[row], reals[row]
+        b = (clock[B_AGE] - 1) % b_slots
+        if clock[B_AGE] and not clock[B_CLOSED] and clock[b] <= starts[bar]:
+            count = _cut(row, clock, kept, rings, scales, aggregates, lags, grid.step_us, out, count)
+
+        for channel in range(1, len(aggregates)):
+            value = values[bar, FIRST_COVARIATE + channel - 1]
+            if aggregates[channel] == BY_SUM:  # no ticks add up to nothing
+                kept[-1, FIRST_CHANNEL + channel] = 0.0 if np.isnan(value) else value
+            elif not np.isnan(value):
+                kept[-1, FIRST_CHANNEL + channel] = value
+        weight = values[bar, COUNT]
+        if weight:
+            if clock[C_AGE] and starts[bar] - clock[b_slots + (clock[C_AGE] - 1) % c_slots] > max_gap:
+                clock[C_AGE] = 0
+                clock[B_AGE] = 0
+            c = b_slots + clock[C_AGE] % c_slots
+            clock[C_AGE] += 1
+            clock[c], kept[c, WEIGHT], kept[c, LAST] = ends[bar], weight, values[bar, CLOSE]
+            for channel in range(len(aggregates)):
+                kept[c, FIRST_CHANNEL + channel] = kept[-1, FIRST_CHANNEL + channel] if channel else values[bar, MEAN]
+
+            if not clock[B_AGE] or clock[b] <= starts[bar]:
+                b = clock[B_AGE] % b_slots
+                clock[B_AGE] += 1
+                clock[b], clock[B_CLOSED] = bar_around(grid, starts[bar])[1], False
+                for column in range(kept.shape[1]):
+                    kept[b, column] = 0.0 if column == WEIGHT else np.nan
+                kept[-1, B_OPEN], kept[-1, B_HIGH], kept[-1, B_LOW] = values[bar, OPEN], -np.inf, np.inf
+            kept[-1, B_HIGH] = max(kept[-1, B_HIGH], values[bar, HIGH])
+            kept[-1, B_LOW] = min(kept[-1, B_LOW], values[bar, LOW])
+            kept[b, WEIGHT] += weight
+            kept[b, LAST] = values[bar, CLOSE]
+            for channel in range(len(aggregates)):
+                column = FIRST_CHANNEL + channel
+                kept[b, column] = _merged(
+                    aggregates[channel], kept[b, column], kept[c, column], weight / kept[b, WEIGHT]
+                )
+
+        if clock[B_AGE] and not clock[B_CLOSED] and clock[b] <= ends[bar]:
+            count = _cut(row, clock, kept, rings, scales, aggregates, lags, grid.step_us, out, count)
+    return count
+
+
+@njit(cache=True)
+def _cut(
+    row: int,
+    clock: np.ndarray,
+    kept: np.ndarray,
+    rings: np.ndarray,
+    scales: np.ndarray,
+    aggregates: np.ndarray,
+    lags: np.ndarray,
+    step: int,
+    out: tuple,
+    at: int,
+) -> int:
+    """Closes the series' newest B bar, and writes what is then known as occasion `at`."""
+    series, times, ages, bars, points, closes, ends, recalled = out
+    length, b_slots = points.shape[2], rings[0, 1]
+    b = (clock[B_AGE] - 1) % b_slots
+    clock[B_CLOSED] = True
+    series[at], times[at], ages[at] = row, clock[b], clock[B_AGE]
+    bars[at, COUNT], bars[at, MEAN], bars[at, CLOSE] = kept[b, WEIGHT], kept[b, FIRST_CHANNEL], kept[b, LAST]
+    bars[at, OPEN], bars[at, HIGH], bars[at, LOW] = kept[-1, B_OPEN], kept[-1, B_HIGH], kept[-1, B_LOW]
+
+    for scale in range(len(scales)):
+        ring, per_point = scales[scale, 0], scales[scale, 1]
+        base, slots = rings[ring, 0], rings[ring, 1]
+        for channel in range(len(aggregates)):
+            number = clock[B_AGE + ring] - length * per_point
+            slot = number % slots
+            for point in range(length):
+                value, weight, whole = np.nan, 0.0, number >= 0
+                for _ in range(per_point):
+                    if whole:
+                        weight += kept[base + slot, WEIGHT]
+                        share = kept[base + slot, WEIGHT] / weight
+                        value = _merged(aggregates[channel], value, kept[base + slot, FIRST_CHANNEL + channel], share)
+                    slot = slot + 1 if slot + 1 < slots else 0
+                points[at, scale, point, channel] = value
+                number += per_point
+
+    for ring in range(2):
+        for point in range(length):
+            number = clock[B_AGE + ring] - length + point
+            slot = rings[ring, 0] + number % rings[ring, 1]
+            closes[at, ring, point] = kept[slot, LAST] if number >= 0 else np.nan
+            ends[at, ring, point] = clock[slot] if number >= 0 else 0
+
+    known = min(clock[B_AGE], b_slots)
+    for lag in range(len(lags)):
+        # The newest bar that had ended by then, give or take half a step for clock changes and unequal months.
+        then, low, high = clock[b] - lags[lag] + step // 2, 0, known
+        while low < high:
+            back = (low + high) // 2
+            low, high = (low, back) if clock[(b - back) % b_slots] <= then else (back + 1, high)
+        slot = (b - low) % b_slots
+        recalled[at, lag] = kept[slot, LAST] if low < known and then - clock[slot] < step else np.nan
+    return at + 1

@@ -1,0 +1,81 @@
+"""The decision record. The engine builds it as a plain dictionary, and tests hold it to this definition."""
+
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+RECORD_VERSION = 1
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Reason = Literal[
+    "warming_up",
+    "no_library",
+    "unknown_series",
+    "mined_period",
+    "no_match",
+    "layers_disagree",
+    "below_confidence",
+    "no_proven_skill",
+    "drifted",
+]
+
+
+class Record(BaseModel):
+    """Later versions may add fields, so readers ignore those that they do not know."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class LayerEvidence(Record):
+    pattern: str | None
+    """The pattern that the live window matched, or null if it lies outside every radius."""
+    distance: float
+    """From the live window to the nearest window of the residual set, as a root mean square per point."""
+    vote: str | None
+    """The outcome that this layer alone favours."""
+
+
+class Episode(Record):
+    """A past occasion like this one, and what followed it."""
+
+    series: str
+    time: AwareDatetime
+    outcome: str
+
+
+class Evidence(Record):
+    theme: str | None
+    """The theme that matched, as in `A2-B5-C1`."""
+    layers: dict[str, LayerEvidence]
+    episodes: list[Episode]
+    """Nearest first."""
+
+
+class Decision(Record):
+    """A call or an abstention, at the close of one B bar of one series."""
+
+    version: Literal[1]
+    id: str
+    """Depends only on the app, the series, the question and the time."""
+    series: str
+    time: AwareDatetime
+    """The end of the B bar that closed."""
+    step: str
+    """The length of a B bar."""
+    horizon: int
+    target_time: AwareDatetime
+    """The earliest end of the horizon. Bars without ticks are skipped, so it may end later."""
+    kind: Literal["theme", "joint", "abstain"]
+    reference: float
+    """The last value of the bar that closed."""
+    library: str | None
+    """The id of the active library."""
+    reason: Reason | None = None
+    """Why an abstention is one."""
+    outcome: str | None = None
+    confidence: Probability | None = None
+    """How often calls like this one come true."""
+    base_rate: Probability | None = None
+    """How often the called outcome happened in the mined history."""
+    probabilities: dict[str, Probability] | None = None
+    evidence: Evidence | None = None

@@ -1,0 +1,14 @@
+"""Every setting, defined once, in the groups that travel together."""
+
+from .columns import Columns
+from .group import Group
+from .kafka import Kafka
+from .layout import Arrival, Feed, Layout
+from .mining import Mining
+from .options import Options
+from .question import Question
+
+__all__ = ["Arrival", "Columns", "Feed", "Group", "Kafka", "Layout", "Mining", "Options", "Question"]
+
+GROUPS: tuple[type[Group], ...] = (Kafka, Columns, Layout, Arrival, Question, Mining)
+SETTINGS = {name: field for group in GROUPS for name, field in group.model_fields.items()}

@@ -1,0 +1,176 @@
+"""How ticks become bars and windows."""
+
+from dataclasses import dataclass
+from datetime import time
+from functools import cached_property
+from typing import Annotated, NamedTuple, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ..errors import TercetError
+from ..spans import DAY_US, HOUR_US, MINUTE_US, SECOND_US, WEEK_US, Span
+from ..spelled import Spelled
+from .group import CommaSeparated, Group
+
+LAYER_NAMES = ("A", "B", "C")
+AGGREGATES = ("mean", "sum", "last", "min", "max")
+RESERVED_FIELDS = ("time", "series", "value", "event", "heartbeat")
+MAX_STATE_NUMBERS = 100_000  # a series' windows travel in one Kafka message, which holds about 1 MB
+_MAX_SEASON_BARS = 340
+
+
+class Scale(NamedTuple):
+    """One granularity of one layer. Each of its points is `bars` B bars, or C bars if not `from_b`."""
+
+    layer: str
+    span: Span
+    from_b: bool
+    bars: int
+
+
+@dataclass(frozen=True)
+class Layers(Spelled):
+    """`6d,1d,2h`. With `6d+3d` a layer has two granularities. Decisions fall at the closes of B's first."""
+
+    a: tuple[Span, ...]
+    b: tuple[Span, ...]
+    c: tuple[Span, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = text.split(",")
+        if len(parts) != len(LAYER_NAMES):
+            raise ValueError(f"{text!r} is not three layers: write them coarsest first, as in 6d,1d,2h")
+        return cls(*(tuple(Span.parse(word.strip()) for word in part.split("+")) for part in parts))
+
+    def __str__(self) -> str:
+        return ",".join("+".join(map(str, layer)) for layer in (self.a, self.b, self.c))
+
+    def __post_init__(self) -> None:
+        if any(span.us == 0 for span in (*self.a, *self.b, *self.c)):
+            raise ValueError("a layer cannot be of no length")
+        if any(len(set(layer)) < len(layer) or len(layer) > 3 for layer in (self.a, self.b, self.c)):
+            raise ValueError("a layer has one, two or three different granularities")
+        if min(span.us for span in self.a) < self.step.us or self.step.us < max(span.us for span in self.c):
+            raise ValueError(f"{self} is out of order: write the coarsest layer first, as in 6d,1d,2h")
+        if not self.step.is_tiled_by(self.finest):
+            raise ValueError(f"B ({self.step}) must be a whole number of C bars ({self.finest})")
+        for scale in self.scales:
+            if not scale.bars:
+                source = f"B bars ({self.step})" if scale.from_b else f"C bars ({self.finest})"
+                raise ValueError(f"{scale.layer} ({scale.span}) must be a whole number of {source}")
+
+    @property
+    def step(self) -> Span:
+        """The length of a B bar."""
+        return self.b[0]
+
+    @property
+    def finest(self) -> Span:
+        """The length of a C bar."""
+        return min(self.c, key=lambda span: span.us)
+
+    @cached_property
+    def scales(self) -> tuple[Scale, ...]:
+        def scale(layer: str, span: Span) -> Scale:
+            from_b = layer != "C" and span.us >= self.step.us
+            return Scale(layer, span, from_b, span.count_of(self.step if from_b else self.finest))
+
+        layers = zip(LAYER_NAMES, (self.a, self.b, self.c), strict=True)
+        return tuple(scale(layer, span) for layer, spans in layers for span in spans)
+
+
+@dataclass(frozen=True)
+class Channel(Spelled):
+    """A covariate, and how its ticks are folded into a bar: `temp` (the mean) or `rain:sum`."""
+
+    name: str
+    aggregate: str = "mean"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, aggregate = text.rsplit(":", 1) if ":" in text else (text, "mean")
+        if aggregate not in AGGREGATES:
+            raise ValueError(f"{text!r} asks for an unknown aggregate: use one of {', '.join(AGGREGATES)}")
+        if not name or name in RESERVED_FIELDS:
+            raise ValueError(f"a channel cannot be called {name!r}")
+        return cls(name, aggregate)
+
+    def __str__(self) -> str:
+        return self.name if self.aggregate == "mean" and ":" not in self.name else f"{self.name}:{self.aggregate}"
+
+
+def _known_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone: use a name such as Europe/Paris") from None
+
+
+def _distinct(channels: tuple[Channel, ...]) -> tuple[Channel, ...]:
+    if len({channel.name for channel in channels}) < len(channels):
+        raise ValueError("a channel is named twice")
+    return channels
+
+
+class Feed(Group):
+    """What a tick carries, and the clock that it is read by."""
+
+    channels: Annotated[tuple[Channel, ...], CommaSeparated, AfterValidator(_distinct)] = Field((), max_length=32)
+    """Covariates, and how each is aggregated (mean, sum, last, min or max), as in `temp,rain:sum`."""
+    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    """The zone whose clock bars follow, and that times without a zone are in."""
+
+
+class Layout(Feed):
+    """Everything that shapes a series' state. Libraries with equal layouts can take over from each other."""
+
+    layers: Layers
+    """The A, B and C granularities, as in `6d,1d,2h`. Units: ms s m h d w mo y. `6d+3d` gives a layer two."""
+    session_start: time = time(0)
+    """The local time at which a day begins, as in `17:00`."""
+    max_gap: Span | None = None
+    """A longer hole starts the windows afresh. By default, 10 days or three A points, whichever is longer."""
+    points: int = Field(24, ge=8, le=256)
+    """How many points of each layer a series keeps. The miner chooses its windows within that."""
+
+    @model_validator(mode="after")
+    def _fits_in_a_message(self) -> Self:
+        if (self.b_bars + self.c_bars) * (4 + len(self.channels)) > MAX_STATE_NUMBERS:
+            raise ValueError(
+                f"layers {self.layers} would keep {self.b_bars + self.c_bars:,} bars of each series, which is too "
+                "many: bring the granularities closer together"
+            )
+        return self
+
+    @property
+    def max_gap_us(self) -> int:
+        return self.max_gap.us if self.max_gap else max(10 * DAY_US, 3 * max(span.us for span in self.layers.a))
+
+    @property
+    def session_start_us(self) -> int:
+        start = self.session_start
+        return start.hour * HOUR_US + start.minute * MINUTE_US + start.second * SECOND_US
+
+    @property
+    def b_bars(self) -> int:
+        """The B bars a series keeps: its windows and, where that is cheap, the same time yesterday or last week."""
+        seasons = [season // self.layers.step.us + 2 for season in (DAY_US, WEEK_US)]
+        windows = [self.points * scale.bars for scale in self.layers.scales if scale.from_b]
+        return max(windows + [bars for bars in seasons if bars <= _MAX_SEASON_BARS])
+
+    @property
+    def c_bars(self) -> int:
+        return max(self.points * scale.bars for scale in self.layers.scales if not scale.from_b)
+
+
+class Arrival(Group):
+    lateness: Span = Span(2 * SECOND_US)
+    """How long a bar stays open after its end, for ticks that are out of order. At most one C bar."""
+
+    def lateness_us(self, layers: Layers) -> int:
+        """Raises TercetError if the user asked for more than a C bar. The default shrinks to fit."""
+        if self.lateness.us > layers.finest.us and "lateness" in self.model_fields_set:
+            raise TercetError(f"--lateness {self.lateness} is longer than one C bar ({layers.finest})")
+        return min(self.lateness.us, layers.finest.us)

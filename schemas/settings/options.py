@@ -1,0 +1,35 @@
+"""Settings as the user gave them, and their checking."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from ..errors import TercetError, first_problem
+from .group import Group
+
+G = TypeVar("G", bound=Group)
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+class Options:
+    """Unchecked values by setting name. A group is checked when a command asks for it."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.given = {name: value for name, value in given.items() if value is not None}
+
+    def get(self, group: type[G], defaults: Group | None = None) -> G:
+        """The group's settings. Those not given come from `defaults`, such as a library's, and then from the group."""
+        values = dict(defaults or {}) | self.given
+        try:
+            return group.model_validate({name: values[name] for name in group.model_fields if name in values})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = flag(str(problem["loc"][0])) if problem["loc"] else ""
+            if problem["type"] == "missing" and len(problem["loc"]) == 1:
+                wanted = group.model_fields[str(problem["loc"][0])].description
+                raise TercetError(f"{name} is needed. {wanted}") from None
+            raise TercetError(first_problem(error, name)) from None
