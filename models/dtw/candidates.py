@@ -5,7 +5,8 @@ from numba import njit
 from numpy.typing import ArrayLike
 
 from .checks import check_channels, checked_lengths, checked_radius, checked_windows
-from .lanes import LANES, address, aligned_floats, warp_block
+from .lanes import LANES, address, warp_block
+from .packing import pack
 
 # Up to these, each radius and channel count gets code of its own. Past them, that gains too little to pay for compiling.
 _LARGEST_FIXED_RADIUS = 3
@@ -25,16 +26,8 @@ class Candidates:
     def __init__(self, values: ArrayLike, lengths: ArrayLike | None = None) -> None:
         windows = checked_windows(values, "candidates", np.float32)
         self._count, self._longest, self._channels = windows.shape
-        self._blocks, self._members = _plan_blocks(checked_lengths(lengths, windows))
-        self._packed = aligned_floats(int(self._blocks[:, 0].sum()) * self._channels * LANES)
-        _pack(
-            windows.reshape(self._count, self._longest * self._channels),
-            self._channels,
-            self._blocks,
-            self._members,
-            self._packed,
-        )
-        if not np.isfinite(self._packed).all():
+        self.packing = pack(windows, checked_lengths(lengths, windows))
+        if not np.isfinite(self.packing.values).all():
             raise ValueError("candidates hold NaN or infinity")
         self._fixed_channels = (0,) * self._channels if self._channels <= _MOST_FIXED_CHANNELS else ()
 
@@ -57,9 +50,7 @@ class Candidates:
         all_finite = _match(
             windows,
             _FULL_LENGTH if lengths is None else checked_lengths(lengths, windows),
-            self._packed,
-            self._blocks,
-            self._members,
+            *self.packing,
             reach,
             np.empty((2 * reach + max(longest, self._longest) + 3) * LANES, np.float32),
             out,
@@ -69,35 +60,6 @@ class Candidates:
         if not all_finite:
             raise ValueError("queries hold NaN or infinity")
         return out
-
-
-def _plan_blocks(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Deals windows into blocks of one length.
-
-    Returns each block's (length, lanes in use), and the window in each of its lanes, in rising order. Spare lanes
-    repeat the last window.
-    """
-    order = np.argsort(lengths, kind="stable")
-    sizes = np.bincount(lengths)
-    ends = np.cumsum(sizes)
-    blocks_of_length = -(-sizes // LANES)
-    length = np.repeat(np.arange(len(sizes)), blocks_of_length)
-    blocks_left = np.cumsum(blocks_of_length)[length] - np.arange(len(length))
-    first = (ends - sizes + blocks_of_length * LANES)[length] - blocks_left * LANES
-    used = np.minimum(ends[length] - first, LANES)
-    return np.column_stack([length, used]), order[first[:, None] + np.minimum(np.arange(LANES), used[:, None] - 1)]
-
-
-@njit(cache=True)
-def _pack(windows: np.ndarray, channels: int, blocks: np.ndarray, members: np.ndarray, packed: np.ndarray) -> None:
-    start = 0
-    for block in range(len(blocks)):
-        size = blocks[block, 0] * channels
-        for lane in range(LANES):
-            member = np.uintp(members[block, lane])
-            for position in range(size):
-                packed[np.uintp(start + position * LANES + lane)] = windows[member, position]
-        start += size * LANES
 
 
 @njit(cache=True, nogil=True)

@@ -15,10 +15,10 @@ from numba.extending import intrinsic
 
 LANES = 64  # four AVX-512 registers: enough independent work to hide the latency of a cell
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BITS = ir.VectorType(ir.IntType(32), LANES)
-_INFINITY = _FLOATS([np.inf] * LANES)
-_ZERO = _FLOATS([0.0] * LANES)
+_INFINITY = FLOATS([np.inf] * LANES)
+ZERO = FLOATS([0.0] * LANES)
 _index = cgutils.intp_t
 
 
@@ -27,6 +27,10 @@ def aligned_floats(count: int) -> np.ndarray:
     spare = np.empty(count + 16, np.float32)
     skip = -spare.ctypes.data % 64 // 4
     return spare[skip : skip + count]
+
+
+def broadcast(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    return builder.shuffle_vector(builder.insert_element(ZERO, value, _index(0)), ZERO, _BITS(None))
 
 
 class _Recurrence:
@@ -38,15 +42,15 @@ class _Recurrence:
 
     def __init__(self, builder: ir.IRBuilder, query: ir.Value, block: ir.Value, channels: int | ir.Value) -> None:
         self.builder, self.query, self.block, self.channels = builder, query, block, channels
-        self.left = cgutils.alloca_once(builder, _FLOATS)
-        self.cost = cgutils.alloca_once(builder, _FLOATS)
+        self.left = cgutils.alloca_once(builder, FLOATS)
+        self.cost = cgutils.alloca_once(builder, FLOATS)
 
     def in_registers(self, length: ir.Value, radius: int) -> ir.Value:
         """Equal lengths and a radius known at compile time: the band never touches memory."""
         builder = self.builder
-        band = [cgutils.alloca_once(builder, _FLOATS) for _ in range(2 * radius + 2)]
+        band = [cgutils.alloca_once(builder, FLOATS) for _ in range(2 * radius + 2)]
         for slot, cell in enumerate(band):
-            builder.store(_ZERO if slot == radius else _INFINITY, cell)
+            builder.store(ZERO if slot == radius else _INFINITY, cell)
         with cgutils.for_range(builder, length) as row:
             for slot in range(2 * radius + 1):
                 column = builder.add(row.index, _index(slot - radius))
@@ -65,7 +69,7 @@ class _Recurrence:
         width = builder.add(builder.add(lag, lead), _index(1))
         with cgutils.for_range(builder, builder.add(width, _index(1))) as slot:
             builder.store(_INFINITY, builder.gep(band, [slot.index]), align=4)
-        builder.store(_ZERO, builder.gep(band, [lag]), align=4)
+        builder.store(ZERO, builder.gep(band, [lag]), align=4)
         with cgutils.for_range(builder, rows) as row:
             shift = builder.sub(row.index, lag)
             first = builder.neg(self._smaller(shift, _index(0)))
@@ -85,7 +89,7 @@ class _Recurrence:
         best, *others = (builder.bitcast(builder.load(neighbour, align=4), _BITS) for neighbour in neighbours)
         for other in others:
             best = self._smaller(best, other)
-        best = builder.bitcast(best, _FLOATS)
+        best = builder.bitcast(best, FLOATS)
         gap = self._gap(row, column, _index(0))
         if isinstance(self.channels, int) and self.channels == 1:
             return self._add_square(gap, best)
@@ -113,12 +117,11 @@ class _Recurrence:
             builder.load(builder.gep(values, [builder.add(builder.mul(time, stride), channel)]), align=4)
             for values, time in ((self.query, row), (self.block, column))
         )
-        in_first_lane = builder.insert_element(_ZERO, asked, _index(0))
-        return builder.fsub(builder.shuffle_vector(in_first_lane, _ZERO, _BITS(None)), stored)
+        return builder.fsub(broadcast(builder, asked), stored)
 
     def _add_square(self, gap: ir.Value, total: ir.Value) -> ir.Value:
         # Fused wherever the CPU can, never at the optimiser's whim: both forms of the band give the same bits.
-        signature = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
+        signature = ir.FunctionType(FLOATS, [FLOATS] * 3)
         fused = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.fmuladd.v{LANES}f32")
         return self.builder.call(fused, [gap, gap, total])
 
@@ -157,7 +160,7 @@ def warp_block(
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         query, block, sizes, band, out, *_ = arguments
         query = builder.inttoptr(query, ir.FloatType().as_pointer())
-        block, band, out = (builder.inttoptr(vectors, _FLOATS.as_pointer()) for vectors in (block, band, out))
+        block, band, out = (builder.inttoptr(vectors, FLOATS.as_pointer()) for vectors in (block, band, out))
         rows, columns, channels, radius = cgutils.unpack_tuple(builder, sizes)
         recurrence = _Recurrence(builder, query, block, len(fixed_channels) or channels)
         if len(fixed_radius):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from .candidates import Candidates
 from .checks import check_channels, checked_radius, checked_windows
 from .lanes import LANES
-from .pair import accumulate
+from .pair import squared_distance
 
 _TOP_EXPONENT = 40  # values are scaled to below 2**40: sums of their squares fit float32, with most room left below
 _UNDERFLOW = 2.0**-50  # a scaled distance below this may have lost squares that float32 cannot hold
@@ -55,7 +55,8 @@ def _matrix(queries: np.ndarray, candidates: np.ndarray, radius: int, largest: f
     lanes = Candidates(_narrow(candidates, scale, level))
     # A path has fewer cells than the two lengths together, and a close candidate is about as large as its query.
     terms = (queries.shape[1] + candidates.shape[1]) * queries.shape[2]
-    doubtful_below = np.abs(narrow_queries).max(axis=(1, 2)) * (math.sqrt(terms) * _ROUNDING / _TOLERANCE) + _UNDERFLOW
+    worst_errors = np.abs(narrow_queries).max(axis=(1, 2)) * (math.sqrt(terms) * _ROUNDING)
+    doubtful_below = (worst_errors / _TOLERANCE + _UNDERFLOW) ** 2
 
     result = np.empty((len(queries), len(candidates)))
     step = max(_PAIRS_AT_ONCE // len(candidates), 8)
@@ -64,8 +65,8 @@ def _matrix(queries: np.ndarray, candidates: np.ndarray, radius: int, largest: f
         part = slice(start, start + step)
         squared = lanes.squared(narrow_queries[part], radius, out=buffer[: len(queries) - start])
         if _take_roots(squared, 1 / scale, doubtful_below[part], result[part]):
-            pairs = np.argwhere(np.sqrt(squared) < doubtful_below[part, None])
-            _redo(queries[part], candidates, radius, np.ascontiguousarray(pairs), result[part])
+            pairs = np.flatnonzero(squared < doubtful_below[part, None])
+            _redo(queries[part], candidates, radius, pairs, result[part])
     return result
 
 
@@ -96,17 +97,20 @@ def _take_roots(squared: np.ndarray, unit: float, doubtful_below: np.ndarray, ou
     for query in range(len(squared)):
         limit = doubtful_below[query]
         for candidate in range(squared.shape[1]):
-            root = np.sqrt(squared[query, candidate])
-            doubtful += root < limit
-            out[query, candidate] = root * unit
+            doubtful += squared[query, candidate] < limit
+            out[query, candidate] = np.sqrt(squared[query, candidate]) * unit
     return doubtful > 0
 
 
 @njit(cache=True)
 def _redo(queries: np.ndarray, candidates: np.ndarray, radius: int, pairs: np.ndarray, out: np.ndarray) -> None:
-    table = np.empty((2, candidates.shape[1] + 2))
-    for pair in range(len(pairs)):
-        query, candidate = pairs[pair, 0], pairs[pair, 1]
+    for pair in pairs:
+        query, candidate = divmod(pair, len(candidates))
         one, other = queries[query], candidates[candidate]
-        scale = _scale_for(max(np.abs(one).max(), np.abs(other).max()))
-        out[query, candidate] = math.sqrt(accumulate(one * scale, other * scale, radius, table)) / scale
+        largest = 0.0
+        for value in one.flat:
+            largest = max(largest, abs(value))
+        for value in other.flat:
+            largest = max(largest, abs(value))
+        scale = _scale_for(largest)
+        out[query, candidate] = math.sqrt(squared_distance(one, other, radius, scale)) / scale

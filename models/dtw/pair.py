@@ -1,31 +1,30 @@
-"""DTW for a single pair in float64, keeping the table from which the warping path is read."""
+"""DTW for a single pair in float64, for when the lanes' float32 is not enough."""
 
 import numpy as np
 from numba import njit
 
 
 @njit(cache=True)
-def accumulate(one: np.ndarray, other: np.ndarray, radius: int, table: np.ndarray) -> float:
-    """The squared distance between two (time, channels) windows.
+def band_of_row(row: int, rows: int, columns: int, radius: int) -> tuple[int, int]:
+    """The first column in the band, and the one after the last."""
+    return max(row - radius - max(rows - columns, 0), 0), min(row + radius + max(columns - rows, 0) + 1, columns)
 
-    `table[i + 1, j + 1]` becomes the least cost of matching up to points i and j, inside the band, and infinity on
-    its rim. It needs `len(other) + 2` columns. For the path it needs `len(one) + 1` rows; otherwise two will do.
-    """
-    rows, columns = len(one), len(other)
-    lag, lead = radius + max(rows - columns, 0), radius + max(columns - rows, 0)
-    for column in range(columns + 1):
-        table[0, column] = np.inf
-    table[0, 0] = 0.0
-    here, left = 0, np.inf
-    for row in range(rows):
-        above, here = here, here + 1 if here + 1 < len(table) else 0
-        first, stop = max(row - lag, 0), min(row + lead + 1, columns)
-        table[here, first] = table[here, stop + 1] = left = np.inf
+
+@njit(cache=True)
+def squared_distance(one: np.ndarray, other: np.ndarray, radius: int, scale: float) -> float:
+    """Between two (time, channels) windows, each multiplied by `scale`."""
+    costs = np.full(len(other) + 1, np.inf)  # one row, led by a cell of rim
+    costs[0] = 0.0
+    for row in range(len(one)):
+        first, stop = band_of_row(row, len(one), len(other), radius)
+        diagonal, left = costs[first], np.inf
+        costs[first] = np.inf
         for column in range(first, stop):
             cost = 0.0
             for channel in range(one.shape[1]):
-                gap = np.float64(one[row, channel]) - other[column, channel]
+                gap = one[row, channel] * scale - other[column, channel] * scale
                 cost += gap * gap
-            left = cost + min(min(table[above, column], table[above, column + 1]), left)
-            table[here, column + 1] = left
-    return left
+            above = costs[column + 1]
+            left = costs[column + 1] = cost + min(min(diagonal, above), left)
+            diagonal = above
+    return costs[-1]

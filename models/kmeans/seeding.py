@@ -4,21 +4,22 @@ import math
 
 import numpy as np
 
-from .piece import Piece
+from .windows import Piece
 
 
-def seed_centres(piece: Piece, count: int, random: np.random.Generator) -> np.ndarray:
-    """For each centre, draws a few windows in proportion to their cost so far, and keeps the one that helps most."""
-    windows = len(piece.values)
-    centres = [piece.as_centre(int(random.integers(windows)))]
-    costs = piece.squared(centres[0][None])[0] * piece.weights
-    while len(centres) < count:
-        # With no cost left, every window equals a centre, and the rest can only be repeats.
-        chances = costs / costs.sum() if costs.any() else None
-        drawn = random.choice(windows, 2 + int(math.log(count)), p=chances)
-        proposals = np.stack([piece.as_centre(window) for window in drawn])
-        costs_with = np.minimum(costs, piece.squared(proposals) * piece.weights)
+def seed_centres(piece: Piece, proposals: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """For each centre, draws a few windows in proportion to their cost so far, and keeps the one that helps most.
+
+    `proposals` holds the members of the piece as centres.
+    """
+    chosen = [random.integers(len(proposals))]
+    costs = piece.squared(proposals[chosen])[0] * piece.weights
+    while len(chosen) < count:
+        # With no cost left every window equals a centre, and this draws a repeat.
+        running = costs.cumsum()
+        drawn = running.searchsorted(random.random(2 + int(math.log(count))) * running[-1])
+        costs_with = np.minimum(costs, piece.squared(proposals[drawn]) * piece.weights)
         best = costs_with.sum(axis=1).argmin()
-        centres.append(proposals[best])
+        chosen.append(drawn[best])
         costs = costs_with[best]
-    return np.stack(centres)
+    return proposals[chosen]
