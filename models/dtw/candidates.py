@@ -8,7 +8,7 @@ from .checks import check_channels, checked_lengths, checked_radius, checked_win
 from .lanes import LANES, address, warp_block
 from .packing import pack
 
-# Up to these, each radius and channel count gets code of its own. Past them, that gains too little to pay for compiling.
+# Up to these, each radius and channel count gets code of its own. A wider band spills out of the registers.
 _LARGEST_FIXED_RADIUS = 3
 _MOST_FIXED_CHANNELS = 8
 
@@ -75,7 +75,7 @@ def _match(
     fixed_radius: tuple[int, ...],
     fixed_channels: tuple[int, ...],
 ) -> bool:
-    """Fills `out`, unless a query is not finite. `scratch` holds one block's results and, aligned after them, the band."""
+    """Fills `out`, unless a query is not finite. `scratch` holds one block's results, and then the band."""
     count, longest, channels = queries.shape
     for query in range(count):
         for time in range(lengths[query] if len(lengths) else longest):

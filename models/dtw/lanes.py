@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 LANES = 64  # four AVX-512 registers: enough independent work to hide the latency of a cell
 
@@ -20,6 +19,8 @@ _BITS = ir.VectorType(ir.IntType(32), LANES)
 _INFINITY = FLOATS([np.inf] * LANES)
 ZERO = FLOATS([0.0] * LANES)
 _index = cgutils.intp_t
+
+intrinsic: Any = extending.intrinsic  # Numba's annotations ask callers for the typing context, which it supplies itself
 
 
 def aligned_floats(count: int) -> np.ndarray:

@@ -10,9 +10,8 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types, uintp
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from ..dtw.lanes import FLOATS, LANES, ZERO, address, aligned_floats, broadcast
+from ..dtw.lanes import FLOATS, LANES, ZERO, address, aligned_floats, broadcast, intrinsic
 from ..dtw.packing import Packing
 from ..dtw.pair import band_of_row
 
@@ -150,7 +149,8 @@ def _advance(typing_context: Any, point: Any, centre_point: Any, channels: Any, 
         with cgutils.for_range(builder, channels) as channel:
             gap = builder.fsub(_load(builder, point, channel.index), _load(builder, centre_point, channel.index))
             builder.store(builder.fadd(builder.load(cost), builder.fmul(gap, gap)), cost)
-        best, words = _load(builder, left_at, this), []
+        best = _load(builder, left_at, this)
+        words: list[ir.Value] = []
         for neighbour in (_load(builder, diagonal_at, following), _load(builder, diagonal_at, this)):
             wins = builder.fcmp_ordered("<=", neighbour, best)
             best = builder.select(wins, neighbour, best)

@@ -1,0 +1,49 @@
+"""The vector code on lesser CPUs, and in Numba's cache. Both are fixed when a process starts, hence the children."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from llvmlite.binding import get_host_cpu_features
+
+SCRIPT = """
+import pickle, sys
+import numpy as np
+from numba.core import event
+from tercet.models.dtw import distances
+from tercet.models.kmeans import cluster
+
+random = np.random.default_rng(0)
+values, lengths = random.standard_normal((100, 9, 3)), random.integers(7, 10, 100)
+with event.install_recorder("numba:compile") as compilations:
+    found = distances(values[:3], values, 2), cluster(values, lengths, 1, 2, seed=0).centres
+pickle.dump((*found, len(compilations.buffer)), sys.stdout.buffer)
+"""
+
+
+def run_child(**environment):
+    child = subprocess.run([sys.executable, "-c", SCRIPT], env=os.environ | environment, stdout=subprocess.PIPE)
+    child.check_returncode()
+    return pickle.loads(child.stdout)
+
+
+@pytest.fixture(scope="module")
+def on_this_cpu():
+    return run_child()
+
+
+@pytest.mark.usefixtures("on_this_cpu")
+def test_a_second_process_compiles_nothing():
+    assert run_child()[-1] == 0
+
+
+@pytest.mark.parametrize("cpu", ["generic", "haswell"])
+def test_lesser_cpus_agree(cpu, on_this_cpu):
+    if cpu == "haswell" and not get_host_cpu_features().get("avx2"):
+        pytest.skip("this machine cannot run AVX2")
+    matrix, centres, _ = run_child(NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")
+    np.testing.assert_allclose(matrix, on_this_cpu[0], rtol=1e-5)
+    np.testing.assert_allclose(centres, on_this_cpu[1], atol=1e-4)
