@@ -1,0 +1,69 @@
+"""`distances`, checks and packing included, against dtaidistance's C code. Runs in the environment of peers.txt."""
+
+import sys
+from functools import partial
+
+import numpy as np
+from aeon.datasets import load_acsf1
+from dtaidistance import dtw, dtw_ndim
+from numpy.lib.stride_tricks import sliding_window_view
+from one_core import timed
+
+from tercet.models.dtw import distances
+
+TARGET = 40
+QUERIES = 64
+SHAPES = [(16, 2, 8192), (24, 3, 8192), (32, 4, 8192), (64, 6, 4096), (128, 13, 1024), (256, 26, 512)]
+
+
+def random_walks(count: int, length: int, channels: int = 1) -> np.ndarray:
+    return np.random.default_rng(length).standard_normal((count, length, channels)).cumsum(axis=1)
+
+
+def appliance_power(count: int, length: int) -> np.ndarray:
+    """Windows of the UCR archive's ACSF1, whose many near-repeats make some pairs need float64."""
+    windows = sliding_window_view(load_acsf1()[0].ravel(), length)
+    return windows[np.random.default_rng(length).choice(len(windows), count, replace=False), :, None]
+
+
+def dtaidistance(windows: np.ndarray, radius: int) -> np.ndarray:
+    block = ((0, QUERIES), (QUERIES, len(windows)))
+    matrix, series = (dtw, windows[:, :, 0]) if windows.shape[2] == 1 else (dtw_ndim, windows)
+    # Its window counts the diagonal too.
+    found = matrix.distance_matrix(series, window=radius + 1, block=block, compact=True, parallel=False, use_c=True)
+    return np.asarray(found).reshape(QUERIES, -1)
+
+
+def compare(name: str, windows: np.ndarray, radius: int) -> float:
+    ours = partial(distances, windows[:QUERIES], windows[QUERIES:], radius)
+    ours()
+    our_seconds, found = timed(ours, repeats=5)
+    their_seconds, expected = timed(partial(dtaidistance, windows, radius), repeats=2)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    print(
+        f"| {name} | {windows.shape[1]} | {radius} | {QUERIES} x {len(windows) - QUERIES} | {our_seconds * 1e3:.1f} "
+        f"| {their_seconds * 1e3:.0f} | {their_seconds / our_seconds:.0f} |",
+        flush=True,
+    )
+    return their_seconds / our_seconds
+
+
+def main() -> None:
+    print("| data | length | radius | pairs | Tercet, ms | dtaidistance, ms | times faster |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    sources = {
+        "random walks": random_walks,
+        "random walks, 3 channels": partial(random_walks, channels=3),
+        "appliance power": appliance_power,
+    }
+    ratios = [
+        compare(name, source(QUERIES + candidates, length), radius)
+        for name, source in sources.items()
+        for length, radius, candidates in SHAPES
+    ]
+    if min(ratios) < TARGET:
+        sys.exit(f"The smallest lead, {min(ratios):.0f} times, is under the target of {TARGET}.")
+
+
+if __name__ == "__main__":
+    main()
