@@ -28,9 +28,14 @@ class Engine:
         """The row that ticks and bars of this series refer to."""
         row = len(self.names)
         self.names.append(name)
+        self.replace_series(row, name)
+        return row
+
+    def replace_series(self, row: int, name: str) -> None:
+        """Gives a row to a series that has seen nothing."""
+        self.names[row] = name
         self.resampler.state.reset(row)
         self.windows.state.reset(row)
-        return row
 
     def resample(self, ticks: Ticks) -> tuple[Bars, np.ndarray]:
         """The bars that these ticks close, and a verdict on each tick."""

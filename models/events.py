@@ -6,7 +6,7 @@ from bisect import bisect_left, insort
 import numpy as np
 
 EVERY_SERIES = "*"
-MAX_NAMES, MAX_TIMES = 256, 1024
+MAX_NAMES, MAX_TIMES = 64, 512
 """A live series keeps this many kinds of event, and the latest so many times of each."""
 
 
@@ -20,6 +20,18 @@ class EventLog:
         times = self._times.setdefault(series, {}).setdefault(name, [])
         if time_us not in times[bisect_left(times, time_us) :][:1]:
             insort(times, time_us)
+
+    def has(self, series: str, name: str, time_us: int) -> bool:
+        return time_us in self._times.get(series, {}).get(name, [])
+
+    def add_within_limits(self, series: str, name: str, time_us: int) -> bool:
+        """For a log that runs for ever. Returns False, and adds nothing, if the series has too many kinds already."""
+        by_name = self._times.get(series, {})
+        if name not in by_name and len(by_name) >= MAX_NAMES:
+            return False
+        self.add(series, name, time_us)
+        del self._times[series][name][:-MAX_TIMES]
+        return True
 
     @property
     def names(self) -> list[str]:
@@ -36,7 +48,10 @@ class EventLog:
         return since
 
     def save(self, series: str) -> bytes:
-        return json.dumps(self._times.get(series, {})).encode()
+        return json.dumps(self._times.get(series, {}), separators=(",", ":")).encode()
 
     def load(self, series: str, saved: bytes) -> None:
         self._times[series] = json.loads(saved)
+
+    def forget(self, series: str) -> None:
+        self._times.pop(series, None)

@@ -1,6 +1,6 @@
 """Per-series state, held as rows of arrays so that kernels can walk many series at once."""
 
-from collections.abc import Iterable
+from math import prod
 
 import numpy as np
 
@@ -18,16 +18,32 @@ class SeriesArrays:
             self.integers, self.reals = (_with_room(array, 2 * row + 1) for array in (self.integers, self.reals))
         self.integers[row], self.reals[row] = self._fresh
 
-    def save(self, rows: Iterable[int]) -> list[bytes]:
-        return [self.integers[row].tobytes() + self.reals[row].tobytes() for row in rows]
+    @property
+    def row_bytes(self) -> int:
+        return sum(fresh.nbytes for fresh in self._fresh)
+
+    def save(self, rows: np.ndarray) -> np.ndarray:
+        """A row of words for each series."""
+        return as_words(self.integers[rows], self.reals[rows])
 
     def load(self, row: int, saved: bytes) -> None:
         """Raises ValueError if the bytes were saved under another layout."""
-        integers, reals = self._fresh
-        if len(saved) != integers.nbytes + reals.nbytes:
-            raise ValueError(f"a saved series has {len(saved)} bytes, not {integers.nbytes + reals.nbytes}")
-        self.integers[row] = np.frombuffer(saved, integers.dtype, integers.size).reshape(integers.shape)
-        self.reals[row] = np.frombuffer(saved, reals.dtype, offset=integers.nbytes).reshape(reals.shape)
+        fill_from(saved, self.integers[row], self.reals[row])
+
+
+def as_words(*arrays: np.ndarray) -> np.ndarray:
+    """The bits of arrays of 8-byte numbers side by side, with one row for each item of their first axis."""
+    return np.concatenate([array.reshape(len(array), prod(array.shape[1:])).view("<i8") for array in arrays], axis=1)
+
+
+def fill_from(saved: bytes, *arrays: np.ndarray) -> None:
+    """The reverse of `as_words`, for the bytes of one row."""
+    expected, offset = sum(array.nbytes for array in arrays), 0
+    if len(saved) != expected:
+        raise ValueError(f"a saved series has {len(saved)} bytes, not {expected}")
+    for array in arrays:
+        array[...] = np.ndarray(array.shape, array.dtype, saved, offset)
+        offset += array.nbytes
 
 
 def _with_room(array: np.ndarray, rows: int) -> np.ndarray:

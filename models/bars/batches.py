@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...schemas.ticks import MAX_MAGNITUDE as MAX_MAGNITUDE
+
 COUNT, MEAN, OPEN, HIGH, LOW, CLOSE, FIRST_COVARIATE = range(7)
 """The columns of `Bars.values`."""
-
-MAX_MAGNITUDE = 1e100
-"""Readers refuse larger values, so that no sum or square overflows."""
 
 
 @dataclass(frozen=True)

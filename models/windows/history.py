@@ -8,7 +8,7 @@ from numba import njit
 from ...schemas.settings.layout import AGGREGATES, Layout
 from ..bars.batches import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, MEAN, OPEN, Bars
 from ..bars.grid import Grid, bar_around, make_grid
-from ..series_arrays import SeriesArrays
+from ..series_arrays import SeriesArrays, as_words, fill_from
 from .occasions import Occasions
 
 NO_LAGS = np.empty(0, np.int64)
@@ -61,6 +61,32 @@ class Windows:
             )
             if count:
                 yield occasions[:count]
+
+    def newest_b_ends(self, rows: np.ndarray) -> np.ndarray:
+        """Each series' `save_older` stays the same for as long as this does."""
+        return self.state.integers[rows, self._newest_b_slots(rows)]
+
+    def save_older(self, rows: np.ndarray) -> np.ndarray:
+        """A row of words for each series: its ring of B bars. That is most of its state, and it seldom changes."""
+        b_ring = slice(self._layout.b_bars)
+        return as_words(self.state.integers[rows, b_ring], self.state.reals[rows, b_ring])
+
+    def save_recent(self, rows: np.ndarray) -> np.ndarray:
+        """A row of words for each series: all that a C bar changes, the newest B bar included."""
+        rest = slice(self._layout.b_bars, None)
+        newest = self.state.reals[rows, self._newest_b_slots(rows)]
+        return as_words(self.state.integers[rows, rest], self.state.reals[rows, rest], newest)
+
+    def load(self, row: int, older: bytes, recent: bytes) -> None:
+        """Raises ValueError if the bytes were saved under another layout."""
+        integers, reals, b_slots = self.state.integers[row], self.state.reals[row], self._layout.b_bars
+        newest = np.empty_like(reals[0])
+        fill_from(older, integers[:b_slots], reals[:b_slots])
+        fill_from(recent, integers[b_slots:], reals[b_slots:], newest)
+        reals[(integers[B_AGE] - 1) % b_slots] = newest
+
+    def _newest_b_slots(self, rows: np.ndarray) -> np.ndarray:
+        return (self.state.integers[rows, B_AGE] - 1) % self._layout.b_bars
 
     def _blank(self, count: int, lags: int) -> Occasions:
         points = self._layout.points

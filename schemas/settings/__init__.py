@@ -7,8 +7,9 @@ from .layout import Arrival, Feed, Layout
 from .mining import Mining
 from .options import Options
 from .question import Question
+from .worker import Running
 
-__all__ = ["Arrival", "Columns", "Feed", "Group", "Kafka", "Layout", "Mining", "Options", "Question"]
+__all__ = ["Arrival", "Columns", "Feed", "Group", "Kafka", "Layout", "Mining", "Options", "Question", "Running"]
 
-GROUPS: tuple[type[Group], ...] = (Kafka, Columns, Layout, Arrival, Question, Mining)
+GROUPS: tuple[type[Group], ...] = (Kafka, Columns, Layout, Arrival, Question, Mining, Running)
 SETTINGS = {name: field for group in GROUPS for name, field in group.model_fields.items()}

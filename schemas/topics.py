@@ -1,0 +1,31 @@
+"""The topics of an app, and the settings that each is created with."""
+
+from typing import NamedTuple, Self
+
+DEFAULT_PARTITIONS = 4
+
+_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
+_COMPACTED = {"cleanup.policy": "compact"}
+
+TOPIC_SETTINGS: dict[str, dict[str, str]] = {
+    "ticks": {},
+    "bars": _FOR_EVER,
+    "decisions": {},
+    "rejects": {},
+    "libraries": _COMPACTED,
+    # The open segment is never compacted, so small ones keep a restore as short as the series are few.
+    "state": _COMPACTED | {"segment.bytes": str(32 << 20), "segment.ms": str(600_000)},
+}
+
+
+class Topics(NamedTuple):
+    ticks: str
+    bars: str
+    decisions: str
+    rejects: str
+    libraries: str
+    state: str
+
+    @classmethod
+    def of(cls, app: str) -> Self:
+        return cls(*(f"{app}.{kind}" for kind in cls._fields))
