@@ -22,3 +22,17 @@ install: .venv/installed
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable . --group dev
 	touch $@
+
+# The peers have an environment of their own, because aeon holds numba back.
+PEERS := NUMBA_NUM_THREADS=1 NUMBA_CACHE_DIR=build/peers-cache .venv-peers/bin/python -W ignore
+
+.PHONY: bench
+bench: .venv-peers/installed
+	$(PEERS) benchmarks/dtw.py
+	$(PEERS) benchmarks/clustering.py
+
+.venv-peers/installed: benchmarks/peers.txt | install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-peers
+	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python -r benchmarks/peers.txt
+	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --no-deps --editable .
+	touch $@

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from importlib import import_module
 from importlib.metadata import version
 
@@ -37,7 +37,8 @@ def build_parser() -> ArgumentParser:
 
 
 def main(words: list[str] | None = None) -> int:
-    arguments = build_parser().parse_args(words)
+    words = sys.argv[1:] if words is None else words
+    arguments = build_parser().parse_args(words, Namespace(words=words))
     try:
         status = arguments.run(arguments, gather(arguments)) or 0
         sys.stdout.flush()

@@ -15,3 +15,8 @@ Callers cut their work into pieces whose size does not depend on the number of p
 
 def alone(task: Task, count: int) -> list[np.ndarray]:
     return [task(number) for number in range(count)]
+
+
+def in_pieces(spread: Spread, task: Callable[[slice], np.ndarray], rows: int, size: int) -> np.ndarray:
+    """Runs a task on each run of `size` rows, and joins the results."""
+    return np.concatenate(spread(lambda piece: task(slice(piece * size, (piece + 1) * size)), -(-rows // size)))

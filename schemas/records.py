@@ -30,7 +30,7 @@ class LayerEvidence(Record):
     pattern: str | None
     """The pattern that the live window matched, or null if it lies outside every radius."""
     distance: float
-    """From the live window to the nearest window of the residual set, as a root mean square per point."""
+    """From the live window to that pattern, or else to the nearest, as a root mean square per point."""
     vote: str | None
     """The outcome that this layer alone favours."""
 

@@ -1,5 +1,6 @@
 """Reads ticks from files or frames."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -53,3 +54,20 @@ def _read(table: Table, columns: Columns, feed: Feed, named: bool) -> pl.DataFra
     if named:
         table.refuse(raw[series], has_value & (frame["series"].fill_null("") == ""), "does not name a series")
     return frame.filter(has_value)
+
+
+def read_attributes(sources: Sequence[Source], columns: Columns, attributes: Sequence[str]) -> dict[str, list[str]]:
+    """Each series' attributes, spelled `column=value`."""
+    series, found = columns.series or "series", defaultdict[str, dict[str, str]](dict)
+    for table in map(Table, sources if attributes else ()):
+        raw = table.select({series: "--series"} | dict.fromkeys(attributes, "--attributes")).cast(pl.String)
+        for attribute in attributes:
+            for name, value in (
+                raw.select(owner=raw[series], value=raw[attribute]).drop_nulls().unique().sort("*").rows()
+            ):
+                if found[name].setdefault(attribute, value) != value:
+                    raise TercetError(
+                        f"{attribute!r} is not fixed: series {name!r} has both {found[name][attribute]!r} and "
+                        f"{value!r}. Give a number that changes with --channels, or a happening with --events"
+                    )
+    return {name: sorted(f"{key}={value}" for key, value in held.items()) for name, held in found.items()}

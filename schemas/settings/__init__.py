@@ -1,6 +1,6 @@
 """Every setting, defined once, in the groups that travel together."""
 
-from .columns import Columns
+from .columns import Columns, Extras
 from .group import Group
 from .kafka import Kafka
 from .layout import Arrival, Feed, Layout
@@ -9,7 +9,7 @@ from .options import Options
 from .question import Question
 from .worker import Running
 
-__all__ = ["Arrival", "Columns", "Feed", "Group", "Kafka", "Layout", "Mining", "Options", "Question", "Running"]
+__all__ = ["Arrival", "Columns", "Extras", "Feed", "Group", "Kafka", "Layout", "Mining", "Options", "Question", "Running"]
 
-GROUPS: tuple[type[Group], ...] = (Kafka, Columns, Layout, Arrival, Question, Mining, Running)
+GROUPS: tuple[type[Group], ...] = (Kafka, Columns, Extras, Layout, Arrival, Question, Mining, Running)
 SETTINGS = {name: field for group in GROUPS for name, field in group.model_fields.items()}

@@ -1,6 +1,9 @@
 """Where things are in a user's file."""
 
-from .group import Group
+from pathlib import Path
+from typing import Annotated
+
+from .group import CommaSeparated, Group
 
 
 class Columns(Group):
@@ -12,3 +15,12 @@ class Columns(Group):
     """The column that names each tick's series. By default `series`, if the file has one."""
     name: str = "default"
     """The series' name when no column gives it."""
+
+
+class Extras(Group):
+    """What is known beside the ticks."""
+
+    events: Path | None = None
+    """A file of isolated events, with a `time` column and, if wanted, `event` and `series` columns."""
+    attributes: Annotated[tuple[str, ...], CommaSeparated] = ()
+    """Columns that hold a fixed property of each series, such as its region."""

@@ -1,7 +1,98 @@
 """How a library is mined, and when it speaks."""
 
-from .group import Group
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ..spans import Span
+from ..spelled import Spelled
+from .group import CommaSeparated, Group
+
+EvidenceKind = Literal["patterns", "recent", "seasons", "calendar", "covariates", "events"]
+Sketch = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
+
+
+@dataclass(frozen=True)
+class Confidences(Spelled):
+    """`0.7`, or with exceptions for some outcomes, `0.9,below=0.4`."""
+
+    usual: float = 0.7
+    by_outcome: tuple[tuple[str, float], ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        given = {}
+        for part in text.split(","):
+            outcome, _, number = part.rpartition("=")
+            try:
+                given[outcome.strip()] = float(number)
+            except ValueError:
+                raise ValueError(f"{number!r} is not a probability such as 0.7") from None
+        if not all(0 < probability < 1 for probability in given.values()):
+            raise ValueError("a confidence lies between 0 and 1, as in 0.7")
+        return cls(given.pop("", cls.usual), tuple(sorted(given.items())))
+
+    def __str__(self) -> str:
+        return ",".join([str(self.usual), *(f"{outcome}={least}" for outcome, least in self.by_outcome)])
+
+    def of(self, outcome: str) -> float:
+        return dict(self.by_outcome).get(outcome, self.usual)
+
+
+class ExpertTheme(Group):
+    """A candidate that someone who knows the field proposes. A layer that is left out may show any pattern."""
+
+    A: str | Sketch | None = None
+    """A pattern's name, as in `A2`, or a sketch of the target's shape, as in `[3, 1, 1, 2]`."""
+    B: str | Sketch | None = None
+    C: str | Sketch | None = None
+    events: tuple[str, ...] = ()
+    """Events and attributes that must all be present."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.A or self.B or self.C or self.events):
+            raise ValueError("a theme needs at least one of A, B, C and events")
+        return self
 
 
 class Mining(Group):
-    seed: int = 0
+    min_confidence: Confidences = Confidences()
+    """The least confidence at which to call. Outcomes may differ, as in `0.9,below=0.4`."""
+    rule: Literal["weighted", "unanimous"] = "weighted"
+    """`weighted` fuses all the evidence. `unanimous` calls a theme, or else only what all three layers vote for."""
+    serves: str = "*"
+    """The series that the library is for, as a glob."""
+    seed: int = Field(0, ge=0)
+    """The same history, settings and seed give the same library."""
+    event_window: Span | None = None
+    """How long after it an event is part of a theme. By default, one A point."""
+    themes: dict[str, ExpertTheme] = Field({}, json_schema_extra={"toml_only": True})
+    """Candidate themes by name. They are tested like the rest."""
+    without: Annotated[tuple[EvidenceKind, ...], CommaSeparated] = ()
+    """Evidence that the weighted rule leaves out: patterns, recent, seasons, calendar, covariates or events."""
+    window: int | None = Field(None, ge=4)
+    """W0, the length of a pattern, which is also the warm-up in A points. By default, two thirds of `points`."""
+    clusters: int = Field(6, ge=1, le=64)
+    """k-means clusters in each layer."""
+    motifs: int = Field(4, ge=0, le=64)
+    """The most recurring windows that may join a layer's centres as patterns."""
+    residual_share: float = Field(0.9, gt=0, le=1)
+    """The radius d0 is set so that this share of the windows lies inside it."""
+    residual_size: int = Field(704, ge=16, le=16384)
+    """The most windows in a layer's residual set."""
+    prefix_share: float = Field(0.8, ge=0.5, le=0.9)
+    """Rho: the share of a window that the unanimous rule matches, the rest being its continuation."""
+    theme_rate: float = Field(0.7, gt=0.5, le=1)
+    """Delta: how often a theme's outcome must follow it."""
+    theme_count: int = Field(10, ge=1)
+    """Omega: how many independent times a theme must occur."""
+    theme_share: float = Field(1.0, gt=0, le=1)
+    """Only this share of the candidates, the most frequent, may become themes."""
+    false_discovery_rate: float = Field(0.05, gt=0, le=0.5)
+    """The expected share of themes that are no better than their base rate."""
+    episodes: int = Field(4096, ge=128, le=65536)
+    """The most past occasions kept as neighbours. The cost of a decision grows with it."""
+    examples: int = Field(60_000, ge=500)
+    """The most occasions that are fitted on. A longer history is sampled."""

@@ -1,0 +1,89 @@
+"""Checks a model on later data that had no part in fitting it, and from that sets what it may say."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..models.decisions.policy import Rulings, apply_policy
+from ..models.decisions.predictor import Assessment, Predictor
+from ..models.outcomes import Outcomes
+from ..models.statistics import chance_of_shortfall, discoveries, score_calls
+from ..schemas.library import Model, Policy, Score
+from .examples import Examples
+from .history import History
+from .job import Job
+from .team import Team
+
+SKILL_P_VALUE = 0.01
+_OUTCOME_P_VALUE = 0.1  # once the calls as a whole are proven
+_SHORTFALL_P_VALUE = 0.025
+_ROWS_A_PIECE = 512
+
+
+class Checked(NamedTuple):
+    policy: Policy
+    score: Score
+    by_outcome: list[Score]
+
+
+def score(rulings: Rulings, called: np.ndarray, outcomes: Outcomes, base_rates: np.ndarray) -> Score:
+    """Calls must beat the base rate of the history, and also that of the stretch that they are made in."""
+    base = np.maximum(base_rates, np.bincount(outcomes.actual, minlength=len(base_rates)) / max(len(outcomes), 1))
+    calls, settled = rulings[called], outcomes[called]
+    hits = calls.outcome == settled.actual
+    return score_calls(len(outcomes), hits, calls.confidence, base[calls.outcome], settled.time_us, settled.until_us)
+
+
+def assess(model: Model, examples: Examples, history: History, job: Job, team: Team) -> Assessment:
+    predictor, events = Predictor(job.layout, job.question, model, history.series), history.event_log()
+
+    def piece(number: int) -> np.ndarray:
+        part = examples[number * _ROWS_A_PIECE : (number + 1) * _ROWS_A_PIECE]
+        columns = vars(predictor.assess(part.occasions, part.series.tolist(), events))
+        layout = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
+        return np.rec.fromarrays(list(columns.values()), dtype=layout)
+
+    rows = np.concatenate(team.spread(piece, -(-len(examples) // _ROWS_A_PIECE)))
+    return Assessment(*(rows[name] for name in rows.dtype.names or ()))
+
+
+def check(model: Model, examples: Examples, history: History, job: Job, team: Team) -> Checked:
+    classes, base_rates, outcomes = job.question.outcome.classes, np.array(model.base_rates), examples.outcomes
+    assessment = assess(model, examples, history, job, team)
+    thresholds = [job.mining.min_confidence.of(outcome) for outcome in classes]
+    policy = Policy(thresholds=thresholds, proven=[False] * len(classes), serves=job.mining.serves)
+    rulings = apply_policy(assessment, model, policy)
+    whole = score(rulings, rulings.confident, outcomes, base_rates)
+    by_outcome = [
+        score(rulings, rulings.confident & (rulings.outcome == outcome), outcomes, base_rates)
+        for outcome in range(len(classes))
+    ]
+    proven = [whole.p_value <= SKILL_P_VALUE and each.p_value <= _OUTCOME_P_VALUE for each in by_outcome]
+
+    # What follows can only make the library say less, so it does not spend the check's power to prove.
+    muted = _falling_short(rulings, examples, base_rates) if len(history.series) > 1 else []
+    heard = ~np.isin(examples.series, muted)
+    trust = _trust(rulings[heard], outcomes[heard], base_rates)
+    return Checked(policy.model_copy(update={"proven": proven, "muted": muted, "trust": trust}), whole, by_outcome)
+
+
+def _trust(rulings: Rulings, outcomes: Outcomes, base_rates: np.ndarray) -> float:
+    """If calls came true clearly less often than stated, the share of their lead on the base rate that was real."""
+    calls = score(rulings, rulings.confident, outcomes, base_rates)
+    if calls.hit_rate is None or calls.stated is None or chance_of_shortfall(calls) > _SHORTFALL_P_VALUE:
+        return 1.0
+    base = base_rates[rulings.outcome[rulings.confident]].mean()
+    return float(np.clip((calls.hit_rate - base) / (calls.stated - base), 0, 1))
+
+
+def _falling_short(rulings: Rulings, examples: Examples, base_rates: np.ndarray) -> list[str]:
+    """The series whose calls were clearly nearer to their base rate than to what was stated."""
+    order = np.argsort(examples.occasions.series, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(examples.occasions.series[order])) + 1)
+    scores = [score(rulings[rows], rulings.confident[rows], examples.outcomes[rows], base_rates) for rows in groups]
+    short = discoveries(np.array([chance_of_shortfall(each) for each in scores]), 0.05)
+    return [
+        examples.series[rows[0]]
+        for rows, each, is_short in zip(groups, scores, short, strict=True)
+        if is_short and 2 * (each.hit_rate or 0) < (each.stated or 0) + (each.base_rate or 0)
+    ]

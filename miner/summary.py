@@ -1,0 +1,64 @@
+"""A library in words."""
+
+from ..schemas.library import Fusion, Library, Score
+from ..schemas.times import iso
+
+
+def describe_question(library: Library) -> str:
+    question, layers = library.question, library.layout.layers
+    return f"{question.outcome}, {question.horizon} x {layers.step} ahead, from layers {layers}"
+
+
+def describe_score(score: Score) -> str:
+    if score.hit_interval is None:
+        return f"no calls on {score.occasions:,} occasions"
+    low, high = score.hit_interval
+    return (
+        f"{score.calls:,} calls on {score.occasions:,} occasions, stated {score.stated:.1%}, "
+        f"came true {score.hit_rate:.1%} ({low:.1%} to {high:.1%}), base rate {score.base_rate:.1%}"
+    )
+
+
+def describe_policy(library: Library) -> list[str]:
+    """What the library will and will not say, and why."""
+    policy, checked = library.policy, library.validation.check
+    calls = [
+        f"{outcome} at {threshold:.0%} or more"
+        for outcome, threshold, proven in zip(
+            library.question.outcome.classes, policy.thresholds, policy.proven, strict=True
+        )
+        if proven
+    ]
+    if not calls:
+        cause = "Its calls did not clearly beat the base rate" if checked.calls else "It was never confident enough"
+        return [f"No proven skill, so this library always abstains. {cause} in the check."]
+    lines = [f"It calls {', '.join(calls)}."]
+    if policy.trust < 1:
+        lines.append(
+            f"The check fell short, so confidences keep only {policy.trust:.0%} of their lead on the base rate."
+        )
+    if policy.muted:
+        lines.append(f"It abstains on {len(policy.muted):,} series where its calls failed: {_few(policy.muted)}.")
+    if not policy.serves_unseen:
+        lines.append(f"It serves only the series that were mined: {_few(list(library.series))}.")
+    return lines
+
+
+def summarise(library: Library) -> list[str]:
+    model, validation = library.model, library.validation
+    a, b, c = (len(layer.shapes) for layer in model.layers)
+    refused = f" Named but not borne out: {_few(validation.refused_themes)}." if validation.refused_themes else ""
+    return [
+        f"Library   {library.id}, {'weighted' if isinstance(model.rule, Fusion) else 'unanimous'} rule",
+        f"Question  {describe_question(library)}",
+        f"History   {len(library.series):,} series, {iso(library.mined_from_us)} to {iso(library.mined_until_us)}",
+        f"Patterns  {a} in A, {b} in B, {c} in C",
+        f"Themes    {len(model.themes):,} of {validation.candidates:,} candidates.{refused}",
+        f"Check     from {iso(validation.check_from_us)}: {describe_score(validation.check)}",
+        *([f"Unseen    {describe_score(validation.unseen_series)}"] if validation.unseen_series else []),
+        *describe_policy(library),
+    ]
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

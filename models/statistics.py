@@ -1,0 +1,75 @@
+"""Tests and intervals for calls that overlap in time."""
+
+import numpy as np
+from scipy.special import betainc, betaincinv
+
+from ..schemas.library import Score
+
+_RUNS = 20
+
+
+def independent_count(times_us: np.ndarray, untils_us: np.ndarray) -> int:
+    """How many of these horizons, which are in order of time, can be picked with no two overlapping.
+
+    Horizons of different series overlap too: pooled series may all be moved by one cause.
+    """
+    following = np.searchsorted(times_us, untils_us).tolist()
+    count = index = 0
+    while index < len(following):
+        count, index = count + 1, max(following[index], index + 1)
+    return count
+
+
+def chance_of_rate(rate: np.ndarray | float, trials: np.ndarray | float, base: np.ndarray | float) -> np.ndarray:
+    """The binomial chance of at least this share of successes. `trials` need not be whole."""
+    successes = np.multiply(rate, trials)
+    return np.where(successes > 0, betainc(np.maximum(successes, 1e-9), trials - successes + 1, base), 1.0)
+
+
+def discoveries(p_values: np.ndarray, false_discovery_rate: float) -> np.ndarray:
+    """Which tests to believe (Benjamini and Hochberg, 1995)."""
+    ordered = np.sort(p_values)
+    passing = ordered[ordered <= false_discovery_rate * np.arange(1, len(ordered) + 1) / max(len(ordered), 1)]
+    return p_values <= passing.max(initial=-1.0)
+
+
+def effective_trials(hits: np.ndarray, times_us: np.ndarray, untils_us: np.ndarray) -> float:
+    """The independent count, or fewer if hits vary more from one run of calls to the next than chance allows."""
+    trials, rate = float(independent_count(times_us, untils_us)), hits.mean()
+    if len(hits) >= 5 * _RUNS:
+        variance = np.var([run.mean() for run in np.array_split(hits, _RUNS)], ddof=1) / _RUNS
+        if variance:
+            trials = min(trials, float(rate * (1 - rate) / variance))
+    return trials
+
+
+def interval(rate: float, trials: float) -> tuple[float, float]:
+    """At 95% (Clopper and Pearson, 1934)."""
+    hits, misses = rate * trials, (1 - rate) * trials
+    low = betaincinv(hits, misses + 1, 0.025) if hits else 0.0
+    high = betaincinv(hits + 1, misses, 0.975) if misses else 1.0
+    return float(low), float(high)
+
+
+def score_calls(
+    occasions: int, hits: np.ndarray, stated: np.ndarray, base: np.ndarray, times_us: np.ndarray, untils_us: np.ndarray
+) -> Score:
+    """The arrays have one entry for each call, in order of time."""
+    trials = effective_trials(hits, times_us, untils_us) if len(hits) else 0.0
+    return Score(
+        occasions=occasions,
+        calls=len(hits),
+        independent_calls=trials,
+        stated=stated.mean() if trials else None,
+        hit_rate=hits.mean() if trials else None,
+        hit_interval=interval(hits.mean(), trials) if trials else None,
+        base_rate=base.mean() if trials else None,
+        p_value=float(chance_of_rate(hits.mean(), trials, base.mean())) if trials else 1.0,
+    )
+
+
+def chance_of_shortfall(score: Score) -> float:
+    """The chance of so few hits if the stated confidence were true."""
+    if score.hit_rate is None or score.stated is None:
+        return 1.0
+    return float(chance_of_rate(1 - score.hit_rate, score.independent_calls, 1 - score.stated))
