@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test soak lint install
 
 demo: install
 	$(BIN)/tercet demo
 
 test: lint
 	$(BIN)/pytest
+
+soak: install
+	$(BIN)/pytest -m soak
 
 lint: install
 	$(BIN)/ruff check .
