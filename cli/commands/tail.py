@@ -1,0 +1,23 @@
+"""Follows one of the app's topics, as JSON Lines."""
+
+import json
+from argparse import ArgumentParser, Namespace
+
+from ...schemas.settings import Kafka, Options
+from ..options import add_settings
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "topic", nargs="?", default="decisions", help="decisions (the default), bars, rejects, ticks or libraries."
+    )
+    parser.add_argument("--new", action="store_true", help="Skip what the topic already holds.")
+    parser.add_argument("--exit", action="store_true", help="Stop at the end of what the topic already holds.")
+    add_settings(parser, Kafka)
+
+
+def run(arguments: Namespace, options: Options) -> None:
+    from ...streams.tail import follow
+
+    for record in follow(options.get(Kafka), arguments.topic, lambda: arguments.exit, from_start=not arguments.new):
+        print(json.dumps(record, separators=(",", ":")), flush=True)

@@ -1,0 +1,147 @@
+"""An app's topics and offsets. Every call blocks."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
+
+from kafka import KafkaAdminClient, TopicPartition
+from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
+from kafka.errors import KafkaError, TopicAlreadyExistsError
+
+from ..schemas.errors import TercetError
+from ..schemas.settings import Kafka
+from ..schemas.topics import DEFAULT_PARTITIONS, TOPIC_SETTINGS, Topics
+
+_CONNECT_TIMEOUT_MS = 5000
+_RETRY_FOR_S = 30
+
+Answer = TypeVar("Answer")
+
+logging.getLogger("kafka").setLevel(logging.CRITICAL)  # it logs each retry; what fails for good is raised
+
+
+class TopicFacts(NamedTuple):
+    id: str
+    """Changes when a topic is deleted and created again."""
+    partitions: int
+
+
+def client_settings(kafka: Kafka) -> dict[str, Any]:
+    """For every client that we open, whether of kafka-python or of aiokafka."""
+    return {"bootstrap_servers": kafka.broker.split(","), "client_id": kafka.app}
+
+
+@contextmanager
+def connect(kafka: Kafka) -> Iterator["Cluster"]:
+    """Within the block, an error of kafka-python becomes a TercetError."""
+    try:
+        admin = KafkaAdminClient(
+            **client_settings(kafka), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, reconnect_backoff_max_ms=1000
+        )
+    except KafkaError:
+        raise TercetError(
+            f"no Kafka broker answers at {kafka.broker}: start one with `tercet broker`, or give --broker"
+        ) from None
+    try:
+        yield Cluster(kafka, admin)
+    except KafkaError as error:
+        raise TercetError(f"Kafka at {kafka.broker} failed: {error}") from None
+    finally:
+        admin.close()
+
+
+class Cluster:
+    def __init__(self, kafka: Kafka, admin: KafkaAdminClient) -> None:
+        self.kafka, self.admin, self.topics = kafka, admin, Topics.of(kafka.app)
+
+    def describe(self) -> dict[str, TopicFacts]:
+        """Those of the app's topics that exist."""
+        described = _retried(lambda: self.admin.describe_topics(list(self.topics)))
+        return {
+            topic["name"]: TopicFacts(str(topic["topic_id"]), len(topic["partitions"]))
+            for topic in described
+            if topic["partitions"]
+        }
+
+    def ensure_topics(self) -> dict[str, TopicFacts]:
+        """Creates the topics that are missing. Raises TercetError if one that exists would lose or split state."""
+        topics, facts = self.topics, self.describe()
+        for kind, name in topics._asdict().items():  # ticks come first, and the others follow their count
+            if name not in facts:
+                count = facts[topics.ticks].partitions if topics.ticks in facts else self.kafka.partitions
+                self._create(name, 1 if name == topics.libraries else count or DEFAULT_PARTITIONS, TOPIC_SETTINGS[kind])
+                facts = self._once_described(name)
+        count = facts[topics.ticks].partitions
+        check_partition_count(topics, count, facts[topics.state].partitions)
+        if self.kafka.partitions not in (None, count):
+            raise TercetError(f"{topics.ticks} already has {count} partitions: leave --partitions out")
+        self._check_compacted(topics.state, topics.libraries)
+        return facts
+
+    def end_offsets(self, topic: str, partitions: int) -> list[int]:
+        """Transactions that are still open are included."""
+        return self._offsets(topic, partitions, OffsetSpec.LATEST)
+
+    def start_offsets(self, topic: str, partitions: int) -> list[int]:
+        return self._offsets(topic, partitions, OffsetSpec.EARLIEST)
+
+    def committed_offsets(self, partitions: int) -> list[int]:
+        """How far the workers have committed in each partition of the ticks."""
+        wanted = [TopicPartition(self.topics.ticks, number) for number in range(partitions)]
+        found = _retried(lambda: self.admin.list_group_offsets({self.kafka.app: wanted}))[self.kafka.app]
+        return [max(found[partition].offset, 0) if partition in found else 0 for partition in wanted]
+
+    def lag(self) -> int:
+        """How many offsets of the ticks topic the workers have yet to commit. At 0, all their records are written."""
+        count = self._once_described(self.topics.ticks)[self.topics.ticks].partitions
+        committed = self.committed_offsets(count)  # first, so that the ends include what those commits forwarded
+        return sum(self.end_offsets(self.topics.ticks, count)) - sum(committed)
+
+    def _offsets(self, topic: str, partitions: int, which: OffsetSpec) -> list[int]:
+        wanted = [TopicPartition(topic, number) for number in range(partitions)]
+        found = _retried(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, which)))
+        return [found[partition].offset for partition in wanted]
+
+    def _create(self, name: str, partitions: int, settings: dict[str, str]) -> None:
+        replicas = min(3, len(self.admin.describe_cluster()["brokers"]))
+        settings = settings | {"min.insync.replicas": str(max(1, replicas - 1))}
+        with suppress(TopicAlreadyExistsError):  # another command got there first
+            self.admin.create_topics(
+                {name: {"num_partitions": partitions, "replication_factor": replicas, "configs": settings}}
+            )
+
+    def _once_described(self, name: str) -> dict[str, TopicFacts]:
+        """Brokers learn of a new topic a moment after it is created."""
+        for _ in range(500):
+            if name in (facts := self.describe()):
+                return facts
+            time.sleep(0.02)
+        raise TercetError(f"the topic {name} does not exist")
+
+    def _check_compacted(self, *names: str) -> None:
+        resources = [ConfigResource(ConfigResourceType.TOPIC, name, {"cleanup.policy": None}) for name in names]
+        for name, settings in self.admin.describe_configs(resources, config_filter="all")["topic"].items():
+            if settings["cleanup.policy"]["value"] != "compact":
+                raise TercetError(f"Kafka would delete old records of {name}: set its cleanup.policy to compact")
+
+
+def _retried(ask: Callable[[], Answer]) -> Answer:
+    """kafka-python's admin calls give up while a coordinator loads or a leader moves."""
+    deadline = time.monotonic() + _RETRY_FOR_S
+    while True:
+        try:
+            return ask()
+        except KafkaError as error:
+            if not error.retriable or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
+
+
+def check_partition_count(topics: Topics, now: int, before: int) -> None:
+    if now != before:
+        raise TercetError(
+            f"{topics.ticks} has {now} partitions, but {topics.state} was made for {before}, so series would be parted "
+            f"from their state. Start a new --app with --partitions {now}, and point the producers at it"
+        )

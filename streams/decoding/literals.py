@@ -1,0 +1,135 @@
+"""JSON's strings and numbers, and times, read from bytes.
+
+Each kernel reads from `at`, never as far as `end`, and returns where it stopped: REFUSED for what it is not sure of.
+"""
+
+import numpy as np
+from numba import types
+
+from ...models.kernels import inlined
+from ...schemas.spans import DAY_US, MINUTE_US, SECOND_US
+
+REFUSED = -1
+QUOTE, BACKSLASH, COMMA, COLON, PLUS, MINUS, DOT, ZERO, SPACE = b'"\\,:+-.0 '
+OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = b"{}[]"
+_TAB, _NEWLINE, _RETURN, _E, _T, _Z = b"\t\n\reTZ"
+_LOWER_CASE = 0x20
+
+_EXACT_POWERS = np.array([float(10**power) for power in range(23)])
+_MOST_WHOLE = (2**63 - 1) // 10 - 1  # room for one more digit
+_MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+_strtod = types.ExternalFunction("strtod", types.float64(types.uintp, types.uintp))
+
+
+@inlined
+def byte_at(data: np.ndarray, at: int, end: int) -> int:
+    """0, which is nowhere valid, when out of bounds or after a refusal."""
+    return data[at] if 0 <= at < end else 0
+
+
+@inlined
+def skip_space(data: np.ndarray, at: int, end: int) -> int:
+    while byte_at(data, at, end) in (SPACE, _NEWLINE, _TAB, _RETURN):
+        at += 1
+    return at
+
+
+@inlined
+def skip_string(data: np.ndarray, at: int, end: int, highest: int) -> int:
+    """Past a string that has no escapes, and no byte above `highest`."""
+    if byte_at(data, at, end) != QUOTE:
+        return REFUSED
+    while True:
+        at += 1
+        byte = byte_at(data, at, end)
+        if byte == QUOTE:
+            return at + 1
+        if byte < SPACE or byte == BACKSLASH or byte > highest:
+            return REFUSED
+
+
+@inlined
+def _digits(data: np.ndarray, at: int, end: int, whole: int) -> tuple[int, int]:
+    """Appends one or more digits to `whole`, which stays at -1 once it would overflow."""
+    first = at
+    while ZERO <= byte_at(data, at, end) <= ZERO + 9:
+        whole = whole * 10 + (data[at] - ZERO) if 0 <= whole <= _MOST_WHOLE else -1
+        at += 1
+    return at if at > first else REFUSED, whole
+
+
+@inlined
+def read_number(data: np.ndarray, at: int, end: int) -> tuple[int, float, int]:
+    """The number, rounded correctly, and its exact size if it is written as an integer: otherwise -1."""
+    start, negative = at, byte_at(data, at, end) == MINUS
+    first = at + negative
+    at, whole = _digits(data, first, end, np.int64(0))
+    if at == REFUSED or (at > first + 1 and data[first] == ZERO):
+        return REFUSED, 0.0, -1
+    integer_end, decimals = at, 0
+    if byte_at(data, at, end) == DOT:
+        at, whole = _digits(data, at + 1, end, whole)
+        decimals = at - integer_end - 1
+    has_exponent = byte_at(data, at, end) | _LOWER_CASE == _E
+    if has_exponent:
+        at, _ = _digits(data, at + 1 + (byte_at(data, at + 1, end) in (PLUS, MINUS)), end, np.int64(0))
+    if at == REFUSED or at >= end or at - start > 64:
+        return REFUSED, 0.0, -1
+    if 0 <= whole < 2**53 and decimals < len(_EXACT_POWERS) and not has_exponent:
+        number = (-whole if negative else whole) / _EXACT_POWERS[decimals]  # both are exact, so this rounds once
+    else:
+        number = _strtod(data.ctypes.data + np.uintp(start), np.uintp(0))
+    return at, number, whole if at == integer_end else -1
+
+
+@inlined
+def epoch_us(number: float, size: int) -> int:
+    """For the results of `read_number`, as `schemas.times.epoch_unit_us` has it. Far out of range if not sure."""
+    magnitude = abs(number)
+    if size >= 0:
+        whole = -size if number < 0 else size
+        return whole // 1000 if size >= 10**17 else whole * (1 if size >= 10**14 else 1000 if size >= 10**11 else 10**6)
+    return np.int64(np.rint(number * (1e6 if magnitude < 1e11 else 1e3))) if magnitude < 1e14 else 2**62
+
+
+@inlined
+def _two_digits(data: np.ndarray, at: int) -> int:
+    """Hugely negative if they are not."""
+    tens, ones = data[at] - ZERO, data[at + 1] - ZERO
+    return tens * 10 + ones if 0 <= tens <= 9 and 0 <= ones <= 9 else -(10**6)
+
+
+@inlined
+def _days_since_epoch(year: int, month: int, day: int) -> int:
+    """Counts in years that begin in March, so that the leap day comes last."""
+    year, month = (year - 1, month + 9) if month < 3 else (year, month - 3)
+    return 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + day - 719_469
+
+
+@inlined
+def read_iso(data: np.ndarray, at: int, end: int) -> tuple[int, int, bool]:
+    """`2018-03-01T06:00:00`, with any fraction and zone: its microseconds, and whether they are of a local clock."""
+    if at + 19 >= end or data[at + 4] != MINUS or data[at + 7] != MINUS or data[at + 10] not in (_T, SPACE):
+        return REFUSED, 0, False
+    year = _two_digits(data, at) * 100 + _two_digits(data, at + 2)
+    month, day = _two_digits(data, at + 5), _two_digits(data, at + 8)
+    hour, minute, second = _two_digits(data, at + 11), _two_digits(data, at + 14), _two_digits(data, at + 17)
+    is_leap_month = month == 2 and year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+    is_date = year > 0 and 1 <= month <= 12 and 1 <= day <= _MONTH_DAYS[month] + is_leap_month
+    is_clock = 0 <= hour < 24 and 0 <= minute < 60 and 0 <= second < 60
+    if not (is_date and is_clock and data[at + 13] == COLON and data[at + 16] == COLON):
+        return REFUSED, 0, False
+    time_us = _days_since_epoch(year, month, day) * DAY_US + (hour * 60 + minute) * MINUTE_US + second * SECOND_US
+    at += 19
+    if data[at] == DOT:
+        first = at + 1
+        at, fraction = _digits(data, first, end, np.int64(0))
+        if at == REFUSED or at - first > 9:
+            return REFUSED, 0, False
+        time_us += fraction * np.int64(_EXACT_POWERS[9 - (at - first)]) // 1000
+    zone = byte_at(data, at, end)
+    if zone in (PLUS, MINUS) and at + 6 < end and data[at + 3] == COLON:
+        hours, minutes = _two_digits(data, at + 1), _two_digits(data, at + 4)
+        offset_us = (hours * 60 + minutes) * (MINUTE_US if zone == PLUS else -MINUTE_US)
+        return at + 6 if 0 <= hours < 24 and 0 <= minutes < 60 else REFUSED, time_us - offset_us, False
+    return at + (zone == _Z), time_us, zone != _Z

@@ -1,0 +1,6 @@
+"""Reads Kafka's logs as arrays, with no Python object for each record."""
+
+from .batches import Messages
+from .reader import LogReader, Run
+
+__all__ = ["LogReader", "Messages", "Run"]

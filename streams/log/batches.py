@@ -1,0 +1,114 @@
+"""Kafka's record batches (format 2), read as a committed-only consumer would."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from aiokafka.codec import gzip_decode, lz4_decode, snappy_decode, zstd_decode
+from aiokafka.errors import CorruptRecordException
+from aiokafka.record.util import calc_crc32c
+
+from ...models.kernels import inlined, kernel
+
+OFFSET, KEY_START, KEY_END, START, END = range(5)
+"""The columns of `Messages.spans`. A null key starts and ends at -1."""
+
+# The first offset, the length, the format, the checksum, the flags, the last offset's delta, the producer, the count.
+_HEADER = struct.Struct(">qi4xbIhi16xq6xi")
+_LENGTH_FROM, _CHECKSUM_FROM = 12, 21
+_CODEC, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
+_INFLATE = {1: gzip_decode, 2: snappy_decode, 3: lz4_decode, 4: zstd_decode}
+_MOST_INFLATED_BYTES = 16 << 20  # the rest is fetched again
+
+
+class Messages(NamedTuple):
+    data: bytes
+    spans: np.ndarray
+    """(messages, 5): each one's offset, and where its key and its value lie in `data`."""
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.data, np.uint8)
+
+    def items(self) -> Iterator[tuple[bytes, bytes]]:
+        """Keys and values, with nulls as empty bytes."""
+        data = self.data
+        return ((data[a:b], data[c:d]) for a, b, c, d in zip(*self.spans[:, KEY_START:].T.tolist(), strict=True))
+
+
+def unpack(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]] = ()) -> tuple[Messages, int]:
+    """The committed messages from offset `start` on, and the offset to fetch next.
+
+    `aborted` is the broker's list of aborted transactions: each one's producer and first offset.
+    """
+    view, position, end, size = memoryview(fetched), 0, start, 0
+    upcoming, aborting = sorted(aborted, key=lambda transaction: -transaction[1]), set()
+    bodies, batches = [], []
+    while position + _HEADER.size <= len(view) and size < _MOST_INFLATED_BYTES:
+        first, length, version, checksum, flags, last_delta, producer, count = _HEADER.unpack_from(view, position)
+        batch = view[position : position + _LENGTH_FROM + length]
+        if len(batch) < _LENGTH_FROM + length:  # a fetch ends wherever its quota of bytes does
+            break
+        if version != 2 or len(batch) < _HEADER.size or calc_crc32c(batch[_CHECKSUM_FROM:]) != checksum:  # type: ignore[arg-type]
+            raise CorruptRecordException(f"the batch at offset {first} is damaged, or older than Kafka 0.11")
+        position, end = position + len(batch), max(end, first + last_delta + 1)
+        while upcoming and upcoming[-1][1] <= first + last_delta:
+            aborting.add(upcoming.pop()[0])
+        if flags & _CONTROL:
+            if count and _is_abort_marker(batch):
+                aborting.discard(producer)
+        elif count and not (flags & _TRANSACTIONAL and producer in aborting):
+            body = batch[_HEADER.size :]
+            bodies.append(_INFLATE[flags & _CODEC](bytes(body)) if flags & _CODEC else body)
+            batches.append((first, count, size))
+            size += len(bodies[-1])
+    data, table = b"".join(bodies), np.array(batches, np.int64).reshape(-1, 3)
+    spans = np.empty((table[:, 1].sum(), 5), np.int64)
+    count = _walk(np.frombuffer(data, np.uint8), table, start, spans)
+    if count < 0:
+        raise CorruptRecordException(f"a record after offset {start} runs past its batch")
+    return Messages(data, spans[:count]), end
+
+
+def _is_abort_marker(batch: memoryview) -> bool:
+    """A marker's one record has five one-byte fields, then a key: its version and its type, of two bytes each."""
+    return batch[_HEADER.size + 8] == 0
+
+
+@inlined
+def _varint(data: np.ndarray, at: int) -> tuple[int, int]:
+    """A zigzag number, and where it ends."""
+    bits = shift = 0
+    while at < len(data):
+        byte, at = data[at], at + 1
+        bits |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            break
+    return (bits >> 1) ^ -(bits & 1), at
+
+
+@kernel
+def _walk(data: np.ndarray, batches: np.ndarray, start: int, spans: np.ndarray) -> int:
+    """Returns how many rows of `spans` it filled, or -1 if the lengths do not add up."""
+    count = 0
+    for batch in range(len(batches)):
+        at = batches[batch, 2]
+        for _ in range(batches[batch, 1]):
+            length, at = _varint(data, at)
+            record_end = at + length
+            _, at = _varint(data, at + 1)  # past the flags and the timestamp
+            delta, at = _varint(data, at)
+            key_length, key_start = _varint(data, at)
+            value_length, value_start = _varint(data, key_start + max(key_length, 0))
+            value_end = value_start + max(value_length, 0)
+            if not value_end <= record_end <= len(data):
+                return -1
+            at = record_end
+            if batches[batch, 0] + delta >= start:
+                span = spans[count]
+                span[OFFSET], span[START], span[END] = batches[batch, 0] + delta, value_start, value_end
+                span[KEY_START], span[KEY_END] = (key_start, key_start + key_length) if key_length >= 0 else (-1, -1)
+                count += 1
+    return count

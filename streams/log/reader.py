@@ -1,0 +1,105 @@
+"""Fetches from given offsets. It keeps no position and no buffer, so there is no seek to race a fetch."""
+
+import asyncio
+import random
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from typing import NamedTuple
+
+from aiokafka import TopicPartition
+from aiokafka.client import AIOKafkaClient
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError, for_code
+from aiokafka.protocol.fetch import FetchRequest
+
+from ...schemas.errors import TercetError
+from ...schemas.settings import Kafka
+from ..cluster import client_settings
+from .batches import Messages, unpack
+
+_PARTITION_BYTES, _REQUEST_BYTES = 2 << 20, 16 << 20
+_ENOUGH_BYTES = 256 << 10  # the broker answers early once it has this much
+_READ_COMMITTED = 1
+_RETRY_S = 0.1
+
+
+class Run(NamedTuple):
+    """The committed messages of one partition between two offsets."""
+
+    start: int
+    end: int
+    messages: Messages
+    readable_end: int
+    """Where the partition ended, short of any open transaction."""
+    out_of_range: bool = False
+    """The log does not hold `start`."""
+
+
+class LogReader:
+    """A broker answers one connection's requests in order, so readers that must not wait for each other need two."""
+
+    def __init__(self, kafka: Kafka) -> None:
+        self._client = AIOKafkaClient(**client_settings(kafka), request_timeout_ms=10_000)
+        self.problem = ""
+        """Why the last fetch left a partition out, if it did."""
+
+    async def start(self) -> None:
+        await self._client.bootstrap()
+
+    async def fetch(self, offsets: Mapping[TopicPartition, int], wait_ms: int = 0) -> dict[TopicPartition, Run]:
+        """Leaves out the partitions that cannot be read just now. Ask again."""
+        by_leader = defaultdict(list)
+        for partition in random.sample(list(offsets), len(offsets)):  # only the first may exceed its quota
+            await self._client.add_topic(partition.topic)
+            by_leader[self._client.cluster.leader_for_partition(partition)].append(partition)
+        self.problem, runs = "", {}
+        for answer in await asyncio.gather(
+            *(self._ask(leader, {tp: offsets[tp] for tp in led}, wait_ms) for leader, led in by_leader.items())
+        ):
+            runs.update(answer)
+        if len(runs) < len(offsets):
+            self._client.force_metadata_update()
+            await asyncio.sleep(_RETRY_S)
+        return runs
+
+    async def read(self, partition: TopicPartition, start: int, end: int | None = None) -> AsyncIterator[Run]:
+        """Yields runs until `end`, or until nothing more is readable. Waits for as long as the broker is away."""
+        while end is None or start < end:
+            run = (await self.fetch({partition: start})).get(partition)
+            if run is None:
+                continue
+            if run.out_of_range:
+                raise TercetError(f"{partition.topic} has lost records: offset {start} is no longer in it")
+            if run.end > start:
+                yield run
+            elif end is not None:  # a transaction is still open
+                await asyncio.sleep(_RETRY_S)
+            start = run.end
+            if end is None and start >= run.readable_end:
+                return
+
+    async def _ask(
+        self, leader: int | None, offsets: dict[TopicPartition, int], wait_ms: int
+    ) -> dict[TopicPartition, Run]:
+        wanted = defaultdict(list)
+        for partition, offset in offsets.items():
+            wanted[partition.topic].append((partition.partition, offset, _PARTITION_BYTES))
+        if leader is None or self._client.cluster.broker_metadata(leader) is None:
+            self.problem = f"a partition of {', '.join(wanted)} has no leader"
+            return {}
+        try:
+            request = FetchRequest(wait_ms, _ENOUGH_BYTES, _REQUEST_BYTES, _READ_COMMITTED, list(wanted.items()))
+            response = await self._client.send(leader, request)
+        except KafkaError as error:
+            self.problem = f"broker {leader} does not answer ({type(error).__name__})"
+            return {}
+        runs = {}
+        for topic, answers in response.topics:
+            for number, code, _, readable_end, *rest in answers:
+                partition, problem = TopicPartition(topic, number), for_code(code)
+                start, out_of_range = offsets[partition], problem is OffsetOutOfRangeError
+                if code and not out_of_range:
+                    self.problem = f"{topic}: {problem.__name__}"
+                else:
+                    messages, end = unpack(rest[-1] or b"", start, rest[1] or ())
+                    runs[partition] = Run(start, end, messages, readable_end, out_of_range)
+        return runs

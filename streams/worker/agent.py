@@ -1,0 +1,112 @@
+"""The life of a batch."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterable, Callable
+from contextlib import suppress
+
+from aiokafka import TopicPartition
+from faust.types import TP
+
+from ...models.decisions import Judge
+from ...schemas.settings import Layout, Running
+from ..log import LogReader, Run
+from . import metrics
+from .holdings import Holdings
+from .libraries import Libraries
+from .store import Store
+from .survey import Survey
+from .watchdog import Watchdog, fatal_errors
+
+Batch = dict[TopicPartition, Run]
+"""One fetch: a run of each ready partition of the ticks, and one of the control topic."""
+
+READING = "reading ticks"
+_LINGER_MS = 20
+_COMPILING_S = 600
+
+
+class Agent:
+    def __init__(
+        self,
+        topic: str,
+        layout: Layout,
+        running: Running,
+        judge: Judge,
+        reader: LogReader,
+        holdings: Holdings,
+        libraries: Libraries,
+        survey: Survey,
+        watchdog: Watchdog,
+    ) -> None:
+        self._topic, self._layout, self._idle_us, self._judge = topic, layout, running.idle.us, judge
+        self._reader, self._holdings, self._libraries = reader, holdings, libraries
+        self._survey, self._watchdog = survey, watchdog
+        self._turn, self._taken = asyncio.Lock(), asyncio.Event()
+        self._lag, self._is_stopping = 0, False
+
+    async def run(self, batches: AsyncIterable[Batch]) -> None:
+        holdings = self._holdings
+        async for batch in batches:
+            async with self._turn:  # a rebalance or a shutdown comes between batches
+                self._taken.set()
+                with fatal_errors():
+                    # 1. Swap libraries, if one was published.
+                    control = batch.pop(self._libraries.partition, None)
+                    if control and control.readable_end > self._libraries.offset:
+                        await self._swap_library()
+                    # 2. Ticks to bars, windows and decisions. All of it stays in memory for now.
+                    for source, run in batch.items():
+                        if partition := holdings.partitions.get(source.partition):
+                            partition.take(run, self._judge, time.time_ns() // 1000)
+                            if run.out_of_range:
+                                await holdings.skip_deleted_ticks(partition)
+                    # 3. Heartbeats for silent series, once no partition can be hiding their ticks.
+                    if silent_since_us := self._survey.take_silent_since_us(self._idle_us):
+                        for partition in holdings.partitions.values():
+                            partition.send_heartbeats(silent_since_us)
+                    # 4. Records, state and offset in one transaction for each partition, and then RocksDB.
+                    if holdings.checkpoint_is_due(in_backlog=self._lag > 0):
+                        await holdings.checkpoint()
+
+    async def fetch(self) -> tuple[TP, Batch] | None:
+        """Always from where the partitions stand, so a batch that Faust drops in a rebalance is simply read again."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await self._taken.wait()
+        async with self._turn:
+            partitions = self._holdings.partitions
+            offsets = {TopicPartition(self._topic, number): p.progress.offset for number, p in partitions.items()}
+        if not offsets:
+            if self._holdings.assigned is not None:  # a spare worker, or one whose restores have their own deadlines
+                self._watchdog.expect(READING)
+            self._taken.set()
+            await asyncio.sleep(_LINGER_MS / 1000)
+            return None
+        with fatal_errors():
+            wanted = offsets | {self._libraries.partition: self._libraries.offset}
+            batch = await self._reader.fetch(wanted, wait_ms=0 if self._lag else _LINGER_MS)
+        self._watchdog.hint = self._reader.problem
+        if len(batch) == len(wanted):
+            self._watchdog.expect(READING)
+        self._lag = sum(max(0, run.readable_end - run.end) for source, run in batch.items() if source in offsets)
+        metrics.LAG.set(self._lag)
+        self._taken.clear()
+        return TP(*min(offsets)), batch
+
+    async def reassign(self, active: set[int], standby: set[int], store_of: Callable[[int], Store]) -> None:
+        async with self._turn:
+            await self._holdings.release()
+            if not self._is_stopping:
+                self._holdings.acquire(active, standby, store_of)
+
+    async def release(self, for_good: bool = False) -> None:
+        self._is_stopping |= for_good
+        async with self._turn:
+            await self._holdings.release()
+
+    async def _swap_library(self) -> None:
+        await self._libraries.catch_up()
+        self._watchdog.expect(READING, _COMPILING_S)
+        self._judge = await self._libraries.judge_for(self._layout, self._judge)
+        self._watchdog.expect(READING)

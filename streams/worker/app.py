@@ -1,0 +1,56 @@
+"""The Faust app: its group, its RocksDB table and its agent."""
+
+from pathlib import Path
+
+import faust
+from faust.types import TP
+
+from ...schemas.settings import Kafka, Running
+from ...schemas.topics import Topics
+from .agent import Agent
+from .faust_parts import SCHEME, App, Tables, Untouched, database
+from .store import Store
+from .watchdog import fatal_errors
+
+_ROCKSDB = {"block_cache_size": 8 << 20, "write_buffer_size": 16 << 20, "max_write_buffer_number": 2}  # a partition
+
+
+def build_app(kafka: Kafka, running: Running, data_dir: Path, agent: Agent) -> faust.App:
+    topics, session_s = Topics.of(kafka.app), running.session_timeout.seconds
+    app = App(
+        kafka.app,
+        broker=[f"{SCHEME}://{address}" for address in kafka.broker.split(",")],
+        broker_client_id=kafka.app,
+        broker_session_timeout=session_s,
+        broker_heartbeat_interval=min(1.0, session_s / 4),
+        broker_rebalance_timeout=session_s + running.stall_timeout.seconds / 2,
+        broker_request_timeout=session_s + running.stall_timeout.seconds,
+        broker_max_poll_interval=1e9,  # Faust's own consumer is never polled, and the watchdog does this job
+        consumer_max_fetch_size=1,
+        store="rocksdb://",
+        datadir=data_dir,
+        TableManager=Tables,
+        table_standby_replicas=running.standbys,
+        stream_buffer_maxsize=8,
+        stream_wait_empty=False,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        web_enabled=False,  # it would serve the table to anyone
+    )
+    app.source = agent.fetch
+    table = app.Table("state", changelog_topic=app.topic(topics.state, acks=False), options=dict(_ROCKSDB))
+    app.agent(app.topic(topics.ticks, schema=Untouched(), acks=False), name="tercet")(agent.run)
+
+    @app.on_partitions_assigned.connect
+    async def take_over(app: faust.App, assigned: set[TP], **_: object) -> None:
+        with fatal_errors():
+            active = {tp.partition for tp in assigned if tp.topic == topics.ticks}
+            standby = {tp.partition for tp in assigned} - active
+            await agent.reassign(active, standby, lambda number: Store(database(table, number)))
+
+    @app.on_partitions_revoked.connect
+    async def let_go(app: faust.App, revoked: set[TP], **_: object) -> None:
+        with fatal_errors():
+            await agent.release()
+
+    return app

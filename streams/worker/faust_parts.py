@@ -1,0 +1,80 @@
+"""Every use of Faust's insides. `tests/streams/test_faust_parts.py` fails if an upgrade moves one.
+
+Faust runs the group, the agent and the RocksDB table. It does not fetch, commit or recover: it would wrap each tick in
+objects, commit offsets for work that failed, and hang on a changelog that ends in a transaction marker.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import faust
+from faust.tables import TableManager
+from faust.tables.recovery import Recovery
+from faust.transport import drivers
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, Message
+from rocksdict import Rdict
+
+Source = Callable[[], Awaitable[tuple[TP, Any] | None]]
+"""Gives the next event's value, and one of the assigned partitions for Faust to route it by."""
+
+
+class App(faust.App):
+    source: Source
+
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined]
+        enable_kafka_producer = False  # each partition has a transactional one
+
+
+class Consumer(driver.Consumer):
+    """Joins the group as usual, but takes its events from the app's source, and so has nothing to seek or commit."""
+
+    app: App
+
+    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
+        if not self.flow_active:
+            await self.wait(self.can_resume_flow)
+        if (found := await self.app.source()) and self.flow_active:
+            tp, value = found
+            message = Message(tp.topic, tp.partition, 0, 0, 0, None, None, value, None, 0, 0, tp)
+            message.generation_id = self.app.consumer_generation_id
+            yield tp, message
+
+    async def perform_seek(self) -> None:
+        pass
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        pass
+
+
+class Transport(driver.Transport):
+    Consumer = Consumer
+
+
+class Untouched(faust.Schema):
+    def loads_key(self, app: Any, message: Message, **_: Any) -> None:  # type: ignore[override]
+        return None
+
+    def loads_value(self, app: Any, message: Message, **_: Any) -> Any:  # type: ignore[override]
+        return message.value
+
+
+class _NoRecovery(Recovery):
+    async def on_rebalance(self, assigned: Any, revoked: Any, newly_assigned: Any, generation_id: int = 0) -> None:
+        await self._resume_streams(generation_id)
+
+
+class Tables(TableManager):
+    async def on_start(self) -> None:
+        self._recovery = _NoRecovery(self.app, self, beacon=self.beacon, loop=self.loop)
+        await self._update_channels()
+        await self._recovery.start()
+
+
+def database(table: faust.Table, partition: int) -> Rdict:
+    """Faust closes it after a revocation, provided that nothing else still refers to it."""
+    return table.data._db_for_partition(partition)  # type: ignore[attr-defined]
+
+
+SCHEME = "batched"
+drivers.TRANSPORTS.aliases[SCHEME] = f"{__name__}:Transport"

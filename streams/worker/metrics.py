@@ -1,0 +1,62 @@
+"""Every metric, and the server that shows them. Counters move only when a checkpoint has committed."""
+
+import threading
+from collections.abc import Callable, Iterable
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, get_args
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Counter, Gauge, Histogram, generate_latest
+
+from ...schemas.errors import TercetError
+from ...schemas.records import Reason
+from ...schemas.rejects import RejectReason
+
+
+def _counter(name: str, meaning: str, label: str, values: Iterable[str]) -> Counter:
+    """Every label starts at 0, so that a rate sees its first rise."""
+    counter = Counter(name, meaning, [label])
+    for value in values:
+        counter.labels(value)
+    return counter
+
+
+TICKS = Counter("tercet_ticks_total", "Readable ticks that reached their series, late ones included.")
+FORWARDED = Counter("tercet_forwarded_ticks_total", "Ticks that arrived on another partition than their series'.")
+LOST = Counter("tercet_lost_messages_total", "Offsets of the ticks topic that were deleted before they were read.")
+BARS = Counter("tercet_bars_total", "C bars closed.")
+HEARTBEATS = Counter("tercet_heartbeats_total", "Heartbeats written for silent series.")
+REJECTS = _counter("tercet_rejects_total", "Ticks sent to the rejects topic.", "reason", RejectReason)
+DECISIONS = _counter("tercet_decisions_total", "Calls made.", "kind", ("theme", "joint"))
+ABSTENTIONS = _counter("tercet_abstentions_total", "B closes with no call.", "reason", get_args(Reason))
+LATENCY = Histogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
+LAG = Gauge("tercet_lag_messages", "Offsets that this worker's partitions have yet to read.")
+SERIES = Gauge("tercet_series_in_memory", "Series whose state is in memory.")
+LAST_COMMIT = Gauge("tercet_last_commit_timestamp_seconds", "When this worker last committed.")
+LIBRARY = Gauge("tercet_library_info", "1 for the active library.", ["id"])
+LIBRARY_MINED = Gauge("tercet_library_mined_timestamp_seconds", "The end of the active library's history.")
+LIBRARY_REFUSED = Gauge("tercet_library_refused", "1 while the newest published library is damaged or unfit.")
+
+
+def serve(host: str, port: int, is_ready: Callable[[], bool]) -> None:
+    """`/healthz` needs no test of its own, because a worker that stalls exits."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            status = {"/metrics": 200, "/healthz": 200, "/readyz": 200 if is_ready() else 503}.get(path, 404)
+            body = generate_latest() if path == "/metrics" else self.responses[status][0].encode()
+            self.send_response(status)
+            self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: Any) -> None:
+            """Scrapes are not news."""
+
+    try:
+        server = ThreadingHTTPServer((host, port), Handler)
+    except OSError as error:
+        raise TercetError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
+    threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()

@@ -1,0 +1,120 @@
+"""What one partition has produced since its last checkpoint."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import repeat
+
+import msgspec
+import numpy as np
+from prometheus_client import Counter as Metric
+
+from ...models.bars import Bars
+from ...models.bars.batches import COUNT, FIRST_COVARIATE, MEAN
+from ...models.decisions import Decided
+from ...schemas.bars import BARS_VERSION
+from ...schemas.rejects import MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason
+from ...schemas.settings import Layout
+from ...schemas.ticks import MAX_NAME_BYTES
+from ...schemas.times import iso
+from ...schemas.topics import Topics
+from . import metrics
+
+Record = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]
+"""A key, a value and headers."""
+
+_encode = msgspec.json.Encoder().encode  # it writes NaN as null
+
+
+class _Bar(msgspec.Struct, gc=False, omit_defaults=True):
+    """`schemas.bars.Bar`, with its numbers in the order of `Bars.values`."""
+
+    version: int
+    series: str
+    time: str
+    end: str
+    step: str
+    count: int
+    mean: float
+    open: float
+    high: float
+    low: float
+    close: float
+    channels: dict[str, float] | None = None
+
+
+class Outbox:
+    def __init__(self, topics: Topics, number: int) -> None:
+        self._topics, self._number = topics, number
+        self.records: defaultdict[tuple[str, int], list[Record]] = defaultdict(list)
+        """By topic and partition."""
+        self.size = 0
+        self.is_urgent = False
+        """Whether it holds a decision, or ticks that another partition waits for."""
+        self.counts: Counter[Metric] = Counter()
+        self._decided_at: list[tuple[float, int]] = []
+
+    def add_bars(self, bars: Bars, names: list[str], keys: list[bytes], layout: Layout) -> None:
+        rows, covariates = bars.series.tolist(), [channel.name for channel in layout.channels]
+        columns = [
+            map(names.__getitem__, rows),
+            _iso_times(bars.start_us),
+            _iso_times(bars.end_us),
+            repeat(str(layout.layers.finest)),
+            bars.values[:, COUNT].astype(np.int64).tolist(),
+            *bars.values[:, MEAN:FIRST_COVARIATE].T.tolist(),
+        ]
+        if covariates:
+            columns.append(
+                [dict(zip(covariates, row, strict=True)) for row in bars.values[:, FIRST_COVARIATE:].tolist()]
+            )
+        values = list(map(_encode, map(_Bar, repeat(BARS_VERSION), *columns)))
+        self._add(self._topics.bars, self._number, list(map(keys.__getitem__, rows)), values)
+        self.counts[metrics.BARS] += len(bars)
+
+    def add_event(self, series: str, name: str, time_us: int) -> None:
+        event = {"version": BARS_VERSION, "series": series, "time": iso(time_us), "event": name}
+        self._add(self._topics.bars, self._number, [series.encode()], [_encode(event)])
+
+    def add_decisions(self, decided: Decided, read_at: float) -> None:
+        for reason, count in decided.abstained.items():
+            self.counts[metrics.ABSTENTIONS.labels(reason)] += count
+        for kind, count in Counter(record["kind"] for record in decided.records).items():
+            if kind != "abstain":
+                self.counts[metrics.DECISIONS.labels(kind)] += count
+                self._decided_at.append((read_at, count))
+        keys = [record["series"].encode() for record in decided.records]
+        self._add(self._topics.decisions, self._number, keys, list(map(_encode, decided.records)))
+        self.is_urgent |= bool(keys)
+
+    def add_ticks(self, partition: int, keys: list[bytes], messages: list[bytes]) -> None:
+        self._add(self._topics.ticks, partition, keys, messages)
+        self.is_urgent = True
+
+    def add_reject(self, key: bytes, tick: bytes, offset: int, reason: RejectReason, detail: str) -> None:
+        source = f"{self._topics.ticks}/{self._number}/{offset}"
+        described = {"version": str(REJECTS_VERSION), "reason": reason, "detail": detail, "source": source}
+        headers = [(name, text.encode()) for name, text in described.items()]
+        tick = tick[:MAX_REJECT_BYTES]
+        self.records[self._topics.rejects, self._number].append((key[:MAX_NAME_BYTES] or None, tick, headers))
+        self.size += len(tick) + 500  # the headers weigh more than most ticks
+        self.counts[metrics.REJECTS.labels(reason)] += 1
+
+    def publish_metrics(self) -> None:
+        for metric, count in self.counts.items():
+            metric.inc(count)
+        for read_at, count in self._decided_at:
+            waited_s = time.monotonic() - read_at
+            for _ in range(count):
+                metrics.LATENCY.observe(waited_s)
+        metrics.LAST_COMMIT.set_to_current_time()
+
+    def _add(self, topic: str, partition: int, keys: list[bytes], values: list[bytes]) -> None:
+        if keys:
+            self.records[topic, partition] += zip(keys, values, repeat(()))
+            self.size += sum(map(len, values))
+
+
+def _iso_times(times_us: np.ndarray) -> list[str]:
+    distinct, numbers = np.unique(times_us, return_inverse=True)  # many series close the same bar
+    return list(map([iso(time_us) for time_us in distinct.tolist()].__getitem__, numbers.tolist()))

@@ -1,0 +1,131 @@
+"""The life of a worker process."""
+
+import asyncio
+import fcntl
+import gc
+import logging
+import os
+import signal
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import NoReturn
+
+import faust
+
+from ...schemas.errors import TercetError
+from ...schemas.settings import Arrival, Kafka, Layout, Options, Running
+from ..cluster import Cluster, TopicFacts, connect
+from ..log import LogReader
+from . import faust_parts, metrics
+from .agent import READING, Agent
+from .app import build_app
+from .charter import settle_layout
+from .holdings import Holdings
+from .libraries import Libraries
+from .partition import Job
+from .rehearsal import rehearse
+from .survey import Survey
+from .watchdog import Watchdog, end_process, fatal_errors
+
+_STOP_S, _LEAVE_GROUP_S = 20, 3
+
+
+def run_worker(options: Options, abstentions: bool) -> NoReturn:
+    """Ends the process: with 0 after SIGTERM or SIGINT, once all is committed, and with 1 on any failure."""
+    kafka, running = options.get(Kafka), options.get(Running)
+    if "layers" in options.given:  # a mistake is reported before anything is created
+        options.get(Arrival).lateness_us(options.get(Layout).layers)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry; what fails for good is raised
+    for name in ("faust", "mode", faust_parts.__name__):  # a Faust service logs under the module of its class
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with connect(kafka) as cluster:
+        worker = _Worker(options, abstentions, cluster, cluster.ensure_topics())
+        if running.metrics_port:
+            metrics.serve(running.metrics_host, running.metrics_port, lambda: worker.is_ready)
+        asyncio.run(worker.live())
+
+
+class _Worker:
+    def __init__(self, options: Options, abstentions: bool, cluster: Cluster, facts: dict[str, TopicFacts]) -> None:
+        self._options, self._abstentions, self._cluster, self._facts = options, abstentions, cluster, facts
+        self._running = running = options.get(Running)
+        # The changelog's id is in the path, so that files from before a topic was recreated are never read.
+        self._data_dir = _claim_folder(running.data_dir / f"{cluster.kafka.app}-{facts[cluster.topics.state].id}")
+        self._watchdog = Watchdog(running.stall_timeout.seconds + running.session_timeout.seconds)
+        self._holdings: Holdings | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return self._holdings is not None and self._holdings.is_ready
+
+    async def live(self) -> NoReturn:
+        with fatal_errors():
+            stop = asyncio.Event()
+            self._on_signal(end_process)  # nothing is uncommitted yet
+            agent, survey = await self._prepare()
+            app = build_app(self._cluster.kafka, self._running, self._data_dir, agent)
+            gc.freeze()  # Faust collects at each rebalance
+            gc.set_threshold(50_000)
+            self._on_signal(stop.set)
+            self._watchdog.expect(READING)
+            starting = asyncio.create_task(app.start())
+            endings = [asyncio.create_task(step) for step in (stop.wait(), survey.run(), _failure_of(app, starting))]
+            (ending, *_), _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            ending.result()
+            self._watchdog.expect("stopping", _STOP_S)
+            await agent.release(for_good=True)
+            logging.disable()  # all is committed, so how Faust winds down is of no concern
+            await asyncio.wait([asyncio.create_task(app.consumer.stop())], timeout=_LEAVE_GROUP_S)
+            end_process()
+
+    async def _prepare(self) -> tuple[Agent, Survey]:
+        """All that may be slow comes before joining the group, whose other members would wait for it."""
+        cluster, facts, running, watchdog = self._cluster, self._facts, self._running, self._watchdog
+        topics, ticks_reader, state_reader = cluster.topics, LogReader(cluster.kafka), LogReader(cluster.kafka)
+        with watchdog.watching("connecting"):
+            await asyncio.gather(ticks_reader.start(), state_reader.start())
+            libraries = Libraries(topics.libraries, state_reader, cluster.start_offsets(topics.libraries, 1)[0])
+        layout = await settle_layout(self._options, cluster, facts, state_reader, libraries, watchdog)
+        lateness_us = self._options.get(Arrival).lateness_us(layout.layers)
+        job = Job(
+            cluster.kafka.app,
+            layout,
+            lateness_us,
+            facts[topics.ticks].partitions,
+            running.max_series,
+            self._abstentions,
+        )
+        judge = await libraries.judge_for(layout)
+        await asyncio.to_thread(rehearse, job, judge)
+        self._holdings, survey = Holdings(job, running, cluster, facts, state_reader, watchdog), Survey(cluster, facts)
+        agent = Agent(topics.ticks, layout, running, judge, ticks_reader, self._holdings, libraries, survey, watchdog)
+        return agent, survey
+
+    @staticmethod
+    def _on_signal(act: Callable[[], object]) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, act)
+
+
+async def _failure_of(app: faust.App, starting: asyncio.Task) -> NoReturn:
+    stopped = asyncio.create_task(app.wait_until_stopped())
+    await asyncio.wait([starting, stopped], return_when=asyncio.FIRST_COMPLETED)
+    if starting.done():
+        starting.result()
+    await stopped
+    raise TercetError(f"Faust stopped: {app.crash_reason!r}")
+
+
+def _claim_folder(parent: Path) -> Path:
+    """The first numbered folder that no other worker has. The lock lasts as long as the process."""
+    for number in count():
+        folder = parent.absolute() / str(number)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o644)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            os.close(lock)
+    return folder

@@ -1,0 +1,170 @@
+"""Which series of a partition are in memory, and their passage between the engine's arrays and the store."""
+
+import struct
+from collections.abc import Iterator
+from itertools import repeat
+
+import numpy as np
+
+from ...models.bars import FOREVER
+from ...models.engine import Engine
+from ...models.events import EVERY_SERIES
+from ...models.series_arrays import SeriesArrays
+from .store import Store
+
+# A series is stored in parts that change at different rates: on each tick, each C bar, each B bar and each event.
+_OPEN, _RECENT, _OLDER, _EVENTS = b"open/", b"recent/", b"older/", b"events/"
+# The first part starts with when a heartbeat falls due, when the last tick came, and the offset and size of a held one.
+_OPEN_HEAD = struct.Struct("<4q")
+_HOLES = struct.Struct("<q")
+
+# What is noted of each row, beside the engine's state.
+_IN_USE, _HEARD_US, _TICKED, _CLOSED_A_BAR, _SAVED_B_END = range(5)
+_FRESH_NOTES = (True, 0, False, False, FOREVER)
+_BYTES_A_STEP = 1 << 20
+
+
+class Roster:
+    def __init__(self, engine: Engine, store: Store, holes: int) -> None:
+        self._engine, self._store, self._holes = engine, store, holes
+        self._notes = SeriesArrays(np.array(_FRESH_NOTES), np.empty(0))
+        self._rows: dict[bytes, int] = {}
+        self._free: list[int] = []
+        self._new_events: set[str] = set()
+        self.keys: list[bytes] = []
+        self.held: dict[int, tuple[int, bytes]] = {}
+        """By row, the offset and the bytes of the tick that the resampler holds."""
+        self.row_bytes = engine.resampler.state.row_bytes + engine.windows.state.row_bytes
+        heads = ((key, _OPEN_HEAD.unpack_from(saved)) for key, saved in store.scan(_OPEN))
+        self._wake_us = {key: head[0] for key, head in heads if head[0] != FOREVER}
+        """When each series that is out of memory, with a bar still open, needs its heartbeat."""
+        self._load_events(EVERY_SERIES)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def rows_of(self, keys: list[bytes]) -> np.ndarray:
+        """-1 for a series that is not in memory."""
+        return np.fromiter(map(self._rows.get, keys, repeat(-1)), np.int64, len(keys))
+
+    def add(self, key: bytes) -> int:
+        """The row of a series that has seen nothing."""
+        if self._free:
+            row = self._free.pop()
+            self._engine.replace_series(row, key.decode())
+            self.keys[row] = key
+        else:
+            row = self._engine.add_series(key.decode())
+            self.keys.append(key)
+        self._rows[key] = row
+        self._notes.reset(row)
+        return row
+
+    def load(self, key: bytes) -> int | None:
+        """Brings a series back from the store. None if it was never there."""
+        saved = self._store.get(_OPEN + key)
+        if saved is None:
+            return None
+        engine, row = self._engine, self.add(key)
+        self._wake_us.pop(key, None)
+        _, self._notes.integers[row, _HEARD_US], held_offset, held_size = _OPEN_HEAD.unpack_from(saved)
+        engine.resampler.state.load(row, saved[_OPEN_HEAD.size : len(saved) - held_size])
+        if held_size:
+            self.held[row] = held_offset, saved[-held_size:]
+        recent = self._store.get(_RECENT + key)
+        if recent and _HOLES.unpack_from(recent) == (self._holes,):
+            engine.windows.load(row, self._store.get(_OLDER + key) or b"", recent[_HOLES.size :])
+        self._load_events(engine.names[row])
+        return row
+
+    def note_ticks(self, rows: np.ndarray) -> None:
+        self._notes.integers[rows, _TICKED] = True
+
+    def note_heard(self, rows: np.ndarray, now_us: int) -> None:
+        self._notes.integers[rows, _HEARD_US] = now_us
+
+    def note_bars(self, rows: np.ndarray) -> None:
+        self._notes.integers[rows, _CLOSED_A_BAR] = True
+
+    def note_event(self, series: str) -> None:
+        self._new_events.add(series)
+
+    def restart_windows(self, holes: int) -> None:
+        """Those in the store start afresh as they are loaded."""
+        self._holes = holes
+        for row in self._rows.values():
+            self._engine.windows.state.reset(row)
+        self._notes.integers[:, _SAVED_B_END] = FOREVER
+
+    def changes(self) -> Iterator[tuple[bytes, bytes]]:
+        """The records that differ from the store, a few at a time. The same on each call, until `note_saved`."""
+        windows = self._engine.windows
+        for rows in self._in_steps(self._noted(_TICKED), self._engine.resampler.state.row_bytes):
+            yield from self._open_records(rows)
+        for rows in self._in_steps(self._noted(_CLOSED_A_BAR), self.row_bytes):
+            yield from self._records(_RECENT, rows, np.insert(windows.save_recent(rows), 0, self._holes, axis=1))
+            moved_on = rows[windows.newest_b_ends(rows) != self._notes.integers[rows, _SAVED_B_END]]
+            yield from self._records(_OLDER, moved_on, windows.save_older(moved_on))
+        for series in sorted(self._new_events):
+            yield _EVENTS + series.encode(), self._engine.events.save(series)
+
+    def note_saved(self) -> None:
+        rows = self._noted(_CLOSED_A_BAR)
+        self._notes.integers[rows, _SAVED_B_END] = self._engine.windows.newest_b_ends(rows)
+        self._notes.integers[: len(self.keys), [_TICKED, _CLOSED_A_BAR]] = False
+        self._new_events.clear()
+
+    def overdue(self, by_us: int) -> list[tuple[bytes, int]]:
+        """Some series whose heartbeat fell due by then, each with the heartbeat's time."""
+        for key in [key for key, due_us in self._wake_us.items() if due_us <= by_us][: (64 << 20) // self.row_bytes]:
+            self.load(key)
+        rows = self._noted(_IN_USE)
+        rows = rows[self._notes.integers[rows, _HEARD_US] <= by_us]
+        due_us, times_us = self._next_heartbeats(rows)
+        is_due = due_us <= by_us
+        return list(zip(map(self.keys.__getitem__, rows[is_due].tolist()), times_us[is_due].tolist(), strict=True))
+
+    def evict(self, heard_before_us: int, keep: int) -> None:
+        """Frees the rows of silent series, and then the longest silent, down to `keep`. All must have been saved."""
+        rows = self._noted(_IN_USE)
+        heard_us = self._notes.integers[rows, _HEARD_US]
+        count = max(np.count_nonzero(heard_us < heard_before_us), len(rows) - keep)
+        rows = rows[np.argsort(heard_us)[:count]] if count else rows[:0]
+        for row, due_us in zip(rows.tolist(), self._next_heartbeats(rows)[0].tolist(), strict=True):
+            del self._rows[self.keys[row]]
+            self.held.pop(row, None)
+            self._engine.events.forget(self._engine.names[row])
+            self._free.append(row)
+            if due_us != FOREVER:
+                self._wake_us[self.keys[row]] = due_us
+        self._notes.integers[rows, _IN_USE] = False
+
+    def _open_records(self, rows: np.ndarray) -> Iterator[tuple[bytes, bytes]]:
+        head = np.zeros((len(rows), 4), np.int64)
+        head[:, 0], head[:, 1] = self._next_heartbeats(rows)[0], self._notes.integers[rows, _HEARD_US]
+        words = np.hstack([head, self._engine.resampler.state.save(rows)])
+        holding = self._engine.resampler.holding(rows)
+        yield from self._records(_OPEN, rows[~holding], words[~holding])
+        for row, saved in zip(rows[holding].tolist(), words[holding], strict=True):
+            offset, tick = self.held[row]
+            saved[2:4] = offset, len(tick)
+            yield _OPEN + self.keys[row], saved.tobytes() + tick
+
+    def _records(self, prefix: bytes, rows: np.ndarray, words: np.ndarray) -> Iterator[tuple[bytes, bytes]]:
+        values = np.ascontiguousarray(words).view(f"V{words.shape[1] * words.itemsize}").ravel().tolist()
+        return zip(map(prefix.__add__, map(self.keys.__getitem__, rows.tolist())), values, strict=True)
+
+    def _next_heartbeats(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._engine.resampler.next_heartbeats(rows, self._notes.integers[rows, _HEARD_US])
+
+    def _load_events(self, series: str) -> None:
+        if saved := self._store.get(_EVENTS + series.encode()):
+            self._engine.events.load(series, saved)
+
+    def _noted(self, note: int) -> np.ndarray:
+        return np.flatnonzero(self._notes.integers[: len(self.keys), note])
+
+    @staticmethod
+    def _in_steps(rows: np.ndarray, row_bytes: int) -> Iterator[np.ndarray]:
+        step = max(1, _BYTES_A_STEP // row_bytes)
+        return (rows[first : first + step] for first in range(0, len(rows), step))
