@@ -54,7 +54,8 @@ def _messages(
             while waiting and waiting[0][2] <= time_us:
                 yield from _event_messages(*waiting.popleft(), partitions)
             present = {field: value for field, value in zip(fields, values, strict=True) if not isnan(value)}
-            yield *homes[row], encode({"time": iso(time_us), **present})
+            partition, key = homes[row]
+            yield partition, key, encode({"time": iso(time_us), **present})
     for event in waiting:
         yield from _event_messages(*event, partitions)
     for home in () if keep_open else homes:

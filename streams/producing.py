@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from kafka import KafkaProducer
+from kafka.producer.future import FutureRecordMetadata
 
 from ..schemas.settings import Kafka
 from .cluster import client_settings
@@ -21,7 +22,8 @@ def produce(kafka: Kafka, topic: str, records: Iterable[tuple[int, bytes, bytes]
         delivery_timeout_ms=30_000,
         max_in_flight_requests_per_connection=1,  # a first batch that is retried could otherwise be overtaken
     )
-    unconfirmed, size, count = [], 0, 0
+    unconfirmed: list[FutureRecordMetadata] = []
+    size = count = 0
 
     def confirm() -> None:
         producer.flush()

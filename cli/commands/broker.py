@@ -1,4 +1,4 @@
-"""Runs a single-node Apache Kafka on loopback, in the foreground."""
+"""Run a single-node Apache Kafka on loopback, in the foreground."""
 
 import os
 import sys

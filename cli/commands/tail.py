@@ -1,4 +1,4 @@
-"""Follows one of the app's topics, as JSON Lines."""
+"""Follow one of the app's topics, as JSON Lines."""
 
 import json
 from argparse import ArgumentParser, Namespace

@@ -1,4 +1,4 @@
-"""Runs a Faust worker: ticks to bars and decisions, exactly once."""
+"""Run a Faust worker: ticks to bars and decisions, exactly once."""
 
 import logging
 from argparse import ArgumentParser, Namespace

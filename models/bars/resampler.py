@@ -68,7 +68,8 @@ class Resampler:
         if ticks.values.shape != (len(ticks), len(self._reported)) or len(ticks.time_us) != len(ticks):
             raise ValueError("the ticks have other channels than the layout")
         columns = tuple(np.ascontiguousarray(column) for column in vars(ticks).values())
-        verdicts, parts, done = np.zeros(len(ticks), np.uint8), [], 0
+        verdicts, done = np.zeros(len(ticks), np.uint8), 0
+        parts: list[Bars] = []
         while done < len(ticks) or not parts:
             room = min(len(ticks) - done, 1 << 16) + _MOST_ROWS_A_TICK
             when, values = np.empty((room, 3), np.int64), np.empty((room, FIRST_COVARIATE + len(self._reported) - 1))

@@ -3,6 +3,8 @@
 Each kernel reads from `at`, never as far as `end`, and returns where it stopped: REFUSED for what it is not sure of.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import types
 
@@ -18,7 +20,7 @@ _LOWER_CASE = 0x20
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 _MOST_WHOLE = (2**63 - 1) // 10 - 1  # room for one more digit
 _MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
-_strtod = types.ExternalFunction("strtod", types.float64(types.uintp, types.uintp))
+_strtod: Any = types.ExternalFunction("strtod", types.float64(types.uintp, types.uintp))
 
 
 @inlined
@@ -89,7 +91,7 @@ def epoch_us(number: float, size: int) -> int:
     if size >= 0:
         whole = -size if number < 0 else size
         return whole // 1000 if size >= 10**17 else whole * (1 if size >= 10**14 else 1000 if size >= 10**11 else 10**6)
-    return np.int64(np.rint(number * (1e6 if magnitude < 1e11 else 1e3))) if magnitude < 1e14 else 2**62
+    return int(np.rint(number * (1e6 if magnitude < 1e11 else 1e3))) if magnitude < 1e14 else 2**62
 
 
 @inlined

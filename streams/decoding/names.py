@@ -23,7 +23,7 @@ def name_hash(name: bytes) -> int:
 @inlined
 def _murmur2(name: np.ndarray) -> int:
     """As Java's partitioner has it, without the sign bit."""
-    whole, mixed = len(name) & ~3, _SEED ^ len(name)
+    whole, mixed = len(name) & ~3, np.int64(_SEED ^ len(name))
     for at in range(0, whole, 4):
         word = np.int64(name[at] | name[at + 1] << 8 | name[at + 2] << 16 | name[at + 3] << 24) * _MULTIPLIER & _WORD
         mixed = (mixed * _MULTIPLIER ^ (word ^ word >> 24) * _MULTIPLIER) & _WORD
@@ -32,7 +32,7 @@ def _murmur2(name: np.ndarray) -> int:
             mixed ^= np.int64(name[at]) << 8 * (at - whole)
         mixed = mixed * _MULTIPLIER & _WORD
     mixed = (mixed ^ mixed >> 13) * _MULTIPLIER & _WORD
-    return (mixed ^ mixed >> 15) & 0x7FFFFFFF
+    return int((mixed ^ mixed >> 15) & 0x7FFFFFFF)
 
 
 @inlined

@@ -50,7 +50,7 @@ def unpack(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]] = ()) 
         batch = view[position : position + _LENGTH_FROM + length]
         if len(batch) < _LENGTH_FROM + length:  # a fetch ends wherever its quota of bytes does
             break
-        if version != 2 or len(batch) < _HEADER.size or calc_crc32c(batch[_CHECKSUM_FROM:]) != checksum:  # type: ignore[arg-type]
+        if version != 2 or len(batch) < _HEADER.size or calc_crc32c(batch[_CHECKSUM_FROM:]) != checksum:
             raise CorruptRecordException(f"the batch at offset {first} is damaged, or older than Kafka 0.11")
         position, end = position + len(batch), max(end, first + last_delta + 1)
         while upcoming and upcoming[-1][1] <= first + last_delta:

@@ -1,6 +1,7 @@
 """The Faust app: its group, its RocksDB table and its agent."""
 
 from pathlib import Path
+from typing import Any
 
 import faust
 from faust.types import TP
@@ -41,15 +42,15 @@ def build_app(kafka: Kafka, running: Running, data_dir: Path, agent: Agent) -> f
     table = app.Table("state", changelog_topic=app.topic(topics.state, acks=False), options=dict(_ROCKSDB))
     app.agent(app.topic(topics.ticks, schema=Untouched(), acks=False), name="tercet")(agent.run)
 
-    @app.on_partitions_assigned.connect
-    async def take_over(app: faust.App, assigned: set[TP], **_: object) -> None:
+    @app.on_partitions_assigned.connect  # type: ignore[arg-type]
+    async def take_over(app: faust.App, assigned: set[TP], **_: Any) -> None:
         with fatal_errors():
             active = {tp.partition for tp in assigned if tp.topic == topics.ticks}
             standby = {tp.partition for tp in assigned} - active
             await agent.reassign(active, standby, lambda number: Store(database(table, number)))
 
     @app.on_partitions_revoked.connect
-    async def let_go(app: faust.App, revoked: set[TP], **_: object) -> None:
+    async def let_go(*_: Any, **__: Any) -> None:
         with fatal_errors():
             await agent.release()
 

@@ -37,14 +37,15 @@ async def settle_layout(
             await libraries.catch_up()
             if charter := await _first_charter(reader, topics.state):
                 break
-            library = libraries.newest()
-            if layout := library.layout if library else options.get(Layout) if "layers" in options.given else None:
-                options.get(Arrival).lateness_us(layout.layers)  # a mistake must not leave a charter behind
-                # Workers that start together each write one. Its key is unique, so the first outlives compaction.
-                mine = Charter(layout=layout, partitions=ticks.partitions, ticks_topic_id=ticks.id)
-                record = 0, _PREFIX + uuid4().hex.encode(), mine.model_dump_json().encode()
-                await asyncio.to_thread(produce, cluster.kafka, topics.state, [record])
-                continue
+        judge = await libraries.newest()
+        if judge or "layers" in options.given:
+            layout = judge.layout if judge else options.get(Layout)
+            options.get(Arrival).lateness_us(layout.layers)  # a mistake must not leave a charter behind
+            # Workers that start together each write one. Its key is unique, so the first outlives compaction.
+            mine = Charter(layout=layout, partitions=ticks.partitions, ticks_topic_id=ticks.id)
+            record = 0, _PREFIX + uuid4().hex.encode(), mine.model_dump_json().encode()
+            await asyncio.to_thread(produce, cluster.kafka, topics.state, [record])
+            continue
         if not has_said:
             log.info("waiting for a library: publish one, or start again with --layers to build bars meanwhile")
         has_said = True

@@ -8,11 +8,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import faust
+from faust.app import base
 from faust.tables import TableManager
 from faust.tables.recovery import Recovery
 from faust.transport import drivers
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP, Message
+from faust.types import TP, Message, TableT
 from rocksdict import Rdict
 
 Source = Callable[[], Awaitable[tuple[TP, Any] | None]]
@@ -22,7 +23,7 @@ Source = Callable[[], Awaitable[tuple[TP, Any] | None]]
 class App(faust.App):
     source: Source
 
-    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined]
+    class BootStrategy(base.BootStrategy):
         enable_kafka_producer = False  # each partition has a transactional one
 
 
@@ -33,7 +34,7 @@ class Consumer(driver.Consumer):
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
         if not self.flow_active:
-            await self.wait(self.can_resume_flow)
+            await self.can_resume_flow.wait()
         if (found := await self.app.source()) and self.flow_active:
             tp, value = found
             message = Message(tp.topic, tp.partition, 0, 0, 0, None, None, value, None, 0, 0, tp)
@@ -52,10 +53,10 @@ class Transport(driver.Transport):
 
 
 class Untouched(faust.Schema):
-    def loads_key(self, app: Any, message: Message, **_: Any) -> None:  # type: ignore[override]
+    def loads_key(self, app: Any, message: Message, **_: Any) -> None:
         return None
 
-    def loads_value(self, app: Any, message: Message, **_: Any) -> Any:  # type: ignore[override]
+    def loads_value(self, app: Any, message: Message, **_: Any) -> Any:
         return message.value
 
 
@@ -71,7 +72,7 @@ class Tables(TableManager):
         await self._recovery.start()
 
 
-def database(table: faust.Table, partition: int) -> Rdict:
+def database(table: TableT, partition: int) -> Rdict:
     """Faust closes it after a revocation, provided that nothing else still refers to it."""
     return table.data._db_for_partition(partition)  # type: ignore[attr-defined]
 

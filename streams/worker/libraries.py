@@ -7,7 +7,6 @@ from aiokafka import TopicPartition
 
 from ...models.decisions import Judge
 from ...schemas.errors import TercetError
-from ...schemas.library import Library
 from ...schemas.settings import Layout
 from ...schemas.settings.options import flag
 from ...schemas.spans import SECOND_US
@@ -24,7 +23,7 @@ class Libraries:
     def __init__(self, topic: str, reader: LogReader, start: int) -> None:
         self.partition, self.offset = TopicPartition(topic, 0), start
         self._reader, self._shelf = reader, Shelf()
-        self._active: str | None = None
+        self._newest: tuple[str, Judge] | None = None
         self._refused: set[str] = set()
 
     async def catch_up(self) -> None:
@@ -33,35 +32,39 @@ class Libraries:
                 self._shelf.add(key, value)
             self.offset = run.end
 
-    def newest(self, layout: Layout | None = None) -> Library | None:
-        """Of this layout, if one is given. Says once why each newer one will not do."""
-        for age, library_id in enumerate(self._shelf.newest_first()):
+    async def newest(self, layout: Layout | None = None) -> Judge | None:
+        """Its judge, warmed up. Of this layout, if one is given. Says once why each newer library will not do."""
+        for library_id in self._shelf.newest_first():
             try:
-                library = self._shelf.get(library_id)
-                if layout and (different := differences(library.layout, layout)):
-                    raise TercetError(f"it was mined with {different}. Mine it like the state, or use a new --app")
+                if not self._newest or self._newest[0] != library_id or layout not in (None, self._newest[1].layout):
+                    self._newest = library_id, await asyncio.to_thread(self._open, library_id, layout)
+                break
             except TercetError as error:
                 if library_id not in self._refused:
                     log.error(f"refusing library {library_id!r}: {error}")
                 self._refused.add(library_id)
-                metrics.LIBRARY_REFUSED.set(1)
-            else:
-                metrics.LIBRARY_REFUSED.set(age > 0)
-                return library
-        return None
+        chosen, judge = self._newest or (None, None)
+        metrics.LIBRARY_REFUSED.set(chosen != next(self._shelf.newest_first(), None))
+        return judge if judge and layout in (None, judge.layout) else None
 
     async def judge_for(self, layout: Layout, current: Judge | None = None) -> Judge:
         """`current`, unless another library should now be active."""
-        library = self.newest(layout)
-        if current and (library is None or library.id == self._active):
-            return current
-        judge = await asyncio.to_thread(_ready_judge, layout, library)
-        if library:
-            self._active = library.id
+        judge = await self.newest(layout) or current or Judge(layout)
+        if judge is not current and judge.library:
             metrics.LIBRARY.clear()
-            metrics.LIBRARY.labels(library.id).set(1)
-            metrics.LIBRARY_MINED.set(library.mined_until_us / SECOND_US)
-        log.info(f"deciding with library {library.id}" if library else "no library yet, so building bars only")
+            metrics.LIBRARY.labels(judge.library.id).set(1)
+            metrics.LIBRARY_MINED.set(judge.library.mined_until_us / SECOND_US)
+            log.info(f"deciding with library {judge.library.id}")
+        elif judge is not current:
+            log.info("no library yet, so building bars only")
+        return judge
+
+    def _open(self, library_id: str, layout: Layout | None) -> Judge:
+        library = self._shelf.get(library_id)
+        if layout and (different := differences(library.layout, layout)):
+            raise TercetError(f"it was mined with {different}. Mine it like the state, or use a new --app")
+        judge = Judge(library.layout, library)
+        judge.warm_up()
         return judge
 
 
@@ -70,9 +73,3 @@ def differences(wanted: Layout, state: Layout) -> str:
     return "; ".join(
         f"{flag(name)} {theirs[name]}, but the state has {ours[name]}" for name in ours if ours[name] != theirs[name]
     )
-
-
-def _ready_judge(layout: Layout, library: Library | None) -> Judge:
-    judge = Judge(layout, library)
-    judge.warm_up()
-    return judge

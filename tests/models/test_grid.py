@@ -2,8 +2,8 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-
 from models.naive_bars import DAY, HOUR, MINUTE, borders, us
+
 from tercet.models.bars.grid import bar_around, ends_after, make_grid
 from tercet.schemas.spans import Span
 

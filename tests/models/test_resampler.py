@@ -2,9 +2,9 @@ from math import nan
 
 import numpy as np
 import pytest
+from models.naive_bars import DAY, HOUR, MINUTE, SECOND, us
 
 from models import naive_bars
-from models.naive_bars import DAY, HOUR, MINUTE, SECOND, us
 from tercet.models.bars import DISPROVES_HELD, FOREVER, HELD, LATE, Bars, Ticks
 from tercet.models.engine import Engine
 from tercet.schemas.settings import Layout

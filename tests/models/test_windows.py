@@ -2,9 +2,9 @@ from math import nan
 
 import numpy as np
 import pytest
+from models.naive_bars import HOUR, MINUTE, SECOND
 
 from models import naive_bars
-from models.naive_bars import HOUR, MINUTE, SECOND
 from tercet.models.bars import Ticks
 from tercet.models.engine import Engine
 from tercet.models.windows import Occasions, Windows

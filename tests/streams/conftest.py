@@ -1,0 +1,33 @@
+import pytest
+import synthetic
+from streams.rig import App, tercet
+from streams.story import Story
+
+from tercet.schemas.library import Library
+from tercet.streams.control import publish
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("library")
+    synthetic.wave(3000).write_parquet(folder / "wave.parquet")
+    mined = tercet("mine", "wave.parquet", "--layers", synthetic.LAYERS, "--episodes", 256, cwd=folder)
+    assert mined.returncode == 0, mined.stderr
+    return Library.load(folder / "library.tercet")
+
+
+@pytest.fixture(scope="session")
+def story(library):
+    return Story(library)
+
+
+@pytest.fixture
+def empty_app(broker, tmp_path):
+    with App(broker.address, tmp_path) as app:
+        yield app
+
+
+@pytest.fixture
+def app(empty_app, library):
+    publish(empty_app.kafka, library)
+    return empty_app

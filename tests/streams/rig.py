@@ -1,0 +1,152 @@
+"""One app on a real broker, with real worker processes."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from itertools import count
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+from uuid import uuid4
+
+from kafka.admin import ConfigResource, ConfigResourceType
+from prometheus_client.parser import text_string_to_metric_families
+
+from tercet.schemas.settings import Kafka
+from tercet.streams.broker import free_port
+from tercet.streams.cluster import connect
+from tercet.streams.feed import home_partition
+from tercet.streams.producing import produce
+from tercet.streams.tail import follow
+
+TERCET = [sys.executable, "-m", "tercet.cli"]
+PATIENCE_S = 200  # only a failing test waits this long
+
+
+def wait_for(condition, describe=lambda: ""):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting\n{describe()}"
+        time.sleep(0.05)
+    return result
+
+
+def tercet(*words, **settings):
+    return subprocess.run([*TERCET, *map(str, words)], capture_output=True, text=True, timeout=PATIENCE_S, **settings)
+
+
+class Worker:
+    def __init__(self, command, folder):
+        self.command, self.folder, self.data_dir = command, folder, folder / "tercet-data"
+        folder.mkdir()
+        self.start()
+
+    def start(self):
+        self.port = free_port()
+        with (self.folder / "log").open("a") as log:
+            command = [*self.command, "--metrics-port", str(self.port)]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self.folder)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    @property
+    def is_running(self):
+        return self.process.poll() is None
+
+    def get(self, path):
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{self.port}{path}", timeout=PATIENCE_S) as page:
+            return page.read().decode()
+
+    def is_ready(self):
+        with suppress(OSError):
+            return self.get("/readyz")
+
+    def metric(self, name, **labels):
+        samples = (
+            sample for family in text_string_to_metric_families(self.get("/metrics")) for sample in family.samples
+        )
+        return sum(
+            sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def wait_for(self, condition):
+        wait_for(lambda: not self.is_running or condition(), lambda: self.log)
+        assert self.is_running, self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE_S) == 0, self.log
+
+    def last_words(self):
+        """Waits for it to fail."""
+        wait_for(lambda: not self.is_running, lambda: self.log)
+        assert self.process.returncode == 1, self.log
+        return self.log.splitlines()[-1]
+
+
+class App(ExitStack):
+    def __init__(self, address, folder, partitions=3):
+        super().__init__()
+        self.kafka = Kafka(broker=address, app=f"app-{uuid4().hex[:8]}", partitions=partitions)
+        self.folder, self.partitions, self.workers, self._numbers = folder, partitions, [], count()
+        self.flags = ["--broker", address, "--app", self.kafka.app]
+        self.cluster = self.enter_context(connect(self.kafka))
+        self.cluster.ensure_topics()
+        self.admin, self.topics = self.cluster.admin, self.cluster.topics
+
+    def worker(self, *flags, sabotage=()):
+        program = [sys.executable, Path(__file__).with_name("saboteur.py"), ",".join(sabotage)] if sabotage else TERCET
+        command = [
+            *program,
+            "worker",
+            *self.flags,
+            "--all",
+            "--session-timeout",
+            "2s",
+            "--idle",
+            "1h",
+            *map(str, flags),
+        ]
+        worker = Worker(command, self.folder / f"{self.kafka.app}-{next(self._numbers)}")
+        self.workers.append(worker)
+        self.callback(worker.kill)
+        return worker
+
+    def send(self, messages, partitioner=home_partition):
+        """Each is a key and a value, as bytes or as what JSON can hold."""
+        encoded = ((key, value if isinstance(value, bytes) else json.dumps(value).encode()) for key, value in messages)
+        records = ((partitioner(key or b"", self.partitions), key, value) for key, value in encoded)
+        produce(self.kafka, self.topics.ticks, records)
+
+    def read(self, kind):
+        return list(follow(self.kafka, kind, until=lambda: True))
+
+    def catch_up(self, each_time=None):
+        """Unless `each_time` looks after the workers, one must stay alive."""
+
+        def is_caught_up():
+            if each_time:
+                each_time()
+            else:
+                assert any(worker.is_running for worker in self.workers), self.logs()
+            return self.cluster.lag() == 0
+
+        wait_for(is_caught_up, self.logs)
+
+    def logs(self):
+        return "\n\n".join(worker.log[-3000:] for worker in self.workers)
+
+    def configure(self, topic, settings):
+        self.admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, settings)])
+
+    def recreate(self, *topics):
+        self.admin.delete_topics(list(topics))
+        wait_for(lambda: not set(topics) & set(self.cluster.describe()))
+        self.cluster.ensure_topics()

@@ -1,0 +1,100 @@
+"""`tercet`, with faults planted where chance would seldom put them.      saboteur.py FAULT[,FAULT] worker ..."""
+
+import os
+import resource
+import signal
+import sys
+import time
+
+from aiokafka import AIOKafkaProducer
+
+from tercet.cli.main import main
+from tercet.models.engine import Engine
+from tercet.streams.cluster import client_settings
+from tercet.streams.log import reader
+from tercet.streams.worker import holdings, process, store
+from tercet.streams.worker.partition import Partition
+
+
+def crash(*_):
+    os._exit(1)
+
+
+def no_transactions():
+    class Plain(AIOKafkaProducer):
+        async def begin_transaction(self, *_):
+            pass
+
+        commit_transaction = send_offsets_to_transaction = begin_transaction
+
+    holdings.transactional_producer = lambda kafka, _: Plain(**client_settings(kafka))
+
+
+def crash_before_the_state():
+    send_batch = AIOKafkaProducer.send_batch
+
+    async def send_or_crash(producer, batch, topic, partition):
+        if topic.endswith(".state"):
+            crash(await producer.flush())
+        return await send_batch(producer, batch, topic, partition=partition)
+
+    AIOKafkaProducer.send_batch = send_or_crash
+
+
+def crash_before_the_commit():
+    AIOKafkaProducer.commit_transaction = crash
+
+
+def crash_before_rocksdb():
+    Partition.note_committed = crash
+
+
+def crash_within_rocksdb():
+    note_committed, write = Partition.note_committed, store.Store._write
+
+    def write_one_record(partition, end):
+        store._BYTES_A_WRITE = 1
+        store.Store._write = lambda *arguments: crash(write(*arguments))
+        note_committed(partition, end)
+
+    Partition.note_committed = write_one_record
+
+
+def freeze_before_the_commit():
+    commit = AIOKafkaProducer.commit_transaction
+
+    async def frozen(producer):
+        AIOKafkaProducer.commit_transaction = commit
+        print("frozen", flush=True)
+        os.kill(os.getpid(), signal.SIGSTOP)
+        await commit(producer)
+
+    AIOKafkaProducer.commit_transaction = frozen
+
+
+def engine_error():
+    Engine.decide = lambda *_: 1 / 0
+
+
+def engine_hang():
+    Engine.decide = lambda *_: time.sleep(1000)
+
+
+def full_disk():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+
+def small_fetches():
+    reader._PARTITION_BYTES = 1
+
+
+if __name__ == "__main__":
+    rehearse = process.rehearse
+
+    def rehearse_and_plant(*arguments):
+        rehearse(*arguments)
+        for fault in sys.argv[1].split(","):
+            globals()[fault]()
+
+    process.rehearse = rehearse_and_plant
+    sys.exit(main(sys.argv[2:]))

@@ -1,0 +1,75 @@
+"""A stream whose every record is known beforehand, and the audit that compares an app's topics with it."""
+
+import json
+import random
+from collections import Counter, defaultdict
+from datetime import timedelta
+
+import polars as pl
+import synthetic
+
+from models import naive_bars
+from tercet.miner.replaying import replay_sources
+from tercet.schemas.settings import Options
+from tercet.schemas.times import END_OF_DATA_US, iso, to_us
+
+
+class Story:
+    """Busy series, sparse ones, and ticks that must be rejected.
+
+    A busy series rewrites its state all the time, which would hide a write that was lost. A sparse one does not.
+    """
+
+    def __init__(self, library, busy=6, ticks=400, seed=0):
+        dice, self.library = random.Random(seed), library
+        frames = [synthetic.wave(ticks, seed + 50 + number, f"s{number}") for number in range(busy)]
+        for number in range(3 * busy):
+            rows = sorted(dice.sample(range(ticks), dice.choice([1, 2, 5, ticks // 20])))
+            frames.append(synthetic.wave(ticks, number, f"sparse-é{number}")[rows])
+        after_mining = pl.col("time") + timedelta(days=30)
+        self.frame = pl.concat(frames).with_columns(after_mining).sort("time", maintain_order=True)
+        self.messages, self.rejects, self.ticks = [], Counter(), defaultdict(list)
+        for time, value, series in self.frame.iter_rows():
+            self.ticks[series].append((to_us(time), [value]))
+            self.messages.append((series.encode(), {"time": iso(to_us(time)), "value": value}))
+            if "sparse" not in series and 5 < len(self.ticks[series]) < ticks and dice.random() < 0.03:
+                self._add_bad_tick(dice, series, to_us(time))
+        self.messages += [(name.encode(), {"time": iso(END_OF_DATA_US), "heartbeat": True}) for name in self.ticks]
+
+    def _add_bad_tick(self, dice, series, time_us):
+        reason, time = dice.choice([("late", time_us - 10**9), ("far_ahead", time_us + 10**14), ("bad_time", -1e300)])
+        text = json.dumps({"time": time, "value": len(self.messages)})
+        self.messages.append((series.encode(), text.encode()))
+        self.rejects[series, reason, text] += 1
+
+    def audit(self, app):
+        """Nothing missing, repeated, different or out of order within a series."""
+        replayed = replay_sources([self.frame], self.library, Options({"app": app.kafka.app}), abstentions=True)
+        expected = by_series(record for decided in replayed for record in decided.records)
+        assert any(record["kind"] != "abstain" for record in expected["s0"]), "the story makes no calls"
+        assert_same("decisions", by_series(app.read("decisions")), expected)
+
+        fields = ("count", "mean", "open", "high", "low", "close")
+        bars = {
+            series: [[naive_bars.us(bar["time"]), *(bar[field] for field in fields)] for bar in own]
+            for series, own in by_series(app.read("bars")).items()
+        }
+        assert_same(
+            "bars", bars, {name: naive_bars.bars(ticks, naive_bars.MINUTE) for name, ticks in self.ticks.items()}
+        )
+        assert Counter((bad["key"], bad["reason"], bad["tick"]) for bad in app.read("rejects")) == self.rejects
+
+
+def by_series(records):
+    grouped = defaultdict(list)
+    for record in records:
+        grouped[record["series"]].append(record)
+    return grouped
+
+
+def assert_same(topic, found, expected):
+    for series in sorted({*found, *expected}):
+        ours, theirs = found.get(series, []), expected.get(series, [])
+        assert len(ours) == len(theirs), f"{topic} of {series}: {len(ours)} records, not {len(theirs)}"
+        for one, other in zip(ours, theirs, strict=True):
+            assert one == other, f"{topic} of {series}:\n{one}\n{other}"

@@ -1,0 +1,161 @@
+"""Faults at chosen points. Each test ends in the audit of every output topic."""
+
+import asyncio
+import shutil
+import signal
+import zlib
+from itertools import cycle
+
+import msgspec
+import pytest
+from aiokafka import AIOKafkaProducer
+from streams.rig import App, wait_for
+
+from tercet.streams import tail
+from tercet.streams.control import publish
+
+
+def crc32_partition(key, partitions):
+    return zlib.crc32(key) % partitions
+
+
+def parts(messages, count):
+    size = -(-len(messages) // count)
+    return [messages[first : first + size] for first in range(0, len(messages), size)]
+
+
+def test_across_a_kill_a_stop_and_a_wiped_disk(app, story):
+    first, second, third, fourth = parts(story.messages, 4)
+    app.send(first)
+    worker = app.worker()
+    app.catch_up()
+    app.send(second)
+    worker.kill()
+    worker.start()
+    app.catch_up()
+    app.send(third)
+    worker.stop()
+    shutil.rmtree(worker.data_dir)
+    worker.start()
+    app.send(fourth)
+    app.catch_up()
+    story.audit(app)
+
+
+def test_across_a_crash_at_each_step_of_a_checkpoint(app, story):
+    steps = ["crash_before_the_state", "crash_before_the_commit", "crash_before_rocksdb", "crash_within_rocksdb"]
+    *early, last = parts(story.messages, len(steps) + 1)
+    for step, messages in zip(steps, early, strict=True):
+        app.send(messages, crc32_partition)
+        app.worker("--data-dir", app.folder / "shared", sabotage=[step]).last_words()
+    app.send(last, crc32_partition)
+    app.worker("--data-dir", app.folder / "shared")
+    app.catch_up()
+    story.audit(app)
+
+
+def test_the_audit_fails_without_transactions(app, story):
+    app.send(story.messages)
+    app.worker(sabotage=["no_transactions", "crash_before_the_state"]).last_words()
+    app.worker()
+    app.catch_up()
+    with pytest.raises(AssertionError, match=r"decisions of .* records, not"):
+        story.audit(app)
+
+
+def test_a_zombie_cannot_commit(app, story):
+    first, second = parts(story.messages, 2)
+    app.send(first)
+    zombie = app.worker(sabotage=["freeze_before_the_commit"])
+    zombie.wait_for(lambda: "frozen" in zombie.log)
+    app.worker()
+    app.catch_up()
+    zombie.process.send_signal(signal.SIGCONT)
+    assert zombie.last_words().startswith("tercet: ")
+    app.send(second)
+    app.catch_up()
+    story.audit(app)
+
+
+def test_failures_end_the_process_and_lose_nothing(app, story):
+    app.send(story.messages)
+    assert "ZeroDivisionError" in app.worker(sabotage=["engine_error"]).last_words()
+    assert "no progress in" in app.worker("--stall-timeout", "3s", sabotage=["engine_hang"]).last_words()
+    app.configure(app.topics.bars, {"max.message.bytes": "100"})
+    assert "MessageSizeTooLarge" in app.worker().last_words()
+    app.configure(app.topics.bars, {"max.message.bytes": "1048588"})
+    assert "cannot write to --data-dir" in app.worker(sabotage=["full_disk"]).last_words()
+    app.worker()
+    app.catch_up()
+    story.audit(app)
+
+
+def test_partitions_handed_away_and_back_with_standbys(app, story):
+    first, second, third = parts(story.messages, 3)
+    app.send(first)
+    one, other = (app.worker("--standbys", 1, "--session-timeout", "10s") for _ in range(2))  # a cold start of both
+    for worker in one, other:
+        worker.wait_for(lambda worker=worker: "standing by" in worker.log and worker.is_ready())
+    app.catch_up()
+    other.stop()
+    app.send(second)
+    app.catch_up()
+    other.start()
+    other.wait_for(other.is_ready)
+    app.send(third)
+    app.catch_up()
+    assert one.metric("tercet_ticks_total") > 0 < other.metric("tercet_ticks_total")
+    story.audit(app)
+
+
+@pytest.mark.parametrize("partitions", [1, 8])
+def test_partitions_batches_and_eviction_change_nothing(broker, tmp_path, story, partitions):
+    with App(broker.address, tmp_path, partitions) as app:
+        publish(app.kafka, story.library)
+        worker = app.worker("--evict-after", "0", sabotage=["small_fetches"])
+        for messages in parts(story.messages, 12):
+            app.send(messages, crc32_partition)
+            app.catch_up()
+        worker.wait_for(lambda: worker.metric("tercet_series_in_memory") == 0)
+        assert (worker.metric("tercet_forwarded_ticks_total") > 0) == (partitions > 1)
+        story.audit(app)
+
+
+def test_compressed_ticks_in_transactions_some_aborted(app, story):
+    async def produce():
+        for codec, messages in zip(cycle(["gzip", "snappy", "lz4", "zstd"]), parts(story.messages, 4)):
+            settings = {"bootstrap_servers": app.kafka.broker, "compression_type": codec, "retry_backoff_ms": 10}
+            async with AIOKafkaProducer(**settings, transactional_id=f"{app.kafka.app}-source") as producer:
+                for part in parts(messages, 2):
+                    for end in (producer.abort_transaction, producer.commit_transaction):
+                        await producer.begin_transaction()
+                        for key, tick in part:
+                            text = tick if isinstance(tick, bytes) else msgspec.json.encode(tick)
+                            await producer.send(app.topics.ticks, text, key)
+                        await producer.flush()
+                        await end()
+
+    asyncio.run(produce())
+    app.worker()
+    app.catch_up()
+    story.audit(app)
+
+
+def test_a_restore_from_a_compacted_changelog(app, story):
+    app.configure(app.topics.state, {"segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
+    *early, last = parts(story.messages, 8)
+    worker = app.worker()
+    for messages in early:
+        app.send(messages)
+        app.catch_up()
+    worker.stop()
+
+    def is_compacted():
+        keys = [message.key for message in tail.messages(app.kafka, "state", lambda: True)]
+        return keys.count(b"progress") < len(early) * app.partitions / 2
+
+    wait_for(is_compacted)
+    app.send(last)
+    app.worker()
+    app.catch_up()
+    story.audit(app)
