@@ -39,7 +39,7 @@ class Libraries:
                 if not self._newest or self._newest[0] != library_id or layout not in (None, self._newest[1].layout):
                     self._newest = library_id, await asyncio.to_thread(self._open, library_id, layout)
                 break
-            except TercetError as error:
+            except Exception as error:  # whatever it is, it would stop every worker, again at each start
                 if library_id not in self._refused:
                     log.error(f"refusing library {library_id!r}: {error}")
                 self._refused.add(library_id)

@@ -45,6 +45,7 @@ class Worker:
     def start(self):
         self.port = free_port()
         with (self.folder / "log").open("a") as log:
+            self.log_start = len(self.log)
             command = [*self.command, "--metrics-port", str(self.port)]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self.folder)
 

@@ -1,0 +1,107 @@
+"""`broker`, `worker`, `feed` and `tail`, as a user meets them."""
+
+import json
+import socket
+import subprocess
+from contextlib import suppress
+from datetime import timedelta
+from urllib.error import HTTPError
+
+import polars as pl
+import pytest
+import synthetic
+from streams.rig import TERCET, tercet, wait_for
+from streams.story import by_series
+
+from tercet.schemas.errors import TercetError
+from tercet.schemas.library import Library
+from tercet.schemas.settings import Kafka
+from tercet.streams.broker import LocalBroker, free_port
+from tercet.streams.cluster import connect
+
+
+def lines_of(result):
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def assert_one_message(result, words):
+    assert result.returncode == 1
+    (message,) = result.stderr.splitlines()
+    assert message.startswith("tercet: ")
+    assert words in message
+
+
+def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path):
+    """With a covariate and events, and with a worker that is up before there is any library."""
+    app, worker = empty_app, empty_app.worker()
+    ticks, events, _ = synthetic.planted(60, needs="event")
+    ticks = ticks.with_columns(helper=pl.col("value").diff().abs())
+    ticks.write_csv(tmp_path / "history.csv")
+    later = pl.col("time") + timedelta(days=30)
+    pl.concat([events, events.with_columns(later)]).write_csv(tmp_path / "events.csv")
+    live = [ticks[:701].with_columns(later, series=pl.lit(name)) for name in ("a", "b", "c", "d")]
+    pl.concat(live).write_csv(tmp_path / "live.csv")
+    shape = ["--events", "events.csv", "--channels", "helper:sum"]
+
+    worker.wait_for(lambda: "waiting for a library" in worker.log)
+    with pytest.raises(HTTPError, match="503"):
+        worker.get("/readyz")
+    mining = ["--layers", synthetic.LAYERS, "--episodes", 256, "--publish", *app.flags]
+    assert tercet("mine", "history.csv", *shape, *mining, cwd=tmp_path).returncode == 0
+    assert "2,804 ticks" in tercet("feed", "live.csv", *shape, *app.flags, cwd=tmp_path).stderr
+    app.catch_up()
+
+    replaying = ["--library", "library.tercet", "--all", "--app", app.kafka.app, *shape[:2]]
+    replayed = lines_of(tercet("replay", "live.csv", *replaying, cwd=tmp_path))
+    assert by_series(lines_of(tercet("tail", "--exit", *app.flags))) == by_series(replayed)
+    without_events = lines_of(tercet("replay", "live.csv", *replaying[:-2], cwd=tmp_path))
+    assert without_events != replayed, "the events make no difference, so this shows nothing about them"
+    assert sum("event" in record for record in app.read("bars")) == 2 * len(events)
+
+    calls = sum(record["kind"] != "abstain" for record in replayed)
+    assert worker.metric("tercet_ticks_total") == 2804
+    assert worker.metric("tercet_decisions_total") == worker.metric("tercet_decision_latency_seconds_count") == calls
+    assert worker.metric("tercet_abstentions_total") == len(replayed) - calls
+    assert worker.metric("tercet_library_info", id=Library.load(tmp_path / "library.tercet").id) == 1
+    assert worker.get("/healthz") == "OK"
+    worker.stop()
+    assert "Traceback" not in worker.log
+
+
+def test_no_java(tmp_path):
+    assert_one_message(tercet("broker", "--port", free_port(), env={"PATH": str(tmp_path)}, cwd=tmp_path), "Java 17")
+
+
+def test_a_port_that_is_taken(broker, tmp_path):
+    with pytest.raises(TercetError, match="choose another --port"):
+        LocalBroker(tmp_path, broker.port).prepare()
+
+
+def test_no_broker(tmp_path):
+    synthetic.wave(10).write_csv(tmp_path / "ticks.csv")
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        flags = ["--broker", f"127.0.0.1:{reserved.getsockname()[1]}"]
+        commands = [[*TERCET, *words, *flags] for words in (["worker"], ["tail"], ["feed", "ticks.csv"])]
+        for process in [subprocess.Popen(words, stderr=subprocess.PIPE, text=True, cwd=tmp_path) for words in commands]:
+            message = process.communicate()[1]
+            assert_one_message(subprocess.CompletedProcess([], process.returncode, "", message), "no Kafka broker")
+
+
+def test_the_broker_command_serves_until_it_is_told_to_stop(tmp_path):
+    port = free_port()
+    process = subprocess.Popen([*TERCET, "broker", "--port", str(port), "--dir", tmp_path / "my données"])
+
+    def has_topics():
+        assert process.poll() is None
+        with suppress(TercetError), connect(Kafka(broker=f"127.0.0.1:{port}")) as cluster:
+            return cluster.ensure_topics()
+
+    try:
+        assert wait_for(has_topics)["tercet.ticks"].partitions == 4
+    finally:
+        process.terminate()
+        process.wait()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))

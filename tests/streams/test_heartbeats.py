@@ -1,0 +1,34 @@
+import time
+
+from kafka import KafkaProducer
+from streams.rig import wait_for
+
+from tercet.streams.feed import home_partition
+
+
+def test_a_silent_series_is_closed_but_only_once_every_partition_is_caught_up(empty_app):
+    app = empty_app
+    worker = app.worker("--layers", "2s,1s,500ms", "--idle", "100ms")
+    worker.wait_for(worker.is_ready)
+    # An open transaction on another partition: a backlog that no worker can read yet, with a tick of our series in it.
+    backlog = KafkaProducer(bootstrap_servers=app.kafka.broker, transactional_id=f"{app.kafka.app}-source")
+    app.callback(backlog.close)
+    backlog.init_transactions()
+    backlog.begin_transaction()
+    elsewhere = (home_partition(b"a", app.partitions) + 1) % app.partitions
+    backlog.send(app.topics.ticks, b'{"time":0.3,"value":3}', b"a", partition=elsewhere).get()
+    app.send([(b"a", {"time": 0.1, "value": 1}), (b"a", {"time": 0.2, "value": 2})])
+
+    def seconds_since_commit():
+        return time.time() - (worker.metric("tercet_last_commit_timestamp_seconds") or time.time())
+
+    worker.wait_for(lambda: seconds_since_commit() > 5)  # well past when it would have been sent
+    assert worker.metric("tercet_heartbeats_total") == 0
+    backlog.commit_transaction()
+
+    (decision,) = wait_for(lambda: app.read("decisions"), app.logs)
+    assert (decision["time"], decision["reference"]) == ("1970-01-01T00:00:01Z", 3)
+    app.send([(b"a", {"time": 0.4, "value": 4})])
+    app.catch_up()
+    assert [bar["count"] for bar in app.read("bars")] == [3]
+    assert [reject["reason"] for reject in app.read("rejects")] == ["late"]

@@ -1,0 +1,90 @@
+"""Libraries on their way to a worker: whole, damaged, half published and unfit."""
+
+import hashlib
+import json
+import random
+
+import pytest
+
+from tercet.models.decisions import Judge
+from tercet.schemas.control import CHUNK_BYTES, Manifest
+from tercet.schemas.errors import TercetError
+from tercet.schemas.library import Library
+from tercet.streams.control import publish
+from tercet.streams.producing import produce
+
+
+def sealed(body):
+    text = json.dumps(body).encode() + b"\n"
+    return b"tercet-library 1 %s\n%s" % (hashlib.sha256(text).hexdigest().encode(), text)
+
+
+def variant(library, **parts):
+    body = json.loads(library.model_dump_json())
+    return Library.from_bytes(sealed(body | {name: body[name] | fields for name, fields in parts.items()}))
+
+
+def test_a_worker_swaps_to_good_libraries_and_keeps_the_last_good_one(app, library):
+    worker, minutes = app.worker(), iter(range(10**6))
+
+    def deciding_with():
+        app.send((b"a", {"time": 60 * next(minutes), "value": 1}) for _ in range(4))
+        app.catch_up()
+        return app.read("decisions")[-1]["library"]
+
+    def publish_raw(name, chunks, claimed):
+        manifest = Manifest(version=1, id=name, chunks=2, sha256=hashlib.sha256(claimed).hexdigest())
+        records = [*zip(manifest.chunk_keys, chunks, strict=False), (manifest.key, manifest.model_dump_json().encode())]
+        produce(app.kafka, app.topics.libraries, [(0, *record) for record in records])
+
+    assert deciding_with() == library.id
+    large = variant(library, columns={"name": "x" * 12 * CHUNK_BYTES})
+    publish(app.kafka, large)
+    assert deciding_with() == large.id
+
+    data = library.to_bytes()
+    publish_raw("half", [data[:99]], data)
+    publish_raw("cut-short", [data[:99], data[99:-99]], data[:-99])
+    produce(app.kafka, app.topics.libraries, [(0, b"manifest/newer", b'{"version":2}'), (0, b"stray", b"")])
+    publish(app.kafka, variant(library, layout={"timezone": "Asia/Tokyo"}))
+    assert deciding_with() == large.id
+    for why in (
+        "missing or damaged",
+        "checksum",
+        "manifest is unreadable",
+        "--timezone Asia/Tokyo, but the state has UTC",
+    ):
+        assert worker.log.count(why) == 1, worker.log
+    assert worker.metric("tercet_library_refused") == 1
+
+    worker.stop()
+    worker = app.worker("--layers", "6d,1d,2h")
+    assert deciding_with() == large.id
+    assert "the state has 4m,2m,1m" in worker.log
+    publish(app.kafka, library)  # a rollback
+    assert deciding_with() == library.id
+    assert worker.metric("tercet_library_refused") == 0
+    assert "Traceback" not in app.logs()
+
+
+def places(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
+        yield node, key
+        yield from places(child)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 8))])
+def test_a_mutated_library_with_a_true_checksum_is_refused_or_works(library, seed):
+    dice, text, refused = random.Random(seed), library.model_dump_json(), 0
+    for _ in range(300):
+        body = json.loads(text)
+        node, key = dice.choice(list(places(body)))
+        old = node[key]
+        shorter = old[: len(old) // 8 * 4] if isinstance(old, str | list) else 0
+        node[key] = dice.choice([None, -1, 0, 1, 10**9, 1e308, "", "x", [], {}, [old], shorter])
+        try:
+            mutant = Library.from_bytes(sealed(body))
+            Judge(mutant.layout, mutant).warm_up()
+        except TercetError:
+            refused += 1
+    assert 0 < refused < 300

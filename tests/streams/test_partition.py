@@ -1,0 +1,213 @@
+"""The rules of delivery, on a real RocksDB but with no broker between a test and the partition."""
+
+import json
+import random
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from rocksdict import Options, Rdict
+from streams.story import by_series
+from streams.test_decoding import messages_of
+
+from tercet.models.decisions import Judge
+from tercet.models.events import MAX_NAMES, MAX_TIMES
+from tercet.schemas.bars import Bar, Event
+from tercet.schemas.rejects import MAX_REJECT_BYTES
+from tercet.schemas.settings import Layout
+from tercet.streams.feed import home_partition
+from tercet.streams.log import Messages, Run
+from tercet.streams.worker.partition import Job, Partition
+from tercet.streams.worker.store import Store
+
+JOB = Job("app", Layout(layers="4m,2m,1m", channels="temp"), 2_000_000, partitions=1, max_series=100, abstentions=True)
+NOW_US = 1_700_000_000 * 10**6
+HOME, AWAY = (next(key for key in (b"s%d" % n for n in range(99)) if home_partition(key, 3) == at) for at in (0, 2))
+
+
+class Bench:
+    def __init__(self, folder, job=JOB, library=None):
+        self.job, self.judge = job, Judge(job.layout, library)
+        self.store, self.topics = Store(Rdict(str(folder), Options(raw_mode=True))), defaultdict(list)
+        self.restart()
+
+    def restart(self):
+        self.partition = Partition(self.job, 0, self.store)
+
+    def take(self, *messages, now_us=NOW_US):
+        data, spans, start = b"", [], self.partition.progress.offset
+        for offset, (key, value) in enumerate(messages, start):
+            at, text = len(data) + len(key or b""), value if isinstance(value, bytes) else json.dumps(value).encode()
+            spans.append((offset, *((-1, -1) if key is None else (len(data), at)), at, at + len(text)))
+            data += (key or b"") + text
+        run = Run(start, start + len(spans), Messages(data, np.array(spans, np.int64).reshape(-1, 5)), 0)
+        self.partition.take(run, self.judge, now_us)
+        self.commit()
+
+    def commit(self):
+        for (topic, number), records in self.partition.outbox.records.items():
+            self.topics[topic.removeprefix("app.")] += [(number, *record) for record in records]
+        self.partition.note_committed(0)
+
+    def records(self, topic):
+        return [json.loads(value) for _, _, value, _ in self.topics[topic]]
+
+    def rejects(self):
+        return [(dict(headers)["reason"].decode(), value) for _, _, value, headers in self.topics["rejects"]]
+
+
+def tick(second, **fields):
+    return {"time": second, "value": 1} | fields
+
+
+def test_batches_arrays_restarts_and_evictions_change_nothing(tmp_path, story):
+    job, dice = replace(JOB, layout=story.library.layout), random.Random(0)
+    whole, pieces = (Bench(tmp_path / name, job, story.library) for name in "ab")
+    whole.take(*story.messages)
+    waiting = story.messages[::-1]
+    while waiting:
+        batch = [waiting.pop() for _ in range(min(len(waiting), dice.choice([1, 3, 40])))]
+        if all(isinstance(value, dict) for _, value in batch) and dice.random() < 0.5:
+            batch = [(None, [value | {"series": key.decode()} for key, value in batch])]
+        pieces.take(*batch)
+        if dice.random() < 0.3:
+            pieces.restart()
+        pieces.partition.roster.evict(0, keep=dice.randrange(30))
+    for topic in "bars", "decisions":
+        assert by_series(pieces.records(topic)) == by_series(whole.records(topic)) != {}
+    assert sorted(pieces.rejects()) == sorted((why, text.encode()) for _, why, text in story.rejects.elements())
+
+
+def test_a_run_from_another_offset_is_ignored(tmp_path):
+    bench = Bench(tmp_path)
+    bench.partition.take(Run(5, 6, messages_of([b"junk"]), 6), bench.judge, NOW_US)
+    assert not bench.partition.has_changed
+
+
+def test_bars_and_events_fit_their_schemas(tmp_path):
+    bench = Bench(tmp_path)
+    event = b"a", {"time": 500, "event": "opec"}
+    bench.take((b"a", tick(0, temp=3)), (b"a", {"time": 60, "temp": 4}), event, event, (b"a", tick(130)))
+    bench.restart()
+    bench.take(event)
+    announced, full, of_covariates = bench.records("bars")
+    assert Event.model_validate(announced).model_dump(mode="json") == announced
+    assert Bar.model_validate(full).model_dump(mode="json") == full
+    assert (full["time"], full["step"], full["mean"], full["channels"]) == (
+        "1970-01-01T00:00:00Z",
+        "1m",
+        1,
+        {"temp": 3},
+    )
+    assert (Bar.model_validate(of_covariates).count, of_covariates["close"]) == (0, None)
+
+
+def test_a_decision_sees_the_events_before_it_in_the_log_and_no_later_ones(tmp_path, monkeypatch):
+    bench, seen = Bench(tmp_path), []
+    decide = bench.judge.decide
+
+    def spy(occasions, names, events, *rest):
+        seen.append([np.isfinite(events.since_us(name, ["a"], occasions.time_us[:1]))[0] for name in ("own", "all")])
+        return decide(occasions, names, events, *rest)
+
+    monkeypatch.setattr(bench.judge, "decide", spy)
+    own, for_all = (b"a", {"time": 5, "event": "own"}), (b"*", {"time": 5, "event": "all"})
+    bench.take((b"a", tick(0)), (b"a", tick(130)), own, (b"a", tick(250)), for_all)
+    bench.restart()
+    bench.take((b"a", tick(370)))
+    assert seen == [[False, False], [True, False], [True, True]]
+
+
+def test_an_event_for_every_series_is_copied_once_to_each_other_partition(tmp_path):
+    bench = Bench(tmp_path, replace(JOB, partitions=3))
+    bench.take((None, {"time": 5, "event": "opec", "series": "*"}))
+    assert [number for number, *_ in bench.topics["ticks"]] == [1, 2]
+    bench.take(bench.topics["ticks"][0][1:3])
+    assert len(bench.topics["ticks"]) == 2
+
+
+def test_events_have_limits_that_keep_them_within_one_message(tmp_path):
+    bench = Bench(tmp_path)
+    names = [f"{number:\x01>256}" for number in range(MAX_NAMES + 1)]
+    bench.take(*((b"a", {"time": 0, "event": name}) for name in names))
+    assert [reason for reason, _ in bench.rejects()] == ["too_many_events"]
+    before = len(bench.store.get(b"events/a"))
+    bench.take((b"a", [{"time": 10**11 - second, "event": names[0]} for second in range(1, 2 * MAX_TIMES)]))
+    assert before + MAX_NAMES * (len(bench.store.get(b"events/a")) - before) < 1_000_000
+
+
+def test_ticks_of_other_partitions_are_forwarded_in_order_and_keyed_by_series(tmp_path):
+    bench = Bench(tmp_path, replace(JOB, partitions=3))
+    ticks = [tick(second, series=AWAY.decode()) for second in range(3)]
+    event = {"time": 1, "event": "opec"}
+    bench.take((b"x", ticks[0]), (HOME, tick(0)), (b"x", [ticks[1]]), (AWAY, event), (b"x", ticks[2]))
+    assert {(number, key) for number, key, *_ in bench.topics["ticks"]} == {(2, AWAY)}
+    assert bench.records("ticks") == [ticks[:2], event, ticks[2]]
+    assert len(bench.partition.roster) == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "fields", "reason"),
+    [
+        (None, {"series": "a"}, "unkeyed"),
+        (b"x" * 257, {}, "bad_name"),
+        (b"a", {"series": "x" * 257}, "bad_name"),
+        (b"a", {"series": ""}, "bad_name"),
+        (b"\xff", {}, "bad_name"),
+        (b"*", {}, "bad_name"),
+    ],
+    ids=lambda case: str(case)[:20],
+)
+def test_unusable_keys_and_names(tmp_path, key, fields, reason):
+    bench, text = Bench(tmp_path, replace(JOB, partitions=3)), json.dumps(tick(0, **fields)).encode()
+    bench.take((HOME, tick(0)), (key, text), (HOME, tick(70)))
+    assert bench.rejects() == [(reason, text)]
+    assert dict(bench.topics["rejects"][0][3])["source"] == b"app.ticks/0/1"
+    assert len(bench.records("bars")) == 1
+
+
+def test_with_no_name_the_series_is_default(tmp_path):
+    bench = Bench(tmp_path)
+    bench.take((None, tick(0)), (b"default", tick(1)), (b"", tick(2, note=[])), (None, tick(70)))
+    assert [(bar["series"], bar["count"]) for bar in bench.records("bars")] == [("default", 3)]
+
+
+def test_series_past_the_limit_are_rejected_and_known_ones_go_on(tmp_path):
+    bench = Bench(tmp_path, replace(JOB, max_series=5000))
+    bench.take((b"bad", b"{"), *((b"%d" % number, tick(0)) for number in range(5001)))
+    bench.restart()
+    bench.take((b"new", tick(0)), (b"4999", tick(70)))
+    assert [reason for reason, _ in bench.rejects()] == ["malformed", "too_many_series", "too_many_series"]
+    assert [bar["series"] for bar in bench.records("bars")] == ["4999"]
+
+
+def test_a_huge_message_is_cut_short_in_the_rejects(tmp_path):
+    bench = Bench(tmp_path)
+    bench.take((b"a", b"x" * 3_000_000))
+    assert bench.rejects() == [("too_large", b"x" * MAX_REJECT_BYTES)]
+
+
+@pytest.mark.parametrize("leave", [Bench.restart, lambda bench: bench.partition.roster.evict(NOW_US + 1, keep=9)])
+def test_a_series_out_of_memory_still_gets_its_heartbeat(tmp_path, leave):
+    bench = Bench(tmp_path)
+    bench.take((b"a", tick(0)), (b"a", tick(10)))
+    leave(bench)
+    bench.partition.send_heartbeats(NOW_US + 51 * 10**6)
+    assert (len(bench.partition.roster), bench.partition.has_changed) == (0, False)
+    bench.partition.send_heartbeats(NOW_US + 52 * 10**6)
+    bench.commit()
+    assert bench.records("ticks") == [{"time": "1970-01-01T00:01:00Z", "heartbeat": True}]
+
+
+def test_a_hole_in_the_log_starts_the_windows_afresh_in_memory_and_out_of_it(tmp_path, library):
+    bench = Bench(tmp_path, replace(JOB, layout=library.layout), library)
+    bench.take(*((key, tick(60 * minute)) for minute in range(200) for key in (b"a", b"b")))
+    assert "warming_up" not in {record["reason"] for record in bench.records("decisions")[-2:]}
+    bench.partition.roster.evict(0, keep=1)
+    bench.partition.skip_to(1000)
+    bench.commit()
+    for first in 200, 204:
+        bench.take(*((key, tick(60 * minute)) for minute in range(first, first + 4) for key in (b"a", b"b")))
+        assert {record["reason"] for record in bench.records("decisions")[-4:]} == {"warming_up"}
+        bench.restart()

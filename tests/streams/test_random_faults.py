@@ -1,0 +1,184 @@
+"""Faults at random moments, to workers and to brokers. All but the first test are for `make soak`."""
+
+import random
+import shutil
+import signal
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+from streams.rig import App, wait_for
+from streams.story import Story
+from streams.test_exactly_once import crc32_partition, parts
+
+from tercet.streams.broker import LocalBroker, free_port
+from tercet.streams.control import publish
+from tercet.streams.feed import home_partition
+
+soak = pytest.mark.soak
+
+
+class Fleet:
+    """Starts again any worker that has ended, as a supervisor would."""
+
+    def __init__(self, app, dice):
+        self.app, self.dice, self.wanted = app, dice, []
+        self.scale_up()
+        self.scale_up()
+
+    def supervise(self):
+        for worker in self.wanted:
+            if not worker.is_running:
+                assert "Traceback" not in worker.log, worker.log
+                worker.start()
+
+    def kill(self):
+        self.dice.choice(self.wanted).kill()
+
+    def terminate(self):
+        self.dice.choice(self.wanted).process.terminate()
+
+    def wipe(self):
+        worker = self.dice.choice(self.wanted)
+        worker.kill()
+        shutil.rmtree(worker.data_dir, ignore_errors=True)
+
+    def freeze(self):
+        process = self.dice.choice(self.wanted).process
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(self.dice.uniform(1, 4))  # on either side of the session timeout
+        process.send_signal(signal.SIGCONT)
+
+    def scale_up(self):
+        if len(self.wanted) < 3:
+            flags = self.dice.choice([[], ["--standbys", 1], ["--evict-after", "200ms"]])
+            self.wanted.append(self.app.worker(*flags, sabotage=self.dice.choice([[], ["small_fetches"]])))
+
+    def scale_down(self):
+        if len(self.wanted) > 1:
+            self.wanted.pop(self.dice.randrange(len(self.wanted))).process.terminate()
+
+    def strike(self):
+        """Mostly just after a worker has been given partitions, or while it works, and not during its imports."""
+        self.supervise()
+        if self.dice.random() < 0.8:
+            wait_for(lambda: self.supervise() or any(map(is_assigned, self.wanted)), self.app.logs)
+        time.sleep(self.dice.choice([0, 0.03, 0.1, 0.5, 1.5]) * self.dice.random())
+        resize = self.scale_up if len(self.wanted) < self.dice.choice([2, 3]) else self.scale_down
+        fault = self.dice.choice([self.kill, self.kill, self.terminate, self.wipe, self.freeze, resize])
+        fault()
+        return fault.__name__
+
+
+def is_assigned(worker):
+    return worker.is_running and "assigned" in worker.log[worker.log_start :]
+
+
+def partitioner_mix(key, partitions):
+    return (crc32_partition if key[-1] % 2 else home_partition)(key, partitions)
+
+
+def run_faults(app, story, faults, seed, backlog=False):
+    fleet, slices, struck = Fleet(app, random.Random(seed)), parts(story.messages, faults), Counter()
+
+    def trickle(messages):
+        for part in parts(messages, 1 if backlog else 12):
+            app.send(part, partitioner_mix)
+            time.sleep(0.05)
+
+    with ThreadPoolExecutor(1) as producer:
+        for messages in slices:
+            sending = producer.submit(trickle, messages)
+            struck[fleet.strike()] += 1
+            sending.result()
+    app.catch_up(fleet.supervise)
+    print(f"{struck.total()} faults over {len(story.messages):,} ticks: {dict(struck)}")
+    story.audit(app)
+
+
+def test_a_few_faults(app, story):
+    run_faults(app, story, faults=6, seed=1)
+
+
+@soak
+@pytest.mark.timeout(1800)
+def test_a_hundred_faults_on_a_live_stream(app, library):
+    run_faults(app, Story(library, busy=12, ticks=3000), faults=100, seed=2)
+
+
+@soak
+@pytest.mark.timeout(900)
+def test_faults_under_a_deep_backlog(app, library):
+    run_faults(app, Story(library, busy=16, ticks=20_000), faults=20, seed=3, backlog=True)
+
+
+@soak
+@pytest.mark.parametrize("repeat", range(12))
+def test_two_workers_cold_starting_on_a_backlog(app, story, repeat):
+    app.send(story.messages, partitioner_mix)
+    app.catch_up(Fleet(app, random.Random(repeat)).supervise)
+    story.audit(app)
+
+
+@soak
+def test_the_broker_killed_and_then_away_for_longer_than_every_timeout(tmp_path, story):
+    first, second, third = parts(story.messages, 3)
+    with LocalBroker(tmp_path / "broker") as broker, App(broker.address, tmp_path) as app:
+        publish(app.kafka, story.library)
+        fleet = Fleet(app, random.Random(0))
+        app.send(first)
+        app.catch_up(fleet.supervise)
+        app.send(second)
+        broker.stop(grace_s=0)
+        with LocalBroker(broker.directory, broker.port) as restarted:
+            app.catch_up(fleet.supervise)
+            for worker in fleet.wanted:
+                worker.kill()
+            impatient, stopped = app.worker("--stall-timeout", "8s"), app.worker()
+            for worker in impatient, stopped:
+                worker.wait_for(lambda worker=worker: worker.is_ready() and "is ready" in worker.log)
+            app.send(third)
+            restarted.stop(grace_s=0)
+        stopped.process.terminate()
+        assert "no progress" in impatient.last_words()
+        stopped.process.wait(60)
+        with LocalBroker(broker.directory, broker.port):
+            app.catch_up(fleet.supervise)
+            story.audit(app)
+
+
+@soak
+def test_three_brokers_with_a_leader_killed(tmp_path, story):
+    replicated = {f"{log}.replication.factor": 3 for log in ("offsets.topic", "transaction.state.log")}
+    replicated |= {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
+    ports, controllers = ([free_port() for _ in range(3)] for _ in range(2))
+    voters = ",".join(f"{node}@127.0.0.1:{port}" for node, port in enumerate(controllers))
+    with ExitStack() as stack:
+        brokers = []
+        for node, (port, controller) in enumerate(zip(ports, controllers, strict=True)):
+            listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}"
+            own = {"node.id": node, "listeners": listeners, "controller.quorum.voters": voters}
+            brokers.append(LocalBroker(tmp_path / f"broker-{node}", port, replicated | own))
+            stack.callback(brokers[-1].stop, 0)
+            brokers[-1].start()
+        for broker in brokers:
+            broker.wait_until_ready()
+        app = stack.enter_context(App(",".join(broker.address for broker in brokers), tmp_path))
+        publish(app.kafka, story.library)
+        fleet, (first, *rest) = Fleet(app, random.Random(0)), parts(story.messages, 4)
+        app.send(first, partitioner_mix)
+        for broker, messages in zip(brokers, rest, strict=True):  # in turn, so that every leader and coordinator goes
+            app.catch_up(fleet.supervise)
+            app.send(messages, partitioner_mix)
+            broker.stop(grace_s=0)
+            app.catch_up(fleet.supervise)
+            broker.start()
+            broker.wait_until_ready()
+            wait_for(
+                lambda: all(
+                    len(part["isr_nodes"]) == 3 for topic in app.admin.describe_topics() for part in topic["partitions"]
+                )
+            )
+        story.audit(app)

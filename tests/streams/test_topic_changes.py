@@ -1,0 +1,68 @@
+"""Topics that change under an app: it recovers, or it stops and says why."""
+
+import pytest
+from kafka import TopicPartition
+
+from tercet.schemas.errors import TercetError
+from tercet.streams.feed import home_partition
+from tercet.streams.producing import produce
+
+LAYERS = "--layers", "4m,2m,1m"
+
+
+def minutes(first, last):
+    return [(b"a", {"time": 60 * minute, "value": 1}) for minute in range(first, last)]
+
+
+def run_over(app, messages):
+    """A worker that has read them, always with the same data directory."""
+    app.send(messages)
+    worker = app.worker(*LAYERS, "--data-dir", app.folder / "shared")
+    app.catch_up()
+    return worker
+
+
+def test_ticks_deleted_unread_are_counted_and_the_stream_goes_on(empty_app):
+    app, home = empty_app, home_partition(b"a", empty_app.partitions)
+    run_over(app, minutes(0, 10)).stop()
+    app.send(minutes(10, 15))
+    app.admin.delete_records({TopicPartition(app.topics.ticks, home): 15})
+    worker = run_over(app, minutes(15, 20))
+    assert "offsets 10 to 14" in worker.log
+    assert worker.metric("tercet_lost_messages_total") == 5
+    assert [int(bar["time"][14:16]) for bar in app.read("bars")] == [*range(10), 15, 16, 17]
+
+
+def test_recreated_topics(empty_app):
+    app = empty_app
+    run_over(app, minutes(0, 10)).stop()
+    app.recreate(app.topics.state)
+    assert "it was created again" in app.worker(*LAYERS).last_words()
+
+    app.recreate(*app.topics)  # the old data directory would find these ticks late
+    worker = run_over(app, minutes(0, 20))
+    assert (len(app.read("bars")), app.read("rejects")) == (18, [])
+
+    app.recreate(app.topics.ticks)
+    assert app.topics.ticks in worker.last_words()
+    assert "deleted and created again" in app.worker(*LAYERS).last_words()
+
+
+def test_a_changed_partition_count(empty_app):
+    app = empty_app
+    worker = run_over(app, minutes(0, 10))
+    app.admin.create_partitions({app.topics.ticks: 5})
+    assert "Start a new --app with --partitions 5" in worker.last_words()
+    app.admin.create_partitions({app.topics.state: 5})
+    assert "was made for 3" in app.worker("--partitions", 5).last_words()
+
+
+def test_state_of_another_version(empty_app):
+    produce(empty_app.kafka, empty_app.topics.state, [(0, b"charter/0", b'{"version":2}')])
+    assert "does not hold state of version 1" in empty_app.worker(*LAYERS).last_words()
+
+
+def test_a_changelog_that_kafka_would_delete_from(empty_app):
+    empty_app.configure(empty_app.topics.state, {"cleanup.policy": "compact,delete"})
+    with pytest.raises(TercetError, match=r"cleanup\.policy"):
+        empty_app.cluster.ensure_topics()
