@@ -3,13 +3,12 @@
 import os
 import tomllib
 from argparse import ArgumentParser, Namespace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import SETTINGS, Group, Options
-from ..schemas.settings.options import flag
+from ..schemas.settings.options import flag, refuse_unknown
 
 SETTINGS_FILE = Path("tercet.toml")
 
@@ -39,7 +38,5 @@ def _read_settings_file() -> dict[str, Any]:
     except ValueError as error:
         raise TercetError(f"cannot read {SETTINGS_FILE}: {error}") from None
     settings = {name.replace("-", "_"): value for name, value in written.items()}
-    for name in sorted(settings.keys() - SETTINGS.keys()):
-        hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, SETTINGS, n=1))
-        raise TercetError(f"{SETTINGS_FILE}: there is no setting called {name!r}.{hint}")
+    refuse_unknown(settings, SETTINGS, f"{SETTINGS_FILE}: ")
     return settings

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..models.decisions.policy import Rulings, apply_policy
+from ..models.decisions.policy import Rulings, apply_policy, tempered
 from ..models.decisions.predictor import Assessment, Predictor
 from ..models.outcomes import Outcomes
 from ..models.statistics import chance_of_shortfall, discoveries, score_calls
@@ -64,16 +64,20 @@ def check(model: Model, examples: Examples, history: History, job: Job, team: Te
     muted = _falling_short(rulings, examples, base_rates) if len(history.series) > 1 else []
     heard = ~np.isin(examples.series, muted)
     trust = _trust(rulings[heard], outcomes[heard], base_rates)
-    return Checked(policy.model_copy(update={"proven": proven, "muted": muted, "trust": trust}), whole, by_outcome)
+    return Checked(
+        policy.model_copy(update={"proven": proven, "muted": tuple(muted), "trust": trust}), whole, by_outcome
+    )
 
 
 def _trust(rulings: Rulings, outcomes: Outcomes, base_rates: np.ndarray) -> float:
-    """If calls came true clearly less often than stated, the share of their lead on the base rate that was real."""
-    calls = score(rulings, rulings.confident, outcomes, base_rates)
-    if calls.hit_rate is None or calls.stated is None or chance_of_shortfall(calls) > _SHORTFALL_P_VALUE:
+    """1, unless calls came true clearly less often than stated. Then as much as would have kept their promise."""
+    calls, made = score(rulings, rulings.confident, outcomes, base_rates), rulings[rulings.confident]
+    if calls.hit_rate is None or chance_of_shortfall(calls) > _SHORTFALL_P_VALUE:
         return 1.0
-    base = base_rates[rulings.outcome[rulings.confident]].mean()
-    return float(np.clip((calls.hit_rate - base) / (calls.stated - base), 0, 1))
+    for trust in np.linspace(1, 0.01, 100).tolist():
+        if tempered(made.probabilities, base_rates, trust)[np.arange(len(made)), made.outcome].mean() <= calls.hit_rate:
+            return round(trust, 2)
+    return 0.0
 
 
 def _falling_short(rulings: Rulings, examples: Examples, base_rates: np.ndarray) -> list[str]:

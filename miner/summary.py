@@ -1,6 +1,13 @@
 """A library in words."""
 
-from ..schemas.library import Fusion, Library, Score
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..models.themes.candidates import pattern_name
+from ..schemas.library import Fusion, Library, Score, Theme
+from ..schemas.settings.layout import LAYER_NAMES
+from ..schemas.spans import HOUR_US
 from ..schemas.times import iso
 
 
@@ -34,9 +41,7 @@ def describe_policy(library: Library) -> list[str]:
         return [f"No proven skill, so this library always abstains. {cause} in the check."]
     lines = [f"It calls {', '.join(calls)}."]
     if policy.trust < 1:
-        lines.append(
-            f"The check fell short, so confidences keep only {policy.trust:.0%} of their lead on the base rate."
-        )
+        lines.append(f"The check fell short, so its evidence counts at {policy.trust:.0%} of its weight.")
     if policy.muted:
         lines.append(f"It abstains on {len(policy.muted):,} series where its calls failed: {_few(policy.muted)}.")
     if not policy.serves_unseen:
@@ -60,5 +65,34 @@ def summarise(library: Library) -> list[str]:
     ]
 
 
-def _few(names: list[str]) -> str:
+def sparkline(values: np.ndarray) -> str:
+    """Normalised values as text. A nearly flat window stays flat."""
+    heights = (values - values.min()) / max(np.ptp(values), 1)
+    return "".join("▁▂▃▄▅▆▇█"[round(7 * height)] for height in heights.tolist())
+
+
+def describe_theme(theme: Theme, library: Library) -> str:
+    return (
+        f"{theme.name}: {library.question.outcome.classes[theme.outcome]} after {theme.rate:.0%} of "
+        f"{theme.occurrences:,}, and {theme.held_out_hits:,} of {theme.held_out_occurrences:,} that did not choose it"
+    )
+
+
+def detail(library: Library) -> list[str]:
+    """The summary, then every pattern and theme."""
+    model, lines = library.model, summarise(library)
+    for name, layer, episodes, voters in zip(
+        LAYER_NAMES, model.layers, model.episodes.windows, model.episodes.neighbours, strict=False
+    ):
+        lines += ["", f"Layer {name}: the {voters} episodes nearest over its last {episodes.shape[1]} points vote"]
+        for index, (shape, origin, share) in enumerate(zip(layer.shapes, layer.origins, layer.shares, strict=True)):
+            lines.append(f"  {pattern_name(name, index):4} {sparkline(shape[:, 0])} {share:5.0%}  {origin}")
+    if model.context.cycles_us:
+        lines += ["", "Cycles, in hours: " + ", ".join(f"{period / HOUR_US:.4g}" for period in model.context.cycles_us)]
+    if model.themes:
+        lines += ["", "Themes", *(f"  {describe_theme(theme, library)}" for theme in model.themes)]
+    return lines
+
+
+def _few(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -43,7 +43,8 @@ class Team:
 
     def __init__(self, world: Any = None, shown: bool = True) -> None:
         self._world = world
-        self.rank, self.size = (world.Get_rank(), world.Get_size()) if world else (0, 1)
+        self.rank: int = world.Get_rank() if world else 0
+        self.size: int = world.Get_size() if world else 1
         self.progress = Progress(shown and self.rank == 0)
 
     @classmethod
@@ -91,6 +92,7 @@ class Team:
         """The history, which only the first rank reads."""
         if self.size == 1:
             return read()
+        self.progress.stage(f"reading the history for {self.size} ranks")
         message = b""
         if self.rank == 0:
             history = read()

@@ -36,11 +36,15 @@ def discoveries(p_values: np.ndarray, false_discovery_rate: float) -> np.ndarray
 def effective_trials(hits: np.ndarray, times_us: np.ndarray, untils_us: np.ndarray) -> float:
     """The independent count, or fewer if hits vary more from one run of calls to the next than chance allows."""
     trials, rate = float(independent_count(times_us, untils_us)), hits.mean()
-    if len(hits) >= 5 * _RUNS:
-        variance = np.var([run.mean() for run in np.array_split(hits, _RUNS)], ddof=1) / _RUNS
-        if variance:
-            trials = min(trials, float(rate * (1 - rate) / variance))
-    return trials
+    variance = variance_between_runs(hits)
+    return min(trials, float(rate * (1 - rate) / variance)) if variance else trials
+
+
+def variance_between_runs(values: np.ndarray) -> float:
+    """The variance of the mean, by batch means. 0 if there are too few values to tell."""
+    if len(values) < 5 * _RUNS:
+        return 0.0
+    return float(np.var([run.mean() for run in np.array_split(values, _RUNS)], ddof=1) / _RUNS)
 
 
 def interval(rate: float, trials: float) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Print the decisions that a library makes on a file, as JSON Lines, with no broker."""
+"""Prints the decisions that a library makes on a file, as JSON Lines, with no broker."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -9,7 +9,7 @@ from ..options import add_settings
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="CSV, gzipped CSV or Parquet")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
     parser.add_argument("--library", type=Path, required=True, metavar="LIB")
     parser.add_argument("--from", dest="since", metavar="TIME", help="Earlier ticks only warm the windows.")
     parser.add_argument("--all", action="store_true", help="Print abstentions too.")

@@ -30,11 +30,17 @@ class Rulings(Table):
         return self.objection == ""
 
 
+def tempered(probabilities: np.ndarray, base_rates: np.ndarray, trust: float) -> np.ndarray:
+    """Keeps the share `trust` of the evidence, in log odds. With none, the base rates are left."""
+    weights = base_rates * (probabilities / base_rates) ** max(trust, 1e-9)  # NaN stays NaN
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
 def apply_policy(assessment: Assessment, model: Model, policy: Policy) -> Rulings:
     base_rates, rows = np.array(model.base_rates), np.arange(len(assessment))
-    stated = np.round(base_rates + policy.trust * (assessment.probabilities - base_rates), DIGITS).clip(0, _SUREST)
+    stated = np.round(tempered(assessment.probabilities, base_rates, policy.trust), DIGITS).clip(0, _SUREST)
     theme_outcome = np.array([*(theme.outcome for theme in model.themes), NO_THEME])[assessment.theme]
-    silent = np.isnan(stated[:, 0])
+    silent = np.isnan(assessment.probabilities[:, 0])
     # A call must beat its base rate. Of two that qualify, the one further past its threshold is called.
     bar = np.maximum(policy.thresholds, base_rates + 10**-DIGITS)
     if isinstance(model.rule, Joint):

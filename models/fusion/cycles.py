@@ -19,7 +19,8 @@ def find_cycles(times_us: np.ndarray, moves: np.ndarray, step_us: int) -> list[f
     bands = np.array_split(power, int(np.clip(span // 200, 1, 64)))
     ratio = np.concatenate([band * np.log(2) / (np.median(band) + 1e-9) for band in bands])
     ratio[: _FEWEST_TURNS * size // span] = 0
-    periods, lobe = [], 4 * size // span
+    periods: list[float] = []
+    lobe = 4 * size // span
     while len(periods) < _MOST_CYCLES and ratio.max() > np.log(span) + _SURPRISE:
         peak = int(ratio.argmax())
         periods.append(size * step_us / peak)

@@ -30,7 +30,7 @@ def pattern_name(layer: str, index: int) -> str:
 
 def occurs(theme: Candidate | Theme, matched: np.ndarray, present: np.ndarray, tags: list[str]) -> np.ndarray:
     """`matched` is (occasions, 3) patterns, and `present` says which of `tags` each occasion has."""
-    found = present[:, [tags.index(tag) for tag in theme.tags]].all(axis=1)
+    found = np.logical_and.reduce(present[:, [tags.index(tag) for tag in theme.tags]], axis=1)
     for layer, pattern in enumerate(theme.patterns):
         if pattern != ANY:
             found &= matched[:, layer] == pattern

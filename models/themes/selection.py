@@ -97,4 +97,12 @@ def _choose(
         real = discoveries(p_values[rows].ravel(), mining.false_discovery_rate).reshape(-1, len(base))
         passing = real & (shares[rows] >= mining.theme_rate)
         chosen[rows] = np.where(passing.any(axis=1), passing.argmax(axis=1), _NOT_CHOSEN)
+
+    # An event earns a theme of its own only by adding to what the patterns alone say.
+    plain = {candidates[index].patterns: index for index in np.flatnonzero(~by_expert) if not candidates[index].tags}
+    for index in np.flatnonzero((chosen != _NOT_CHOSEN) & ~by_expert):
+        alone, outcome = plain[candidates[index].patterns], chosen[index]
+        adds = chance_of_rate(shares[index, outcome], trials[index], shares[alone, outcome]) <= 0.05
+        if alone != index and chosen[alone] == outcome and not adds:
+            chosen[index] = _NOT_CHOSEN
     return chosen

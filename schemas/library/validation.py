@@ -12,11 +12,11 @@ class Policy(Part):
     proven: list[bool]
     """Whether calls of each outcome beat its base rate in the check. Others are never made."""
     trust: Probability = 1.0
-    """Below 1 if the check found the confidences too high: probabilities keep this share of their lead on the base."""
+    """Below 1 if the check found the confidences too high: the share of the evidence, in log odds, that is kept."""
     serves: str = "*"
     serves_unseen: bool = True
     """Whether series that were not mined get decisions."""
-    muted: list[str] = []
+    muted: tuple[str, ...] = ()
     """Mined series on which the check's calls fell clearly short."""
 
 

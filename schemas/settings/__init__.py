@@ -4,12 +4,12 @@ from .columns import Columns, Extras
 from .group import Group
 from .kafka import Kafka
 from .layout import Arrival, Feed, Layout
-from .mining import Mining
+from .mining import Mining, Testing
 from .options import Options
 from .question import Question
 from .worker import Running
 
-__all__ = ["Arrival", "Columns", "Extras", "Feed", "Group", "Kafka", "Layout", "Mining", "Options", "Question", "Running"]
+__all__ = ["Arrival", "Columns", "Extras", "Feed", "Group", "Kafka", "Layout", "Mining", "Options", "Question", "Testing", "Running"]
 
-GROUPS: tuple[type[Group], ...] = (Kafka, Columns, Extras, Layout, Arrival, Question, Mining, Running)
+GROUPS: tuple[type[Group], ...] = (Kafka, Columns, Extras, Layout, Arrival, Question, Mining, Testing, Running)
 SETTINGS = {name: field for group in GROUPS for name, field in group.model_fields.items()}

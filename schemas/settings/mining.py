@@ -96,3 +96,8 @@ class Mining(Group):
     """The most past occasions kept as neighbours. The cost of a decision grows with it."""
     examples: int = Field(60_000, ge=500)
     """The most occasions that are fitted on. A longer history is sampled."""
+
+
+class Testing(Group):
+    refits: int = Field(3, ge=1, le=1000)
+    """How many libraries a backtest mines as it walks forward."""

@@ -1,6 +1,7 @@
 """Settings as the user gave them, and their checking."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -13,6 +14,12 @@ G = TypeVar("G", bound=Group)
 
 def flag(setting: str) -> str:
     return "--" + setting.replace("_", "-")
+
+
+def refuse_unknown(given: Iterable[str], known: Collection[str], where: str = "") -> None:
+    for name in sorted(set(given) - set(known)):
+        hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, known, n=1))
+        raise TercetError(f"{where}there is no setting called {name!r}.{hint}")
 
 
 class Options:

@@ -1,0 +1,148 @@
+"""The demo: the same commands that a user would type, in a temporary folder."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..models.scorecard import Scorecard
+from ..schemas.errors import TercetError
+from ..schemas.settings import Kafka
+from ..streams.broker import KAFKA_VERSION, LocalBroker, find_java, free_port
+from ..streams.cluster import connect
+from ..streams.tail import follow
+from .ranks import find_mpiexec
+
+_HISTORY, _LIBRARY, _LIVE_FROM = "i94.csv.gz", "i94.tercet", "2018-01-01"
+_SHOW_EVERY = 151
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run_demo() -> None:
+    find_java()
+    find_mpiexec()
+    with tempfile.TemporaryDirectory(prefix="tercet-demo-") as name, _ending_all_children():
+        folder = Path(name)
+        shutil.copy(str(files(__package__) / "data" / _HISTORY), folder)
+        _say("Hourly traffic on Interstate 94 (Minnesota DOT, by way of J. Hogue and UCI, CC BY 4.0).")
+        _say("Will there be more or less of it in two hours?\n")
+
+        _say(f"1. Starting Apache Kafka {KAFKA_VERSION}. The first run downloads it.")
+        broker = LocalBroker(folder / "broker")
+        broker.start()
+        commands = _Commands(folder, broker.address)
+        _say("2. Mining 2016 and 2017 on two MPI ranks.")
+        commands.finish(
+            f"mine {_HISTORY} --name i94 --layers 12h,2h,1h --until {_LIVE_FROM} --out {_LIBRARY} --ranks 2"
+        )
+        broker.wait_until_ready()
+        _say("3. Publishing the library, starting a worker, and feeding it the ticks. It may decide on 2018 only.")
+        commands.finish(f"library publish {_LIBRARY}")
+        worker = commands.start(f"worker --metrics-port {free_port()}")
+        feed = commands.start(f"feed {_HISTORY} --name i94")
+        _say(f"4. Decisions as they arrive (one in {_SHOW_EVERY} is shown).")
+        card = _watch(Kafka(broker=broker.address), folder, worker, feed)
+
+    print(f"\nCalls made         {card.calls:,}")
+    print(f"Stated confidence  {card.stated:.1%}")
+    print(f"Actual hit rate    {card.hit_rate:.1%}")
+    print(f"Base rate          {card.base_rate:.1%}")
+    _say("\nTry your own data: tercet init FILE")
+
+
+def _watch(kafka: Kafka, folder: Path, worker: subprocess.Popen, feed: subprocess.Popen) -> Scorecard:
+    card, truth = Scorecard(), _what_followed(folder)
+    with connect(kafka) as cluster:
+
+        def all_is_decided() -> bool:
+            if worker.poll() is not None or feed.poll():
+                raise TercetError("the worker or the feed failed: its message is above")
+            return feed.poll() == 0 and cluster.lag() == 0
+
+        for number, decision in enumerate(follow(kafka, "decisions", until=all_is_decided)):
+            actual = truth.get(decision["time"])
+            if actual:
+                card.add(decision["confidence"], decision["base_rate"], actual == decision["outcome"])
+            if number % _SHOW_EVERY == 0:
+                print(_line(decision, actual), flush=True)
+    return card
+
+
+def _what_followed(folder: Path) -> dict[str, str]:
+    from ..miner.examples import Ledger
+    from ..miner.replaying import read_for
+    from ..schemas.library import Library
+    from ..schemas.settings import Options
+    from ..schemas.times import iso
+
+    library = Library.load(folder / _LIBRARY)
+    ledger = Ledger(read_for(library, [folder / _HISTORY], Options({})), library.layout, library.question, 1)
+    settled, classes = ledger.outcomes[ledger.usable()], library.question.outcome.classes
+    return {iso(time): classes[actual] for time, actual in zip(settled.time_us.tolist(), settled.actual, strict=True)}
+
+
+def _line(decision: dict[str, Any], actual: str | None) -> str:
+    grounds = f"theme {decision['evidence']['theme']}" if decision["kind"] == "theme" else "joint"
+    result = "" if not actual else "right" if actual == decision["outcome"] else "wrong"
+    return (
+        f"   {decision['time'][:16].replace('T', ' ')}  {decision['reference']:6,.0f} vehicles  "
+        f"{decision['outcome']:4} {decision['confidence']:6.1%}  {grounds:18} {result}"
+    )
+
+
+class _Commands:
+    def __init__(self, folder: Path, broker: str) -> None:
+        ours = {name: value for name, value in os.environ.items() if not name.startswith("TERCET_")}
+        self._folder, self._environment = folder, ours | {"TERCET_BROKER": broker}
+
+    def start(self, words: str) -> subprocess.Popen:
+        _say(f"   $ tercet {words}")
+        return subprocess.Popen(
+            [sys.executable, "-m", "tercet.cli", *words.split()],
+            cwd=self._folder,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C reaches the demo alone, which then ends them quietly
+        )
+
+    def finish(self, words: str) -> None:
+        if self.start(words).wait():
+            raise TercetError("the demo cannot go on")
+
+
+@contextmanager
+def _ending_all_children() -> Iterator[None]:
+    """Their data is thrown away, so they are not given time to save it."""
+    before = {number: signal.signal(number, signal.default_int_handler) for number in _STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        found: list[psutil.Process] = []
+        # Frozen first, so that mpiexec cannot start a rank between our looking and our killing.
+        while new := [child for child in psutil.Process().children(recursive=True) if child not in found]:
+            found += new
+            for child in new:
+                with suppress(psutil.NoSuchProcess):
+                    child.suspend()
+        for child in found:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        psutil.wait_procs(found, timeout=5)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

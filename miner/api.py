@@ -1,0 +1,84 @@
+"""The Python interface.
+
+A source is a path, a pandas or polars frame, or a list of them. Options are the commands' flags, with underscores.
+Only the arguments count here: `tercet.toml` and `TERCET_*` variables are for the commands. Mistakes raise TercetError.
+"""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from ..schemas.library import Library
+from ..schemas.settings import SETTINGS, Kafka, Options, Testing
+from ..schemas.settings.options import refuse_unknown
+from ..schemas.times import parse_time
+from .explaining import Explanation, explain_decision
+from .history import History
+from .job import Job
+from .mining import mine_history
+from .replaying import read_for, replay_sources
+from .team import Team
+
+if TYPE_CHECKING:
+    from .backtesting import Backtest
+
+Path = str | os.PathLike[str]
+
+
+def mine(source: Any, *, until: Any = None, out: Path | None = None, progress: bool = False, **options: Any) -> Library:
+    """Mines a library, and writes it to `out` if that is given. Under mpiexec, call it on every rank."""
+    job, team = Job.of(_checked(options)), Team.join(progress)
+    with team.together():
+        history = team.share(lambda: History.read(_listed(source), job.layout, job.columns, job.extras))
+        library = mine_history(history.until(parse_time(until, job.layout.timezone)) if until else history, job, team)
+        if out and team.rank == 0:
+            library.save(out)
+    return library
+
+
+def replay(source: Any, library: Library | Path, *, from_: Any = None, all: bool = False, **options: Any) -> Any:
+    """The decisions as a frame with a column for each field of the record: pandas for pandas, and else polars."""
+    from .frames import decision_frame
+
+    since = options.pop("from", from_)
+    decided = replay_sources(_listed(source), loaded := _loaded(library), _checked(options), since, all)
+    return _like(source, decision_frame((part.records for part in decided), loaded.question.outcome.classes))
+
+
+def backtest(
+    source: Any, *, split: Any = None, report: Path | None = None, progress: bool = False, **options: Any
+) -> "Backtest":
+    """Walks forward beside the baselines. The result prints as text, and shows as the report in a notebook."""
+    from .backtesting import run_backtest
+
+    given, team = _checked(options), Team.join(progress)
+    job = Job.of(given)
+    with team.together():
+        history = team.share(lambda: History.read(_listed(source), job.layout, job.columns, job.extras))
+        split_us = parse_time(split, job.layout.timezone) if split else None
+        result = run_backtest(history, job, team, split_us, given.get(Testing).refits, ablations=bool(report))
+        if report and team.rank == 0:
+            result.save(report)
+    return result
+
+
+def explain(decision_id: str, source: Any, library: Library | Path, **options: Any) -> Explanation:
+    """Why a decision was made. The result prints as text, and shows as a picture in a notebook."""
+    given, library = _checked(options), _loaded(library)
+    return explain_decision(decision_id, read_for(library, _listed(source), given), library, given.get(Kafka).app)
+
+
+def _checked(options: dict[str, Any]) -> Options:
+    refuse_unknown(options, SETTINGS)
+    return Options(options)
+
+
+def _listed(source: Any) -> list[Any]:
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
+def _loaded(library: Library | Path) -> Library:
+    return library if isinstance(library, Library) else Library.load(library)
+
+
+def _like(source: Any, frame: Any) -> Any:
+    return frame.to_pandas() if type(_listed(source)[0]).__module__.startswith("pandas") else frame

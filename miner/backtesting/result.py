@@ -1,0 +1,91 @@
+"""A finished backtest, as text, JSON, a frame or a page."""
+
+import os
+import textwrap
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...schemas.backtest import Findings, Rate
+from ..history import History
+from ..job import Job
+from ..summary import describe_score
+from ..team import Team
+from .ablation import ablate
+from .findings import find
+from .walk import Trial, walk_forward
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, repr=False)
+class Backtest:
+    findings: Findings
+    trial: Trial
+
+    def frame(self) -> "pl.DataFrame":
+        """A row for each tested occasion: what was called, or why not, and what followed."""
+        import polars as pl
+
+        trial, classes = self.trial, np.array(self.trial.job.question.outcome.classes)
+        outcomes, called = trial.examples.outcomes, pl.Series(trial.called)
+        return pl.DataFrame().select(
+            series=pl.Series(trial.examples.series.tolist()),
+            time=pl.Series(outcomes.time_us).cast(pl.Datetime("us", "UTC")),
+            reference=trial.examples.occasions.reference,
+            outcome=pl.when(called).then(pl.Series(classes[trial.rulings.outcome])),
+            confidence=pl.when(called).then(trial.rulings.confidence),
+            reason=pl.when(~called).then(pl.Series(trial.heard.reasons)),
+            actual=pl.Series(classes[outcomes.actual]),
+            move=outcomes.move,
+        )
+
+    def html(self) -> str:
+        """One self-contained page."""
+        from ..reports.page import backtest_page
+
+        return backtest_page(self.findings, self.trial)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(self.html(), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        return f'<iframe srcdoc="{escape(self.html())}" style="width:100%;height:900px;border:0"></iframe>'
+
+    def __repr__(self) -> str:
+        found = self.findings
+        lines = [
+            f"Question  {found.question}",
+            f"Tested    {found.split:%Y-%m-%d} to {found.until:%Y-%m-%d}; libraries mined: {len(found.libraries)}",
+            f"Calls     {describe_score(found.calls)}",
+        ]
+        if found.hit_rate_by_entry:
+            lines.append(
+                "Entry     right {last:.1%} from the last tick, {next:.1%} from the next".format(
+                    **found.hit_rate_by_entry
+                )
+            )
+        if found.abstentions:
+            lines.append("Silent    " + ", ".join(f"{reason} {count:,}" for reason, count in found.abstentions.items()))
+        lines += ["", f"{'Hit rate (95% interval)':26}{'where Tercet called':28}on every occasion"]
+        lines += [f"{each.name:26}{_spell(each.on_calls):28}{_spell(each.on_all)}" for each in found.methods]
+        if found.ablations:
+            lines += ["", f"{'Evidence':26}{'error at 90% coverage':28}Brier score"]
+            lines += [f"{each.evidence:26}{each.error:<28.2%}{each.brier:.4f}" for each in found.ablations]
+        return "\n".join([*lines, "", textwrap.fill(found.verdict, 100)])
+
+
+def run_backtest(
+    history: History, job: Job, team: Team, split_us: int | None, refits: int, ablations: bool
+) -> Backtest:
+    """`split_us` is where testing starts: by default, after 70% of the occasions."""
+    trial = walk_forward(history, job, team, split_us, refits)
+    return Backtest(find(trial, ablate(trial, history, team) if ablations else []), trial)
+
+
+def _spell(rate: Rate | None) -> str:
+    return f"{rate.rate:.1%} ({rate.interval[0]:.1%} to {rate.interval[1]:.1%})" if rate else "-"

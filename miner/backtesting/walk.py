@@ -1,0 +1,95 @@
+"""Mines at each of a few cuts, and lets the live engine's judge decide until the next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...models.bars.batches import Table
+from ...models.decisions import Judge
+from ...models.decisions.policy import Rulings
+from ...models.outcomes import Outcomes
+from ...schemas.errors import TercetError
+from ...schemas.library import Library
+from ...schemas.times import iso
+from ..examples import Examples, Ledger
+from ..history import History
+from ..job import Job
+from ..mining import mine_history
+from ..team import Team
+from .baselines import BASE_RATE, F4, forecast_calls
+
+_MINED_SHARE = 0.7
+_MOST_OCCASIONS = 100_000
+_ROWS_A_PIECE = 4096
+
+
+@dataclass(frozen=True)
+class Heard(Table):
+    reasons: np.ndarray
+    theme: np.ndarray
+    b_vote: np.ndarray
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A row for each tested occasion, in order of time."""
+
+    job: Job
+    split_us: int
+    libraries: list[Library]
+    examples: Examples
+    other_entry: Outcomes
+    """The outcomes if the move is measured from the other entry: next for last, and last for next."""
+    heard: Heard
+    rulings: Rulings
+    baselines: dict[str, np.ndarray]
+
+    @property
+    def called(self) -> np.ndarray:
+        return self.heard.reasons == ""
+
+
+def walk_forward(history: History, job: Job, team: Team, split_us: int | None, refits: int) -> Trial:
+    ledger = Ledger(history, job.layout, job.question, job.window)
+    rows = ledger.usable()
+    if split_us is None:
+        split_us = int(ledger.closes.time_us[rows[int(len(rows) * _MINED_SHARE)]]) if len(rows) else 0
+    rows = rows[ledger.closes.time_us[rows] > split_us]
+    if not len(rows):
+        mine_history(history, job, team)  # if the history is too short, that is the cause to name
+        raise TercetError(f"there is nothing to test after {iso(split_us)}: give an earlier --split")
+    rows = rows[np.sort(np.random.default_rng(job.mining.seed).permutation(len(rows))[:_MOST_OCCASIONS])]
+    examples = ledger.examples(rows)
+    times = examples.outcomes.time_us
+    cuts = np.unique([split_us, *times[np.arange(1, refits) * len(times) // refits]])
+    starts = np.searchsorted(times, cuts, side="right")
+
+    libraries, heard, rulings, baselines = [], [], [], []
+    for cut_us, start, stop in zip(cuts.tolist(), starts, [*starts[1:], len(rows)], strict=True):
+        if start == stop:
+            continue
+        with team.progress.within(f"to {iso(cut_us)[:10]}"):
+            libraries.append(mine_history(history.until(cut_us), job, team))
+            team.progress.stage("testing")
+        for piece_heard, piece_rulings in hear(libraries[-1], examples[start:stop], history):
+            heard.append(piece_heard)
+            rulings.append(piece_rulings)
+        commonest = np.full(stop - start, np.argmax(libraries[-1].model.base_rates))
+        baselines.append({BASE_RATE: commonest} | forecast_calls(ledger, rows[start:stop], cut_us, job.question))
+
+    all_heard = Heard.join(heard)
+    calls = {name: np.concatenate([part[name] for part in baselines]) for name in baselines[0]} | {F4: all_heard.b_vote}
+    other = job.question.model_copy(update={"entry": "next" if job.question.entry == "last" else "last"})
+    ordered = dict(sorted(calls.items(), key=lambda item: item[0].swapcase()))
+    return Trial(
+        job, split_us, libraries, examples, ledger.settled(other)[rows], all_heard, Rulings.join(rulings), ordered
+    )
+
+
+def hear(library: Library, examples: Examples, history: History) -> Iterator[tuple[Heard, Rulings]]:
+    judge, events = Judge(library.layout, library), history.event_log()
+    for first in range(0, len(examples), _ROWS_A_PIECE):
+        part = examples[first : first + _ROWS_A_PIECE]
+        reasons, _, assessment, rulings = judge.hear(part.occasions, part.series, events, assess_all=True)
+        yield Heard(reasons, assessment.theme, assessment.votes[:, 1]), rulings

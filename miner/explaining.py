@@ -1,0 +1,123 @@
+"""Works one decision out again, keeping what it was made from."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..models.decisions import Judge
+from ..models.decisions.records import Record
+from ..models.patterns import NO_MATCH
+from ..models.windows import Occasions
+from ..models.windows.shapes import Shapes, anchored, standardised
+from ..schemas.errors import TercetError
+from ..schemas.library import Library
+from ..schemas.settings.layout import LAYER_NAMES
+from ..schemas.spans import Span
+from .history import History
+from .summary import describe_theme, sparkline
+
+if TYPE_CHECKING:
+    from .reports.style import Picture
+
+_REASONS = {
+    "warming_up": "its windows were not yet full",
+    "unknown_series": "the library does not serve this series",
+    "mined_period": "the library was mined on this very time",
+    "no_match": "a layer's window was like none of its patterns",
+    "layers_disagree": "the layers voted for different outcomes",
+    "below_confidence": "no outcome was likely enough",
+    "no_proven_skill": "such calls did not prove themselves in the library's check",
+    "drifted": "this series' calls had stopped coming true",
+}
+
+
+class LayerView(NamedTuple):
+    span: Span
+    pattern: int
+    window: np.ndarray
+    """The target, as it was matched with the patterns."""
+    recent: np.ndarray
+    """The target, as it was matched with past episodes."""
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    record: Record
+    library: Library
+    layers: list[LayerView]
+    """Empty if the windows were not full."""
+    episodes: list[int]
+
+    @property
+    def headline(self) -> str:
+        record = self.record
+        where = f"{record['series']} at {record['time']}"
+        if record["kind"] == "abstain":
+            return f"{where}: no call, because {_REASONS[record['reason']]}."
+        return (
+            f"{where}: {record['outcome']} from {record['reference']:g} by {record['target_time']}, with confidence "
+            f"{record['confidence']:.1%} (base rate {record['base_rate']:.1%})."
+        )
+
+    def picture(self) -> "Picture":
+        from .reports.pattern_figures import decision
+
+        if not self.layers:
+            raise TercetError("there is nothing to draw: the windows were not yet full")
+        return decision(self)
+
+    def _repr_svg_(self) -> str | None:
+        return self.picture()._repr_svg_() if self.layers else None
+
+    def __repr__(self) -> str:
+        record, model, lines = self.record, self.library.model, [self.headline]
+        if "probabilities" in record:
+            lines.append(
+                "Probabilities: " + ", ".join(f"{name} {p:.1%}" for name, p in record["probabilities"].items())
+            )
+        if not self.layers:
+            return lines[0]
+        evidence = record["evidence"]
+        theme = next((theme for theme in model.themes if theme.name == evidence["theme"]), None)
+        lines += [f"Theme {describe_theme(theme, self.library)}." if theme else "No theme matched.", ""]
+        for name, seen, patterns in zip(LAYER_NAMES, self.layers, model.layers, strict=True):
+            found = evidence["layers"][name]
+            lines.append(f"{name}  now  {sparkline(seen.window)}  points of {seen.span}; votes {found['vote']}")
+            if seen.pattern == NO_MATCH:
+                lines.append(f"   like no pattern: the nearest is at distance {found['distance']:.2f}")
+            else:
+                shape = sparkline(patterns.shapes[seen.pattern, :, 0])
+                lines.append(f"   {found['pattern']:4} {shape}  at distance {found['distance']:.2f}")
+        lines += ["", "The nearest past episodes, and what followed:"]
+        lines += [f"   {each['series']} at {each['time']}: {each['outcome']}" for each in evidence["episodes"]]
+        return "\n".join(lines)
+
+
+def explain_decision(decision_id: str, history: History, library: Library, app: str) -> Explanation:
+    judge, engine = Judge(library.layout, library), history.engine(library.layout, app)
+    judge.warm_up()
+    for occasions in engine.windows.push(history.bars, judge.lags_us):
+        closes = zip(occasions.series.tolist(), occasions.time_us.tolist(), strict=True)
+        for index, (row, time_us) in enumerate(closes):
+            if judge.heading.id_of(app, engine.names[row], time_us) == decision_id:
+                one = occasions[[index]]
+                (record,) = judge.decide(one, engine.names, engine.events, app, abstentions=True).records
+                found = judge.hear(one, np.array([record["series"]], object), engine.events, assess_all=True).assessment
+                layers = _views(one, found.patterns[0], library) if len(found) else []
+                return Explanation(record, library, layers, found.episodes.ravel().tolist())
+    raise TercetError(
+        f"no decision has the id {decision_id!r}. An id depends on the --app ({app}), the series' name, the question "
+        "and the time"
+    )
+
+
+def _views(occasion: Occasions, patterns: np.ndarray, library: Library) -> list[LayerView]:
+    layout, model, views = library.layout, library.model, []
+    shapes, layers = Shapes.of(occasion, layout), layout.layers
+    for index, (name, spans) in enumerate(zip(LAYER_NAMES, (layers.a, layers.b, layers.c), strict=True)):
+        target = shapes.layer(layout, name)[:, :1]
+        window = standardised(target[:, :, -model.layers[index].shapes.shape[1] :])
+        recent = anchored(target[:, :, -model.episodes.windows[index].shape[1] :])
+        views.append(LayerView(spans[0], int(patterns[index]), window.ravel(), recent.ravel()))
+    return views

@@ -1,0 +1,87 @@
+"""Pictures of how a backtest went."""
+
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+
+from ...schemas.backtest import Findings
+from ..backtesting.measures import hit_curve
+from ..backtesting.walk import Trial
+from .style import BLUE, FAINT, GREEN, INK, MUTED, ORANGE, Picture, styled
+
+_HALF = (5.0, 3.6)
+_BARS_SHOWN = 170
+
+
+@styled
+def coverage(findings: Findings, trial: Trial) -> Picture:
+    picture, outcomes = Picture(_HALF), trial.examples.outcomes
+    axes, curve = picture.subplots(), hit_curve(trial.rulings.probabilities, outcomes.actual)
+    shown = np.arange(min(30, len(curve) // 4), len(curve), 1 + len(curve) // 200)
+    axes.plot((shown + 1) / len(outcomes), curve[shown], color=BLUE, linewidth=2, label="Tercet")
+    base, *rivals = [(method.on_all.rate, method.name) for method in findings.methods[1:] if method.on_all]
+    for (rate, name), colour in ((max(rivals), ORANGE), (base, MUTED)):
+        axes.axhline(rate, color=colour, linestyle="--", linewidth=1, label=f"{name}, on every occasion")
+    if (calls := findings.calls).hit_rate is not None:
+        axes.plot(calls.calls / calls.occasions, calls.hit_rate, "o", color=INK, label="the calls that were made")
+    axes.set(xlim=(0, 1.01), xlabel="share of occasions, the surest first", ylabel="came true")
+    _in_percent(picture)
+    axes.legend(loc="best", fontsize=8.5)
+    return picture
+
+
+@styled
+def calibration(findings: Findings) -> Picture:
+    picture = Picture(_HALF)
+    axes = picture.subplots()
+    low = min([0.45, *(min(each.stated, each.actual.interval[0]) - 0.03 for each in findings.calibration)])
+    axes.plot([low, 1], [low, 1], color=MUTED, linestyle="--", linewidth=1, label="a kept promise")
+    for index, each in enumerate(findings.calibration):
+        axes.plot([each.stated] * 2, each.actual.interval, color=BLUE, linewidth=1.2)
+        axes.plot(
+            each.stated, each.actual.rate, "o", color=BLUE, label=None if index else "measured, with 95% interval"
+        )
+    axes.set(xlim=(low, 1.01), ylim=(low, 1.01), xlabel="stated confidence", ylabel="came true")
+    _in_percent(picture)
+    axes.legend(loc="upper left", fontsize=8.5)
+    return picture
+
+
+def _in_percent(picture: Picture) -> None:
+    (axes,) = picture.axes
+    axes.grid(visible=True)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+@styled
+def calls_on_series(trial: Trial) -> Picture:
+    """The latest stretch of the series with the most calls, and below it the promise and the result over time."""
+    examples, called, rulings = trial.examples, trial.called, trial.rulings
+    hit, times = rulings.outcome == examples.outcomes.actual, examples.outcomes.time_us.astype("M8[us]")
+    busiest = np.bincount(examples.occasions.series, called + 1e-9).argmax()
+    own = np.flatnonzero(examples.occasions.series == busiest)
+    stop = min(np.flatnonzero(called[own]).max(initial=-1) + 10, len(own)) if called[own].any() else len(own)
+    rows, values = own[max(0, stop - _BARS_SHOWN) : max(stop, _BARS_SHOWN)], examples.occasions.reference
+
+    enough = called.sum() >= 100
+    picture = Picture((10.2, 5.2 if enough else 3.2))
+    axes, *others = np.atleast_1d(picture.subplots(1 + enough, height_ratios=[3, 2][: 1 + enough]))
+    axes.plot(times[rows], values[rows], color=FAINT if called.any() else MUTED, linewidth=1.3)
+    for outcome, (name, marker) in enumerate(zip(trial.job.question.outcome.classes, "^vosDPX*h", strict=False)):
+        marker = {"below": "v", "above": "^", "not_below": ".", "not_above": "."}.get(name, marker)
+        for right, colour, word in ((True, GREEN, "right"), (False, ORANGE, "wrong")):
+            marked = rows[(called & (rulings.outcome == outcome) & (hit == right))[rows]]
+            if len(marked):
+                axes.plot(times[marked], values[marked], marker, color=colour, markersize=5, label=f"{name}, {word}")
+    axes.set_title(f"Series {examples.series[rows[0]][:60]}: {len(rows)} B bars", loc="left")
+    if called[rows].any():
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=6, fontsize=8.5, borderaxespad=0)
+    for below in others:
+        runs = np.array_split(np.flatnonzero(called), min(24, called.sum() // 40))
+        middles = [times[run[len(run) // 2]] for run in runs]
+        below.plot(middles, [rulings.confidence[run].mean() for run in runs], "--", color=MUTED, label="stated")
+        below.plot(middles, [hit[run].mean() for run in runs], "o-", color=BLUE, markersize=4, label="came true")
+        below.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        below.set_title(f"The whole test, in runs of {len(runs[-1]):,} calls", loc="left")
+        below.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, fontsize=8.5, borderaxespad=0)
+    return picture

@@ -1,0 +1,34 @@
+"""The backtest report: one page, with no script and nothing to fetch."""
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ...schemas.backtest import Findings
+from ..backtesting.walk import Trial
+from ..summary import describe_policy
+from . import backtest_figures, pattern_figures
+
+_THEMES_SHOWN = 12
+
+
+def backtest_page(findings: Findings, trial: Trial) -> str:
+    templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+    templates.filters["percent"] = lambda share, digits=1: "-" if share is None else f"{share:.{digits}%}"
+    templates.filters["count"] = "{:,}".format
+    library, outcomes = trial.libraries[-1], trial.examples.outcomes
+    its_turn = outcomes.time_us > library.mined_until_us
+    themes = []
+    for index, theme in enumerate(library.model.themes[:_THEMES_SHOWN]):
+        followed = outcomes.actual[its_turn & (trial.heard.theme == index)]
+        themes.append((theme, len(followed), np.mean(followed == theme.outcome) if len(followed) else None))
+    return templates.get_template("backtest.html").render(
+        found=findings,
+        library=library,
+        classes=library.question.outcome.classes,
+        policy=describe_policy(library),
+        themes=themes,
+        coverage=backtest_figures.coverage(findings, trial).data_url(),
+        calibration=backtest_figures.calibration(findings).data_url(),
+        calls=backtest_figures.calls_on_series(trial).data_url(),
+        patterns=pattern_figures.patterns(library).data_url(),
+    )
