@@ -10,7 +10,20 @@ from importlib.metadata import version
 from ..schemas.errors import TercetError
 from .options import gather
 
-COMMANDS = ("demo", "mine", "replay", "backtest", "explain", "library", "broker", "worker", "feed", "tail")
+COMMANDS = (
+    "demo",
+    "init",
+    "bars",
+    "mine",
+    "replay",
+    "backtest",
+    "explain",
+    "library",
+    "broker",
+    "worker",
+    "feed",
+    "tail",
+)
 """Each is a module in `commands` with `declare(parser)` and `run(arguments, options)`, described by its docstring.
 
 They import their heavy dependencies inside `run`, so that `--help` and a mistyped flag answer at once.

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-
-from ..models.bars import Bars, Ticks
+from ..models.bars import Bars
 from ..models.engine import Engine
 from ..models.events import EventLog
 from ..schemas.settings import Columns, Extras, Layout
-from ..schemas.times import END_OF_DATA_US
 
 
 @dataclass(frozen=True)
@@ -27,14 +24,9 @@ class History:
     def read(cls, sources: Sequence[Any], layout: Layout, columns: Columns, extras: Extras) -> Self:
         from . import files  # polars starts threads, and only the first rank needs it
 
-        names, ticks, named = files.read_ticks(sources, columns, layout)
+        events = files.read_events(extras.events, layout.timezone, columns) if extras.events else []
+        names, bars, named = files.read_bars(sources, columns, layout)
         attributes = files.read_attributes(sources, columns, extras.attributes)
-        events = files.read_events(extras.events, layout.timezone) if extras.events else []
-        engine = Engine(layout)
-        rows = np.array([engine.add_series(name) for name in names])
-        no_values = np.full((len(rows), ticks.values.shape[1]), np.nan)
-        the_end = Ticks(rows, np.full(len(rows), END_OF_DATA_US), no_values)
-        bars = Bars.join([engine.resample(ticks)[0], engine.resample(the_end)[0]])
         return cls({name: attributes.get(name, []) for name in names}, named, events, bars)
 
     def until(self, time_us: int) -> Self:

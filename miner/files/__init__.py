@@ -1,6 +1,18 @@
-"""History files and data frames."""
+"""History files and data frames, as their owners saved them."""
 
+from .bars import BarTable, read_bars, write_bars
 from .events import Event, read_events
-from .ticks import Source, TickTable, read_attributes, read_ticks
+from .sources import Source
+from .ticks import TickTable, read_attributes, read_ticks
 
-__all__ = ["Event", "Source", "TickTable", "read_attributes", "read_events", "read_ticks"]
+__all__ = [
+    "BarTable",
+    "Event",
+    "Source",
+    "TickTable",
+    "read_attributes",
+    "read_bars",
+    "read_events",
+    "read_ticks",
+    "write_bars",
+]

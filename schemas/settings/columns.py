@@ -1,20 +1,58 @@
 """Where things are in a user's file."""
 
+import io
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from .group import CommaSeparated, Group
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(), name).encoding
+    except LookupError:
+        raise ValueError(f"{name!r} is not a text encoding: use a name such as cp1252 or shift_jis") from None
+
+
+def _known_time_format(text: str) -> str:
+    if "%" not in text and text not in ("s", "ms", "us", "ns", "serial"):
+        raise ValueError(f"{text!r} is neither a pattern such as %Y-%j, nor one of s, ms, us, ns and serial")
+    return text
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, int | float) else given
+
+
 class Columns(Group):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     time: str = "time"
-    """The column that holds each tick's time."""
+    """The column that holds each tick's time, or several, as in `date,hour`. Found by its cells if there is none."""
     value: str = "value"
-    """The column to predict."""
+    """The column to predict. With `a,b,c` or `'*'`, each such column is a series."""
     series: str | None = None
     """The column that names each tick's series. By default `series`, if the file has one."""
-    name: str = "default"
-    """The series' name when no column gives it."""
+    name: str = Field("default", min_length=1)
+    """The series' name when no column gives it. `{file}` stands for each file's name."""
+    columns: Annotated[tuple[str, ...], CommaSeparated] = ()
+    """Names for the columns of a file that has no header, as in `date,time,open,high,low,close,volume`."""
+    missing: Annotated[tuple[str, ...], CommaSeparated, BeforeValidator(_listed)] = ()
+    """Numbers that stand for a missing value, as in `--missing=-200,999`."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """dmy, mdy or ymd, for a file whose dates, such as 01/02/2024, fit more than one."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark, point or comma, for a file whose numbers, such as 1,234, fit both."""
+    time_format: Annotated[str, AfterValidator(_known_time_format)] | None = None
+    """A strftime pattern for unusual times; s, ms, us or ns for a count since 1970; serial for a spreadsheet's days."""
+    sheet: str | None = None
+    """The sheet of a workbook. By default, the one with the most rows."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    """Of a text file that is not UTF-8, UTF-16 or Windows-1252."""
+    bad_rows: Literal["stop", "skip"] = "stop"
+    """What a row with an unreadable time or number does: stop the reading, or skip and be counted."""
 
 
 class Extras(Group):

@@ -1,0 +1,107 @@
+"""Proposes settings for a file, from its columns, its step and its length."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...models.bars import Ticks
+from ...schemas.errors import TercetError
+from ...schemas.settings import Columns, Feed
+from ...schemas.settings.layout import Layers
+from ...schemas.spans import Span
+from .cells import Kind
+from .reader import Reader
+from .roles import ValueNeededError
+from .sources import Source
+
+_ROUND = "100ms 1s 2s 5s 10s 15s 30s 1m 2m 3m 5m 6m 10m 15m 20m 30m 1h 2h 3h 4h 6h 8h 12h 1d 1w 2w 1mo 3mo 1y"
+_ROUND_SPANS = list(map(Span.parse, _ROUND.split()))
+_ENOUGH_DECISIONS = 5000
+"""With so many to learn from, B can be coarser than the ticks, and the horizon longer."""
+_MOST_C_BARS = 250_000
+"""Of one series. Finer bars would only make mining slow."""
+
+
+class Proposal(NamedTuple):
+    columns: Columns
+    guessed_value: bool
+    other_numbers: list[str]
+    """The columns that could be the value, or covariates."""
+    ticks: int
+    series: int
+    first_us: int
+    last_us: int
+    step: Span
+    """The usual time between a series' ticks, rounded up."""
+    layers: Layers
+    horizon: int
+    b_bars: int
+    """About how many there are, in all series."""
+
+
+def propose(sources: list[Source], columns: Columns, feed: Feed) -> Proposal:
+    guessed_value = False
+    try:
+        reader = Reader(sources, columns, feed)
+    except ValueNeededError as needed:
+        if not needed.candidates:
+            raise
+        columns, guessed_value = columns.model_copy(update={"value": needed.candidates[0]}), True
+        reader = Reader(sources, columns, feed)
+    count, ends, gaps = 0, [], []
+    for ticks, _ in reader.chunks():
+        count += len(ticks)
+        ends += [int(ticks.time_us.min()), int(ticks.time_us.max())]
+        gaps.append(_gaps_us(ticks))
+    if not any(map(len, gaps)):
+        raise TercetError("no series has ticks at two different times, so there is no step to go by")
+    usual_us = float(np.median(np.concatenate(gaps)))
+    covered_us = min(usual_us * count * 2, (max(ends) - min(ends)) * reader.series_count)
+    step = _at_least(usual_us)
+    layers = _layers(_at_least(max(step.us, covered_us / reader.series_count / _MOST_C_BARS)), covered_us)
+    b_bars = min(int(covered_us / layers.step.us) + 1, count)
+
+    part = reader.parts[0]
+    table, found = part.table, {}
+    if len(reader.parts) == 1:  # several files may each spell their columns in their own way
+        found["time"] = ",".join(map(table.name, part.times.indices))
+        found["value"] = columns.value if part.is_wide else table.name(part.values[0])
+        found |= {} if part.series is None else {"series": table.name(part.series)}
+    used = [*part.times.indices, *part.values, part.series]
+    others = [table.name(index) for index, kind in enumerate(table.kinds) if kind is Kind.NUMBER and index not in used]
+    return Proposal(
+        columns=columns.model_copy(update=found),
+        guessed_value=guessed_value,
+        other_numbers=others,
+        ticks=count,
+        series=reader.series_count,
+        first_us=min(ends),
+        last_us=max(ends),
+        step=step,
+        layers=layers,
+        horizon=2 if b_bars >= 2 * _ENOUGH_DECISIONS else 1,
+        b_bars=b_bars,
+    )
+
+
+def _gaps_us(ticks: Ticks) -> np.ndarray:
+    """A sample of the times between one tick of a series and its next."""
+    ticks = ticks[~np.isnan(ticks.values[:, 0])]
+    ticks = ticks[np.lexsort((ticks.time_us, ticks.series))]
+    gaps = np.diff(ticks.time_us)[np.diff(ticks.series) == 0]
+    gaps = gaps[gaps > 0]
+    return gaps[:: len(gaps) // 1000 + 1].copy()
+
+
+def _at_least(us: float) -> Span:
+    """With room for jitter, and for months of 31 days."""
+    return next((span for span in _ROUND_SPANS if span.us >= 0.95 * us), _ROUND_SPANS[-1])
+
+
+def _layers(c: Span, covered_us: float) -> Layers:
+    def multiples(span: Span, least: int, most: int) -> list[Span]:
+        return [each for each in _ROUND_SPANS if least <= each.count_of(span) <= most and each.is_tiled_by(span)]
+
+    b = next((span for span in multiples(c, 2, 5) if covered_us / span.us >= _ENOUGH_DECISIONS), c)
+    a = next(iter(multiples(b, 4, 8)), Span(4 * b.us, 4 * b.months, b.origin_us))
+    return Layers((a,), (b,), (c,))

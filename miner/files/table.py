@@ -1,0 +1,121 @@
+"""Rows under named columns, whatever they were stored in."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from ...schemas.errors import TercetError
+from .cells import Kind, usual_kind
+from .notes import Notes
+
+LINE = "line"
+"""The column of a chunk that says where each row stands in its source."""
+MISSHAPEN = "misshapen"
+"""The column, in chunks of text, that marks rows whose cells do not line up with the header."""
+CHUNK_ROWS = 1 << 18
+
+
+def plain(name: str) -> str:
+    """A column's name without what exports dress it in: `<CLOSE>`, `#YY` and ` Close ` lose their marks and case."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).strip("#<>\"' \t")).casefold()
+
+
+@dataclass
+class Table:
+    label: str
+    columns: list[str]
+    """Empty names stand for columns that have none."""
+    read: Callable[[list[int]], Iterator[pl.DataFrame]]
+    """Starts from the top, and yields chunks with `LINE` and these columns, each named by its index."""
+    notes: Notes = field(default_factory=Notes)
+    other_names: list[list[str]] = field(default_factory=list)
+    """The further rows of a header that has several."""
+    separator: str | None = None
+    """Of a text file."""
+
+    def chunks(self, indices: Sequence[int]) -> Iterator[pl.DataFrame]:
+        return self.read(sorted(set(indices)))
+
+    @cached_property
+    def sample(self) -> list[pl.Series]:
+        """The first chunk's cells that are not empty, by column."""
+        first = next(self.chunks(range(len(self.columns))), None)
+        if first is None or first.is_empty():
+            raise TercetError(f"{self.label} has no rows of data")
+        return [first[str(index)].drop_nulls() for index in range(len(self.columns))]
+
+    def forget_sample(self) -> None:
+        """So that a glob of many files does not hold a chunk of each."""
+        vars(self).pop("sample", None)
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        return [_kind_of(cells) for cells in self.sample]
+
+    def name(self, index: int) -> str:
+        """What a flag would call this column."""
+        name = self.columns[index]
+        return name if name and self.columns.count(name) == 1 else str(index + 1)
+
+    def listed(self, indices: Sequence[int]) -> str:
+        def shown(index: int) -> str:
+            unnamed = self.name(index) != self.columns[index] and len(self.sample[index])
+            return f"{index + 1} ({str(self.sample[index][0])[:30]})" if unnamed else repr(self.name(index))
+
+        return ", ".join(map(shown, indices[:30])) + ", ..." * (len(indices) > 30)
+
+    def matches(self, name: str) -> list[int]:
+        """The columns of this name: as it is spelled, else in any case, else in another row of the header."""
+        exact = [index for index, own in enumerate(self.columns) if own == name]
+        loose = (
+            [i for i, own in enumerate(row) if plain(own) == plain(name)] for row in [self.columns, *self.other_names]
+        )
+        return exact or next(filter(None, loose), [])
+
+    def find(self, name: str, flag: str) -> int:
+        """The one column that a flag names, or counts from 1."""
+        found = self.matches(name)
+        if len(found) > 1:
+            raise TercetError(f"{self.label} has several columns {name!r}: give {flag} one of {self.listed(found)}")
+        if found:
+            return found[0]
+        if name.isdecimal() and 0 < int(name) <= len(self.columns):
+            return int(name) - 1
+        raise self.needs(f"has no column {name!r}", flag)
+
+    def needs(self, lack: str, flag: str) -> TercetError:
+        listed = self.listed(range(len(self.columns)))
+        if not any(self.columns):
+            return TercetError(
+                f"{self.label} {lack}, and no header: give {flag} a column's number, or name them all with --columns. "
+                f"They are {listed}"
+            )
+        return TercetError(f"{self.label} {lack}: name one with {flag}. Its columns are {listed}")
+
+    def place(self, line: int) -> str:
+        return f"{'line' if self.separator else 'row'} {line}"
+
+
+def _kind_of(cells: pl.Series) -> Kind:
+    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+        return Kind.NUMBER if len(cells) else Kind.EMPTY
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Duration):
+        return Kind.TEXT
+    # Distinct cells, so that a mark for missing values counts once however often it stands there.
+    return usual_kind(cells.head(5000).unique(maintain_order=True).head(40).cast(pl.String))
+
+
+def frame_table(label: str, frame: pl.LazyFrame, names: list[str] | None = None, first_row: int = 1) -> Table:
+    """Nested fields become columns named by their dotted paths."""
+    while nested := [name for name, dtype in frame.collect_schema().items() if dtype == pl.Struct]:
+        frame = frame.unnest(nested, separator=".")
+
+    def read(indices: list[int]) -> Iterator[pl.DataFrame]:
+        chosen = frame.select(pl.nth(index).alias(str(index)) for index in indices)
+        yield from chosen.with_row_index(LINE, first_row).collect_batches(chunk_size=CHUNK_ROWS)
+
+    return Table(label, names or frame.collect_schema().names(), read)

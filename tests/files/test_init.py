@@ -1,0 +1,58 @@
+import tomllib
+from datetime import datetime
+
+import polars as pl
+import pytest
+
+
+def export(path, every, rows):
+    times = pl.select(pl.lit(datetime(1990, 1, 1)).dt.offset_by(pl.format(every, pl.int_range(rows))))  # noqa: DTZ001
+    times.select(Date=pl.first(), Flow=pl.int_range(rows) % 7, Rain=0.5).write_csv(path)
+
+
+@pytest.mark.parametrize(
+    ("every", "rows", "layers", "horizon"),
+    [
+        ("{}h", 3000, "4h,1h,1h", 1),
+        ("{}h", 30000, "8h,2h,1h", 2),
+        ("{}d", 2000, "1w,1d,1d", 1),
+        ("{}w", 600, "4w,1w,1w", 1),
+        ("{}mo", 600, "4mo,1mo,1mo", 1),
+        ("{}y", 90, "4y,1y,1y", 1),
+    ],
+)
+def test_layers_follow_the_step_and_the_length(tercet, tmp_path, every, rows, layers, horizon):
+    export(tmp_path / "my flow.csv", every, rows)
+    ran = tercet("init", "my flow.csv")
+    settings = tomllib.loads((tmp_path / "tercet.toml").read_text())
+    assert [settings[name] for name in ("time", "value", "layers", "horizon")] == ["Date", "Flow", layers, horizon]
+    assert ran.err.endswith("Next: tercet backtest 'my flow.csv'\n")
+    assert "only the first column of numbers" in ran.err
+    assert ("too few" in ran.err) == (rows < 500)
+    assert len(tercet("bars", "my flow.csv").rows) == rows
+
+
+def test_the_flags_that_a_file_needed_are_kept(tercet, tmp_path):
+    (tmp_path / "a.csv").write_text("01/02/2024,7,1\n02/02/2024,7,-200\n03/02/2024,7,3\n")
+    flags = [
+        "--columns",
+        "day,x,y",
+        "--value",
+        "y",
+        "--missing=-200",
+        "--date-order",
+        "dmy",
+        "--timezone",
+        "Asia/Tokyo",
+    ]
+    assert tercet("init", "a.csv", *flags).status == 0
+    assert tercet("bars", "a.csv", "--step", "1d").closes == [("2024-01-31T15:00:00Z", 1), ("2024-02-02T15:00:00Z", 3)]
+
+
+def test_settings_are_replaced_only_by_force(tercet, tmp_path):
+    export(tmp_path / "a.csv", "{}h", 10)
+    (tmp_path / "tercet.toml").write_text('value = "old"\n')
+    assert "--force" in tercet("init", "a.csv").refusal
+    assert (tmp_path / "tercet.toml").read_text() == 'value = "old"\n'
+    assert tercet("init", "a.csv", "--force").status == 0
+    assert 'value = "Flow"' in (tmp_path / "tercet.toml").read_text()
