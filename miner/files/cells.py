@@ -9,7 +9,7 @@ from functools import lru_cache
 from .time_spellings import spelling_of
 
 TIME_WORD = re.compile(
-    r"time|date|datum|epoch|unix|period|stamp|\b(ts|t|dt|day|month|year|yr|yy|yyyy)\b", re.IGNORECASE
+    r"time|date|datum|epoch|unix|period|stamp|yymm|\b(ts|t|dt|day|month|year|yr|yy|yyyy)\b", re.IGNORECASE
 )
 _NUMBER = re.compile(r"[-+−(]?[$€£¥₹]? ?[-+−]?[.,]?\d+(?:[.,'’\s]\d+)*\.?(?:[eE][-+]?\d+)?\s?[%KMBk$€£¥₹]?[-)]?")  # noqa: RUF001
 _CLOCK = re.compile(

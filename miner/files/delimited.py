@@ -1,6 +1,7 @@
 """Text whose cells are set apart by a separator, or aligned with spaces."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
 
@@ -32,25 +33,43 @@ def delimited_table(text: Text) -> Table:
     def read(indices: list[int]) -> Iterator[pl.DataFrame]:
         line, surplus, last = start + 1, pl.col(str(width)), pl.col(str(width - 1))
         misshapen = surplus.is_not_null() | last.is_null() if separator == " " else surplus.str.strip_chars() != ""
+        wanted = [*map(str, indices), misshapen.alias(MISSHAPEN)]
         for block in text.blocks(start, quoted=True):
             if separator == " ":
                 block = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", block))
             elif padded:
                 block = re.sub(f'(?<={re.escape(separator)}) +"', '"', block)
-            cells = pl.scan_csv(
-                block.encode(),
-                has_header=False,
-                separator=separator,
-                schema=dict.fromkeys(map(str, range(width + 1)), pl.String),
-                missing_columns="insert",
-                extra_columns="ignore",
-                raise_if_empty=False,
-            )
-            chunk = cells.select(*map(str, indices), misshapen.alias(MISSHAPEN)).collect()
+            try:
+                chunk = _scan(block, separator, width).select(wanted).collect()
+            except pl.exceptions.ComputeError:
+                chunk = _scan(_requoted(block, separator), separator, width).select(wanted).collect()
             yield chunk.with_row_index(LINE, line)
             line += len(chunk)
 
     return Table(text.file.label, names + [""] * (width - len(names)), read, notes, other_names, separator)
+
+
+def _scan(block: str, separator: str, width: int) -> pl.LazyFrame:
+    """As text, with one more column than there should be."""
+    return pl.scan_csv(
+        block.encode(),
+        has_header=False,
+        separator=separator,
+        schema=dict.fromkeys(map(str, range(width + 1)), pl.String),
+        missing_columns="insert",
+        extra_columns="ignore",
+        raise_if_empty=False,
+    )
+
+
+def _requoted(block: str, separator: str) -> str:
+    """A spreadsheet takes a quote inside a cell, as in 5" pipe, for a letter. Polars does not."""
+    out, rows = io.StringIO(), csv.reader(io.StringIO(block), delimiter=separator, strict=True)
+    try:
+        csv.writer(out, delimiter=separator, lineterminator="\n").writerows(rows)
+    except csv.Error:
+        raise csv.Error("a cell starts with a quote, and does not end with one") from None
+    return out.getvalue()
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -68,7 +68,7 @@ def propose(sources: list[Source], columns: Columns, feed: Feed) -> Proposal:
         found["value"] = columns.value if part.is_wide else table.name(part.values[0])
         found |= {} if part.series is None else {"series": table.name(part.series)}
     used = [*part.times.indices, *part.values, part.series]
-    others = [table.name(index) for index, kind in enumerate(table.kinds) if kind is Kind.NUMBER and index not in used]
+    others = [table.name(index) for index in table.of_kind(Kind.NUMBER) if index not in used]
     return Proposal(
         columns=columns.model_copy(update=found),
         guessed_value=guessed_value,

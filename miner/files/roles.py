@@ -34,7 +34,7 @@ class ValueNeededError(TercetError):
 
 def find_values(table: Table, named: str, taken: list[int]) -> tuple[list[int], bool]:
     """The value's columns, and whether each is a series of its own. `taken` have other roles."""
-    numbers = [i for i, kind in enumerate(table.kinds) if kind is Kind.NUMBER and i not in taken]
+    numbers = [index for index in table.of_kind(Kind.NUMBER) if index not in taken]
     numbers = [index for index in numbers if table.columns[index] or not any(table.columns)]  # not a row count
     if table.matches(named) or (named != "value" and not {",", "*"} & set(named)):
         return [table.find(named, "--value")], False

@@ -56,6 +56,14 @@ class Table:
     def kinds(self) -> list[Kind]:
         return [_kind_of(cells) for cells in self.sample]
 
+    def of_kind(self, kind: Kind) -> list[int]:
+        return [index for index, own in enumerate(self.kinds) if own is kind]
+
+    def usual_size(self, index: int) -> float:
+        """Of a column's numbers."""
+        numbers = self.sample[index].head(200).cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
+        return numbers.abs().median() or 0  # type: ignore[return-value]
+
     def name(self, index: int) -> str:
         """What a flag would call this column."""
         name = self.columns[index]

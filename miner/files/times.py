@@ -13,6 +13,7 @@ from ...schemas.times import EARLIEST_US, LATEST_US, epoch_unit_us
 from .cells import Kind
 from .table import Table
 from .time_columns import find_time_columns
+from .time_parts import joined, starts_with_year
 from .time_spellings import spelling_of
 from .written_times import Times, read_written, zone_offsets_us
 
@@ -24,7 +25,8 @@ _ORDER_NAMES = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/m
 class TimeReader:
     def __init__(self, table: Table, columns: Columns, zone: str) -> None:
         self._table, self._columns, self._zone = table, columns, zone
-        self.indices, self._cells, self._is_year_first = find_time_columns(table, columns.time)
+        self.indices = find_time_columns(table, columns.time)
+        self._cells, self._is_year_first = joined(table, self.indices), starts_with_year(table, self.indices)
         self._name = " ".join(table.columns[index] for index in self.indices)
         self._is_utc = bool(re.search(r"(?<![a-z])(utc|gmt)(?![a-z]| ?[-+]\d)", self._name, re.IGNORECASE))
         self._parse: Callable[[pl.Series], Times] | None = None

@@ -27,6 +27,8 @@ DAILY = {
     "date parts": "Year,Month,Day,Min,Value\n2024,Jan,12,3,1234.5\n2024,Jan,13,4,1250.25\n",
     "days of the year": "-BEGIN HEADER-\nDaily data\n-END HEADER-\nYEAR,DOY,T2M\n2024,12,1234.5\n2024,13,1250.25\n",
     "spaces after commas": 'date, note, value\n2024-01-12, "a, b", 1234.5\n2024-01-13, "c", 1250.25\n',
+    "a time of day that is a reading": "date,sunrise,value\n2024-01-12,07:30,1234.5\n2024-01-13,07:29,1250.25\n",
+    "a stray quote": 'date,size,value\n2024-01-12,5" pipe,1234.5\n2024-01-13,x,1250.25\n',
     "old line ends": "date,value\r2024-01-12,1234.5\r2024-01-13,1250.25\r",
     "a cell of two lines": 'date,note,value\n2024-01-12,"a\nb",1234.5\n2024-01-13,c,1250.25\n',
 }
@@ -49,6 +51,8 @@ INTRADAY = {
     "a broker's offset": "Local time,Close\n13.01.2024 11:30:00.000 GMT+0200,1234.5\n"
     "13.01.2024 16:05:00.000 GMT+0200,1250.25\n",
     "intervals": "MTU,Price\n13.01.2024 09:30 - 13.01.2024 09:35,1234.5\n13.01.2024 14:05 - 13.01.2024 14:10,1250.25\n",
+    "intervals of the day": "date,hour,value\n2024-01-13,09:30-10:00,1234.5\n2024-01-13,14:05-14:35,1250.25\n",
+    "a commented header": "# YYYYMMDD, HHMM, T\n#\n 20240113,  930, 1234.5\n 20240113, 1405, 1250.25\n",
     "hour and minute": "Date,Hour,Minute,Load\n2024-01-13,9,30,1234.5\n2024-01-13,14,5,1250.25\n",
     "aligned": "date        time   level\n2024-01-13  09:30  1234.5\n2024-01-13  14:05  1250.25\n",
     "JSON Lines": '{"ts": 1705138200, "data": {"p": "1234.5"}}\n\n{"ts": 1705154700.0, "data": {"p": 1250.25}}\n',
@@ -119,6 +123,9 @@ def test_a_repeated_name_takes_the_words_of_the_other_header_rows(bars):
         (b"PAR1 not parquet", "cannot read export"),
         (b"PK\x03\x04 no workbook", "cannot read export"),
         (bytes(range(256)) * 9, "export"),
+        ('time,note,value\n2024-01-11,a,1\n2024-01-12,"b,2\n2024-01-13,c,3\n', "starts with a quote"),
+        ("1500000001,42.5,1705138200000\n1500000002,42.6,1705138260000\n", "--time"),
+        ("Date,Value\n13 janv. 2024,1\n", "--time-format"),
         ("x" * 5_000_000, "it is no table"),
     ],
     ids=lambda given: ascii(given[:30]),

@@ -136,3 +136,16 @@ def test_events_are_read_like_ticks(tmp_path):
     path.write_text("time,event\n2024-01-13,a\nsoon,b\n")
     with pytest.raises(TercetError, match="line 3: 'soon'"):
         read_events(path, "UTC")
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "day"), [("Quarter", "2", "04-01"), ("Week", "2", "01-09"), ("period", "M02", "02-01")]
+)
+def test_a_year_and_a_place_in_it(bars, name, place, day):
+    assert bars(f"Year,{name},value\n2023,{place},1\n").closes == [(f"2023-{day}T00:00:00Z", 1)]
+
+
+def test_naming_half_of_a_time_is_not_silent(bars):
+    content = "Date,Time,value\n2024-01-13,09:30,1\n"
+    assert "'Time' looks like a time of day" in bars(content, "--time", "Date").err
+    assert bars(content, "--time", "Time").closes == [("2024-01-13T09:30:00Z", 1)]
