@@ -11,7 +11,7 @@ from ..themes import NO_THEME
 from .predictor import Assessment
 
 DIGITS = 4
-_SUREST = 1 - 10**-DIGITS
+_SUREST = 0.999
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,8 @@ def train(
 ) -> np.ndarray:
     """All the weights of one network, fitted on `rows` by AdamW (Loshchilov and Hutter, 2019).
 
-    `happened` is one-hot. `sparsity` is a group lasso on each feature's weights (Yuan and Lin, 2006), which switches
-    off the features that say nothing.
+    `happened` is one-hot. `sparsity` is a group lasso on each feature's weights (Yuan and Lin, 2006), which shrinks
+    the features that say nothing.
     """
     rng, classes = np.random.default_rng(seed), happened.shape[1]
     sizes = _sizes(features.shape[1], classes + 1)

@@ -1,0 +1,47 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+
+@pytest.fixture
+def demo(tmp_path):
+    """Everything that it starts inherits its temporary folder, and can be found by that."""
+    environment = os.environ | {"TMPDIR": str(tmp_path), "TERCET_APP": "ignored"}
+    words = [sys.executable, "-m", "tercet.cli", "demo"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        yield process
+        process.terminate()
+
+
+def left_behind(folder):
+    processes = psutil.process_iter(["environ", "cmdline"])
+    running = [each.info["cmdline"] for each in processes if (each.info["environ"] or {}).get("TMPDIR") == str(folder)]
+    return running + list(folder.glob("tercet-demo-*"))
+
+
+def test_it_scores_real_decisions_and_leaves_nothing(demo, tmp_path):
+    out, err = demo.communicate()
+    assert demo.returncode == 0, err
+    figures = {name: float(number.replace(",", "")) for name, number in re.findall(r"^(\w+)\D+([\d,.]+)", out, re.M)}
+    assert figures["Calls"] > 2500
+    assert figures["Actual"] == pytest.approx(figures["Stated"], abs=3)
+    assert figures["Actual"] > 90 > 60 > figures["Base"]
+    assert "for 2 ranks" in err
+    assert not left_behind(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("number", "moment"), [(signal.SIGINT, "patterns of layer A"), (signal.SIGTERM, "tercet mine")]
+)
+def test_an_interruption_leaves_nothing(demo, tmp_path, number, moment):
+    assert any(moment in line for line in demo.stderr)
+    assert len(left_behind(tmp_path)) > 2
+    demo.send_signal(number)
+    assert "Traceback" not in demo.communicate()[1]
+    assert demo.returncode == 130
+    assert not left_behind(tmp_path)

@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import synthetic
+from mined import calls, later, records, run, wave_library
+
+MINE = ("mine", "ticks.csv", "--layers", synthetic.LAYERS)
+TICKS = later(synthetic.wave(1000, seed=3))
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TICKS.write_csv("ticks.csv")
+    wave_library().save("good")
+    (tmp_path / "cut").write_bytes(wave_library().to_bytes()[:5000])
+
+
+def test_replay_needs_nothing_but_the_library(capsys):
+    TICKS.rename({"value": "price", "time": "at"}).write_csv("ticks.csv")
+    status, library_id, _ = run(capsys, *MINE, "--value", "price", "--time", "at", "--until", "2021-01-01T14:00")
+    assert status == 0
+    _, out, _ = run(capsys, "replay", "ticks.csv", "--library", "library.tercet", "--from", "2021-01-01T14:00", "--all")
+    found = [json.loads(line) for line in out.splitlines()]
+    assert (found[0]["time"], found[0]["reason"]) == ("2021-01-01T14:00:00Z", "mined_period")
+    assert calls(found)[0]["library"] == library_id.strip()
+
+
+def test_replay_says_why_it_is_silent(capsys):
+    synthetic.wave().write_csv("mined.csv")
+    status, out, err = run(capsys, "replay", "mined.csv", "--library", "good")
+    assert (status, out) == (0, "")
+    assert "mined_period 969" in err
+
+
+def test_show_and_explain_print_and_draw(capsys, tmp_path):
+    _, out, _ = run(capsys, "library", "show", "good", "--picture", "patterns.png")
+    assert wave_library().id in out
+    assert wave_library().model.themes[0].name in out
+    call = calls(records(TICKS, wave_library()))[0]
+    _, out, _ = run(capsys, "explain", call["id"], "--file", "ticks.csv", "--library", "good", "--picture", "why.png")
+    assert out.startswith(f"default at {call['time']}: {call['outcome']}")
+    for name in ("patterns.png", "why.png"):
+        assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("replay", "ticks.csv", "--library", "cut"), "cut is damaged"),
+        (("library", "show", "ticks.csv"), "not a Tercet library"),
+        (("library", "publish", "cut"), "cut is damaged"),
+        (("replay", "ticks.csv", "--library", "absent"), "cannot read the library absent"),
+        (("replay", "ticks.csv", "--library", "good", "--from", "yesterday"), "'yesterday' is not a time"),
+        (("mine", "absent.csv", *MINE[2:]), "absent.csv"),
+        ((*MINE, "--value", "price"), "no column 'price'"),
+        ((*MINE, "--layers", "3m,2m,1m"), "whole number of B bars"),
+        ((*MINE, "--layers", "4h,1h,1m"), "too little history"),
+        ((*MINE, "--until", "1999-01-01"), "too little history"),
+        (("backtest", "ticks.csv", "--layers", "4h,1h,1m"), "too little history"),
+        ((*MINE, "--out", "ticks.csv"), "would overwrite the history"),
+        ((*MINE, "--out", "no/folder"), "a folder that exists"),
+        ((*MINE, "--min-confidence", "0.7,sideways=0.5"), "not one of the outcomes"),
+    ],
+)
+def test_a_mistake_is_one_clear_message(words, cause, capsys):
+    status, out, err = run(capsys, *words)
+    (message,) = (line for line in err.splitlines() if not line.startswith("["))
+    assert (status, out) == (1, "")
+    assert cause in message
+
+
+def test_no_mpiexec_is_one_clear_message(capsys, monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda *_, **__: None)
+    status, _, err = run(capsys, *MINE, "--ranks", "2")
+    assert (status, err.count("\n")) == (1, 1)
+    assert "no mpiexec" in err
+
+
+def test_a_closed_pipe_ends_replay_quietly():
+    words = [sys.executable, "-m", "tercet.cli", "replay", "ticks.csv", "--library", "good", "--all"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys; from tercet.cli.main import build_parser; build_parser(); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "tercet.cli.commands.mine" in loaded
+    assert not loaded & {"numpy", "numba", "polars", "kafka", "faust", "mpi4py", "river", "matplotlib"}

@@ -1,0 +1,37 @@
+"""Libraries that several test files share, and ways to run them."""
+
+from functools import cache
+
+import synthetic
+
+from tercet.cli.main import main
+from tercet.miner import mine
+from tercet.miner.replaying import replay_sources
+from tercet.schemas.settings import Options
+
+LATER = synthetic.START.replace(year=2021)
+
+
+@cache
+def wave_library(**options):
+    return mine(synthetic.wave(), layers=synthetic.LAYERS, **options)
+
+
+def later(frame):
+    """The same ticks, after any mined period."""
+    return frame.with_columns(frame["time"] + (LATER - synthetic.START))
+
+
+def records(source, library, abstentions=True, **options):
+    parts = replay_sources([source], library, Options(options), None, abstentions)
+    return [record for part in parts for record in part.records]
+
+
+def calls(found):
+    return [record for record in found if record["kind"] != "abstain"]
+
+
+def run(capsys, *words):
+    """A command's status, standard output and standard error."""
+    status = main([str(word) for word in words])
+    return status, *capsys.readouterr()

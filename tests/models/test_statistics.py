@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from tercet.models.decisions.joint import joint_confidence
+from tercet.models.folds import Folds
+from tercet.models.outcomes import Outcomes
+from tercet.models.statistics import chance_of_rate, discoveries, effective_trials, independent_count, interval
+
+
+def test_the_published_example_of_a_joint_decision():
+    assert joint_confidence(0.5, [0.6, 0.7, 0.6]) == pytest.approx(0.84)
+
+
+@pytest.mark.parametrize(("hits", "trials"), [(0, 9), (7, 10), (90, 150), (12, 12)])
+def test_tests_and_intervals_equal_scipys(hits, trials):
+    assert chance_of_rate(hits / trials, trials, 0.4) == pytest.approx(stats.binom.sf(hits - 1, trials, 0.4))
+    assert interval(hits / trials, trials) == pytest.approx(tuple(stats.binomtest(hits, trials).proportion_ci()))
+
+
+def test_discoveries_equal_scipys():
+    p_values = np.random.default_rng(0).random(200) ** 4
+    assert (discoveries(p_values, 0.05) == (stats.false_discovery_control(p_values) <= 0.05)).all()
+
+
+def test_overlapping_and_simultaneous_horizons_count_as_few():
+    times = np.arange(100)
+    assert independent_count(times, times + 1) == 100
+    assert independent_count(times, times + 10) == 10
+    assert independent_count(times.repeat(50), times.repeat(50) + 1) == 100
+
+
+def test_intervals_keep_their_coverage_when_hits_come_in_runs():
+    rng, times, covered = np.random.default_rng(0), np.arange(2000), 0
+    for _ in range(200):
+        hits = (rng.random(100) < 0.7).repeat(20)
+        low, high = interval(hits.mean(), effective_trials(hits, times, times + 1))
+        covered += low <= 0.7 <= high
+    assert covered >= 180
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_horizon_crosses_from_a_fold_into_its_training_rows(seed):
+    rng = np.random.default_rng(seed)
+    times = np.sort(rng.integers(0, 900, 600))
+    untils = times + rng.integers(1, 12, 600)
+    folds = Folds(Outcomes(times, untils, times * 0, times * 0))
+    overlap = (times[:, None] < untils) & (times < untils[:, None])
+    for fold in range(folds.count):
+        left_out, training = folds.of_row == fold, folds.training(fold)
+        assert left_out.any()
+        assert training.mean() > 0.6
+        assert not overlap[np.ix_(left_out, training)].any()
+    for row, (first, stop) in enumerate(folds.hidden()):
+        assert not overlap[row, np.r_[:first, stop:600]].any()
