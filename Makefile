@@ -29,10 +29,21 @@ install: .venv/installed
 # The peers have an environment of their own, because aeon holds numba back.
 PEERS := NUMBA_NUM_THREADS=1 NUMBA_CACHE_DIR=build/peers-cache .venv-peers/bin/python -W ignore
 
-.PHONY: bench
-bench: .venv-peers/installed
+.PHONY: bench bench-data bench-install
+bench: .venv-peers/installed bench-install
 	$(PEERS) benchmarks/dtw.py
 	$(PEERS) benchmarks/clustering.py
+	$(BIN)/python benchmarks/replay.py
+
+# DATA is a folder of the public series that docs/figures.md lists.
+bench-data: bench-install
+	$(if $(DATA),,$(error give the folder of series, as in: make bench-data DATA=path))
+	$(BIN)/python benchmarks/accuracy.py $(DATA)
+	$(BIN)/python benchmarks/oil.py $(DATA)
+	$(BIN)/python benchmarks/mining.py $(DATA)
+
+bench-install: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench
 
 .venv-peers/installed: benchmarks/peers.txt | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-peers

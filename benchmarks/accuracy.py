@@ -1,0 +1,77 @@
+"""Direction calls on public series, beside gradient boosting, and with the DTW evidence taken away.
+
+python benchmarks/accuracy.py DATA      (docs/figures.md says where the files in DATA come from)
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from tercet.miner import backtest
+from tercet.miner.backtesting.measures import error_at
+from tercet.miner.examples import Ledger
+from tercet.miner.history import History
+from tercet.schemas.spans import DAY_US, YEAR_US
+
+TASKS = {
+    "traffic": ("traffic_i94_hourly", "traffic_volume", "12h,2h,1h", 1, "2017-10-01"),
+    "power": ("electricity_victoria_30min", "demand", "6h,1h,30m", 2, "2014-01-01"),
+    "waves": ("ocean_waves_44007_hourly", "wave_height_m", "1d,3h,1h", 2, "2012-01-01"),
+    "air": ("ocean_tplm2_hourly", "air_temp_c", "12h,2h,1h", 2, "2021-07-01"),
+    "freeway lane": ("traffic_pems_5min", "flow", "1h,15m,5m", 2, "2016-03-01"),
+    "wind": ("ocean_tplm2_hourly", "wind_ms", "12h,3h,1h", 1, "2021-06-01"),
+    "daily power": ("electricity_victoria_30min", "demand", "7d,1d,4h", 1, "2014-03-01"),
+    "wave period": ("ocean_waves_44007_hourly", "wave_period_s", "2d,6h,2h", 1, "2012-01-01"),
+    "oil": ("oil_brent_1h", "close", "6d,1d,2h", 2, "2020-01-01"),
+    # The method was not tried on these while it was being shaped.
+    "water": ("ocean_tplm2_hourly", "water_temp_c", "1d,3h,1h", 1, "2021-07-01"),
+    "dew point": ("ocean_tplm2_hourly", "dew_point_c", "12h,4h,1h", 1, "2021-05-01"),
+    "bikes, 5 cities": ("bike_bay_area_hourly", "trips", "1d,2h,1h", 1, "2014-10-01"),
+    "sunspots": ("sunspots_monthly", "sunspots", "1y,2mo,1mo", 3, "1920-01-01"),
+}
+
+
+def plain_features(examples):
+    """The last value, the calendar, and the last 16 points of each layer less that value."""
+    occasions, times = examples.occasions, examples.outcomes.time_us
+    lags = occasions.points[:, :, -16:, 0].reshape(len(times), -1) - occasions.reference[:, None]
+    return np.column_stack([occasions.reference, times % DAY_US, times // DAY_US % 7, times % YEAR_US, lags])
+
+
+def boosting_error(file, trial):
+    job = trial.job
+    history = History.read([file], job.layout, job.columns, job.extras).until(trial.split_us)
+    ledger = Ledger(history, job.layout, job.question, job.window)
+    earlier = ledger.examples(ledger.usable())
+    actual = earlier.outcomes.actual
+    actual = np.where(np.bincount(actual)[actual] < 20, 1, actual)  # too rare to stratify on
+    model = HistGradientBoostingClassifier(learning_rate=0.05, max_iter=400, early_stopping=True, random_state=0)
+    said = model.fit(plain_features(earlier), actual).predict_proba(plain_features(trial.examples))
+    return error_at(said, trial.examples.outcomes.actual, 0.9)
+
+
+def main(folder):
+    print("| task | Tercet | boosting | ratio | without DTW | DTW alone | calls | stated | came true |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    for name, (stem, value, layers, horizon, split) in TASKS.items():
+        file = folder / f"{stem}.csv.gz"
+        results = [
+            backtest(file, value=value, layers=layers, horizon=horizon, split=split, refits=1, without=without)
+            for without in ("", "patterns", "recent,seasons,calendar")
+        ]
+        ours, blind, alone = (
+            error_at(each.trial.rulings.probabilities, each.trial.examples.outcomes.actual, 0.9) for each in results
+        )
+        theirs, calls = boosting_error(file, results[0].trial), results[0].findings.calls
+        record = f"{calls.stated:.1%} | {calls.hit_rate:.1%}" if calls.calls else "- | -"
+        print(
+            f"| {name} | {ours:.2%} | {theirs:.2%} | {ours / theirs:.2f} | {blind:.2%} | {alone:.2%} "
+            f"| {calls.calls / calls.occasions:.0%} | {record} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,32 @@
+"""The published oil experiment, on Brent: layers 6d, 1d and 2h, two days ahead, with OPEC's announcements as events.
+
+python benchmarks/oil.py DATA
+"""
+
+import sys
+from pathlib import Path
+
+from tercet.miner import backtest
+from tercet.miner.summary import describe_score
+
+
+def main(folder):
+    for rule in ("unanimous", "weighted"):
+        result = backtest(
+            folder / "oil_brent_1h.csv.gz",
+            events=folder / "oil_opec_announcements.csv.gz",  # only its dates are read
+            value="close",
+            layers="6d,1d,2h",
+            horizon=2,
+            split="2020-01-01",
+            rule=rule,
+            min_confidence=0.5,  # the published rule has no threshold
+        )
+        first = result.trial.libraries[0]
+        patterns = ", ".join(str(len(layer.shapes)) for layer in first.model.layers)
+        print(f"\n## The {rule} rule\n\nPatterns  {patterns}\nThemes    {len(first.model.themes)}")
+        print(f"Withheld  {describe_score(result.findings.withheld)}\n{result}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
