@@ -1,9 +1,13 @@
 """How small kernels are compiled."""
 
+from typing import Any
+
 from numba import njit
 
-kernel = njit(cache=True, _nrt=False)
-"""For one that allocates nothing. It does without reference counts, which would cost more than its work."""
+_WITHOUT_REFERENCE_COUNTS: dict[str, Any] = {"cache": True, "_nrt": False}
 
-inlined = njit(cache=True, _nrt=False, forceinline=True)
+kernel = njit(**_WITHOUT_REFERENCE_COUNTS)
+"""For one that allocates nothing. Counting references to its arrays would cost more than its work."""
+
+inlined = njit(**_WITHOUT_REFERENCE_COUNTS, forceinline=True)
 """The same, for a step that runs on every tick: numba passes each array to a call as a dozen words."""

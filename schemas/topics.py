@@ -13,8 +13,9 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     "decisions": {},
     "rejects": {},
     "libraries": _COMPACTED,
-    # The open segment is never compacted, so small ones keep a restore as short as the series are few.
-    "state": _COMPACTED | {"segment.bytes": str(32 << 20), "segment.ms": str(600_000)},
+    # The open segment is never compacted, and commit markers stay as long as deletions do. Keep both short, so that
+    # a restore takes time by the number of series and not by uptime. The state has no deletions for a reader to miss.
+    "state": _COMPACTED | {"segment.bytes": str(32 << 20), "segment.ms": "600000", "delete.retention.ms": "600000"},
 }
 
 

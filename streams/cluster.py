@@ -1,6 +1,7 @@
 """An app's topics and offsets. Every call blocks."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
-from kafka.errors import KafkaError, TopicAlreadyExistsError
+from kafka.errors import KafkaError, TopicAlreadyExistsError, UnknownBrokerIdError
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
@@ -37,28 +38,27 @@ def client_settings(kafka: Kafka) -> dict[str, Any]:
 def connect(kafka: Kafka) -> Iterator["Cluster"]:
     """Within the block, an error of kafka-python becomes a TercetError."""
     try:
-        admin = KafkaAdminClient(
-            **client_settings(kafka), bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS, reconnect_backoff_max_ms=1000
-        )
+        cluster = Cluster(kafka)
     except KafkaError:
         raise TercetError(
             f"no Kafka broker answers at {kafka.broker}: start one with `tercet broker`, or give --broker"
         ) from None
     try:
-        yield Cluster(kafka, admin)
+        yield cluster
     except KafkaError as error:
         raise TercetError(f"Kafka at {kafka.broker} failed: {error}") from None
     finally:
-        admin.close()
+        cluster.admin.close()
 
 
 class Cluster:
-    def __init__(self, kafka: Kafka, admin: KafkaAdminClient) -> None:
-        self.kafka, self.admin, self.topics = kafka, admin, Topics.of(kafka.app)
+    def __init__(self, kafka: Kafka) -> None:
+        self.kafka, self.topics = kafka, Topics.of(kafka.app)
+        self.admin, self._one_at_a_time = self._new_admin(), threading.Lock()
 
     def describe(self) -> dict[str, TopicFacts]:
         """Those of the app's topics that exist."""
-        described = _retried(lambda: self.admin.describe_topics(list(self.topics)))
+        described = self._retried(lambda: self.admin.describe_topics(list(self.topics)))
         return {
             topic["name"]: TopicFacts(str(topic["topic_id"]), len(topic["partitions"]))
             for topic in described
@@ -90,7 +90,7 @@ class Cluster:
     def committed_offsets(self, partitions: int) -> list[int]:
         """How far the workers have committed in each partition of the ticks."""
         wanted = [TopicPartition(self.topics.ticks, number) for number in range(partitions)]
-        found = _retried(lambda: self.admin.list_group_offsets({self.kafka.app: wanted}))[self.kafka.app]
+        found = self._retried(lambda: self.admin.list_group_offsets({self.kafka.app: wanted}))[self.kafka.app]
         return [max(found[partition].offset, 0) if partition in found else 0 for partition in wanted]
 
     def lag(self) -> int:
@@ -101,8 +101,31 @@ class Cluster:
 
     def _offsets(self, topic: str, partitions: int, which: OffsetSpec) -> list[int]:
         wanted = [TopicPartition(topic, number) for number in range(partitions)]
-        found = _retried(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, which)))
+        found = self._retried(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, which)))
         return [found[partition].offset for partition in wanted]
+
+    def _new_admin(self) -> KafkaAdminClient:
+        return KafkaAdminClient(
+            **client_settings(self.kafka),
+            bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS,
+            request_timeout_ms=10_000,
+            reconnect_backoff_max_ms=1000,
+        )
+
+    def _retried(self, ask: Callable[[], Answer]) -> Answer:
+        """kafka-python's admin calls give up while a leader moves, and it never forgets a coordinator that has died."""
+        deadline = time.monotonic() + _RETRY_FOR_S
+        with self._one_at_a_time:
+            while True:
+                try:
+                    return ask()
+                except KafkaError as error:
+                    if not (error.retriable or isinstance(error, UnknownBrokerIdError)) or time.monotonic() > deadline:
+                        raise
+                time.sleep(0.2)
+                with suppress(KafkaError):
+                    stale, self.admin = self.admin, self._new_admin()
+                    stale.close()
 
     def _create(self, name: str, partitions: int, settings: dict[str, str]) -> None:
         replicas = min(3, len(self.admin.describe_cluster()["brokers"]))
@@ -125,18 +148,6 @@ class Cluster:
         for name, settings in self.admin.describe_configs(resources, config_filter="all")["topic"].items():
             if settings["cleanup.policy"]["value"] != "compact":
                 raise TercetError(f"Kafka would delete old records of {name}: set its cleanup.policy to compact")
-
-
-def _retried(ask: Callable[[], Answer]) -> Answer:
-    """kafka-python's admin calls give up while a coordinator loads or a leader moves."""
-    deadline = time.monotonic() + _RETRY_FOR_S
-    while True:
-        try:
-            return ask()
-        except KafkaError as error:
-            if not error.retriable or time.monotonic() > deadline:
-                raise
-        time.sleep(0.1)
 
 
 def check_partition_count(topics: Topics, now: int, before: int) -> None:

@@ -50,7 +50,7 @@ class Windows:
             count = _push(
                 self.state.integers,
                 self.state.reals,
-                *(np.ascontiguousarray(column) for column in vars(part).values()),
+                tuple(np.ascontiguousarray(column) for column in vars(part).values()),
                 self.grid,
                 self._layout.max_gap_us,
                 self._rings,
@@ -117,10 +117,7 @@ def _merged(aggregate: int, earlier: float, later: float, later_share: float) ->
 def _push(
     integers: np.ndarray,
     reals: np.ndarray,
-    series: np.ndarray,
-    starts: np.ndarray,
-    ends: np.ndarray,
-    values: np.ndarray,
+    bars: tuple,
     grid: Grid,
     max_gap: int,
     rings: np.ndarray,
@@ -129,6 +126,7 @@ def _push(
     lags: np.ndarray,
     out: tuple,
 ) -> int:
+    series, starts, ends, values = bars
     count, b_slots, c_slots = 0, rings[0, 1], rings[1, 1]
     for bar in range(len(series)):
         row = series[bar]

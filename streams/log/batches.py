@@ -19,7 +19,7 @@ _HEADER = struct.Struct(">qi4xbIhi16xq6xi")
 _LENGTH_FROM, _CHECKSUM_FROM = 12, 21
 _CODEC, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
 _INFLATE = {1: gzip_decode, 2: snappy_decode, 3: lz4_decode, 4: zstd_decode}
-_MOST_INFLATED_BYTES = 16 << 20  # the rest is fetched again
+_MOST_INFLATED_BYTES = 8 << 20  # the rest is fetched again
 
 
 class Messages(NamedTuple):
@@ -55,9 +55,8 @@ def unpack(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]] = ()) 
         position, end = position + len(batch), max(end, first + last_delta + 1)
         while upcoming and upcoming[-1][1] <= first + last_delta:
             aborting.add(upcoming.pop()[0])
-        if flags & _CONTROL:
-            if count and _is_abort_marker(batch):
-                aborting.discard(producer)
+        if flags & _CONTROL:  # a producer has one transaction at a time, so any marker ends it
+            aborting.discard(producer)
         elif count and not (flags & _TRANSACTIONAL and producer in aborting):
             body = batch[_HEADER.size :]
             bodies.append(_INFLATE[flags & _CODEC](bytes(body)) if flags & _CODEC else body)
@@ -69,11 +68,6 @@ def unpack(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]] = ()) 
     if count < 0:
         raise CorruptRecordException(f"a record after offset {start} runs past its batch")
     return Messages(data, spans[:count]), end
-
-
-def _is_abort_marker(batch: memoryview) -> bool:
-    """A marker's one record has five one-byte fields, then a key: its version and its type, of two bytes each."""
-    return batch[_HEADER.size + 8] == 0
 
 
 @inlined

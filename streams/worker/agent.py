@@ -23,6 +23,7 @@ Batch = dict[TopicPartition, Run]
 
 READING = "reading ticks"
 _LINGER_MS = 20
+_BATCH_S = 1.0  # runs that are left over are fetched again, in another order
 _COMPILING_S = 600
 
 
@@ -56,8 +57,9 @@ class Agent:
                     if control and control.readable_end > self._libraries.offset:
                         await self._swap_library()
                     # 2. Ticks to bars, windows and decisions. All of it stays in memory for now.
+                    stop_at = time.monotonic() + _BATCH_S
                     for source, run in batch.items():
-                        if partition := holdings.partitions.get(source.partition):
+                        if (partition := holdings.partitions.get(source.partition)) and time.monotonic() < stop_at:
                             partition.take(run, self._judge, time.time_ns() // 1000)
                             if run.out_of_range:
                                 await holdings.skip_deleted_ticks(partition)

@@ -13,7 +13,7 @@ from .faust_parts import SCHEME, App, Tables, Untouched, database
 from .store import Store
 from .watchdog import fatal_errors
 
-_ROCKSDB = {"block_cache_size": 8 << 20, "write_buffer_size": 16 << 20, "max_write_buffer_number": 2}  # a partition
+_ROCKSDB = {"block_cache_size": 8 << 20, "write_buffer_size": 8 << 20, "max_write_buffer_number": 2}  # a partition
 
 
 def build_app(kafka: Kafka, running: Running, data_dir: Path, agent: Agent) -> faust.App:

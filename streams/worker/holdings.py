@@ -121,7 +121,7 @@ class Holdings:
                     f"{partition.progress.offset}: it was created again, the group was moved, or another worker has "
                     f"taken over. To start over and repeat records, delete the group {self._job.app}"
                 )
-            self.partitions[number] = partition
+            partition.group_offset, self.partitions[number] = committed, partition
             log.info(
                 f"partition {number} is ready at offset {partition.progress.offset} ({time.monotonic() - began:.1f} s)"
             )

@@ -47,14 +47,15 @@ class Partition:
         self.job, self.number, self.store = job, number, store
         saved = store.get(PROGRESS_KEY)
         self.progress = Progress.model_validate_json(saved) if saved else Progress(offset=first_offset)
-        self._saved_offset = self.progress.offset if saved else 0
+        self.group_offset = self.progress.offset
+        """What the group has on record. It differs from the state's if Kafka has let it expire."""
         self._decoder, self._engine = Decoder(job.layout), Engine(job.layout, job.lateness_us, job.app)
         self.roster = Roster(self._engine, store, self.progress.holes)
         self.outbox = Outbox(Topics.of(job.app), number)
 
     @property
     def has_changed(self) -> bool:
-        return self.progress.offset != self._saved_offset or bool(self.outbox.records)
+        return self.progress.offset != self.group_offset or bool(self.outbox.records)
 
     def take(self, run: Run, judge: Judge, now_us: int) -> None:
         """Ignores a run that does not start at this partition's offset: the next fetch will."""
@@ -95,7 +96,7 @@ class Partition:
         self.store.apply(self.changes(), changelog_end)
         self.roster.note_saved()
         self.outbox.publish_metrics()
-        self._saved_offset, self.outbox = self.progress.offset, Outbox(Topics.of(self.job.app), self.number)
+        self.group_offset, self.outbox = self.progress.offset, Outbox(Topics.of(self.job.app), self.number)
 
     def _row_for(self, key: bytes) -> int | None:
         """For a series that is not in memory. None if it is new, and there is no room for it."""

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from aiokafka.errors import KafkaError, ProducerFenced
+from kafka.errors import KafkaError as AdminError
 
 from ...schemas.errors import TercetError
 
@@ -32,7 +33,7 @@ def fatal_errors() -> Iterator[None]:
         end_process(str(error))
     except ProducerFenced:
         end_process("another worker has taken over a partition of this one, which was too slow or cut off")
-    except KafkaError as error:
+    except (KafkaError, AdminError) as error:
         end_process(f"Kafka failed: {error.__cause__ or error!r}")
     except Exception as error:
         log.exception("the worker failed")

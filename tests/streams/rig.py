@@ -100,7 +100,11 @@ class App(ExitStack):
         self.flags = ["--broker", address, "--app", self.kafka.app]
         self.cluster = self.enter_context(connect(self.kafka))
         self.cluster.ensure_topics()
-        self.admin, self.topics = self.cluster.admin, self.cluster.topics
+        self.topics = self.cluster.topics
+
+    @property
+    def admin(self):
+        return self.cluster.admin
 
     def worker(self, *flags, sabotage=()):
         program = [sys.executable, Path(__file__).with_name("saboteur.py"), ",".join(sabotage)] if sabotage else TERCET

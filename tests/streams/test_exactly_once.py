@@ -141,18 +141,20 @@ def test_compressed_ticks_in_transactions_some_aborted(app, story):
     story.audit(app)
 
 
-def test_a_restore_from_a_compacted_changelog(app, story):
+def test_a_restore_from_a_compacted_changelog_with_an_aborted_checkpoint_in_it(app, story):
     app.configure(app.topics.state, {"segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
-    *early, last = parts(story.messages, 8)
+    first, *middle, last = parts(story.messages, 8)
+    app.send(first)
+    app.worker(sabotage=["crash_before_the_commit"]).last_words()
     worker = app.worker()
-    for messages in early:
+    for messages in middle:
         app.send(messages)
         app.catch_up()
     worker.stop()
 
     def is_compacted():
         keys = [message.key for message in tail.messages(app.kafka, "state", lambda: True)]
-        return keys.count(b"progress") < len(early) * app.partitions / 2
+        return keys.count(b"progress") <= 2 * app.partitions
 
     wait_for(is_compacted)
     app.send(last)

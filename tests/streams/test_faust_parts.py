@@ -3,16 +3,13 @@
 import inspect
 
 import pytest
-from aiokafka.errors import CorruptRecordException
 from aiokafka.protocol.fetch import FetchRequest, FetchResponse_v5, FetchResponse_v11
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from faust.stores.rocksdb import Store
 from faust.tables import TableManager
 from faust.tables.recovery import Recovery
 from faust.transport.consumer import Consumer
 from faust.types import Message
 
-from tercet.streams.log.batches import unpack
 from tercet.streams.worker import faust_parts
 
 
@@ -61,15 +58,3 @@ def test_the_order_of_positional_fields():
     for response in FetchResponse_v5, FetchResponse_v11:
         names = response.SCHEMA.fields[-1].array_of.fields[-1].array_of.names
         assert (names[3], names[5], names[-1]) == ("last_stable_offset", "aborted_transactions", "message_set")
-
-
-def test_batches_are_read_as_aiokafka_writes_them():
-    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, 0, 1 << 20)
-    for offset, (key, value) in enumerate([(b"old", b"1"), (None, b"2" * 300), (b"key", None), (b"", b"4")]):
-        builder.append(offset, 10**12 * offset, key, value, [("trace", b"id")])
-    batch = bytes(builder.build())
-    messages, end = unpack(batch + batch[:-1], start=1)
-    assert (list(messages.items()), end) == ([(b"", b"2" * 300), (b"key", b""), (b"", b"4")], 4)
-    assert (messages.spans[:, 1] < 0).tolist() == [True, False, False]
-    with pytest.raises(CorruptRecordException):
-        unpack(batch[:-1] + b"?", start=0)

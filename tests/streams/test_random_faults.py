@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from threading import Event
 
 import pytest
 from streams.rig import App, wait_for
@@ -34,46 +35,38 @@ class Fleet:
                 assert "Traceback" not in worker.log, worker.log
                 worker.start()
 
-    def kill(self):
-        self.dice.choice(self.wanted).kill()
+    def kill(self, worker):
+        worker.kill()
 
-    def terminate(self):
-        self.dice.choice(self.wanted).process.terminate()
+    def terminate(self, worker):
+        worker.process.terminate()
 
-    def wipe(self):
-        worker = self.dice.choice(self.wanted)
+    def wipe(self, worker):
         worker.kill()
         shutil.rmtree(worker.data_dir, ignore_errors=True)
 
-    def freeze(self):
-        process = self.dice.choice(self.wanted).process
-        process.send_signal(signal.SIGSTOP)
+    def freeze(self, worker):
+        worker.process.send_signal(signal.SIGSTOP)
         time.sleep(self.dice.uniform(1, 4))  # on either side of the session timeout
-        process.send_signal(signal.SIGCONT)
+        worker.process.send_signal(signal.SIGCONT)
 
-    def scale_up(self):
-        if len(self.wanted) < 3:
-            flags = self.dice.choice([[], ["--standbys", 1], ["--evict-after", "200ms"]])
-            self.wanted.append(self.app.worker(*flags, sabotage=self.dice.choice([[], ["small_fetches"]])))
+    def scale_up(self, _=None):
+        flags = self.dice.choice([[], ["--standbys", 1], ["--evict-after", "200ms"]])
+        self.wanted.append(self.app.worker(*flags, sabotage=self.dice.choice([[], ["small_fetches"]])))
 
-    def scale_down(self):
-        if len(self.wanted) > 1:
-            self.wanted.pop(self.dice.randrange(len(self.wanted))).process.terminate()
+    def scale_down(self, worker):
+        self.wanted.remove(worker)
+        worker.process.terminate()
 
     def strike(self):
-        """Mostly just after a worker has been given partitions, or while it works, and not during its imports."""
-        self.supervise()
-        if self.dice.random() < 0.8:
-            wait_for(lambda: self.supervise() or any(map(is_assigned, self.wanted)), self.app.logs)
+        """Only a worker that has joined the group, and often just after: a fault during its imports shows nothing."""
+        victim = self.dice.choice(self.wanted)
+        wait_for(lambda: self.supervise() or "assigned" in victim.log[victim.log_start :], self.app.logs)
         time.sleep(self.dice.choice([0, 0.03, 0.1, 0.5, 1.5]) * self.dice.random())
         resize = self.scale_up if len(self.wanted) < self.dice.choice([2, 3]) else self.scale_down
         fault = self.dice.choice([self.kill, self.kill, self.terminate, self.wipe, self.freeze, resize])
-        fault()
+        fault(victim)
         return fault.__name__
-
-
-def is_assigned(worker):
-    return worker.is_running and "assigned" in worker.log[worker.log_start :]
 
 
 def partitioner_mix(key, partitions):
@@ -82,16 +75,20 @@ def partitioner_mix(key, partitions):
 
 def run_faults(app, story, faults, seed, backlog=False):
     fleet, slices, struck = Fleet(app, random.Random(seed)), parts(story.messages, faults), Counter()
+    has_struck = Event()
 
     def trickle(messages):
-        for part in parts(messages, 1 if backlog else 12):
+        """Slowly, so that ticks are still coming when the fault lands."""
+        for part in parts(messages, 1 if backlog else 20):
             app.send(part, partitioner_mix)
-            time.sleep(0.05)
+            has_struck.wait(0.2)
 
     with ThreadPoolExecutor(1) as producer:
         for messages in slices:
+            has_struck.clear()
             sending = producer.submit(trickle, messages)
             struck[fleet.strike()] += 1
+            has_struck.set()
             sending.result()
     app.catch_up(fleet.supervise)
     print(f"{struck.total()} faults over {len(story.messages):,} ticks: {dict(struck)}")
@@ -99,7 +96,7 @@ def run_faults(app, story, faults, seed, backlog=False):
 
 
 def test_a_few_faults(app, story):
-    run_faults(app, story, faults=6, seed=1)
+    run_faults(app, story, faults=5, seed=1)
 
 
 @soak

@@ -1,0 +1,178 @@
+"""A backlog on a broker, and the CPU time and memory that a contender takes to work through it."""
+
+import asyncio
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.request import urlopen
+from uuid import uuid4
+
+import psutil
+from kafka.errors import KafkaError
+from workload import PARTITIONS, TERCET, Workload, send_backlog
+
+from tercet.schemas.library import Library
+from tercet.schemas.settings import Kafka
+from tercet.streams.broker import LocalBroker, fetch_jars, find_java, free_port
+from tercet.streams.cluster import connect
+from tercet.streams.control import publish
+
+HERE = Path(__file__).parent
+QUIX_PYTHON = HERE.parents[1] / ".venv-quix/bin/python"
+_POLL_S = 0.02
+_ONE_COMMIT_S = 0.3  # offsets that move within this long of each other belong to one round of commits
+
+
+@dataclass
+class Cost:
+    cpu_us: float
+    """For each tick, in all threads."""
+    ticks_a_second: float
+    peak_mb: float
+    growth_mb: float
+    """Of resident memory, over the measured part."""
+
+
+class Bench(ExitStack):
+    def __init__(self, broker: LocalBroker, folder: Path, workload: Workload) -> None:
+        super().__init__()
+        self.kafka = Kafka(broker=broker.address, app=f"bench-{uuid4().hex[:6]}", partitions=PARTITIONS)
+        self.folder, self.workload = folder / self.kafka.app, workload
+        self.folder.mkdir()
+        self.cluster = self.enter_context(connect(self.kafka))
+        self.topics = self.cluster.topics
+        self.callback(shutil.rmtree, self.folder)
+        self.callback(self._delete_topics, lambda name: True)
+        self.cluster.ensure_topics()
+        asyncio.run(send_backlog(workload, broker.address, self.topics.ticks))
+        self.messages = sum(self.cluster.end_offsets(self.topics.ticks, PARTITIONS))
+
+    def kafka_streams(self) -> Cost:
+        program = [find_java(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", fetch_jars("kafka-streams")]
+        return self._peer([*program, str(HERE / "KafkaStreamsBars.java")], self.messages)
+
+    def quix(self) -> Cost:
+        """On the first two million ticks only: it takes too long for more."""
+        return self._peer([str(QUIX_PYTHON), "-W", "ignore", str(HERE / "quix_bars.py")], min(self.messages, 2_000_000))
+
+    def tercet(self, library: Library | None = None, workers: int = 1) -> Cost:
+        """From the first tick, as a new app would."""
+        self._delete_topics(lambda name: name != self.topics.ticks)
+        self.cluster.admin.delete_groups([self.kafka.app])
+        self.cluster.ensure_topics()
+        if library:
+            publish(self.kafka, library)
+        with ExitStack() as stack:
+            processes = [stack.enter_context(self.worker(wait=number == workers - 1))[0] for number in range(workers)]
+            if not self.workload.crc32:
+                return self._second_half(processes, self.kafka.app, self.messages)
+            began = _Sample.of(processes, 0)  # forwarding adds offsets, so they do not tell the half
+            while self.cluster.lag():
+                time.sleep(_POLL_S)
+            return began.until(_Sample.of(processes, self.workload.ticks), processes)
+
+    def restore(self) -> tuple[float, float]:
+        """The seconds from a wiped worker's start until it is ready, and how many of those it spent restoring."""
+        shutil.rmtree(self.folder / "tercet-data")
+        began = time.monotonic()
+        with self.worker() as (_, log):
+            restoring = [line.rsplit("(", 1)[1] for line in log.read_text().splitlines() if "is ready" in line]
+            return time.monotonic() - began, max(float(text.split()[0]) for text in restoring)
+
+    @contextmanager
+    def worker(self, wait: bool = True) -> Iterator[tuple[psutil.Popen, Path]]:
+        port, layout = free_port(), self.workload.layout
+        flags = ["--broker", self.kafka.broker, "--app", self.kafka.app, "--metrics-port", str(port)]
+        flags += ["--layers", str(layout.layers), "--channels", ",".join(map(str, layout.channels))]
+        with self._running([*TERCET, "worker", *flags]) as (process, log):
+            while wait:
+                _check(process)
+                time.sleep(_POLL_S)
+                with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/readyz"):
+                    break
+            yield process, log
+
+    def _peer(self, program: list[str], messages: int) -> Cost:
+        group = f"{self.kafka.app}-peer-{uuid4().hex[:4]}"
+        self.cluster.admin.create_topics({f"{group}.bars": {"num_partitions": PARTITIONS}})
+        with self._running(
+            [*program, self.kafka.broker, group, self.topics.ticks, str(self.folder / group)]
+        ) as running:
+            cost = self._second_half([running[0]], group, messages)
+        if not all(self.cluster.end_offsets(f"{group}.bars", PARTITIONS)):
+            raise RuntimeError("the peer wrote no bars")
+        return cost
+
+    def _second_half(self, processes: list[psutil.Popen], group: str, messages: int) -> Cost:
+        """Between two rounds of commits, so that start-up and the JIT's warm-up are left out."""
+        rounds, done = [], 0
+        while done < messages:
+            time.sleep(_POLL_S)
+            with suppress(KafkaError):  # the group's coordinator is loading
+                committed = self.cluster.admin.list_group_offsets(group)[group]
+                done = sum(at.offset for partition, at in committed.items() if partition.topic == self.topics.ticks)
+            sample = _Sample.of(processes, done * self.workload.ticks_a_message)
+            if not rounds or (
+                sample.ticks > rounds[-1].ticks and (done >= messages or sample.at - rounds[-1].at > _ONE_COMMIT_S)
+            ):
+                rounds.append(sample)
+            rounds[-1].ticks = sample.ticks
+        return min(rounds[1:-1], key=lambda sample: abs(sample.ticks - rounds[-1].ticks / 2)).until(
+            rounds[-1], processes
+        )
+
+    @contextmanager
+    def _running(self, command: list[str]) -> Iterator[tuple[psutil.Popen, Path]]:
+        log = self.folder / f"{uuid4().hex[:6]}.log"
+        with log.open("w") as file:
+            process = psutil.Popen(command, cwd=self.folder, stdout=file, stderr=subprocess.STDOUT)
+        try:
+            yield process, log
+        except RuntimeError as error:
+            raise RuntimeError(f"{error}\n{log.read_text()}") from None
+        finally:
+            process.terminate()
+            process.wait()
+
+    def _delete_topics(self, is_wanted: Callable[[str], bool]) -> None:
+        def left() -> list[str]:
+            return [
+                name for name in self.cluster.admin.list_topics() if name.startswith(self.kafka.app) and is_wanted(name)
+            ]
+
+        self.cluster.admin.delete_topics(left())
+        while left():
+            time.sleep(_POLL_S)
+
+
+@dataclass
+class _Sample:
+    at: float
+    ticks: int
+    cpu_s: float
+    resident: int
+
+    @classmethod
+    def of(cls, processes: list[psutil.Popen], ticks: int) -> "_Sample":
+        for process in processes:
+            _check(process)
+        cpu_s = sum(sum(process.cpu_times()[:2]) for process in processes)
+        return cls(time.monotonic(), ticks, cpu_s, max(process.memory_info().rss for process in processes))
+
+    def until(self, last: "_Sample", processes: list[psutil.Popen]) -> Cost:
+        ticks = last.ticks - self.ticks
+        statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes)
+        peak_kib = max(int(status.split("VmHWM:")[1].split()[0]) for status in statuses)
+        growth = last.resident - self.resident
+        return Cost(
+            1e6 * (last.cpu_s - self.cpu_s) / ticks, ticks / (last.at - self.at), peak_kib * 1.024e-3, growth / 1e6
+        )
+
+
+def _check(process: psutil.Popen) -> None:
+    if process.poll() is not None:
+        raise RuntimeError("the contender has ended")

@@ -1,0 +1,45 @@
+"""From sending the tick that closes a B bar until a committed-only consumer has the decision."""
+
+import asyncio
+import json
+import time
+from datetime import datetime
+
+import numpy as np
+from aiokafka import AIOKafkaConsumer
+from bench import Bench
+from workload import START_S, Sender
+
+_LATENESS_S = 2
+_SEND_EVERY_S = 0.005
+
+
+async def live_latencies_ms(bench: Bench, ticks_a_second: float, duration_s: float) -> np.ndarray:
+    """Carries on after the backlog, so that every series is warm. A worker must be running."""
+    workload, broker = bench.workload, bench.kafka.broker
+    sender, sent_at, arrivals = Sender(workload, broker, bench.topics.ticks), {}, []
+    consumer = AIOKafkaConsumer(bench.topics.decisions, bootstrap_servers=broker, isolation_level="read_committed")
+
+    async def listen() -> None:
+        while True:
+            batches = await consumer.getmany(timeout_ms=100)
+            arrivals.append((time.monotonic(), [record.value for batch in batches.values() for record in batch]))
+
+    async with sender.producer, consumer:
+        await consumer.seek_to_end()
+        listening, began = asyncio.create_task(listen()), time.monotonic()
+        first = sent = workload.first_second + workload.seconds
+        while (elapsed_s := time.monotonic() - began) < duration_s:
+            due = first + int(elapsed_s * ticks_a_second / workload.series)
+            if due > sent:
+                sent_at |= dict.fromkeys(range(sent, due), time.monotonic())
+                await sender.send(sent, due)
+            sent = due
+            await asyncio.sleep(_SEND_EVERY_S)
+        await asyncio.sleep(3)  # for the stragglers, which are what a 99th percentile is about
+        listening.cancel()
+
+    def closing_second(decision: bytes) -> int:
+        return int(datetime.fromisoformat(json.loads(decision)["time"]).timestamp()) - START_S + _LATENESS_S
+
+    return np.array([1000 * (at - sent_at[closing_second(text)]) for at, texts in arrivals for text in texts])

@@ -1,0 +1,163 @@
+"""The life of a relay: fetch, translate, merge, and commit the ticks with the offsets that they came from."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+import time
+from contextlib import closing
+from itertools import repeat
+
+import numpy as np
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError, ProducerFenced
+
+from ...schemas.errors import TercetError
+from ...schemas.rejects import MAX_REJECT_BYTES, REJECTS_VERSION
+from ...schemas.settings import Columns, Feed, Kafka, Options, Relay, Running
+from ...schemas.ticks import MAX_NAME_BYTES
+from ..cluster import Cluster, connect
+from ..log import LogReader, Run
+from ..log.batches import KEY_END, KEY_START
+from ..worker.checkpoint import _send, transactional_producer
+from ..worker.outbox import Record
+from ..worker.watchdog import Watchdog
+from .merging import Lane, take_merged
+from .picking import KEY, Picker
+from .source import Source
+from .tally import Tally
+from .translating import Reject, Relayed, Translator
+
+_LINGER_MS = 100
+_SURVEY_S = 5
+_RENEW_S = 3600  # brokers forget offsets that are not committed again, by default after a week
+_RELAYING = "relaying"
+
+
+def ingest(options: Options, topic: str, from_start: bool = True, until_end: bool = False) -> None:
+    """Runs until SIGTERM or SIGINT or, if `until_end`, until what the topic held at the start is relayed."""
+    feed, relay = options.get(Feed), options.get(Relay)
+    translator = Translator(Picker(options.get(Columns), feed, relay), feed)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry; what fails for good is raised
+    with connect(options.get(Kafka)) as cluster, closing(Source(cluster.kafka, topic, relay.relay)) as source:
+        source.partitions()  # a mistyped topic is reported before any is created
+        try:
+            asyncio.run(_Relay(options, cluster, source, translator).live(from_start, until_end))
+        except ProducerFenced:
+            raise TercetError(
+                f"another relay of {topic} has taken over from this one. To run both, give each its own --relay"
+            ) from None
+        except KafkaError as error:
+            raise TercetError(f"Kafka failed: {error.__cause__ or error!r}") from None
+
+
+class _Relay:
+    def __init__(self, options: Options, cluster: Cluster, source: Source, translator: Translator) -> None:
+        self._cluster, self._source, self._translator = cluster, source, translator
+        self._facts = cluster.ensure_topics()
+        self._watchdog = Watchdog(options.get(Running).stall_timeout.seconds)
+        self._tally = Tally(source.topic, translator.picker)
+        self._is_unnamed = not {"series", "name"} & options.given.keys()
+        self._lanes: list[Lane] = []
+        self._committed: dict[int, int] = {}
+        self._committed_at = self._surveyed_at = time.monotonic()
+
+    async def live(self, from_start: bool, until_end: bool) -> None:
+        kafka, source, stop = self._cluster.kafka, self._source, asyncio.Event()
+        self._reader = LogReader(kafka)
+        self._producer = transactional_producer(kafka, source.name)  # type: ignore[arg-type]
+        with self._watchdog.watching(_RELAYING):
+            try:
+                # Starting the producer settles what the last relay left open. Only then are its offsets final.
+                await asyncio.gather(self._reader.start(), self._producer.start())
+                self._committed = source.committed()
+                starts = source.starts() if from_start or self._committed else source.ends()
+                self._lanes = [Lane(self._committed.get(number, start)) for number, start in enumerate(starts)]
+                for number in (signal.SIGTERM, signal.SIGINT):
+                    asyncio.get_running_loop().add_signal_handler(number, stop.set)
+                print(f"Relaying {source.topic} into {self._cluster.topics.ticks}.", file=sys.stderr, flush=True)
+                gc.freeze()
+                await self._relay(stop, source.ends() if until_end else None)
+                print(self._tally.summary(), file=sys.stderr)
+            finally:
+                await asyncio.gather(self._producer.stop(), self._reader._client.close(), return_exceptions=True)
+
+    async def _relay(self, stop: asyncio.Event, ends: list[int] | None) -> None:
+        lanes, is_done = self._lanes, False
+        while not (is_done or stop.is_set()):
+            await self._fetch()
+            is_caught_up = all(lane.is_at_end for lane in lanes)
+            if self._committed or self._tally.found:
+                await self._commit(take_merged(lanes))
+            else:
+                self._tally.doubt_settings(is_caught_up, is_last_chance=is_caught_up and ends is not None)
+            is_done = ends is not None and all(lane.done_to >= end for lane, end in zip(lanes, ends, strict=False))
+            is_done &= is_caught_up or bool(self._committed)
+
+    async def _fetch(self) -> None:
+        source, lanes = self._source, self._lanes
+        if time.monotonic() - self._surveyed_at > _SURVEY_S and not self._reader.problem:
+            self._surveyed_at = time.monotonic()
+            lanes += [Lane(0) for _ in range(len(lanes), source.partitions())]
+        wanted = {TopicPartition(source.topic, n): lane.fetched_to for n, lane in enumerate(lanes) if lane.wants_more}
+        runs = await self._reader.fetch(wanted, _LINGER_MS if all(lane.is_at_end for lane in lanes) else 0)
+        self._watchdog.hint = self._reader.problem
+        if len(runs) == len(wanted):
+            self._watchdog.expect(_RELAYING)
+        for lane in lanes:
+            lane.is_at_end = False
+        for partition, run in runs.items():
+            self._take(partition.partition, run)
+
+    def _take(self, number: int, run: Run) -> None:
+        lane, topic = self._lanes[number], self._source.topic
+        if run.out_of_range:
+            start = self._source.starts()[number]
+            if start <= run.start:
+                raise TercetError(
+                    f"{topic}/{number} ends before offset {run.start}: give a new --relay to start afresh"
+                )
+            print(f"{topic}/{number} lost {start - run.start:,} messages before they were relayed.", file=sys.stderr)
+            lane.fetched_to = start
+            return
+        ticks, rejects = self._translator.translate(run.messages)
+        lane.add(ticks, rejects, run.end, run.end >= run.readable_end)
+        self._tally.note_read(number, len(ticks), rejects)
+        spans = run.messages.spans
+        if self._is_unnamed and b"default" in ticks.keys[:1] and spans[0, KEY_END] > spans[0, KEY_START]:
+            self._tally.say_once(
+                KEY, f"All ticks go to the series 'default'. If keys name series, give --series {KEY}."
+            )
+
+    async def _commit(self, ticks: Relayed) -> None:
+        """One transaction. After an error the lanes are ahead of it, so the relay must end."""
+        offsets = {number: lane.done_to for number, lane in enumerate(self._lanes)}
+        if offsets == self._committed and time.monotonic() - self._committed_at < _RENEW_S:
+            return
+        producer, topics, topic = self._producer, self._cluster.topics, self._source.topic
+        await producer.begin_transaction()
+        # 1. The ticks, each on its series' partition, so that no worker has to forward it.
+        receipts, homes = [], ticks.hashes % self._facts[topics.ticks].partitions
+        for home in np.unique(homes).tolist():
+            records = zip(ticks.keys[homes == home].tolist(), ticks.texts[homes == home].tolist(), repeat(()))
+            receipts += (await _send(producer, topics.ticks, home, records))[0]
+        # 2. The rejects among the same messages.
+        for number, lane in enumerate(self._lanes):
+            if rejects := [_reject_record(reject, f"{topic}/{number}") for reject in lane.take_rejects()]:
+                home = number % self._facts[topics.rejects].partitions
+                receipts += (await _send(producer, topics.rejects, home, rejects))[0]
+        # 3. The offsets. aiokafka would commit although a send has failed, so look at each first.
+        positions = {TopicPartition(topic, number): offset for number, offset in offsets.items()}
+        await producer.send_offsets_to_transaction(positions, self._source.group)
+        await asyncio.gather(*receipts)
+        await producer.commit_transaction()
+        self._committed, self._committed_at = offsets, time.monotonic()
+        self._tally.relayed += len(ticks)
+
+
+def _reject_record(reject: Reject, partition: str) -> Record:
+    source = f"{partition}/{reject.offset}"
+    headers = {"version": REJECTS_VERSION, "reason": reject.reason, "detail": reject.detail, "source": source}
+    spelled = [(name, str(value).encode()) for name, value in headers.items()]
+    return reject.key[:MAX_NAME_BYTES] or None, reject.message[:MAX_REJECT_BYTES], spelled
