@@ -6,7 +6,10 @@ python benchmarks/oil.py DATA
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from tercet.miner import backtest
+from tercet.miner.backtesting.measures import rate_of
 from tercet.miner.summary import describe_score
 
 
@@ -25,6 +28,12 @@ def main(folder):
         first = result.trial.libraries[0]
         patterns = ", ".join(str(len(layer.shapes)) for layer in first.model.layers)
         print(f"\n## The {rule} rule\n\nPatterns  {patterns}\nThemes    {len(first.model.themes)}")
+        if rule == "unanimous":
+            rulings, outcomes = result.trial.rulings, result.trial.examples.outcomes
+            agreed = ~np.isnan(rulings.confidence)
+            rate = rate_of((rulings.outcome == outcomes.actual)[agreed], outcomes[agreed])
+            low, high = rate.interval
+            print(f"Agreed    {agreed.sum()} times, and came true {rate.rate:.1%} ({low:.1%} to {high:.1%})")
         print(f"Withheld  {describe_score(result.findings.withheld)}\n{result}")
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from ..models.scorecard import Scorecard
+from ..models.proof.scorecard import Scorecard
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
 from ..streams.broker import KAFKA_VERSION, LocalBroker, find_java, free_port
@@ -52,10 +52,10 @@ def run_demo() -> None:
         _say(f"4. Decisions as they arrive (one in {_SHOW_EVERY} is shown).")
         card = _watch(Kafka(broker=broker.address), folder, worker, feed)
 
-    print(f"\nCalls made         {card.calls:,}")
-    print(f"Stated confidence  {card.stated:.1%}")
-    print(f"Actual hit rate    {card.hit_rate:.1%}")
-    print(f"Base rate          {card.base_rate:.1%}")
+    calls, stated, hit_rate = card.state
+    print(f"\nCalls made         {calls:,.0f}")
+    print(f"Stated confidence  {stated:.1%}")
+    print(f"Actual hit rate    {hit_rate:.1%}")
     _say("\nTry your own data: tercet init FILE")
 
 
@@ -71,7 +71,7 @@ def _watch(kafka: Kafka, folder: Path, worker: subprocess.Popen, feed: subproces
         for number, decision in enumerate(follow(kafka, "decisions", until=all_is_decided)):
             actual = truth.get(decision["time"])
             if actual:
-                card.add(decision["confidence"], decision["base_rate"], actual == decision["outcome"])
+                card.add(decision["confidence"], actual == decision["outcome"])
             if number % _SHOW_EVERY == 0:
                 print(_line(decision, actual), flush=True)
     return card

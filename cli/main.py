@@ -22,6 +22,7 @@ COMMANDS = (
     "broker",
     "worker",
     "feed",
+    "ingest",
     "tail",
 )
 """Each is a module in `commands` with `declare(parser)` and `run(arguments, options)`, described by its docstring.

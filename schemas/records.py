@@ -1,4 +1,4 @@
-"""The decision record. The engine builds it as a plain dictionary, and tests hold it to this definition."""
+"""Decisions and outcomes. The engine builds them as plain dictionaries, and tests hold it to these definitions."""
 
 from typing import Annotated, Literal
 
@@ -79,3 +79,22 @@ class Decision(Record):
     """How often the called outcome happened in the mined history."""
     probabilities: dict[str, Probability] | None = None
     evidence: Evidence | None = None
+
+
+class Outcome(Record):
+    """What followed a call, once its horizon has passed."""
+
+    version: Literal[1]
+    id: str
+    """The decision's."""
+    series: str
+    time: AwareDatetime
+    """The decision's."""
+    called: str
+    confidence: Probability
+    void: bool
+    """A gap or a change of layers spoiled the horizon. `actual`, `hit` and `move` are then null."""
+    actual: str | None
+    hit: bool | None
+    move: float | None
+    """To the end of the horizon or, for `below` and `above`, to the value that went furthest that way."""
