@@ -27,7 +27,12 @@ def one_for_each(node: Any, steps: list[str]) -> list[Any]:
 
     Other paths through the same arrays then meet the same element.
     """
-    if not steps:
+    reached = node
+    for step in steps:
+        if type(reached) is not dict:
+            break
+        reached = reached.get(step)
+    else:  # the usual case: there is no array on the way
         return [node]
     step, rest = steps[0], steps[1:]
     if type(node) is list:
@@ -38,8 +43,7 @@ def one_for_each(node: Any, steps: list[str]) -> list[Any]:
         node = {str(index): element for index, element in enumerate(node)}
     if not rest or type(node) is not dict or step not in node:
         return [node]
-    inner = one_for_each(node[step], rest)
-    return [node] if len(inner) == 1 and inner[0] is node[step] else [node | {step: each} for each in inner]
+    return [node | {step: each} for each in one_for_each(node[step], rest)]
 
 
 def paths_in(node: Any, prefix: str = "") -> Iterator[str]:

@@ -62,8 +62,8 @@ class Picker:
     def _rows(self, message: bytes) -> list[Row]:
         try:
             opened = _decode(message[_REGISTRY_PREFIX_BYTES:] if message[:1] == b"\0" else message or b"null")
-            if type(opened) is dict and len(self._steps) == 1 and MARKS.isdisjoint(opened):
-                return [opened]
+            if type(opened) is dict and MARKS.isdisjoint(opened):
+                return one_for_each(opened, self._steps)
             is_batch = type(opened) is list and not (self._steps[0].isdecimal() or self._steps[0] == "*")
             rows = []
             for each in opened if is_batch else [opened]:
