@@ -12,7 +12,6 @@ from urllib.request import urlopen
 from uuid import uuid4
 
 import psutil
-from kafka.errors import KafkaError
 from workload import PARTITIONS, TERCET, Workload, send_backlog
 
 from tercet.schemas.library import Library
@@ -48,6 +47,7 @@ class Bench(ExitStack):
         self.callback(shutil.rmtree, self.folder)
         self.callback(self._delete_topics, lambda name: True)
         self.cluster.ensure_topics()
+        self.cluster.committed_offsets(PARTITIONS)  # waits until a new broker has a group coordinator
         asyncio.run(send_backlog(workload, broker.address, self.topics.ticks))
         self.messages = sum(self.cluster.end_offsets(self.topics.ticks, PARTITIONS))
 
@@ -112,9 +112,8 @@ class Bench(ExitStack):
         rounds, done = [], 0
         while done < messages:
             time.sleep(_POLL_S)
-            with suppress(KafkaError):  # the group's coordinator is loading
-                committed = self.cluster.admin.list_group_offsets(group)[group]
-                done = sum(at.offset for partition, at in committed.items() if partition.topic == self.topics.ticks)
+            committed = self.cluster.admin.list_group_offsets(group)[group]
+            done = sum(at.offset for partition, at in committed.items() if partition.topic == self.topics.ticks)
             sample = _Sample.of(processes, done * self.workload.ticks_a_message)
             if not rounds or (
                 sample.ticks > rounds[-1].ticks and (done >= messages or sample.at - rounds[-1].at > _ONE_COMMIT_S)

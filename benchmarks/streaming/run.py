@@ -48,7 +48,8 @@ def run_main(bench: Bench, library: Library) -> list[str]:
     whole = show("main", "Tercet, whole job", bench.tercet(library))
     notes = [
         f"Bars: {streams.cpu_us / bars.cpu_us:.1f} times Kafka Streams.",
-        f"Whole job: {streams.cpu_us / whole.cpu_us:.1f} times Kafka Streams, {quix.cpu_us / whole.cpu_us:.0f} times Quix.",
+        f"Whole job: {streams.cpu_us / whole.cpu_us:.1f} times Kafka Streams building bars alone.",
+        f"Whole job: {quix.cpu_us / whole.cpu_us:.0f} times Quix Streams building bars alone.",
         restore_note("main", bench),
     ]
     rate = whole.ticks_a_second / 10
