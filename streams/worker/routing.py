@@ -13,7 +13,7 @@ from ..log.batches import KEY_START
 ELSEWHERE, EVERYWHERE, REFUSED, _BAD_NAME, _NO_ROOM = range(-1, -6, -1)
 
 _EVERY_SERIES = EVERY_SERIES.encode()
-_UNKEYED = "with several partitions, ticks with no key lose their order: key each by its series"
+_UNKEYED = "on several partitions, ticks with no key lose their order: key them, or relay them with `tercet ingest`"
 _WHY = {
     _BAD_NAME: (RejectReason.BAD_NAME, f"a series' name is 1 to {MAX_NAME_BYTES} bytes of UTF-8"),
     _NO_ROOM: (RejectReason.TOO_MANY_SERIES, "this partition already holds --max-series series"),
