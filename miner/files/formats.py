@@ -3,9 +3,7 @@
 import csv
 import io
 import json
-import lzma
-import zipfile
-import zlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -26,7 +24,7 @@ from .text import Text
 
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _DAMAGE = (pl.exceptions.PolarsError, CalamineError, OSError, EOFError, csv.Error, json.JSONDecodeError)
-_BAD_COMPRESSION = (zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_DECOMPRESSORS = re.compile(r"zip|zlib|lzma|zstd")  # by name, because xopen picks its modules by platform
 
 
 @contextmanager
@@ -34,7 +32,9 @@ def reading(label: str) -> Iterator[None]:
     """Turns a library's complaint about the data into a user's error."""
     try:
         yield
-    except (*_DAMAGE, *_BAD_COMPRESSION) as error:
+    except Exception as error:
+        if not (isinstance(error, _DAMAGE) or _DECOMPRESSORS.search(type(error).__module__)):
+            raise
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
         raise TercetError(f"cannot read {label}: {cause}") from None
 

@@ -78,6 +78,8 @@ def _members(label: str, path: Path) -> list[File]:
     if not zipfile.is_zipfile(path):
         return [File(label, path)]
     with zipfile.ZipFile(path) as archive:
+        if any(member.flag_bits & 1 for member in archive.infolist()):
+            raise TercetError(f"{label} needs a password: unpack it first")
         names = sorted(name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name)
     if not names or _WORKBOOK_PARTS & set(names):
         return [File(label, path)]

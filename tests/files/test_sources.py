@@ -64,6 +64,11 @@ def test_every_container_gives_the_same_bars(bars, kind):
     assert bars(PACKED[kind]).rows == bars(CLEAN).rows
 
 
+@pytest.mark.parametrize("kind", ["gzip", "bzip2", "xz", "zstd"])
+def test_a_damaged_archive_is_refused(bars, kind):
+    assert "cannot read export" in bars(PACKED[kind][:10] + b"\xff" * 200).refusal
+
+
 def test_a_sheet_and_an_encoding_can_be_named(bars):
     assert "one of Cover, Data" in bars(PACKED["excel"], "--sheet", "Other").refusal
     assert "no rows" in bars(PACKED["excel"], "--sheet", "cover").refusal
