@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test soak lint install
+.PHONY: demo test soak lint docs asyncapi-schema install
 
 demo: install
 	$(BIN)/tercet demo
@@ -18,6 +18,13 @@ lint: install
 	mkdir -p build/mypy && ln -sfn ../.. build/mypy/tercet
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python docs/generate.py
+
+# The tests check docs/reference against it. Its makers publish it only as an npm package.
+asyncapi-schema:
+	npm install --silent --no-audit --ignore-scripts --prefix build/asyncapi @asyncapi/specs@6.11.1
 
 install: .venv/installed
 
