@@ -20,7 +20,7 @@ lint: install
 	$(BIN)/lint-imports
 
 docs: install
-	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/generate.py docs/reference
 
 # The tests check docs/reference against it. Its makers publish it only as an npm package.
 asyncapi-schema:
