@@ -14,6 +14,7 @@ from typing import Self
 import jgo
 
 from ..schemas.errors import TercetError
+from .folder_lock import try_lock
 
 KAFKA_VERSION = "4.4.0"
 HOST = "127.0.0.1"
@@ -57,6 +58,7 @@ class LocalBroker:
         self.directory, self.port = directory.absolute(), port or free_port()
         self.address = f"{HOST}:{self.port}"
         self.process: subprocess.Popen | None = None
+        self._lock: int | None = None
         controller = f"{HOST}:{free_port()}"
         self.settings = {
             "node.id": 1,
@@ -97,7 +99,10 @@ class LocalBroker:
             reason = os.strerror(error.errno or 0)
             raise TercetError(f"cannot listen on {self.address} ({reason}): choose another --port") from None
         java += ["-cp", fetch_jars()]
-        self.directory.mkdir(parents=True, exist_ok=True)
+        self._lock = try_lock(self.directory)  # Kafka takes its own only after it has written to the metadata log
+        if self._lock is None:
+            raise TercetError(f"another broker is using {self.directory}: choose another --dir")
+        os.set_inheritable(self._lock, True)  # for a caller that becomes the broker
         properties = self.directory / "server.properties"
         properties.write_text("".join(f"{name}={_escaped(value)}\n" for name, value in self.settings.items()))
         if not (self.directory / "log" / "meta.properties").exists():
@@ -132,6 +137,9 @@ class LocalBroker:
             finally:
                 self.process.kill()
                 self.process.wait()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
 
 
 def _escaped(value: object) -> str:

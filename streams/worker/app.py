@@ -9,7 +9,7 @@ from faust.types import TP
 from ...schemas.settings import Kafka, Running
 from ...schemas.topics import Topics
 from .agent import Agent
-from .faust_parts import SCHEME, App, Tables, Untouched, database
+from .faust_parts import SCHEME, App, Tables, Untouched, close_databases, database
 from .store import Store
 from .watchdog import fatal_errors
 
@@ -53,5 +53,6 @@ def build_app(kafka: Kafka, running: Running, data_dir: Path, agent: Agent) -> f
     async def let_go(*_: Any, **__: Any) -> None:
         with fatal_errors():
             await agent.release()
+            close_databases(table)
 
     return app

@@ -73,8 +73,20 @@ class Tables(TableManager):
 
 
 def database(table: TableT, partition: int) -> Rdict:
-    """Faust closes it after a revocation, provided that nothing else still refers to it."""
     return table.data._db_for_partition(partition)  # type: ignore[attr-defined]
+
+
+def close_databases(table: TableT) -> None:
+    """Faust leaves this to the garbage collector, so one stray reference would keep a partition locked."""
+    databases = table.data._dbs  # type: ignore[attr-defined]
+    while databases:
+        databases.popitem()[1].close()
+
+
+def group_error(app: faust.App) -> Exception | None:
+    """aiokafka keeps it for the next poll, which never comes."""
+    consumer = app.consumer._thread._consumer  # type: ignore[attr-defined]
+    return consumer and consumer._coordinator and consumer._coordinator._pending_exception
 
 
 SCHEME = "batched"

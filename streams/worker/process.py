@@ -1,10 +1,8 @@
 """The life of a worker process."""
 
 import asyncio
-import fcntl
 import gc
 import logging
-import os
 import signal
 from collections.abc import Callable
 from itertools import count
@@ -16,6 +14,7 @@ import faust
 from ...schemas.errors import TercetError
 from ...schemas.settings import Arrival, Kafka, Layout, Options, Running
 from ..cluster import Cluster, TopicFacts, connect
+from ..folder_lock import try_lock
 from ..log import LogReader
 from . import faust_parts, metrics
 from .agent import READING, Agent
@@ -109,23 +108,16 @@ class _Worker:
 
 
 async def _failure_of(app: faust.App, starting: asyncio.Task) -> NoReturn:
-    stopped = asyncio.create_task(app.wait_until_stopped())
-    await asyncio.wait([starting, stopped], return_when=asyncio.FIRST_COMPLETED)
-    if starting.done():
-        starting.result()
-    await stopped
+    while not app.crashed:
+        if starting.done():
+            starting.result()
+        if error := faust_parts.group_error(app):
+            raise TercetError(f"Kafka does not let this worker into the group {app.conf.id}: {error}")
+        await asyncio.sleep(0.25)
     raise TercetError(f"Faust stopped: {app.crash_reason!r}")
 
 
 def _claim_folder(parent: Path) -> Path:
-    """The first numbered folder that no other worker has. The lock lasts as long as the process."""
-    for number in count():
-        folder = parent.absolute() / str(number)
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o644)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            break
-        except BlockingIOError:
-            os.close(lock)
-    return folder
+    """The first numbered folder that no other worker has."""
+    folders = (parent.absolute() / str(number) for number in count())
+    return next(folder for folder in folders if try_lock(folder) is not None)

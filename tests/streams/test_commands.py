@@ -73,9 +73,15 @@ def test_no_java(tmp_path):
     assert_one_message(tercet("broker", "--port", free_port(), env={"PATH": str(tmp_path)}, cwd=tmp_path), "Java 17")
 
 
-def test_a_port_that_is_taken(broker, tmp_path):
+def test_a_port_or_a_folder_that_is_taken(broker, tmp_path):
     with pytest.raises(TercetError, match="choose another --port"):
         LocalBroker(tmp_path, broker.port).prepare()
+    with pytest.raises(TercetError, match="choose another --dir"):
+        LocalBroker(broker.directory).prepare()
+
+
+def test_a_session_timeout_that_the_broker_does_not_allow(empty_app):
+    assert "InvalidSessionTimeout" in empty_app.worker("--layers", "4m,2m,1m", "--session-timeout", "1h").last_words()
 
 
 def test_no_broker(tmp_path):
@@ -100,6 +106,8 @@ def test_the_broker_command_serves_until_it_is_told_to_stop(tmp_path):
 
     try:
         assert wait_for(has_topics)["tercet.ticks"].partitions == 4
+        with pytest.raises(TercetError, match="another broker"):
+            LocalBroker(tmp_path / "my données").prepare()
     finally:
         process.terminate()
         process.wait()

@@ -90,21 +90,23 @@ def test_failures_end_the_process_and_lose_nothing(app, story):
     story.audit(app)
 
 
-def test_partitions_handed_away_and_back_with_standbys(app, story):
-    first, second, third = parts(story.messages, 3)
+@pytest.mark.parametrize("standbys", [0, 1])
+def test_partitions_handed_away_and_back(app, story, standbys):
+    first, second, third, fourth = parts(story.messages, 4)
+    flags = "--standbys", standbys, "--session-timeout", "10s"
     app.send(first)
-    one, other = (app.worker("--standbys", 1, "--session-timeout", "10s") for _ in range(2))  # a cold start of both
-    for worker in one, other:
-        worker.wait_for(lambda worker=worker: "standing by" in worker.log and worker.is_ready())
+    one = app.worker(*flags)
     app.catch_up()
-    other.stop()
+    other = app.worker(*flags)
+    other.wait_for(lambda: "is ready" in other.log)
     app.send(second)
     app.catch_up()
-    other.start()
-    other.wait_for(other.is_ready)
+    assert other.metric("tercet_ticks_total") > 0
+    assert ("standing by" in one.log) == bool(standbys)
     app.send(third)
+    other.stop()
+    app.send(fourth)
     app.catch_up()
-    assert one.metric("tercet_ticks_total") > 0 < other.metric("tercet_ticks_total")
     story.audit(app)
 
 

@@ -3,6 +3,7 @@
 import inspect
 
 import pytest
+from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.protocol.fetch import FetchRequest, FetchResponse_v5, FetchResponse_v11
 from faust.stores.rocksdb import Store
 from faust.tables import TableManager
@@ -39,6 +40,7 @@ def test_every_override_still_overrides(ours):
         (TableManager.recovery.fget, "self._recovery"),
         (Store.assign_partitions, "_open_db_for_partition"),
         (Store._db_for_partition, "self._dbs[partition]"),
+        (GroupCoordinator._push_error_to_user, "self._pending_exception = exc"),
     ],
 )
 def test_the_calls_that_we_stand_in_the_way_of(caller, uses):
