@@ -1,0 +1,171 @@
+"""Writes the reference, from the code, into the folder that is given. `make docs` runs it."""
+
+import json
+import sys
+from importlib.metadata import version
+from inspect import getmodule
+from pathlib import Path
+
+import yaml
+from prometheus_client.metrics import MetricWrapperBase
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from tercet.schemas import control
+from tercet.schemas.backtest import Findings
+from tercet.schemas.bars import Bar, Event
+from tercet.schemas.library import Library
+from tercet.schemas.records import Decision, Outcome, Record
+from tercet.schemas.rejects import MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason
+from tercet.schemas.settings import GROUPS, SETTINGS
+from tercet.schemas.settings.options import flag
+from tercet.schemas.ticks import MAX_ARRAY_TICKS, Tick
+from tercet.schemas.topics import TOPIC_SETTINGS, Topics
+from tercet.streams.worker import metrics
+
+NOTICE = "Generated from the code by `make docs`."
+CONTROL = [kind for kind in Record.__subclasses__() if getmodule(kind) is control]
+JSON_SCHEMAS = {
+    "ticks": Tick | list[Tick],
+    "decision": Decision,
+    "outcome": Outcome,
+    "bar": Bar,
+    "event": Event,
+    "library": Library,
+    "findings": Findings,
+} | {f"control-{kind.__name__.lower()}": kind for kind in CONTROL}
+
+
+def json_schema(kind):
+    schema = {"$schema": GenerateJsonSchema.schema_dialect, "$comment": NOTICE} | TypeAdapter(kind).json_schema()
+    return json.dumps(schema, indent=2, ensure_ascii=False) + "\n"
+
+
+def asyncapi():
+    kinds = [Tick, Decision, Outcome, Bar, Event, *CONTROL]
+    _, found = models_json_schema([(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}")
+    channels, operations = {}, {}
+    for topic in Topics._fields:
+        actions, description, messages = topics()[topic]
+        channels[topic] = {
+            "address": "{app}." + topic,
+            "description": description,
+            "parameters": {"app": {"default": SETTINGS["app"].default, "description": SETTINGS["app"].description}},
+            "messages": messages,
+            "x-topic-settings": TOPIC_SETTINGS[topic],
+        }
+        for action in actions:
+            operations[action + topic.title()] = {"action": action, "channel": {"$ref": f"#/channels/{topic}"}}
+    document = {
+        "asyncapi": "3.0.0",
+        "info": {
+            "title": "Tercet",
+            "version": version("tercet"),
+            "description": "Operations are Tercet's own. It writes in transactions, so readers must set "
+            f"`isolation.level=read_committed`. {NOTICE}",
+        },
+        "defaultContentType": "application/json",
+        "servers": {"local": {"host": SETTINGS["broker"].default, "protocol": "kafka"}},
+        "channels": channels,
+        "operations": operations,
+        "components": {"schemas": found["$defs"]},
+    }
+    plain = json.loads(json.dumps(document))  # or YAML writes a shared object as an alias
+    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=120)
+
+
+def topics():
+    """What Tercet does with each topic, what the topic is for, and its messages."""
+    ticks = {"type": "array", "items": reference(Tick), "maxItems": MAX_ARRAY_TICKS}
+    headers = {
+        "version": {"type": "string", "const": str(REJECTS_VERSION)},
+        "reason": {"type": "string", "enum": list(RejectReason)},
+        "detail": {"type": "string", "description": "What was wrong, in words."},
+        "source": {"type": "string", "description": "Where the tick was, as topic/partition/offset."},
+    }
+    reject = raw(f"The tick's first {MAX_REJECT_BYTES >> 10} KiB.")
+    reject["headers"] = {"type": "object", "properties": headers, "required": list(headers)}
+    chunk = raw(f"Up to {control.CHUNK_BYTES >> 10} KiB of a library's file.")
+    records = {kind.__name__: {"payload": reference(kind)} for kind in CONTROL}
+    return {
+        "ticks": (["receive"], "The input.", by_series(Tick) | {"Ticks": keyed(ticks)}),
+        "decisions": (["send"], "Calls and, with `--all`, abstentions.", by_series(Decision)),
+        "outcomes": (["send"], "What followed each call.", by_series(Outcome)),
+        "bars": (["send", "receive"], "The history that the miner reads.", by_series(Bar, Event)),
+        "rejects": (["send"], "Ticks that could not be used, under their own keys.", {"Reject": reject}),
+        "libraries": (["send", "receive"], control.__doc__, records | {"Chunk": chunk}),
+        "state": (["send", "receive"], "The workers' changelog.", {"State": raw("Internal. Do not read it.")}),
+    }
+
+
+def reference(kind):
+    return {"$ref": f"#/components/schemas/{kind.__name__}"}
+
+
+def keyed(payload):
+    return {"payload": payload, "bindings": {"kafka": {"key": {"type": "string", "description": "The series."}}}}
+
+
+def by_series(*kinds):
+    return {kind.__name__: keyed(reference(kind)) for kind in kinds}
+
+
+def raw(description):
+    payload = {"type": "string", "format": "binary"}
+    return {"description": description, "contentType": "application/octet-stream", "payload": payload}
+
+
+def settings_page():
+    page = f"# Settings\n\n{NOTICE} A setting comes from its flag, else its variable, else `tercet.toml`, where\n"
+    page += "`--data-dir` is `data_dir`. `tercet COMMAND --help` lists those that a command takes.\n"
+    for group in GROUPS:
+        page += f"\n## {group.__name__}\n\n" + (f"{group.__doc__}\n\n" if group.__doc__ else "")
+        page += table(["flag", "variable", "default", "meaning"], map(setting_row, group.model_fields))
+    return page
+
+
+def setting_row(name):
+    field = SETTINGS[name]
+    default = "required" if field.is_required() else "" if field.default in (None, (), {}) else f"`{field.default}`"
+    if field.json_schema_extra == {"toml_only": True}:
+        return f"`{name}`, in `tercet.toml` only", "", default, field.description
+    return f"`{flag(name)}`", f"`TERCET_{name.upper()}`", default, field.description
+
+
+def metrics_page():
+    page = f"# Metrics\n\n{NOTICE} A worker serves them at `/metrics` on its `--metrics-port`.\n\n"
+    found = [metric for metric in vars(metrics).values() if isinstance(metric, MetricWrapperBase)]
+    return page + table(["metric", "type", "labels", "meaning"], map(metric_row, found))
+
+
+def metric_row(metric):
+    [family] = metric.collect()
+    labels = []
+    for label in metric._labelnames:  # a label that has no values yet is in no sample
+        values = ", ".join(dict.fromkeys(f"`{sample.labels[label]}`" for sample in family.samples))
+        labels.append(f"`{label}`" + (values and f": {values}"))
+    return (
+        f"`{family.name}{'_total' * (family.type == 'counter')}`",
+        family.type,
+        "; ".join(labels),
+        family.documentation,
+    )
+
+
+def table(heading, rows):
+    lines = (" | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in row) for row in rows)
+    return "".join(f"| {line} |\n" for line in (" | ".join(heading), " | ".join(["---"] * len(heading)), *lines))
+
+
+def main(folder):
+    files = {f"{name}.schema.json": json_schema(kind) for name, kind in JSON_SCHEMAS.items()}
+    files |= {"asyncapi.yaml": asyncapi(), "settings.md": settings_page(), "metrics.md": metrics_page()}
+    folder.mkdir(exist_ok=True)
+    for outdated in folder.glob("*.schema.json"):
+        outdated.unlink()
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,631 @@
+asyncapi: 3.0.0
+info:
+  title: Tercet
+  version: 0.1.0
+  description: Operations are Tercet's own. It writes in transactions, so readers must set `isolation.level=read_committed`.
+    Generated from the code by `make docs`.
+defaultContentType: application/json
+servers:
+  local:
+    host: 127.0.0.1:9092
+    protocol: kafka
+channels:
+  ticks:
+    address: '{app}.ticks'
+    description: The input.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Tick:
+        payload:
+          $ref: '#/components/schemas/Tick'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+      Ticks:
+        payload:
+          type: array
+          items:
+            $ref: '#/components/schemas/Tick'
+          maxItems: 10000
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+    x-topic-settings: {}
+  bars:
+    address: '{app}.bars'
+    description: The history that the miner reads.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Bar:
+        payload:
+          $ref: '#/components/schemas/Bar'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+      Event:
+        payload:
+          $ref: '#/components/schemas/Event'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+    x-topic-settings:
+      retention.ms: '-1'
+      retention.bytes: '-1'
+  decisions:
+    address: '{app}.decisions'
+    description: Calls and, with `--all`, abstentions.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Decision:
+        payload:
+          $ref: '#/components/schemas/Decision'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+    x-topic-settings: {}
+  rejects:
+    address: '{app}.rejects'
+    description: Ticks that could not be used, under their own keys.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Reject:
+        description: The tick's first 512 KiB.
+        contentType: application/octet-stream
+        payload:
+          type: string
+          format: binary
+        headers:
+          type: object
+          properties:
+            version:
+              type: string
+              const: '1'
+            reason:
+              type: string
+              enum:
+              - malformed
+              - bad_time
+              - bad_value
+              - bad_name
+              - too_large
+              - unkeyed
+              - too_many_series
+              - too_many_events
+              - late
+              - far_ahead
+            detail:
+              type: string
+              description: What was wrong, in words.
+            source:
+              type: string
+              description: Where the tick was, as topic/partition/offset.
+          required:
+          - version
+          - reason
+          - detail
+          - source
+    x-topic-settings: {}
+  libraries:
+    address: '{app}.libraries'
+    description: 'The libraries topic: a library''s bytes in chunks, then its manifest. The newest usable manifest is the
+      active one.'
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Manifest:
+        payload:
+          $ref: '#/components/schemas/Manifest'
+      Chunk:
+        description: Up to 512 KiB of a library's file.
+        contentType: application/octet-stream
+        payload:
+          type: string
+          format: binary
+    x-topic-settings:
+      cleanup.policy: compact
+  state:
+    address: '{app}.state'
+    description: The workers' changelog.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      State:
+        description: Internal. Do not read it.
+        contentType: application/octet-stream
+        payload:
+          type: string
+          format: binary
+    x-topic-settings:
+      cleanup.policy: compact
+      segment.bytes: '33554432'
+      segment.ms: '600000'
+      delete.retention.ms: '600000'
+operations:
+  receiveTicks:
+    action: receive
+    channel:
+      $ref: '#/channels/ticks'
+  sendBars:
+    action: send
+    channel:
+      $ref: '#/channels/bars'
+  receiveBars:
+    action: receive
+    channel:
+      $ref: '#/channels/bars'
+  sendDecisions:
+    action: send
+    channel:
+      $ref: '#/channels/decisions'
+  sendRejects:
+    action: send
+    channel:
+      $ref: '#/channels/rejects'
+  sendLibraries:
+    action: send
+    channel:
+      $ref: '#/channels/libraries'
+  receiveLibraries:
+    action: receive
+    channel:
+      $ref: '#/channels/libraries'
+  sendState:
+    action: send
+    channel:
+      $ref: '#/channels/state'
+  receiveState:
+    action: receive
+    channel:
+      $ref: '#/channels/state'
+components:
+  schemas:
+    Bar:
+      description: A closed C bar. One that had ticks of covariates alone has a count of 0, and nulls for the target.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        series:
+          title: Series
+          type: string
+        time:
+          description: The bar's start.
+          format: date-time
+          title: Time
+          type: string
+        end:
+          format: date-time
+          title: End
+          type: string
+        step:
+          description: The length of a C bar. The one at a clock change may be shorter or longer.
+          title: Step
+          type: string
+        count:
+          title: Count
+          type: integer
+        mean:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Mean
+        open:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Open
+        high:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: High
+        low:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Low
+        close:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Close
+        channels:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - type: number
+              - type: 'null'
+            type: object
+          - type: 'null'
+          default: null
+          description: Each covariate's aggregate, or null if the bar had no tick of it.
+          title: Channels
+      required:
+      - version
+      - series
+      - time
+      - end
+      - step
+      - count
+      - mean
+      - open
+      - high
+      - low
+      - close
+      title: Bar
+      type: object
+    Decision:
+      description: A call or an abstention, at the close of one B bar of one series.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        id:
+          description: Depends only on the app, the series, the question and the time.
+          title: Id
+          type: string
+        series:
+          title: Series
+          type: string
+        time:
+          description: The end of the B bar that closed.
+          format: date-time
+          title: Time
+          type: string
+        step:
+          description: The length of a B bar.
+          title: Step
+          type: string
+        horizon:
+          title: Horizon
+          type: integer
+        target_time:
+          description: The earliest end of the horizon. Bars without ticks are skipped, so it may end later.
+          format: date-time
+          title: Target Time
+          type: string
+        kind:
+          enum:
+          - theme
+          - joint
+          - abstain
+          title: Kind
+          type: string
+        reference:
+          description: The last value of the bar that closed.
+          title: Reference
+          type: number
+        library:
+          anyOf:
+          - type: string
+          - type: 'null'
+          description: The id of the active library.
+          title: Library
+        reason:
+          anyOf:
+          - enum:
+            - warming_up
+            - no_library
+            - unknown_series
+            - mined_period
+            - no_match
+            - layers_disagree
+            - below_confidence
+            - no_proven_skill
+            - drifted
+            type: string
+          - type: 'null'
+          default: null
+          description: Why an abstention is one.
+          title: Reason
+        outcome:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          title: Outcome
+        confidence:
+          anyOf:
+          - maximum: 1
+            minimum: 0
+            type: number
+          - type: 'null'
+          default: null
+          description: How often calls like this one come true.
+          title: Confidence
+        base_rate:
+          anyOf:
+          - maximum: 1
+            minimum: 0
+            type: number
+          - type: 'null'
+          default: null
+          description: How often the called outcome happened in the mined history.
+          title: Base Rate
+        probabilities:
+          anyOf:
+          - additionalProperties:
+              maximum: 1
+              minimum: 0
+              type: number
+            type: object
+          - type: 'null'
+          default: null
+          title: Probabilities
+        evidence:
+          anyOf:
+          - $ref: '#/components/schemas/Evidence'
+          - type: 'null'
+          default: null
+      required:
+      - version
+      - id
+      - series
+      - time
+      - step
+      - horizon
+      - target_time
+      - kind
+      - reference
+      - library
+      title: Decision
+      type: object
+    Episode:
+      description: A past occasion like this one, and what followed it.
+      properties:
+        series:
+          title: Series
+          type: string
+        time:
+          format: date-time
+          title: Time
+          type: string
+        outcome:
+          title: Outcome
+          type: string
+      required:
+      - series
+      - time
+      - outcome
+      title: Episode
+      type: object
+    Event:
+      description: An isolated event, written once however often it was announced.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        series:
+          description: '`*` if it counts for every series.'
+          title: Series
+          type: string
+        time:
+          format: date-time
+          title: Time
+          type: string
+        event:
+          title: Event
+          type: string
+      required:
+      - version
+      - series
+      - time
+      - event
+      title: Event
+      type: object
+    Evidence:
+      properties:
+        theme:
+          anyOf:
+          - type: string
+          - type: 'null'
+          description: The theme that matched, as in `A2-B5-C1`.
+          title: Theme
+        layers:
+          additionalProperties:
+            $ref: '#/components/schemas/LayerEvidence'
+          title: Layers
+          type: object
+        episodes:
+          description: Nearest first.
+          items:
+            $ref: '#/components/schemas/Episode'
+          title: Episodes
+          type: array
+      required:
+      - theme
+      - layers
+      - episodes
+      title: Evidence
+      type: object
+    LayerEvidence:
+      properties:
+        pattern:
+          anyOf:
+          - type: string
+          - type: 'null'
+          description: The pattern that the live window matched, or null if it lies outside every radius.
+          title: Pattern
+        distance:
+          description: From the live window to that pattern, or else to the nearest, as a root mean square per point.
+          title: Distance
+          type: number
+        vote:
+          anyOf:
+          - type: string
+          - type: 'null'
+          description: The outcome that this layer alone favours.
+          title: Vote
+      required:
+      - pattern
+      - distance
+      - vote
+      title: LayerEvidence
+      type: object
+    Manifest:
+      description: Keyed `manifest/ID`. Its chunks are keyed `chunk/ID/NUMBER`.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        id:
+          pattern: ^[\w.:-]{1,128}$
+          title: Id
+          type: string
+        chunks:
+          maximum: 512
+          minimum: 1
+          title: Chunks
+          type: integer
+        sha256:
+          description: Of the chunks, joined.
+          title: Sha256
+          type: string
+      required:
+      - version
+      - id
+      - chunks
+      - sha256
+      title: Manifest
+      type: object
+    Outcome:
+      description: What followed a call, once its horizon has passed.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        id:
+          description: The decision's.
+          title: Id
+          type: string
+        series:
+          title: Series
+          type: string
+        time:
+          description: The decision's.
+          format: date-time
+          title: Time
+          type: string
+        called:
+          title: Called
+          type: string
+        confidence:
+          maximum: 1
+          minimum: 0
+          title: Confidence
+          type: number
+        void:
+          description: A gap or a change of layers spoiled the horizon. `actual`, `hit` and `move` are then null.
+          title: Void
+          type: boolean
+        actual:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Actual
+        hit:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Hit
+        move:
+          anyOf:
+          - type: number
+          - type: 'null'
+          description: To the end of the horizon or, for `below` and `above`, to the value that went furthest that way.
+          title: Move
+      required:
+      - version
+      - id
+      - series
+      - time
+      - called
+      - confidence
+      - void
+      - actual
+      - hit
+      - move
+      title: Outcome
+      type: object
+    Tick:
+      description: 'A reading, an event or a heartbeat. A message holds one, or an array of them.
+
+
+        Covariates go by their channels'' names. Other fields are ignored.'
+      properties:
+        time:
+          anyOf:
+          - type: integer
+          - type: number
+          - type: string
+          description: ISO 8601, or an epoch number in s, ms, µs or ns. A time without a zone is in the app's zone.
+          title: Time
+        series:
+          anyOf:
+          - type: string
+          - type: integer
+          - type: 'null'
+          default: null
+          description: By default, the message's key.
+          title: Series
+        value:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+          description: The target, whatever its column was called.
+          title: Value
+        event:
+          anyOf:
+          - minLength: 1
+            type: string
+          - type: 'null'
+          default: null
+          description: The name of an isolated event. One for the series `*` counts for every series.
+          title: Event
+        heartbeat:
+          default: false
+          description: The series' clock has reached `time`, so its bars that end by then close.
+          title: Heartbeat
+          type: boolean
+        copied:
+          default: false
+          description: 'On an event for `*`: every partition has its own copy, so workers make none.'
+          title: Copied
+          type: boolean
+      required:
+      - time
+      title: Tick
+      type: object
