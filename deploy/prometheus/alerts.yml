@@ -1,0 +1,149 @@
+# `critical` means that ticks are not being decided on, or are gone. A `warning` can wait for the morning.
+groups:
+  - name: tercet-stream
+    rules:
+      - alert: TercetNoWorkers
+        # Service discovery drops workers that are gone, and then there is no `up` to be 0.
+        expr: max by (job) (up{job=~"tercet.*"}) == 0 or absent(up{job=~"tercet.*"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker answers.
+          runbook: docs/runbook.md#tercetnoworkers
+
+      - alert: TercetWorkerDown
+        expr: up{job=~"tercet.*"} == 0 and on (job) max by (job) (up) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker does not answer, and the others carry its partitions.
+          runbook: docs/runbook.md#tercetworkerdown
+
+      - alert: TercetStalled
+        # A quiet topic has no commits either, so there must be ticks waiting.
+        expr: tercet_lag_messages > 0 and time() - tercet_last_commit_timestamp_seconds > 120
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Ticks are waiting, and a worker commits nothing.
+          runbook: docs/runbook.md#tercetstalled
+
+      - alert: TercetWorkerRestarting
+        # A worker that stalls exits, so under a supervisor most stalls look like this.
+        expr: changes(process_start_time_seconds{job=~"tercet.*"}[30m]) >= 4
+        labels: {severity: critical}
+        annotations:
+          summary: A worker keeps exiting and starting again.
+          runbook: docs/runbook.md#tercetworkerrestarting
+
+      - alert: TercetLagging
+        # A backlog that will be gone within the hour is a worker doing its job.
+        expr: tercet_lag_messages > 10000 and predict_linear(tercet_lag_messages[15m], 3600) > 10000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker is behind, and will still be in an hour.
+          runbook: docs/runbook.md#tercetlagging
+
+      - alert: TercetRejecting
+        # The second half is for a feed too slow to have ten rejects in an hour.
+        expr: |
+          sum by (job) (increase(tercet_rejects_total[1h]))
+            > clamp_min(0.01 * sum by (job) (increase(tercet_ticks_total[1h])), 10)
+          or
+          sum by (job) (increase(tercet_rejects_total[4d]))
+            > clamp_min(0.5 * sum by (job) (increase(tercet_ticks_total[4d])), 2.5)
+        labels: {severity: warning}
+        annotations:
+          summary: Too many ticks are being rejected.
+          runbook: docs/runbook.md#tercetrejecting
+
+      - alert: TercetLostMessages
+        # Not increase(): a worker finds the loss as it starts, often before its first scrape.
+        expr: |
+          tercet_lost_messages_total > 0
+          unless tercet_lost_messages_total == last_over_time(tercet_lost_messages_total[1h] offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: Kafka deleted ticks before they were read.
+          runbook: docs/runbook.md#tercetlostmessages
+
+  - name: tercet-library
+    rules:
+      - alert: TercetLibraryRefused
+        expr: max by (job) (tercet_library_refused) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers cannot use the newest library, and keep the last good one.
+          runbook: docs/runbook.md#tercetlibraryrefused
+
+      - alert: TercetLibraryStale
+        # With few new bars there is nothing to learn, and an old library is the right one.
+        expr: |
+          time() - max by (job) (tercet_library_published_timestamp_seconds > 0)
+            > clamp_min(7 * max by (job) (tercet_miner_interval_seconds), 30 * 86400)
+          and sum by (job) (increase(tercet_bars_total[7d])) > 100
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Bars keep coming, and no new library has become active for a long time.
+          runbook: docs/runbook.md#tercetlibrarystale
+
+      - alert: TercetMinerFailing
+        # A miner that has died reports nothing, hence the second half.
+        expr: |
+          max by (job) (tercet_miner_last_attempt_timestamp_seconds)
+            > max by (job) (tercet_miner_last_success_timestamp_seconds)
+          or
+          time() - max by (job) (tercet_miner_last_attempt_timestamp_seconds)
+            > 2 * max by (job) (tercet_miner_interval_seconds > 0) + 3600
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The miner's last run failed, or it has missed two.
+          runbook: docs/runbook.md#tercetminerfailing
+
+  - name: tercet-proof
+    rules:
+      # How far the hit rate lies below the stated confidence.
+      - record: job:tercet_shortfall:ratio
+        labels: {window: 1d}
+        expr: |
+          (sum by (job) (increase(tercet_promised_hits_total[1d]))
+            - sum by (job) (increase(tercet_outcomes_total{result="hit"}[1d])))
+          / (sum by (job) (increase(tercet_outcomes_total{result!="void"}[1d])) > 0)
+      - record: job:tercet_shortfall:ratio
+        labels: {window: 14d}
+        expr: |
+          (sum by (job) (increase(tercet_promised_hits_total[14d]))
+            - sum by (job) (increase(tercet_outcomes_total{result="hit"}[14d])))
+          / (sum by (job) (increase(tercet_outcomes_total{result!="void"}[14d])) > 0)
+
+      # Series often miss together, so all the calls that are scored between two scrapes count as one trial.
+      - record: job:tercet_trials:count
+        labels: {window: 1d}
+        expr: max by (job) (changes(tercet_promised_hits_total[1d]))
+      - record: job:tercet_trials:count
+        labels: {window: 14d}
+        expr: max by (job) (changes(tercet_promised_hits_total[14d]))
+
+      - alert: TercetBrokenPromise
+        # 0.08 is the wobble that the drift rule allows too. The rest is three standard errors at their widest.
+        expr: max by (job) (job:tercet_shortfall:ratio > 0.08 + 1.5 / sqrt(job:tercet_trials:count))
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Calls come true less often than their confidence says, by more than chance explains.
+          runbook: docs/runbook.md#tercetbrokenpromise
+
+      - alert: TercetDrifted
+        # A silenced series makes no promise to break.
+        expr: |
+          sum by (job) (increase(tercet_abstentions_total{reason="drifted"}[1d]))
+            > clamp_min(sum by (job) (increase(tercet_decisions_total[1d])), 10)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The drift rule withholds more calls than are made.
+          runbook: docs/runbook.md#tercetdrifted

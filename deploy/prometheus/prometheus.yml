@@ -1,0 +1,14 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 30s
+
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  # One job for each app. The rules and the dashboard take every job whose name starts with "tercet".
+  - job_name: tercet
+    dns_sd_configs:
+      - names: [worker] # on Kubernetes: tercet-worker.NAMESPACE.svc.cluster.local
+        type: A
+        port: 9464

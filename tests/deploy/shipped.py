@@ -1,0 +1,29 @@
+"""The files of deploy/, as the tests read them."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program) and not os.environ.get("CI"), reason=f"needs {program}")
+
+
+def read(name):
+    return yaml.safe_load((DEPLOY / name).read_text())
+
+
+def variables(name):
+    return dict(line.split("=", 1) for line in (DEPLOY / name).read_text().splitlines() if not line.startswith("#"))
+
+
+COMPOSE = read("compose.yaml")
+RULES = [rule for group in read("prometheus/alerts.yml")["groups"] for rule in group["rules"]]
+DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/tercet.json").read_text())
