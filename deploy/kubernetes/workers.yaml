@@ -1,0 +1,91 @@
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: tercet-worker
+spec:
+  serviceName: tercet-worker
+  replicas: 2 # any beyond the number of partitions are spares
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app.kubernetes.io/name: tercet-worker}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: tercet-worker}
+    spec:
+      terminationGracePeriodSeconds: 30 # a worker allows itself 20 s to commit
+      automountServiceAccountToken: false
+      enableServiceLinks: false # they are variables that begin with TERCET_ too
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: tercet-worker}
+      containers:
+        - name: worker
+          image: tercet
+          args: [worker, --metrics-host, 0.0.0.0, --metrics-port, "9464"]
+          envFrom:
+            - configMapRef: {name: tercet-settings}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          ports:
+            - {name: metrics, containerPort: 9464}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6 # longer than a stalled worker takes to exit by itself, and say why
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: "1", memory: 1Gi}
+            limits: {memory: 3Gi} # raise it with TERCET_SERIES_MEMORY_MB
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: tmp, mountPath: /tmp}
+            - {name: kafka, mountPath: /etc/tercet/kafka, readOnly: true}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        - {name: kafka, secret: {secretName: tercet-kafka, optional: true, defaultMode: 288}} # 0440
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 10Gi}
+---
+# Headless, so that its name gives Prometheus every worker's address.
+apiVersion: v1
+kind: Service
+metadata:
+  name: tercet-worker
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: tercet-worker}
+  ports:
+    - {name: metrics, port: 9464, targetPort: metrics}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: tercet-worker
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: tercet-worker}

@@ -1,0 +1,96 @@
+"""The Compose file's workers, miner and Prometheus, run outside containers."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+import synthetic
+import yaml
+from deploy.shipped import COMPOSE, DEPLOY, read, variables
+from streams.rig import App, wait_for
+
+from tercet.streams.broker import HOST, free_port
+
+
+class Stack(App):
+    def __init__(self, address, folder):
+        super().__init__(address, folder, partitions=2)
+        self.worker_port, self.prometheus_port, self._services = free_port(), free_port(), []
+        self.environment = os.environ | variables("tercet.env")
+        self.environment |= {
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "TERCET_BROKER": address,
+            "TERCET_APP": self.kafka.app,
+            "TERCET_LAYERS": synthetic.LAYERS,
+            "TERCET_EPISODES": "256",
+            "TERCET_IDLE": "1h",
+        }
+
+    def start_service(self, name):
+        """Later flags win, which keeps the worker on loopback."""
+        own = ["--metrics-host", HOST, "--metrics-port", str(self.worker_port)] * (name == "worker")
+        self._services.append(self.start(name, "tercet", *COMPOSE["services"][name]["command"], *own))
+
+    def start_prometheus(self):
+        """With the shipped rules as they are, but a faster clock and no DNS."""
+        settings = read("prometheus/prometheus.yml")
+        settings["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        settings["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in settings["rule_files"]]
+        [job] = settings["scrape_configs"]
+        del job["dns_sd_configs"]
+        job["static_configs"] = [{"targets": [f"{HOST}:{self.worker_port}"]}]
+        (self.folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
+        flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=samples"]
+        self._services.append(
+            self.start("prometheus", "prometheus", *flags, f"--web.listen-address={HOST}:{self.prometheus_port}")
+        )
+
+    def start(self, name, *command):
+        with (self.folder / f"{name}.log").open("a") as log:
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self.folder, env=self.environment
+            )
+        self.callback(_kill_with_children, process)
+        return process
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def logs(self):
+        return "\n\n".join(f"{path.name}:\n{path.read_text()[-3000:]}" for path in self.folder.glob("*.log"))
+
+    def wait_for(self, condition):
+        """Fails at once if a service has ended."""
+
+        def is_met():
+            assert all(service.poll() is None for service in self._services), self.logs()
+            with suppress(OSError):  # a port that is not open yet
+                return condition()
+
+        return wait_for(is_met, self.logs)
+
+    def get(self, port, path):
+        with build_opener(ProxyHandler({})).open(f"http://{HOST}:{port}{path}", timeout=30) as page:
+            return page.read().decode()
+
+    def ask(self, endpoint, **parameters):
+        return json.loads(self.get(self.prometheus_port, f"/api/v1/{endpoint}?{urlencode(parameters)}"))["data"]
+
+    def query(self, expression):
+        return [float(found["value"][1]) for found in self.ask("query", query=expression)["result"]]
+
+
+def _kill_with_children(process):
+    """MPI's ranks are in process groups of their own."""
+    if process.poll() is None:
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        process.kill()
+        process.wait()

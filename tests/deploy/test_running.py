@@ -1,0 +1,109 @@
+"""One deployment, from an empty broker to scored calls, watched by a real Prometheus."""
+
+import math
+import re
+import subprocess
+import sys
+from string import Template
+
+import jsonschema
+import pytest
+import synthetic
+import yaml
+from deploy.shipped import DASHBOARD, DEPLOY, ROOT, RULES, needs
+from deploy.stack import Stack
+from streams.rig import PATIENCE_S
+
+from tercet.schemas.library import Library
+from tercet.streams.tail import messages
+
+pytestmark = needs("prometheus")
+
+TICKS = [f"wave,{time.isoformat()},{value}\n" for time, value in synthetic.wave(2400).iter_rows()]
+HISTORY, LIVE = TICKS[:2000], TICKS[2000:]
+
+
+def example(name, stack):
+    return sys.executable, ROOT / "examples" / f"{name}.py", stack.kafka.broker, stack.kafka.app
+
+
+def produce(stack, lines):
+    subprocess.run(example("producer", stack), input="".join(lines), text=True, check=True, timeout=PATIENCE_S)
+    stack.wait_for(lambda: stack.cluster.lag() == 0)
+
+
+@pytest.fixture(scope="module")
+def stack(broker, tmp_path_factory):
+    with Stack(broker.address, tmp_path_factory.mktemp("stack")) as stack:
+        stack.start_prometheus()
+        stack.start_service("worker")
+        produce(stack, HISTORY)
+        stack.start_service("miner")
+        stack.wait_for(lambda: stack.query("tercet_library_info == 1"))
+        produce(stack, LIVE)
+        stack.wait_for(lambda: stack.query("tercet_promised_hits_total > 0"))
+        stack.wait_for(lambda: stack.query("tercet_miner_last_success_timestamp_seconds > 0"))
+        yield stack
+
+
+def test_the_consumer_example_prints_the_calls_on_the_producer_examples_ticks(stack):
+    def printed():
+        return re.findall(r"^wave (\S+): (\w+) by", stack.log("consumer"), re.MULTILINE)
+
+    calls = [(call["time"], call["outcome"]) for call in stack.read("decisions")]
+    consumer = stack.start("consumer", *example("consumer", stack))
+    stack.wait_for(lambda: consumer.poll() is not None or len(printed()) >= len(calls))
+    assert printed() == calls != [], stack.log("consumer")
+
+
+def test_the_paths_of_the_probes_answer(stack):
+    paths = set(re.findall(r"path: (/\w+)", (DEPLOY / "kubernetes/workers.yaml").read_text()))
+    assert len(paths) == 2
+    for path in paths:
+        stack.get(stack.worker_port, path)
+
+
+@pytest.mark.parametrize("panel", DASHBOARD["panels"], ids=lambda panel: panel["title"])
+def test_every_query_of_the_dashboard_has_data(stack, panel):
+    for target in panel["targets"]:
+        expression = Template(target["expr"]).substitute(job="tercet", window="1d", __rate_interval="1h")
+        values = stack.query(expression)
+        assert values, expression
+        assert all(map(math.isfinite, values)), expression
+
+
+def test_every_metric_of_the_rules_exists(stack):
+    for selector in set(re.findall(r"(?<!:)\b(?:tercet|process)_\w+(?:\{.*?\})?", str(RULES))):
+        assert stack.query(selector), selector
+    stack.wait_for(lambda: len(stack.query("job:tercet_shortfall:ratio + job:tercet_trials:count")) == 2)
+
+
+def test_bad_ticks_fire_an_alert_and_nothing_else_does(stack):
+    def firing():
+        return [alert["labels"]["alertname"] for alert in stack.ask("alerts")["alerts"] if alert["state"] == "firing"]
+
+    assert not firing()
+    produce(stack, ["wave,soon,1\n"] * 200)
+    assert stack.wait_for(firing) == ["TercetRejecting"]
+
+
+def test_the_topics_hold_what_the_asyncapi_document_says(stack):
+    document = yaml.safe_load((ROOT / "docs/reference/asyncapi.yaml").read_text())
+    for topic in ("decisions", "outcomes", "bars"):
+        payloads = [message["payload"] for message in document["channels"][topic]["messages"].values()]
+        jsonschema.validate(stack.read(topic)[-1], {"oneOf": payloads, "components": document["components"]})
+    stack.send([(b"wave", b"not JSON")])
+    stack.wait_for(lambda: stack.cluster.lag() == 0)
+    *_, reject = messages(stack.kafka, "rejects", until=lambda: True)
+    described = document["channels"]["rejects"]["messages"]["Reject"]["headers"]
+    headers = {name: value.decode() for name, value in reject.headers}
+    jsonschema.validate(headers, described | {"additionalProperties": False})
+
+
+def test_the_slurm_job_mines_with_mpiexec_in_the_place_of_srun(stack):
+    slurm = 'srun() { shift; mpiexec -n 2 "$@"; }; SLURM_JOB_ID=7; source "$0"'
+    job = stack.start("slurm", "bash", "-c", slurm, DEPLOY / "slurm/mine.sbatch", "--horizon", "2", "--force")
+    assert job.wait(PATIENCE_S) == 0, stack.log("slurm")
+    library = Library.load(stack.folder / "library-7.tercet")
+    assert library.question.horizon == 2
+    stack.wait_for(lambda: stack.query(f'tercet_library_info{{id="{library.id}"}} == 1'))
