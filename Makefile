@@ -52,6 +52,15 @@ bench-data: bench-install
 bench-install: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench
 
+.PHONY: bench-streaming
+bench-streaming: .venv-quix/installed
+	$(BIN)/python benchmarks/streaming/run.py
+
+.venv-quix/installed: | install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-quix
+	$(BIN)/uv pip install --quiet --python .venv-quix/bin/python quixstreams==3.28.1
+	touch $@
+
 .venv-peers/installed: benchmarks/peers.txt | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-peers
 	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python -r benchmarks/peers.txt

@@ -27,9 +27,10 @@ CASES = {
     "arrays": replace(USUAL, ticks_a_message=20),
     "crc32": replace(USUAL, crc32=True),
     "every-second-tick": Workload(seconds=600, layers="4s,2s,1s"),
+    "steady": Workload(series=10_000, seconds=600),
 }
 WITH_KAFKA_STREAMS = ("10-series", "100000-series")
-WITH_A_LIBRARY = ("main", "10-series", "10000-series", "100000-series", "every-second-tick")
+WITH_A_LIBRARY = ("main", "10-series", "10000-series", "100000-series", "every-second-tick", "steady")
 
 
 def show(case: str, contender: str, cost: Cost) -> Cost:
@@ -64,6 +65,20 @@ def run_main(bench: Bench, library: Library) -> list[str]:
     return [*notes, restore_note("main, after the live run", bench)]
 
 
+def run_steady(bench: Bench, library: Library, minutes: int = 8, ticks_a_second: int = 100_000) -> list[str]:
+    """Whether memory and the time to restore grow with uptime."""
+    show("steady", "Tercet, with a library", bench.tercet(library))
+    before, resident_mb = restore_note("steady, before the live run", bench), []
+    with bench.worker() as (process, _):
+        for _ in range(minutes):
+            asyncio.run(live_latencies_ms(bench, ticks_a_second, duration_s=60))
+            sent_seconds = 60 * ticks_a_second // bench.workload.series
+            bench.workload = replace(bench.workload, seconds=bench.workload.seconds + sent_seconds)
+            resident_mb.append(round(process.memory_info().rss / 1e6))
+    memory = f"Resident MB after each minute at {ticks_a_second:,} ticks a second: {resident_mb}."
+    return [before, memory, restore_note("steady, after it", bench)]
+
+
 def restore_note(case: str, bench: Bench) -> str:
     return "A wiped worker ({}) is ready in {:.1f} s, of which {:.1f} s restoring.".format(case, *bench.restore())
 
@@ -78,8 +93,8 @@ def main(cases: list[str]) -> None:
                 libraries[workload.layers] = workload.mine(Path(scratch))
             library = libraries[workload.layers] if case in WITH_A_LIBRARY else None
             with Bench(broker, Path(scratch), workload) as bench:
-                if case == "main":
-                    notes += run_main(bench, library)
+                if special := {"main": run_main, "steady": run_steady}.get(case):
+                    notes += special(bench, library)
                     continue
                 if case in WITH_KAFKA_STREAMS:
                     show(case, "Kafka Streams, bars", bench.kafka_streams())

@@ -44,6 +44,7 @@ class Agent:
         self._reader, self._holdings, self._libraries = reader, holdings, libraries
         self._survey, self._watchdog = survey, watchdog
         self._turn, self._taken = asyncio.Lock(), asyncio.Event()
+        self._taken.set()
         self._lag, self._is_stopping = 0, False
 
     async def run(self, batches: AsyncIterable[Batch]) -> None:
@@ -99,6 +100,7 @@ class Agent:
     async def reassign(self, active: set[int], standby: set[int], store_of: Callable[[int], Store]) -> None:
         async with self._turn:
             await self._holdings.release()
+            self._taken.set()  # Faust has dropped any batch that was on its way
             if not self._is_stopping:
                 self._holdings.acquire(active, standby, store_of)
 
