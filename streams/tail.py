@@ -38,10 +38,13 @@ def follow(
                 raise TercetError(f"offset {message.offset} of {message.topic} is not JSON") from None
 
 
-def messages(kafka: Kafka, kind: str, until: Callable[[], bool], from_start: bool = True) -> Iterator[ConsumerRecord]:
+def messages(
+    kafka: Kafka, kind: str, until: Callable[[], bool], from_start: bool = True, first_partition_only: bool = False
+) -> Iterator[ConsumerRecord]:
     with connect(kafka) as cluster:
         topic = getattr(cluster.topics, kind)
         count = cluster.ensure_topics()[topic].partitions
+        count = 1 if first_partition_only else count
         partitions = [TopicPartition(topic, number) for number in range(count)]
         consumer = KafkaConsumer(
             **client_settings(kafka),

@@ -18,9 +18,11 @@ def declare(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, options: Options) -> None:
     from ...miner.files import read_events, read_ticks
+    from ...streams.app_layout import layout_of
     from ...streams.feed import feed
 
-    kafka, shape = options.get(Kafka), options.get(Feed)
+    kafka = options.get(Kafka)
+    shape = options.get(Feed, defaults=layout_of(kafka))
     table = read_ticks([arguments.file], options.get(Columns), shape)
     events_file = options.get(Extras).events
     events = read_events(events_file, shape.timezone) if events_file else []

@@ -15,9 +15,13 @@ from streams.story import by_series
 
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
-from tercet.schemas.settings import Kafka
+from tercet.schemas.settings import Kafka, Layout
+from tercet.schemas.state import Charter
+from tercet.streams.app_layout import layout_of
 from tercet.streams.broker import LocalBroker, free_port
 from tercet.streams.cluster import connect
+from tercet.streams.control import publish
+from tercet.streams.producing import produce
 
 
 def lines_of(result):
@@ -49,7 +53,7 @@ def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path):
         worker.get("/readyz")
     mining = ["--layers", synthetic.LAYERS, "--episodes", 256, "--publish", *app.flags]
     assert tercet("mine", "history.csv", *shape, *mining, cwd=tmp_path).returncode == 0
-    assert "2,804 ticks" in tercet("feed", "live.csv", *shape, *app.flags, cwd=tmp_path).stderr
+    assert "2,804 ticks" in tercet("feed", "live.csv", *shape[:2], *app.flags, cwd=tmp_path).stderr
     app.catch_up()
 
     replaying = ["--library", "library.tercet", "--all", "--app", app.kafka.app, *shape[:2]]
@@ -67,6 +71,15 @@ def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path):
     assert worker.get("/healthz") == "OK"
     worker.stop()
     assert "Traceback" not in worker.log
+
+
+def test_the_layout_for_feed_is_the_states_or_else_the_librarys(empty_app, library):
+    assert layout_of(empty_app.kafka) is None
+    publish(empty_app.kafka, library)
+    assert layout_of(empty_app.kafka) == library.layout
+    charter = Charter(layout=Layout(layers="6d,1d,2h", timezone="Asia/Tokyo"), partitions=3, ticks_topic_id="")
+    produce(empty_app.kafka, empty_app.topics.state, [(0, b"charter/0", charter.model_dump_json().encode())])
+    assert layout_of(empty_app.kafka) == charter.layout
 
 
 def test_no_java(tmp_path):
