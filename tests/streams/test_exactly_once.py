@@ -101,7 +101,7 @@ def test_partitions_handed_away_and_back(app, story, standbys):
     other.wait_for(lambda: "is ready" in other.log)
     app.send(second)
     app.catch_up()
-    assert other.metric("tercet_ticks_total") > 0
+    other.wait_for(lambda: other.metric("tercet_ticks_total"))
     assert ("standing by" in one.log) == bool(standbys)
     app.send(third)
     other.stop()

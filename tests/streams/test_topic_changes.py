@@ -2,6 +2,7 @@
 
 import pytest
 from kafka import TopicPartition
+from streams.rig import wait_for
 
 from tercet.schemas.errors import TercetError
 from tercet.streams.feed import home_partition
@@ -29,7 +30,7 @@ def test_ticks_deleted_unread_are_counted_and_the_stream_goes_on(empty_app):
     app.admin.delete_records({TopicPartition(app.topics.ticks, home): 15})
     worker = run_over(app, minutes(15, 20))
     assert "offsets 10 to 14" in worker.log
-    assert worker.metric("tercet_lost_messages_total") == 5
+    assert wait_for(lambda: worker.metric("tercet_lost_messages_total")) == 5
     assert [int(bar["time"][14:16]) for bar in app.read("bars")] == [*range(10), 15, 16, 17]
 
 
