@@ -90,7 +90,7 @@ def test_failures_end_the_process_and_lose_nothing(app, story):
     story.audit(app)
 
 
-@pytest.mark.parametrize("standbys", [0, 1])
+@pytest.mark.parametrize("standbys", [0, pytest.param(1, marks=pytest.mark.soak)])
 def test_partitions_handed_away_and_back(app, story, standbys):
     first, second, third, fourth = parts(story.messages, 4)
     flags = "--standbys", standbys, "--session-timeout", "10s"
