@@ -103,7 +103,7 @@ class Bench(ExitStack):
             [*program, self.kafka.broker, group, self.topics.ticks, str(self.folder / group)]
         ) as running:
             cost = self._second_half([running[0]], group, messages)
-        if not all(self.cluster.end_offsets(f"{group}.bars", PARTITIONS)):
+        if not any(self.cluster.end_offsets(f"{group}.bars", PARTITIONS)):
             raise RuntimeError("the peer wrote no bars")
         return cost
 

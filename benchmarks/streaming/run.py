@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -86,7 +87,8 @@ def restore_note(case: str, bench: Bench) -> str:
 def main(cases: list[str]) -> None:
     print("| case | contender | µs of CPU a tick | ticks a second | peak MB | MB gained |\n|---|---|--:|--:|--:|--:|")
     notes, libraries = [], {}
-    with TemporaryDirectory() as scratch, LocalBroker(Path(scratch, "broker")) as broker:
+    with TemporaryDirectory() as scratch, LocalBroker(Path(scratch, "broker")) as broker, ExitStack() as stack:
+        stack.callback(lambda: print("", *notes, sep="\n"))  # also if a later case fails
         for case in cases:
             workload = CASES[case]
             if case in WITH_A_LIBRARY and workload.layers not in libraries:
@@ -101,7 +103,6 @@ def main(cases: list[str]) -> None:
                 show(case, "Tercet, with a library" if library else "Tercet, bars", bench.tercet(library))
                 if workload.series > USUAL.series:
                     notes.append(restore_note(case, bench))
-    print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":
