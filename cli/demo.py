@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -23,6 +23,7 @@ from ..streams.tail import follow
 from .ranks import find_mpiexec
 
 _HISTORY, _LIBRARY, _LIVE_FROM = "i94.csv.gz", "i94.tercet", "2018-01-01"
+_SPEED = 6_000_000  # the 33 months pass in 15 s
 _SHOW_EVERY = 151
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -48,9 +49,9 @@ def run_demo() -> None:
         _say("3. Publishing the library, starting a worker, and feeding it the ticks. It may decide on 2018 only.")
         commands.finish(f"library publish {_LIBRARY}")
         worker = commands.start(f"worker --metrics-port {free_port()}")
-        feed = commands.start(f"feed {_HISTORY} --name i94")
+        feed = commands.start(f"feed {_HISTORY} --name i94 --speed {_SPEED}")
         _say(f"4. Decisions as they arrive (one in {_SHOW_EVERY} is shown).")
-        card = _watch(Kafka(broker=broker.address), folder, worker, feed)
+        card = _watch(Kafka(broker=broker.address), worker, feed)
 
     calls, stated, hit_rate = card.state
     print(f"\nCalls made         {calls:,.0f}")
@@ -59,8 +60,7 @@ def run_demo() -> None:
     _say("\nTry your own data: tercet init FILE")
 
 
-def _watch(kafka: Kafka, folder: Path, worker: subprocess.Popen, feed: subprocess.Popen) -> Scorecard:
-    card, truth = Scorecard(), _what_followed(folder)
+def _watch(kafka: Kafka, worker: subprocess.Popen, feed: subprocess.Popen) -> Scorecard:
     with connect(kafka) as cluster:
 
         def all_is_decided() -> bool:
@@ -68,35 +68,18 @@ def _watch(kafka: Kafka, folder: Path, worker: subprocess.Popen, feed: subproces
                 raise TercetError("the worker or the feed failed: its message is above")
             return feed.poll() == 0 and cluster.lag() == 0
 
-        for number, decision in enumerate(follow(kafka, "decisions", until=all_is_decided)):
-            actual = truth.get(decision["time"])
-            if actual:
-                card.add(decision["confidence"], actual == decision["outcome"])
-            if number % _SHOW_EVERY == 0:
-                print(_line(decision, actual), flush=True)
+        for decision in islice(follow(kafka, "decisions", until=all_is_decided), 0, None, _SHOW_EVERY):
+            grounds = f"theme {decision['evidence']['theme']}" if decision["kind"] == "theme" else "joint decision"
+            print(
+                f"   {decision['time'][:16].replace('T', ' ')}  {decision['reference']:6,.0f} vehicles, going "
+                f"{decision['outcome']:4} {decision['confidence']:6.1%}  {grounds}",
+                flush=True,
+            )
+    card = Scorecard()
+    for outcome in follow(kafka, "outcomes", until=lambda: True):
+        if not outcome["void"]:
+            card.add(outcome["confidence"], outcome["hit"])
     return card
-
-
-def _what_followed(folder: Path) -> dict[str, str]:
-    from ..miner.examples import Ledger
-    from ..miner.replaying import read_for
-    from ..schemas.library import Library
-    from ..schemas.settings import Options
-    from ..schemas.times import iso
-
-    library = Library.load(folder / _LIBRARY)
-    ledger = Ledger(read_for(library, [folder / _HISTORY], Options({})), library.layout, library.question, 1)
-    settled, classes = ledger.outcomes[ledger.usable()], library.question.outcome.classes
-    return {iso(time): classes[actual] for time, actual in zip(settled.time_us.tolist(), settled.actual, strict=True)}
-
-
-def _line(decision: dict[str, Any], actual: str | None) -> str:
-    grounds = f"theme {decision['evidence']['theme']}" if decision["kind"] == "theme" else "joint"
-    result = "" if not actual else "right" if actual == decision["outcome"] else "wrong"
-    return (
-        f"   {decision['time'][:16].replace('T', ' ')}  {decision['reference']:6,.0f} vehicles  "
-        f"{decision['outcome']:4} {decision['confidence']:6.1%}  {grounds:18} {result}"
-    )
 
 
 class _Commands:

@@ -1,5 +1,6 @@
 """The `tercet` command."""
 
+import logging
 import os
 import signal
 import sys
@@ -8,6 +9,8 @@ from importlib import import_module
 from importlib.metadata import version
 
 from ..schemas.errors import TercetError
+from ..schemas.settings import Logging
+from .logs import set_up_logs
 from .options import gather
 
 COMMANDS = (
@@ -24,6 +27,7 @@ COMMANDS = (
     "feed",
     "ingest",
     "tail",
+    "status",
 )
 """Each is a module in `commands` with `declare(parser)` and `run(arguments, options)`, described by its docstring.
 
@@ -40,10 +44,7 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tercet {version('tercet')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        try:
-            module = import_module(f".commands.{name}", __package__)
-        except ModuleNotFoundError:
-            continue
+        module = import_module(f".commands.{name}", __package__)
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         command.set_defaults(run=module.run)
         module.declare(command)
@@ -53,14 +54,17 @@ def build_parser() -> ArgumentParser:
 def main(words: list[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
     arguments = build_parser().parse_args(words, Namespace(words=words))
+    set_up_logs(Logging(), timed=False)
     try:
-        status = arguments.run(arguments, gather(arguments)) or 0
+        options = gather(arguments)
+        set_up_logs(options.get(Logging), timed=words[0] == "worker" or bool(getattr(arguments, "every", None)))
+        status = arguments.run(arguments, options) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # as when piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (TercetError, OSError) as error:
-        print(f"tercet: {error}", file=sys.stderr)
+        logging.getLogger(__name__).error(f"tercet: {error}")
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

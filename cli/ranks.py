@@ -24,7 +24,7 @@ def add_ranks(parser: ArgumentParser) -> None:
 
 @contextmanager
 def on_ranks(arguments: Namespace) -> Iterator["Team"]:
-    """The block runs on every rank. If it fails on any, all end, and the first reports why."""
+    """The block runs on every rank. An error that ends them all is reported by the first alone."""
     from ..miner.team import Team, launched_rank, was_launched
 
     try:
@@ -32,9 +32,7 @@ def on_ranks(arguments: Namespace) -> Iterator["Team"]:
             raise TercetError("--ranks must be 1 or more")
         if arguments.ranks > 1 and not was_launched():
             _launch(arguments.ranks, arguments.words)
-        team = Team.join()
-        with team.together():
-            yield team
+        yield Team.join()
     except TercetError:
         if was_launched() and launched_rank():
             sys.exit(1)

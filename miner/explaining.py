@@ -12,6 +12,7 @@ from ..models.windows import Occasions
 from ..models.windows.shapes import Shapes, anchored, standardised
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
+from ..schemas.records import REASONS
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.spans import Span
 from .history import History
@@ -19,17 +20,6 @@ from .summary import describe_theme, sparkline
 
 if TYPE_CHECKING:
     from .reports.style import Picture
-
-_REASONS = {
-    "warming_up": "its windows were not yet full",
-    "unknown_series": "the library does not serve this series",
-    "mined_period": "the library was mined on this very time",
-    "no_match": "a layer's window was like none of its patterns",
-    "layers_disagree": "the layers voted for different outcomes",
-    "below_confidence": "no outcome was likely enough",
-    "no_proven_skill": "such calls did not prove themselves in the library's check",
-    "drifted": "this series' calls had stopped coming true",
-}
 
 
 class LayerView(NamedTuple):
@@ -54,7 +44,7 @@ class Explanation:
         record = self.record
         where = f"{record['series']} at {record['time']}"
         if record["kind"] == "abstain":
-            return f"{where}: no call, because {_REASONS[record['reason']]}."
+            return f"{where}: no call, because {REASONS[record['reason']]}."
         return (
             f"{where}: {record['outcome']} from {record['reference']:g} by {record['target_time']}, with confidence "
             f"{record['confidence']:.1%} (base rate {record['base_rate']:.1%})."
@@ -97,15 +87,19 @@ class Explanation:
 def explain_decision(decision_id: str, history: History, library: Library, app: str) -> Explanation:
     judge, engine = Judge(library.layout, library), history.engine(library.layout, app)
     judge.warm_up()
+    names, events, docket = engine.names, engine.events, engine.docket
     for occasions in engine.windows.push(history.bars, judge.lags_us):
         closes = zip(occasions.series.tolist(), occasions.time_us.tolist(), strict=True)
-        for index, (row, time_us) in enumerate(closes):
-            if judge.heading.id_of(app, engine.names[row], time_us) == decision_id:
-                one = occasions[[index]]
-                (record,) = judge.decide(one, engine.names, engine.events, app, abstentions=True).records
-                found = judge.hear(one, np.array([record["series"]], object), engine.events, assess_all=True).assessment
-                layers = _views(one, found.patterns[0], library) if len(found) else []
-                return Explanation(record, library, layers, found.episodes.ravel().tolist())
+        ids = [judge.heading.id_of(app, names[row], time_us) for row, time_us in closes]
+        index = ids.index(decision_id) if decision_id in ids else len(ids)
+        if index:  # earlier calls may have silenced the series
+            judge.decide(occasions[:index], names, events, docket, app, abstentions=False)
+        if index < len(ids):
+            one = occasions[[index]]
+            (record,) = judge.decide(one, names, events, docket, app, abstentions=True).records
+            found = judge.hear(one, np.array([record["series"]], object), events, assess_all=True).assessment
+            layers = _views(one, found.patterns[0], library) if len(found) else []
+            return Explanation(record, library, layers, found.episodes.ravel().tolist())
     raise TercetError(
         f"no decision has the id {decision_id!r}. An id depends on the --app ({app}), the series' name, the question "
         "and the time"

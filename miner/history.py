@@ -1,13 +1,17 @@
 """History as the miner takes it: closed C bars and events, whether they came from files or from a topic."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any, Self
+
+import numpy as np
 
 from ..models.bars import Bars
 from ..models.engine import Engine
 from ..models.events import EventLog
 from ..schemas.settings import Columns, Extras, Layout
+from ..schemas.times import END_OF_DATA_US
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,45 @@ class History:
         from . import files  # polars starts threads, and only the first rank needs it
 
         events = files.read_events(extras.events, layout.timezone, columns) if extras.events else []
+        if not sources:
+            return replace(cls.of([], Bars.none(len(layout.channels)), events), named=False)
         names, bars, named = files.read_bars(sources, columns, layout)
         attributes = files.read_attributes(sources, columns, extras.attributes)
         return cls({name: attributes.get(name, []) for name in names}, named, events, bars)
+
+    @classmethod
+    def of(cls, names: Sequence[str], bars: Bars, events: Sequence[tuple[str, str, int]]) -> Self:
+        """In the order that files are read in, so that the same bars give the same library wherever they came from."""
+        ordered = sorted(names)
+        bars = replace(bars, series=_renumbering(names, ordered)[bars.series])
+        return cls({name: [] for name in ordered}, bool(names), events, bars[np.lexsort((bars.series, bars.end_us))])
+
+    def continued_by(self, later: Self) -> Self:
+        """Where both have a series, this one's bars count up to the other's first."""
+        names = sorted({*self.series, *later.series})
+        own, theirs = (
+            replace(part.bars, series=_renumbering(part.series, names)[part.bars.series]) for part in (self, later)
+        )
+        first_us = np.full(len(names), END_OF_DATA_US)
+        np.minimum.at(first_us, theirs.series, theirs.start_us)
+        bars = Bars.join([own[own.end_us <= first_us[own.series]], theirs])
+        whole = self.of(names, bars, sorted({*self.events, *later.events}))
+        series = {name: self.series.get(name, []) for name in names}
+        return replace(whole, series=series, named=self.named or later.named)
+
+    def only(self, glob: str) -> Self:
+        """The series that match. All of it, if the source did not name its series."""
+        names = [name for name in self.series if fnmatchcase(name, glob)]
+        if not self.named or len(names) == len(self.series):
+            return self
+        rows = _renumbering(self.series, names)[self.bars.series]
+        return replace(
+            self, series={name: self.series[name] for name in names}, bars=replace(self.bars, series=rows)[rows >= 0]
+        )
+
+    def rows_by_series(self) -> list[np.ndarray]:
+        order = np.argsort(self.bars.series, kind="stable")
+        return np.split(order, np.searchsorted(self.bars.series[order], np.arange(1, len(self.series))))
 
     def until(self, time_us: int) -> Self:
         """What was known then."""
@@ -47,3 +87,8 @@ class History:
             engine.add_series(name)
         engine.events = self.event_log()
         return engine
+
+
+def _renumbering(old: Iterable[str], new: Sequence[str]) -> np.ndarray:
+    rows = {name: row for row, name in enumerate(new)}
+    return np.array([rows.get(name, -1) for name in old], np.int64)

@@ -27,6 +27,7 @@ class TooLittleHistory(TercetError):
 
 def mine_history(history: History, job: Job, team: Team) -> Library:
     """Every rank returns the same library."""
+    history = history.only(job.mining.serves)
     bars = history.bars.without_marks()
     if len(bars):
         history = history.until(int(bars.end_us.max()))  # a B bar that the end of the file cut short is no example
@@ -67,7 +68,7 @@ def _split(ledger: Ledger, job: Job) -> tuple[Examples, Examples]:
     independent = independent_count(times, untils)
     if len(rows) < FEWEST_EXAMPLES or independent < _FEWEST_INDEPENDENT:
         layers, horizon = job.layout.layers, job.question.horizon
-        warm_up = job.window * max(scale.bars for scale in layers.scales if scale.from_b)
+        warm_up = job.layout.warm_up_bars(job.window)
         needed = max(FEWEST_EXAMPLES, _FEWEST_INDEPENDENT * horizon) + horizon
         raise TooLittleHistory(
             f"too little history: {len(ledger.closes):,} B bars of {layers.step} give {len(rows):,} examples. Mining "

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, and plain lines in a batch log."""
 
+import logging
 import os
 import sys
 import time
@@ -10,6 +11,8 @@ from tqdm import tqdm
 
 TERMINAL_VARIABLE = "TERCET_PROGRESS_BAR"
 """Set for ranks whose messages reach a terminal, which they cannot see through mpiexec."""
+
+log = logging.getLogger(__name__)
 
 _LOG_EVERY_S = 10
 
@@ -54,4 +57,8 @@ class Progress:
     def _line(self, text: str) -> None:
         self._last_line = time.monotonic()
         if self._shown:
-            print(f"[{self._last_line - self._began:6.1f} s] {text}", file=sys.stderr, flush=True)
+            line = f"[{self._last_line - self._began:6.1f} s] {text}"
+            if log.isEnabledFor(logging.INFO):
+                log.info(line)
+            else:  # a Python program that asked for progress, and has not set up logging
+                print(line, file=sys.stderr, flush=True)

@@ -1,12 +1,14 @@
 """Runs a library over a history, with no broker."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
-from ..models.decisions import Decided, Judge
+from ..models.decisions import Decided, Judge, Panel
+from ..models.decisions.records import Record
 from ..schemas.library import Library
 from ..schemas.settings import Columns, Extras, Kafka, Options
-from ..schemas.times import EARLIEST_US, parse_time
+from ..schemas.times import from_us, parse_time, to_us
 from .history import History
 
 
@@ -19,12 +21,23 @@ def read_for(library: Library, sources: Sequence[Any], options: Options) -> Hist
 def replay_sources(
     sources: Sequence[Any], library: Library, options: Options, since: Any = None, abstentions: bool = False
 ) -> Iterator[Decided]:
-    """The records from `since` on, some thousands at a time. Earlier bars only warm the windows."""
-    since_us = parse_time(since, library.layout.timezone) if since else EARLIEST_US
+    """The records from `since` on, some thousands at a time.
+
+    Earlier bars are decided on too, unseen, so that the drift rule stands where a worker's would.
+    """
     history, judge = read_for(library, sources, options), Judge(library.layout, library)
     judge.warm_up()
-    engine = history.engine(library.layout, options.get(Kafka).app)
-    for occasions in engine.windows.push(history.bars, judge.lags_us):
-        wanted = occasions[occasions.time_us >= since_us]
-        if len(wanted):
-            yield judge.decide(wanted, engine.names, engine.events, engine.app, abstentions)
+    engine, panel = history.engine(library.layout, options.get(Kafka).app), Panel(judge)
+    if not since:
+        yield from engine.decide(history.bars, panel, abstentions)
+        return
+    first = from_us(parse_time(since, library.layout.timezone))
+    earlier = history.bars.end_us < to_us(first)
+    for _ in engine.decide(history.bars[earlier], panel):
+        pass
+    for decided in engine.decide(history.bars[~earlier], panel, abstentions):
+        yield decided._replace(records=_since(first, decided.records), outcomes=_since(first, decided.outcomes))
+
+
+def _since(first: datetime, records: list[Record]) -> list[Record]:
+    return [record for record in records if datetime.fromisoformat(record["time"]) >= first]

@@ -43,16 +43,16 @@ def describe_policy(library: Library) -> list[str]:
     if policy.trust < 1:
         lines.append(f"The check fell short, so its evidence counts at {policy.trust:.0%} of its weight.")
     if policy.muted:
-        lines.append(f"It abstains on {len(policy.muted):,} series where its calls failed: {_few(policy.muted)}.")
+        lines.append(f"It abstains on {len(policy.muted):,} series where its calls failed: {few(policy.muted)}.")
     if not policy.serves_unseen:
-        lines.append(f"It serves only the series that were mined: {_few(list(library.series))}.")
+        lines.append(f"It serves only the series that were mined: {few(list(library.series))}.")
     return lines
 
 
 def summarise(library: Library) -> list[str]:
     model, validation = library.model, library.validation
     a, b, c = (len(layer.shapes) for layer in model.layers)
-    refused = f" Named but not borne out: {_few(validation.refused_themes)}." if validation.refused_themes else ""
+    refused = f" Named but not borne out: {few(validation.refused_themes)}." if validation.refused_themes else ""
     return [
         f"Library   {library.id}, {'weighted' if isinstance(model.rule, Fusion) else 'unanimous'} rule",
         f"Question  {describe_question(library)}",
@@ -94,5 +94,5 @@ def detail(library: Library) -> list[str]:
     return lines
 
 
-def _few(names: Sequence[str]) -> str:
+def few(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..schemas.settings import Layout
+from ..schemas.times import EARLIEST_US
 from .bars import Bars, Resampler, Ticks
-from .decisions import Decided, Judge
+from .decisions import Decided, Panel
 from .events import EventLog
+from .proof import Docket
 from .windows import Windows
 
 
@@ -23,6 +25,7 @@ class Engine:
         self.resampler = Resampler(layout, lateness_us)
         self.windows = Windows(layout)
         self.events = EventLog()
+        self.docket = Docket()
 
     def add_series(self, name: str) -> int:
         """The row that ticks and bars of this series refer to."""
@@ -41,7 +44,22 @@ class Engine:
         """The bars that these ticks close, and a verdict on each tick."""
         return self.resampler.fold(ticks)
 
-    def decide(self, bars: Bars, judge: Judge, abstentions: bool = False) -> Iterator[Decided]:
+    def decide(self, bars: Bars, panel: Panel, abstentions: bool = False) -> Iterator[Decided]:
         """Takes the bars in as it is iterated, and yields the records of the B bars that they close."""
-        for occasions in self.windows.push(bars, judge.lags_us):
-            yield judge.decide(occasions, self.names, self.events, self.app, abstentions)
+        for closed in self.windows.push(bars, panel.lags_us):
+            for judge, occasions in panel.assign(closed, self.names):
+                yield judge.decide(occasions, self.names, self.events, self.docket, self.app, abstentions)
+
+    def rebuild_windows(self, layout: Layout, history: Bars) -> None:
+        """Replaces all windows by those of a layout whose C bars are made of the resampler's. Nothing is decided."""
+        self.layout, self.windows = layout, Windows(layout)
+        self.resampler.follow(layout)
+        for row in range(len(self.names)):
+            self.windows.state.reset(row)
+        # History has no marks, so say again which B bars are closed, or they would be decided twice.
+        rows = np.unique(history.series)
+        standings = (self.docket.standings.get(self.names[row]) for row in rows.tolist())
+        closed_us = np.array([standing.time_us if standing else EARLIEST_US for standing in standings], np.int64)
+        marks = Bars.marks(rows, closed_us, history)
+        for _ in self.windows.push(Bars.join([self.resampler.accept_history(history), marks])):
+            pass

@@ -55,7 +55,7 @@ class Findings(Record):
     by_kind: dict[str, Score]
     by_outcome: dict[str, Score]
     withheld: Score
-    """Calls that were confident enough, but were not made because the library's own check had not proven them."""
+    """Calls that were confident enough, but were not made because they were unproven or had drifted."""
     hit_rate_by_entry: dict[str, Probability]
     """With the move measured from the last tick before the decision, and from the next one after it."""
     abstentions: dict[str, int]

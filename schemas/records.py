@@ -19,6 +19,18 @@ Reason = Literal[
     "drifted",
 ]
 
+REASONS = {
+    "no_library": "no library was active",
+    "warming_up": "its windows were not yet full",
+    "unknown_series": "the library does not serve this series",
+    "mined_period": "the library was mined on this very time",
+    "no_match": "a layer's window was like none of its patterns",
+    "layers_disagree": "the layers voted for different outcomes",
+    "below_confidence": "no outcome was likely enough",
+    "no_proven_skill": "such calls did not prove themselves in the library's check",
+    "drifted": "this series' calls had stopped coming true",
+}
+
 
 class Record(BaseModel):
     """Later versions may add fields, so readers ignore those that they do not know."""

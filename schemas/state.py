@@ -1,11 +1,17 @@
 """The records of the state topic that say how to read the rest. Only workers read them."""
 
-from pydantic import BaseModel
+from contextlib import suppress
+from typing import Self
 
+from pydantic import BaseModel, ValidationError
+
+from .errors import TercetError
 from .settings import Layout
 
 STATE_VERSION = 1
 """Covers the bytes of a series too: raise it with any change to the rows of the resampler or the windows."""
+
+CHARTER_PREFIX, STANDING_PREFIX = b"charter/", b"standing/"
 
 
 class Versioned(BaseModel):
@@ -19,6 +25,16 @@ class Charter(Versioned):
     partitions: int
     ticks_topic_id: str
 
+    @classmethod
+    def read(cls, key: bytes, value: bytes, topic: str) -> Self:
+        with suppress(ValidationError):
+            if key.startswith(CHARTER_PREFIX) and Versioned.model_validate_json(value).version == STATE_VERSION:
+                return cls.model_validate_json(value)
+        raise TercetError(
+            f"{topic} does not hold state of version {STATE_VERSION}, which this Tercet reads. "
+            "Run the release that wrote it, or use a new --app"
+        )
+
 
 class Progress(Versioned):
     """Where one partition stands. It is written with every checkpoint."""
@@ -29,3 +45,7 @@ class Progress(Versioned):
     """How many the partition has ever had."""
     holes: int = 0
     """How often ticks were deleted unread. Windows that were saved before the latest hole start afresh."""
+    layout: Layout | None = None
+    """Of the windows, once a library has changed it from the charter's."""
+    backfill: str = ""
+    """The token of the latest backfill that the windows include."""

@@ -11,6 +11,7 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     "ticks": {},
     "bars": _FOR_EVER,
     "decisions": {},
+    "outcomes": {},
     "rejects": {},
     "libraries": _COMPACTED,
     # The open segment is never compacted, and commit markers stay as long as deletions do. Keep both short, so that
@@ -23,6 +24,7 @@ class Topics(NamedTuple):
     ticks: str
     bars: str
     decisions: str
+    outcomes: str
     rejects: str
     libraries: str
     state: str

@@ -1,64 +1,88 @@
-"""The control topic: publishing a library, and putting published ones together again."""
+"""Writes to the control topic. Workers take up each change before any tick that is written afterwards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from hashlib import sha256
+from uuid import uuid4
 
-from pydantic import ValidationError
-
-from ..schemas.control import CHUNK_BYTES, CHUNK_PREFIX, MANIFEST_PREFIX, MAX_CHUNKS, Manifest
-from ..schemas.errors import TercetError, first_problem
+from ..schemas.control import (
+    BACKFILL_KEY,
+    CHUNK_BYTES,
+    LIBRARIES_KEPT,
+    MAX_CHUNKS,
+    MINER_KEY,
+    Backfill,
+    Manifest,
+    MinerReport,
+)
+from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings import Kafka
 from .cluster import connect
 from .producing import produce
+from .shelf import Shelf
+from .tail import messages
 
-_LIBRARIES_KEPT = 8
+
+def read_shelf(kafka: Kafka) -> Shelf:
+    shelf = Shelf()
+    for message in messages(kafka, "libraries", until=lambda: True):
+        shelf.add(message.key or b"", message.value)
+    return shelf
 
 
 def publish(kafka: Kafka, library: Library) -> None:
-    """Returns once the library is stored. Workers take it up before any tick that is written afterwards."""
-    data = library.to_bytes()
+    """Stores the library as the newest for its glob, with no question asked, and prunes the oldest."""
+    data, shelf = library.to_bytes(), read_shelf(kafka)
     if len(data) > MAX_CHUNKS * CHUNK_BYTES:
         raise TercetError(f"a library may have at most {MAX_CHUNKS * CHUNK_BYTES >> 20} MiB")
     chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
-    manifest = Manifest(version=1, id=library.id, chunks=len(chunks), sha256=sha256(data).hexdigest())
+    manifest = Manifest(
+        version=1,
+        id=library.id,
+        chunks=len(chunks),
+        sha256=sha256(data).hexdigest(),
+        serves=library.policy.serves,
+        published=datetime.now(UTC),
+        held=any(each.held and each.id == library.id for each in shelf.manifests()),
+    )
+    for records in (list(zip(manifest.chunk_keys, chunks, strict=True)), [_record(manifest)]):
+        _write(kafka, records)
+        for record in records:
+            shelf.add(*record)
+    if unneeded := shelf.unneeded(LIBRARIES_KEPT):
+        _write(kafka, ((key, None) for key in unneeded))
+
+
+def hold(kafka: Kafka, shelf: Shelf, library_id: str) -> None:
+    """Makes a stored library the active one for its glob, whatever is published later, until `release`."""
+    chosen = shelf.manifest(library_id).model_copy(update={"held": True})
+    others = [each for each in shelf.manifests() if each.held and each.serves == chosen.serves and each.id != chosen.id]
+    # In this order, no third library is active for a moment between two records.
+    _write(kafka, [_record(chosen), *(_record(each, held=False) for each in others), _record(chosen)])
+
+
+def release(kafka: Kafka, held: Iterable[Manifest]) -> None:
+    """Each stays active, until a newer one is published."""
+    _write(kafka, [_record(manifest, held=False) for manifest in held])
+
+
+def report_mining(kafka: Kafka, result: str, succeeded: bool, interval_s: float) -> None:
+    now, before = datetime.now(UTC), None if succeeded else read_shelf(kafka).miner
+    success = now if succeeded else before.last_success if before else None
+    report = MinerReport(version=1, last_attempt=now, last_success=success, interval_s=interval_s, result=result)
+    _write(kafka, [(MINER_KEY, report.model_dump_json().encode())])
+
+
+def announce_backfill(kafka: Kafka) -> None:
+    _write(kafka, [(BACKFILL_KEY, Backfill(version=1, token=uuid4().hex).model_dump_json().encode())])
+
+
+def _record(manifest: Manifest, **changes: bool) -> tuple[bytes, bytes]:
+    return manifest.key, manifest.model_copy(update=changes).model_dump_json().encode()
+
+
+def _write(kafka: Kafka, records: Iterable[tuple[bytes, bytes | None]]) -> None:
     with connect(kafka) as cluster:
         cluster.ensure_topics()
-        topic = cluster.topics.libraries
-        produce(kafka, topic, ((0, key, chunk) for key, chunk in zip(manifest.chunk_keys, chunks, strict=True)))
-        produce(kafka, topic, [(0, manifest.key, manifest.model_dump_json().encode())])
-
-
-class Shelf:
-    """The latest libraries of the control topic, as its records are added in order."""
-
-    def __init__(self) -> None:
-        self._manifests: dict[bytes, bytes] = {}
-        self._chunks: dict[bytes, bytes] = {}
-
-    def add(self, key: bytes, value: bytes) -> None:
-        if key.startswith(CHUNK_PREFIX):
-            self._chunks[key] = value
-        elif key.startswith(MANIFEST_PREFIX):
-            self._manifests.pop(key, None)
-            if value:
-                self._manifests[key] = value
-            if len(self._manifests) > _LIBRARIES_KEPT:
-                oldest = next(iter(self._manifests))
-                del self._manifests[oldest]
-                prefix = CHUNK_PREFIX + oldest.removeprefix(MANIFEST_PREFIX) + b"/"
-                self._chunks = {key: chunk for key, chunk in self._chunks.items() if not key.startswith(prefix)}
-
-    def newest_first(self) -> Iterator[str]:
-        return (key.removeprefix(MANIFEST_PREFIX).decode("latin-1") for key in reversed(self._manifests))
-
-    def get(self, library_id: str) -> Library:
-        """Raises TercetError if it is incomplete or damaged."""
-        try:
-            manifest = Manifest.model_validate_json(self._manifests[MANIFEST_PREFIX + library_id.encode("latin-1")])
-        except ValidationError as error:
-            raise TercetError(f"its manifest is unreadable ({first_problem(error)})") from None
-        data = b"".join(self._chunks.get(key, b"") for key in manifest.chunk_keys)
-        if sha256(data).hexdigest() != manifest.sha256:
-            raise TercetError("its chunks are missing or damaged")
-        return Library.from_bytes(data)
+        produce(kafka, cluster.topics.libraries, ((0, key, value) for key, value in records))

@@ -12,7 +12,7 @@ _RECORDS_A_FLUSH = 20_000  # the producer's own queue has no bound
 _BYTES_A_FLUSH = 8 << 20
 
 
-def produce(kafka: Kafka, topic: str, records: Iterable[tuple[int, bytes, bytes]]) -> int:
+def produce(kafka: Kafka, topic: str, records: Iterable[tuple[int, bytes, bytes | None]]) -> int:
     """Writes (partition, key, value) in order, and returns how many. Raises KafkaError unless every one is stored."""
     producer = KafkaProducer(
         **client_settings(kafka),
@@ -35,7 +35,7 @@ def produce(kafka: Kafka, topic: str, records: Iterable[tuple[int, bytes, bytes]
     try:
         for partition, key, value in records:
             unconfirmed.append(producer.send(topic, value, key, partition=partition))
-            count, size = count + 1, size + len(value)
+            count, size = count + 1, size + len(value or b"")
             if len(unconfirmed) >= _RECORDS_A_FLUSH or size >= _BYTES_A_FLUSH:
                 confirm()
                 size = 0

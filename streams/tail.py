@@ -1,7 +1,7 @@
 """Follows one of an app's topics, as any reader should: committed records only."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
@@ -12,12 +12,12 @@ from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
 from .cluster import client_settings, connect
 
-FOLLOWED = ("decisions", "bars", "rejects", "ticks", "libraries")
+FOLLOWED = ("decisions", "outcomes", "bars", "rejects", "ticks", "libraries")
 
 
 def follow(
     kafka: Kafka, topic: str = "decisions", until: Callable[[], bool] = lambda: False, from_start: bool = True
-) -> Iterator[dict[str, Any]]:
+) -> Generator[dict[str, Any], None, None]:
     """Yields records in the order of each partition.
 
     `until` is asked between polls. Once it is true, what the topic then holds is read to its end, and no more.
@@ -39,13 +39,12 @@ def follow(
 
 
 def messages(
-    kafka: Kafka, kind: str, until: Callable[[], bool], from_start: bool = True, first_partition_only: bool = False
-) -> Iterator[ConsumerRecord]:
+    kafka: Kafka, kind: str, until: Callable[[], bool], from_start: bool = True, only_partition: int | None = None
+) -> Generator[ConsumerRecord, None, None]:
     with connect(kafka) as cluster:
         topic = getattr(cluster.topics, kind)
         count = cluster.ensure_topics()[topic].partitions
-        count = 1 if first_partition_only else count
-        partitions = [TopicPartition(topic, number) for number in range(count)]
+        partitions = [TopicPartition(topic, number) for number in range(count) if only_partition in (None, number)]
         consumer = KafkaConsumer(
             **client_settings(kafka),
             isolation_level="read_committed",
@@ -60,7 +59,8 @@ def messages(
             ends: dict[TopicPartition, int] = {}
             while not ends or any(consumer.position(partition) < end for partition, end in ends.items()):
                 if not ends and until():
-                    ends = dict(zip(partitions, cluster.end_offsets(topic, count), strict=True))
+                    offsets = cluster.end_offsets(topic, count)
+                    ends = {partition: offsets[partition.partition] for partition in partitions}
                 for records in consumer.poll(timeout_ms=200).values():
                     yield from records
         finally:

@@ -22,7 +22,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    with on_ranks(arguments) as team:
+    with on_ranks(arguments) as team, team.together():
         from ...miner.backtesting import run_backtest
         from ...miner.history import History
         from ...miner.job import Job

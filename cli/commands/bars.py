@@ -1,27 +1,47 @@
-"""Print a file's bars as CSV, which shows how the file is read."""
+"""Print bars as CSV: a file's, which shows how it is read, or those of the bars topic."""
 
 import sys
 from argparse import ArgumentParser, Namespace
 
 from ...schemas.errors import TercetError
-from ...schemas.settings import Columns, Feed, Layout, Options
+from ...schemas.settings import Columns, Feed, Kafka, Layout, Options
 from ...schemas.settings.layout import Layers
 from ...schemas.spans import Span
 from ..options import add_settings
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="A table of any usual kind, a glob, or - for stdin.")
+    parser.add_argument("files", nargs="*", metavar="FILE", help="A table of any usual kind, a glob, or - for stdin.")
     parser.add_argument("--step", help="The length of a bar, as in 15m or 1d. By default, the C of --layers.")
-    add_settings(parser, Columns, Feed, "layers", "session_start")
+    add_settings(parser, Columns, Feed, "layers", "session_start", Kafka)
 
 
 def run(arguments: Namespace, options: Options) -> None:
+    if not arguments.files:
+        _export_topic(arguments.step, options)
+        return
     layout, columns = _layout(arguments.step, options), options.get(Columns)
     from ...miner import files
 
     table = files.read_bars(arguments.files, columns, layout)
     files.write_bars(table.names, table.bars, layout, sys.stdout.buffer)
+
+
+def _export_topic(step: str | None, options: Options) -> None:
+    from ...miner import files
+    from ...models.bars.coarsening import coarsen
+    from ...streams.inspecting import collected_layout
+    from ..archive import topic_history
+
+    kafka = options.get(Kafka)
+    layout = collected_layout(kafka)
+    if layout is None:
+        raise TercetError(f"name a FILE, or an --app whose workers have built bars: {kafka.app!r} has none")
+    wanted = _layout(step, Options(dict(layout))) if step else layout
+    if not wanted.layers.finest.is_tiled_by(layout.layers.finest):
+        raise TercetError(f"bars of {step} cannot be made from the topic's bars of {layout.layers.finest}")
+    history = topic_history(kafka, layout)
+    files.write_bars(list(history.series), coarsen(history.bars, wanted), layout, sys.stdout.buffer)
 
 
 def _layout(step: str | None, options: Options) -> Layout:

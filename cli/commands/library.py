@@ -1,30 +1,48 @@
-"""Shows a library, or sends it to the workers."""
+"""Inspect, publish, fetch and roll back libraries."""
 
-import sys
+import json
+import logging
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
 
+from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka, Options
 from ..options import add_settings
+
+log = logging.getLogger(__name__)
 
 
 def declare(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
-    show = actions.add_parser("show", help="Prints what a library holds, and what its check measured.")
+
+    def action(act: Callable[[Namespace, Kafka], None], on_kafka: bool = True) -> ArgumentParser:
+        own = actions.add_parser(act.__name__.lstrip("_"), help=act.__doc__, description=act.__doc__)
+        own.set_defaults(action=act)
+        if on_kafka:
+            add_settings(own, Kafka)
+        return own
+
+    show = action(_show, on_kafka=False)
     show.add_argument("library", type=Path, metavar="LIB")
     show.add_argument("--picture", type=Path, metavar="FILE", help="Draw its patterns, as PNG, SVG or PDF.")
-    show.set_defaults(action=_show)
-    publish = actions.add_parser("publish", help="Sends a library to the workers, which take it up with no restart.")
+    publish = action(_publish)
     publish.add_argument("library", type=Path, metavar="LIB")
-    add_settings(publish, Kafka)
-    publish.set_defaults(action=_publish)
+    publish.add_argument("--force", action="store_true", help="Even if the active library is better.")
+    action(_list).add_argument("--json", action="store_true", help="Print JSON Lines.")
+    get = action(_get)
+    get.add_argument("id", metavar="ID")
+    get.add_argument("--out", type=Path, help="Default: standard output.")
+    action(_activate).add_argument("id", metavar="ID")
+    action(_release).add_argument("id", nargs="?", metavar="ID", help="Default: every held library.")
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    arguments.action(arguments, options)
+    arguments.action(arguments, options.get(Kafka))
 
 
-def _show(arguments: Namespace, _: Options) -> None:
+def _show(arguments: Namespace, _: Kafka) -> None:
+    """Print what a library file holds, and what its check measured."""
     from ...miner.summary import detail
     from ...schemas.library import Library
 
@@ -36,10 +54,57 @@ def _show(arguments: Namespace, _: Options) -> None:
         patterns(library).save(arguments.picture)
 
 
-def _publish(arguments: Namespace, options: Options) -> None:
+def _publish(arguments: Namespace, kafka: Kafka) -> None:
+    """Send a library file to the workers, unless theirs is better. They take it up with no restart."""
     from ...schemas.library import Library
-    from ...streams.control import publish
+    from ..promotion import promote
 
-    kafka, library = options.get(Kafka), Library.load(arguments.library)
-    publish(kafka, library)
-    print(f"Published {library.id} to {kafka.app}.libraries", file=sys.stderr)
+    log.info(promote(kafka, Library.load(arguments.library), arguments.force))
+
+
+def _list(arguments: Namespace, kafka: Kafka) -> None:
+    """List the published libraries, newest first."""
+    from ..overview import library_lines, list_libraries
+
+    entries = list_libraries(kafka)
+    for line in map(json.dumps, entries) if arguments.json else library_lines(entries):
+        print(line)
+
+
+def _get(arguments: Namespace, kafka: Kafka) -> None:
+    """Fetch a published library."""
+    import sys
+
+    from ...streams.control import read_shelf
+
+    library = read_shelf(kafka).get(arguments.id)
+    if arguments.out:
+        library.save(arguments.out)
+    elif sys.stdout.isatty():
+        raise TercetError("a library is not for reading on a terminal: give --out FILE")
+    else:
+        sys.stdout.buffer.write(library.to_bytes())
+
+
+def _activate(arguments: Namespace, kafka: Kafka) -> None:
+    """Roll back, or forward, to a published library, and hold it there until it is released."""
+    from ...streams.choosing import check_fit
+    from ...streams.control import hold, read_shelf
+    from ...streams.inspecting import collected_layout
+
+    shelf = read_shelf(kafka)
+    try:
+        check_fit(shelf.get(arguments.id).layout, collected_layout(kafka))
+    except TercetError as error:
+        raise TercetError(f"cannot activate {arguments.id}: {error}") from None
+    hold(kafka, shelf, arguments.id)
+    log.info(f"Library {arguments.id} is active, and is held until `tercet library release`.")
+
+
+def _release(arguments: Namespace, kafka: Kafka) -> None:
+    """Let newer libraries replace a held one again."""
+    from ...streams.control import read_shelf, release
+
+    held = [each for each in read_shelf(kafka).manifests() if each.held and arguments.id in (None, each.id)]
+    release(kafka, held)
+    log.info(f"Released {', '.join(each.id for each in held)}." if held else "No such library was held.")

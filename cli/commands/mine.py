@@ -1,46 +1,49 @@
-"""Mines a pattern library from history files."""
+"""Mine a pattern library from history files, or from the bars topic."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...schemas.settings import Columns, Extras, Kafka, Layout, Mining, Options, Question
+from ...schemas.errors import TercetError
+from ...schemas.settings import Columns, Extras, Kafka, Layout, Logging, Mining, Options, Question
+from ...schemas.spans import Span
 from ...schemas.times import parse_time
 from ..options import add_settings
 from ..ranks import add_ranks, check_destination, on_ranks
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="With none, the bars topic is mined.")
     parser.add_argument("--until", metavar="TIME", help="Mine only what was known at this time.")
     parser.add_argument("--out", type=Path, default=Path("library.tercet"), help="Default: %(default)s.")
-    parser.add_argument("--publish", action="store_true", help="Also send the library to the workers.")
+    parser.add_argument("--publish", action="store_true", help="Send it to the workers, unless theirs is better.")
+    parser.add_argument("--force", action="store_true", help="Publish it even if theirs is better.")
+    parser.add_argument("--every", metavar="SPAN", help="Go on mining the bars topic this often. Files are its seed.")
     add_ranks(parser)
-    add_settings(parser, Columns, Layout, Extras, Question, Mining, Kafka)
+    add_settings(parser, Columns, Layout, Extras, Question, Mining, Kafka, Logging)
 
 
 def run(arguments: Namespace, options: Options) -> None:
     with on_ranks(arguments) as team:
-        from ...miner.history import History
         from ...miner.job import Job
-        from ...miner.mining import mine_history
-        from ...miner.summary import summarise
+        from ..refresh import Refresh
 
-        job, kafka = Job.of(options), options.get(Kafka)
-        until_us = parse_time(arguments.until, job.layout.timezone) if arguments.until else None
+        with team.together():
+            job, kafka, interval_s = Job.of(options), options.get(Kafka), _interval_s(arguments.every)
+            until_us = parse_time(arguments.until, job.layout.timezone) if arguments.until else None
+            if team.rank == 0:
+                check_destination(arguments.out, arguments.files)
+        given = arguments.files, arguments.out, until_us, arguments.publish, arguments.force
+        refresh = Refresh(job, kafka, team, *given, interval_s)
+        if interval_s:
+            refresh.forever()
+        refresh.once()
 
-        def read() -> History:
-            check_destination(arguments.out, arguments.files)
-            history = History.read(arguments.files, job.layout, job.columns, job.extras)
-            return history if until_us is None else history.until(until_us)
 
-        library = mine_history(team.share(read), job, team)
-        if team.rank == 0:
-            team.progress.close()
-            library.save(arguments.out)
-            print(*summarise(library), f"Wrote {arguments.out}", sep="\n", file=sys.stderr)
-            if arguments.publish:
-                from ...streams.control import publish
-
-                publish(kafka, library)
-            print(library.id)
+def _interval_s(every: str | None) -> float:
+    try:
+        seconds = Span.parse(every).seconds if every else 0
+    except ValueError as error:
+        raise TercetError(f"--every: {error}") from None
+    if every and seconds < 1:
+        raise TercetError("--every must be 1s or more")
+    return seconds

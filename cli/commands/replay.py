@@ -13,6 +13,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--library", type=Path, required=True, metavar="LIB")
     parser.add_argument("--from", dest="since", metavar="TIME", help="Earlier ticks only warm the windows.")
     parser.add_argument("--all", action="store_true", help="Print abstentions too.")
+    parser.add_argument("--outcomes", action="store_true", help="Print what followed each call, in place of the calls.")
     add_settings(parser, Columns, "events", "app")
 
 
@@ -27,8 +28,9 @@ def run(arguments: Namespace, options: Options) -> None:
     library, encoder = Library.load(arguments.library), msgspec.json.Encoder()
     printed, abstained = 0, Counter[str]()
     for decided in replay_sources(arguments.files, library, options, arguments.since, arguments.all):
-        sys.stdout.buffer.write(encoder.encode_lines(decided.records))
-        printed += len(decided.records)
+        records = decided.outcomes if arguments.outcomes else decided.records
+        sys.stdout.buffer.write(encoder.encode_lines(records))
+        printed += len(records)
         abstained += decided.abstained
     if not printed:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in abstained.most_common())

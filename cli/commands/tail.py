@@ -9,7 +9,10 @@ from ..options import add_settings
 
 def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "topic", nargs="?", default="decisions", help="decisions (the default), bars, rejects, ticks or libraries."
+        "topic",
+        nargs="?",
+        default="decisions",
+        help="decisions (the default), outcomes, bars, rejects, ticks or libraries.",
     )
     parser.add_argument("--new", action="store_true", help="Skip what the topic already holds.")
     parser.add_argument("--exit", action="store_true", help="Stop at the end of what the topic already holds.")

@@ -48,10 +48,14 @@ def find(trial: Trial, ablations: list[Ablation]) -> Findings:
         by_entry = dict.fromkeys(("last", "next"), other_hits.mean()) | {question.entry: hits.mean()}
 
     calls_score, withheld = scored(called), scored(rulings.confident & ~called)
+    drifted = int((trial.heard.reasons == "drifted").sum())
     finding = _finding(calls_score)
+    verdict = _verdict(finding, calls_score, withheld, methods[1:], by_entry)
+    if drifted:
+        verdict.append(f"The drift rule held back {drifted:,} more calls, at times when they had stopped coming true.")
     return Findings(
         finding=finding,
-        verdict=" ".join(_verdict(finding, calls_score, withheld, methods[1:], by_entry)),
+        verdict=" ".join(verdict),
         question=describe_question(trial.libraries[0]),
         split=from_us(trial.split_us),
         until=from_us(int(outcomes.time_us[-1])),

@@ -1,5 +1,6 @@
 """Mines at each of a few cuts, and lets the live engine's judge decide until the next."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from ...models.bars.batches import Table
 from ...models.decisions import Judge
 from ...models.decisions.policy import Rulings
 from ...models.outcomes import Outcomes
+from ...models.proof import Drift
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
 from ...schemas.times import iso
@@ -27,6 +29,8 @@ _ROWS_A_PIECE = 4096
 @dataclass(frozen=True)
 class Heard(Table):
     reasons: np.ndarray
+    base_rate: np.ndarray
+    """Of the outcome that was called, or came nearest."""
     theme: np.ndarray
     b_vote: np.ndarray
 
@@ -78,13 +82,26 @@ def walk_forward(history: History, job: Job, team: Team, split_us: int | None, r
         commonest = np.full(stop - start, np.argmax(libraries[-1].model.base_rates))
         baselines.append({BASE_RATE: commonest} | forecast_calls(ledger, rows[start:stop], cut_us, job.question))
 
-    all_heard = Heard.join(heard)
+    all_heard, all_rulings = Heard.join(heard), Rulings.join(rulings)
+    _silence_drift(all_heard, all_rulings, examples, job.question.horizon)
     calls = {name: np.concatenate([part[name] for part in baselines]) for name in baselines[0]} | {F4: all_heard.b_vote}
     other = job.question.model_copy(update={"entry": "next" if job.question.entry == "last" else "last"})
     ordered = dict(sorted(calls.items(), key=lambda item: item[0].swapcase()))
-    return Trial(
-        job, split_us, libraries, examples, ledger.settled(other)[rows], all_heard, Rulings.join(rulings), ordered
-    )
+    return Trial(job, split_us, libraries, examples, ledger.settled(other)[rows], all_heard, all_rulings, ordered)
+
+
+def _silence_drift(heard: Heard, rulings: Rulings, examples: Examples, horizon: int) -> None:
+    """Applies the live drift rule: each call counts from the time at which its outcome is known."""
+    drifts, waiting, outcomes = defaultdict[str, Drift](Drift), defaultdict[str, deque[int]](deque), examples.outcomes
+    hits = rulings.outcome == outcomes.actual
+    for row in np.flatnonzero(heard.reasons == "").tolist():
+        drift, calls = drifts[examples.series[row]], waiting[examples.series[row]]
+        while calls and outcomes.until_us[calls[0]] <= outcomes.time_us[row]:
+            call = calls.popleft()
+            drift.update(hits[call], rulings.confidence[call], heard.base_rate[call], horizon)
+        calls.append(row)
+        if drift.silenced:
+            heard.reasons[row] = "drifted"
 
 
 def hear(library: Library, examples: Examples, history: History) -> Iterator[tuple[Heard, Rulings]]:
@@ -92,4 +109,5 @@ def hear(library: Library, examples: Examples, history: History) -> Iterator[tup
     for first in range(0, len(examples), _ROWS_A_PIECE):
         part = examples[first : first + _ROWS_A_PIECE]
         reasons, _, assessment, rulings = judge.hear(part.occasions, part.series, events, assess_all=True)
-        yield Heard(reasons, assessment.theme, assessment.votes[:, 1]), rulings
+        base_rate = np.array(library.model.base_rates)[rulings.outcome]
+        yield Heard(reasons, base_rate, assessment.theme, assessment.votes[:, 1]), rulings

@@ -51,5 +51,16 @@ class Bars(Table):
     values: np.ndarray
     """float64 (bars, 6 + covariates). NaN where a bar had no tick of a channel."""
 
+    @classmethod
+    def none(cls, covariates: int) -> Self:
+        no_rows = np.empty(0, np.int64)
+        return cls(no_rows, no_rows, no_rows, np.empty((0, FIRST_COVARIATE + covariates)))
+
+    @classmethod
+    def marks(cls, series: np.ndarray, times_us: np.ndarray, like: Self) -> Self:
+        values = np.full((len(series), like.values.shape[1]), np.nan)
+        values[:, COUNT] = 0
+        return cls(series, times_us, times_us, values)
+
     def without_marks(self) -> Self:
         return self[self.end_us > self.start_us]

@@ -109,3 +109,12 @@ def ends_after(grid: Grid, times_us: np.ndarray, bars: int) -> np.ndarray:
             end = bar_around(grid, end)[1]
         ends[index] = end
     return ends
+
+
+@njit(cache=True)
+def starts_of(grid: Grid, times_us: np.ndarray) -> np.ndarray:
+    """The start of the bar that holds each instant."""
+    starts = np.empty(len(times_us), np.int64)
+    for index, time_us in enumerate(times_us):
+        starts[index] = bar_around(grid, time_us)[0]
+    return starts

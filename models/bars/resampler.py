@@ -61,6 +61,19 @@ class Resampler:
         self._reported = np.array([BY_MEAN] + [kept[channel.aggregate] for channel in layout.channels])
         self.state = SeriesArrays(np.array(FRESH_CLOCK), np.zeros((2, len(self._reported), HELD_VALUE + 1)))
 
+    def follow(self, layout: Layout) -> None:
+        """Marks the ends of this layout's B bars from now on. The C bars stay as they are."""
+        self._rules = self._rules._replace(
+            b_grid=make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
+        )
+
+    def accept_history(self, bars: Bars) -> Bars:
+        """Those that lie before their series' open bars. Ticks for them are late from now on."""
+        clocks = self.state.integers
+        bars = bars[bars.end_us <= clocks[bars.series, START]]
+        np.maximum.at(clocks[:, CLOSED_UNTIL], bars.series, bars.end_us)
+        return bars
+
     def fold(self, ticks: Ticks) -> tuple[Bars, np.ndarray]:
         """The bars that these ticks close, and a verdict on each tick: 0 if it was simply counted."""
         if len(ticks) and not 0 <= ticks.series.min() <= ticks.series.max() < len(self.state.integers):

@@ -1,5 +1,6 @@
 """From windows to records."""
 
 from .judge import Decided, Judge
+from .panel import Panel
 
-__all__ = ["Decided", "Judge"]
+__all__ = ["Decided", "Judge", "Panel"]

@@ -13,6 +13,7 @@ from ..bars import Bars
 from ..bars.batches import FIRST_COVARIATE
 from ..events import EventLog
 from ..fusion.features import season_lags
+from ..proof import Call, Docket
 from ..windows import Occasions, Windows
 from ..windows.history import NO_LAGS
 from ..windows.shapes import are_full
@@ -26,6 +27,8 @@ class Decided(NamedTuple):
     """Ready for JSON, as `schemas.records.Decision` defines them."""
     abstained: Counter[str]
     """By reason, whether or not their records were asked for."""
+    outcomes: list[Record]
+    """Of earlier calls whose horizon has now passed, as `schemas.records.Outcome` defines them."""
 
 
 class Hearing(NamedTuple):
@@ -42,6 +45,7 @@ class Judge:
 
     def __init__(self, layout: Layout, library: Library | None = None) -> None:
         self.layout, self.library = layout, library
+        self.serves = library.policy.serves if library else "*"
         self.lags_us = season_lags(layout, library.question) if library else NO_LAGS
         self.heading = Heading(layout, library.question if library else Question(), library.id if library else None)
         if library:
@@ -49,34 +53,65 @@ class Judge:
             self._findings = Findings(library)
             self._muted = set(library.policy.muted)
 
-    def decide(self, occasions: Occasions, names: list[str], events: EventLog, app: str, abstentions: bool) -> Decided:
+    def decide(
+        self, occasions: Occasions, names: list[str], events: EventLog, docket: Docket, app: str, abstentions: bool
+    ) -> Decided:
         """`occasions.series` indexes `names`."""
         series = np.array([names[row] for row in occasions.series.tolist()], object)
+        # 1. What the evidence says.
         hearing = self.hear(occasions, series, events, assess_all=abstentions) if self.library else None
-        reasons = hearing.reasons if hearing else np.full(len(occasions), "no_library")
-        shown = np.flatnonzero((reasons == "") | abstentions)
-        records = self.heading.write(app, series[shown].tolist(), occasions.time_us[shown], occasions.reference[shown])
-        for record, reason in zip(records, reasons[shown].tolist(), strict=True):
-            if reason:
-                record["reason"] = reason
+        reasons = hearing.reasons.tolist() if hearing else ["no_library"] * len(occasions)
+        shown = np.array([row for row, reason in enumerate(reasons) if abstentions or not reason], np.intp)
+        headed = self.heading.write(app, series[shown].tolist(), occasions.time_us[shown], occasions.reference[shown])
+        records = dict(zip(shown.tolist(), headed, strict=True))
+        # 2. What came of earlier calls, which may silence these.
+        calls = self._calls(occasions, hearing, records) if hearing else {}
+        outcomes = docket.review(occasions, series.tolist(), str(self.layout.layers.step), reasons, calls)
+        # 3. The records.
+        for row, record in records.items():
+            if reasons[row]:
+                record["reason"] = reasons[row]
         if hearing:
-            called = reasons[hearing.assessed] == ""
+            called = np.array([not reasons[row] for row in hearing.assessed.tolist()], bool)
             wanted = called | abstentions
             findings = self._findings.write(hearing.assessment[wanted], hearing.rulings[wanted], called[wanted])
-            for place, fields in zip(np.searchsorted(shown, hearing.assessed[wanted]).tolist(), findings, strict=True):
-                records[place].update(fields)
-        return Decided(records, Counter(reasons[reasons != ""].tolist()))
+            for row, fields in zip(hearing.assessed[wanted].tolist(), findings, strict=True):
+                records[row].update(fields)
+        kept = [record for record in headed if abstentions or "reason" not in record]
+        return Decided(kept, Counter(filter(None, reasons)), outcomes)
+
+    def _calls(self, occasions: Occasions, hearing: Hearing, records: dict[int, Record]) -> dict[int, Call]:
+        assert self.library
+        made = hearing.reasons[hearing.assessed] == ""
+        rows, rulings, base_rates = hearing.assessed[made], hearing.rulings[made], self.library.model.base_rates
+        step, question, times = (
+            str(self.layout.layers.step),
+            self.library.question.model_dump_json(),
+            occasions.time_us[rows],
+        )
+        columns = (
+            rows,
+            times,
+            self.heading.targets(times),
+            rulings.outcome,
+            rulings.confidence,
+            occasions.reference[rows],
+        )
+        return {
+            row: Call(records[row]["id"], time, target, step, question, outcome, confidence, base_rates[outcome], entry)
+            for row, time, target, outcome, confidence, entry in zip(*(each.tolist() for each in columns), strict=True)
+        }
 
     def hear(self, occasions: Occasions, series: np.ndarray, events: EventLog, assess_all: bool) -> Hearing:
         """Unless `assess_all`, no time is spent on an occasion that would get no call whatever its evidence."""
         library = self.library
         assert library
-        full, proven = are_full(occasions, library.model.layers[0].shapes.shape[1]), np.array(library.policy.proven)
-        standing = np.array([self._standing(library, name) for name in series], "U20")
+        full, proven = are_full(occasions, library.model.window), np.array(library.policy.proven)
+        service = np.array([self._service(library, name) for name in series], "U20")
         reasons = np.select(
-            [standing == "unknown_series", ~full, occasions.time_us <= library.mined_until_us, ~proven.any()],
-            [standing, "warming_up", "mined_period", "no_proven_skill"],
-            standing,
+            [service == "unknown_series", ~full, occasions.time_us <= library.mined_until_us, ~proven.any()],
+            [service, "warming_up", "mined_period", "no_proven_skill"],
+            service,
         )
         assessed = np.flatnonzero(full if assess_all else reasons == "")
         assessment = self._predictor.assess(occasions[assessed], series[assessed].tolist(), events)
@@ -85,7 +120,7 @@ class Judge:
         reasons[assessed] = np.where(reasons[assessed] == "", objection, reasons[assessed])
         return Hearing(reasons, assessed, assessment, rulings)
 
-    def _standing(self, library: Library, series: str) -> str:
+    def _service(self, library: Library, series: str) -> str:
         policy = library.policy
         if not (policy.serves_unseen or series in library.series) or not fnmatchcase(series, policy.serves):
             return "unknown_series"
@@ -96,13 +131,11 @@ class Judge:
         windows, layout = Windows(self.layout), self.layout
         windows.state.reset(0)
         count = max(layout.b_bars, layout.c_bars) + 2
-        starts = np.arange(count) * (
-            layout.layers.step.us + layout.layers.step.us // 8 * bool(layout.layers.step.months)
-        )
+        starts = np.arange(count) * layout.layers.step.us + layout.layers.step.us // 2
         values = np.ones((count, FIRST_COVARIATE + len(layout.channels)))
         bars = Bars(np.zeros(count, np.int64), starts, starts + 1, values)
         try:
             for occasions in windows.push(bars, self.lags_us):
-                self.decide(occasions[-2:], [""], EventLog(), "", abstentions=True)
+                self.decide(occasions[-2:], [""], EventLog(), Docket(), "", abstentions=True)
         except (ValueError, IndexError) as error:
             raise TercetError(f"the library is damaged: {error}") from None

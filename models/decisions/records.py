@@ -30,8 +30,11 @@ class Heading:
     def id_of(self, app: str, series: str, time_us: int) -> str:
         return blake2b(f"{app} {self._asked} {time_us} {series}".encode(), digest_size=12).hexdigest()
 
+    def targets(self, times_us: np.ndarray) -> np.ndarray:
+        return ends_after(self._grid, times_us, self._horizon)
+
     def write(self, app: str, series: Sequence[str], times_us: np.ndarray, references: np.ndarray) -> list[Record]:
-        times, targets = times_us.tolist(), ends_after(self._grid, times_us, self._horizon).tolist()
+        times, targets = times_us.tolist(), self.targets(times_us).tolist()
         spelled = {time: iso(time) for time in {*times, *targets}}
         return [
             {

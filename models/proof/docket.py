@@ -25,6 +25,8 @@ _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Sta
 class Docket:
     def __init__(self) -> None:
         self.standings: defaultdict[str, Standing] = defaultdict(Standing)
+        self.changed: set[str] = set()
+        """For whoever saves the standings to clear."""
 
     def save(self, series: str) -> bytes:
         return _encode(self.standings[series])
@@ -43,13 +45,15 @@ class Docket:
         `calls` are those that the evidence makes, by row. A silenced one is followed all the same, in the shadow.
         """
         standings = [self.standings[name] for name in series]
+        self.changed.update(series)
         ended: defaultdict[int, list[Call]] = defaultdict(list)
-        closes = zip(standings, occasions.time_us.tolist(), occasions.age.tolist(), occasions.bar.tolist(), strict=True)
-        for row, (standing, time_us, age, bar) in enumerate(closes):
+        columns = occasions.ends_us[:, 0, -2:].tolist(), occasions.age.tolist(), occasions.bar.tolist()
+        for row, (standing, (before_us, time_us), age, bar) in enumerate(zip(standings, *columns, strict=True)):
             if standing.calls:
                 waiting, standing.calls = standing.calls, []
                 for call in waiting:
-                    is_over = _advance(call, time_us, bar, unbroken=age == standing.age + 1 and call.step == step)
+                    unbroken = age > 1 and before_us == standing.time_us and call.step == step
+                    is_over = _advance(call, time_us, bar, unbroken)
                     (ended[row] if is_over else standing.calls).append(call)
             standing.time_us, standing.age = time_us, age
             if row in calls:

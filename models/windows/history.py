@@ -26,11 +26,15 @@ B_AGE, C_AGE, B_CLOSED = -3, -2, -1
 
 
 class Windows:
-    """Holds raw bars only, so any library of the same layout can take over without a new warm-up."""
+    """Holds raw bars only, so any library of the same layout can take over without a new warm-up.
+
+    It may be given finer bars than its own C bars, if they tile those.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
+        self._c_grid = make_grid(layout.layers.finest, layout.timezone, layout.session_start_us)
         self._aggregates = np.array([BY_MEAN] + [AGGREGATES.index(channel.aggregate) for channel in layout.channels])
         self._scales = np.array([(not scale.from_b, scale.bars) for scale in layout.layers.scales], np.int64)
         self._rings = np.array([(0, layout.b_bars), (layout.b_bars, layout.c_bars)])
@@ -52,6 +56,7 @@ class Windows:
                 self.state.reals,
                 tuple(np.ascontiguousarray(column) for column in vars(part).values()),
                 self.grid,
+                self._c_grid,
                 self._layout.max_gap_us,
                 self._rings,
                 self._scales,
@@ -119,6 +124,7 @@ def _push(
     reals: np.ndarray,
     bars: tuple,
     grid: Grid,
+    c_grid: Grid,
     max_gap: int,
     rings: np.ndarray,
     scales: np.ndarray,
@@ -143,31 +149,30 @@ def _push(
                 kept[-1, FIRST_CHANNEL + channel] = value
         weight = values[bar, COUNT]
         if weight:
-            if clock[C_AGE] and starts[bar] - clock[b_slots + (clock[C_AGE] - 1) % c_slots] > max_gap:
-                clock[C_AGE] = 0
-                clock[B_AGE] = 0
-            c = b_slots + clock[C_AGE] % c_slots
-            clock[C_AGE] += 1
-            clock[c], kept[c, WEIGHT], kept[c, LAST] = ends[bar], weight, values[bar, CLOSE]
-            for channel in range(len(aggregates)):
-                kept[c, FIRST_CHANNEL + channel] = kept[-1, FIRST_CHANNEL + channel] if channel else values[bar, MEAN]
-
+            c = b_slots + (clock[C_AGE] - 1) % c_slots
+            if not clock[C_AGE] or clock[c] <= starts[bar]:
+                start, end = bar_around(c_grid, starts[bar])
+                if start - clock[c] > max_gap:
+                    clock[C_AGE] = clock[B_AGE] = 0
+                c = b_slots + clock[C_AGE] % c_slots
+                clock[C_AGE] += 1
+                clock[c], kept[c, WEIGHT] = end, 0.0
             if not clock[B_AGE] or clock[b] <= starts[bar]:
                 b = clock[B_AGE] % b_slots
                 clock[B_AGE] += 1
-                clock[b], clock[B_CLOSED] = bar_around(grid, starts[bar])[1], False
-                for column in range(kept.shape[1]):
-                    kept[b, column] = 0.0 if column == WEIGHT else np.nan
+                clock[b], kept[b, WEIGHT], clock[B_CLOSED] = bar_around(grid, starts[bar])[1], 0.0, False
                 kept[-1, B_OPEN], kept[-1, B_HIGH], kept[-1, B_LOW] = values[bar, OPEN], -np.inf, np.inf
             kept[-1, B_HIGH] = max(kept[-1, B_HIGH], values[bar, HIGH])
             kept[-1, B_LOW] = min(kept[-1, B_LOW], values[bar, LOW])
-            kept[b, WEIGHT] += weight
-            kept[b, LAST] = values[bar, CLOSE]
-            for channel in range(len(aggregates)):
-                column = FIRST_CHANNEL + channel
-                kept[b, column] = _merged(
-                    aggregates[channel], kept[b, column], kept[c, column], weight / kept[b, WEIGHT]
-                )
+            for slot in (c, b):
+                is_new = kept[slot, WEIGHT] == 0
+                kept[slot, WEIGHT] += weight
+                kept[slot, LAST] = values[bar, CLOSE]
+                for channel in range(len(aggregates)):
+                    column = FIRST_CHANNEL + channel
+                    earlier, later = kept[slot, column], kept[-1, column] if channel else values[bar, MEAN]
+                    share = weight / kept[slot, WEIGHT]
+                    kept[slot, column] = later if is_new else _merged(aggregates[channel], earlier, later, share)
 
         if clock[B_AGE] and not clock[B_CLOSED] and clock[b] <= ends[bar]:
             count = _cut(row, clock, kept, rings, scales, aggregates, lags, grid.step_us, out, count)

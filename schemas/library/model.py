@@ -158,6 +158,11 @@ class Model(Part):
     episodes: Episodes
     rule: Fusion | Joint
 
+    @property
+    def window(self) -> int:
+        """The length of the patterns."""
+        return self.layers[0].shapes.shape[1]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         per_outcome = [theme.probabilities for theme in self.themes]

@@ -160,6 +160,10 @@ class Layout(Feed):
         windows = [self.points * scale.bars for scale in self.layers.scales if scale.from_b]
         return max(windows + [bars for bars in seasons if bars <= _MAX_SEASON_BARS])
 
+    def warm_up_bars(self, window: int) -> int:
+        """How many B bars fill windows of this length."""
+        return window * max(scale.bars for scale in self.layers.scales if scale.from_b)
+
     @property
     def c_bars(self) -> int:
         return max(self.points * scale.bars for scale in self.layers.scales if not scale.from_b)

@@ -63,7 +63,7 @@ class Mining(Group):
     rule: Literal["weighted", "unanimous"] = "weighted"
     """`weighted` fuses all the evidence. `unanimous` calls a theme, or else only what all three layers vote for."""
     serves: str = "*"
-    """The series that the library is for, as a glob."""
+    """The series that the library is mined from and decides for, as a glob."""
     seed: int = Field(0, ge=0)
     """The same history, settings and seed give the same library."""
     event_window: Span | None = None

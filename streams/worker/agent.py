@@ -8,12 +8,13 @@ from contextlib import suppress
 from aiokafka import TopicPartition
 from faust.types import TP
 
-from ...models.decisions import Judge
+from ...models.decisions import Panel
 from ...schemas.settings import Layout, Running
 from ..log import LogReader, Run
 from . import metrics
 from .holdings import Holdings
 from .libraries import Libraries
+from .partition import Partition
 from .store import Store
 from .survey import Survey
 from .watchdog import Watchdog, fatal_errors
@@ -33,19 +34,19 @@ class Agent:
         topic: str,
         layout: Layout,
         running: Running,
-        judge: Judge,
+        panel: Panel | None,
         reader: LogReader,
         holdings: Holdings,
         libraries: Libraries,
         survey: Survey,
         watchdog: Watchdog,
     ) -> None:
-        self._topic, self._layout, self._idle_us, self._judge = topic, layout, running.idle.us, judge
+        self._topic, self._layout, self._idle_us, self._panel = topic, layout, running.idle.us, panel
         self._reader, self._holdings, self._libraries = reader, holdings, libraries
         self._survey, self._watchdog = survey, watchdog
         self._turn, self._taken = asyncio.Lock(), asyncio.Event()
         self._taken.set()
-        self._lag, self._is_stopping = 0, False
+        self._lag, self._is_stopping, self._backfill = 0, False, libraries.shelf.backfill_token
 
     async def run(self, batches: AsyncIterable[Batch]) -> None:
         holdings = self._holdings
@@ -61,7 +62,8 @@ class Agent:
                     stop_at = time.monotonic() + _BATCH_S
                     for source, run in batch.items():
                         if (partition := holdings.partitions.get(source.partition)) and time.monotonic() < stop_at:
-                            partition.take(run, self._judge, time.time_ns() // 1000)
+                            await self._fit_windows(partition)
+                            partition.take(run, self._panel or partition.no_library, time.time_ns() // 1000)
                             if run.out_of_range:
                                 await holdings.skip_deleted_ticks(partition)
                     # 3. Heartbeats for silent series, once no partition can be hiding their ticks.
@@ -111,6 +113,15 @@ class Agent:
 
     async def _swap_library(self) -> None:
         await self._libraries.catch_up()
+        self._backfill = self._libraries.shelf.backfill_token
         self._watchdog.expect(READING, _COMPILING_S)
-        self._judge = await self._libraries.judge_for(self._layout, self._judge)
+        self._panel = await self._libraries.panel(self._layout)
         self._watchdog.expect(READING)
+
+    async def _fit_windows(self, partition: Partition) -> None:
+        """Builds them again from the bars topic, if the library has other layers or history has been backfilled."""
+        layout = self._panel.layout if self._panel else partition.layout
+        if (layout, self._backfill) != (partition.layout, partition.progress.backfill):
+            self._watchdog.done(READING)  # rebuilding has a deadline of its own
+            await self._holdings.rebuild(partition, layout, self._backfill)
+            self._watchdog.expect(READING)

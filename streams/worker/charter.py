@@ -5,20 +5,18 @@ import logging
 from uuid import uuid4
 
 from aiokafka import TopicPartition
-from pydantic import ValidationError
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Arrival, Layout, Options
-from ...schemas.state import STATE_VERSION, Charter, Versioned
+from ...schemas.state import CHARTER_PREFIX, Charter
+from ..choosing import differences
 from ..cluster import Cluster, TopicFacts, check_partition_count
 from ..log import LogReader
 from ..producing import produce
-from .libraries import Libraries, differences
+from .libraries import Libraries
 from .watchdog import Watchdog
 
 log = logging.getLogger(__name__)
-
-_PREFIX = b"charter/"
 
 
 async def settle_layout(
@@ -37,13 +35,13 @@ async def settle_layout(
             await libraries.catch_up()
             if charter := await _first_charter(reader, topics.state):
                 break
-        judge = await libraries.newest()
-        if judge or "layers" in options.given:
-            layout = judge.layout if judge else options.get(Layout)
+        panel = await libraries.panel(None)
+        if panel or "layers" in options.given:
+            layout = panel.layout if panel else options.get(Layout)
             options.get(Arrival).lateness_us(layout.layers)  # a mistake must not leave a charter behind
             # Workers that start together each write one. Its key is unique, so the first outlives compaction.
             mine = Charter(layout=layout, partitions=ticks.partitions, ticks_topic_id=ticks.id)
-            record = 0, _PREFIX + uuid4().hex.encode(), mine.model_dump_json().encode()
+            record = 0, CHARTER_PREFIX + uuid4().hex.encode(), mine.model_dump_json().encode()
             await asyncio.to_thread(produce, cluster.kafka, topics.state, [record])
             continue
         if not has_said:
@@ -58,20 +56,12 @@ async def settle_layout(
             f"Delete {topics.state} too, or use a new --app"
         )
     if different := differences(options.get(Layout, charter.layout), charter.layout):
-        log.warning(f"the settings ask for {different}. The state's layout stays: use a new --app to change it")
+        log.warning(f"the settings ask for {different}. Bars stay as they are, and windows follow the library")
     return charter.layout
 
 
 async def _first_charter(reader: LogReader, topic: str) -> Charter | None:
     async for run in reader.read(TopicPartition(topic, 0), 0):
         for key, value in run.messages.items():
-            try:
-                if key.startswith(_PREFIX) and Versioned.model_validate_json(value).version == STATE_VERSION:
-                    return Charter.model_validate_json(value)
-            except ValidationError:
-                pass
-            raise TercetError(
-                f"{topic} does not hold state of version {STATE_VERSION}, which this Tercet reads. "
-                "Run the release that wrote it, or use a new --app"
-            )
+            return Charter.read(key, value, topic)
     return None

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from ...schemas.errors import TercetError
-from ...schemas.settings import Running
+from ...schemas.settings import Layout, Running
+from ..archive import Archive, bars_to_fill
 from ..cluster import Cluster, TopicFacts
 from ..log import LogReader
 from . import metrics
@@ -97,6 +98,24 @@ class Holdings:
             partition.skip_to(start)
         elif offset > (await self._ask(self._cluster.end_offsets, topic))[number]:
             raise TercetError(f"partition {number} of {topic} ends before offset {offset}, which was already read")
+
+    async def rebuild(self, partition: Partition, layout: Layout, backfill: str) -> None:
+        """Builds the partition's windows again from the bars topic. Until that is committed, the old ones stand."""
+        topic, task = self._cluster.topics.bars, f"rebuilding the windows of partition {partition.number}"
+        await self.checkpoint()  # so that the topic has every bar
+        count, archive = self._facts[topic].partitions, Archive(layout, bars_to_fill(layout, self._job.layout))
+        source = TopicPartition(topic, partition.number % count)
+        with self._watchdog.watching(task):
+            start, end = [
+                (await asyncio.to_thread(offsets_of, topic, count))[source.partition]
+                for offsets_of in (self._cluster.start_offsets, self._cluster.end_offsets)
+            ]
+            async for run in self._reader.read(source, start, end):
+                archive.add(value for _, value in run.messages.items())
+                self._watchdog.expect(task)
+            partition.rebuild(layout, backfill, archive)
+        await self.checkpoint()
+        log.info(f"partition {partition.number} has built its windows for {layout.layers} from {topic}")
 
     async def _take_over(self, number: int, store: Store) -> None:
         topics, task, began = self._cluster.topics, f"restoring partition {number}", time.monotonic()

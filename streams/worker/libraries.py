@@ -1,17 +1,18 @@
-"""The library that a worker decides with: the newest published one that is whole and fits its state."""
+"""The libraries that a worker decides with."""
 
 import asyncio
 import logging
 
 from aiokafka import TopicPartition
 
-from ...models.decisions import Judge
+from ...models.decisions import Judge, Panel
 from ...schemas.errors import TercetError
+from ...schemas.library import Library
 from ...schemas.settings import Layout
-from ...schemas.settings.options import flag
 from ...schemas.spans import SECOND_US
-from ..control import Shelf
+from ..choosing import choose
 from ..log import LogReader
+from ..shelf import Shelf
 from . import metrics
 
 log = logging.getLogger(__name__)
@@ -22,54 +23,53 @@ class Libraries:
 
     def __init__(self, topic: str, reader: LogReader, start: int) -> None:
         self.partition, self.offset = TopicPartition(topic, 0), start
-        self._reader, self._shelf = reader, Shelf()
-        self._newest: tuple[str, Judge] | None = None
+        self._reader, self.shelf = reader, Shelf()
+        self._judges: dict[str, Judge] = {}
+        self._active: dict[str, Library] = {}
         self._refused: set[str] = set()
 
     async def catch_up(self) -> None:
         async for run in self._reader.read(self.partition, self.offset):
             for key, value in run.messages.items():
-                self._shelf.add(key, value)
+                self.shelf.add(key, value)
             self.offset = run.end
+        if report := self.shelf.miner:
+            metrics.MINER_ATTEMPT.set(report.last_attempt.timestamp())
+            metrics.MINER_SUCCESS.set(report.last_success.timestamp() if report.last_success else 0)
+            metrics.MINER_INTERVAL.set(report.interval_s)
 
-    async def newest(self, layout: Layout | None = None) -> Judge | None:
-        """Its judge, warmed up. Of this layout, if one is given. Says once why each newer library will not do."""
-        for library_id in self._shelf.newest_first():
-            try:
-                if not self._newest or self._newest[0] != library_id or layout not in (None, self._newest[1].layout):
-                    self._newest = library_id, await asyncio.to_thread(self._open, library_id, layout)
-                break
-            except Exception as error:  # whatever it is, it would stop every worker, again at each start
-                if library_id not in self._refused:
-                    log.error(f"refusing library {library_id!r}: {error}")
-                self._refused.add(library_id)
-        chosen, judge = self._newest or (None, None)
-        metrics.LIBRARY_REFUSED.set(chosen != next(self._shelf.newest_first(), None))
-        return judge if judge and layout in (None, judge.layout) else None
+    async def panel(self, collected: Layout | None) -> Panel | None:
+        """The active libraries' judges, warmed up. Says once why each library that was passed over will not do."""
+        active, refused = await asyncio.to_thread(choose, self.shelf, collected, self._open)
+        for library_id in refused.keys() - self._refused:
+            log.error(f"refusing library {library_id!r}: {refused[library_id]}")
+        self._refused |= refused.keys()
+        metrics.LIBRARY_REFUSED.set(bool(refused))
+        if active:  # else the last good ones stay, even if they have been pruned
+            self._announce(active)
+            self._active = active
+        self._judges = {library.id: self._judges[library.id] for library in self._active.values()}
+        return Panel(*self._judges.values()) if self._judges else None
 
-    async def judge_for(self, layout: Layout, current: Judge | None = None) -> Judge:
-        """`current`, unless another library should now be active."""
-        judge = await self.newest(layout) or current or Judge(layout)
-        if judge is not current and judge.library:
-            metrics.LIBRARY.clear()
-            metrics.LIBRARY.labels(judge.library.id).set(1)
-            metrics.LIBRARY_MINED.set(judge.library.mined_until_us / SECOND_US)
-            log.info(f"deciding with library {judge.library.id}")
-        elif judge is not current:
-            log.info("no library yet, so building bars only")
-        return judge
-
-    def _open(self, library_id: str, layout: Layout | None) -> Judge:
-        library = self._shelf.get(library_id)
-        if layout and (different := differences(library.layout, layout)):
-            raise TercetError(f"it was mined with {different}. Mine it like the state, or use a new --app")
+    def _open(self, library_id: str) -> Library:
+        judge = self._judges.get(library_id)
+        if judge and judge.library:
+            return judge.library
+        library = self.shelf.get(library_id)
+        if library.id != library_id:
+            raise TercetError(f"it holds library {library.id}")
         judge = Judge(library.layout, library)
         judge.warm_up()
-        return judge
+        self._judges[library_id] = judge
+        return library
 
-
-def differences(wanted: Layout, state: Layout) -> str:
-    ours, theirs = state.model_dump(mode="json"), wanted.model_dump(mode="json")
-    return "; ".join(
-        f"{flag(name)} {theirs[name]}, but the state has {ours[name]}" for name in ours if ours[name] != theirs[name]
-    )
+    def _announce(self, active: dict[str, Library]) -> None:
+        metrics.LIBRARY.clear()
+        for glob, library in active.items():
+            metrics.LIBRARY.labels(library.id).set(1)
+            if library is not self._active.get(glob):
+                log.info(f"deciding with library {library.id}" + (f" for {glob!r}" if glob != "*" else ""))
+        metrics.LIBRARY_MINED.set(max(library.mined_until_us for library in active.values()) / SECOND_US)
+        metrics.LIBRARY_PUBLISHED.set(
+            max(self.shelf.manifest(each.id).published.timestamp() for each in active.values())
+        )

@@ -28,12 +28,20 @@ HEARTBEATS = Counter("tercet_heartbeats_total", "Heartbeats written for silent s
 REJECTS = _counter("tercet_rejects_total", "Ticks sent to the rejects topic.", "reason", RejectReason)
 DECISIONS = _counter("tercet_decisions_total", "Calls made.", "kind", ("theme", "joint"))
 ABSTENTIONS = _counter("tercet_abstentions_total", "B closes with no call.", "reason", get_args(Reason))
+OUTCOMES = _counter("tercet_outcomes_total", "Calls whose horizon has passed.", "result", ("hit", "miss", "void"))
+PROMISED = Counter("tercet_promised_hits_total", "The sum of the stated confidence of the hits and the misses.")
 LATENCY = Histogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
 LAG = Gauge("tercet_lag_messages", "Offsets that this worker's partitions have yet to read.")
 SERIES = Gauge("tercet_series_in_memory", "Series whose state is in memory.")
 LAST_COMMIT = Gauge("tercet_last_commit_timestamp_seconds", "When this worker last committed.")
-LIBRARY = Gauge("tercet_library_info", "1 for the active library.", ["id"])
-LIBRARY_MINED = Gauge("tercet_library_mined_timestamp_seconds", "The end of the active library's history.")
+LIBRARY = Gauge("tercet_library_info", "1 for each active library.", ["id"])
+LIBRARY_MINED = Gauge("tercet_library_mined_timestamp_seconds", "The end of the newest active library's history.")
+LIBRARY_PUBLISHED = Gauge("tercet_library_published_timestamp_seconds", "When the newest active library was published.")
+MINER_SUCCESS = Gauge(
+    "tercet_miner_last_success_timestamp_seconds", "When a miner last finished its work. 0 if none has."
+)
+MINER_ATTEMPT = Gauge("tercet_miner_last_attempt_timestamp_seconds", "When a miner last finished or failed.")
+MINER_INTERVAL = Gauge("tercet_miner_interval_seconds", "The miner's --every. 0 if it runs once.")
 LIBRARY_REFUSED = Gauge("tercet_library_refused", "1 while the newest published library is damaged or unfit.")
 
 

@@ -6,41 +6,24 @@ from collections.abc import Sequence
 from itertools import repeat
 
 import msgspec
-import numpy as np
 from prometheus_client import Counter as Metric
 
 from ...models.bars import Bars
-from ...models.bars.batches import COUNT, FIRST_COVARIATE, MEAN
 from ...models.decisions import Decided
-from ...schemas.bars import BARS_VERSION
 from ...schemas.rejects import MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason
 from ...schemas.settings import Layout
 from ...schemas.ticks import MAX_NAME_BYTES
-from ...schemas.times import iso
 from ...schemas.topics import Topics
+from ..archive import encode_bars, encode_event
 from . import metrics
 
 Record = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]
 """A key, a value and headers."""
 
-_encode = msgspec.json.Encoder().encode  # it writes NaN as null
+_encode = msgspec.json.Encoder().encode
 
 
-class _Bar(msgspec.Struct, gc=False, omit_defaults=True):
-    """`schemas.bars.Bar`, with its numbers in the order of `Bars.values`."""
-
-    version: int
-    series: str
-    time: str
-    end: str
-    step: str
-    count: int
-    mean: float
-    open: float
-    high: float
-    low: float
-    close: float
-    channels: dict[str, float] | None = None
+_RESULTS = {hit: metrics.OUTCOMES.labels(name) for hit, name in ((True, "hit"), (False, "miss"), (None, "void"))}
 
 
 class Outbox:
@@ -55,26 +38,12 @@ class Outbox:
         self._decided_at: list[tuple[float, int]] = []
 
     def add_bars(self, bars: Bars, names: list[str], keys: list[bytes], layout: Layout) -> None:
-        rows, covariates = bars.series.tolist(), [channel.name for channel in layout.channels]
-        columns = [
-            map(names.__getitem__, rows),
-            _iso_times(bars.start_us),
-            _iso_times(bars.end_us),
-            repeat(str(layout.layers.finest)),
-            bars.values[:, COUNT].astype(np.int64).tolist(),
-            *bars.values[:, MEAN:FIRST_COVARIATE].T.tolist(),
-        ]
-        if covariates:
-            columns.append(
-                [dict(zip(covariates, row, strict=True)) for row in bars.values[:, FIRST_COVARIATE:].tolist()]
-            )
-        values = list(map(_encode, map(_Bar, repeat(BARS_VERSION), *columns)))
-        self._add(self._topics.bars, self._number, list(map(keys.__getitem__, rows)), values)
+        own_keys = list(map(keys.__getitem__, bars.series.tolist()))
+        self._add(self._topics.bars, self._number, own_keys, encode_bars(bars, names, layout))
         self.counts[metrics.BARS] += len(bars)
 
     def add_event(self, series: str, name: str, time_us: int) -> None:
-        event = {"version": BARS_VERSION, "series": series, "time": iso(time_us), "event": name}
-        self._add(self._topics.bars, self._number, [series.encode()], [_encode(event)])
+        self._add(self._topics.bars, self._number, [series.encode()], [encode_event(series, name, time_us)])
 
     def add_decisions(self, decided: Decided, read_at: float) -> None:
         for reason, count in decided.abstained.items():
@@ -83,9 +52,13 @@ class Outbox:
             if kind != "abstain":
                 self.counts[metrics.DECISIONS.labels(kind)] += count
                 self._decided_at.append((read_at, count))
-        keys = [record["series"].encode() for record in decided.records]
-        self._add(self._topics.decisions, self._number, keys, list(map(_encode, decided.records)))
-        self.is_urgent |= bool(keys)
+        for outcome in decided.outcomes:
+            self.counts[_RESULTS[outcome["hit"]]] += 1
+            self.counts[metrics.PROMISED] += 0 if outcome["void"] else outcome["confidence"]
+        for topic, records in ((self._topics.decisions, decided.records), (self._topics.outcomes, decided.outcomes)):
+            keys = [record["series"].encode() for record in records]
+            self._add(topic, self._number, keys, list(map(_encode, records)))
+        self.is_urgent |= bool(decided.records)
 
     def add_ticks(self, partition: int, keys: list[bytes], messages: list[bytes]) -> None:
         self._add(self._topics.ticks, partition, keys, messages)
@@ -113,8 +86,3 @@ class Outbox:
         if keys:
             self.records[topic, partition] += zip(keys, values, repeat(()))
             self.size += sum(map(len, values))
-
-
-def _iso_times(times_us: np.ndarray) -> list[str]:
-    distinct, numbers = np.unique(times_us, return_inverse=True)  # many series close the same bar
-    return list(map([iso(time_us) for time_us in distinct.tolist()].__getitem__, numbers.tolist()))

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from msgspec.json import encode
 
-from ...models.bars import DISPROVES_HELD, HELD, LATE, Ticks
-from ...models.decisions import Judge
+from ...models.bars import DISPROVES_HELD, HELD, LATE, Bars, Ticks
+from ...models.decisions import Judge, Panel
 from ...models.engine import Engine
 from ...models.events import EVERY_SERIES, MAX_NAMES
 from ...schemas.rejects import MAX_REJECT_BYTES, RejectReason
@@ -16,8 +17,10 @@ from ...schemas.settings import Layout
 from ...schemas.state import Progress
 from ...schemas.times import iso
 from ...schemas.topics import Topics
+from ..archive import Archive
 from ..decoding import Decoded, Decoder
 from ..decoding.arrays import bundle
+from ..feed import home_partition
 from ..log import Run
 from ..log.batches import END, KEY_END, KEY_START, OFFSET, START
 from . import metrics
@@ -50,14 +53,45 @@ class Partition:
         self.group_offset = self.progress.offset
         """What the group has on record. It differs from the state's if Kafka has let it expire."""
         self._decoder, self._engine = Decoder(job.layout), Engine(job.layout, job.lateness_us, job.app)
+        if self.progress.layout:
+            self._engine.rebuild_windows(self.progress.layout, Bars.none(len(job.layout.channels)))
         self.roster = Roster(self._engine, store, self.progress.holes)
-        self.outbox = Outbox(Topics.of(job.app), number)
+        self.outbox, self._is_rebuilt = Outbox(Topics.of(job.app), number), False
 
     @property
     def has_changed(self) -> bool:
-        return self.progress.offset != self.group_offset or bool(self.outbox.records)
+        return self.progress.offset != self.group_offset or bool(self.outbox.records) or self._is_rebuilt
 
-    def take(self, run: Run, judge: Judge, now_us: int) -> None:
+    @property
+    def layout(self) -> Layout:
+        """Of the windows. The bars keep the job's."""
+        return self._engine.layout
+
+    @cached_property
+    def no_library(self) -> Panel:
+        return Panel(Judge(self.layout))
+
+    def rebuild(self, layout: Layout, backfill: str, archive: Archive) -> None:
+        """There must be nothing unsaved. Series that the archive lacks warm up again."""
+        progress, keys = self.progress, [name.encode() for name in archive.names]
+        progress.layout, progress.backfill, progress.holes = layout, backfill, progress.holes + 1
+        self.roster.restart_windows(progress.holes)
+        rows = self.roster.rows_of(keys)
+        for index, key in enumerate(keys):
+            if rows[index] < 0 and home_partition(key, self.job.partitions) == self.number:
+                rows[index] = -1 if (row := self._row_for(key)) is None else row
+        bars = archive.bars()
+        bars = replace(bars, series=rows[bars.series])[rows[bars.series] >= 0]
+        self._engine.rebuild_windows(layout, bars)
+        self.roster.note_ticks(bars.series)
+        self.roster.note_bars(bars.series)
+        for series, name, time_us in sorted(archive.events):
+            if series == EVERY_SERIES or self.roster.rows_of([series.encode()])[0] >= 0:
+                self._engine.events.add_within_limits(series, name, time_us)
+                self.roster.note_event(series)
+        self._is_rebuilt = True
+
+    def take(self, run: Run, panel: Panel, now_us: int) -> None:
         """Ignores a run that does not start at this partition's offset: the next fetch will."""
         if run.start != self.progress.offset:
             return
@@ -69,7 +103,7 @@ class Partition:
             first = 0
             for index in [*sorted(decoded.events.keys() - decoded.refused.keys()), len(rows)]:
                 self._forward(decoded, first + np.flatnonzero(rows[first:index] == ELSEWHERE))
-                self._count(decoded, first + np.flatnonzero(rows[first:index] >= 0), rows, judge, now_us, read_at)
+                self._count(decoded, first + np.flatnonzero(rows[first:index] >= 0), rows, panel, now_us, read_at)
                 if index < len(rows):
                     self._take_event(decoded, index, int(rows[index]))
                 first = index + 1
@@ -95,6 +129,7 @@ class Partition:
     def note_committed(self, changelog_end: int) -> None:
         self.store.apply(self.changes(), changelog_end)
         self.roster.note_saved()
+        self._is_rebuilt = False
         self.outbox.publish_metrics()
         self.group_offset, self.outbox = self.progress.offset, Outbox(Topics.of(self.job.app), self.number)
 
@@ -107,7 +142,7 @@ class Partition:
         return row
 
     def _count(
-        self, decoded: Decoded, picked: np.ndarray, rows: np.ndarray, judge: Judge, now_us: int, read_at: float
+        self, decoded: Decoded, picked: np.ndarray, rows: np.ndarray, panel: Panel, now_us: int, read_at: float
     ) -> None:
         if not len(picked):
             return
@@ -123,7 +158,7 @@ class Partition:
         if len(bars):
             self.roster.note_bars(bars.series)
             self.outbox.add_bars(bars.without_marks(), self._engine.names, self.roster.keys, self.job.layout)
-            for decided in self._engine.decide(bars, judge, self.job.abstentions):
+            for decided in self._engine.decide(bars, panel, self.job.abstentions):
                 self.outbox.add_decisions(decided, read_at)
 
     def _act_on_verdict(self, decoded: Decoded, index: int, row: int, verdict: int) -> None:

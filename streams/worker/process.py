@@ -27,6 +27,8 @@ from .rehearsal import rehearse
 from .survey import Survey
 from .watchdog import Watchdog, end_process, fatal_errors
 
+log = logging.getLogger(__name__)
+
 _STOP_S, _LEAVE_GROUP_S = 20, 3
 
 
@@ -95,10 +97,12 @@ class _Worker:
             running.max_series,
             self._abstentions,
         )
-        judge = await libraries.judge_for(layout)
-        await asyncio.to_thread(rehearse, job, judge)
+        panel = await libraries.panel(layout)
+        if not panel:
+            log.info("no library yet, so building bars only")
+        await asyncio.to_thread(rehearse, job)
         self._holdings, survey = Holdings(job, running, cluster, facts, state_reader, watchdog), Survey(cluster, facts)
-        agent = Agent(topics.ticks, layout, running, judge, ticks_reader, self._holdings, libraries, survey, watchdog)
+        agent = Agent(topics.ticks, layout, running, panel, ticks_reader, self._holdings, libraries, survey, watchdog)
         return agent, survey
 
     @staticmethod

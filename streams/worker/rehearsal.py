@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from rocksdict import Options, Rdict
 
-from ...models.decisions import Judge
+from ...models.decisions import Judge, Panel
 from ..log import Messages, Run
 from .partition import Job, Partition
 from .store import Store
@@ -14,10 +14,10 @@ from .store import Store
 _SERIES = b"abcd"  # some are at home on the first of two partitions, and some are forwarded
 
 
-def rehearse(job: Job, judge: Judge) -> None:
+def rehearse(job: Job) -> None:
     ticks = b'[{"time":0,"value":1},{"time":"9999-01-01T00:00:00Z","heartbeat":true}]'
     spans = [(0, at, at + 1, len(_SERIES), len(_SERIES) + len(ticks)) for at in range(len(_SERIES))]
     with TemporaryDirectory() as folder, Rdict(folder, Options(raw_mode=True)) as database:
         partition = Partition(replace(job, partitions=2), 0, Store(database))
-        partition.take(Run(0, 1, Messages(_SERIES + ticks, np.array(spans)), 1), judge, now_us=0)
+        partition.take(Run(0, 1, Messages(_SERIES + ticks, np.array(spans)), 1), Panel(Judge(job.layout)), now_us=0)
         partition.send_heartbeats(due_by_us=0)

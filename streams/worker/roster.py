@@ -10,6 +10,7 @@ from ...models.bars import FOREVER
 from ...models.engine import Engine
 from ...models.events import EVERY_SERIES
 from ...models.series_arrays import SeriesArrays
+from ...schemas.state import STANDING_PREFIX
 from .store import Store
 
 # A series is stored in parts that change at different rates: on each tick, each C bar, each B bar and each event.
@@ -34,7 +35,6 @@ class Roster:
         self.keys: list[bytes] = []
         self.held: dict[int, tuple[int, bytes]] = {}
         """By row, the offset and the bytes of the tick that the resampler holds."""
-        self.row_bytes = engine.resampler.state.row_bytes + engine.windows.state.row_bytes
         heads = ((key, _OPEN_HEAD.unpack_from(saved)) for key, saved in store.scan(_OPEN))
         self._wake_us = {key: head[0] for key, head in heads if head[0] != FOREVER}
         """When each series that is out of memory, with a bar still open, needs its heartbeat."""
@@ -42,6 +42,10 @@ class Roster:
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    @property
+    def row_bytes(self) -> int:
+        return self._engine.resampler.state.row_bytes + self._engine.windows.state.row_bytes
 
     def rows_of(self, keys: list[bytes]) -> np.ndarray:
         """-1 for a series that is not in memory."""
@@ -74,6 +78,8 @@ class Roster:
         recent = self._store.get(_RECENT + key)
         if recent and _HOLES.unpack_from(recent) == (self._holes,):
             engine.windows.load(row, self._store.get(_OLDER + key) or b"", recent[_HOLES.size :])
+        if standing := self._store.get(STANDING_PREFIX + key):
+            engine.docket.load(engine.names[row], standing)
         self._load_events(engine.names[row])
         return row
 
@@ -105,6 +111,8 @@ class Roster:
             yield from self._records(_RECENT, rows, np.insert(windows.save_recent(rows), 0, self._holes, axis=1))
             moved_on = rows[windows.newest_b_ends(rows) != self._notes.integers[rows, _SAVED_B_END]]
             yield from self._records(_OLDER, moved_on, windows.save_older(moved_on))
+        docket = self._engine.docket
+        yield from ((STANDING_PREFIX + series.encode(), docket.save(series)) for series in docket.changed)
         for series in sorted(self._new_events):
             yield _EVENTS + series.encode(), self._engine.events.save(series)
 
@@ -113,6 +121,7 @@ class Roster:
         self._notes.integers[rows, _SAVED_B_END] = self._engine.windows.newest_b_ends(rows)
         self._notes.integers[: len(self.keys), [_TICKED, _CLOSED_A_BAR]] = False
         self._new_events.clear()
+        self._engine.docket.changed.clear()
 
     def overdue(self, by_us: int) -> list[tuple[bytes, int]]:
         """Some series whose heartbeat fell due by then, each with the heartbeat's time."""
@@ -134,6 +143,7 @@ class Roster:
             del self._rows[self.keys[row]]
             self.held.pop(row, None)
             self._engine.events.forget(self._engine.names[row])
+            self._engine.docket.forget(self._engine.names[row])
             self._free.append(row)
             if due_us != FOREVER:
                 self._wake_us[self.keys[row]] = due_us

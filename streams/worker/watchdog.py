@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ log = logging.getLogger(__name__)
 def end_process(problem: str | None = None) -> NoReturn:
     """At once: an orderly exit would wait for the broker."""
     if problem:
-        print(f"tercet: {problem}", file=sys.stderr, flush=True)
+        log.critical(f"tercet: {problem}")
     os._exit(1 if problem else 0)
 
 

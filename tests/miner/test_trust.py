@@ -9,7 +9,7 @@ from synthetic import LAYERS
 
 from tercet.miner import backtest, mine
 from tercet.models.bars import Ticks
-from tercet.models.decisions import Judge
+from tercet.models.decisions import Judge, Panel
 from tercet.models.engine import Engine
 from tercet.schemas.records import Decision
 from tercet.schemas.times import END_OF_DATA_US
@@ -95,7 +95,7 @@ def test_batching_changes_nothing(rule):
         np.r_[frame["value"], [np.nan] * 3][:, None],
     )
     for seed, pieces in enumerate([2, 9, 70, len(ticks)]):
-        engine, judge, found = Engine(library.layout), Judge(library.layout, library), []
+        engine, judge, found = Engine(library.layout), Panel(Judge(library.layout, library)), []
         for name in ("s0", "s1", "s2"):
             engine.add_series(name)
         for rows in np.split(np.arange(len(ticks)), np.sort(np.random.default_rng(seed).choice(len(ticks), pieces))):

@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+import synthetic
 
 from tercet.models.decisions import Judge
 from tercet.schemas.control import CHUNK_BYTES, Manifest
@@ -33,7 +34,14 @@ def test_a_worker_swaps_to_good_libraries_and_keeps_the_last_good_one(app, libra
         return app.read("decisions")[-1]["library"]
 
     def publish_raw(name, chunks, claimed):
-        manifest = Manifest(version=1, id=name, chunks=2, sha256=hashlib.sha256(claimed).hexdigest())
+        manifest = Manifest(
+            version=1,
+            id=name,
+            chunks=2,
+            sha256=hashlib.sha256(claimed).hexdigest(),
+            serves="*",
+            published=synthetic.START,
+        )
         records = [*zip(manifest.chunk_keys, chunks, strict=False), (manifest.key, manifest.model_dump_json().encode())]
         produce(app.kafka, app.topics.libraries, [(0, *record) for record in records])
 

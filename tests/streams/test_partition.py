@@ -11,7 +11,7 @@ from rocksdict import Options, Rdict
 from streams.story import by_series
 from streams.test_decoding import messages_of
 
-from tercet.models.decisions import Judge
+from tercet.models.decisions import Judge, Panel
 from tercet.models.events import MAX_NAMES, MAX_TIMES
 from tercet.schemas.bars import Bar, Event
 from tercet.schemas.rejects import MAX_REJECT_BYTES
@@ -42,7 +42,7 @@ class Bench:
             spans.append((offset, *((-1, -1) if key is None else (len(data), at)), at, at + len(text)))
             data += (key or b"") + text
         run = Run(start, start + len(spans), Messages(data, np.array(spans, np.int64).reshape(-1, 5)), 0)
-        self.partition.take(run, self.judge, now_us)
+        self.partition.take(run, Panel(self.judge), now_us)
         self.commit()
 
     def commit(self):
@@ -81,7 +81,7 @@ def test_batches_arrays_restarts_and_evictions_change_nothing(tmp_path, story):
 
 def test_a_run_from_another_offset_is_ignored(tmp_path):
     bench = Bench(tmp_path)
-    bench.partition.take(Run(5, 6, messages_of([b"junk"]), 6), bench.judge, NOW_US)
+    bench.partition.take(Run(5, 6, messages_of([b"junk"]), 6), Panel(bench.judge), NOW_US)
     assert not bench.partition.has_changed
 
 

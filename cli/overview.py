@@ -1,0 +1,103 @@
+"""An app's libraries and series in words, from its topics alone. It needs no worker to be running."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ..miner.summary import describe_question, few
+from ..models.decisions.panel import most_specific
+from ..models.proof import Standing
+from ..models.proof.scorecard import Scorecard
+from ..schemas.errors import TercetError
+from ..schemas.library import Library
+from ..schemas.records import REASONS
+from ..schemas.settings import Kafka
+from ..schemas.times import iso, to_us
+from ..streams.choosing import Choice, choose
+from ..streams.cluster import connect
+from ..streams.control import read_shelf
+from ..streams.inspecting import collected_layout, read_standings
+from ..streams.shelf import Shelf
+
+
+def list_libraries(kafka: Kafka) -> list[dict[str, Any]]:
+    shelf = read_shelf(kafka)
+    return list(_entries(shelf, choose(shelf, collected_layout(kafka))))
+
+
+def _entries(shelf: Shelf, choice: Choice) -> Iterator[dict[str, Any]]:
+    active = {library.id for library in choice.active.values()}
+    for library_id in shelf.newest_first():
+        entry = {"id": library_id, "active": library_id in active, "refused": choice.refused.get(library_id)}
+        with suppress(TercetError):  # a damaged one is listed with what is known of it
+            manifest = shelf.manifest(library_id)
+            entry |= {"held": manifest.held, "serves": manifest.serves, "published": iso(to_us(manifest.published))}
+            library = shelf.get(library_id)
+            entry |= {
+                "question": describe_question(library),
+                "mined_until": iso(library.mined_until_us),
+                "proven": any(library.policy.proven),
+                "check": library.validation.check.model_dump(),
+            }
+        yield entry
+
+
+def library_lines(entries: list[dict[str, Any]]) -> Iterator[str]:
+    for entry in entries:
+        state = "refused" if entry["refused"] else "held" if entry.get("held") else "active" if entry["active"] else ""
+        if entry["refused"] or "check" not in entry:
+            yield f"{entry['id']}  {state:7} {entry['refused'] or 'damaged'}"
+        else:
+            skill = f"came true {entry['check']['hit_rate']:.1%} in its check" if entry["proven"] else "no proven skill"
+            yield (
+                f"{entry['id']}  {state:7} for {entry['serves']!r}, published {entry['published'][:19]}Z, "
+                f"mined to {entry['mined_until']}; {entry['question']}; {skill}"
+            )
+
+
+def status_lines(kafka: Kafka, series: str | None) -> Iterator[str]:
+    with connect(kafka) as cluster:
+        if cluster.topics.ticks not in cluster.describe():
+            raise TercetError(f"there is no app {kafka.app!r} at {kafka.broker}: check --app")
+        yield f"Lag       {cluster.lag():,} messages"
+    shelf, standings = read_shelf(kafka), read_standings(kafka)
+    choice = choose(shelf, collected_layout(kafka))
+    notable = [entry for entry in _entries(shelf, choice) if entry["active"] or entry["refused"]]
+    yield from (f"Library   {line}" for line in list(library_lines(notable)) or ["none is published"])
+    if report := shelf.miner:
+        last_success = f"{report.last_success:%Y-%m-%dT%H:%M:%SZ}" if report.last_success else "never"
+        yield f"Miner     last success {last_success}. {report.result}"
+    if series is None:
+        yield from _all_series(standings)
+    elif series in standings:
+        glob = most_specific(list(choice.active), series)
+        yield from _one_series(series, standings[series], choice.active.get(glob))
+    else:
+        yield f"Series    {series!r} has not closed a B bar. If it ticks, look at `tercet tail rejects`."
+
+
+def _all_series(standings: dict[str, Standing]) -> Iterator[str]:
+    yield f"Series    {len(standings):,}, by their latest B close:"
+    for reason, count in Counter(standing.reason for standing in standings.values()).most_common():
+        names = sorted(name for name, standing in standings.items() if standing.reason == reason)
+        yield f"          {count:,} {reason or 'called'}: {few(names)}"
+    card = Scorecard()
+    for calls, stated, hit_rate in (standing.scores for standing in standings.values()):
+        if calls:
+            card.add(stated, hit_rate, calls)
+    yield _record(*card.state)
+
+
+def _one_series(name: str, standing: Standing, library: Library | None) -> Iterator[str]:
+    said = f"no call ({standing.reason}), because {REASONS[standing.reason]}" if standing.reason else "a call"
+    yield f"Series    {name!r} last closed a B bar at {iso(standing.time_us)}: {said}."
+    if library:
+        needed = library.layout.warm_up_bars(library.model.window)
+        yield f"Warm-up   {min(standing.age, needed):,} of {needed:,} B bars"
+    yield _record(*standing.scores)
+
+
+def _record(calls: float, stated: float, hit_rate: float) -> str:
+    scored = f"{calls:,.0f} calls scored, stated {stated:.1%}, came true {hit_rate:.1%}"
+    return f"Record    {scored if calls else 'no call has been scored yet'}"

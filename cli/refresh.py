@@ -1,0 +1,118 @@
+"""Mines once, or again and again as the bars topic grows. Only the first rank speaks to Kafka."""
+
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from ..miner.history import History
+from ..miner.job import Job
+from ..miner.mining import TooLittleHistory, mine_history
+from ..miner.summary import summarise
+from ..miner.team import Team
+from ..schemas.errors import TercetError
+from ..schemas.library import Library
+from ..schemas.settings import Kafka
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 60
+
+
+@dataclass
+class Refresh:
+    job: Job
+    kafka: Kafka
+    team: Team
+    files: list[Path]
+    out: Path
+    until_us: int | None
+    publish: bool
+    force: bool
+    interval_s: float
+    """0 to mine once."""
+    _seed: History | None = None
+    _mined_bars: int = 0
+
+    def once(self) -> None:
+        try:
+            with self.team.together():
+                history = self.team.share(self._read)
+                library = mine_history(history, self.job, self.team)
+                if self.team.rank == 0:
+                    self._report(self._deliver(library, history))
+                    print(library.id)
+        except TercetError as error:
+            self._report(str(error), succeeded=False)
+            raise
+
+    def forever(self) -> NoReturn:
+        """A failed round is reported and tried again. A mistake in the files ends the loop at once."""
+        with self.team.together():
+            if self.team.rank == 0:
+                self._read_files()
+        while True:
+            began, interval_s = time.monotonic(), min(self.interval_s, _RETRY_S)
+            try:
+                with self.team.together():
+                    bars = self._round()
+                if bars:
+                    interval_s, self._mined_bars = self.interval_s, bars
+            except TercetError as error:
+                if self.team.rank == 0:
+                    log.error(str(error))
+                self._report(str(error), succeeded=False)
+            # Each sleeps by its own clock: a rank that waits inside MPI keeps a core busy.
+            time.sleep(max(0.0, began + interval_s - time.monotonic()))
+
+    def _round(self) -> int:
+        """How many bars were mined: 0 while there are too few."""
+        history, library = self.team.share(self._read), None
+        try:
+            if not self._mined_bars or len(history.bars) != self._mined_bars:
+                library = mine_history(history, self.job, self.team)
+        except TooLittleHistory as error:
+            self._report(f"Waiting for bars: {error}", say=True)
+            return 0
+        if self.team.rank == 0:
+            self._report(self._deliver(library, history) if library else "No new bars since the last mining.")
+        return len(history.bars)
+
+    def _read(self) -> History:
+        history = self._read_files()
+        if self.interval_s or not self.files:
+            from .archive import topic_history
+
+            history = history.continued_by(topic_history(self.kafka, self.job.layout))
+        return history if self.until_us is None else history.until(self.until_us)
+
+    def _read_files(self) -> History:
+        if self._seed is None:
+            self._seed = History.read(self.files, self.job.layout, self.job.columns, self.job.extras)
+        return self._seed
+
+    def _deliver(self, library: Library, history: History) -> str:
+        self.team.progress.close()
+        library.save(self.out)
+        result = f"Wrote {self.out}"
+        log.info("\n".join([*summarise(library), result]))
+        if self.publish:
+            from .promotion import NoBetter, promote
+
+            try:
+                result = promote(self.kafka, library, self.force, history)
+            except NoBetter as refusal:
+                result = f"The active library stays: {refusal}"
+            log.info(result)
+        return result
+
+    def _report(self, result: str, succeeded: bool = True, say: bool = False) -> None:
+        if self.team.rank == 0 and say:
+            log.info(result)
+        if self.team.rank == 0 and self.publish:
+            from ..streams.control import report_mining
+
+            with suppress(TercetError):  # with no broker, the report's age is what raises the alarm
+                report_mining(self.kafka, result, succeeded, self.interval_s)

@@ -1,0 +1,106 @@
+"""Whether a new library may replace the active one, and what is new in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..models.dtw import distances
+from ..models.statistics import independent_count, variance_between_runs
+from ..models.themes import ANY
+from ..models.themes.candidates import pattern_name
+from ..models.windows.shapes import band_radius
+from ..schemas.library import Library, Patterns
+from ..schemas.settings.layout import LAYER_NAMES
+from .backtesting.walk import hear
+from .examples import Examples, Ledger
+from .history import History
+from .summary import few
+
+_FEWEST_INDEPENDENT = 30
+_MOST_OCCASIONS = 20_000
+_SAME_PATTERN = 0.5  # of the layer's radius
+
+
+class Comparison(NamedTuple):
+    is_no_worse: bool
+    account: str
+
+
+def compare(new: Library, active: Library, history: History) -> Comparison:
+    """By Brier score, on the recent occasions that neither was fitted on. Worse means by over one standard error."""
+    if (new.layout, new.question) != (active.layout, active.question):
+        return _by_their_own_checks(new, active, "They have other layers or questions")
+    ledger = Ledger(history, new.layout, new.question, max(new.model.window, active.model.window))
+    rows = ledger.usable()
+    since_us = max(new.validation.check_from_us, active.validation.check_from_us)
+    rows = rows[ledger.closes.time_us[rows] >= since_us][-_MOST_OCCASIONS:]
+    trials = independent_count(ledger.outcomes.time_us[rows], ledger.outcomes.until_us[rows])
+    if trials < _FEWEST_INDEPENDENT:
+        return _by_their_own_checks(new, active, "There are too few recent bars to compare them on")
+    examples = ledger.examples(rows)
+    ours, theirs = (_losses(library, examples, history) for library in (new, active))
+    excess = ours - theirs
+    error = np.sqrt(max(excess.var() / trials, variance_between_runs(excess)))
+    return Comparison(
+        bool(excess.mean() <= error),
+        f"On {len(rows):,} recent occasions that neither was fitted on, its Brier score is {ours.mean():.4f} against "
+        f"{theirs.mean():.4f} for {active.id} (lower is better).",
+    )
+
+
+def _losses(library: Library, examples: Examples, history: History) -> np.ndarray:
+    """Where a library could not speak, it is scored as if it had stated the base rates."""
+    classes = len(library.model.base_rates)
+    said = np.tile(np.bincount(examples.outcomes.actual, minlength=classes) / len(examples), (len(examples), 1))
+    timeless = library.model_copy(update={"mined_until_us": library.mined_from_us})
+    first = 0
+    for heard, rulings in hear(timeless, examples, history):
+        may_speak = np.isin(heard.reasons, ["", "below_confidence"]) & any(library.policy.proven)
+        said[first : first + len(heard)][may_speak] = rulings.probabilities[may_speak]
+        first += len(heard)
+    return np.square(said - np.eye(classes)[examples.outcomes.actual]).sum(axis=1)
+
+
+def _by_their_own_checks(new: Library, active: Library, why: str) -> Comparison:
+    if any(active.policy.proven) and not any(new.policy.proven):
+        return Comparison(False, f"{why}. It has no proven skill, and {active.id} has.")
+    ours, theirs = new.validation.check.hit_interval, active.validation.check.hit_interval
+    comparable = (new.question, new.layout.layers.step, new.policy.thresholds) == (
+        active.question,
+        active.layout.layers.step,
+        active.policy.thresholds,
+    )
+    if comparable and ours and theirs and ours[1] < theirs[0]:
+        return Comparison(False, f"{why}. Its own check came out clearly below that of {active.id}.")
+    return Comparison(True, f"{why}. Its own check gives no sign that it is worse than {active.id}.")
+
+
+def describe_novelty(new: Library, old: Library) -> str:
+    """Patterns are numbered afresh by each mining, so they are matched by shape."""
+    twins = [_twins(ours, theirs) for ours, theirs in zip(new.model.layers, old.model.layers, strict=True)]
+    if new.layout.layers != old.layout.layers:
+        twins = [[None] * len(layer) for layer in twins]
+    patterns = [
+        pattern_name(layer, index)
+        for layer, found in zip(LAYER_NAMES, twins, strict=True)
+        for index, twin in enumerate(found)
+        if twin is None
+    ]
+    known = {(theme.patterns, tuple(theme.tags), theme.outcome) for theme in old.model.themes}
+    themes = [
+        theme.name
+        for theme in new.model.themes
+        for was in [
+            tuple(ANY if index == ANY else found[index] for index, found in zip(theme.patterns, twins, strict=True))
+        ]
+        if (was, tuple(theme.tags), theme.outcome) not in known
+    ]
+    return f"New patterns: {few(patterns) or 'none'}. New themes: {few(themes) or 'none'}."
+
+
+def _twins(new: Patterns, old: Patterns) -> list[int | None]:
+    if new.shapes.shape[2] != old.shapes.shape[2]:
+        return [None] * len(new.shapes)
+    length = new.shapes.shape[1]
+    apart = distances(new.shapes, old.shapes, band_radius(length)) ** 2 / length
+    return [int(row.argmin()) if row.min() <= _SAME_PATTERN * new.radius else None for row in apart]

@@ -1,0 +1,133 @@
+"""The bars topic's records, from arrays and back to them."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import islice, repeat
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from ..models.bars import Bars
+from ..models.bars.batches import COUNT, FIRST_COVARIATE, MEAN
+from ..schemas.bars import BARS_VERSION
+from ..schemas.errors import TercetError
+from ..schemas.settings import Layout
+from ..schemas.times import iso, to_us
+
+_RECORDS_A_STEP = 1 << 16
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+_encode = msgspec.json.Encoder().encode  # it writes NaN as null
+
+
+class _Written(msgspec.Struct, gc=False, omit_defaults=True):
+    """`schemas.bars.Bar`, with its numbers in the order of `Bars.values`."""
+
+    version: int
+    series: str
+    time: str
+    end: str
+    step: str
+    count: int
+    mean: float
+    open: float
+    high: float
+    low: float
+    close: float
+    channels: dict[str, float] | None = None
+
+
+class _Read(msgspec.Struct, gc=False):
+    """A bar or an event."""
+
+    version: Annotated[int, msgspec.Meta(le=BARS_VERSION)]
+    series: str
+    time: _Time
+    event: str | None = None
+    end: _Time | None = None
+    count: int = 0
+    mean: float | None = None
+    open: float | None = None
+    high: float | None = None
+    low: float | None = None
+    close: float | None = None
+    channels: dict[str, float | None] = msgspec.field(default_factory=dict)
+
+
+def encode_bars(bars: Bars, names: list[str], layout: Layout) -> list[bytes]:
+    covariates = [channel.name for channel in layout.channels]
+    columns = [
+        map(names.__getitem__, bars.series.tolist()),
+        _iso_times(bars.start_us),
+        _iso_times(bars.end_us),
+        repeat(str(layout.layers.finest)),
+        bars.values[:, COUNT].astype(np.int64).tolist(),
+        *bars.values[:, MEAN:FIRST_COVARIATE].T.tolist(),
+    ]
+    if covariates:
+        columns.append([dict(zip(covariates, row, strict=True)) for row in bars.values[:, FIRST_COVARIATE:].tolist()])
+    return list(map(_encode, map(_Written, repeat(BARS_VERSION), *columns)))
+
+
+def encode_event(series: str, name: str, time_us: int) -> bytes:
+    return _encode({"version": BARS_VERSION, "series": series, "time": iso(time_us), "event": name})
+
+
+def _iso_times(times_us: np.ndarray) -> list[str]:
+    distinct, numbers = np.unique(times_us, return_inverse=True)  # many series close the same bar
+    return list(map([iso(time_us) for time_us in distinct.tolist()].__getitem__, numbers.tolist()))
+
+
+def bars_to_fill(windows: Layout, collected: Layout) -> int:
+    """Enough collected bars to fill the rings of these windows, with room for long days and months."""
+    longest_us = max(windows.b_bars * windows.layers.step.us, windows.c_bars * windows.layers.finest.us)
+    return (longest_us * 9 // 8 + 2 * windows.layers.step.us) // collected.layers.finest.us
+
+
+class Archive:
+    """Gathers records in any order, since a backfill writes old bars after new ones."""
+
+    def __init__(self, layout: Layout, latest: int | None = None) -> None:
+        """With `latest`, only so many bars of each series are kept."""
+        self._covariates, self._latest = [channel.name for channel in layout.channels], latest
+        self._rows: dict[str, int] = {}
+        self._parts = [Bars.none(len(self._covariates))]
+        self.events: set[tuple[str, str, int]] = set()
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._rows)
+
+    def add(self, values: Iterable[bytes]) -> None:
+        records = _decoded(values)
+        while some := list(islice(records, _RECORDS_A_STEP)):
+            self.events.update((each.series, each.event, to_us(each.time)) for each in some if each.event)
+            self._add_bars([each for each in some if each.end])
+            if self._latest and sum(map(len, self._parts)) > 2 * len(self._parts[0]) + _RECORDS_A_STEP:
+                self._parts = [self.bars()]
+
+    def bars(self) -> Bars:
+        """By series and time. Of two bars with one start, the one that was written later counts."""
+        bars = Bars.join(self._parts)
+        bars = bars[np.lexsort((bars.start_us, bars.series))]
+        bars = bars[(np.diff(bars.series, append=-1) != 0) | (np.diff(bars.start_us, append=0) != 0)]
+        following = np.searchsorted(bars.series, bars.series, side="right") - np.arange(len(bars))
+        return bars[following <= self._latest] if self._latest else bars
+
+    def _add_bars(self, bars: list[_Read]) -> None:
+        if bars:
+            rows, names = self._rows, self._covariates
+            when = [
+                (rows.setdefault(bar.series, len(rows)), to_us(bar.time), to_us(bar.end or bar.time)) for bar in bars
+            ]
+            values = [(b.count, b.mean, b.open, b.high, b.low, b.close, *map(b.channels.get, names)) for b in bars]
+            series, starts, ends = np.array(when).T
+            self._parts.append(Bars(series, starts, ends, np.array(values, float)))
+
+
+def _decoded(values: Iterable[bytes]) -> Iterator[_Read]:
+    try:
+        yield from map(msgspec.json.Decoder(_Read).decode, filter(None, values))
+    except msgspec.DecodeError as error:
+        raise TercetError(f"the bars topic holds a record that this Tercet did not write: {error}") from None
