@@ -47,6 +47,7 @@ bench-data: bench-install
 	$(if $(DATA),,$(error give the folder of series, as in: make bench-data DATA=path))
 	$(BIN)/python benchmarks/accuracy.py $(DATA)
 	$(BIN)/python benchmarks/oil.py $(DATA)
+	$(BIN)/python benchmarks/drift.py $(DATA)
 	$(BIN)/python benchmarks/mining.py $(DATA)
 
 bench-install: install

@@ -1,5 +1,6 @@
 """An app's libraries and series in words, from its topics alone. It needs no worker to be running."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -56,11 +57,13 @@ def library_lines(entries: list[dict[str, Any]]) -> Iterator[str]:
             )
 
 
-def status_lines(kafka: Kafka, series: str | None) -> Iterator[str]:
+def status_lines(kafka: Kafka, series: str | None, wait: bool) -> Iterator[str]:
     with connect(kafka) as cluster:
         if cluster.topics.ticks not in cluster.describe():
             raise TercetError(f"there is no app {kafka.app!r} at {kafka.broker}: check --app")
-        yield f"Lag       {cluster.lag():,} messages"
+        while (lag := cluster.lag()) and wait:
+            time.sleep(0.2)
+        yield f"Lag       {lag:,} messages"
     shelf, standings = read_shelf(kafka), read_standings(kafka)
     choice = choose(shelf, collected_layout(kafka))
     notable = [entry for entry in _entries(shelf, choice) if entry["active"] or entry["refused"]]

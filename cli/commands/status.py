@@ -8,10 +8,11 @@ from ..options import add_settings
 
 def declare(parser: ArgumentParser) -> None:
     parser.add_argument("which", nargs="?", metavar="SERIES", help="Look at this series closely.")
+    parser.add_argument("--wait", action="store_true", help="First wait until the workers have caught up.")
     add_settings(parser, Kafka)
 
 
 def run(arguments: Namespace, options: Options) -> None:
     from ..overview import status_lines
 
-    print(*status_lines(options.get(Kafka), arguments.which), sep="\n")
+    print(*status_lines(options.get(Kafka), arguments.which, arguments.wait), sep="\n")

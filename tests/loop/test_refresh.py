@@ -1,0 +1,142 @@
+"""A deployment that runs itself, on the real broker."""
+
+import json
+import signal
+import subprocess
+import threading
+import time
+from itertools import groupby
+
+import psutil
+import pytest
+import synthetic
+from mined import run, wave_library
+from streams.rig import TERCET, wait_for
+from streams.story import by_series
+
+from tercet.miner import mine
+from tercet.miner.replaying import read_for
+from tercet.models.decisions import Judge, Panel
+from tercet.schemas.control import LIBRARIES_KEPT
+from tercet.schemas.library import Library
+from tercet.schemas.settings import Options
+from tercet.schemas.times import iso, to_us
+from tercet.streams.control import publish, read_shelf
+from tercet.streams.producing import produce
+
+
+def send(app, ticks):
+    app.send((name.encode(), {"time": iso(to_us(at)), "value": value}) for at, value, name in ticks.iter_rows())
+
+
+def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(app, capsys, tmp_path):
+    ticks, sent = synthetic.waves(3, 30_000), 0
+
+    def feed(minutes):
+        nonlocal sent
+        send(app, ticks[sent : sent + 3 * minutes])
+        sent += 3 * minutes
+
+    def tercet(*words):
+        return run(capsys, *words, *app.flags)
+
+    def active():
+        listed = map(json.loads, tercet("library", "list", "--json")[1].splitlines())
+        return next((entry["id"] for entry in listed if entry["active"]), None)
+
+    def is_deciding_with(library_id):
+        return worker.metric("tercet_library_info", id=library_id) == 1
+
+    def wait_for_miner(words):
+        wait_for(lambda: miner.poll() is not None or words in log.read_text(), log.read_text)
+        assert miner.poll() is None, log.read_text()
+
+    # A worker collects bars, and the miner waits until they are enough.
+    worker, log = app.worker("--layers", synthetic.LAYERS, "--log-format", "json"), tmp_path / "miner.log"
+    words = ["mine", "--layers", synthetic.LAYERS, "--every", "1s", "--publish", "--ranks", "2", "--episodes", "256"]
+    with log.open("w") as file:
+        miner = subprocess.Popen([*TERCET, *words, "--log-format", "json", *app.flags], stderr=file)
+    app.callback(lambda: (miner.terminate(), miner.wait()))
+    feed(100)
+    wait_for_miner("Waiting for bars")
+    assert active() is None
+    feed(900)
+    wait_for_miner("Published")
+    first = active()
+
+    # More bars bring a refresh, while ticks keep coming.
+    stop = threading.Event()
+    load = threading.Thread(target=lambda: [feed(20) for _ in iter(lambda: stop.wait(0.05), True)])
+    load.start()
+    app.callback(lambda: (stop.set(), load.join()))
+    wait_for(lambda: worker.metric("tercet_outcomes_total", result="hit"))
+    wait_for_miner("New patterns")
+    assert worker.metric("tercet_miner_last_success_timestamp_seconds") == pytest.approx(time.time(), abs=600)
+    ranks = psutil.Process(miner.pid).children(recursive=True)
+    miner.send_signal(signal.SIGTERM)
+    miner.wait()
+    assert not psutil.wait_procs(ranks, timeout=60)[1]
+    refreshed = active()
+    assert refreshed != first
+    worker.wait_for(lambda: is_deciding_with(refreshed))
+
+    # A worse library is refused. Forced, it is rolled back, across a crash, and the rollback holds.
+    worse = mine(synthetic.walk(1000), layers=synthetic.LAYERS, episodes=256, out="worse")
+    status, _, said = tercet("library", "publish", "worse")
+    assert (status, active()) == (1, refreshed)
+    assert "Brier score" in said
+    assert tercet("library", "publish", "worse", "--force")[0] == 0
+    worker.wait_for(lambda: is_deciding_with(worse.id))
+    assert tercet("library", "activate", first)[0] == 0
+    worker.kill()
+    worker.start()
+    assert "is held" in tercet("library", "publish", "worse", "--force")[2]
+    publish(app.kafka, worse)  # as a miner would that had looked just before the rollback
+    assert active() == first
+    stop.set()
+    load.join()
+    feed(50)
+    app.catch_up()
+    assert is_deciding_with(first)
+    assert tercet("library", "release")[0] == 0
+    assert active() == first
+
+    audit(app, ticks[:sent])
+    assert app.read("decisions")[-1]["library"] == first
+    for line in (*worker.log.splitlines(), *log.read_text().splitlines()[:10]):
+        assert {"time", "level", "message"} <= json.loads(line).keys()
+
+
+def audit(app, ticks):
+    """Each series' records are the engine's, given the library that each names."""
+    shelf, found, outcomes = read_shelf(app.kafka), by_series(app.read("decisions")), by_series(app.read("outcomes"))
+    layout = wave_library().layout
+    assert len(app.read("bars")) == len(ticks) - 2 * len(found)
+    for name, own in found.items():
+        history = read_for(wave_library(), [ticks.filter(series=name)], Options({}))
+        engine, bars, decided, first = history.engine(layout, app.kafka.app), history.bars, [], 0
+        assert len(own) == len(bars) // 2 - 1
+        for library_id, stretch in groupby(record["library"] for record in own):
+            stop = first + 2 * len(list(stretch))
+            panel = Panel(Judge(layout, shelf.get(library_id) if library_id else None))
+            decided += engine.decide(bars[first:stop], panel, abstentions=True)
+            first = stop
+        assert own == [record for part in decided for record in part.records]
+        assert outcomes[name] == [record for part in decided for record in part.outcomes] != []
+
+
+def test_old_libraries_are_pruned_but_not_a_held_one(app, capsys):
+    body = wave_library(rule="unanimous").model_dump()
+    libraries = [Library.model_validate(body | {"mined_from_us": number}) for number in range(LIBRARIES_KEPT + 2)]
+    produce(app.kafka, app.topics.libraries, [(0, b"chunk/unfinished/0", b"x")])
+    publish(app.kafka, libraries[0])
+    assert run(capsys, "library", "activate", libraries[0].id, *app.flags)[0] == 0
+    for library in libraries[1:]:
+        publish(app.kafka, library)
+    kept = {library.id.encode() for library in (libraries[0], *libraries[3:])}
+    assert {key.split(b"/")[1] for key in read_shelf(app.kafka).records} == kept
+
+    assert run(capsys, "library", "get", libraries[0].id, "--out", "fetched", *app.flags)[0] == 0
+    assert Library.load("fetched").id == libraries[0].id
+    assert "no library" in run(capsys, "library", "activate", libraries[1].id, *app.flags)[2]
+    assert f"{libraries[0].id}  held" in run(capsys, "library", "list", *app.flags)[1]

@@ -1,0 +1,89 @@
+"""Outcomes and the drift rule, through the engine."""
+
+import numpy as np
+import polars as pl
+import pytest
+import synthetic
+from mined import later, records, wave_library
+
+from tercet.miner import backtest
+from tercet.miner.examples import Ledger
+from tercet.miner.replaying import read_for, replay_sources
+from tercet.models.decisions import Judge, Panel
+from tercet.models.decisions.panel import most_specific
+from tercet.models.outcomes import VOID
+from tercet.models.proof import Drift
+from tercet.schemas.records import Outcome
+from tercet.schemas.settings import Options
+from tercet.schemas.times import iso
+
+CHANGING = pl.concat([synthetic.wave(6000)[:3000], synthetic.walk(6000)[3000:4500], synthetic.wave(6000)[4500:]])
+
+
+@pytest.mark.parametrize(
+    "question", [{}, {"horizon": 3, "entry": "next"}, {"horizon": 2, "outcome": "below:92"}], ids=str
+)
+def test_each_call_gets_the_outcome_that_the_miner_would_give_it(question):
+    library, ticks = wave_library(**question), later(synthetic.wave(1200, seed=4))
+    ticks = ticks.filter(pl.int_range(pl.len()) % 97 > 6)
+    ticks = pl.concat([ticks[:600], later(ticks[600:])])
+    decided = list(replay_sources([ticks], library, Options({})))
+    made = [record for part in decided for record in part.records]
+    outcomes = {Outcome.model_validate(each).id: each for part in decided for each in part.outcomes}
+    assert len(outcomes) == sum(len(part.outcomes) for part in decided) >= len(made) - library.question.horizon
+
+    settled = Ledger(read_for(library, [ticks], Options({})), library.layout, library.question, 16).outcomes
+    truth = dict(zip(map(iso, settled.time_us.tolist()), zip(settled.actual, settled.move, strict=True), strict=True))
+    for call in made[: -library.question.horizon]:
+        outcome, (actual, move) = outcomes[call["id"]], truth[call["time"]]
+        name = None if actual == VOID else library.question.outcome.classes[actual]
+        assert (outcome["called"], outcome["void"], outcome["actual"]) == (call["outcome"], actual == VOID, name)
+        assert outcome["void"] or (outcome["hit"], outcome["move"]) == (name == call["outcome"], move)
+    assert any(outcome["void"] for outcome in outcomes.values())
+
+
+def test_a_series_that_changes_falls_silent_and_speaks_again():
+    found = records(CHANGING, wave_library())
+    drifted = np.flatnonzero([record.get("reason") == "drifted" for record in found])
+    assert 1500 < drifted[0] < 1650
+    assert 2250 < drifted[-1] < 2350
+    assert all(record["kind"] == "abstain" for record in found[drifted[0] : drifted[-1]])
+    assert "probabilities" in found[drifted[0]]
+    assert records(CHANGING, wave_library(), abstentions=False) == [each for each in found if "reason" not in each]
+
+    since = replay_sources([CHANGING], wave_library(), Options({}), found[2000]["time"], abstentions=True)
+    assert [record for part in since for record in part.records] == found[2000:]
+    tested = backtest(CHANGING, layers=synthetic.LAYERS, split=CHANGING["time"][2000], refits=1)
+    replayed = [record.get("reason") for record in records(CHANGING, tested.trial.libraries[0])[1000:-1]]
+    assert tested.frame()["reason"].to_list() == replayed
+    assert "drifted" in replayed
+
+
+@pytest.mark.parametrize("horizon", [1, 5])
+def test_a_kept_promise_raises_few_alarms_even_when_calls_overlap(horizon):
+    rng, drift, alarms = np.random.default_rng(0), Drift(), 0
+    stated = rng.uniform(0.7, 0.99, 20_000)
+    for hit, confidence in zip(
+        *(each.repeat(horizon).tolist() for each in (rng.random(20_000) < stated, stated)), strict=True
+    ):
+        before = drift.silenced
+        drift.update(hit, confidence, 0.5, horizon)
+        alarms += drift.silenced > before
+    assert alarms <= 1
+
+
+@pytest.mark.parametrize(
+    ("series", "glob"), [("btc", "btc"), ("btc-usd", "*-usd"), ("btcx", "btc*"), ("bond", "b*"), ("oil", "*")]
+)
+def test_the_most_specific_glob_wins(series, glob):
+    assert most_specific(["*", "b*", "btc*", "btc", "*-usd"], series) == glob
+
+
+def test_a_panel_gives_each_series_its_own_librarys_records():
+    general, special = wave_library(), wave_library(horizon=3, serves="s1")
+    ticks, options = later(synthetic.waves(3, 300)), Options({})
+    history = read_for(general, [ticks], options)
+    panel = Panel(Judge(general.layout, general), Judge(special.layout, special))
+    found = [each for part in history.engine(general.layout).decide(history.bars, panel, True) for each in part.records]
+    expected = [each for each in records(ticks, general) if each["series"] != "s1"]
+    assert found == expected + [each for each in records(ticks, special) if each["series"] == "s1"]
