@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from ...models.bars.batches import COUNT
 from ...models.outcomes import VOID
 from ...models.statistics import chance_of_shortfall
 from ...schemas.backtest import Ablation, Finding, Findings, Method
@@ -43,7 +44,9 @@ def find(trial: Trial, ablations: list[Ablation]) -> Findings:
         methods.append(Method(name=name, on_calls=on_calls, lead=lead, on_all=rate_of(right, outcomes)))
 
     by_entry, comparable = {}, called & (trial.other_entry.actual != VOID)
-    if comparable.any() and not question.outcome.is_crossing:
+    # With one tick a bar, the next tick is the very one that the horizon ends on.
+    has_later_ticks = question.horizon > 1 or np.median(trial.examples.occasions.bar[:, COUNT]) > 1
+    if comparable.any() and has_later_ticks and not question.outcome.is_crossing:
         other_hits = (rulings.outcome == trial.other_entry.actual)[comparable]
         by_entry = dict.fromkeys(("last", "next"), other_hits.mean()) | {question.entry: hits.mean()}
 

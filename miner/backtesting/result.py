@@ -63,6 +63,7 @@ class Backtest:
             f"Tested    {found.split:%Y-%m-%d} to {found.until:%Y-%m-%d}; libraries mined: {len(found.libraries)}",
             f"Calls     {describe_score(found.calls)}",
         ]
+        lines += [f"          {name}: {describe_score(own)}" for name, own in found.by_outcome.items() if own.calls]
         if found.hit_rate_by_entry:
             lines.append(
                 "Entry     right {last:.1%} from the last tick, {next:.1%} from the next".format(
