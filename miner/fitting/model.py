@@ -15,6 +15,7 @@ from ...models.patterns import Matcher, discover
 from ...models.spread import in_pieces
 from ...models.statistics import independent_count
 from ...models.themes.candidates import occurs
+from ...models.themes.selection import Selection, select
 from ...models.windows.shapes import Shapes, anchored, on_grid
 from ...schemas.library import Episodes, Fusion, Joint, Model, Patterns
 from ...schemas.settings.layout import LAYER_NAMES
@@ -84,7 +85,7 @@ class _Fitter:
             )
         return found
 
-    def themes(self, patterns: list[Patterns]) -> tuple[themes.Selection, int]:
+    def themes(self, patterns: list[Patterns]) -> tuple[Selection, int]:
         self._team.progress.stage("testing candidate themes")
         mining, tags, present = self._job.mining, self.context.tags, self._situation.present
         experts = [themes.resolve_expert(name, theme, patterns, tags) for name, theme in sorted(mining.themes.items())]
@@ -96,9 +97,7 @@ class _Fitter:
         matched = np.asfortranarray(in_pieces(self._team.spread, match, len(present), _ROWS_A_PIECE))
         candidates = experts + themes.propose(matched, present, tags, mining.theme_count)
         occurrences = [np.flatnonzero(occurs(candidate, matched, present, tags)) for candidate in candidates]
-        return themes.select(candidates, occurrences, self._outcomes, self.base_rates, self._folds, mining), len(
-            candidates
-        )
+        return select(candidates, occurrences, self._outcomes, self.base_rates, self._folds, mining), len(candidates)
 
     def fusion(self, theme_says: np.ndarray) -> tuple[Fusion, Episodes]:
         team, mining, outcomes = self._team, self._job.mining, self._outcomes

@@ -5,7 +5,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...schemas.backtest import Findings
 from ..backtesting.walk import Trial
-from ..summary import describe_policy
+from ..summary import describe_policy, few
 from . import backtest_figures, pattern_figures
 
 _THEMES_SHOWN = 12
@@ -21,7 +21,10 @@ def backtest_page(findings: Findings, trial: Trial) -> str:
     for index, theme in enumerate(library.model.themes[:_THEMES_SHOWN]):
         followed = outcomes.actual[its_turn & (trial.heard.theme == index)]
         themes.append((theme, len(followed), np.mean(followed == theme.outcome) if len(followed) else None))
+    named = few([name for name in library.series if name != "default"])
+    subject = " in ".join(filter(None, (library.columns.value != "value" and library.columns.value, named)))
     return templates.get_template("backtest.html").render(
+        subject=subject,
         found=findings,
         library=library,
         classes=library.question.outcome.classes,

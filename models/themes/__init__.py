@@ -1,6 +1,5 @@
 """Themes: combinations of an A, a B and a C pattern, and perhaps events, after which one outcome is usual."""
 
 from .candidates import ANY, NO_THEME, Candidate, ThemeTable, propose, resolve_expert
-from .selection import Selection, select
 
-__all__ = ["ANY", "NO_THEME", "Candidate", "Selection", "ThemeTable", "propose", "resolve_expert", "select"]
+__all__ = ["ANY", "NO_THEME", "Candidate", "ThemeTable", "propose", "resolve_expert"]

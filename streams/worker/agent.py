@@ -83,6 +83,7 @@ class Agent:
             partitions = self._holdings.partitions
             offsets = {TopicPartition(self._topic, number): p.progress.offset for number, p in partitions.items()}
         if not offsets:
+            metrics.LAG.set(0)
             if self._holdings.assigned is not None:  # a spare worker, or one whose restores have their own deadlines
                 self._watchdog.expect(READING)
             self._taken.set()

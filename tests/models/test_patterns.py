@@ -5,8 +5,9 @@ from tercet.models.folds import Folds
 from tercet.models.outcomes import Outcomes
 from tercet.models.patterns import NO_MATCH, Continuations, Matcher, discover
 from tercet.models.spread import alone
-from tercet.models.themes import NO_THEME, ThemeTable, propose, select
+from tercet.models.themes import NO_THEME, ThemeTable, propose
 from tercet.models.themes.candidates import occurs
+from tercet.models.themes.selection import select
 from tercet.models.windows.shapes import standardised
 from tercet.schemas.settings import Mining
 
