@@ -95,4 +95,6 @@ def detail(library: Library) -> list[str]:
 
 
 def few(names: Sequence[str]) -> str:
-    return ", ".join(name if name.isprintable() else repr(name) for name in names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+    return ", ".join(name if name.isprintable() else repr(name) for name in names[:5]) + (
+        f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    )

@@ -20,7 +20,9 @@ def collected_layout(kafka: Kafka) -> Layout | None:
 
 def layout_of(kafka: Kafka) -> Layout | None:
     """That of the stored state, else of a published library, as a worker settles it."""
-    return collected_layout(kafka) or next((each.layout for each in choose(read_shelf(kafka), None).active.values()), None)
+    return collected_layout(kafka) or next(
+        (each.layout for each in choose(read_shelf(kafka), None).active.values()), None
+    )
 
 
 def read_archive(kafka: Kafka, layout: Layout, only: set[str] | None = None) -> Archive:

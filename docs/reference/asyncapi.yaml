@@ -82,6 +82,23 @@ channels:
               type: string
               description: The series.
     x-topic-settings: {}
+  outcomes:
+    address: '{app}.outcomes'
+    description: What followed each call.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Outcome:
+        payload:
+          $ref: '#/components/schemas/Outcome'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+    x-topic-settings: {}
   rejects:
     address: '{app}.rejects'
     description: Ticks that could not be used, under their own keys.
@@ -129,8 +146,12 @@ channels:
     x-topic-settings: {}
   libraries:
     address: '{app}.libraries'
-    description: 'The libraries topic: a library''s bytes in chunks, then its manifest. The newest usable manifest is the
-      active one.'
+    description: 'The libraries topic: each library''s bytes in chunks and then its manifest, and a few notes to the workers.
+
+
+      For each glob that libraries serve, the active one is the first usable in this order: held, and then newest first.
+
+      '
     parameters:
       app:
         default: tercet
@@ -139,6 +160,12 @@ channels:
       Manifest:
         payload:
           $ref: '#/components/schemas/Manifest'
+      MinerReport:
+        payload:
+          $ref: '#/components/schemas/MinerReport'
+      Backfill:
+        payload:
+          $ref: '#/components/schemas/Backfill'
       Chunk:
         description: Up to 512 KiB of a library's file.
         contentType: application/octet-stream
@@ -183,6 +210,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/decisions'
+  sendOutcomes:
+    action: send
+    channel:
+      $ref: '#/channels/outcomes'
   sendRejects:
     action: send
     channel:
@@ -205,6 +236,21 @@ operations:
       $ref: '#/channels/state'
 components:
   schemas:
+    Backfill:
+      description: Keyed `backfill`. When it changes, workers build their windows again from the bars topic.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        token:
+          title: Token
+          type: string
+      required:
+      - version
+      - token
+      title: Backfill
+      type: object
     Bar:
       description: A closed C bar. One that had ticks of covariates alone has a count of 0, and nulls for the target.
       properties:
@@ -492,7 +538,7 @@ components:
       title: LayerEvidence
       type: object
     Manifest:
-      description: Keyed `manifest/ID`. Its chunks are keyed `chunk/ID/NUMBER`.
+      description: Keyed `manifest/ID`. Its chunks are keyed `chunk/ID/NUMBER`. Writing it again makes it the newest.
       properties:
         version:
           const: 1
@@ -511,12 +557,59 @@ components:
           description: Of the chunks, joined.
           title: Sha256
           type: string
+        serves:
+          title: Serves
+          type: string
+        published:
+          format: date-time
+          title: Published
+          type: string
+        held:
+          default: false
+          description: It was activated by hand, and no newer library replaces it until it is released.
+          title: Held
+          type: boolean
       required:
       - version
       - id
       - chunks
       - sha256
+      - serves
+      - published
       title: Manifest
+      type: object
+    MinerReport:
+      description: Keyed `miner`. Workers export it as metrics, so that a batch job needs no port to be scraped on.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        last_attempt:
+          format: date-time
+          title: Last Attempt
+          type: string
+        last_success:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          title: Last Success
+        interval_s:
+          description: 0 for a miner that runs once.
+          title: Interval S
+          type: number
+        result:
+          description: What came of the last attempt, in words.
+          title: Result
+          type: string
+      required:
+      - version
+      - last_attempt
+      - last_success
+      - interval_s
+      - result
+      title: MinerReport
       type: object
     Outcome:
       description: What followed a call, once its horizon has passed.

@@ -22,7 +22,7 @@ def backtest_page(findings: Findings, trial: Trial) -> str:
         followed = outcomes.actual[its_turn & (trial.heard.theme == index)]
         themes.append((theme, len(followed), np.mean(followed == theme.outcome) if len(followed) else None))
     named = few([name for name in library.series if name != "default"])
-    subject = " in ".join(filter(None, (library.columns.value != "value" and library.columns.value, named)))
+    subject = " in ".join(part for part in (library.columns.value, named) if part not in ("", "value"))
     return templates.get_template("backtest.html").render(
         subject=subject,
         found=findings,

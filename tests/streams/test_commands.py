@@ -17,10 +17,10 @@ from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Kafka, Layout
 from tercet.schemas.state import Charter
-from tercet.streams.app_layout import layout_of
 from tercet.streams.broker import LocalBroker, free_port
 from tercet.streams.cluster import connect
 from tercet.streams.control import publish
+from tercet.streams.inspecting import layout_of
 from tercet.streams.producing import produce
 
 
