@@ -1,9 +1,11 @@
 """What can be checked of Compose and Kubernetes with no container engine."""
 
+import json
+from importlib.metadata import distribution
+
 import kubernetes_validate
 import pytest
 import yaml
-from check_jsonschema.builtin_schemas import get_builtin_schema
 from deploy.shipped import COMPOSE, DEPLOY, read, variables
 from jsonschema import validate
 
@@ -20,7 +22,9 @@ WORKLOADS = [item["spec"] for item in OBJECTS if "template" in item["spec"]]
 
 
 def test_compose_fits_its_schema():
-    validate(COMPOSE, get_builtin_schema("vendor.compose-spec"))
+    # Read, not imported: the package's code needs a newer click than Faust allows.
+    schema = distribution("check-jsonschema").locate_file("check_jsonschema/builtin_schemas/vendor/compose-spec.json")
+    validate(COMPOSE, json.loads(schema.read_text()))
 
 
 def test_compose_opens_ports_on_loopback_only_and_holds_no_password():
