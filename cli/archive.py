@@ -7,6 +7,7 @@ import numpy as np
 
 from ..miner.history import History
 from ..models.bars import Bars
+from ..models.decisions.records import Record
 from ..models.events import EVERY_SERIES
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
@@ -32,8 +33,8 @@ def as_history(archive: Archive) -> History:
     return History.of(archive.names, archive.bars(), sorted(archive.events))
 
 
-def decision_sources(kafka: Kafka, decision_id: str) -> tuple[Library, History]:
-    """The library that made a decision, and its series' history."""
+def decision_sources(kafka: Kafka, decision_id: str) -> tuple[Record, Library, History]:
+    """A decision, the library that made it, and its series' history."""
     with closing(follow(kafka, "decisions", until=lambda: True)) as decisions:
         decision = next((record for record in decisions if record["id"] == decision_id), None)
     if not decision:
@@ -43,4 +44,4 @@ def decision_sources(kafka: Kafka, decision_id: str) -> tuple[Library, History]:
     library, time_us = read_shelf(kafka).get(decision["library"]), parse_time(decision["time"], "UTC")
     history = topic_history(kafka, library.layout, {decision["series"], EVERY_SERIES}).until(time_us)
     closing_mark = Bars.marks(np.arange(len(history.series)), np.full(len(history.series), time_us), history.bars)
-    return library, replace(history, bars=Bars.join([history.bars, closing_mark]))
+    return decision, library, replace(history, bars=Bars.join([history.bars, closing_mark]))

@@ -14,6 +14,12 @@ class _Stderr(logging.StreamHandler):
         super().emit(record)
 
 
+class _Timed(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """Last words read the same from every command."""
+        return record.getMessage() if record.levelno == logging.CRITICAL else super().format(record)
+
+
 _handler = _Stderr()
 
 
@@ -25,7 +31,7 @@ def set_up_logs(settings: Logging, timed: bool) -> None:
         names = {"levelname": "level", "name": "logger", "timestamp": "time"}
         _handler.setFormatter(JsonFormatter(["levelname", "name", "message"], rename_fields=names, timestamp=True))
     else:
-        _handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s " * timed + "%(message)s"))
+        _handler.setFormatter(_Timed("%(asctime)s %(levelname)s %(message)s") if timed else logging.Formatter())
     logging.getLogger().addHandler(_handler)
     logging.getLogger("tercet").setLevel(logging.INFO)
     logging.captureWarnings(settings.log_format == "json")

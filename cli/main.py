@@ -64,7 +64,7 @@ def main(words: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (TercetError, OSError) as error:
-        logging.getLogger(__name__).error(f"tercet: {error}")
+        logging.getLogger(__name__).critical(f"tercet: {error}")
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -60,9 +60,9 @@ class Refresh:
                     bars = self._round()
                 if bars:
                     interval_s, self._mined_bars = self.interval_s, bars
-            except TercetError as error:
+            except Exception as error:
                 if self.team.rank == 0:
-                    log.error(str(error))
+                    log.error(str(error), exc_info=not isinstance(error, TercetError))
                 self._report(str(error), succeeded=False)
             # Each sleeps by its own clock: a rank that waits inside MPI keeps a core busy.
             time.sleep(max(0.0, began + interval_s - time.monotonic()))

@@ -1,10 +1,11 @@
 """Checks a model on later data that had no part in fitting it, and from that sets what it may say."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from ..models.decisions.policy import Rulings, apply_policy, tempered
+from ..models.decisions.policy import Rulings, apply_policy
 from ..models.decisions.predictor import Assessment, Predictor
 from ..models.outcomes import Outcomes
 from ..models.statistics import chance_of_shortfall, discoveries, score_calls
@@ -17,6 +18,7 @@ from .team import Team
 SKILL_P_VALUE = 0.01
 _OUTCOME_P_VALUE = 0.1  # once the calls as a whole are proven
 _SHORTFALL_P_VALUE = 0.025
+_FEWEST_OCCASIONS = 25  # of one series, for it to be served on its own name
 _ROWS_A_PIECE = 512
 
 
@@ -51,7 +53,9 @@ def check(model: Model, examples: Examples, history: History, job: Job, team: Te
     classes, base_rates, outcomes = job.question.outcome.classes, np.array(model.base_rates), examples.outcomes
     assessment = assess(model, examples, history, job, team)
     thresholds = [job.mining.min_confidence.of(outcome) for outcome in classes]
-    policy = Policy(thresholds=thresholds, proven=[False] * len(classes), serves=job.mining.serves)
+    policy = Policy(
+        thresholds=thresholds, proven=[False] * len(classes), trust=[1.0] * len(classes), serves=job.mining.serves
+    )
     rulings = apply_policy(assessment, model, policy)
     whole = score(rulings, rulings.confident, outcomes, base_rates)
     by_outcome = [
@@ -62,21 +66,31 @@ def check(model: Model, examples: Examples, history: History, job: Job, team: Te
 
     # What follows can only make the library say less, so it does not spend the check's power to prove.
     muted = _falling_short(rulings, examples, base_rates) if len(history.series) > 1 else []
-    heard = ~np.isin(examples.series, muted)
-    trust = _trust(rulings[heard], outcomes[heard], base_rates)
-    return Checked(
-        policy.model_copy(update={"proven": proven, "muted": tuple(muted), "trust": trust}), whole, by_outcome
-    )
+    heard, occasions = ~np.isin(examples.series, muted), Counter(examples.series.tolist())
+    limits = {
+        "proven": proven,
+        "muted": tuple(muted),
+        "unchecked": tuple(name for name in history.series if occasions[name] < _FEWEST_OCCASIONS),
+        "trust": [_trust(each, assessment[heard], outcomes[heard], model, policy) for each in range(len(classes))],
+    }
+    return Checked(policy.model_copy(update=limits), whole, by_outcome)
 
 
-def _trust(rulings: Rulings, outcomes: Outcomes, base_rates: np.ndarray) -> float:
-    """1, unless calls came true clearly less often than stated. Then as much as would have kept their promise."""
-    calls, made = score(rulings, rulings.confident, outcomes, base_rates), rulings[rulings.confident]
-    if calls.hit_rate is None or chance_of_shortfall(calls) > _SHORTFALL_P_VALUE:
+def _trust(outcome: int, assessment: Assessment, outcomes: Outcomes, model: Model, policy: Policy) -> float:
+    """1, unless this outcome's calls came true clearly less often than stated. Then what would have kept the promise.
+
+    Outcomes are taken one by one, since a common one's hits would hide a rare one's misses.
+    """
+    rulings = apply_policy(assessment, model, policy)
+    called = rulings.confident & (rulings.outcome == outcome)
+    if chance_of_shortfall(score(rulings, called, outcomes, np.array(model.base_rates))) > _SHORTFALL_P_VALUE:
         return 1.0
-    for trust in np.linspace(1, 0.01, 100).tolist():
-        if tempered(made.probabilities, base_rates, trust)[np.arange(len(made)), made.outcome].mean() <= calls.hit_rate:
-            return round(trust, 2)
+    assessment, hits = assessment[called], outcomes.actual[called] == outcome
+    for trust in (percent / 100 for percent in range(99, 0, -1)):
+        weaker = apply_policy(assessment, model, policy.model_copy(update={"trust": [trust] * len(policy.trust)}))
+        excess = weaker.confidence - hits
+        if excess.sum() <= 0 and excess[weaker.confident].sum() <= 0:
+            return trust
     return 0.0
 
 

@@ -26,16 +26,22 @@ class Comparison(NamedTuple):
     account: str
 
 
-def compare(new: Library, active: Library, history: History) -> Comparison:
-    """By Brier score, on the recent occasions that neither was fitted on. Worse means by over one standard error."""
+def compare(new: Library, active: Library, *histories: History) -> Comparison:
+    """By Brier score, on the recent occasions that neither was fitted on, in the first history that has enough.
+
+    Worse means by over one standard error.
+    """
     if (new.layout, new.question) != (active.layout, active.question):
         return _by_their_own_checks(new, active, "They have other layers or questions")
-    ledger = Ledger(history, new.layout, new.question, max(new.model.window, active.model.window))
-    rows = ledger.usable()
     since_us = max(new.validation.check_from_us, active.validation.check_from_us)
-    rows = rows[ledger.closes.time_us[rows] >= since_us][-_MOST_OCCASIONS:]
-    trials = independent_count(ledger.outcomes.time_us[rows], ledger.outcomes.until_us[rows])
-    if trials < _FEWEST_INDEPENDENT:
+    for history in histories:
+        ledger = Ledger(history, new.layout, new.question, max(new.model.window, active.model.window))
+        rows = ledger.usable()
+        rows = rows[ledger.closes.time_us[rows] >= since_us][-_MOST_OCCASIONS:]
+        trials = independent_count(ledger.outcomes.time_us[rows], ledger.outcomes.until_us[rows])
+        if trials >= _FEWEST_INDEPENDENT:
+            break
+    else:
         return _by_their_own_checks(new, active, "There are too few recent bars to compare them on")
     examples = ledger.examples(rows)
     ours, theirs = (_losses(library, examples, history) for library in (new, active))

@@ -38,6 +38,8 @@ class Explanation:
     layers: list[LayerView]
     """Empty if the windows were not full."""
     episodes: list[int]
+    is_outdated: bool = False
+    """The history has changed since, as by a backfill, so the windows cannot be shown."""
 
     @property
     def headline(self) -> str:
@@ -54,7 +56,7 @@ class Explanation:
         from .reports.pattern_figures import decision
 
         if not self.layers:
-            raise TercetError("there is nothing to draw: the windows were not yet full")
+            raise TercetError("there is nothing to draw: the windows were not yet full, or have changed since")
         return decision(self)
 
     def _repr_svg_(self) -> str | None:
@@ -67,7 +69,7 @@ class Explanation:
                 "Probabilities: " + ", ".join(f"{name} {p:.1%}" for name, p in record["probabilities"].items())
             )
         if not self.layers:
-            return lines[0]
+            return "\n".join(lines + ["The bars or events before it have changed since."] * self.is_outdated)
         evidence = record["evidence"]
         theme = next((theme for theme in model.themes if theme.name == evidence["theme"]), None)
         lines += [f"Theme {describe_theme(theme, self.library)}." if theme else "No theme matched.", ""]
@@ -84,7 +86,10 @@ class Explanation:
         return "\n".join(lines)
 
 
-def explain_decision(decision_id: str, history: History, library: Library, app: str) -> Explanation:
+def explain_decision(
+    decision_id: str, history: History, library: Library, app: str, stored: Record | None = None
+) -> Explanation:
+    """`stored` is the record that a worker wrote. It stands: only the worker knew its earlier calls."""
     judge, engine = Judge(library.layout, library), history.engine(library.layout, app)
     judge.warm_up()
     names, events, docket = engine.names, engine.events, engine.docket
@@ -92,14 +97,16 @@ def explain_decision(decision_id: str, history: History, library: Library, app: 
         closes = zip(occasions.series.tolist(), occasions.time_us.tolist(), strict=True)
         ids = [judge.heading.id_of(app, names[row], time_us) for row, time_us in closes]
         index = ids.index(decision_id) if decision_id in ids else len(ids)
-        if index:  # earlier calls may have silenced the series
+        if index and not stored:  # earlier calls may have silenced the series
             judge.decide(occasions[:index], names, events, docket, app, abstentions=False)
         if index < len(ids):
             one = occasions[[index]]
             (record,) = judge.decide(one, names, events, docket, app, abstentions=True).records
             found = judge.hear(one, np.array([record["series"]], object), events, assess_all=True).assessment
             layers = _views(one, found.patterns[0], library) if len(found) else []
-            return Explanation(record, library, layers, found.episodes.ravel().tolist())
+            if stored and stored.get("evidence") != record.get("evidence"):
+                return Explanation(stored, library, [], [], is_outdated=True)
+            return Explanation(stored or record, library, layers, found.episodes.ravel().tolist())
     raise TercetError(
         f"no decision has the id {decision_id!r}. An id depends on the --app ({app}), the series' name, the question "
         "and the time"

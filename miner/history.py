@@ -58,12 +58,14 @@ class History:
     def only(self, glob: str) -> Self:
         """The series that match. All of it, if the source did not name its series."""
         names = [name for name in self.series if fnmatchcase(name, glob)]
-        if not self.named or len(names) == len(self.series):
+        return self._with(names) if self.named else self
+
+    def _with(self, names: list[str]) -> Self:
+        if len(names) == len(self.series):
             return self
         rows = _renumbering(self.series, names)[self.bars.series]
-        return replace(
-            self, series={name: self.series[name] for name in names}, bars=replace(self.bars, series=rows)[rows >= 0]
-        )
+        series = {name: self.series[name] for name in names}
+        return replace(self, series=series, bars=replace(self.bars, series=rows)[rows >= 0])
 
     def rows_by_series(self) -> list[np.ndarray]:
         order = np.argsort(self.bars.series, kind="stable")
@@ -72,7 +74,8 @@ class History:
     def until(self, time_us: int) -> Self:
         """What was known then."""
         events = [event for event in self.events if event[2] < time_us]
-        return replace(self, events=events, bars=self.bars[self.bars.end_us <= time_us])
+        bars, names = self.bars[self.bars.end_us <= time_us], list(self.series)
+        return replace(self, events=events, bars=bars)._with([names[row] for row in np.unique(bars.series)])
 
     def event_log(self) -> EventLog:
         log = EventLog()

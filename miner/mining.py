@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ..models.folds import Folds
+from ..models.outcomes import Outcomes, has_next_entry
 from ..models.statistics import independent_count
 from ..schemas.errors import TercetError
 from ..schemas.library import Library, Score, Validation
@@ -27,13 +29,13 @@ class TooLittleHistory(TercetError):
 
 def mine_history(history: History, job: Job, team: Team) -> Library:
     """Every rank returns the same library."""
-    history = history.only(job.mining.serves)
-    bars = history.bars.without_marks()
-    if len(bars):
-        history = history.until(int(bars.end_us.max()))  # a B bar that the end of the file cut short is no example
+    history = served_part(history, job)
+    ends_us = history.bars.without_marks().end_us
+    if len(ends_us):
+        history = history.until(int(ends_us.max()))  # a B bar that the end of the file cut short is no example
     with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
         team.progress.stage("cutting windows")
-        fitting, checking = _split(Ledger(history, job.layout, job.question, job.window), job)
+        fitting, checking, last_used_us = _split(Ledger(history, job.layout, job.question, job.window), job)
         model, candidates = fit_model(fitting, history, job, team)
         team.progress.stage("checking on data that chose nothing")
         policy, score, by_outcome = check(model, checking, history, job, team)
@@ -45,8 +47,9 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
         question=job.question,
         columns=job.columns,
         series=history.series,
-        mined_from_us=bars.start_us.min(),
-        mined_until_us=bars.end_us.max(),
+        mined_from_us=history.bars.start_us.min(),
+        # A stray bar with a wrong time gives no example, and must not put the present inside the mined period.
+        mined_until_us=ends_us[ends_us <= last_used_us + job.layout.max_gap_us].max(),
         policy=policy.model_copy(update={"serves_unseen": not history.named or _keeps_its_word(unseen)}),
         validation=Validation(
             fitted_occasions=len(fitting),
@@ -61,8 +64,22 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
     )
 
 
-def _split(ledger: Ledger, job: Job) -> tuple[Examples, Examples]:
-    """The examples to fit on and those to check on. No horizon crosses the border."""
+def served_part(history: History, job: Job) -> History:
+    served = history.only(job.mining.serves)
+    if history.series and not served.series:
+        raise TooLittleHistory(f"no series of the history matches --serves {job.mining.serves!r}")
+    return served
+
+
+def _can_be_fitted(outcomes: Outcomes) -> bool:
+    if len(outcomes) < FEWEST_EXAMPLES // 2 or independent_count(outcomes.time_us, outcomes.until_us) < Folds.count * 3:
+        return False
+    folds = Folds(outcomes)
+    return all((folds.of_row == fold).any() and folds.training(fold).any() for fold in range(folds.count))
+
+
+def _split(ledger: Ledger, job: Job) -> tuple[Examples, Examples, int]:
+    """The examples to fit on, those to check on, and when the last outcome was known. No horizon crosses the border."""
     rows = ledger.usable()
     times, untils = ledger.outcomes.time_us[rows], ledger.outcomes.until_us[rows]
     independent = independent_count(times, untils)
@@ -75,6 +92,13 @@ def _split(ledger: Ledger, job: Job) -> tuple[Examples, Examples]:
             f"needs {warm_up:,} bars in a row to fill the windows, and then {needed:,} more. Give a longer history "
             "or finer --layers"
         )
+    question = job.question
+    if (
+        question.entry == "next"
+        and not question.outcome.is_crossing
+        and not has_next_entry(question, ledger.closes.bar)
+    ):
+        raise TercetError("with one tick in each B bar, --entry next leaves no move to call: use --horizon 2 or more")
     distinct = np.unique(times)
     border = max(
         times[int(len(times) * (1 - _CHECK_SHARE))],
@@ -86,8 +110,13 @@ def _split(ledger: Ledger, job: Job) -> tuple[Examples, Examples]:
         return rows[np.sort(rng.permutation(np.flatnonzero(wanted))[:most])]
 
     earlier, later = sample(untils <= border, job.mining.examples), sample(times >= border, job.mining.examples // 2)
+    if not _can_be_fitted(ledger.outcomes[earlier]):
+        raise TooLittleHistory(
+            "too little history: nearly all of its examples fall at a few times, which leaves no stretches to validate "
+            "on. Give a longer history of the series"
+        )
     examples = ledger.examples(np.r_[earlier, later])
-    return examples[: len(earlier)], examples[len(earlier) :]
+    return examples[: len(earlier)], examples[len(earlier) :], int(untils.max())
 
 
 def _check_on_unseen_series(
@@ -98,8 +127,7 @@ def _check_on_unseen_series(
     seen = np.random.default_rng(job.mining.seed).permutation(present)[: (len(present) + 1) // 2]
     fitting = fitting[np.isin(fitting.occasions.series, seen)]
     checking = checking[~np.isin(checking.occasions.series, seen)]
-    independent = independent_count(fitting.outcomes.time_us, fitting.outcomes.until_us)
-    if len(present) < 2 or len(fitting) < FEWEST_EXAMPLES or independent < _FEWEST_INDEPENDENT or not len(checking):
+    if len(present) < 2 or not len(checking) or not _can_be_fitted(fitting.outcomes):
         return None
     # A new series comes with no attributes, and named themes belong to the full model's patterns.
     anonymous = replace(history, series={name: [] for name in history.series})

@@ -40,12 +40,14 @@ def describe_policy(library: Library) -> list[str]:
         cause = "Its calls did not clearly beat the base rate" if checked.calls else "It was never confident enough"
         return [f"No proven skill, so this library always abstains. {cause} in the check."]
     lines = [f"It calls {', '.join(calls)}."]
-    if policy.trust < 1:
-        lines.append(f"The check fell short, so its evidence counts at {policy.trust:.0%} of its weight.")
+    for outcome, trust in zip(library.question.outcome.classes, policy.trust, strict=True):
+        if trust < 1:
+            lines.append(f"Calls of {outcome} fell short in the check, so their evidence counts at {trust:.0%}.")
     if policy.muted:
         lines.append(f"It abstains on {len(policy.muted):,} series where its calls failed: {few(policy.muted)}.")
     if not policy.serves_unseen:
-        lines.append(f"It serves only the series that were mined: {few(list(library.series))}.")
+        checked_series = sorted(library.series.keys() - policy.unchecked)
+        lines.append(f"It serves only the series that were mined and checked: {few(checked_series) or 'none'}.")
     return lines
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..schemas.settings import Question
 from ..schemas.settings.question import Amount
-from .bars.batches import CLOSE, HIGH, LOW, OPEN, Table
+from .bars.batches import CLOSE, COUNT, HIGH, LOW, OPEN, Table
 from .bars.grid import Grid, ends_after
 
 VOID = -1
@@ -60,6 +60,11 @@ def settle(closes: Closes, question: Question, grid: Grid) -> Outcomes:
     return Outcomes(
         closes.time_us, until_us, np.where(known, classify(question, entry, reached), VOID), reached - entry
     )
+
+
+def has_next_entry(question: Question, bars: np.ndarray) -> bool:
+    """A crossing has no entry. With one tick a bar, the next tick is the very one that a horizon of 1 ends on."""
+    return not question.outcome.is_crossing and (question.horizon > 1 or bool(np.median(bars[:, COUNT]) > 1))
 
 
 def classify(question: Question, entry: np.ndarray, reached: np.ndarray) -> np.ndarray:

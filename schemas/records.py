@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 RECORD_VERSION = 1
+MOST_CONFIDENCE = 0.999
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Reason = Literal[

@@ -89,7 +89,7 @@ class Archive:
     """Gathers records in any order, since a backfill writes old bars after new ones."""
 
     def __init__(self, layout: Layout, latest: int | None = None) -> None:
-        """With `latest`, only so many bars of each series are kept."""
+        """With `latest`, only so many of each series' bars with ticks of the target are sure to be kept."""
         self._covariates, self._latest = [channel.name for channel in layout.channels], latest
         self._rows: dict[str, int] = {}
         self._parts = [Bars.none(len(self._covariates))]
@@ -112,8 +112,16 @@ class Archive:
         bars = Bars.join(self._parts)
         bars = bars[np.lexsort((bars.start_us, bars.series))]
         bars = bars[(np.diff(bars.series, append=-1) != 0) | (np.diff(bars.start_us, append=0) != 0)]
-        following = np.searchsorted(bars.series, bars.series, side="right") - np.arange(len(bars))
-        return bars[following <= self._latest] if self._latest else bars
+        if not self._latest or not len(bars):
+            return bars
+        last = np.searchsorted(bars.series, bars.series, side="right") - 1
+        ticked = np.cumsum(bars.values[:, COUNT] > 0)
+        kept: np.ndarray = ticked[last] - ticked < self._latest
+        older = ~kept
+        for covariate in bars.values[:, FIRST_COVARIATE:].T:  # a slow one still holds its value from before those
+            known = np.flatnonzero(older & ~np.isnan(covariate))
+            kept[known[np.diff(bars.series[known], append=-1) != 0]] = True
+        return bars[kept]
 
     def _add_bars(self, bars: list[_Read]) -> None:
         if bars:

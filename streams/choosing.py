@@ -20,10 +20,11 @@ class Choice(NamedTuple):
 def choose(shelf: Shelf, collected: Layout | None, load: Callable[[str], Library] | None = None) -> Choice:
     """`collected` is the layout that the app's bars are built under, if it has any yet.
 
-    Series share their windows, so the library that was last put in force sets the layout for the other globs too.
+    Series share their windows, so one library sets the layout for all: a held one, or else the last put in force.
     """
     choice = Choice({}, {})
-    for glob, ranked in shelf.by_preference().items():
+    held = {manifest.serves for manifest in shelf.manifests() if manifest.held}
+    for glob, ranked in sorted(shelf.by_preference().items(), key=lambda item: item[0] not in held):
         for library_id in ranked:
             try:
                 library = (load or shelf.get)(library_id)

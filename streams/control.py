@@ -67,6 +67,12 @@ def release(kafka: Kafka, held: Iterable[Manifest]) -> None:
     _write(kafka, [_record(manifest, held=False) for manifest in held])
 
 
+def retire(kafka: Kafka, shelf: Shelf, glob: str) -> None:
+    """Removes a glob's libraries, the active one last, so that no older one stands in for a moment."""
+    doomed = sorted((each for each in shelf.manifests()[::-1] if each.serves == glob), key=lambda each: each.held)
+    _write(kafka, ((key, None) for manifest in doomed for key in (manifest.key, *manifest.chunk_keys)))
+
+
 def report_mining(kafka: Kafka, result: str, succeeded: bool, interval_s: float) -> None:
     now, before = datetime.now(UTC), None if succeeded else read_shelf(kafka).miner
     success = now if succeeded else before.last_success if before else None

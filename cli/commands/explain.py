@@ -25,13 +25,13 @@ def run(arguments: Namespace, options: Options) -> None:
         raise TercetError("give both --file and --library, or neither to read the topics")
     kafka = options.get(Kafka)
     if arguments.file:
-        library = Library.load(arguments.library)
+        stored, library = None, Library.load(arguments.library)
         history = read_for(library, [arguments.file], options)
     else:
         from ..archive import decision_sources
 
-        library, history = decision_sources(kafka, arguments.id)
-    explanation = explain_decision(arguments.id, history, library, kafka.app)
+        stored, library, history = decision_sources(kafka, arguments.id)
+    explanation = explain_decision(arguments.id, history, library, kafka.app, stored)
     print(explanation)
     if arguments.picture:
         explanation.picture().save(arguments.picture)

@@ -35,6 +35,7 @@ def declare(parser: ArgumentParser) -> None:
     get.add_argument("--out", type=Path, help="Default: standard output.")
     action(_activate).add_argument("id", metavar="ID")
     action(_release).add_argument("id", nargs="?", metavar="ID", help="Default: every held library.")
+    action(_retire).add_argument("glob", metavar="GLOB", help="As it was given to --serves.")
 
 
 def run(arguments: Namespace, options: Options) -> None:
@@ -91,6 +92,7 @@ def _activate(arguments: Namespace, kafka: Kafka) -> None:
     from ...streams.choosing import check_fit
     from ...streams.control import hold, read_shelf
     from ...streams.inspecting import collected_layout
+    from ..promotion import warn_of_refusals
 
     shelf = read_shelf(kafka)
     try:
@@ -99,6 +101,7 @@ def _activate(arguments: Namespace, kafka: Kafka) -> None:
         raise TercetError(f"cannot activate {arguments.id}: {error}") from None
     hold(kafka, shelf, arguments.id)
     log.info(f"Library {arguments.id} is active, and is held until `tercet library release`.")
+    warn_of_refusals(kafka)
 
 
 def _release(arguments: Namespace, kafka: Kafka) -> None:
@@ -108,3 +111,17 @@ def _release(arguments: Namespace, kafka: Kafka) -> None:
     held = [each for each in read_shelf(kafka).manifests() if each.held and arguments.id in (None, each.id)]
     release(kafka, held)
     log.info(f"Released {', '.join(each.id for each in held)}." if held else "No such library was held.")
+
+
+def _retire(arguments: Namespace, kafka: Kafka) -> None:
+    """Delete the libraries of one glob, so that its series go back to a broader one."""
+    from ...streams.control import read_shelf, retire
+
+    shelf = read_shelf(kafka)
+    globs = list(shelf.by_preference())
+    if arguments.glob not in globs or len(globs) == 1:
+        raise TercetError(
+            f"name one of the globs that are served, unless it is the only one: {', '.join(map(repr, globs))}"
+        )
+    retire(kafka, shelf, arguments.glob)
+    log.info(f"Deleted the libraries for {arguments.glob!r}.")

@@ -4,8 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from ...models.bars.batches import COUNT
-from ...models.outcomes import VOID
+from ...models.outcomes import VOID, has_next_entry
 from ...models.statistics import chance_of_shortfall
 from ...schemas.backtest import Ablation, Finding, Findings, Method
 from ...schemas.library import Score
@@ -44,16 +43,20 @@ def find(trial: Trial, ablations: list[Ablation]) -> Findings:
         methods.append(Method(name=name, on_calls=on_calls, lead=lead, on_all=rate_of(right, outcomes)))
 
     by_entry, comparable = {}, called & (trial.other_entry.actual != VOID)
-    # With one tick a bar, the next tick is the very one that the horizon ends on.
-    has_later_ticks = question.horizon > 1 or np.median(trial.examples.occasions.bar[:, COUNT]) > 1
-    if comparable.any() and has_later_ticks and not question.outcome.is_crossing:
+    if comparable.any() and has_next_entry(question, trial.examples.occasions.bar):
         other_hits = (rulings.outcome == trial.other_entry.actual)[comparable]
         by_entry = dict.fromkeys(("last", "next"), other_hits.mean()) | {question.entry: hits.mean()}
 
     calls_score, withheld = scored(called), scored(rulings.confident & ~called)
     drifted = int((trial.heard.reasons == "drifted").sum())
-    finding = _finding(calls_score)
+    by_outcome = {
+        name: scored(called & (rulings.outcome == index)) for index, name in enumerate(question.outcome.classes)
+    }
+    finding = _finding(calls_score, by_outcome)
     verdict = _verdict(finding, calls_score, withheld, methods[1:], by_entry)
+    for name, own in by_outcome.items():
+        if _falls_short(own):
+            verdict.append(f"Calls of {name} stated {own.stated:.1%}, and came true {own.hit_rate:.1%} of the time.")
     if drifted:
         verdict.append(f"The drift rule held back {drifted:,} more calls, at times when they had stopped coming true.")
     return Findings(
@@ -65,9 +68,7 @@ def find(trial: Trial, ablations: list[Ablation]) -> Findings:
         libraries=[library.id for library in trial.libraries],
         calls=calls_score,
         by_kind={"theme": scored(called & rulings.by_theme), "joint": scored(called & ~rulings.by_theme)},
-        by_outcome={
-            name: scored(called & (rulings.outcome == index)) for index, name in enumerate(question.outcome.classes)
-        },
+        by_outcome=by_outcome,
         withheld=withheld,
         hit_rate_by_entry=by_entry,
         abstentions=dict(Counter(trial.heard.reasons[~called].tolist()).most_common()),
@@ -77,10 +78,14 @@ def find(trial: Trial, ablations: list[Ablation]) -> Findings:
     )
 
 
-def _finding(calls: Score) -> Finding:
-    if calls.hit_rate is None or calls.stated is None:
+def _falls_short(calls: Score) -> bool:
+    return (calls.stated or 0) - (calls.hit_rate or 0) > _TOLERATED_SHORTFALL and chance_of_shortfall(calls) < 0.025
+
+
+def _finding(calls: Score, by_outcome: dict[str, Score]) -> Finding:
+    if not calls.calls:
         return "no_skill"
-    short = calls.stated - calls.hit_rate > _TOLERATED_SHORTFALL and chance_of_shortfall(calls) < 0.025
+    short = any(map(_falls_short, (calls, *by_outcome.values())))
     if calls.p_value <= SKILL_P_VALUE:
         return "overconfident" if short else "works"
     return "failed" if short else "unclear"

@@ -12,6 +12,7 @@ import numpy as np
 from ...schemas.backtest import Findings, Rate
 from ..history import History
 from ..job import Job
+from ..mining import served_part
 from ..summary import describe_score
 from ..team import Team
 from .ablation import ablate
@@ -84,6 +85,7 @@ def run_backtest(
     history: History, job: Job, team: Team, split_us: int | None, refits: int, ablations: bool
 ) -> Backtest:
     """`split_us` is where testing starts: by default, after 70% of the occasions."""
+    history = served_part(history, job)
     trial = walk_forward(history, job, team, split_us, refits)
     return Backtest(find(trial, ablate(trial, history, team) if ablations else []), trial)
 

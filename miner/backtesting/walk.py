@@ -98,9 +98,9 @@ def _silence_drift(heard: Heard, rulings: Rulings, examples: Examples, horizon: 
         drift, calls = drifts[examples.series[row]], waiting[examples.series[row]]
         while calls and outcomes.until_us[calls[0]] <= outcomes.time_us[row]:
             call = calls.popleft()
-            drift.update(hits[call], rulings.confidence[call], heard.base_rate[call], horizon)
+            drift.update(rulings.outcome[call], hits[call], rulings.confidence[call], heard.base_rate[call], horizon)
         calls.append(row)
-        if drift.silenced:
+        if drift.silences(rulings.outcome[row]):
             heard.reasons[row] = "drifted"
 
 

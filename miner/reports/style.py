@@ -47,8 +47,8 @@ class Picture(Figure):
     def data_url(self) -> str:
         return "data:image/svg+xml;base64," + base64.b64encode(self._repr_svg_().encode()).decode()
 
-    def save(self, path: Path) -> None:
-        if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+    def save(self, path: str | Path) -> None:
+        if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise TercetError(f"{path} must end in .png, .svg or .pdf")
         with rc_context(_STYLE):  # type: ignore[arg-type]
             self.savefig(path, dpi=150)

@@ -51,6 +51,7 @@ class Judge:
         if library:
             self._predictor = Predictor(layout, library.question, library.model, library.series)
             self._findings = Findings(library)
+            self._checked = library.series.keys() - library.policy.unchecked
             self._muted = set(library.policy.muted)
 
     def decide(
@@ -122,7 +123,7 @@ class Judge:
 
     def _service(self, library: Library, series: str) -> str:
         policy = library.policy
-        if not (policy.serves_unseen or series in library.series) or not fnmatchcase(series, policy.serves):
+        if not (policy.serves_unseen or series in self._checked) or not fnmatchcase(series, policy.serves):
             return "unknown_series"
         return "no_proven_skill" if series in self._muted else ""
 

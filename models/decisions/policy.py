@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...schemas.library import Joint, Model, Policy
+from ...schemas.records import MOST_CONFIDENCE
 from ..bars.batches import Table
 from ..patterns import NO_MATCH
 from ..themes import NO_THEME
 from .predictor import Assessment
 
 DIGITS = 4
-_SUREST = 0.999
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,14 @@ class Rulings(Table):
         return self.objection == ""
 
 
-def tempered(probabilities: np.ndarray, base_rates: np.ndarray, trust: float) -> np.ndarray:
-    """Keeps the share `trust` of the evidence, in log odds. With none, the base rates are left."""
-    weights = base_rates * (probabilities / base_rates) ** max(trust, 1e-9)  # NaN stays NaN
+def _tempered(probabilities: np.ndarray, base_rates: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """Keeps the share `trust` of each row's evidence, in log odds. With none, the base rates are left."""
+    weights = base_rates * (probabilities / base_rates) ** np.maximum(trust, 1e-9)[:, None]  # NaN stays NaN
     return weights / weights.sum(axis=1, keepdims=True)
 
 
 def apply_policy(assessment: Assessment, model: Model, policy: Policy) -> Rulings:
     base_rates, rows = np.array(model.base_rates), np.arange(len(assessment))
-    stated = np.round(tempered(assessment.probabilities, base_rates, policy.trust), DIGITS).clip(0, _SUREST)
     theme_outcome = np.array([*(theme.outcome for theme in model.themes), NO_THEME])[assessment.theme]
     silent = np.isnan(assessment.probabilities[:, 0])
     # A call must beat its base rate. Of two that qualify, the one further past its threshold is called.
@@ -46,7 +45,9 @@ def apply_policy(assessment: Assessment, model: Model, policy: Policy) -> Ruling
     if isinstance(model.rule, Joint):
         outcome = np.where(assessment.theme != NO_THEME, theme_outcome, assessment.votes[:, 0])
     else:
-        outcome = (stated / bar).argmax(axis=1)
+        outcome = (assessment.probabilities / bar).argmax(axis=1)
+    tempered = _tempered(assessment.probabilities, base_rates, np.array(policy.trust)[outcome])
+    stated = np.round(tempered, DIGITS).clip(0, MOST_CONFIDENCE)
     confidence = stated[rows, outcome]
     objection = np.select(
         [silent & (assessment.patterns == NO_MATCH).any(axis=1), silent, confidence < bar[outcome]],

@@ -67,7 +67,7 @@ class Docket:
                     _score(standing, call, actual == call.outcome)
                 if call.id:
                     records.append(_record(series[row], call, actual))
-            if row in calls and standing.drift.silenced:
+            if row in calls and standing.drift.silences(calls[row].outcome):
                 reasons[row], calls[row].id = "drifted", ""
             standing.reason = reasons[row]
         return records
@@ -104,7 +104,7 @@ def _actuals(ended: list[Call]) -> dict[int, int]:
 
 
 def _score(standing: Standing, call: Call, hit: bool) -> None:
-    standing.drift.update(hit, call.confidence, call.base_rate, _question(call.question).horizon)
+    standing.drift.update(call.outcome, hit, call.confidence, call.base_rate, _question(call.question).horizon)
     if call.id:
         card = Scorecard(*standing.scores)
         card.add(call.confidence, hit)

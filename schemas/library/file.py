@@ -41,7 +41,13 @@ class Library(Part):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         model, outcomes = self.model, len(self.question.outcome.classes)
-        per_outcome = model.base_rates, self.policy.thresholds, self.policy.proven, self.validation.by_outcome
+        per_outcome = (
+            model.base_rates,
+            self.policy.thresholds,
+            self.policy.proven,
+            self.policy.trust,
+            self.validation.by_outcome,
+        )
         expect_within("the number of outcomes", [len(values) for values in per_outcome], outcomes, outcomes)
         expect_within("an episode's series", model.episodes.series, 0, len(self.series) - 1)
         covariates = len(self.layout.channels)

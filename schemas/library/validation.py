@@ -11,11 +11,13 @@ class Policy(Part):
     """The least confidence at which each outcome is called."""
     proven: list[bool]
     """Whether calls of each outcome beat its base rate in the check. Others are never made."""
-    trust: Probability = 1.0
-    """Below 1 if the check found the confidences too high: the share of the evidence, in log odds, that is kept."""
+    trust: list[Probability]
+    """For calls of each outcome, the share of the evidence, in log odds, that is kept. Below 1 if they fell short."""
     serves: str = "*"
     serves_unseen: bool = True
     """Whether series that were not mined get decisions."""
+    unchecked: tuple[str, ...] = ()
+    """Mined series that had too few occasions in the check. They are treated like those that were not mined."""
     muted: tuple[str, ...] = ()
     """Mined series on which the check's calls fell clearly short."""
 

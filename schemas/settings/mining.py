@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from ..records import MOST_CONFIDENCE
 from ..spans import Span
 from ..spelled import Spelled
 from .group import CommaSeparated, Group
@@ -29,8 +30,8 @@ class Confidences(Spelled):
                 given[outcome.strip()] = float(number)
             except ValueError:
                 raise ValueError(f"{number!r} is not a probability such as 0.7") from None
-        if not all(0 < probability < 1 for probability in given.values()):
-            raise ValueError("a confidence lies between 0 and 1, as in 0.7")
+        if not all(0 < probability <= MOST_CONFIDENCE for probability in given.values()):
+            raise ValueError(f"a confidence lies between 0 and {MOST_CONFIDENCE}, as in 0.7")
         return cls(given.pop("", cls.usual), tuple(sorted(given.items())))
 
     def __str__(self) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from aiokafka.errors import KafkaError, ProducerFenced
+from aiokafka.errors import IllegalOperation, KafkaError, ProducerFenced
 from kafka.errors import KafkaError as AdminError
 
 from ...schemas.errors import TercetError
@@ -32,6 +32,8 @@ def fatal_errors() -> Iterator[None]:
         end_process(str(error))
     except ProducerFenced:
         end_process("another worker has taken over a partition of this one, which was too slow or cut off")
+    except IllegalOperation:  # how aiokafka answers a send once the transaction has failed behind it
+        end_process("Kafka ended this worker's transaction, as it does when another worker takes a partition over")
     except (KafkaError, AdminError) as error:
         end_process(f"Kafka failed: {error.__cause__ or error!r}")
     except Exception as error:

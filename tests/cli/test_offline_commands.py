@@ -60,6 +60,7 @@ def test_show_and_explain_print_and_draw(capsys, tmp_path):
         ((*MINE, "--layers", "4h,1h,1m"), "too little history"),
         ((*MINE, "--until", "1999-01-01"), "too little history"),
         (("backtest", "ticks.csv", "--layers", "4h,1h,1m"), "too little history"),
+        ((*MINE, "--layers", "2m,1m,1m", "--entry", "next"), "no move to call"),
         ((*MINE, "--out", "ticks.csv"), "would overwrite the history"),
         ((*MINE, "--out", "no/folder"), "a folder that exists"),
         ((*MINE, "--min-confidence", "0.7,sideways=0.5"), "not one of the outcomes"),

@@ -6,6 +6,10 @@ from mined import calls, later, records, run, wave_library
 from streams.story import by_series
 
 from tercet.miner import mine
+from tercet.miner.files import read_bars
+from tercet.models.windows import Windows
+from tercet.schemas.settings import Columns, Layout
+from tercet.streams.archive import Archive, encode_bars
 from tercet.streams.control import publish
 
 TICKS = later(synthetic.waves(3, 700, seed=20))
@@ -73,3 +77,22 @@ def test_a_backfill_warms_live_and_new_series_and_decides_nothing(app, capsys):
     assert run(capsys, "explain", call["id"], *app.flags)[1] == from_file != ""
     status = run(capsys, "status", *app.flags)[1]
     assert all(word in status for word in ("Lag       0 ", general.id, special.id, "Series    3,", "calls scored"))
+
+
+def test_the_bars_kept_for_a_rebuild_give_the_windows_that_all_would():
+    """The target ticks a quarter of the time, one covariate all the time, and the other once."""
+    layout, minute = Layout(layers="8m,4m,2m", channels="busy,slow"), pl.int_range(pl.len())
+    ticks = synthetic.wave(4000).with_columns(
+        value=pl.when(minute % 40 < 10).then("value"), busy="value", slow=pl.when(minute == 3).then(7.0)
+    )
+    bars = read_bars([ticks], Columns(), layout).bars.without_marks()
+    archive = Archive(layout, latest=250)
+    archive.add(reversed(encode_bars(bars, ["a"], layout)))
+
+    def last_close(given):
+        windows = Windows(layout)
+        windows.state.reset(0)
+        return list(windows.push(given))[-1].points[-1]
+
+    assert len(archive.bars()) < len(bars) / 1.5
+    assert (last_close(archive.bars()) == last_close(bars)).all()

@@ -10,7 +10,7 @@ from itertools import groupby
 import psutil
 import pytest
 import synthetic
-from mined import run, wave_library
+from mined import later, run, wave_library
 from streams.rig import TERCET, wait_for
 from streams.story import by_series
 
@@ -21,6 +21,8 @@ from tercet.schemas.control import LIBRARIES_KEPT
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Options
 from tercet.schemas.times import iso, to_us
+from tercet.streams.archive import encode_bars
+from tercet.streams.choosing import choose
 from tercet.streams.control import publish, read_shelf
 from tercet.streams.producing import produce
 
@@ -140,3 +142,35 @@ def test_old_libraries_are_pruned_but_not_a_held_one(app, capsys):
     assert Library.load("fetched").id == libraries[0].id
     assert "no library" in run(capsys, "library", "activate", libraries[1].id, *app.flags)[2]
     assert f"{libraries[0].id}  held" in run(capsys, "library", "list", *app.flags)[1]
+
+
+def test_the_gate_has_no_side_door(app, capsys):
+    def tercet(*words):
+        return run(capsys, *words, *app.flags)
+
+    def active():
+        return {library.id for library in choose(read_shelf(app.kafka), None).active.values()}
+
+    good = wave_library()
+    publish(app.kafka, good)
+    live = read_for(good, [later(synthetic.wave(600, 5, "live"))], Options({})).bars.without_marks()
+    produce(app.kafka, app.topics.bars, [(0, b"live", bar) for bar in encode_bars(live, ["live"], good.layout)])
+    mining = "--layers", synthetic.LAYERS, "--rule", "unanimous", "--publish"
+
+    synthetic.wave(name="other").write_csv("other.csv")
+    assert "as it is worse" in tercet("mine", "other.csv", *mining)[2]
+    synthetic.walk(1000, name="live").write_csv("noise.csv")
+    assert "as it is worse" in tercet("mine", "noise.csv", *mining, "--serves", "l*")[2]
+    synthetic.frame(synthetic.wave()["value"], start=synthetic.START.replace(year=2999)).write_csv("future.csv")
+    assert "would abstain until then" in tercet("mine", "future.csv", *mining)[2]
+    assert active() == {good.id}
+
+    forced = tercet("mine", "noise.csv", *mining, "--serves", "l*", "--force")[1].strip()
+    assert active() == {good.id, forced}
+    assert tercet("library", "retire", "l*")[0] == 0
+    assert tercet("library", "retire", "*")[0] == 1
+    tercet("library", "activate", good.id)
+    assert (
+        "Workers refuse" in tercet("mine", "noise.csv", *mining, "--serves", "l*", "--force", "--layers", "6m,2m,1m")[2]
+    )
+    assert active() == {good.id}

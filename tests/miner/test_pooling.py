@@ -1,9 +1,11 @@
 import polars as pl
+import pytest
 import synthetic
 from mined import calls, later, records
 from synthetic import LAYERS
 
-from tercet.miner import mine
+from tercet.miner import backtest, mine
+from tercet.schemas.errors import TercetError
 
 STRANGER = later(synthetic.wave(300, seed=9, name="stranger")).with_columns(pl.col("value") * 1e6)
 
@@ -36,3 +38,21 @@ def test_a_series_that_stopped_being_like_the_rest_is_muted():
     assert library.policy.muted == ("odd",)
     assert reasons(library, later(changed)) == {"no_proven_skill"}
     assert None in reasons(library, later(synthetic.waves(1, 300)))
+
+
+def test_a_series_that_the_check_never_saw_is_not_served_on_its_name():
+    early, late = synthetic.walk(600, name="early"), synthetic.walk(3000, name="late")[2500:]
+    ticks = pl.concat([synthetic.wave(3000, name="whole"), early, late])
+    library = mine(ticks, layers=LAYERS, until=late["time"][0])
+    assert list(library.series) == ["early", "whole"]
+    assert reasons(library, later(pl.concat([early, late]))) == {"unknown_series"}
+
+
+def test_many_series_that_are_all_short_are_too_little_history():
+    short = [synthetic.wave(240, seed, f"s{seed}")[-68:] for seed in range(200)]
+    with pytest.raises(TercetError, match="too little history"):
+        mine(pl.concat([synthetic.wave(240, name="long"), *short]), layers=LAYERS)
+
+
+def test_a_backtest_scores_only_the_series_that_are_served():
+    assert set(backtest(synthetic.waves(2, 1200), layers=LAYERS, serves="s1", refits=1).frame()["series"]) == {"s1"}

@@ -46,8 +46,8 @@ def test_a_series_that_changes_falls_silent_and_speaks_again():
     found = records(CHANGING, wave_library())
     drifted = np.flatnonzero([record.get("reason") == "drifted" for record in found])
     assert 1500 < drifted[0] < 1650
-    assert 2250 < drifted[-1] < 2350
-    assert all(record["kind"] == "abstain" for record in found[drifted[0] : drifted[-1]])
+    assert 2250 < drifted[-1] < 2450
+    assert all(record["kind"] == "abstain" for record in found[1650:2250])
     assert "probabilities" in found[drifted[0]]
     assert records(CHANGING, wave_library(), abstentions=False) == [each for each in found if "reason" not in each]
 
@@ -66,10 +66,20 @@ def test_a_kept_promise_raises_few_alarms_even_when_calls_overlap(horizon):
     for hit, confidence in zip(
         *(each.repeat(horizon).tolist() for each in (rng.random(20_000) < stated, stated)), strict=True
     ):
-        before = drift.silenced
-        drift.update(hit, confidence, 0.5, horizon)
-        alarms += drift.silenced > before
+        before = drift.silences(0)
+        drift.update(0, hit, confidence, 0.5, horizon)
+        alarms += drift.silences(0) > before
     assert alarms <= 1
+
+
+def test_a_common_outcomes_hits_do_not_hide_a_rare_ones_misses():
+    drift = Drift()
+    for _ in range(10):
+        drift.update(0, False, 0.9, 0.03, 1)
+        for _ in range(200):
+            drift.update(1, True, 0.999, 0.97, 1)
+    assert drift.silences(0)
+    assert not drift.silences(1)
 
 
 @pytest.mark.parametrize(

@@ -137,3 +137,23 @@ def test_a_long_hole_starts_the_windows_afresh():
     ticks = synthetic.wave(400)
     found = records(pl.concat([ticks[:200], later(ticks[200:])]), wave_library())
     assert [record.get("reason") == "warming_up" for record in found] == ([True] * 31 + [False] * 69) * 2
+
+
+def test_a_rare_outcome_that_weakens_is_not_hidden_by_the_common_one():
+    rng = np.random.default_rng(0)
+    values, sure = 0.3 * rng.standard_normal(14_000), np.arange(14_000) < 7900
+    for at in range(99, 13_990, 50):
+        values[at] = -3
+        values[at + 1] += 5 * (rng.random() < (0.97 if sure[at] else 0.4))
+    ticks, asked = synthetic.frame(values), {"layers": LAYERS, "outcome": "above:3", "episodes": 512, "refits": 1}
+    seen_in_the_check = backtest(ticks, split=ticks["time"][10_000], **asked)
+    assert seen_in_the_check.trial.libraries[0].policy.trust[0] < 0.8
+    assert seen_in_the_check.findings.by_outcome["above"].calls < 10
+    after_it = backtest(ticks, split=ticks["time"][7900], **asked).findings
+    assert after_it.finding in ("overconfident", "failed")
+    assert "Calls of above stated" in after_it.verdict
+
+
+def test_a_tick_with_a_wrong_year_does_not_stretch_the_mined_period():
+    library = mine(pl.concat([synthetic.wave(), later(synthetic.wave(1))]), layers=LAYERS)
+    assert library.id == wave_library().id

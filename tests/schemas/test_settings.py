@@ -47,7 +47,7 @@ def test_a_layout_survives_json(layers):
         (Question, {"outcome": "below:nan"}, "not a number"),
         (Question, {"outcome": "below:4%"}, "not a percentage"),
         (Question, {"outcome": "sideways"}, "not an outcome"),
-        (Mining, {"min_confidence": "70"}, "between 0 and 1"),
+        (Mining, {"min_confidence": "70"}, "between 0 and 0.999"),
         (Mining, {"themes": {"empty": {}}}, "at least one"),
     ],
 )
