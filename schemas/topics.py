@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 DEFAULT_PARTITIONS = 4
+MOST_REPLICAS = 3
 
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
 _COMPACTED = {"cleanup.policy": "compact"}
@@ -18,6 +19,11 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     # a restore takes time by the number of series and not by uptime. The state has no deletions for a reader to miss.
     "state": _COMPACTED | {"segment.bytes": str(32 << 20), "segment.ms": "600000", "delete.retention.ms": "600000"},
 }
+
+
+def replication_settings(replicas: int) -> dict[str, str]:
+    """Writing goes on with one copy away."""
+    return {"min.insync.replicas": str(max(1, replicas - 1))}
 
 
 class Topics(NamedTuple):

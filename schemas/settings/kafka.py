@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from .group import Group
+from .security import Security
 
 
 def _addresses(text: str) -> str:
@@ -17,10 +18,14 @@ def _addresses(text: str) -> str:
     return ",".join(addresses)
 
 
-class Kafka(Group):
+class _Place(Group):
     broker: Annotated[str, AfterValidator(_addresses)] = "127.0.0.1:9092"
     """Bootstrap servers, as HOST:PORT[,...]."""
     app: str = Field("tercet", pattern=r"^[A-Za-z0-9._-]{1,200}$")
     """The prefix of the topics, and the name of the consumer group."""
     partitions: int | None = Field(None, ge=1, le=1024)
     """How many partitions new topics get, and so how many workers can share the load. By default, 4."""
+
+
+class Kafka(Security, _Place):
+    """The order of the bases puts --broker and --app first in the help."""
