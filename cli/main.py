@@ -23,6 +23,7 @@ COMMANDS = (
     "explain",
     "library",
     "broker",
+    "topics",
     "worker",
     "feed",
     "ingest",

@@ -60,7 +60,9 @@ def library_lines(entries: list[dict[str, Any]]) -> Iterator[str]:
 def status_lines(kafka: Kafka, series: str | None, wait: bool) -> Iterator[str]:
     with connect(kafka) as cluster:
         if cluster.topics.ticks not in cluster.describe():
-            raise TercetError(f"there is no app {kafka.app!r} at {kafka.broker}: check --app")
+            raise TercetError(
+                f"there is no app {kafka.app!r} at {kafka.broker}: check --app, or see `tercet topics plan`"
+            )
         while (lag := cluster.lag()) and wait:
             time.sleep(0.2)
         yield f"Lag       {lag:,} messages"

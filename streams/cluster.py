@@ -1,26 +1,26 @@
 """An app's topics and offsets. Every call blocks."""
 
-import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
-from kafka.errors import KafkaError, TopicAlreadyExistsError, UnknownBrokerIdError
+from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError, UnknownBrokerIdError
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
-from ..schemas.topics import DEFAULT_PARTITIONS, TOPIC_SETTINGS, Topics
+from ..schemas.topics import DEFAULT_PARTITIONS, MOST_REPLICAS, TOPIC_SETTINGS, Topics, replication_settings
+from .security.access import creating, denied, refuse_hidden
+from .security.credentials import credentials
+from .security.login import check_login
 
 _CONNECT_TIMEOUT_MS = 5000
 _RETRY_FOR_S = 30
 
 Answer = TypeVar("Answer")
-
-logging.getLogger("kafka").setLevel(logging.CRITICAL)  # it logs each retry; what fails for good is raised
 
 
 class TopicFacts(NamedTuple):
@@ -31,20 +31,25 @@ class TopicFacts(NamedTuple):
 
 def client_settings(kafka: Kafka) -> dict[str, Any]:
     """For every client that we open, whether of kafka-python or of aiokafka."""
-    return {"bootstrap_servers": kafka.broker.split(","), "client_id": kafka.app}
+    return {"bootstrap_servers": kafka.broker.split(","), "client_id": kafka.app, **credentials(kafka)}
 
 
 @contextmanager
 def connect(kafka: Kafka) -> Iterator["Cluster"]:
     """Within the block, an error of kafka-python becomes a TercetError."""
+    if kafka.protocol != "PLAINTEXT":
+        check_login(kafka)
     try:
         cluster = Cluster(kafka)
     except KafkaError:
+        check_login(kafka)  # a secured port hangs up on a plain client
         raise TercetError(
             f"no Kafka broker answers at {kafka.broker}: start one with `tercet broker`, or give --broker"
         ) from None
     try:
         yield cluster
+    except AuthorizationError as error:
+        raise denied(kafka, f"what this command needs ({error})") from None
     except KafkaError as error:
         raise TercetError(f"Kafka at {kafka.broker} failed: {error}") from None
     finally:
@@ -56,22 +61,30 @@ class Cluster:
         self.kafka, self.topics = kafka, Topics.of(kafka.app)
         self.admin, self._one_at_a_time = self._new_admin(), threading.Lock()
 
+    def metadata(self, names: Iterable[str]) -> list[dict[str, Any]]:
+        return self._retried(lambda: self.admin.describe_topics(list(names)))
+
+    def suitable_replicas(self) -> int:
+        return min(MOST_REPLICAS, len(self.admin.describe_cluster()["brokers"]))
+
     def describe(self) -> dict[str, TopicFacts]:
         """Those of the app's topics that exist."""
-        described = self._retried(lambda: self.admin.describe_topics(list(self.topics)))
+        described = self.metadata(self.topics)
+        refuse_hidden(self.kafka, described)
         return {
             topic["name"]: TopicFacts(str(topic["topic_id"]), len(topic["partitions"]))
             for topic in described
             if topic["partitions"]
         }
 
-    def ensure_topics(self) -> dict[str, TopicFacts]:
+    def ensure_topics(self, replicas: int | None = None) -> dict[str, TopicFacts]:
         """Creates the topics that are missing. Raises TercetError if one that exists would lose or split state."""
         topics, facts = self.topics, self.describe()
         for kind, name in topics._asdict().items():  # ticks come first, and the others follow their count
             if name not in facts:
                 count = facts[topics.ticks].partitions if topics.ticks in facts else self.kafka.partitions
-                self._create(name, 1 if name == topics.libraries else count or DEFAULT_PARTITIONS, TOPIC_SETTINGS[kind])
+                count = 1 if name == topics.libraries else count or DEFAULT_PARTITIONS
+                self._create(name, count, replicas or self.suitable_replicas(), TOPIC_SETTINGS[kind])
                 facts = self._once_described(name)
         count = facts[topics.ticks].partitions
         check_partition_count(topics, count, facts[topics.state].partitions)
@@ -127,10 +140,9 @@ class Cluster:
                     stale, self.admin = self.admin, self._new_admin()
                     stale.close()
 
-    def _create(self, name: str, partitions: int, settings: dict[str, str]) -> None:
-        replicas = min(3, len(self.admin.describe_cluster()["brokers"]))
-        settings = settings | {"min.insync.replicas": str(max(1, replicas - 1))}
-        with suppress(TopicAlreadyExistsError):  # another command got there first
+    def _create(self, name: str, partitions: int, replicas: int, settings: dict[str, str]) -> None:
+        settings = settings | replication_settings(replicas)
+        with creating(name, replicas), suppress(TopicAlreadyExistsError):  # another command got there first
             self.admin.create_topics(
                 {name: {"num_partitions": partitions, "replication_factor": replicas, "configs": settings}}
             )
@@ -146,6 +158,8 @@ class Cluster:
     def _check_compacted(self, *names: str) -> None:
         resources = [ConfigResource(ConfigResourceType.TOPIC, name, {"cleanup.policy": None}) for name in names]
         for name, settings in self.admin.describe_configs(resources, config_filter="all")["topic"].items():
+            if not settings:  # kafka-python drops the error
+                raise denied(self.kafka, f"DescribeConfigs on the topic {name}")
             if settings["cleanup.policy"]["value"] != "compact":
                 raise TercetError(f"Kafka would delete old records of {name}: set its cleanup.policy to compact")
 

@@ -15,11 +15,13 @@ from aiokafka.errors import KafkaError, ProducerFenced
 
 from ...schemas.errors import TercetError
 from ...schemas.rejects import MAX_REJECT_BYTES, REJECTS_VERSION
+from ...schemas.rights import relay_rights
 from ...schemas.settings import Columns, Feed, Kafka, Options, Relay, Running
 from ...schemas.ticks import MAX_NAME_BYTES
 from ..cluster import Cluster, connect
 from ..log import LogReader, Run
 from ..log.batches import KEY_END, KEY_START
+from ..provisioning import require_rights
 from ..worker.checkpoint import _send, transactional_producer
 from ..worker.outbox import Record
 from ..worker.watchdog import Watchdog
@@ -41,6 +43,7 @@ def ingest(options: Options, topic: str, from_start: bool = True, until_end: boo
     translator = Translator(Picker(options.get(Columns), feed, relay), feed)
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry; what fails for good is raised
     with connect(options.get(Kafka)) as cluster, closing(Source(cluster.kafka, topic, relay.relay)) as source:
+        require_rights(cluster, relay_rights(cluster.kafka.app, topic, relay.relay))
         source.partitions()  # a mistyped topic is reported before any is created
         try:
             asyncio.run(_Relay(options, cluster, source, translator).live(from_start, until_end))

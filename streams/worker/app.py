@@ -8,6 +8,7 @@ from faust.types import TP
 
 from ...schemas.settings import Kafka, Running
 from ...schemas.topics import Topics
+from ..security.credentials import faust_credentials
 from .agent import Agent
 from .faust_parts import SCHEME, App, Tables, Untouched, close_databases, database
 from .store import Store
@@ -22,6 +23,7 @@ def build_app(kafka: Kafka, running: Running, data_dir: Path, agent: Agent) -> f
         kafka.app,
         broker=[f"{SCHEME}://{address}" for address in kafka.broker.split(",")],
         broker_client_id=kafka.app,
+        broker_credentials=faust_credentials(kafka),
         broker_session_timeout=session_s,
         broker_heartbeat_interval=min(1.0, session_s / 4),
         broker_rebalance_timeout=session_s + running.stall_timeout.seconds / 2,

@@ -12,10 +12,12 @@ from typing import NoReturn
 import faust
 
 from ...schemas.errors import TercetError
+from ...schemas.rights import worker_rights
 from ...schemas.settings import Arrival, Kafka, Layout, Options, Running
 from ..cluster import Cluster, TopicFacts, connect
 from ..folder_lock import try_lock
 from ..log import LogReader
+from ..provisioning import require_rights
 from . import faust_parts, metrics
 from .agent import READING, Agent
 from .app import build_app
@@ -41,7 +43,9 @@ def run_worker(options: Options, abstentions: bool) -> NoReturn:
     for name in ("faust", "mode", faust_parts.__name__):  # a Faust service logs under the module of its class
         logging.getLogger(name).setLevel(logging.ERROR)
     with connect(kafka) as cluster:
-        worker = _Worker(options, abstentions, cluster, cluster.ensure_topics())
+        facts = cluster.ensure_topics()
+        require_rights(cluster, worker_rights(kafka.app, facts[cluster.topics.ticks].partitions))
+        worker = _Worker(options, abstentions, cluster, facts)
         if running.metrics_port:
             metrics.serve(running.metrics_host, running.metrics_port, lambda: worker.is_ready)
         asyncio.run(worker.live())
