@@ -1,0 +1,171 @@
+"""One real broker with an authorizer and a listener for each protocol, and apps that hold only given rights on it."""
+
+import json
+import socket
+from contextlib import suppress
+from uuid import uuid4
+
+import trustme
+from cryptography.hazmat.primitives import serialization
+from kafka.admin import (
+    ACL,
+    ACLOperation,
+    ACLPermissionType,
+    ResourcePattern,
+    ResourceType,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
+from mined import run
+from streams.rig import wait_for
+
+from tercet.streams.broker import HOST, LocalBroker, free_port
+
+USER, PASSWORD, PASSPHRASE = "svc", "pa55 wörd=$ecret", "open-sesame-42"
+_PROTOCOLS = {"TLS": "SSL", "MUTUAL": "SSL", "LOGIN": "SASL_SSL", "CLEAR": "SASL_PLAINTEXT"}
+_OPERATIONS = {"DescribeConfigs": "DESCRIBE_CONFIGS"}
+
+
+def pkcs8(certificate, passphrase=None):
+    """Kafka reads no other form of key."""
+    key = serialization.load_pem_private_key(certificate.private_key_pem.bytes(), None)
+    lock = serialization.BestAvailableEncryption(passphrase.encode()) if passphrase else serialization.NoEncryption()
+    return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, lock)
+
+
+def write_secrets(folder):
+    authority = trustme.CA()
+    server, client = authority.issue_cert(HOST), authority.issue_cert("svc.example", common_name=USER)
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
+    (folder / "server.pem").write_bytes(pkcs8(server) + server.cert_chain_pems[0].bytes())
+    client.cert_chain_pems[0].write_to_path(folder / "client.pem")
+    (folder / "client.key").write_bytes(pkcs8(client, PASSPHRASE))
+    (folder / "password").write_text(PASSWORD + "\n", encoding="utf-8")
+
+
+class SecuredBroker(LocalBroker):
+    """`address` is the plain listener, whose anonymous user is the administrator."""
+
+    def __init__(self, folder):
+        super().__init__(folder / "broker")
+        write_secrets(folder)
+        self.secrets, ports = folder, set()
+        while len(ports) < len(_PROTOCOLS):
+            ports |= {port for port in [free_port()] if f":{port}" not in self.settings["listeners"]}
+        self.listeners = {name: f"{HOST}:{port}" for name, port in zip(_PROTOCOLS, ports, strict=True)}
+        protocols = _PROTOCOLS | {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT"}
+        plain = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
+        scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+        self.settings["listeners"] += "".join(f",{name}://{address}" for name, address in self.listeners.items())
+        self.settings |= {
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": folder / "server.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": folder / "ca.pem",
+            "ssl.principal.mapping.rules": "RULE:.*CN=([^,]+).*/$1/,DEFAULT",
+            "listener.name.mutual.ssl.client.auth": "required",
+            "listener.name.login.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "listener.name.login.plain.sasl.jaas.config": plain,
+            "listener.name.login.scram-sha-256.sasl.jaas.config": scram,
+            "listener.name.login.scram-sha-512.sasl.jaas.config": scram,
+            "listener.name.clear.sasl.enabled.mechanisms": "PLAIN",
+            "listener.name.clear.plain.sasl.jaas.config": plain,
+        }
+
+    def is_listening(self):
+        with suppress(OSError):
+            for address in self.listeners.values():
+                socket.create_connection((HOST, int(address.split(":")[1]))).close()
+            return True
+
+    def add_user(self, admin):
+        for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
+            admin.alter_user_scram_credentials([UserScramCredentialUpsertion(USER, mechanism, PASSWORD)])
+
+    def variables(self, way):
+        """The environment for one way in."""
+        trust = {"tls_ca": self.secrets / "ca.pem"}
+        login = {"broker": self.listeners["LOGIN"], "sasl_username": USER, **trust}
+        key = {"tls_cert": self.secrets / "client.pem", "tls_key": self.secrets / "client.key"}
+        clear = {"broker": self.listeners["CLEAR"], "security_protocol": "SASL_PLAINTEXT", "sasl_username": USER}
+        settings = {
+            "scram-512": login | {"sasl_mechanism": "SCRAM-SHA-512", "sasl_password": PASSWORD},
+            "scram-256": login | {"sasl_mechanism": "SCRAM-SHA-256", "sasl_password_file": self.secrets / "password"},
+            "plain": login | {"sasl_mechanism": "PLAIN", "sasl_password": PASSWORD},
+            "clear": clear | {"sasl_mechanism": "PLAIN", "sasl_password": PASSWORD},
+            "tls": {"broker": self.listeners["TLS"], **trust},
+            "mutual": {"broker": self.listeners["MUTUAL"], "tls_key_password": PASSPHRASE, **trust, **key},
+        }[way]
+        return {f"TERCET_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+class Tenant:
+    """An app of two partitions. Its commands run in this process, and none may show a secret."""
+
+    def __init__(self, broker, admin, monkeypatch, capsys):
+        self.broker, self.admin, self._monkeypatch, self._capsys = broker, admin, monkeypatch, capsys
+        self.app = f"app-{uuid4().hex[:8]}"
+        self.source = f"theirs-{self.app}"
+        self.set(app=self.app, partitions=2)
+
+    def set(self, **settings):
+        for name, value in settings.items():
+            self._monkeypatch.setenv(f"TERCET_{name.upper()}", str(value))
+
+    def log_in(self, way, **changes):
+        for name, value in self.broker.variables(way).items():
+            self._monkeypatch.setenv(name, value)
+        self.set(**changes)
+
+    def run(self, *words):
+        status, out, err = run(self._capsys, *words)
+        assert_no_secret(out + err)
+        return status, out, err
+
+    def succeed(self, *words):
+        status, out, err = self.run(*words)
+        assert status == 0, out + err
+        return out
+
+    def refusal(self, *words):
+        status, _, err = self.run(*words)
+        assert (status, len(err.splitlines())) == (1, 1), err
+        return err
+
+    def plan(self):
+        flags = "--json", "--replicas", 1, "--principal", f"User:{USER}", "--ingest", self.source
+        return json.loads(self.succeed("topics", "plan", *flags))
+
+    def provide(self, topics, acls):
+        """As an administrator would, from the plan's JSON. The source topic is made too."""
+        topics = [*topics, {"name": self.source, "partitions": 1, "replicas": 1, "settings": {}}]
+        if acls:
+            assert not self.admin.create_acls(list(map(_acl, acls)))["failed"]
+        # The broker applies its metadata in order, so once it has the topics it has the ACLs and users too.
+        self.admin.create_topics(
+            {
+                t["name"]: {"num_partitions": t["partitions"], "replication_factor": 1, "configs": t["settings"]}
+                for t in topics
+            }
+        )
+        wait_for(lambda: all(each["partitions"] for each in self.admin.describe_topics([t["name"] for t in topics])))
+
+    def provide_plan(self, without=()):
+        """`without` has pairs of an operation and a name."""
+        plan = self.plan()
+        self.provide(plan["topics"], [acl for acl in plan["acls"] if (acl["operation"], acl["name"]) not in without])
+
+
+def _acl(planned):
+    resource = ResourcePattern(ResourceType[planned["resource"].upper().replace("-", "_")], planned["name"])
+    operation = ACLOperation[_OPERATIONS.get(planned["operation"], planned["operation"].upper())]
+    return ACL(planned["principal"], "*", operation, ACLPermissionType.ALLOW, resource)
+
+
+def assert_no_secret(text):
+    for part in ("pa55", "$ecret", PASSPHRASE, "PRIVATE KEY"):  # ASCII parts, which no escaping hides
+        assert part not in text
