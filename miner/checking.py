@@ -17,7 +17,7 @@ from .team import Team
 
 SKILL_P_VALUE = 0.01
 _OUTCOME_P_VALUE = 0.1  # once the calls as a whole are proven
-_SHORTFALL_P_VALUE = 0.025
+_SHORTFALL_P_VALUE = 0.01
 _FEWEST_OCCASIONS = 25  # of one series, for it to be served on its own name
 _ROWS_A_PIECE = 512
 
@@ -83,12 +83,15 @@ def _trust(outcome: int, assessment: Assessment, outcomes: Outcomes, model: Mode
     """
     rulings = apply_policy(assessment, model, policy)
     called = rulings.confident & (rulings.outcome == outcome)
-    if chance_of_shortfall(score(rulings, called, outcomes, np.array(model.base_rates))) > _SHORTFALL_P_VALUE:
+    calls = score(rulings, called, outcomes, np.array(model.base_rates))
+    if calls.hit_rate is None or chance_of_shortfall(calls) > _SHORTFALL_P_VALUE:
         return 1.0
+    # Part of a shortfall that was picked out for its size is bad luck, so one standard error of it is forgiven.
+    luck = np.sqrt(calls.hit_rate * (1 - calls.hit_rate) / calls.independent_calls)
     assessment, hits = assessment[called], outcomes.actual[called] == outcome
     for trust in (percent / 100 for percent in range(99, 0, -1)):
         weaker = apply_policy(assessment, model, policy.model_copy(update={"trust": [trust] * len(policy.trust)}))
-        excess = weaker.confidence - hits
+        excess = weaker.confidence - hits - luck
         if excess.sum() <= 0 and excess[weaker.confident].sum() <= 0:
             return trust
     return 0.0

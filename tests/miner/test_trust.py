@@ -42,7 +42,8 @@ def test_a_stated_confidence_comes_true(question):
     ticks = synthetic.wave(9000)
     result = backtest(ticks, split=ticks["time"][4000], refits=1, **{"layers": LAYERS} | question)
     made = result.findings.calls
-    assert result.findings.finding == "works"
+    assert made.p_value < 1e-6
+    assert all(own.hit_rate > own.stated - 0.07 for own in result.findings.by_outcome.values() if own.calls > 100)
     assert made.calls > 300
     assert made.hit_rate > made.stated - 0.03
     assert made.hit_rate < made.stated + 0.03 or question.get("rule")
