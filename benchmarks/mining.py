@@ -12,7 +12,7 @@ from pathlib import Path
 
 JOBS = {
     "defaults": "--layers 1d,3h,1h --horizon 2",
-    "large": "--layers 12h,1h,1h --channels wave_period_s --examples 200000 --episodes 49152",
+    "large": "--layers 12h,1h,1h --channels wave_period_s --examples 200000 --episodes 32768",
 }
 
 

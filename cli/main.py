@@ -13,6 +13,8 @@ from ..schemas.settings import Logging
 from .logs import set_up_logs
 from .options import gather
 
+log = logging.getLogger(__name__)
+
 COMMANDS = (
     "demo",
     "init",
@@ -59,13 +61,15 @@ def main(words: list[str] | None = None) -> int:
     try:
         options = gather(arguments)
         set_up_logs(options.get(Logging), timed=words[0] == "worker" or bool(getattr(arguments, "every", None)))
+        if idle := getattr(arguments, "idle_flags", None):
+            log.warning(f"This command makes no use of {', '.join(idle)}.")
         status = arguments.run(arguments, options) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # as when piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (TercetError, OSError) as error:
-        logging.getLogger(__name__).critical(f"tercet: {error}")
+        log.critical(f"tercet: {error}")
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

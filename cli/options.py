@@ -2,7 +2,8 @@
 
 import os
 import tomllib
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,30 @@ from ..schemas.settings.options import flag, refuse_unknown
 
 SETTINGS_FILE = Path("tercet.toml")
 
+# A script may hand every command the same flags, as tercet.toml hands them the same settings.
+_SHARED = {
+    *("broker", "app", "partitions", "session_timeout"),
+    *("time", "series", "value", "name", "channels", "events", "timezone", "lateness"),
+    *("layers", "horizon", "outcome", "min_confidence"),
+}
+
 
 def add_settings(parser: ArgumentParser, *wanted: type[Group] | str) -> None:
     """Gives a command a flag for each of these settings, or for each in these groups."""
-    for name in (name for item in wanted for name in ([item] if isinstance(item, str) else item.model_fields)):
+    names = [name for item in wanted for name in ([item] if isinstance(item, str) else item.model_fields)]
+    for name in _SHARED.difference(names):
+        parser.add_argument(flag(name), dest="idle_flags", action="append", type=partial(_named, name), help=SUPPRESS)
+    for name in names:
         field = SETTINGS[name]
         if field.json_schema_extra == {"toml_only": True}:
             continue
         shown = "" if field.is_required() or field.default in (None, ()) else f" Default: {field.default}."
         described = f"{field.description}{shown}".replace("`", "").replace("%", "%%")
         parser.add_argument(flag(name), dest=name, metavar=name.split("_")[-1].upper(), help=described)
+
+
+def _named(name: str, _value: str) -> str:
+    return flag(name)
 
 
 def gather(arguments: Namespace) -> Options:

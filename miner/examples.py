@@ -55,12 +55,14 @@ class Ledger:
         return rows[np.lexsort((self.closes.series[rows], self.closes.time_us[rows]))]
 
     def examples(self, rows: np.ndarray) -> Examples:
-        wanted = np.zeros(len(self.closes), bool)
-        wanted[rows] = True
-        parts, first = [], 0
+        places, first, occasions = np.full(len(self.closes), -1), 0, None
+        places[rows] = np.arange(len(rows))
         lags_us = season_lags(self._layout, self._question)
         for part in self._history.engine(self._layout).windows.push(self._history.bars, lags_us):
-            parts.append(part[wanted[first : first + len(part)]])
-            first += len(part)
-        occasions = Occasions.join(parts)[np.cumsum(wanted)[rows] - 1]
+            if occasions is None:  # filled in place, as joining and sorting would each take as much memory again
+                occasions = part[np.zeros(len(rows), int)]
+            own, first = places[first : first + len(part)], first + len(part)
+            for column, values in zip(vars(occasions).values(), vars(part[own >= 0]).values(), strict=True):
+                column[own[own >= 0]] = values
+        assert occasions is not None
         return Examples(occasions, self.outcomes[rows], np.array(list(self._history.series), object)[occasions.series])

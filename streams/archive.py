@@ -116,7 +116,7 @@ class Archive:
             return bars
         last = np.searchsorted(bars.series, bars.series, side="right") - 1
         ticked = np.cumsum(bars.values[:, COUNT] > 0)
-        kept: np.ndarray = ticked[last] - ticked < self._latest
+        kept = np.less(ticked[last] - ticked, self._latest)
         older = ~kept
         for covariate in bars.values[:, FIRST_COVARIATE:].T:  # a slow one still holds its value from before those
             known = np.flatnonzero(older & ~np.isnan(covariate))

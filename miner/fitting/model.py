@@ -8,7 +8,7 @@ from ...models import themes
 from ...models.decisions.joint import Voters, are_unanimous
 from ...models.folds import Folds
 from ...models.fusion.blend import fit_blend, gather
-from ...models.fusion.features import Describer
+from ...models.fusion.features import Describer, Situation
 from ...models.fusion.network import softmax
 from ...models.neighbours import Recall, tune
 from ...models.patterns import Matcher, discover
@@ -26,7 +26,7 @@ from ..team import Team
 from .context import choose_context
 from .networks import fit_networks
 
-_ROWS_A_PIECE = 512
+_ROWS_A_PIECE, _ROWS_AT_ONCE = 512, 4096
 
 
 class Fitted(NamedTuple):
@@ -62,14 +62,20 @@ class _Fitter:
         self._happened = np.eye(len(job.question.outcome.classes))[examples.outcomes.actual]
         self.base_rates = (self._happened.sum(axis=0) + 0.5) / (len(examples) + self._happened.shape[1] / 2)
 
-        self._shapes = shapes = Shapes.of(examples.occasions, job.layout)
+        # In pieces, which bounds the memory of what numpy makes along the way.
+        pieces = [slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(examples), _ROWS_AT_ONCE)]
+        self._shapes = shapes = Shapes.join([Shapes.of(examples.occasions[rows], job.layout) for rows in pieces])
         self._layers = [shapes.layer(job.layout, name) for name in LAYER_NAMES]
         moves = examples.outcomes.move / shapes.unit[:, 0] / np.sqrt(job.question.horizon)
         self._moves = on_grid(np.arcsinh(2 * moves)).astype(float)
         self.context = choose_context(examples, shapes, self._moves, history, job)
         without = job.mining.without if job.mining.rule == "weighted" else ()
-        self._situation = Describer(job.layout, job.question, self.context, without).describe(
-            examples.occasions, shapes, examples.series.tolist(), history.event_log(), history.series
+        describe, events = Describer(job.layout, job.question, self.context, without).describe, history.event_log()
+        self._situation = Situation.join(
+            [
+                describe(examples.occasions[rows], shapes[rows], examples.series[rows].tolist(), events, history.series)
+                for rows in pieces
+            ]
         )
         rng = np.random.default_rng(job.mining.seed)
         self._remembered = np.sort(rng.permutation(len(examples))[: job.mining.episodes])

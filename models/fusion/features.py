@@ -1,14 +1,14 @@
 """What an occasion looks like as numbers: the same for a series at any level and on any scale."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...schemas.library import Context
 from ...schemas.settings import Layout, Question
 from ...schemas.spans import DAY_US, WEEK_US, YEAR_US
-from ..bars.batches import HIGH, LOW
+from ..bars.batches import HIGH, LOW, Table
 from ..bars.grid import local_us, make_grid
 from ..events import EventLog
 from ..outcomes import deciding_moves
@@ -32,7 +32,8 @@ def season_lags(layout: Layout, question: Question) -> np.ndarray:
     )
 
 
-class Situation(NamedTuple):
+@dataclass(frozen=True)
+class Situation(Table):
     """What surrounds some occasions."""
 
     present: np.ndarray

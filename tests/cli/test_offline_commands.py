@@ -28,6 +28,12 @@ def test_replay_needs_nothing_but_the_library(capsys):
     assert calls(found)[0]["library"] == library_id.strip()
 
 
+def test_a_shared_flag_that_a_command_has_no_use_for_is_pointed_out(capsys):
+    status, out, err = run(capsys, "replay", "--horizon", "3", "ticks.csv", "--library", "good")
+    assert (status, json.loads(out.splitlines()[0])["horizon"]) == (0, 1)
+    assert "makes no use of --horizon" in err
+
+
 def test_replay_says_why_it_is_silent(capsys):
     synthetic.wave().write_csv("mined.csv")
     status, out, err = run(capsys, "replay", "mined.csv", "--library", "good")
