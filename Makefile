@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/tercet demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile  # many tests mostly wait for Kafka
 
 soak: install
 	$(BIN)/pytest -m soak

@@ -2,7 +2,8 @@
 
 import os
 import tomllib
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,10 @@ def add_settings(parser: ArgumentParser, *wanted: type[Group] | str) -> None:
     """Gives a command a flag for each of these settings, or for each in these groups."""
     names = [name for item in wanted for name in ([item] if isinstance(item, str) else item.model_fields)]
     for name in _SHARED.difference(names):
-        parser.add_argument(flag(name), dest="idle_flags", action="append", type=partial(_named, name), help=SUPPRESS)
+        with suppress(ArgumentError):  # the command has its own flag of that name
+            parser.add_argument(
+                flag(name), dest="idle_flags", action="append", type=partial(_named, name), help=SUPPRESS
+            )
     for name in names:
         field = SETTINGS[name]
         if field.json_schema_extra == {"toml_only": True}:

@@ -22,8 +22,7 @@ from ..cluster import Cluster, connect
 from ..log import LogReader, Run
 from ..log.batches import KEY_END, KEY_START
 from ..provisioning import require_rights
-from ..worker.checkpoint import _send, transactional_producer
-from ..worker.outbox import Record
+from ..transactions import Record, send_batches, transactional_producer
 from ..worker.watchdog import Watchdog
 from .merging import Lane, take_merged
 from .picking import KEY, Picker
@@ -69,7 +68,7 @@ class _Relay:
     async def live(self, from_start: bool, until_end: bool) -> None:
         kafka, source, stop = self._cluster.kafka, self._source, asyncio.Event()
         self._reader = LogReader(kafka)
-        self._producer = transactional_producer(kafka, source.name)  # type: ignore[arg-type]
+        self._producer = transactional_producer(kafka, source.name)
         with self._watchdog.watching(_RELAYING):
             try:
                 # Starting the producer settles what the last relay left open. Only then are its offsets final.
@@ -84,7 +83,7 @@ class _Relay:
                 await self._relay(stop, source.ends() if until_end else None)
                 print(self._tally.summary(), file=sys.stderr)
             finally:
-                await asyncio.gather(self._producer.stop(), self._reader._client.close(), return_exceptions=True)
+                await asyncio.gather(self._producer.stop(), self._reader.stop(), return_exceptions=True)
 
     async def _relay(self, stop: asyncio.Event, ends: list[int] | None) -> None:
         lanes, is_done = self._lanes, False
@@ -144,12 +143,12 @@ class _Relay:
         receipts, homes = [], ticks.hashes % self._facts[topics.ticks].partitions
         for home in np.unique(homes).tolist():
             records = zip(ticks.keys[homes == home].tolist(), ticks.texts[homes == home].tolist(), repeat(()))
-            receipts += (await _send(producer, topics.ticks, home, records))[0]
+            receipts += (await send_batches(producer, topics.ticks, home, records))[0]
         # 2. The rejects among the same messages.
         for number, lane in enumerate(self._lanes):
             if rejects := [_reject_record(reject, f"{topic}/{number}") for reject in lane.take_rejects()]:
                 home = number % self._facts[topics.rejects].partitions
-                receipts += (await _send(producer, topics.rejects, home, rejects))[0]
+                receipts += (await send_batches(producer, topics.rejects, home, rejects))[0]
         # 3. The offsets. aiokafka would commit although a send has failed, so look at each first.
         positions = {TopicPartition(topic, number): offset for number, offset in offsets.items()}
         await producer.send_offsets_to_transaction(positions, self._source.group)

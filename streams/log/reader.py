@@ -45,6 +45,9 @@ class LogReader:
     async def start(self) -> None:
         await self._client.bootstrap()
 
+    async def stop(self) -> None:
+        await self._client.close()
+
     async def fetch(self, offsets: Mapping[TopicPartition, int], wait_ms: int = 0) -> dict[TopicPartition, Run]:
         """Leaves out the partitions that cannot be read just now. Ask again."""
         by_leader = defaultdict(list)

@@ -2,31 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from ...schemas.settings import Kafka
 from ...schemas.topics import Topics
-from ..cluster import TopicFacts, client_settings
-from .outbox import Record
+from ..cluster import TopicFacts
+from ..transactions import send_batches
 from .partition import Partition
 
 _URGENT_S, _OUTPUT_S, _QUIET_S = 0.04, 0.25, 1.0
 _BACKLOG_S = (1.0, 10.0)
 _BACKLOG_WORK_RATIO = 8
 _MOST_OUTBOX_BYTES = 32 << 20
-
-
-def transactional_producer(kafka: Kafka, number: int) -> AIOKafkaProducer:
-    """Its id belongs to the partition, so starting it aborts what the last owner left open, and shuts that one out."""
-    return AIOKafkaProducer(
-        **client_settings(kafka),
-        transactional_id=f"{kafka.app}-{number}",
-        max_batch_size=512 << 10,
-        request_timeout_ms=30_000,
-        retry_backoff_ms=10,  # the broker turns a transaction away until the last one's markers are written
-    )
 
 
 async def commit(partition: Partition, producer: AIOKafkaProducer, facts: Mapping[str, TopicFacts]) -> None:
@@ -37,10 +25,10 @@ async def commit(partition: Partition, producer: AIOKafkaProducer, facts: Mappin
     # 1. The records. An output topic may have fewer partitions than the ticks.
     receipts = []
     for (topic, number), records in partition.outbox.records.items():
-        receipts += (await _send(producer, topic, number % facts[topic].partitions, records))[0]
+        receipts += (await send_batches(producer, topic, number % facts[topic].partitions, records))[0]
     # 2. The state, which ends with the offset that it stands at.
     changes = ((key, value, ()) for key, value in partition.changes())
-    state_receipts, in_last_batch = await _send(producer, topics.state, partition.number, changes)
+    state_receipts, in_last_batch = await send_batches(producer, topics.state, partition.number, changes)
     # 3. The group's offset. Workers go by the state's, but this one shows lag to each other and to every Kafka tool.
     offsets = {TopicPartition(topics.ticks, partition.number): partition.progress.offset}
     await producer.send_offsets_to_transaction(offsets, app)
@@ -49,19 +37,6 @@ async def commit(partition: Partition, producer: AIOKafkaProducer, facts: Mappin
     await producer.commit_transaction()
     # 5. Only now RocksDB, so that it never holds what may be aborted.
     partition.note_committed(last_batch.offset + in_last_batch)
-
-
-async def _send(
-    producer: AIOKafkaProducer, topic: str, number: int, records: Iterable[Record]
-) -> tuple[list[asyncio.Future], int]:
-    """A receipt for each batch, and how many records the last one has."""
-    now_ms = time.time_ns() // 1_000_000  # not the event time, by which old history would expire at once
-    receipts, batch = [], producer.create_batch()
-    for key, value, headers in records:
-        while batch.append(timestamp=now_ms, key=key, value=value, headers=headers or None) is None:
-            receipts.append(await producer.send_batch(batch, topic, partition=number))
-            batch = producer.create_batch()
-    return [*receipts, await producer.send_batch(batch, topic, partition=number)], batch.record_count()
 
 
 class Schedule:

@@ -12,8 +12,9 @@ from ...schemas.settings import Layout, Running
 from ..archive import Archive, bars_to_fill
 from ..cluster import Cluster, TopicFacts
 from ..log import LogReader
+from ..transactions import transactional_producer
 from . import metrics
-from .checkpoint import Schedule, commit, transactional_producer
+from .checkpoint import Schedule, commit
 from .partition import Job, Partition
 from .store import Store
 from .watchdog import Watchdog, fatal_errors

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from itertools import repeat
 
 import msgspec
@@ -15,10 +14,8 @@ from ...schemas.settings import Layout
 from ...schemas.ticks import MAX_NAME_BYTES
 from ...schemas.topics import Topics
 from ..archive import encode_bars, encode_event
+from ..transactions import Record
 from . import metrics
-
-Record = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]
-"""A key, a value and headers."""
 
 _encode = msgspec.json.Encoder().encode
 
