@@ -43,7 +43,7 @@ def test_a_walkthrough(page, tmp_path, request):
 def test_the_python_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks("python.md", "python")), {})
-    assert "It works on this data" in capsys.readouterr().out
+    assert "against a base rate of" in capsys.readouterr().out
     assert (tmp_path / "why.png").stat().st_size
 
 

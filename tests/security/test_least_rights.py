@@ -110,8 +110,8 @@ def test_each_missing_right_is_named(tenant):
     assert (worker.returncode, len(worker.stderr.splitlines())) == (1, 1)
     for message, causes in (
         (worker.stderr, [named["Read", f"{app}.state"], named["Read", app], named["Write", f"{app}-1"]]),
-        (tenant.refusal("ingest", source, "--exit"), [named["Read", source], named["Write", relay]]),
-        (tenant.refusal("feed", "ticks.csv"), [f"{app}.ticks"]),
+        (tenant.refusal("ingest", source, "--exit"), [named["Read", source], named["Write", relay], f"{app}.ticks"]),
+        (tenant.refusal("feed", "ticks.csv"), [f"{app}.state"]),  # where it learns the app's zone and channels
         (tenant.refusal("tail", "--exit"), [f"{app}.decisions"]),
         (tenant.refusal("status"), [app]),
     ):
