@@ -5,10 +5,11 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing
+from itertools import islice
 from uuid import uuid4
 
 import pytest
-from kafka import KafkaProducer, TopicPartition
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from tercet.cli.main import main
 from tercet.schemas.settings import Kafka
@@ -28,14 +29,17 @@ from aiokafka import AIOKafkaProducer
 from tercet.cli.main import main
 from tercet.streams.log import reader
 reader._PARTITION_BYTES = 1
-commit, left = AIOKafkaProducer.commit_transaction, [3]
+commit, send, topics = AIOKafkaProducer.commit_transaction, AIOKafkaProducer.send_batch, []
+async def send_and_note(producer, batch, topic, partition):
+    topics.append(topic)
+    return await send(producer, batch, topic, partition=partition)
 async def commit_or_die(producer):
-    left[0] -= 1
-    if left[0] or sys.argv[1] == "after":
+    has_ticks = any(topic.endswith(".ticks") for topic in topics)  # a transaction may hold none
+    if not has_ticks or sys.argv[1] == "after":
         await commit(producer)
-    if not left[0]:
+    if has_ticks:
         os.kill(os.getpid(), 9)
-AIOKafkaProducer.commit_transaction = commit_or_die
+AIOKafkaProducer.commit_transaction, AIOKafkaProducer.send_batch = commit_or_die, send_and_note
 sys.exit(main(sys.argv[2:]))
 """
 
@@ -114,11 +118,13 @@ def test_an_unkeyed_backlog_arrives_keyed_in_order_and_once(foreign):
 def test_kill_9_on_either_side_of_a_commit_loses_and_repeats_nothing(foreign):
     for first in range(0, 1200, 100):  # a batch each, so that there are many fetches and transactions
         foreign.write([*map(trade, range(first, first + 100)), b"bad %d" % first])
-    for moment in ("before", "after"):
+    for moment in ("after", "before"):
         assert foreign.start(*FIELDS, program=("-c", DYING, moment)).wait(PATIENCE_S) == -9
     assert "Relayed 0 " not in foreign.relay(*FIELDS)
     assert foreign.ticks() == by_series(1200)
-    assert sum(foreign.cluster.end_offsets(foreign.cluster.topics.ticks, 2)) > 1250  # so some were aborted
+    settings = {"bootstrap_servers": foreign.kafka.broker, "auto_offset_reset": "earliest"}
+    with closing(KafkaConsumer(foreign.cluster.topics.ticks, consumer_timeout_ms=60_000, **settings)) as uncommitted:
+        assert len(list(islice(uncommitted, 1201))) == 1201  # so some were aborted
     rejects = [reject["tick"] for reject in follow(foreign.kafka, "rejects", lambda: True)]
     assert sorted(rejects) == sorted(f"bad {first}" for first in range(0, 1200, 100))
 
