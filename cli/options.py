@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from argparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentError, ArgumentParser, BooleanOptionalAction, Namespace
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -34,9 +34,16 @@ def add_settings(parser: ArgumentParser, *wanted: type[Group] | str) -> None:
         field = SETTINGS[name]
         if field.json_schema_extra == {"toml_only": True}:
             continue
-        shown = "" if field.is_required() or field.default in (None, ()) else f" Default: {field.default}."
+        shown = (
+            ""
+            if field.is_required() or field.default in (None, ()) or field.annotation is bool
+            else f" Default: {field.default}."
+        )
         described = f"{field.description}{shown}".replace("`", "").replace("%", "%%")
-        parser.add_argument(flag(name), dest=name, metavar=name.split("_")[-1].upper(), help=described)
+        if field.annotation is bool:
+            parser.add_argument(flag(name), action=BooleanOptionalAction, help=described)
+        else:
+            parser.add_argument(flag(name), dest=name, metavar=name.split("_")[-1].upper(), help=described)
 
 
 def _named(name: str, _value: str) -> str:

@@ -90,7 +90,7 @@ class Refresh:
 
     def _read_files(self) -> History:
         if self._seed is None:
-            self._seed = History.read(self.files, self.job.layout, self.job.columns, self.job.extras)
+            self._seed = self.job.read(self.files)
         return self._seed
 
     def _deliver(self, library: Library, history: History) -> str:

@@ -12,7 +12,6 @@ from ..schemas.settings import SETTINGS, Kafka, Options, Testing
 from ..schemas.settings.options import refuse_unknown
 from ..schemas.times import parse_time
 from .explaining import Explanation, explain_decision
-from .history import History
 from .job import Job
 from .mining import mine_history
 from .replaying import read_for, replay_sources
@@ -28,7 +27,7 @@ def mine(source: Any, *, until: Any = None, out: Path | None = None, progress: b
     """Mines a library, and writes it to `out` if that is given. Under mpiexec, call it on every rank."""
     job, team = Job.of(_checked(options)), Team.join(progress)
     with team.together():
-        history = team.share(lambda: History.read(_listed(source), job.layout, job.columns, job.extras))
+        history = team.share(lambda: job.read(_listed(source)))
         library = mine_history(history.until(parse_time(until, job.layout.timezone)) if until else history, job, team)
         if out and team.rank == 0:
             library.save(out)
@@ -53,7 +52,7 @@ def backtest(
     given, team = _checked(options), Team.join(progress)
     job = Job.of(given)
     with team.together():
-        history = team.share(lambda: History.read(_listed(source), job.layout, job.columns, job.extras))
+        history = team.share(lambda: job.read(_listed(source)))
         split_us = parse_time(split, job.layout.timezone) if split else None
         result = run_backtest(history, job, team, split_us, given.get(Testing).refits, ablations=bool(report))
         if report and team.rank == 0:

@@ -15,6 +15,7 @@ from ..schemas.library import Library
 from ..schemas.records import REASONS
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.spans import Span
+from .companions import with_found_events
 from .history import History
 from .summary import describe_theme, sparkline
 
@@ -90,6 +91,7 @@ def explain_decision(
     decision_id: str, history: History, library: Library, app: str, stored: Record | None = None
 ) -> Explanation:
     """`stored` is the record that a worker wrote. It stands: only the worker knew its earlier calls."""
+    history = with_found_events(history, library.layout, library.companions)
     judge, engine = Judge(library.layout, library), history.engine(library.layout, app)
     judge.warm_up()
     names, events, docket = engine.names, engine.events, engine.docket

@@ -1,10 +1,24 @@
 """Everything that says what to mine."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 from ..schemas.errors import TercetError
-from ..schemas.settings import Columns, Extras, Layout, Mining, Options, Question
+from ..schemas.settings import (
+    Columns,
+    Companions,
+    Evolution,
+    Extras,
+    Forecasting,
+    Layout,
+    Mining,
+    Options,
+    Question,
+    Regimes,
+    Scenes,
+)
+from .history import History
 
 
 @dataclass(frozen=True)
@@ -14,11 +28,33 @@ class Job:
     columns: Columns
     extras: Extras
     mining: Mining
+    companions: Companions
+    forecasting: Forecasting
+    evolution: Evolution
+    regimes: Regimes
+    scenes: Scenes
 
     @classmethod
     def of(cls, options: Options) -> Self:
-        get = options.get
-        return cls(get(Layout), get(Question), get(Columns), get(Extras), get(Mining))
+        job = cls(*(options.get(field.type) for field in fields(cls)))  # type: ignore[arg-type]
+        layout, on = job.layout, job.companions
+        trail = max(
+            layout.trail,
+            job.forecasting.trail(layout.layers) if on.forecasts else 0,
+            job.regimes.trail if on.regimes else 0,
+            job.scenes.trail(layout) if on.scenes else 0,
+        )
+        return replace(job, layout=Options(options.given | {"trail": trail}).get(Layout))
+
+    def read(self, sources: Sequence[Any]) -> History:
+        history = History.read(sources, self.layout, self.columns, self.extras)
+        if not (sources and self.companions.regimes and self.regimes.label):
+            return history
+        from .regimes import read_labels
+
+        return replace(
+            history, events=[*history.events, *read_labels(sources, self.columns, self.layout, self.regimes)]
+        )
 
     def __post_init__(self) -> None:
         classes = self.question.outcome.classes

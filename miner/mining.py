@@ -11,6 +11,7 @@ from ..models.statistics import independent_count
 from ..schemas.errors import TercetError
 from ..schemas.library import Library, Score, Validation
 from .checking import SKILL_P_VALUE, check
+from .companions import fit_companions, with_found_events
 from .examples import Examples, Ledger
 from .fitting import fit_model
 from .history import History
@@ -36,6 +37,8 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
     with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
         team.progress.stage("cutting windows")
         fitting, checking, last_used_us = _split(Ledger(history, job.layout, job.question, job.window), job)
+        companions = fit_companions(history, int(checking.outcomes.time_us[0]), job, team)
+        history = with_found_events(history, job.layout, companions)
         model, candidates = fit_model(fitting, history, job, team)
         team.progress.stage("checking on data that chose nothing")
         policy, score, by_outcome = check(model, checking, history, job, team)
@@ -61,6 +64,7 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
             refused_themes=sorted(job.mining.themes.keys() - kept),
         ),
         model=model,
+        companions=companions,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..models.decisions import Decided, Judge, Panel
 from ..models.decisions.records import Record
+from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings import Columns, Extras, Kafka, Options
 from ..schemas.times import from_us, parse_time, to_us
@@ -19,13 +20,21 @@ def read_for(library: Library, sources: Sequence[Any], options: Options) -> Hist
 
 
 def replay_sources(
-    sources: Sequence[Any], library: Library, options: Options, since: Any = None, abstentions: bool = False
+    sources: Sequence[Any],
+    library: Library,
+    options: Options,
+    since: Any = None,
+    abstentions: bool = False,
+    companions: Sequence[str] = (),
 ) -> Iterator[Decided]:
     """The records from `since` on, some thousands at a time.
 
     Earlier bars are decided on too, unseen, so that the drift rule stands where a worker's would.
     """
-    history, judge = read_for(library, sources, options), Judge(library.layout, library)
+    for kind in companions:
+        if getattr(library.companions, kind) is None:
+            raise TercetError(f"library {library.id} has no {kind}: mine it with --{kind}")
+    history, judge = read_for(library, sources, options), Judge(library.layout, library, companions)
     judge.warm_up()
     engine, panel = history.engine(library.layout, options.get(Kafka).app), Panel(judge)
     if not since:
@@ -36,6 +45,8 @@ def replay_sources(
     for _ in engine.decide(history.bars[earlier], panel):
         pass
     for decided in engine.decide(history.bars[~earlier], panel, abstentions):
+        for said in decided.companions.values():
+            said.records = _since(first, said.records)
         yield decided._replace(records=_since(first, decided.records), outcomes=_since(first, decided.outcomes))
 
 

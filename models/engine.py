@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..schemas.settings import Layout
+from ..schemas.settings.companions import COMPANION_KINDS
 from ..schemas.times import EARLIEST_US
 from .bars import Bars, Resampler, Ticks
+from .companions import Memory
 from .decisions import Decided, Panel
 from .events import EventLog
 from .proof import Docket
@@ -26,6 +28,7 @@ class Engine:
         self.windows = Windows(layout)
         self.events = EventLog()
         self.docket = Docket()
+        self.memories = {kind: Memory() for kind in COMPANION_KINDS}
 
     def add_series(self, name: str) -> int:
         """The row that ticks and bars of this series refer to."""
@@ -46,9 +49,14 @@ class Engine:
 
     def decide(self, bars: Bars, panel: Panel, abstentions: bool = False) -> Iterator[Decided]:
         """Takes the bars in as it is iterated, and yields the records of the B bars that they close."""
-        for closed in self.windows.push(bars, panel.lags_us):
+        for closed in self.windows.push(bars, panel.lags_us, panel.trail):
             for judge, occasions in panel.assign(closed, self.names):
-                yield judge.decide(occasions, self.names, self.events, self.docket, self.app, abstentions)
+                said = {}
+                if judge.company:  # first, as a regime or a scene may be part of a theme
+                    series = [self.names[row] for row in occasions.series.tolist()]
+                    said = judge.company.step(occasions.trails, series, self.memories, self.events)
+                decided = judge.decide(occasions, self.names, self.events, self.docket, self.app, abstentions)
+                yield decided._replace(companions=said)
 
     def rebuild_windows(self, layout: Layout, history: Bars) -> None:
         """Replaces all windows by those of a layout whose C bars are made of the resampler's. Nothing is decided."""

@@ -2,6 +2,7 @@
 
 import json
 from bisect import bisect_left, insort
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,16 +11,34 @@ MAX_NAMES, MAX_TIMES = 64, 512
 """A live series keeps this many kinds of event, and the latest so many times of each."""
 
 
+def as_events(found: Iterable[tuple[str, str, int]]) -> list[tuple[str, str, int]]:
+    """What a bar's close reveals counts for the decision at that close, and for none before."""
+    return [(series, name, close_us - 1) for series, name, close_us in found]
+
+
 class EventLog:
     """An event moves no watermark, so it may be announced ahead of its time. It counts once that time has passed."""
 
     def __init__(self) -> None:
         self._times: dict[str, dict[str, list[int]]] = {}
+        self.changed: set[str] = set()
+        """For whoever saves the series' events to clear."""
 
     def add(self, series: str, name: str, time_us: int) -> None:
         times = self._times.setdefault(series, {}).setdefault(name, [])
         if time_us not in times[bisect_left(times, time_us) :][:1]:
             insort(times, time_us)
+        self.changed.add(series)
+
+    def add_found(self, found: Iterable[tuple[str, str, int]]) -> None:
+        """Regimes and scenes, in order of time. No decision looks back past the latest before them, so the rest go."""
+        trimmed = set()
+        for series, name, time_us in as_events(found):
+            if (series, name) not in trimmed:
+                trimmed.add((series, name))
+                times = self._times.get(series, {}).get(name, [])
+                del times[: max(bisect_left(times, time_us) - 1, 0)]
+            self.add(series, name, time_us)
 
     def has(self, series: str, name: str, time_us: int) -> bool:
         return time_us in self._times.get(series, {}).get(name, [])

@@ -2,11 +2,11 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .rights import Right
-from .topics import TOPIC_SETTINGS, Topics, replication_settings
+from .topics import TOPIC_SETTINGS, replication_settings, topics_of
 
 
 class PlannedTopic(NamedTuple):
@@ -16,11 +16,11 @@ class PlannedTopic(NamedTuple):
     settings: dict[str, str]
 
 
-def planned_topics(app: str, partitions: int, replicas: int) -> list[PlannedTopic]:
+def planned_topics(app: str, partitions: int, replicas: int, companions: Iterable[str] = ()) -> list[PlannedTopic]:
     shared = replication_settings(replicas)
     return [
         PlannedTopic(name, 1 if kind == "libraries" else partitions, replicas, TOPIC_SETTINGS[kind] | shared)
-        for kind, name in Topics.of(app)._asdict().items()
+        for kind, name in topics_of(app, companions).items()
     ]
 
 

@@ -1,5 +1,6 @@
 """The topics of an app, and the settings that each is created with."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 DEFAULT_PARTITIONS = 4
@@ -13,6 +14,9 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     "bars": _FOR_EVER,
     "decisions": {},
     "outcomes": {},
+    "forecasts": {},
+    "regimes": {},
+    "scenes": {},
     "rejects": {},
     "libraries": _COMPACTED,
     # The open segment is never compacted, and commit markers stay as long as deletions do. Keep both short, so that
@@ -27,6 +31,8 @@ def replication_settings(replicas: int) -> dict[str, str]:
 
 
 class Topics(NamedTuple):
+    """Those that every app has."""
+
     ticks: str
     bars: str
     decisions: str
@@ -38,3 +44,8 @@ class Topics(NamedTuple):
     @classmethod
     def of(cls, app: str) -> Self:
         return cls(*(f"{app}.{kind}" for kind in cls._fields))
+
+
+def topics_of(app: str, companions: Iterable[str] = ()) -> dict[str, str]:
+    """By kind, ticks first. A companion method's topic is needed only once it is switched on."""
+    return {kind: f"{app}.{kind}" for kind in (*Topics._fields, *companions)}

@@ -44,7 +44,7 @@ def check_fit(wanted: Layout, collected: Layout | None) -> None:
     """Raises TercetError unless windows of the wanted layout can be made from the bars that are collected."""
     if collected is None:
         return
-    free = {name: getattr(collected, name) for name in ("layers", "max_gap", "points")}
+    free = {name: getattr(collected, name) for name in ("layers", "max_gap", "points", "trail")}
     if different := differences(wanted.model_copy(update=free), collected):
         raise TercetError(f"it was mined with {different}. Mine it like the state, or use a new --app")
     if not wanted.layers.finest.is_tiled_by(collected.layers.finest):
@@ -55,7 +55,7 @@ def check_fit(wanted: Layout, collected: Layout | None) -> None:
 
 
 def differences(wanted: Layout, present: Layout, holder: str = "the state") -> str:
-    ours, theirs = present.model_dump(mode="json"), wanted.model_dump(mode="json")
+    ours, theirs = ({"trail": 0} | layout.model_dump(mode="json") for layout in (present, wanted))
     return "; ".join(
         f"{flag(name)} {theirs[name]}, but {holder} has {ours[name]}" for name in ours if ours[name] != theirs[name]
     )

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
-from ..schemas.topics import DEFAULT_PARTITIONS, MOST_REPLICAS, TOPIC_SETTINGS, Topics, replication_settings
+from ..schemas.topics import DEFAULT_PARTITIONS, MOST_REPLICAS, TOPIC_SETTINGS, Topics, replication_settings, topics_of
 from .security.access import creating, denied, refuse_hidden
 from .security.credentials import credentials
 from .security.login import check_login
@@ -35,12 +35,12 @@ def client_settings(kafka: Kafka) -> dict[str, Any]:
 
 
 @contextmanager
-def connect(kafka: Kafka) -> Iterator["Cluster"]:
+def connect(kafka: Kafka, companions: Sequence[str] = ()) -> Iterator["Cluster"]:
     """Within the block, an error of kafka-python becomes a TercetError."""
     if kafka.protocol != "PLAINTEXT":
         check_login(kafka)
     try:
-        cluster = Cluster(kafka)
+        cluster = Cluster(kafka, companions)
     except KafkaError:
         check_login(kafka)  # a secured port hangs up on a plain client
         raise TercetError(
@@ -57,8 +57,9 @@ def connect(kafka: Kafka) -> Iterator["Cluster"]:
 
 
 class Cluster:
-    def __init__(self, kafka: Kafka) -> None:
-        self.kafka, self.topics = kafka, Topics.of(kafka.app)
+    def __init__(self, kafka: Kafka, companions: Sequence[str] = ()) -> None:
+        self.kafka, self.topics, self.companions = kafka, Topics.of(kafka.app), companions
+        self.needed = topics_of(kafka.app, companions)
         self.admin, self._one_at_a_time = self._new_admin(), threading.Lock()
 
     def metadata(self, names: Iterable[str]) -> list[dict[str, Any]]:
@@ -69,7 +70,7 @@ class Cluster:
 
     def describe(self) -> dict[str, TopicFacts]:
         """Those of the app's topics that exist."""
-        described = self.metadata(self.topics)
+        described = self.metadata(self.needed.values())
         refuse_hidden(self.kafka, described)
         return {
             topic["name"]: TopicFacts(str(topic["topic_id"]), len(topic["partitions"]))
@@ -80,7 +81,7 @@ class Cluster:
     def ensure_topics(self, replicas: int | None = None) -> dict[str, TopicFacts]:
         """Creates the topics that are missing. Raises TercetError if one that exists would lose or split state."""
         topics, facts = self.topics, self.describe()
-        for kind, name in topics._asdict().items():  # ticks come first, and the others follow their count
+        for kind, name in self.needed.items():  # ticks come first, and the others follow their count
             if name not in facts:
                 count = facts[topics.ticks].partitions if topics.ticks in facts else self.kafka.partitions
                 count = 1 if name == topics.libraries else count or DEFAULT_PARTITIONS

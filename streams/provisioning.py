@@ -22,7 +22,7 @@ def require_rights(cluster: Cluster, rights: Sequence[Right]) -> None:
 
 def find_faults(cluster: Cluster, relays: Sequence[tuple[str, str | None]], replicas: int | None) -> Iterator[str]:
     """Rights are those of whoever asks."""
-    kafka, topics = cluster.kafka, cluster.topics
+    kafka, topics = cluster.kafka, cluster.needed.values()
     described = cluster.metadata({*topics, *(source for source, _ in relays)})
     yield from sorted(
         f"the topic {topic['name']} does not exist"
@@ -38,8 +38,8 @@ def find_faults(cluster: Cluster, relays: Sequence[tuple[str, str | None]], repl
         if (fewest := min(len(partition["replica_nodes"]) for partition in partitions)) < wanted:
             yield f"{name} has a replication factor of {fewest}, not {wanted}: raise it, or give --replicas {fewest}"
     yield from _setting_faults(cluster, found)
-    count = len(found.get(topics.ticks, ())) or kafka.partitions or DEFAULT_PARTITIONS
-    for right in missing_rights(kafka, described, app_rights(kafka.app, count, relays)):
+    count = len(found.get(cluster.topics.ticks, ())) or kafka.partitions or DEFAULT_PARTITIONS
+    for right in missing_rights(kafka, described, app_rights(kafka.app, count, relays, cluster.companions)):
         yield f"no right to {right}"
 
 
@@ -57,7 +57,7 @@ def _partition_faults(cluster: Cluster, counts: dict[str, int]) -> Iterator[str]
 
 def _setting_faults(cluster: Cluster, existing: Iterable[str]) -> Iterator[str]:
     """A value that was set on the topic itself is someone's choice, and stands. Only compaction is not a choice."""
-    planned = {name: TOPIC_SETTINGS[kind] for kind, name in cluster.topics._asdict().items() if name in existing}
+    planned = {name: TOPIC_SETTINGS[kind] for kind, name in cluster.needed.items() if name in existing}
     resources = [ConfigResource(ConfigResourceType.TOPIC, name, dict.fromkeys(s)) for name, s in planned.items() if s]
     answer: dict[str, Any] = cluster.admin.describe_configs(resources, config_filter="all") if resources else {}
     for name, settings in sorted(answer.get("topic", {}).items()):

@@ -10,9 +10,10 @@ from kafka.consumer.fetcher import ConsumerRecord
 from ..schemas.control import MANIFEST_PREFIX
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
+from ..schemas.settings.companions import COMPANION_KINDS
 from .cluster import client_settings, connect
 
-FOLLOWED = ("decisions", "outcomes", "bars", "rejects", "ticks", "libraries")
+FOLLOWED = ("decisions", "outcomes", *COMPANION_KINDS, "bars", "rejects", "ticks", "libraries")
 
 
 def follow(
@@ -41,8 +42,8 @@ def follow(
 def messages(
     kafka: Kafka, kind: str, until: Callable[[], bool], from_start: bool = True, only_partition: int | None = None
 ) -> Generator[ConsumerRecord, None, None]:
-    with connect(kafka) as cluster:
-        topic = getattr(cluster.topics, kind)
+    with connect(kafka, [kind]) as cluster:
+        topic = cluster.needed[kind]
         count = cluster.ensure_topics()[topic].partitions
         partitions = [TopicPartition(topic, number) for number in range(count) if only_partition in (None, number)]
         consumer = KafkaConsumer(

@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...schemas.settings import Columns, Extras, Layout, Mining, Options, Question, Testing
+from ...schemas.settings import COMPANION_GROUPS, Columns, Extras, Layout, Mining, Options, Question, Testing
 from ...schemas.times import parse_time
 from ..options import add_settings
 from ..ranks import add_ranks, check_destination, on_ranks
@@ -18,20 +18,19 @@ def declare(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="Print the findings as JSON.")
     add_ranks(parser)
-    add_settings(parser, Columns, Layout, Extras, Question, Mining, Testing)
+    add_settings(parser, Columns, Layout, Extras, Question, Mining, Testing, *COMPANION_GROUPS)
 
 
 def run(arguments: Namespace, options: Options) -> None:
     with on_ranks(arguments) as team, team.together():
         from ...miner.backtesting import run_backtest
-        from ...miner.history import History
         from ...miner.job import Job
 
         job, refits = Job.of(options), options.get(Testing).refits
         split_us = parse_time(arguments.split, job.layout.timezone) if arguments.split else None
         if arguments.report:
             check_destination(arguments.report, arguments.files)
-        history = team.share(lambda: History.read(arguments.files, job.layout, job.columns, job.extras))
+        history = team.share(lambda: job.read(arguments.files))
         backtest = run_backtest(history, job, team, split_us, refits, ablations=bool(arguments.report))
         if team.rank == 0:
             team.progress.close()

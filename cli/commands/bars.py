@@ -5,8 +5,6 @@ from argparse import ArgumentParser, Namespace
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Feed, Kafka, Layout, Options
-from ...schemas.settings.layout import Layers
-from ...schemas.spans import Span
 from ..options import add_settings
 
 
@@ -47,10 +45,4 @@ def _export_topic(step: str | None, options: Options) -> None:
 def _layout(step: str | None, options: Options) -> Layout:
     if step is None and "layers" in options.given:
         return options.get(Layout)
-    if step is None:
-        raise TercetError("--step is needed: the length of a bar, as in --step 1h")
-    try:
-        layers = Layers(*[(Span.parse(step),)] * 3)
-    except ValueError as error:
-        raise TercetError(f"--step: {error}") from None
-    return Options(options.given | {"layers": layers}).get(Layout)
+    return Layout.of_step(step, options)

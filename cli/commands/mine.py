@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.errors import TercetError
-from ...schemas.settings import Columns, Extras, Kafka, Layout, Logging, Mining, Options, Question
+from ...schemas.settings import COMPANION_GROUPS, Columns, Extras, Kafka, Layout, Logging, Mining, Options, Question
 from ...schemas.spans import Span
 from ...schemas.times import parse_time
 from ..options import add_settings
@@ -19,7 +19,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="Publish it even if theirs is better.")
     parser.add_argument("--every", metavar="SPAN", help="Go on mining the bars topic this often. Files are its seed.")
     add_ranks(parser)
-    add_settings(parser, Columns, Layout, Extras, Question, Mining, Kafka, Logging)
+    add_settings(parser, Columns, Layout, Extras, Question, Mining, *COMPANION_GROUPS, Kafka, Logging)
 
 
 def run(arguments: Namespace, options: Options) -> None:

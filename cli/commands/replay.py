@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Columns, Options
+from ...schemas.settings.companions import COMPANION_KINDS
 from ..options import add_settings
 
 
@@ -13,7 +14,10 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--library", type=Path, required=True, metavar="LIB")
     parser.add_argument("--from", dest="since", metavar="TIME", help="Earlier ticks only warm the windows.")
     parser.add_argument("--all", action="store_true", help="Print abstentions too.")
-    parser.add_argument("--outcomes", action="store_true", help="Print what followed each call, in place of the calls.")
+    instead = parser.add_mutually_exclusive_group()
+    for topic in ("outcomes", *COMPANION_KINDS):
+        described = f"Print what a worker would write to the {topic} topic, in place of the calls."
+        instead.add_argument(f"--{topic}", dest="topic", action="store_const", const=topic, help=described)
     add_settings(parser, Columns, "events", "app")
 
 
@@ -26,12 +30,15 @@ def run(arguments: Namespace, options: Options) -> None:
     from ...schemas.library import Library
 
     library, encoder = Library.load(arguments.library), msgspec.json.Encoder()
-    printed, abstained = 0, Counter[str]()
-    for decided in replay_sources(arguments.files, library, options, arguments.since, arguments.all):
-        records = decided.outcomes if arguments.outcomes else decided.records
+    printed, abstained, topic = 0, Counter[str](), arguments.topic or "decisions"
+    companions = [topic] if topic in COMPANION_KINDS else []
+    for decided in replay_sources(arguments.files, library, options, arguments.since, arguments.all, companions):
+        records, silent = decided.outcomes if topic == "outcomes" else decided.records, decided.abstained
+        if companions:
+            records, silent = decided.companions[topic].records, decided.companions[topic].silent
         sys.stdout.buffer.write(encoder.encode_lines(records))
         printed += len(records)
-        abstained += decided.abstained
+        abstained += silent
     if not printed:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in abstained.most_common())
-        print(f"No decisions. Abstentions: {reasons}." if reasons else "No B bar closed in that time.", file=sys.stderr)
+        print(f"No {topic}. Abstentions: {reasons}." if reasons else f"No {topic} in that time.", file=sys.stderr)

@@ -12,7 +12,7 @@ def declare(parser: ArgumentParser) -> None:
         "topic",
         nargs="?",
         default="decisions",
-        help="decisions (the default), outcomes, bars, rejects, ticks or libraries.",
+        help="decisions (the default), outcomes, forecasts, regimes, scenes, bars, rejects, ticks or libraries.",
     )
     parser.add_argument("--new", action="store_true", help="Skip what the topic already holds.")
     parser.add_argument("--exit", action="store_true", help="Stop at the end of what the topic already holds.")

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from ...schemas.errors import TercetError
 from ...schemas.plan import Plan, planned_topics
 from ...schemas.rights import app_rights
-from ...schemas.settings import Kafka, Options
+from ...schemas.settings import Companions, Kafka, Options
 from ...schemas.topics import DEFAULT_PARTITIONS, MOST_REPLICAS
 from ..options import add_settings
 
@@ -35,34 +35,34 @@ def declare(parser: ArgumentParser) -> None:
             own.add_argument("--principal", help="Who gets the ACLs. Default: User: and the SASL user, or the app.")
             own.add_argument("--command-config", metavar="FILE", help="The administrator's file for Kafka's tools.")
             own.add_argument("--json", action="store_true", help="Print JSON in place of commands.")
-        add_settings(own, Kafka)
+        add_settings(own, Kafka, Companions)
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    arguments.action(arguments, options.get(Kafka))
+    arguments.action(arguments, options.get(Kafka), options.get(Companions).on)
 
 
-def _plan(arguments: Namespace, kafka: Kafka) -> None:
+def _plan(arguments: Namespace, kafka: Kafka, companions: tuple[str, ...]) -> None:
     """Print the topics and the least ACLs, as commands for Kafka's tools. It needs no broker."""
     principal = arguments.principal or f"User:{kafka.sasl_username or kafka.app}"
     if not re.fullmatch(r"\w+:.+", principal):
         raise TercetError(f"--principal needs its type, as in User:{principal}")
     partitions = kafka.partitions or DEFAULT_PARTITIONS
-    topics = planned_topics(kafka.app, partitions, arguments.replicas or MOST_REPLICAS)
-    plan = Plan(topics, principal, app_rights(kafka.app, partitions, arguments.ingest))
+    topics = planned_topics(kafka.app, partitions, arguments.replicas or MOST_REPLICAS, companions)
+    plan = Plan(topics, principal, app_rights(kafka.app, partitions, arguments.ingest, companions))
     if arguments.json:
         print(json.dumps(plan.as_json(), indent=2))
     else:
         print(*plan.as_script(kafka.broker, arguments.command_config), sep="\n")
 
 
-def _check(arguments: Namespace, kafka: Kafka) -> None:
+def _check(arguments: Namespace, kafka: Kafka, companions: tuple[str, ...]) -> None:
     """Name each fault in the topics, and each right that is missing. Run it with the app's credentials."""
     from ...streams.cluster import connect
     from ...streams.provisioning import find_faults
     from ...streams.security.access import SEE_PLAN
 
-    with connect(kafka) as cluster:
+    with connect(kafka, companions) as cluster:
         faults = list(find_faults(cluster, arguments.ingest, arguments.replicas))
     if faults:
         print(*faults, sep="\n")
@@ -70,11 +70,11 @@ def _check(arguments: Namespace, kafka: Kafka) -> None:
     log.info(f"The topics and rights of the app {kafka.app!r} are in order.")
 
 
-def _create(arguments: Namespace, kafka: Kafka) -> None:
+def _create(arguments: Namespace, kafka: Kafka, companions: tuple[str, ...]) -> None:
     """Create the topics that are missing. It changes no topic that exists, and no ACL."""
     from ...streams.cluster import connect
 
-    with connect(kafka) as cluster:
+    with connect(kafka, companions) as cluster:
         before = cluster.describe()
         created = sorted(cluster.ensure_topics(arguments.replicas).keys() - before.keys())
     log.info(f"Created {', '.join(created)}." if created else "No topic was missing.")

@@ -14,6 +14,7 @@ from ...models.proof import Drift
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
 from ...schemas.times import iso
+from ..companions import with_found_events
 from ..examples import Examples, Ledger
 from ..history import History
 from ..job import Job
@@ -105,7 +106,8 @@ def _silence_drift(heard: Heard, rulings: Rulings, examples: Examples, horizon: 
 
 
 def hear(library: Library, examples: Examples, history: History) -> Iterator[tuple[Heard, Rulings]]:
-    judge, events = Judge(library.layout, library), history.event_log()
+    judge = Judge(library.layout, library)
+    events = with_found_events(history, library.layout, library.companions).event_log()
     for first in range(0, len(examples), _ROWS_A_PIECE):
         part = examples[first : first + _ROWS_A_PIECE]
         reasons, _, assessment, rulings = judge.hear(part.occasions, part.series, events, assess_all=True)

@@ -1,6 +1,7 @@
 """Decides, or says why not, at each B close."""
 
 from collections import Counter
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ...schemas.library import Library
 from ...schemas.settings import Layout, Question
 from ..bars import Bars
 from ..bars.batches import FIRST_COVARIATE
+from ..companions import Company, Said
 from ..events import EventLog
 from ..fusion.features import season_lags
 from ..proof import Call, Docket
@@ -29,6 +31,8 @@ class Decided(NamedTuple):
     """By reason, whether or not their records were asked for."""
     outcomes: list[Record]
     """Of earlier calls whose horizon has now passed, as `schemas.records.Outcome` defines them."""
+    companions: Mapping[str, Said] = {}
+    """By kind."""
 
 
 class Hearing(NamedTuple):
@@ -43,8 +47,8 @@ class Hearing(NamedTuple):
 class Judge:
     """Applies one library, or none. It keeps no state about any series, so it can be replaced between batches."""
 
-    def __init__(self, layout: Layout, library: Library | None = None) -> None:
-        self.layout, self.library = layout, library
+    def __init__(self, layout: Layout, library: Library | None = None, companions: Collection[str] = ()) -> None:
+        self.layout, self.library, self.company = layout, library, Company(library, companions)
         self.serves = library.policy.serves if library else "*"
         self.lags_us = season_lags(layout, library.question) if library else NO_LAGS
         self.heading = Heading(layout, library.question if library else Question(), library.id if library else None)
@@ -136,7 +140,9 @@ class Judge:
         values = np.ones((count, FIRST_COVARIATE + len(layout.channels)))
         bars = Bars(np.zeros(count, np.int64), starts, starts + 1, values)
         try:
-            for occasions in windows.push(bars, self.lags_us):
+            for occasions in windows.push(bars, self.lags_us, self.company.trail):
+                if self.company:
+                    self.company.warm_up(occasions.trails[-2:])
                 self.decide(occasions[-2:], [""], EventLog(), Docket(), "", abstentions=True)
         except (ValueError, IndexError) as error:
             raise TercetError(f"the library is damaged: {error}") from None

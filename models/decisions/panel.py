@@ -29,6 +29,7 @@ class Panel:
         self.judges = judges
         self.layout = judges[0].layout
         self.lags_us = np.concatenate([judge.lags_us for judge in self.judges])
+        self.trail = max(judge.company.trail for judge in judges)
         globs = [judge.serves for judge in judges]
         self._seat_of = lru_cache(1 << 18)(lambda series: globs.index(most_specific(globs, series)))
 

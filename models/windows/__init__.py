@@ -2,5 +2,6 @@
 
 from .history import Windows
 from .occasions import Occasions
+from .trails import Trails
 
-__all__ = ["Occasions", "Windows"]
+__all__ = ["Occasions", "Trails", "Windows"]

@@ -10,15 +10,16 @@ from ..bars.batches import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, MEAN, OPEN,
 from ..bars.grid import Grid, bar_around, make_grid
 from ..series_arrays import SeriesArrays, as_words, fill_from
 from .occasions import Occasions
+from .trails import FIRST_CHANNEL, LAST, WEIGHT
 
 NO_LAGS = np.empty(0, np.int64)
-_BARS_A_PASS = 8192  # bounds the memory of the windows that are cut
+_BARS_A_PASS, _TRAIL_NUMBERS_A_PASS = 8192, 1 << 21  # they bound the memory of what is cut
 
 BY_MEAN, BY_SUM, BY_LAST, BY_MIN, BY_MAX = map(AGGREGATES.index, ("mean", "sum", "last", "min", "max"))
 
 # A series has a ring of B bars, then a ring of C bars, then one more row. In a ring, a bar has its end as a whole
-# number and these real ones. The open B bar is the newest of its ring.
-WEIGHT, LAST, FIRST_CHANNEL = range(3)
+# number, and the real ones of a trail. The open B bar is the newest of its ring. Under a layout with a trail, one more
+# column has a bit for each covariate that had a tick in the B bar, as the rings carry the last known value forward.
 # The extra row holds the open B bar's open, high and low, then each covariate's last known value.
 B_OPEN, B_HIGH, B_LOW = range(3)
 # The whole numbers end with how many bars each ring has been given, and whether the newest B bar has closed.
@@ -39,18 +40,23 @@ class Windows:
         self._scales = np.array([(not scale.from_b, scale.bars) for scale in layout.layers.scales], np.int64)
         self._rings = np.array([(0, layout.b_bars), (layout.b_bars, layout.c_bars)])
         slots = layout.b_bars + layout.c_bars
-        reals = np.full((slots + 1, FIRST_CHANNEL + len(self._aggregates)), np.nan)
+        self._columns = FIRST_CHANNEL + len(self._aggregates)
+        reals = np.full((slots + 1, self._columns + bool(layout.trail and layout.channels)), np.nan)
         self.state = SeriesArrays(np.zeros(slots + 3), reals)
 
-    def push(self, bars: Bars, lags_us: np.ndarray = NO_LAGS) -> Iterator[Occasions]:
+    def push(self, bars: Bars, lags_us: np.ndarray = NO_LAGS, trail: int = 0) -> Iterator[Occasions]:
         """Takes the bars in as it is iterated, and yields the B closes that they bring, a bounded number at a time."""
         if len(bars) and not 0 <= bars.series.min() <= bars.series.max() < len(self.state.integers):
             raise IndexError("a bar belongs to a series that has no row")
         if bars.values.shape[1] != FIRST_COVARIATE + len(self._layout.channels):
             raise ValueError("the bars have other channels than the layout")
-        for first in range(0, len(bars), _BARS_A_PASS):
-            part = bars[first : first + _BARS_A_PASS]
-            occasions = self._blank(2 * len(part), len(lags_us))  # a bar may close the B bar before it, and its own
+        if trail > self._layout.trail:
+            raise ValueError(f"a trail of {trail} bars is longer than the layout's")
+        size = min(_BARS_A_PASS, _TRAIL_NUMBERS_A_PASS // (1 + trail * self._columns))
+        for first in range(0, len(bars), size):
+            part = bars[first : first + size]
+            # A bar may close the B bar before it, and its own.
+            occasions = self._blank(2 * len(part), len(lags_us), trail)
             count = _push(
                 self.state.integers,
                 self.state.reals,
@@ -93,7 +99,7 @@ class Windows:
     def _newest_b_slots(self, rows: np.ndarray) -> np.ndarray:
         return (self.state.integers[rows, B_AGE] - 1) % self._layout.b_bars
 
-    def _blank(self, count: int, lags: int) -> Occasions:
+    def _blank(self, count: int, lags: int, trail: int) -> Occasions:
         points = self._layout.points
         return Occasions(
             series=np.empty(count, np.int64),
@@ -104,6 +110,8 @@ class Windows:
             closes=np.empty((count, 2, points)),
             ends_us=np.empty((count, 2, points), np.int64),
             recalled=np.empty((count, lags)),
+            trail_ends_us=np.empty((count, trail), np.int64),
+            trail_values=np.empty((count, trail, self._columns)),
         )
 
 
@@ -134,6 +142,7 @@ def _push(
 ) -> int:
     series, starts, ends, values = bars
     count, b_slots, c_slots = 0, rings[0, 1], rings[1, 1]
+    heard_column = FIRST_CHANNEL + len(aggregates)
     for bar in range(len(series)):
         row = series[bar]
         clock, kept = integers[row], reals[row]
@@ -141,12 +150,17 @@ def _push(
         if clock[B_AGE] and not clock[B_CLOSED] and clock[b] <= starts[bar]:
             count = _cut(row, clock, kept, rings, scales, aggregates, lags, grid.step_us, out, count)
 
+        heard = 0
         for channel in range(1, len(aggregates)):
             value = values[bar, FIRST_COVARIATE + channel - 1]
+            heard |= (aggregates[channel] == BY_SUM or not np.isnan(value)) << channel
             if aggregates[channel] == BY_SUM:  # no ticks add up to nothing
                 kept[-1, FIRST_CHANNEL + channel] = 0.0 if np.isnan(value) else value
             elif not np.isnan(value):
                 kept[-1, FIRST_CHANNEL + channel] = value
+        if heard_column < kept.shape[1] and ends[bar] > starts[bar]:
+            before = kept[-1, heard_column]
+            kept[-1, heard_column] = heard | (0 if np.isnan(before) else int(before))
         weight = values[bar, COUNT]
         if weight:
             c = b_slots + (clock[C_AGE] - 1) % c_slots
@@ -193,7 +207,7 @@ def _cut(
     at: int,
 ) -> int:
     """Closes the series' newest B bar, and writes what is then known as occasion `at`."""
-    series, times, ages, bars, points, closes, ends, recalled = out
+    series, times, ages, bars, points, closes, ends, recalled, trail_ends, trail_values = out
     length, b_slots = points.shape[2], rings[0, 1]
     b = (clock[B_AGE] - 1) % b_slots
     clock[B_CLOSED] = True
@@ -234,4 +248,17 @@ def _cut(
             low, high = (low, back) if clock[(b - back) % b_slots] <= then else (back + 1, high)
         slot = (b - low) % b_slots
         recalled[at, lag] = kept[slot, LAST] if low < known and then - clock[slot] < step else np.nan
+
+    heard_column = trail_values.shape[2]
+    if heard_column < kept.shape[1]:
+        kept[b, heard_column], kept[-1, heard_column] = kept[-1, heard_column], 0
+    slot = b
+    for back in range(trail_ends.shape[1]):
+        trail_ends[at, -1 - back] = clock[slot] if back < known else 0
+        for column in range(heard_column):
+            is_silent = back >= known or (
+                column > FIRST_CHANNEL and not int(kept[slot, heard_column]) >> (column - FIRST_CHANNEL) & 1
+            )
+            trail_values[at, -1 - back, column] = np.nan if is_silent else kept[slot, column]
+        slot = slot - 1 if slot else b_slots - 1
     return at + 1

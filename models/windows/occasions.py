@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..bars.batches import CLOSE, Table
+from .trails import Trails
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class Occasions(Table):
     """(occasions, 2, points): when those bars ended."""
     recalled: np.ndarray
     """(occasions, lags): the last value as it stood each of the asked lengths of time ago. NaN if there was none."""
+    trail_ends_us: np.ndarray
+    trail_values: np.ndarray
+
+    @property
+    def trails(self) -> Trails:
+        """As long as was asked for."""
+        return Trails(self.trail_ends_us, self.trail_values)
 
     @property
     def reference(self) -> np.ndarray:

@@ -1,11 +1,12 @@
 """The library: what the miner gives the workers."""
 
-from .file import Library
+from .file import CompanionModels, Library
 from .model import VIEWS, Context, Episodes, Fusion, Joint, Model, Patterns, Theme
 from .validation import Policy, Score, Validation
 
 __all__ = [
     "VIEWS",
+    "CompanionModels",
     "Context",
     "Episodes",
     "Fusion",

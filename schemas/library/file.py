@@ -1,29 +1,37 @@
-"""The library file: one line that names the format, its version and a SHA-256, then the JSON that was hashed."""
+"""The library file."""
 
-import hashlib
-import os
-import re
-from functools import cached_property
-from pathlib import Path
+from operator import not_
 from typing import Annotated, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from ..errors import TercetError, first_problem
 from ..settings import Columns, Layout, Question
 from ..times import EARLIEST_US, END_OF_DATA_US
 from .arrays import expect_within
+from .forecasts import ForecastModel
 from .model import Model, Part
+from .regimes import RegimeModel
+from .scenes import SceneModel
+from .sealed import Sealed
 from .validation import Policy, Validation
 
-FORMAT_VERSION = 1
-MAX_BYTES = 256 << 20
-_HEADER = re.compile(rb"tercet-library (\d{1,9}) ([0-9a-f]{64})\r?\n")
 _Time = Annotated[int, Field(ge=EARLIEST_US, le=END_OF_DATA_US)]
 
 
-class Library(Part):
+class CompanionModels(Part):
+    forecasts: ForecastModel | None = None
+    regimes: RegimeModel | None = None
+    scenes: SceneModel | None = None
+
+    def __bool__(self) -> bool:
+        return any(model is not None for _, model in self)
+
+
+class Library(Sealed):
     """All that a worker needs to decide. Data only."""
+
+    KIND = "library"
+    NEWEST_VERSION = 2
 
     layout: Layout
     question: Question
@@ -37,6 +45,12 @@ class Library(Part):
     policy: Policy
     validation: Validation
     model: Model
+    companions: CompanionModels = Field(CompanionModels(), exclude_if=not_)
+
+    @property
+    def format_version(self) -> int:
+        """Format 2 adds the companions and the trail, so older workers can still use a library that has neither."""
+        return 2 if self.companions or self.layout.trail else 1
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -60,53 +74,3 @@ class Library(Part):
             expect_within("a window's columns", [patterns.shapes.shape[2], episodes.shape[2]], columns, columns)
             expect_within("a window's length", [patterns.shapes.shape[1], episodes.shape[1]], 2, self.layout.points)
         return self
-
-    @cached_property
-    def _body(self) -> bytes:
-        return self.model_dump_json().encode() + b"\n"
-
-    @cached_property
-    def id(self) -> str:
-        """The start of the checksum."""
-        return hashlib.sha256(self._body).hexdigest()[:16]
-
-    def to_bytes(self) -> bytes:
-        return f"tercet-library {FORMAT_VERSION} {hashlib.sha256(self._body).hexdigest()}\n".encode() + self._body
-
-    @classmethod
-    def from_bytes(cls, data: bytes, label: str = "the library") -> Self:
-        """Raises TercetError unless the bytes are a whole library that this version can use."""
-        header = _HEADER.match(data)
-        if not header:
-            raise TercetError(f"{label} is damaged or is not a Tercet library: its first line is wrong")
-        if int(header[1]) != FORMAT_VERSION:
-            raise TercetError(f"{label} has format {int(header[1])}, and this Tercet reads {FORMAT_VERSION}: upgrade")
-        if len(data) > MAX_BYTES:
-            raise TercetError(f"{label} is larger than {MAX_BYTES >> 20} MiB")
-        body = data[header.end() :].rstrip(b"\r\n") + b"\n"  # git on Windows rewrites line ends
-        if hashlib.sha256(body).hexdigest().encode() != header[2]:
-            raise TercetError(f"{label} is damaged: its checksum does not match. Copy or mine it again")
-        try:
-            library = cls.model_validate_json(body)
-        except ValidationError as error:
-            raise TercetError(f"{label} is damaged: {first_problem(error)}") from None
-        vars(library)["_body"] = body  # its id must not depend on how this version would write it
-        return library
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        try:
-            with Path(path).open("rb") as file:
-                return cls.from_bytes(file.read(MAX_BYTES + 1), str(path))
-        except OSError as error:
-            raise TercetError(f"cannot read the library {path}: {error.strerror}") from None
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """A reader sees the old file or the new one, never a part."""
-        partial = Path(f"{path}.{os.getpid()}.partial")
-        try:
-            partial.write_bytes(self.to_bytes())
-            partial.replace(path)
-        except OSError as error:
-            partial.unlink(missing_ok=True)
-            raise TercetError(f"cannot write the library {path}: {error.strerror}") from None

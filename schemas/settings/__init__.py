@@ -1,6 +1,9 @@
 """Every setting, defined once, in the groups that travel together."""
 
 from .columns import Columns, Extras
+from .companions import Companions
+from .evolution import Evolution
+from .forecasting import Forecasting
 from .group import Group
 from .kafka import Kafka
 from .layout import Arrival, Feed, Layout
@@ -8,14 +11,19 @@ from .logs import Logging
 from .mining import Mining, Testing
 from .options import Options
 from .question import Question
+from .regimes import Regimes
 from .relay import Relay
+from .scenes import Scenes
 from .worker import Running
 
 __all__ = [
     "Arrival",
     "Columns",
+    "Companions",
+    "Evolution",
     "Extras",
     "Feed",
+    "Forecasting",
     "Group",
     "Kafka",
     "Layout",
@@ -23,11 +31,14 @@ __all__ = [
     "Mining",
     "Options",
     "Question",
+    "Regimes",
     "Relay",
     "Running",
+    "Scenes",
     "Testing",
 ]
 
+COMPANION_GROUPS: tuple[type[Group], ...] = (Companions, Forecasting, Evolution, Regimes, Scenes)
 GROUPS: tuple[type[Group], ...] = (
     Kafka,
     Columns,
@@ -36,6 +47,7 @@ GROUPS: tuple[type[Group], ...] = (
     Arrival,
     Question,
     Mining,
+    *COMPANION_GROUPS,
     Logging,
     Testing,
     Running,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import time
 from functools import cached_property
+from operator import not_
 from typing import Annotated, NamedTuple, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -12,11 +13,13 @@ from ..errors import TercetError
 from ..spans import DAY_US, HOUR_US, MINUTE_US, SECOND_US, WEEK_US, Span
 from ..spelled import Spelled
 from .group import CommaSeparated, Group
+from .options import Options
 
 LAYER_NAMES = ("A", "B", "C")
 AGGREGATES = ("mean", "sum", "last", "min", "max")
 RESERVED_FIELDS = ("time", "series", "value", "event", "heartbeat")
 MAX_STATE_NUMBERS = 100_000  # a series' windows travel in one Kafka message, which holds about 1 MB
+MAX_TRAIL = 8192
 _MAX_SEASON_BARS = 340
 
 
@@ -134,6 +137,19 @@ class Layout(Feed):
     """A longer hole starts the windows afresh. By default, 10 days or three A points, whichever is longer."""
     points: int = Field(24, ge=8, le=256)
     """How many points of each layer a series keeps. The miner chooses its windows within that."""
+    trail: int = Field(0, ge=0, le=MAX_TRAIL, exclude_if=not_)
+    """How many raw B bars a series keeps for forecasts, regimes and scenes. Mining raises it to what they need."""
+
+    @classmethod
+    def of_step(cls, step: str | None, options: Options, trail: int = 0) -> Self:
+        """For a command that has one length of bar."""
+        if step is None:
+            raise TercetError("--step is needed: the length of a bar, as in --step 1h")
+        try:
+            layers = Layers(*[(Span.parse(str(step)),)] * 3)
+        except ValueError as error:
+            raise TercetError(f"--step: {error}") from None
+        return Options(options.given | {"layers": layers, "trail": trail}).get(cls)
 
     @model_validator(mode="after")
     def _fits_in_a_message(self) -> Self:
@@ -158,7 +174,7 @@ class Layout(Feed):
         """The B bars a series keeps: its windows and, where that is cheap, the same time yesterday or last week."""
         seasons = [season // self.layers.step.us + 2 for season in (DAY_US, WEEK_US)]
         windows = [self.points * scale.bars for scale in self.layers.scales if scale.from_b]
-        return max(windows + [bars for bars in seasons if bars <= _MAX_SEASON_BARS])
+        return max(self.trail, *windows, *(bars for bars in seasons if bars <= _MAX_SEASON_BARS))
 
     def warm_up_bars(self, window: int) -> int:
         """How many B bars fill windows of this length."""

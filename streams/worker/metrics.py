@@ -8,8 +8,10 @@ from typing import Any, get_args
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Counter, Gauge, Histogram, generate_latest
 
 from ...schemas.errors import TercetError
+from ...schemas.forecasts import ENSEMBLE, MEMBERS
 from ...schemas.records import Reason
 from ...schemas.rejects import RejectReason
+from ...schemas.settings.companions import COMPANION_KINDS
 
 
 def _counter(name: str, meaning: str, label: str, values: Iterable[str]) -> Counter:
@@ -30,6 +32,31 @@ DECISIONS = _counter("tercet_decisions_total", "Calls made.", "kind", ("theme", 
 ABSTENTIONS = _counter("tercet_abstentions_total", "B closes with no call.", "reason", get_args(Reason))
 OUTCOMES = _counter("tercet_outcomes_total", "Calls whose horizon has passed.", "result", ("hit", "miss", "void"))
 PROMISED = Counter("tercet_promised_hits_total", "The sum of the stated confidence of the hits and the misses.")
+COMPANION_RECORDS = _counter(
+    "tercet_companion_records_total", "Forecasts, regimes and scenes written.", "topic", COMPANION_KINDS
+)
+COMPANION_SILENCES = Counter(
+    "tercet_companion_silences_total", "B closes that a companion method had to pass over.", ["topic", "reason"]
+)
+FORECAST_RESULTS = _counter(
+    "tercet_forecast_results_total",
+    "Forecast bars that have closed, against their range.",
+    "result",
+    ("inside", "outside"),
+)
+FORECAST_PROMISED = Counter("tercet_forecast_promised_total", "The sum of the stated coverage of those.")
+FORECAST_ERROR = _counter(
+    "tercet_forecast_error_total",
+    "The sum of their absolute errors, each in its series' usual moves.",
+    "member",
+    (ENSEMBLE, *MEMBERS),
+)
+MEASURES = {
+    "promised": FORECAST_PROMISED,
+    **{result: FORECAST_RESULTS.labels(result) for result in ("inside", "outside")},
+    **{member: FORECAST_ERROR.labels(member) for member in (ENSEMBLE, *MEMBERS)},
+}
+"""By their names in `Said.measures`."""
 LATENCY = Histogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
 LAG = Gauge("tercet_lag_messages", "Offsets that this worker's partitions have yet to read.")
 SERIES = Gauge("tercet_series_in_memory", "Series whose state is in memory.")

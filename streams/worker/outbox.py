@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from itertools import repeat
+from typing import Any
 
 import msgspec
 from prometheus_client import Counter as Metric
@@ -24,8 +25,8 @@ _RESULTS = {hit: metrics.OUTCOMES.labels(name) for hit, name in ((True, "hit"), 
 
 
 class Outbox:
-    def __init__(self, topics: Topics, number: int) -> None:
-        self._topics, self._number = topics, number
+    def __init__(self, app: str, number: int) -> None:
+        self._app, self._topics, self._number = app, Topics.of(app), number
         self.records: defaultdict[tuple[str, int], list[Record]] = defaultdict(list)
         """By topic and partition."""
         self.size = 0
@@ -52,10 +53,17 @@ class Outbox:
         for outcome in decided.outcomes:
             self.counts[_RESULTS[outcome["hit"]]] += 1
             self.counts[metrics.PROMISED] += 0 if outcome["void"] else outcome["confidence"]
-        for topic, records in ((self._topics.decisions, decided.records), (self._topics.outcomes, decided.outcomes)):
-            keys = [record["series"].encode() for record in records]
-            self._add(topic, self._number, keys, list(map(_encode, records)))
+        self._add_records("decisions", decided.records)
+        self._add_records("outcomes", decided.outcomes)
         self.is_urgent |= bool(decided.records)
+        for kind, said in decided.companions.items():
+            self._add_records(kind, said.records)
+            self.is_urgent |= bool(said.records)
+            self.counts[metrics.COMPANION_RECORDS.labels(kind)] += len(said.records)
+            for reason, count in said.silent.items():
+                self.counts[metrics.COMPANION_SILENCES.labels(kind, reason)] += count
+            for measure, amount in said.measures.items():
+                self.counts[metrics.MEASURES[measure]] += amount
 
     def add_ticks(self, partition: int, keys: list[bytes], messages: list[bytes]) -> None:
         self._add(self._topics.ticks, partition, keys, messages)
@@ -78,6 +86,10 @@ class Outbox:
             for _ in range(count):
                 metrics.LATENCY.observe(waited_s)
         metrics.LAST_COMMIT.set_to_current_time()
+
+    def _add_records(self, kind: str, records: list[dict[str, Any]]) -> None:
+        keys = [record["series"].encode() for record in records]
+        self._add(f"{self._app}.{kind}", self._number, keys, list(map(_encode, records)))
 
     def _add(self, topic: str, partition: int, keys: list[bytes], values: list[bytes]) -> None:
         if keys:

@@ -16,7 +16,6 @@ from ...schemas.rejects import MAX_REJECT_BYTES, RejectReason
 from ...schemas.settings import Layout
 from ...schemas.state import Progress
 from ...schemas.times import iso
-from ...schemas.topics import Topics
 from ..archive import Archive
 from ..decoding import Decoded, Decoder
 from ..decoding.arrays import bundle
@@ -56,7 +55,7 @@ class Partition:
         if self.progress.layout:
             self._engine.rebuild_windows(self.progress.layout, Bars.none(len(job.layout.channels)))
         self.roster = Roster(self._engine, store, self.progress.holes)
-        self.outbox, self._is_rebuilt = Outbox(Topics.of(job.app), number), False
+        self.outbox, self._is_rebuilt = Outbox(job.app, number), False
 
     @property
     def has_changed(self) -> bool:
@@ -88,7 +87,6 @@ class Partition:
         for series, name, time_us in sorted(archive.events):
             if series == EVERY_SERIES or self.roster.rows_of([series.encode()])[0] >= 0:
                 self._engine.events.add_within_limits(series, name, time_us)
-                self.roster.note_event(series)
         self._is_rebuilt = True
 
     def take(self, run: Run, panel: Panel, now_us: int) -> None:
@@ -131,7 +129,7 @@ class Partition:
         self.roster.note_saved()
         self._is_rebuilt = False
         self.outbox.publish_metrics()
-        self.group_offset, self.outbox = self.progress.offset, Outbox(Topics.of(self.job.app), self.number)
+        self.group_offset, self.outbox = self.progress.offset, Outbox(self.job.app, self.number)
 
     def _row_for(self, key: bytes) -> int | None:
         """For a series that is not in memory. None if it is new, and there is no room for it."""
@@ -182,7 +180,6 @@ class Partition:
         if not self._engine.events.add_within_limits(series, event.name, time_us):
             self._reject(decoded, index, RejectReason.TOO_MANY_EVENTS, f"a series may have {MAX_NAMES} kinds of event")
             return
-        self.roster.note_event(series)
         if is_new and is_home:
             self.outbox.add_event(series, event.name, time_us)
         if row != EVERYWHERE:

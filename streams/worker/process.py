@@ -13,7 +13,7 @@ import faust
 
 from ...schemas.errors import TercetError
 from ...schemas.rights import worker_rights
-from ...schemas.settings import Arrival, Kafka, Layout, Options, Running
+from ...schemas.settings import Arrival, Companions, Kafka, Layout, Options, Running
 from ..cluster import Cluster, TopicFacts, connect
 from ..folder_lock import try_lock
 from ..log import LogReader
@@ -42,9 +42,9 @@ def run_worker(options: Options, abstentions: bool) -> NoReturn:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry; what fails for good is raised
     for name in ("faust", "mode", faust_parts.__name__):  # a Faust service logs under the module of its class
         logging.getLogger(name).setLevel(logging.ERROR)
-    with connect(kafka) as cluster:
+    with connect(kafka, options.get(Companions).on) as cluster:
         facts = cluster.ensure_topics()
-        require_rights(cluster, worker_rights(kafka.app, facts[cluster.topics.ticks].partitions))
+        require_rights(cluster, worker_rights(kafka.app, facts[cluster.topics.ticks].partitions, cluster.companions))
         worker = _Worker(options, abstentions, cluster, facts)
         if running.metrics_port:
             metrics.serve(running.metrics_host, running.metrics_port, lambda: worker.is_ready)
@@ -90,7 +90,8 @@ class _Worker:
         topics, ticks_reader, state_reader = cluster.topics, LogReader(cluster.kafka), LogReader(cluster.kafka)
         with watchdog.watching("connecting"):
             await asyncio.gather(ticks_reader.start(), state_reader.start())
-            libraries = Libraries(topics.libraries, state_reader, cluster.start_offsets(topics.libraries, 1)[0])
+            start = cluster.start_offsets(topics.libraries, 1)[0]
+            libraries = Libraries(topics.libraries, state_reader, start, cluster.companions)
         layout = await settle_layout(self._options, cluster, facts, state_reader, libraries, watchdog)
         lateness_us = self._options.get(Arrival).lateness_us(layout.layers)
         job = Job(

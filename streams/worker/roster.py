@@ -7,8 +7,10 @@ from itertools import repeat
 import numpy as np
 
 from ...models.bars import FOREVER
+from ...models.companions import Memory
 from ...models.engine import Engine
-from ...models.events import EVERY_SERIES
+from ...models.events import EVERY_SERIES, EventLog
+from ...models.proof import Docket
 from ...models.series_arrays import SeriesArrays
 from ...schemas.state import STANDING_PREFIX
 from .store import Store
@@ -28,17 +30,22 @@ _BYTES_A_STEP = 1 << 20
 class Roster:
     def __init__(self, engine: Engine, store: Store, holes: int) -> None:
         self._engine, self._store, self._holes = engine, store, holes
+        self._ledgers: dict[bytes, Docket | EventLog | Memory] = {
+            STANDING_PREFIX: engine.docket,
+            _EVENTS: engine.events,
+            **{f"{kind}/".encode(): memory for kind, memory in engine.memories.items()},
+        }
+        """What is kept of a series by name, under its prefix in the store."""
         self._notes = SeriesArrays(np.array(_FRESH_NOTES), np.empty(0))
         self._rows: dict[bytes, int] = {}
         self._free: list[int] = []
-        self._new_events: set[str] = set()
         self.keys: list[bytes] = []
         self.held: dict[int, tuple[int, bytes]] = {}
         """By row, the offset and the bytes of the tick that the resampler holds."""
         heads = ((key, _OPEN_HEAD.unpack_from(saved)) for key, saved in store.scan(_OPEN))
         self._wake_us = {key: head[0] for key, head in heads if head[0] != FOREVER}
         """When each series that is out of memory, with a bar still open, needs its heartbeat."""
-        self._load_events(EVERY_SERIES)
+        self._load_ledgers(EVERY_SERIES)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -78,9 +85,7 @@ class Roster:
         recent = self._store.get(_RECENT + key)
         if recent and _HOLES.unpack_from(recent) == (self._holes,):
             engine.windows.load(row, self._store.get(_OLDER + key) or b"", recent[_HOLES.size :])
-        if standing := self._store.get(STANDING_PREFIX + key):
-            engine.docket.load(engine.names[row], standing)
-        self._load_events(engine.names[row])
+        self._load_ledgers(engine.names[row])
         return row
 
     def note_ticks(self, rows: np.ndarray) -> None:
@@ -91,9 +96,6 @@ class Roster:
 
     def note_bars(self, rows: np.ndarray) -> None:
         self._notes.integers[rows, _CLOSED_A_BAR] = True
-
-    def note_event(self, series: str) -> None:
-        self._new_events.add(series)
 
     def restart_windows(self, holes: int) -> None:
         """Those in the store start afresh as they are loaded."""
@@ -111,17 +113,15 @@ class Roster:
             yield from self._records(_RECENT, rows, np.insert(windows.save_recent(rows), 0, self._holes, axis=1))
             moved_on = rows[windows.newest_b_ends(rows) != self._notes.integers[rows, _SAVED_B_END]]
             yield from self._records(_OLDER, moved_on, windows.save_older(moved_on))
-        docket = self._engine.docket
-        yield from ((STANDING_PREFIX + series.encode(), docket.save(series)) for series in docket.changed)
-        for series in sorted(self._new_events):
-            yield _EVENTS + series.encode(), self._engine.events.save(series)
+        for prefix, ledger in self._ledgers.items():
+            yield from ((prefix + series.encode(), ledger.save(series)) for series in ledger.changed)
 
     def note_saved(self) -> None:
         rows = self._noted(_CLOSED_A_BAR)
         self._notes.integers[rows, _SAVED_B_END] = self._engine.windows.newest_b_ends(rows)
         self._notes.integers[: len(self.keys), [_TICKED, _CLOSED_A_BAR]] = False
-        self._new_events.clear()
-        self._engine.docket.changed.clear()
+        for ledger in self._ledgers.values():
+            ledger.changed.clear()
 
     def overdue(self, by_us: int) -> list[tuple[bytes, int]]:
         """Some series whose heartbeat fell due by then, each with the heartbeat's time."""
@@ -142,8 +142,8 @@ class Roster:
         for row, due_us in zip(rows.tolist(), self._next_heartbeats(rows)[0].tolist(), strict=True):
             del self._rows[self.keys[row]]
             self.held.pop(row, None)
-            self._engine.events.forget(self._engine.names[row])
-            self._engine.docket.forget(self._engine.names[row])
+            for ledger in self._ledgers.values():
+                ledger.forget(self._engine.names[row])
             self._free.append(row)
             if due_us != FOREVER:
                 self._wake_us[self.keys[row]] = due_us
@@ -167,9 +167,10 @@ class Roster:
     def _next_heartbeats(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._engine.resampler.next_heartbeats(rows, self._notes.integers[rows, _HEARD_US])
 
-    def _load_events(self, series: str) -> None:
-        if saved := self._store.get(_EVENTS + series.encode()):
-            self._engine.events.load(series, saved)
+    def _load_ledgers(self, series: str) -> None:
+        for prefix, ledger in self._ledgers.items():
+            if saved := self._store.get(prefix + series.encode()):
+                ledger.load(series, saved)
 
     def _noted(self, note: int) -> np.ndarray:
         return np.flatnonzero(self._notes.integers[: len(self.keys), note])

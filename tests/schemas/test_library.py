@@ -37,8 +37,8 @@ def test_any_changed_or_missing_byte_is_noticed():
 
 
 def test_a_later_format_asks_for_an_upgrade():
-    with pytest.raises(TercetError, match=r"format 2.*upgrade"):
-        Library.from_bytes(sealed({}, version=2))
+    with pytest.raises(TercetError, match=r"format 3.*upgrade"):
+        Library.from_bytes(sealed({}, version=3))
 
 
 def places(node):

@@ -1,0 +1,67 @@
+"""What the engine asks of a companion method, and what it keeps for one."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from ..windows import Trails
+
+
+class State(Protocol):
+    def __bytes__(self) -> bytes:
+        """Data only, with a version: it goes into the state topic."""
+
+
+Kept = TypeVar("Kept", bound=State)
+
+
+class Memory:
+    """What one method has learnt of each series. It outlives libraries, so a state must say which model it suits."""
+
+    def __init__(self) -> None:
+        self._states: dict[str, Any] = {}
+        self.changed: set[str] = set()
+        """For whoever saves the states to clear."""
+
+    def open(self, series: str, read: Callable[[bytes], Kept]) -> Kept:
+        """The state, to be changed in place. `read` gets the saved bytes, which are empty for a new series."""
+        state = self._states.get(series, b"")
+        if isinstance(state, bytes):
+            state = self._states[series] = read(state)
+        self.changed.add(series)
+        return state
+
+    def save(self, series: str) -> bytes:
+        return bytes(self._states[series])
+
+    def load(self, series: str, saved: bytes) -> None:
+        self._states[series] = saved
+
+    def forget(self, series: str) -> None:
+        self._states.pop(series, None)
+
+
+@dataclass
+class Said:
+    records: list[dict[str, Any]] = field(default_factory=list)
+    """Ready for JSON, each with `series` and `time`, in order of time within a series."""
+    silent: Counter[str] = field(default_factory=Counter)
+    """How many closes got no record, by reason."""
+    events: list[tuple[str, str, int]] = field(default_factory=list)
+    """For themes: the series, a name such as `regime:weekday`, and the B close at which it became known."""
+    measures: Counter[str] = field(default_factory=Counter)
+    """Sums that the worker adds to its metrics."""
+
+
+class Companion(Protocol):
+    """Built from a part of a library and its layout. It keeps nothing of any series, so it can be replaced."""
+
+    trail: int
+    """How many of the latest B bars it looks at."""
+
+    def step(self, trails: Trails, series: Sequence[str], memory: Memory) -> Said:
+        """Takes B closes of many series, which `series` names. Several may be of one series, in order of time.
+
+        The trails are exactly `trail` long. The result must not depend on how the closes are batched.
+        """

@@ -1,0 +1,7 @@
+"""What mining learns for forecasts."""
+
+from .model import Part
+
+
+class ForecastModel(Part):
+    pass

@@ -1,0 +1,187 @@
+"""What the regime classifier learns."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+
+from ..records import Probability
+from ..settings.regimes import LONGEST_TRAIL, MemberName
+from ..spans import Span
+from .arrays import Integers, Reals, expect_shape, expect_within
+from .model import Part
+
+LONGEST_WINDOW = 20_000
+MOST_CHANNELS = 2048
+MOST_FRAMED_CHANNELS = 64
+"""The HMMs and the relative entropy hold a covariance of all channels, which grows as their square."""
+MOST_LABELS = 256
+KERNELS, TAPS = 96, 9
+
+
+def lags_of(length: int, channels: int) -> list[int]:
+    """The frames of a single channel also hold its changes over so many bars."""
+    return sorted({1, length // 32, length // 16, length // 8, length // 4} - {0}) if channels == 1 else []
+
+
+class Scaling(Part):
+    levels: list[float]
+    scales: list[PositiveFloat]
+
+
+class Hmms(Part):
+    """One for each label."""
+
+    initial: Reals
+    """(labels, states)"""
+    transitions: Reals
+    means: Reals
+    """(labels, states, columns)"""
+    loadings: Reals
+    """(labels, states, columns, factors)"""
+    noise: Reals
+
+    def measure(self, labels: int, columns: int) -> None:
+        expect_shape("initial", self.initial, labels, None)
+        states = self.initial.shape[1]
+        expect_within("the number of states", states, 1, 64)
+        expect_shape("transitions", self.transitions, labels, states, states)
+        expect_shape("means", self.means, labels, states, columns)
+        expect_shape("noise", self.noise, labels, states, columns)
+        expect_shape("loadings", self.loadings, labels, states, columns, None)
+        expect_within("the number of factors", self.loadings.shape[3], 1, columns)
+        if min(self.initial.min(), self.transitions.min(), self.noise.min()) <= 0:
+            raise ValueError("an HMM's probabilities and noise must be above 0")
+
+
+class Gaussians(Part):
+    """The training windows, each as a Gaussian in the stationary subspace."""
+
+    projection: Reals
+    """(columns, directions)"""
+    means: Reals
+    roots: Reals
+    """(windows, directions, directions): the covariances' Cholesky factors, which rounding cannot make improper."""
+
+    def measure(self, windows: int, columns: int) -> None:
+        expect_shape("projection", self.projection, columns, None)
+        directions = self.projection.shape[1]
+        expect_within("the number of directions", directions, 1, columns)
+        expect_shape("means", self.means, windows, directions)
+        expect_shape("roots", self.roots, windows, directions, directions)
+
+
+class Neighbours(Part):
+    windows: Reals
+    """(windows, length, channels)"""
+    radius: int = Field(ge=0, le=LONGEST_WINDOW)
+
+
+class Filters(Part):
+    """Groups of `KERNELS` fixed kernels. A group has one dilation, and sees the values or their changes."""
+
+    dilations: Integers
+    of_changes: Integers
+    mixes: Reals
+    """(groups, channels, kernels): the weight of each channel in each kernel's input."""
+    bias_counts: Integers
+    """How many rows of `biases` each group has."""
+    biases: Reals
+
+    def measure(self, length: int, channels: int) -> None:
+        expect_shape("mixes", self.mixes, None, channels, KERNELS)
+        expect_shape("biases", self.biases, None, KERNELS)
+        for numbers, low, high in (
+            (self.dilations, 1, length),
+            (self.of_changes, 0, 1),
+            (self.bias_counts, 1, len(self.biases)),
+        ):
+            expect_shape("a column of the filters", numbers, len(self.mixes))
+            expect_within("a column of the filters", numbers, low, high)
+        expect_within("the number of biases", self.bias_counts.sum(), len(self.biases), len(self.biases))
+
+
+class Convolutions(Part):
+    filters: Filters
+    weights: Reals
+    """(features + 1, labels): a ridge regression, its intercepts last."""
+
+
+class Vote(Part):
+    sharpness: NonNegativeFloat
+    """What the member's scores are multiplied by to become log odds."""
+    weight: Probability
+
+
+class Check(Part):
+    """Measured on training windows, each while it was left out."""
+
+    windows: NonNegativeInt
+    accuracy: Probability
+    stated: Probability
+    members: dict[MemberName, Probability]
+    """The accuracy of each that was tried, alone."""
+
+
+class Classifier(Part):
+    labels: list[str] = Field(min_length=1, max_length=MOST_LABELS)
+    base_rates: list[Probability]
+    length: int = Field(ge=1, le=LONGEST_WINDOW)
+    """Of the median training window."""
+    channels: Scaling
+    columns: Scaling | None = None
+    """Of the frames."""
+    examples: Integers
+    """The label of each training window."""
+    hmm: Hmms | None = None
+    entropy: Gaussians | None = None
+    dtw: Neighbours | None = None
+    convolutions: Convolutions | None = None
+    votes: dict[MemberName, Vote] = Field(default_factory=dict)
+    sharpness: NonNegativeFloat = 0
+    """Of the members' pooled opinion. At 0 the probabilities are the base rates."""
+    check: Check | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        labels, channels = len(self.labels), len(self.channels.levels)
+        columns = 2 * channels + len(lags_of(self.length, channels))
+        expect_within("the number of labels", [len(set(self.labels)), len(self.base_rates)], labels, labels)
+        expect_within("the number of channels", [channels, len(self.channels.scales)], channels or 1, channels)
+        expect_shape("examples", self.examples, None)
+        if min(self.base_rates) <= 0 or set(self.examples.tolist()) != set(range(labels)):
+            raise ValueError("each label needs a base rate and an example, and each example a label")
+        if any(getattr(self, name) is None for name in self.votes):
+            raise ValueError("a member that votes is missing")
+        if self.hmm or self.entropy:
+            sizes = [len(self.columns.levels), len(self.columns.scales)] if self.columns else 0
+            expect_within("the number of columns", sizes, columns, columns)
+        if self.hmm:
+            self.hmm.measure(labels, columns)
+        if self.entropy:
+            self.entropy.measure(len(self.examples), columns)
+        if self.dtw:
+            expect_shape("windows", self.dtw.windows, len(self.examples), self.length, channels)
+        if self.convolutions:
+            self.convolutions.filters.measure(self.length, channels)
+            expect_shape("weights", self.convolutions.weights, 2 * self.convolutions.filters.biases.size + 1, labels)
+        return self
+
+
+class RegimeModel(Part):
+    """A classifier of a series' latest B bars."""
+
+    classifier: Classifier
+    every: Span | None = None
+    """Only the last close of each such stretch is labelled."""
+    gaps: Literal["wait", "join"] = "wait"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        expect_within("the window", self.trail, 2, LONGEST_TRAIL)
+        if self.every and not self.every.us:
+            raise ValueError("every cannot be of no length")
+        return self
+
+    @property
+    def trail(self) -> int:
+        return self.classifier.length

@@ -1,0 +1,110 @@
+"""What mining learns of scenes: each series' scale, the patterns, and how many scenes chance would give."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from ..records import Probability
+from ..settings.layout import Layout
+from ..settings.scenes import MOST_PATTERNS, TARGET, Cycle, Reach, SegmentRule, Smoothing, trail_bars
+from ..times import EARLIEST_US, END_OF_DATA_US
+from .arrays import expect_within
+from .model import Part
+
+SPECTRAL_FEATURES = 5
+
+
+class SceneChannel(Part):
+    name: str
+    trough: bool
+    logarithm: bool
+    threshold: PositiveFloat
+    """In robust deviations."""
+
+
+class SceneExample(Part):
+    """A real scene."""
+
+    series: str
+    peak_us: int = Field(ge=EARLIEST_US, le=END_OF_DATA_US)
+    """The start of the bar of its first peak."""
+    shapes: list[Annotated[list[tuple[int, float]], Field(min_length=1)]]
+    """Each channel's segment, as bars from that peak and robust deviations."""
+
+
+class ScenePattern(Part):
+    centre: list[float]
+    count: PositiveInt
+    radius: NonNegativeFloat
+    """The 99th percentile of its members' distances. A scene beyond it is novel."""
+    lags: list[float]
+    """The median bars from the first channel's peak to each channel's."""
+    lengths: list[float]
+    """The median bars in each channel's segment."""
+    example: SceneExample
+    """The member nearest the centre."""
+
+
+class SceneChance(Part):
+    """The count of scenes, beside the counts with the channels shifted against each other."""
+
+    found: NonNegativeInt
+    expected: NonNegativeFloat
+    p_value: Probability
+    seasons: list[str]
+    """What the shifts were multiples of. Empty if every series was too short to shift."""
+
+
+class SceneModel(Part):
+    channels: list[SceneChannel] = Field(min_length=2, max_length=33)
+    """In the order of linking."""
+    reach: Reach
+    smoothing: Smoothing
+    gaps: NonNegativeInt
+    segments: SegmentRule
+    calendar: list[Cycle] = Field(max_length=3)
+    scales: dict[str, list[tuple[float, NonNegativeFloat]]]
+    """For each mined series, each channel's median and robust deviation. A deviation of 0 gives no segments."""
+    serves_any: bool
+    """The history named no series, so its one scale serves all. Otherwise a series without a scale gets no scenes."""
+    positions: dict[str, tuple[float, float]]
+    """Each series' latitude and longitude. Empty if position is not a feature."""
+    means: list[float]
+    weights: list[NonNegativeFloat]
+    """A feature, less its mean, is multiplied by this."""
+    patterns: list[ScenePattern] = Field(max_length=MOST_PATTERNS)
+    """The most common first."""
+    chance: SceneChance
+
+    @property
+    def trail(self) -> int:
+        return trail_bars(len(self.channels), self.reach, self.smoothing)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        count = len(self.channels)
+        per_channel = [{channel.name for channel in self.channels}, *self.scales.values()]
+        per_channel += [each for one in self.patterns for each in (one.lags, one.lengths, one.example.shapes)]
+        expect_within("the number of a scene's channels", list(map(len, per_channel)), count, count)
+        features = sum(feature_blocks(count, len(self.calendar), bool(self.positions)))
+        per_feature = [self.means, self.weights, *(pattern.centre for pattern in self.patterns)]
+        expect_within("the number of a scene's features", list(map(len, per_feature)), features, features)
+        expect_within("a scene's gaps", self.gaps, 0, self.reach - 1)
+        if self.serves_any and len(self.scales) != 1:
+            raise ValueError("scenes that serve any series need exactly one scale")
+        if self.positions and self.positions.keys() != self.scales.keys():
+            raise ValueError("scenes have positions for other series than they have scales for")
+        return self
+
+    def columns_in(self, layout: Layout) -> list[int]:
+        """Each channel's place among the target and the covariates. Raises ValueError if one has none."""
+        known = [TARGET, *(channel.name for channel in layout.channels)]
+        for channel in self.channels:
+            if channel.name not in known:
+                raise ValueError(f"scenes need the channel {channel.name!r}, which the bars do not have")
+        return [known.index(channel.name) for channel in self.channels]
+
+
+def feature_blocks(channels: int, cycles: int, positioned: bool) -> tuple[int, int, int, int]:
+    """How many columns the spectral, timing, calendar and position blocks have."""
+    return SPECTRAL_FEATURES * channels, 2 * channels - 1, 2 * cycles, 2 * positioned

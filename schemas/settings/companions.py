@@ -1,0 +1,21 @@
+"""Which companion methods are switched on."""
+
+from .group import Group
+
+
+class Companions(Group):
+    """`mine` fits those that are on, `worker` writes their topics, and `topics` plans for them."""
+
+    forecasts: bool = False
+    """Forecast each next B bar, with a range."""
+    regimes: bool = False
+    """Say which state each series is in, as learnt from labels."""
+    scenes: bool = False
+    """Find events that run across a series' channels."""
+
+    @property
+    def on(self) -> tuple[str, ...]:
+        return tuple(kind for kind, is_on in self if is_on)
+
+
+COMPANION_KINDS = tuple(Companions.model_fields)

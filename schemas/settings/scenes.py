@@ -1,0 +1,89 @@
+"""How scenes are found, and sorted into patterns."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ..errors import TercetError
+from ..spans import Span
+from .group import CommaSeparated, Group
+from .layout import Layout
+
+TARGET = "value"
+MOST_PATTERNS = 64
+
+Names = Annotated[tuple[str, ...], CommaSeparated]
+Reach = Annotated[int, Field(ge=1, le=256)]
+Smoothing = Annotated[int, Field(ge=1, le=256)]
+SegmentRule = Literal["extent", "window"]
+Cycle = Literal["year", "week", "day"]
+
+
+def delay_bars(channels: int, reach: int) -> int:
+    """From a chain's first peak to the bar by which every segment that it could take is known."""
+    return (2 * channels - 1) * reach
+
+
+def trail_bars(channels: int, reach: int, smoothing: int) -> int:
+    """A chain can run as far back from its first peak as forward."""
+    return 2 * delay_bars(channels, reach) + smoothing
+
+
+class Scenes(Group):
+    patterns: int = Field(4, ge=1, le=MOST_PATTERNS)
+    """How many patterns the scenes are sorted into."""
+    scene_channels: Names = ()
+    """The channels that a scene runs through, the driver first. By default `value`, then all of `channels`."""
+    scene_troughs: Names = ()
+    """Channels whose events are dips. Those of the others are peaks."""
+    scene_logs: Names = ()
+    """Channels whose logarithm is taken first, such as concentrations. A value of 0 or less is then missing."""
+    scene_smoothing: Smoothing = 3
+    """Bars in the trailing mean that peaks are sought in. Use 1 for sparse samples."""
+    scene_threshold: float | None = Field(None, gt=0)
+    """How many robust deviations a peak must pass. By default 2, or up to 4 in a channel whose noise passes that."""
+    scene_reach: Reach = 12
+    """The most bars that a segment runs on each side of its peak. Linked peaks lie within twice this."""
+    scene_gaps: int = Field(0, ge=0)
+    """How many bars within reach of a peak may be missing. More cancel it."""
+    scene_segments: SegmentRule = "extent"
+    """`extent` follows each dominant peak down to its feet. `window` takes the whole reach of every local maximum."""
+    scene_calendar: Annotated[tuple[Cycle, ...], CommaSeparated] = Field((), max_length=3)
+    """Cycles whose phase tells patterns apart too: year, week or day."""
+    scene_stations: Path | None = None
+    """A file with `series`, `latitude` and `longitude`. Position then tells patterns apart too."""
+    scene_season: Span | None = None
+    """The chance count shifts channels by multiples of this. By default the longest of 1y, 1w and 1d that fits."""
+
+    @model_validator(mode="after")
+    def _leaves_both_sides(self) -> Self:
+        if self.scene_gaps >= self.scene_reach:
+            raise ValueError(f"--scene-gaps must be less than --scene-reach, which is {self.scene_reach}")
+        return self
+
+    def chain(self, layout: Layout) -> list[str]:
+        """The channels in the order of linking."""
+        return self.chosen_from([TARGET, *(channel.name for channel in layout.channels)])
+
+    def chosen_from(self, known: list[str]) -> list[str]:
+        """Raises TercetError unless the settings name two or more of these channels, and no others."""
+        chain = list(self.scene_channels or known)
+        for flag, names, among in (
+            ("--scene-channels", chain, known),
+            ("--scene-troughs", self.scene_troughs, chain),
+            ("--scene-logs", self.scene_logs, chain),
+        ):
+            for name in names:
+                if name not in among:
+                    raise TercetError(f"{flag}: {name!r} is not one of the channels {', '.join(among)}")
+        if len(set(chain)) < len(chain):
+            raise TercetError("--scene-channels: a channel is named twice")
+        if len(chain) < 2:
+            flag = "--scene-channels" if self.scene_channels else "--channels"
+            raise TercetError(f"a scene runs across two or more channels: name more with {flag}, as in rain,flow")
+        return chain
+
+    def trail(self, layout: Layout) -> int:
+        """How many B bars the live method looks at."""
+        return trail_bars(len(self.chain(layout)), self.scene_reach, self.scene_smoothing)
