@@ -1,0 +1,86 @@
+"""What the grey forecaster learns from history: its orders, its weights and its first scores."""
+
+from itertools import permutations
+
+import numpy as np
+
+from ...schemas.library.grey import LONGEST_WINDOW, ORDERS_PER_LENGTH, WINDOW_LENGTHS, GreyModel
+from ..kernels import kernel
+from ..spread import Spread, alone
+from .gm11 import forecast_orders, hit_limit, residuals
+from .information import mic
+from .posterior import Grey, prior_scores
+
+_LATEST_BARS = 200_000
+_RANKING_BARS = 1_500
+_WEIGHING_BARS = 500
+_FEWEST_WEIGHING_BARS = 50  # MIC of fewer pairs is mostly chance
+_WARMING_BARS = 400  # for each row of scores, by when the first has all but faded
+_LONGEST_TRIED_IN_FULL = 6
+_LEAST_WEIGHT = 0.01
+
+
+def fit_grey(values: np.ndarray, hours: np.ndarray, spread: Spread = alone, rows: int | None = None) -> GreyModel:
+    """`values` are divided by the profile, with NaN at each gap. `hours` gives each bar's row of scores.
+
+    With no 13 values in a row there is nothing to learn, and the model has equal weights and the prior's scores.
+    """
+    rows = rows or int(hours.max(initial=0)) + 1
+    values, hours = np.asarray(values[-_LATEST_BARS:], np.float64), hours[-_LATEST_BARS:]
+    gaps = np.concatenate([[0], np.cumsum(~np.isfinite(values))])
+    ends = np.flatnonzero(gaps[LONGEST_WINDOW + 1 :] == gaps[: -LONGEST_WINDOW - 1]) + LONGEST_WINDOW
+    reach = np.arange(-LONGEST_WINDOW, 1)
+    latest = values[ends[-_RANKING_BARS:, None] + reach]
+
+    def learn(task: int) -> np.ndarray:
+        return _weights(latest[-_WEIGHING_BARS:], WINDOW_LENGTHS[task - 1]) if task else _orders(latest)
+
+    orders, *weights = spread(learn, 1 + len(WINDOW_LENGTHS))
+    model = GreyModel(orders=orders, weights=np.array(weights), scores=prior_scores(rows))
+    ends = np.sort(np.concatenate([ends[hours[ends] == row][-_WARMING_BARS:] for row in range(rows)]))
+    Grey(model).step(model.scores[None], np.zeros_like(ends), values[ends[:, None] + reach], hours[ends], hours[ends])
+    return model
+
+
+def _orders(stretches: np.ndarray) -> np.ndarray:
+    """For each length, time order and the nine others that hit most often."""
+    chosen = np.zeros((len(WINDOW_LENGTHS), ORDERS_PER_LENGTH, LONGEST_WINDOW), np.int64)
+    for index, length in enumerate(WINDOW_LENGTHS):
+        if length <= _LONGEST_TRIED_IN_FULL:
+            tried = list(permutations(range(length)))
+        else:
+            shorter = (chosen[index - 1, :, : length - 1] + 1).tolist()
+            tried = sorted((*order[:place], 0, *order[place:]) for order in shorter for place in range(length))
+        orders, hits = np.array(tried), np.zeros(len(tried), np.int64)
+        _count_hits(stretches, orders, np.ones(length - 1), np.empty(length), np.empty(len(orders)), hits)
+        hits[0] = len(stretches) + 1  # time order, which sorts first, is always kept
+        chosen[index, :, :length] = orders[np.argsort(-hits, kind="stable")[:ORDERS_PER_LENGTH]]
+    return chosen
+
+
+@kernel
+def _count_hits(
+    stretches: np.ndarray,
+    orders: np.ndarray,
+    weights: np.ndarray,
+    values: np.ndarray,
+    forecasts: np.ndarray,
+    hits: np.ndarray,
+) -> None:
+    for row in range(len(stretches)):
+        actual = stretches[row, -1]
+        forecast_orders(stretches[row, :-1], orders.shape[1], orders, weights, values, forecasts)
+        limit = hit_limit(forecasts, actual)
+        for index in range(len(orders)):
+            hits[index] += abs(forecasts[index] - actual) < limit
+
+
+def _weights(stretches: np.ndarray, length: int) -> np.ndarray:
+    """How much the residual at each position tells of the error of the forecast that follows."""
+    weights = np.zeros(LONGEST_WINDOW - 1)
+    weights[: length - 1] = 1
+    if len(stretches) >= _FEWEST_WEIGHING_BARS:
+        # MIC sees only ranks, so residuals that differ by rounding alone are made ties.
+        *inside, error = residuals(stretches[:, -length - 1 :] / (np.abs(stretches).max() or 1)).round(11).T
+        weights[: length - 1] = [max(_LEAST_WEIGHT, mic(residual, error)) for residual in inside]
+    return weights

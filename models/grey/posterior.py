@@ -1,0 +1,123 @@
+"""The streaming step: each close rewards the candidates that foresaw it, and their scores weigh the next forecast."""
+
+import math
+
+import numpy as np
+
+from ...schemas.library.arrays import expect_shape, expect_within
+from ...schemas.library.grey import (
+    CANDIDATES,
+    LONGEST_WINDOW,
+    ORDERS_PER_LENGTH,
+    SHORTEST_WINDOW,
+    WINDOW_LENGTHS,
+    GreyModel,
+)
+from ..kernels import kernel
+from .gm11 import forecast_orders, hit_limit
+
+_USUAL_LENGTH = 6
+_MEMORY = 0.98
+_REWARD = math.log(1.5)
+
+
+def prior_scores(rows: int) -> np.ndarray:
+    """The log of a Poisson distribution over lengths."""
+    scores = [length * math.log(_USUAL_LENGTH) - _USUAL_LENGTH - math.lgamma(length + 1) for length in WINDOW_LENGTHS]
+    return np.tile(np.repeat(scores, ORDERS_PER_LENGTH), (rows, 1)).astype(np.float32)
+
+
+def length_probabilities(scores_row: np.ndarray) -> np.ndarray:
+    """Of the window lengths 4 to 12."""
+    odds = np.exp(scores_row.astype(np.float64) - scores_row.max()).reshape(len(WINDOW_LENGTHS), -1).sum(axis=1)
+    return odds / odds.sum()
+
+
+class Grey:
+    """Holds nothing that changes: a series' whole state is its scores and its last values."""
+
+    def __init__(self, model: GreyModel) -> None:
+        self._orders, self._weights = model.orders, model.weights.astype(np.float64)
+
+    def step(
+        self, scores: np.ndarray, seats: np.ndarray, windows: np.ndarray, hours: np.ndarray, next_hours: np.ndarray
+    ) -> np.ndarray:
+        """Learns from each close, and returns the forecast of the bar after it, or NaN short of 12 values in a row.
+
+        `scores` is (series, rows, 90) in float32, and is changed in place. Close i is of series `seats[i]`, and
+        `windows[i]` holds its last 13 values, newest last and NaN where missing. `hours` are the rows of the bars
+        that closed, and `next_hours` of those that are forecast. One series' closes come in order of time.
+        """
+        forecasts = np.empty(len(seats))
+        if not len(seats):
+            return forecasts
+        windows = np.require(windows, np.float64, "CW")
+        seats, hours, next_hours = (np.require(column, np.int64, "CW") for column in (seats, hours, next_hours))
+        expect_shape("scores", scores, None, None, CANDIDATES)
+        expect_shape("windows", windows, len(seats), LONGEST_WINDOW + 1)
+        for name, column, axis in (("seats", seats, 0), ("hours", hours, 1), ("next_hours", next_hours, 1)):
+            expect_shape(name, column, len(seats))
+            expect_within(name, column, 0, scores.shape[axis] - 1)
+        room = np.empty(LONGEST_WINDOW), np.empty(CANDIDATES)
+        _step(self._orders, self._weights, scores, seats, windows, hours, next_hours, *room, forecasts)
+        return forecasts
+
+
+@kernel
+def _step(
+    orders: np.ndarray,
+    weights: np.ndarray,
+    scores: np.ndarray,
+    seats: np.ndarray,
+    windows: np.ndarray,
+    hours: np.ndarray,
+    next_hours: np.ndarray,
+    values: np.ndarray,
+    candidates: np.ndarray,
+    forecasts: np.ndarray,
+) -> None:
+    for close in range(len(seats)):
+        window = windows[close]
+        complete, carried = True, close > 0
+        for position in range(LONGEST_WINDOW):
+            complete &= math.isfinite(window[position + 1])
+            carried &= window[position] == windows[close - 1, position + 1]
+        if not complete:
+            forecasts[close] = math.nan
+            continue
+        if math.isfinite(window[0]):
+            if not carried:  # else the close before left the forecasts of these very values
+                _forecast_candidates(window[:-1], orders, weights, values, candidates)
+            reward(scores[seats[close], hours[close]], candidates, window[-1])
+        _forecast_candidates(window[1:], orders, weights, values, candidates)
+        forecasts[close] = average(scores[seats[close], next_hours[close]], candidates)
+
+
+@kernel
+def _forecast_candidates(
+    window: np.ndarray, orders: np.ndarray, weights: np.ndarray, values: np.ndarray, candidates: np.ndarray
+) -> None:
+    for index in range(len(orders)):
+        own = candidates[index * ORDERS_PER_LENGTH :]
+        forecast_orders(window, SHORTEST_WINDOW + index, orders[index], weights[index], values, own)
+
+
+@kernel
+def reward(scores: np.ndarray, candidates: np.ndarray, actual: float) -> None:
+    limit = hit_limit(candidates, actual)
+    for index in range(len(scores)):
+        scores[index] = _MEMORY * scores[index] + _REWARD * (abs(candidates[index] - actual) < limit)
+
+
+@kernel
+def average(scores: np.ndarray, candidates: np.ndarray) -> float:
+    """Weighted by the softmax of the scores. It is measured from the first, so that equal forecasts come back exact."""
+    top = scores[0]
+    for score in scores:
+        top = max(top, score)
+    total = moved = 0.0
+    for index in range(len(scores)):
+        odds = math.exp(np.float64(scores[index]) - top)
+        total += odds
+        moved += odds * (candidates[index] - candidates[0])
+    return candidates[0] + moved / total
