@@ -1,13 +1,36 @@
-"""scenes"""
+"""Prints the events that ran across a file's channels, as JSON Lines, and sorts them into patterns."""
 
+import sys
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from ...schemas.settings import Options
+from ...schemas.settings import Columns, Feed, Options, Scenes
+from ..options import add_settings
+from ..ranks import check_destination
 
 
 def declare(parser: ArgumentParser) -> None:
-    pass
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("--step", help="The length of a bar, as in 1h or 1mo.")
+    parser.add_argument("--report", type=Path, metavar="HTML", help="Write a page with a picture of each pattern.")
+    parser.add_argument(
+        "--unfinished", action="store_true", help="Print the chains too that the file ends too soon to finalise."
+    )
+    columns = [name for name in Columns.model_fields if name != "value"]
+    add_settings(parser, Feed, Scenes, *columns, "session_start", "seed")
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    raise NotImplementedError
+    import msgspec
+
+    from ...miner.scenes import search_sources
+
+    if arguments.report:
+        check_destination(arguments.report, arguments.files)
+    found = search_sources(arguments.files, arguments.step, options, arguments.unfinished)
+    sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(found.records))
+    sys.stdout.flush()
+    print(found, file=sys.stderr)
+    if arguments.report:
+        found.save(arguments.report)
+        print(f"Wrote {arguments.report}", file=sys.stderr)

@@ -13,7 +13,11 @@ _FADE_POWER = 8  # the momentum holds for most of the rounds, then fades so that
 
 
 def settle(
-    windows: Windows, centres: np.ndarray, tally: Callable[[np.ndarray], list[np.ndarray]], rounds: int
+    windows: Windows,
+    centres: np.ndarray,
+    tally: Callable[[np.ndarray], list[np.ndarray]],
+    rounds: int,
+    momentum: bool = True,
 ) -> tuple[np.ndarray, float]:
     """Returns the averages from the round of least inertia, and that inertia, which their own does not exceed.
 
@@ -34,7 +38,7 @@ def settle(
             # One empty cluster a round takes the worst-served window: the next worst often resembles it.
             empty, worst = weights[:, 0, 0].argmin(), tallies[tallies[:, 1].argmax(), 2:3].astype(np.intp)
             averages[empty], move[empty] = windows.as_centres(worst)[0], 0
-        following = averages + _MOMENTUM * (1 - (number / rounds) ** _FADE_POWER) * move
+        following = averages + momentum * _MOMENTUM * (1 - (number / rounds) ** _FADE_POWER) * move
         if not inertia or np.array_equal(following, centres):
             break
         centres, earlier = following, averages

@@ -39,12 +39,13 @@ def cluster(
     *,
     starts: int = 4,
     rounds: int = 16,
+    momentum: bool = True,
 ) -> Clustering:
     """Groups normalised windows `values[i, :lengths[i]]` around `count` centres.
 
     All centres have the windows' mean length. DTW sums over a path, so of centres that differed in length the shorter
     would attract windows for no merit of their shape. With fewer distinct windows than centres, some centres are left
-    with no members.
+    with no members. Without `momentum` the rounds are Lloyd's own, and stop once nothing moves.
 
     Every process passes the same arguments and gets the same bits, whatever `spread` is. It is called at most
     `rounds + 2` times.
@@ -52,7 +53,7 @@ def cluster(
     if count < 1 or starts < 1:
         raise ValueError(f"count and starts must be at least 1, not {count} and {starts}")
     windows = _checked(values, lengths, radius)
-    centres = _best_start(windows, count, seed, starts, spread)
+    centres = _best_start(windows, count, seed, starts, spread, momentum)
 
     # Windows of one length go together, which fills the lanes. A process packs only the pieces that it is dealt.
     by_length = np.argsort(windows.lengths, kind="stable")
@@ -62,7 +63,7 @@ def cluster(
     def tally(centres: np.ndarray) -> list[np.ndarray]:
         return spread(lambda number: piece(number).tally(centres), len(shares))
 
-    centres, _ = settle(windows, centres, tally, rounds)
+    centres, _ = settle(windows, centres, tally, rounds, momentum)
     squared = np.empty((count, len(by_length)), np.float32)
     squared[:, by_length] = np.hstack(spread(lambda number: piece(number).squared(centres), len(shares)))
     padded = np.zeros((count, *windows.values.shape[1:]), np.float32)
@@ -81,13 +82,13 @@ def _checked(values: ArrayLike, lengths: ArrayLike | None, radius: int | None) -
     return Windows(windows, sizes, round(sizes.mean()), checked_radius(radius, windows.shape[1]))
 
 
-def _best_start(windows: Windows, count: int, seed: int, starts: int, spread: Spread) -> np.ndarray:
+def _best_start(windows: Windows, count: int, seed: int, starts: int, spread: Spread, momentum: bool) -> np.ndarray:
     drawn = np.random.default_rng(seed).permutation(len(windows.values))[: _SAMPLE_PER_CLUSTER * count]
     sample, proposals = Piece(windows, drawn), windows.as_centres(drawn)
 
     def attempt(number: int) -> np.ndarray:
         seeds = seed_centres(sample, proposals, count, np.random.default_rng([seed, number + 1]))
-        centres, inertia = settle(windows, seeds, lambda centres: [sample.tally(centres)], _SAMPLE_ROUNDS)
+        centres, inertia = settle(windows, seeds, lambda centres: [sample.tally(centres)], _SAMPLE_ROUNDS, momentum)
         return np.append(centres, inertia)
 
     best = min(spread(attempt, starts), key=lambda outcome: outcome[-1])

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from ..records import Probability
 from ..settings.layout import Layout
-from ..settings.scenes import MOST_PATTERNS, TARGET, Cycle, Reach, SegmentRule, Smoothing, trail_bars
+from ..settings.scenes import MOST_PATTERNS, Cycle, Reach, SegmentRule, Smoothing, channel_names, trail_bars
 from ..times import EARLIEST_US, END_OF_DATA_US
 from .arrays import expect_within
 from .model import Part
@@ -98,7 +98,7 @@ class SceneModel(Part):
 
     def columns_in(self, layout: Layout) -> list[int]:
         """Each channel's place among the target and the covariates. Raises ValueError if one has none."""
-        known = [TARGET, *(channel.name for channel in layout.channels)]
+        known = channel_names(layout)
         for channel in self.channels:
             if channel.name not in known:
                 raise ValueError(f"scenes need the channel {channel.name!r}, which the bars do not have")

@@ -20,6 +20,10 @@ SegmentRule = Literal["extent", "window"]
 Cycle = Literal["year", "week", "day"]
 
 
+def channel_names(layout: Layout) -> list[str]:
+    return [TARGET, *(channel.name for channel in layout.channels)]
+
+
 def delay_bars(channels: int, reach: int) -> int:
     """From a chain's first peak to the bar by which every segment that it could take is known."""
     return (2 * channels - 1) * reach
@@ -64,7 +68,7 @@ class Scenes(Group):
 
     def chain(self, layout: Layout) -> list[str]:
         """The channels in the order of linking."""
-        return self.chosen_from([TARGET, *(channel.name for channel in layout.channels)])
+        return self.chosen_from(channel_names(layout))
 
     def chosen_from(self, known: list[str]) -> list[str]:
         """Raises TercetError unless the settings name two or more of these channels, and no others."""

@@ -1,0 +1,121 @@
+"""Seeks the scenes of a file, with no library."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...models.bars.batches import FIRST_COVARIATE
+from ...models.scenes.survey import Survey, survey
+from ...schemas.errors import TercetError
+from ...schemas.library.scenes import SceneModel
+from ...schemas.settings import SETTINGS, Columns, Layout, Mining, Options
+from ...schemas.settings.layout import Channel
+from ...schemas.settings.options import refuse_unknown
+from ...schemas.settings.scenes import TARGET, Scenes
+from ...schemas.spans import Span
+from .fitting import by_series
+from .stations import positions_of
+from .summary import advise, counted, describe_chance, describe_count, describe_patterns
+
+
+@dataclass(frozen=True, repr=False)
+class SceneSearch:
+    """Prints as a summary, and shows as the report in a notebook."""
+
+    survey: Survey
+    step: Span
+    unfinished: bool
+
+    @property
+    def model(self) -> SceneModel:
+        return self.survey.model
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        """As on the `scenes` topic, in order of time."""
+        return self.survey.records(self.unfinished)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        lines = advise(self.survey)
+        if count := sum(len(seen.scenes) - seen.finished for seen in self.survey.sightings):
+            fate = (
+                "Listed with the time of the last bar" if self.unfinished else "Left out unless you give --unfinished"
+            )
+            delay = self.survey.sightings[0].track.delay
+            lines.append(
+                f"{fate}: {counted(count, 'more chain')} that the end of the data leaves unfinished. "
+                f"A scene is final {delay:,} bars after its first peak."
+            )
+        return lines
+
+    def __repr__(self) -> str:
+        model = self.model
+        return "\n".join([describe_count(model), *describe_patterns(model), describe_chance(model.chance), *self.notes])
+
+    def _repr_html_(self) -> str:
+        return f'<iframe srcdoc="{escape(self.html())}" style="width: 100%; height: 720px; border: 0"></iframe>'
+
+    def html(self) -> str:
+        from ..reports.scene_page import scene_page
+
+        return scene_page(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        try:
+            Path(path).write_text(self.html(), encoding="utf-8")
+        except OSError as error:
+            raise TercetError(f"cannot write the report {path}: {error.strerror}") from None
+
+
+def find_scenes(
+    source: Any,
+    *,
+    step: str | None = None,
+    unfinished: bool = False,
+    report: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> SceneSearch:
+    """As `tercet scenes`. The source is a path, a pandas or polars frame, or a list of them."""
+    refuse_unknown(options, SETTINGS)
+    found = search_sources(source if isinstance(source, list | tuple) else [source], step, Options(options), unfinished)
+    if report:
+        found.save(report)
+    return found
+
+
+def search_sources(sources: Sequence[Any], step: str | None, options: Options, unfinished: bool = False) -> SceneSearch:
+    from .. import files  # polars starts threads, which a rank that only fits can do without
+
+    layout, settings = Layout.of_step(step, _with_target_as_channel(options)), options.get(Scenes)
+    known = [channel.name for channel in layout.channels]
+    names = settings.chosen_from(known)
+    # The reader wants a target, so the first channel is read twice. A bar that lacks it still holds the others.
+    table = files.read_bars(sources, options.get(Columns).model_copy(update={"value": names[0]}), layout)
+    bars, places = table.bars.without_marks(), [known.index(name) for name in names]
+    values = bars.values[:, FIRST_COVARIATE + np.array(places)]
+    sums = [layout.channels[place].aggregate == "sum" for place in places]
+    values[:, sums] = np.nan_to_num(values[:, sums])  # no ticks add up to nothing, as in the engine
+    found = survey(
+        by_series(table.names, bars.series, bars.end_us, values),
+        names,
+        layout,
+        settings,
+        positions=positions_of(table.names, settings.scene_stations),
+        serves_any=not table.named,
+        seed=options.get(Mining).seed,
+    )
+    return SceneSearch(found, layout.layers.step, unfinished)
+
+
+def _with_target_as_channel(options: Options) -> Options:
+    """Here there is no target, so a column called `value` is a channel like any other."""
+    given = options.given.get("channels", ())
+    words = [word.strip() for word in given.split(",") if word.strip()] if isinstance(given, str) else given
+    return Options(options.given | {"channels": [Channel(TARGET) if word == TARGET else word for word in words]})

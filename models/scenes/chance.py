@@ -1,0 +1,111 @@
+"""How many scenes there would be if the channels had nothing to do with each other.
+
+Each channel's segments are moved round a circle by a different number of whole seasons, and linked again.
+"""
+
+import math
+
+import numpy as np
+
+from ...schemas.library.scenes import SceneChance
+from ...schemas.spans import Span
+from ..spread import Spread
+from ..statistics import chance_of_rate
+from .linking import link
+from .segments import CHANNEL
+from .sighting import Sighting
+from .track import Track
+
+_SHIFTS = 39
+
+_SEASONS = tuple(map(Span.parse, ("1y", "1w", "1d")))
+_MOST_PROBES = 1024
+_LEAST_OVERLAP = 0.2
+
+
+def chance_of(sightings: list[Sighting], step: Span, wanted: Span | None, seed: int, spread: Spread) -> SceneChance:
+    seasons = [_season_for(seen.track, step, wanted) for seen in sightings]
+
+    def counts_of(row: int) -> np.ndarray:
+        seen, season = sightings[row], seasons[row]
+        if season is None:  # too short to shift, so it is no evidence either way
+            return np.full(_SHIFTS, float(len(seen.scenes)))
+        return _shifted_counts(seen.track, step, season, np.random.default_rng([seed, row]))
+
+    # Shifted chains need no finalising, so the unfinished ones count on this side too.
+    counts, found = np.sum(spread(counts_of, len(sightings)), axis=0), sum(len(seen.scenes) for seen in sightings)
+    drivers = max(sum(int((seen.track.segments[:, CHANNEL] == 0).sum()) for seen in sightings), 1)
+    by_rank = (1 + (counts >= found).sum()) / (1 + _SHIFTS)
+    # A few seasons allow few different shifts, whose counts can all be low by luck.
+    by_rate = chance_of_rate(found / drivers, drivers, min(counts.mean() / drivers, 1))
+    return SceneChance(
+        found=found,
+        expected=counts.mean(),
+        p_value=max(by_rank, float(by_rate)),
+        seasons=sorted({str(season) for season in seasons if season}),
+    )
+
+
+def _season_for(track: Track, step: Span, wanted: Span | None) -> Span | None:
+    """The longest that lets each channel have a shift of its own. A single bar if none does, or else None."""
+    for season in (wanted,) if wanted else (*_SEASONS, step):
+        if season.us >= step.us and _extent(track) / _unit(track, step, season) > max(len(track.heights), 3) - 0.1:
+            return season
+    return None
+
+
+def _shifted_counts(track: Track, step: Span, season: Span, random: np.random.Generator) -> np.ndarray:
+    """The count of scenes after each of `_SHIFTS` shifts."""
+    unit, channels = _unit(track, step, season), len(track.heights)
+    units = math.ceil(_extent(track) / unit)
+    circle = max(round(units * unit), _extent(track))
+    turns = np.array([[0, *1 + random.choice(units - 1, channels - 1, replace=False)] for _ in range(_SHIFTS)])
+    shifts = np.rint(turns * unit).astype(np.int64)
+    peaks, owners = track.peaks - track.places[0], track.segments[:, CHANNEL]
+    counts = np.empty(_SHIFTS)
+    for number, shift in enumerate(shifts):
+        moved = (peaks + shift[owners]) % circle
+        order = np.argsort(moved + owners * circle, kind="stable")
+        free = np.ones(len(order), bool)
+        counts[number] = len(link(track.heights, track.segments[order], moved[order], track.rules.reach, free))
+    overlaps = _overlaps(track, shifts, circle, random)
+    # A shift that leaves little room says little, so the others stand in for it.
+    telling = overlaps >= min(_LEAST_OVERLAP, overlaps.max())
+    return np.resize(counts[telling] / overlaps[telling], _SHIFTS)
+
+
+def _extent(track: Track) -> int:
+    return int(track.places[-1] - track.places[0]) + 1 if len(track.places) else 0
+
+
+def _unit(track: Track, step: Span, season: Span) -> float:
+    """In bars: the fewest whole seasons that part any two linked peaks."""
+    bars = season.us / step.us
+    return bars * math.ceil((4 * track.rules.reach + 1) / bars)
+
+
+def _overlaps(track: Track, shifts: np.ndarray, circle: int, random: np.random.Generator) -> np.ndarray:
+    """How much room for chains each shift leaves, as a share of what there was.
+
+    Channels tend to have their holes together. A shift spreads them out, which alone would lower the count.
+    """
+    reach, places = track.rules.reach, track.places - track.places[0]
+    probes = np.sort(random.choice(places, min(len(places), _MOST_PROBES)))
+    shifts = np.vstack([np.zeros_like(shifts[0]), shifts])
+    possible = np.ones((len(shifts), len(probes)), bool)
+    for channel, heights in enumerate(track.heights):
+        starts, stops = _watched(places[~np.isnan(heights)], reach, track.rules.gaps)
+        moved = (probes - shifts[:, channel, None]) % circle
+        possible &= np.searchsorted(starts, moved, "right") > np.searchsorted(stops, moved, "right")
+        probes = probes + random.integers(-2 * reach, 2 * reach + 1, len(probes))
+    room = possible.sum(axis=1) + 1
+    return room[1:] / room[0]
+
+
+def _watched(known: np.ndarray, reach: int, gaps: int) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and stops of the runs of places that have enough known bars around them for a peak."""
+    needed = 2 * reach + 1 - gaps
+    starts, stops = known[needed - 1 :] - reach, known[: max(len(known) - needed + 1, 0)] + reach + 1
+    starts, stops = starts[starts < stops], stops[starts < stops]
+    apart = np.flatnonzero(starts[1:] > stops[:-1])
+    return np.append(starts[:1], starts[apart + 1]), np.append(stops[apart], stops[-1:])

@@ -1,0 +1,120 @@
+"""Scenes as they become known, a close at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...schemas.errors import TercetError
+from ...schemas.library.scenes import SceneModel
+from ...schemas.settings import Layout
+from ...schemas.settings.scenes import delay_bars
+from ..bars.grid import Grid, make_grid
+from ..companions.contract import Memory, Said
+from ..kernels import kernel
+from ..windows.trails import FIRST_CHANNEL, Trails
+from .catalogue import Catalogue
+from .dating import bar_ends
+from .heights import THRESHOLD, height_at
+from .placing import fill_places, places_of
+from .segments import CHANNEL, PEAK, START, Rules, segment_around
+from .taken import Taken
+from .track import Track
+
+
+class SceneCompanion:
+    """A chain is finalised at the first close that lies `delay_bars` or more after its first peak."""
+
+    def __init__(self, model: SceneModel, layout: Layout) -> None:
+        try:
+            self._columns = FIRST_CHANNEL + np.array(model.columns_in(layout))
+        except ValueError as error:
+            raise TercetError(str(error)) from None
+        self.trail = model.trail
+        self._catalogue = Catalogue(model, make_grid(layout.layers.step, layout.timezone, layout.session_start_us))
+
+    def step(self, trails: Trails, series: Sequence[str], memory: Memory) -> Said:
+        catalogue, said = self._catalogue, Said()
+        if trails.values.shape[:2] != (len(series), self.trail) or trails.values.shape[2] <= self._columns.max():
+            raise ValueError("the trails have another shape than the scenes need")
+        rows = catalogue.rows_of(series)
+        closes, ends_us, features = [], [], []
+        for close in self._with_due_peaks(trails, rows):
+            track, scenes = self._finalise(trails[close], rows[close], memory.open(series[close], Taken.read))
+            if len(scenes):
+                closes += [close] * len(scenes)
+                ends_us.append(bar_ends(track, scenes))
+                features.append(catalogue.features(rows[close], track, scenes))
+        if closes:
+            names, times_us = [series[close] for close in closes], trails.time_us[closes]
+            said.records = catalogue.records(names, times_us, np.concatenate(ends_us), np.concatenate(features))
+            for record, time_us in zip(said.records, times_us.tolist(), strict=True):
+                kinds = filter(None, (record["pattern"], record["novel"] and "novel"))
+                said.events += [(record["series"], f"scene:{kind}", time_us) for kind in kinds]
+        if unknown := int((rows < 0).sum()):
+            said.silent["unknown_series"] = unknown
+        return said
+
+    def _with_due_peaks(self, trails: Trails, rows: np.ndarray) -> list[int]:
+        catalogue, due = self._catalogue, np.zeros(len(rows), bool)
+        rules, delay = catalogue.rules, delay_bars(len(self._columns), catalogue.rules.reach)
+        room = delay + rules.reach + rules.smoothing
+        _mark_due(
+            catalogue.grid,
+            np.ascontiguousarray(trails.ends_us[:, -room:]),
+            trails.values[:, -room:, self._columns[0]],
+            catalogue.scales,
+            rows,
+            rules,
+            delay,
+            (np.empty(room, np.int64), np.empty(room)),
+            due,
+        )
+        return np.flatnonzero(due).tolist()
+
+    def _finalise(self, trail: Trails, row: int, taken: Taken) -> tuple[Track, np.ndarray]:
+        """The scenes of the peaks that fell due since the close before."""
+        catalogue, ends_us = self._catalogue, trail.ends_us
+        places = places_of(catalogue.grid, ends_us)
+        track = Track.of(catalogue.rules, ends_us, places, trail.values[:, self._columns], catalogue.scales[row])
+        owners, due = track.segments[:, CHANNEL], track.peaks + track.delay
+        names = [catalogue.names[owner] for owner in owners.tolist()]
+        free = ~taken.holds(names, ends_us[track.segments[:, PEAK]].tolist())
+        scenes = track.scenes(free & ((owners > 0) | ((places[-2] < due) & (due <= places[-1]))))
+        if ends_us[0]:
+            taken.forget_before(ends_us[0])
+        for scene in ends_us[scenes[:, :, START:]].tolist():
+            for name, (start, peak, end) in zip(catalogue.names, scene, strict=True):
+                # An extent holds no other peak, unless a new library has moved this one. Windows overlap freely.
+                taken.add(name, *((peak, peak) if catalogue.rules.windows else (start, end)))
+        return track, scenes
+
+
+@kernel
+def _mark_due(
+    grid: Grid,
+    ends_us: np.ndarray,
+    values: np.ndarray,
+    scales: np.ndarray,
+    rows: np.ndarray,
+    rules: Rules,
+    delay: int,
+    scratch: tuple[np.ndarray, np.ndarray],
+    due: np.ndarray,
+) -> None:
+    """Marks the closes at which a peak of the first channel falls due. `values` holds that channel alone."""
+    places, heights = scratch
+    last = len(places) - 1
+    for close in range(len(rows)):
+        if rows[close] < 0:
+            continue
+        scale, own = scales[rows[close], 0], values[close]
+        fill_places(grid, ends_us[close], places)
+        for peak in range(last - delay, last):
+            if places[peak] + delay > places[last]:
+                break
+            if places[peak] + delay <= places[last - 1]:
+                continue
+            if height_at(places, own, peak, rules.smoothing, scale) > scale[THRESHOLD]:
+                for row in range(max(peak - rules.reach, 0), min(peak + rules.reach, last) + 1):
+                    heights[row] = height_at(places, own, row, rules.smoothing, scale)
+                due[close] |= segment_around(places, heights, peak, rules)[0] >= 0

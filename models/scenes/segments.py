@@ -1,0 +1,73 @@
+"""Each channel's events: a peak, and the bars on each side that belong to it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernels import kernel
+
+CHANNEL, START, PEAK, END = range(4)
+"""The columns of an array of segments. The last three are rows of the bars, and `END` is included."""
+
+_FOOT = 0.1  # of the peak's height
+
+
+class Rules(NamedTuple):
+    reach: int
+    smoothing: int
+    gaps: int
+    windows: bool
+    """The paper's rule: the whole reach of every strict local maximum."""
+
+
+def find_segments(places: np.ndarray, heights: np.ndarray, thresholds: np.ndarray, rules: Rules) -> np.ndarray:
+    """By channel, and then in order of time."""
+    # No two peaks are neighbours, and no two dominant ones are within reach of each other.
+    apart = 2 if rules.windows else max(rules.reach + 1 - rules.gaps, 1)
+    segments = np.empty((len(heights) * (len(places) // apart + 1), 4), np.int64)
+    return segments[: _fill_segments(places, heights, np.ascontiguousarray(thresholds), rules, segments)].copy()
+
+
+@kernel
+def _side(places: np.ndarray, heights: np.ndarray, peak: int, way: int, rules: Rules) -> tuple[int, int]:
+    """On one side of a peak: how many bars within reach have values, and the segment's last. -1 if it is no peak."""
+    top, known, last, is_open, row = heights[peak], 0, peak, True, peak + way
+    while 0 <= row < len(places) and (places[row] - places[peak]) * way <= rules.reach:
+        height = heights[row]
+        if not math.isnan(height):
+            # Of equal heights, the earliest is the dominant peak.
+            is_rival = height > top or (height == top and (way < 0 or rules.windows))
+            if is_rival and not (rules.windows and known):
+                return 0, -1
+            known += 1
+            if is_open:
+                last, is_open = row, rules.windows or height > _FOOT * top
+        row += way
+    return known, last
+
+
+@kernel
+def segment_around(places: np.ndarray, heights: np.ndarray, peak: int, rules: Rules) -> tuple[int, int]:
+    """The first and last rows, for a bar above the threshold. Both are -1 if it is no peak, or gaps cancel it."""
+    after, end = _side(places, heights, peak, 1, rules)
+    if end < 0:
+        return -1, -1
+    before, start = _side(places, heights, peak, -1, rules)
+    return (start, end) if start >= 0 and before + after >= 2 * rules.reach - rules.gaps else (-1, -1)
+
+
+@kernel
+def _fill_segments(
+    places: np.ndarray, heights: np.ndarray, thresholds: np.ndarray, rules: Rules, out: np.ndarray
+) -> int:
+    count = 0
+    for channel in range(len(heights)):
+        own = heights[channel]
+        for row in range(len(places)):
+            if own[row] > thresholds[channel]:
+                start, end = segment_around(places, own, row, rules)
+                if start >= 0 and count < len(out):
+                    out[count, CHANNEL], out[count, START], out[count, PEAK], out[count, END] = channel, start, row, end
+                    count += 1
+    return count

@@ -1,0 +1,154 @@
+"""The method's steps: worked examples, and the slow twin."""
+
+import numpy as np
+import pytest
+from scenes import naive_scenes
+from scenes.planted_scenes import HOUR_US, START_US, adjusted_rand, bar_of, overlap
+
+from tercet.models.bars.grid import ends_after, make_grid
+from tercet.models.scenes.distance import dtw_corr
+from tercet.models.scenes.features import fill_spectrum, standardising
+from tercet.models.scenes.heights import measure
+from tercet.models.scenes.linking import link
+from tercet.models.scenes.patterns import find_centres, nearest_centres
+from tercet.models.scenes.placing import places_of
+from tercet.models.scenes.scaling import SeriesBars
+from tercet.models.scenes.segments import Rules, find_segments
+from tercet.models.scenes.survey import survey
+from tercet.models.scenes.thresholds import threshold_above_noise
+from tercet.models.spread import alone
+from tercet.schemas.settings import Layout, Scenes
+from tercet.schemas.spans import Span
+
+EXAMPLE = [0, 0, 0, 1, 5, 3, 4, 0, 0, 0, 0]
+HILL = np.array([0.0, 1, 2, 1, 0])
+
+
+def segments(heights, gaps=0, windows=False, places=None):
+    places = np.arange(len(heights)) if places is None else np.array(places)
+    found = find_segments(places, np.array([heights], float), np.array([2.0]), Rules(3, 1, gaps, windows))
+    return found[:, 1:].tolist()
+
+
+def test_segments_of_the_worked_example():
+    assert segments(EXAMPLE) == [[2, 4, 7]]
+    assert segments(EXAMPLE, windows=True) == [[1, 4, 7], [3, 6, 9]]
+
+
+def test_the_first_of_equal_heights_is_the_peak():
+    assert segments([0, 0, 0, 5, 5, 5, 0, 0, 0]) == [[2, 3, 6]]
+    assert segments([0, 0, 0, 5, 5, 5, 0, 0, 0], windows=True) == []
+
+
+def test_a_gap_within_reach_cancels_a_peak_unless_it_is_allowed():
+    assert segments([np.nan, *EXAMPLE[1:]]) == [[2, 4, 7]]
+    assert segments([0, np.nan, *EXAMPLE[2:]]) == []
+    assert segments([0, np.nan, *EXAMPLE[2:]], gaps=1) == [[2, 4, 7]]
+    assert segments(EXAMPLE, places=[*range(7), *range(8, 12)]) == []
+    assert segments(EXAMPLE[:7]) == []
+
+
+def test_distances_of_the_worked_example():
+    assert dtw_corr(HILL, 2 * HILL, False) == pytest.approx(6**0.5 / 2)
+    assert dtw_corr(HILL, 2 - HILL, False) == pytest.approx(0.2**0.5)
+    assert dtw_corr(HILL, 2 * HILL, True) == pytest.approx(0, abs=1e-12)
+    assert dtw_corr(HILL, 2 - HILL, True) == pytest.approx(0, abs=1e-12)
+
+
+def test_a_constant_segment_is_zeros_with_no_correlation():
+    flat = np.full(7, 0.1)
+    assert dtw_corr(flat, flat[:3], True) == 0
+    assert dtw_corr(HILL, flat[:5], True) == pytest.approx(5**0.5)
+
+
+def test_distances_match_the_twin():
+    random = np.random.default_rng(0)
+    for _ in range(60):
+        one, other = (random.normal(size=random.integers(1, 20)) for _ in range(2))
+        assert dtw_corr(one, other, True) == pytest.approx(naive_scenes.dtw_corr(one, other), abs=1e-9)
+
+
+def test_the_spectrum_of_the_worked_example():
+    found = np.empty(5)
+    fill_spectrum(np.array([0.0, 1, 2, 1]), np.empty((4, 4)), found)
+    assert found == pytest.approx([0.5, (1 / 6) ** 0.5, 1, 0, 1])
+
+
+def test_the_scores_of_worked_examples():
+    assert overlap([2, 6], [4, 9]) == 3 / 8
+    assert adjusted_rand([0, 0, 1, 2], [0, 0, 1, 1]) == pytest.approx(4 / 7)
+
+
+def test_ties_go_to_the_earliest_and_a_segment_serves_one_scene():
+    heights = np.array([np.tile(HILL, 3)] * 2)
+    found = np.array([[channel, start, start + 2, start + 4] for channel in (0, 1) for start in (0, 5, 10)])[:5]
+    assert link(heights, found, found[:, 2].copy(), 12, np.ones(5, bool)).tolist() == [[0, 3], [1, 4]]
+
+
+def test_the_scale_falls_back_to_the_deviation_and_then_to_nothing():
+    values = np.array([[1.0, 2, 3, 4, 100], [0, 0, 0, 0, 10], [0.1] * 5, [np.nan] * 5]).T
+    assert measure(np.arange(5), values, 1, [False] * 4).tolist() == [[3, 1.4826], [0, 4], [0, 0], [0, 0]]
+    assert measure(np.arange(5), values, 1, [True] * 4)[:2, 0] == pytest.approx([np.log(3), 0])
+
+
+def test_each_block_of_features_weighs_the_same_and_constants_nothing():
+    features = np.column_stack([np.random.default_rng(0).normal(5, 3, (50, 5)), np.full(50, 0.1)])
+    means, weights = standardising(features, (4, 1, 1))
+    assert ((features - means) * weights).var(axis=0) == pytest.approx([0.25] * 4 + [1, 0])
+
+
+def test_the_threshold_rises_above_noise_but_not_above_events_that_go_both_ways():
+    noise, events = np.linspace(2, 3.1, 200), np.full(30, 8.0)
+    assert threshold_above_noise(np.append(noise, events), noise) == 3.125
+    assert threshold_above_noise(np.append(noise, events), np.append(noise, events)) == 2
+    assert threshold_above_noise(events, noise[:0]) == 2
+
+
+def test_centres_are_their_members_means_and_no_more_than_the_distinct_scenes():
+    points = np.random.default_rng(0).normal(size=(700, 20))
+    centres = find_centres(points, 4, 0, alone)
+    nearest = nearest_centres(points, centres)[0]
+    assert centres == pytest.approx(np.array([points[nearest == index].mean(axis=0) for index in range(4)]), abs=1e-4)
+    assert find_centres(points[[0, 1, 1]], 4, 0, alone) == pytest.approx(points[[1, 0]], abs=1e-6)
+
+
+@pytest.mark.parametrize(("step", "zone"), [("1mo", "UTC"), ("1d", "Europe/Paris"), ("2h", "America/New_York")])
+def test_bars_of_unequal_length_are_neighbours(step, zone):
+    grid = make_grid(Span.parse(step), zone)
+    ends_us = [ends_after(grid, np.array([START_US]), 1)[0]]
+    for _ in range(4000):
+        ends_us.append(ends_after(grid, np.array(ends_us[-1:]), 1)[0])
+    kept = np.delete(np.arange(4000), [5, 20, 21, 22])
+    assert np.array_equal(np.diff(places_of(grid, np.array(ends_us)[kept])), np.diff(kept))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_whole_method_matches_the_twin(seed):
+    random = np.random.default_rng(seed)
+    count, reach, width, windows = 2 + seed % 3, 3 + seed % 2, 1 + seed % 5, seed in (2, 5)
+    gaps = seed % 3 if seed > 3 else 0
+    values = random.standard_t(4, (900, count))
+    values[random.random(values.shape) < 0.015] = np.nan
+    values[random.random(900) < 0.015] = np.nan
+    present = np.flatnonzero(~np.isnan(values).all(axis=1))
+    settings = Scenes(
+        scene_troughs="b",
+        scene_reach=reach,
+        scene_smoothing=width,
+        scene_gaps=gaps,
+        scene_threshold=0.8,
+        scene_segments="window" if windows else "extent",
+    )
+    bars = {"s": SeriesBars(START_US + HOUR_US * (present + 1), values[present])}
+    found = survey(bars, "abcd"[:count], Layout(layers="1h,1h,1h"), settings)
+
+    heights = [naive_scenes.heights(own, width, channel == 1) for channel, own in enumerate(values.T)]
+    chains = naive_scenes.chains(heights, [naive_scenes.segments(s, reach, 0.8, gaps, windows) for s in heights], reach)
+    assert len(chains) > 8
+    assert found.sightings[0].features == pytest.approx(np.array([naive_scenes.features(heights, c) for c in chains]))
+    for record, chain in zip(found.records(unfinished=True), chains, strict=True):
+        closing = min(present[present >= chain[0][1] + (2 * count - 1) * reach], default=present[-1])
+        assert bar_of(record["time"]) == closing + 1
+        for channel, (segment, times) in enumerate(zip(chain, record["channels"].values(), strict=True)):
+            expected = naive_scenes.dated(values[:, channel], segment, width, channel == 1)
+            assert tuple(map(bar_of, times.values())) == expected
