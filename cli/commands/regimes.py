@@ -1,13 +1,65 @@
-"""regimes"""
+"""Learn to label windows or the states of a series, and label new ones."""
 
+import sys
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from ...schemas.settings import Options
+from ...schemas.settings import Columns, Feed, Options, Regimes
+from ..options import add_settings
+from ..ranks import add_ranks, check_destination, on_ranks
+
+_SOURCE = "Windows in a UCR or UEA file (.ts or .tsv), or a series with a label column."
 
 
 def declare(parser: ArgumentParser) -> None:
-    pass
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    fit = actions.add_parser("fit", help=_fit.__doc__, description=_fit.__doc__, allow_abbrev=False)
+    fit.set_defaults(action=_fit)
+    fit.add_argument("files", nargs="+", type=Path, metavar="TRAIN", help=_SOURCE)
+    fit.add_argument("--out", type=Path, default=Path("regimes.tercet"), metavar="M", help="Default: %(default)s.")
+    fit.add_argument("--step", help="The length of a series' bars. By default, the usual time between its ticks.")
+    fit.add_argument("--until", metavar="TIME", help="Learn only from what was known at this time.")
+    add_ranks(fit)
+    add_settings(fit, Regimes, Columns, Feed, "session_start", "max_gap", "serves", "seed")
+
+    classify = actions.add_parser("classify", help=_classify.__doc__, description=_classify.__doc__, allow_abbrev=False)
+    classify.set_defaults(action=_classify)
+    classify.add_argument("files", nargs="+", type=Path, metavar="TEST", help=f"{_SOURCE} It need have no labels.")
+    classify.add_argument("--model", type=Path, required=True, metavar="M", help="What `regimes fit` wrote.")
+    classify.add_argument("--from", dest="since", metavar="TIME", help="Earlier ticks only fill the windows.")
+    add_settings(classify, "label", Columns, "serves")
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    raise NotImplementedError
+    arguments.action(arguments, options)
+
+
+def _fit(arguments: Namespace, options: Options) -> None:
+    """Fit a classifier, and write it to a file."""
+    with on_ranks(arguments) as team:
+        from ...miner.regimes.sources import fit_sources
+        from ...miner.regimes.summary import describe_classifier
+
+        with team.together():
+            if team.rank == 0:
+                check_destination(arguments.out, arguments.files)
+            model = fit_sources(arguments.files, arguments.step, arguments.until, options, team)
+            if team.rank == 0:
+                model.save(arguments.out)
+        if team.rank == 0:
+            print(*describe_classifier(model.classifier), f"Wrote {arguments.out}", sep="\n", file=sys.stderr)
+
+
+def _classify(arguments: Namespace, options: Options) -> None:
+    """Print a line of JSON for each window, with its label."""
+    import msgspec
+
+    from ...miner.regimes.sources import classify_sources
+    from ...miner.regimes.summary import describe_classified
+    from ...schemas.library.regime_file import RegimeFile
+
+    found = classify_sources(arguments.files, RegimeFile.load(arguments.model), arguments.since, options)
+    sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(found.records))
+    sys.stdout.flush()
+    print(*describe_classified(*found), sep="\n", file=sys.stderr)

@@ -22,7 +22,9 @@ FILE_NAME = "{file}"
 
 
 class RowReader:
-    def __init__(self, table: Table, columns: Columns, feed: Feed, series: str | None) -> None:
+    def __init__(
+        self, table: Table, columns: Columns, feed: Feed, series: str | None, label: str | None = None
+    ) -> None:
         self.table, self._columns, self._zone = table, columns, feed.timezone
         self.times = TimeReader(table, columns, feed.timezone)
         self.series = table.find(series, "--series") if series else None
@@ -30,6 +32,8 @@ class RowReader:
         for index in (index for index in self._covariates if table.kinds[index] is Kind.EMPTY):
             table.notes.warn(f"channel {table.name(index)!r} has no numbers in the first rows")
         taken = [*self.times.indices, *self._covariates, *([] if self.series is None else [self.series])]
+        self._label = [table.find(label, "--label")] if label else []
+        taken += self._label
         self.values, self.is_wide = find_values(table, columns.value, taken)
         self._numbers = {index: NumberReader(table, index, columns) for index in self.values + self._covariates}
         self._used = taken + self.values
@@ -38,7 +42,10 @@ class RowReader:
         """Known once the first frame is out."""
 
     def frames(self) -> Iterator[pl.DataFrame]:
-        """In the table's order: `series`, `time`, and the channels as `0`, `1`... Every row has a value in some."""
+        """In the table's order: `series`, `time`, and the channels as `0`, `1`... Every row has a value in some.
+
+        If a label column was named, its cells come last, as `label`.
+        """
         self.table.notes.restart()
         with reading(self.table.label):
             frames = filter(len, map(self._frame, self.table.chunks(self._used)))
@@ -60,6 +67,9 @@ class RowReader:
         series = pl.lit(name) if self.series is None else chunk[str(self.series)].cast(pl.String)
         frame = pl.DataFrame({str(index): read.values for index, read in numbers.items()})
         frame = frame.with_columns(series=series, time=times.us, is_local=times.is_local)
+        frame = frame.with_columns(
+            chunk[str(index)].cast(pl.String).fill_null("").alias("label") for index in self._label
+        )
         if self._may_mix_series:
             self._may_mix_series = False
             warn_of_mixed_series(self.table, times.us, self._used)
@@ -72,6 +82,7 @@ class RowReader:
 
     def _with_channels(self, frame: pl.DataFrame, value: int, series: pl.Expr) -> pl.DataFrame:
         channels = {str(place): pl.col(str(index)) for place, index in enumerate([value, *self._covariates])}
+        channels |= {"label": pl.col("label")} if self._label else {}
         return frame.select(series.alias("series"), "time", "is_local", **channels)
 
     def _usable(

@@ -1,8 +1,8 @@
 """What the regime classifier learns."""
 
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from ..records import Probability
 from ..settings.regimes import LONGEST_TRAIL, MemberName
@@ -106,9 +106,17 @@ class Convolutions(Part):
     """(features + 1, labels): a ridge regression, its intercepts last."""
 
 
+class Calibration(Part):
+    """Turns scores into log odds. The default gives the base rates."""
+
+    sharpness: float = Field(0, ge=0, le=1e15)
+    """What the scores are multiplied by."""
+    lean: Probability = 1
+    """The share of the base rates' logs that is added."""
+
+
 class Vote(Part):
-    sharpness: NonNegativeFloat
-    """What the member's scores are multiplied by to become log odds."""
+    calibration: Calibration
     weight: Probability
 
 
@@ -137,8 +145,8 @@ class Classifier(Part):
     dtw: Neighbours | None = None
     convolutions: Convolutions | None = None
     votes: dict[MemberName, Vote] = Field(default_factory=dict)
-    sharpness: NonNegativeFloat = 0
-    """Of the members' pooled opinion. At 0 the probabilities are the base rates."""
+    calibration: Calibration = Calibration()
+    """Of the members' pooled opinion."""
     check: Check | None = None
 
     @model_validator(mode="after")
@@ -150,8 +158,8 @@ class Classifier(Part):
         expect_shape("examples", self.examples, None)
         if min(self.base_rates) <= 0 or set(self.examples.tolist()) != set(range(labels)):
             raise ValueError("each label needs a base rate and an example, and each example a label")
-        if any(getattr(self, name) is None for name in self.votes):
-            raise ValueError("a member that votes is missing")
+        if set(self.votes) != {name for name in get_args(MemberName) if getattr(self, name)}:
+            raise ValueError("each member needs a vote, and each vote a member")
         if self.hmm or self.entropy:
             sizes = [len(self.columns.levels), len(self.columns.scales)] if self.columns else 0
             expect_within("the number of columns", sizes, columns, columns)

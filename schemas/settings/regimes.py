@@ -21,7 +21,7 @@ class Regimes(Group):
     regime_window: int = Field(24, ge=2, le=LONGEST_TRAIL)
     """How many of the latest B bars a regime is told from."""
     regime_every: Span | None = None
-    """Label only the last close of each such stretch, as in `1d`. By default, every B close."""
+    """Label only the closes that end such a stretch, as in `1d`. By default, every B close."""
     regime_gaps: Literal["wait", "join"] = "wait"
     """After a gap, `wait` for a whole window, or `join` the bars on either side, as for a market that closes."""
     regime_members: Annotated[tuple[MemberName, ...], CommaSeparated] = ()

@@ -1,0 +1,65 @@
+"""The Python interface to regimes. Options are the command's flags, with underscores."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ...schemas.errors import TercetError
+from ...schemas.library.regime_file import RegimeFile
+from ...schemas.settings import SETTINGS, Options
+from ...schemas.settings.options import refuse_unknown
+from ..team import Team
+
+Path = str | os.PathLike[str]
+
+
+def fit_regime_model(
+    source: Any,
+    labels: Iterable[Any] | None = None,
+    *,
+    step: str | None = None,
+    until: Any = None,
+    out: Path | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> RegimeFile:
+    """From a .ts or .tsv file, a series with a label column (a path or a frame), or windows and their `labels`.
+
+    Windows are an array (n, time) or (n, time, channels), or a list of arrays whose lengths may differ.
+    """
+    from .sources import fit_sources, fit_windows  # they load polars, which mining needs on one rank only
+
+    refuse_unknown(options, SETTINGS)
+    team, sources = Team.join(progress), _sources(source)
+    if (sources is None) == (labels is None):
+        raise TercetError("give arrays of windows with their labels, or a file or a frame that holds its own")
+    with team.together():
+        if labels is None:
+            model = fit_sources(sources or [], step, until, Options(options), team)
+        else:
+            model = fit_windows(source, labels, Options(options), team)
+        if out and team.rank == 0:
+            model.save(out)
+    return model
+
+
+def classify_regimes(
+    source: Any, model: RegimeFile | Path, *, from_: Any = None, **options: Any
+) -> list[dict[str, Any]]:
+    """The records that `tercet regimes classify` prints, one for each window."""
+    from .sources import classify_sources, classify_windows
+
+    since = options.pop("from", from_)
+    refuse_unknown(options, SETTINGS)
+    model, sources = model if isinstance(model, RegimeFile) else RegimeFile.load(model), _sources(source)
+    if sources is None:
+        return classify_windows(source, model.classifier)
+    return classify_sources(sources, model, since, Options(options)).records
+
+
+def _sources(given: Any) -> list[Any] | None:
+    """None for arrays of windows."""
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    return None if not listed or isinstance(listed[0], np.ndarray | list | tuple) else listed

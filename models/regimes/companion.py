@@ -1,0 +1,34 @@
+"""Labels each B close from the bars before it."""
+
+from collections.abc import Sequence
+
+from ...schemas.errors import TercetError
+from ...schemas.library.regimes import RegimeModel
+from ...schemas.records import RECORD_VERSION
+from ...schemas.settings import Layout
+from ...schemas.times import iso
+from ..companions.contract import Memory, Said
+from ..windows.trails import Trails
+from .cutting import Cutter
+from .labelling import Labeller
+from .windows import Windows
+
+
+class RegimeCompanion:
+    """A `Companion` that needs no memory."""
+
+    def __init__(self, model: RegimeModel, layout: Layout) -> None:
+        self.trail = model.trail
+        self._channels = ["value", *(channel.name for channel in layout.channels)]
+        if len(self._channels) != len(model.classifier.channels.levels):
+            raise TercetError("the regimes were fitted on other channels than the bars have")
+        self._cutter, self._labeller = Cutter(layout, model.every, model.gaps), Labeller(model.classifier)
+
+    def step(self, trails: Trails, series: Sequence[str], memory: Memory) -> Said:
+        cut = self._cutter.cut(trails)
+        said, found = Said(silent=cut.silent), self._labeller.records(Windows.stacked(cut.values), self._channels)
+        for row, start_us, end_us, own in zip(*(column.tolist() for column in cut[:3]), found, strict=True):
+            head = {"version": RECORD_VERSION, "series": series[row], "time": iso(end_us), "start": iso(start_us)}
+            said.records.append(head | own)
+            said.events.append((series[row], f"regime:{own['label']}", end_us))
+        return said

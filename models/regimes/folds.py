@@ -1,0 +1,38 @@
+"""Which windows are left out together while the rest are learnt from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_FEW_WINDOWS = 200
+
+
+class Fold(NamedTuple):
+    training: np.ndarray
+    held_out: np.ndarray
+
+
+def _count(windows: int) -> int:
+    return min(10 if windows <= _FEW_WINDOWS else 5, windows)
+
+
+def dealt_folds(classes: np.ndarray) -> list[Fold]:
+    """For windows that have nothing to do with each other. Each class is dealt out in turn."""
+    count = _count(len(classes))
+    owners = np.argsort(np.argsort(classes, kind="stable")) % count
+    return [Fold(np.flatnonzero(owners != fold), np.flatnonzero(owners == fold)) for fold in range(count)]
+
+
+def blocked_folds(starts_us: np.ndarray, ends_us: np.ndarray) -> list[Fold]:
+    """For windows cut from series. A fold is a stretch of time, and learns from no window that overlaps it.
+
+    That goes for other series too, which may all be moved by one cause.
+    """
+    count = _count(len(ends_us))
+    borders = np.unique(np.sort(ends_us)[np.arange(count) * len(ends_us) // count])
+    owners = np.searchsorted(borders, ends_us, side="right") - 1
+    folds = []
+    for rows in (np.flatnonzero(owners == fold) for fold in range(len(borders))):
+        is_apart = (ends_us <= starts_us[rows].min()) | (starts_us >= ends_us[rows].max())
+        folds.append(Fold(np.flatnonzero(is_apart), rows))
+    return folds
