@@ -51,8 +51,8 @@ class Grey:
         forecasts = np.empty(len(seats))
         if not len(seats):
             return forecasts
-        windows = np.require(windows, np.float64, "CW")
-        seats, hours, next_hours = (np.require(column, np.int64, "CW") for column in (seats, hours, next_hours))
+        windows = np.require(windows, np.float64, ["C", "W"])
+        seats, hours, next_hours = (np.require(column, np.int64, ["C", "W"]) for column in (seats, hours, next_hours))
         expect_shape("scores", scores, None, None, CANDIDATES)
         expect_shape("windows", windows, len(seats), LONGEST_WINDOW + 1)
         for name, column, axis in (("seats", seats, 0), ("hours", hours, 1), ("next_hours", next_hours, 1)):
