@@ -14,13 +14,16 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from tercet.schemas import control
 from tercet.schemas.backtest import Findings
 from tercet.schemas.bars import Bar, Event
+from tercet.schemas.forecasts import Forecast
 from tercet.schemas.library import Library
 from tercet.schemas.records import Decision, Outcome, Record
+from tercet.schemas.regimes import Regime
 from tercet.schemas.rejects import MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason
+from tercet.schemas.scenes import Scene
 from tercet.schemas.settings import GROUPS, SETTINGS
 from tercet.schemas.settings.options import flag
 from tercet.schemas.ticks import MAX_ARRAY_TICKS, Tick
-from tercet.schemas.topics import TOPIC_SETTINGS, Topics
+from tercet.schemas.topics import TOPIC_SETTINGS
 from tercet.streams.worker import metrics
 
 NOTICE = "Generated from the code by `make docs`."
@@ -29,6 +32,9 @@ JSON_SCHEMAS = {
     "ticks": Tick | list[Tick],
     "decision": Decision,
     "outcome": Outcome,
+    "forecast": Forecast,
+    "regime": Regime,
+    "scene": Scene,
     "bar": Bar,
     "event": Event,
     "library": Library,
@@ -42,10 +48,10 @@ def json_schema(kind):
 
 
 def asyncapi():
-    kinds = [Tick, Decision, Outcome, Bar, Event, *CONTROL]
+    kinds = [Tick, Decision, Outcome, Forecast, Regime, Scene, Bar, Event, *CONTROL]
     _, found = models_json_schema([(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}")
     channels, operations = {}, {}
-    for topic in Topics._fields:
+    for topic in TOPIC_SETTINGS:
         actions, description, messages = topics()[topic]
         channels[topic] = {
             "address": "{app}." + topic,
@@ -91,6 +97,9 @@ def topics():
         "ticks": (["receive"], "The input.", by_series(Tick) | {"Ticks": keyed(ticks)}),
         "decisions": (["send"], "Calls and, with `--all`, abstentions.", by_series(Decision)),
         "outcomes": (["send"], "What followed each call.", by_series(Outcome)),
+        "forecasts": (["send"], "With `--forecasts`, each next B bar's value and range.", by_series(Forecast)),
+        "regimes": (["send"], "With `--regimes`, the state of each series.", by_series(Regime)),
+        "scenes": (["send"], "With `--scenes`, the events that ran across channels.", by_series(Scene)),
         "bars": (["send", "receive"], "The history that the miner reads.", by_series(Bar, Event)),
         "rejects": (["send"], "Ticks that could not be used, under their own keys.", {"Reject": reject}),
         "libraries": (["send", "receive"], control.__doc__, records | {"Chunk": chunk}),

@@ -66,6 +66,16 @@ def explain(decision_id: str, source: Any, library: Library | Path, **options: A
     return explain_decision(decision_id, read_for(library, _listed(source), given), library, given.get(Kafka).app)
 
 
+def forecast(source: Any, *, step: str | None = None, from_: Any = None, progress: bool = False, **options: Any) -> Any:
+    """Fits before `from_`, and gives a frame with the forecast of each bar from then on. Without it, of the next."""
+    from .forecasts.files import forecast_sources
+    from .frames import forecast_frame
+
+    since, team = options.pop("from", from_), Team.join(progress)
+    with team.together():
+        return _like(source, forecast_frame(forecast_sources(_listed(source), step, since, _checked(options), team)))
+
+
 def _checked(options: dict[str, Any]) -> Options:
     refuse_unknown(options, SETTINGS)
     return Options(options)

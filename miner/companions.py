@@ -14,13 +14,15 @@ from .trails import run_companion
 LABEL_PREFIX = "label:"
 
 
-def fit_companions(history: History, check_from_us: int, job: Job, team: Team) -> CompanionModels:
+def fit_companions(history: History, until_us: int, check_from_us: int, job: Job, team: Team) -> CompanionModels:
     """Regimes and scenes see nothing of the stretch that the themes are checked on."""
     models, on = dict[str, object](), job.companions
     if on.forecasts:
         from .forecasts import fit_forecasts
 
-        models["forecasts"] = fit_forecasts(history, job, team)
+        models["forecasts"] = fit_forecasts(
+            history.until(until_us), job.layout, job.forecasting, job.evolution, job.mining.seed, team
+        )
     if on.regimes:
         from .regimes import fit_regimes
 

@@ -1,4 +1,4 @@
-"""Decision records as a data frame."""
+"""Records as a data frame. Its columns are the same whatever they hold, and also if there are none."""
 
 import io
 from collections.abc import Iterable, Sequence
@@ -7,11 +7,11 @@ import msgspec
 import polars as pl
 
 from ..models.decisions.records import Record
+from ..schemas.forecasts import MEMBERS
 from ..schemas.settings.layout import LAYER_NAMES
 
 
 def decision_frame(batches: Iterable[list[Record]], classes: Sequence[str]) -> pl.DataFrame:
-    """The columns are the same whatever the records hold, and also if there are none."""
     text, number = pl.String(), pl.Float64()
     layer = pl.Struct({"pattern": text, "distance": number, "vote": text})
     episodes = pl.List(pl.Struct({"series": text, "time": text, "outcome": text}))
@@ -29,6 +29,21 @@ def decision_frame(batches: Iterable[list[Record]], classes: Sequence[str]) -> p
             {"theme": text, "layers": pl.Struct(dict.fromkeys(LAYER_NAMES, layer)), "episodes": episodes}
         ),
     }
+    return _frame(batches, schema)
+
+
+def forecast_frame(batches: Iterable[list[Record]]) -> pl.DataFrame:
+    text, number = pl.String(), pl.Float64()
+    schema = {
+        **dict.fromkeys(("series", "time", "target_time"), text),
+        **dict.fromkeys(("value", "lower", "upper", "coverage"), number),
+        "members": pl.Struct(dict.fromkeys(MEMBERS, number)),
+        **dict.fromkeys(("step", "of"), text),
+    }
+    return _frame(batches, schema)
+
+
+def _frame(batches: Iterable[list[Record]], schema: dict[str, pl.DataType]) -> pl.DataFrame:
     encode = msgspec.json.Encoder().encode_lines
     parts = [pl.read_ndjson(io.BytesIO(encode(records)), schema=schema) for records in batches if records]
     frame = pl.concat([pl.DataFrame(schema=schema), *parts])

@@ -68,8 +68,7 @@ class History:
         return replace(self, series=series, bars=replace(self.bars, series=rows)[rows >= 0])
 
     def rows_by_series(self) -> list[np.ndarray]:
-        order = np.argsort(self.bars.series, kind="stable")
-        return np.split(order, np.searchsorted(self.bars.series[order], np.arange(1, len(self.series))))
+        return rows_by_number(self.bars.series, len(self.series))
 
     def until(self, time_us: int) -> Self:
         """What was known then."""
@@ -90,6 +89,12 @@ class History:
             engine.add_series(name)
         engine.events = self.event_log()
         return engine
+
+
+def rows_by_number(numbers: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each number below the count, where it stands, in order."""
+    order = np.argsort(numbers, kind="stable")
+    return np.split(order, np.searchsorted(numbers[order], np.arange(1, count)))
 
 
 def _renumbering(old: Iterable[str], new: Sequence[str]) -> np.ndarray:

@@ -37,7 +37,9 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
     with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
         team.progress.stage("cutting windows")
         fitting, checking, last_used_us = _split(Ledger(history, job.layout, job.question, job.window), job)
-        companions = fit_companions(history, int(checking.outcomes.time_us[0]), job, team)
+        # A stray bar with a wrong time gives no example, and must not put the present inside the mined period.
+        mined_until_us = int(ends_us[ends_us <= last_used_us + job.layout.max_gap_us].max())
+        companions = fit_companions(history, mined_until_us, int(checking.outcomes.time_us[0]), job, team)
         history = with_found_events(history, job.layout, companions)
         model, candidates = fit_model(fitting, history, job, team)
         team.progress.stage("checking on data that chose nothing")
@@ -51,8 +53,7 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
         columns=job.columns,
         series=history.series,
         mined_from_us=history.bars.start_us.min(),
-        # A stray bar with a wrong time gives no example, and must not put the present inside the mined period.
-        mined_until_us=ends_us[ends_us <= last_used_us + job.layout.max_gap_us].max(),
+        mined_until_us=mined_until_us,
         policy=policy.model_copy(update={"serves_unseen": not history.named or _keeps_its_word(unseen)}),
         validation=Validation(
             fitted_occasions=len(fitting),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..models.themes.candidates import pattern_name
-from ..schemas.library import Fusion, Library, Score, Theme
+from ..schemas.library import CompanionModels, Fusion, Library, Score, Theme
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.spans import HOUR_US
 from ..schemas.times import iso
@@ -63,6 +63,11 @@ def summarise(library: Library) -> list[str]:
         f"Themes    {len(model.themes):,} of {validation.candidates:,} candidates.{refused}",
         f"Check     from {iso(validation.check_from_us)}: {describe_score(validation.check)}",
         *([f"Unseen    {describe_score(validation.unseen_series)}"] if validation.unseen_series else []),
+        *(
+            [f"Also      {', '.join(kind for kind, model in library.companions if model)}"]
+            if library.companions
+            else []
+        ),
         *describe_policy(library),
     ]
 
@@ -93,6 +98,23 @@ def detail(library: Library) -> list[str]:
         lines += ["", "Cycles, in hours: " + ", ".join(f"{period / HOUR_US:.4g}" for period in model.context.cycles_us)]
     if model.themes:
         lines += ["", "Themes", *(f"  {describe_theme(theme, library)}" for theme in model.themes)]
+    return lines + _describe_companions(library.companions)
+
+
+def _describe_companions(models: CompanionModels) -> list[str]:
+    lines = []
+    if models.forecasts:
+        from .forecasts.describing import describe_forecasts
+
+        lines += ["", *describe_forecasts(models.forecasts)]
+    if models.regimes:
+        from .regimes import describe_regimes
+
+        lines += ["", *describe_regimes(models.regimes)]
+    if models.scenes:
+        from .scenes import describe_scenes
+
+        lines += ["", *describe_scenes(models.scenes)]
     return lines
 
 

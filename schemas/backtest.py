@@ -42,6 +42,24 @@ class Ablation(Record):
     """The mean squared error of the probabilities. Lower is better."""
 
 
+class ForecastError(Record):
+    name: str
+    mean_error: float
+    """The mean absolute error, in the series' own units."""
+    against_last: float | None
+    """Over that of the last value, with each series on its own scale. Null if no series ever moved."""
+
+
+class ForecastFindings(Record):
+    bars: int
+    stated: Probability
+    covered: Probability
+    """How often the bar fell in its range."""
+    mean_width: float
+    methods: list[ForecastError]
+    """The ensemble, its members and ARIMA. A member that could not say counts as the last value."""
+
+
 class Findings(Record):
     version: Literal[1] = 1
     finding: Finding
@@ -62,3 +80,5 @@ class Findings(Record):
     methods: list[Method]
     calibration: list[Calibration]
     ablations: list[Ablation]
+    forecasts: ForecastFindings | None = None
+    """With `--forecasts`."""

@@ -12,7 +12,8 @@ import pytest
 import synthetic
 import yaml
 
-from tercet.schemas.topics import Topics
+from tercet.schemas.settings.companions import COMPANION_KINDS
+from tercet.schemas.topics import topics_of
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/reference"
@@ -45,7 +46,9 @@ def test_the_asyncapi_document_is_valid(asyncapi):
 
 
 def test_the_asyncapi_document_has_every_topic(asyncapi):
-    assert {channel["address"] for channel in asyncapi["channels"].values()} == set(Topics.of("{app}"))
+    assert {channel["address"] for channel in asyncapi["channels"].values()} == set(
+        topics_of("{app}", COMPANION_KINDS).values()
+    )
 
 
 def test_a_mined_library_and_its_decisions_fit_their_schemas():

@@ -1,13 +1,36 @@
-"""forecast"""
+"""Fit on a file, and print each next bar's forecast and range as JSON Lines."""
 
+import sys
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from ...schemas.settings import Options
+from ...schemas.settings import Columns, Evolution, Forecasting, Options
+from ..options import add_settings
+from ..ranks import add_ranks, on_ranks
 
 
 def declare(parser: ArgumentParser) -> None:
-    pass
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("--step", help="The length of a bar, as in 15m or 1d. By default, the B of --layers.")
+    parser.add_argument(
+        "--from",
+        dest="since",
+        metavar="TIME",
+        help="Fit before this time, and forecast each bar from it on. Without it, only the bar after the file.",
+    )
+    add_ranks(parser)
+    add_settings(parser, Columns, "timezone", "session_start", "max_gap", "layers", Forecasting, Evolution, "seed")
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    raise NotImplementedError
+    with on_ranks(arguments) as team, team.together():
+        import msgspec
+
+        from ...miner.forecasts.files import forecast_sources
+
+        encoder, printed = msgspec.json.Encoder(), 0
+        for records in forecast_sources(arguments.files, arguments.step, arguments.since, options, team):
+            sys.stdout.buffer.write(encoder.encode_lines(records))
+            printed += len(records)
+        if not printed and team.rank == 0:
+            print("No forecasts: the file ends before --from.", file=sys.stderr)

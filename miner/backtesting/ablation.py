@@ -24,6 +24,7 @@ def ablate(trial: Trial, history: History, team: Team) -> list[Ablation]:
     if "patterns" in kinds:
         variants["patterns alone"] = [kind for kind in kinds if kind != "patterns"]
 
+    job = replace(job, companions=job.companions.model_copy(update={"forecasts": False}))  # no decision rests on them
     ablations, actual = [], trial.examples.outcomes.actual
     for name, left_out in variants.items():
         mining = job.mining.model_copy(update={"without": (*job.mining.without, *left_out)})

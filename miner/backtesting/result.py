@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,11 +22,14 @@ from .walk import Trial, walk_forward
 if TYPE_CHECKING:
     import polars as pl
 
+    from .forecasts import Forecasts
+
 
 @dataclass(frozen=True, repr=False)
 class Backtest:
     findings: Findings
     trial: Trial
+    forecasts: "dict[str, Forecasts]" = field(default_factory=dict)
 
     def frame(self) -> "pl.DataFrame":
         """A row for each tested occasion: what was called, or why not, and what followed."""
@@ -49,7 +52,7 @@ class Backtest:
         """One self-contained page."""
         from ..reports.page import backtest_page
 
-        return backtest_page(self.findings, self.trial)
+        return backtest_page(self.findings, self.trial, self.forecasts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(self.html(), encoding="utf-8")
@@ -78,6 +81,12 @@ class Backtest:
         if found.ablations:
             lines += ["", f"{'Evidence':26}{'error at 90% coverage':28}Brier score"]
             lines += [f"{each.evidence:26}{each.error:<28.2%}{each.brier:.4f}" for each in found.ablations]
+        if told := found.forecasts:
+            lines += ["", f"{f'Forecasts of {told.bars:,} bars':26}{'mean error':28}against the last value"]
+            for each in told.methods:
+                against = "-" if each.against_last is None else f"{each.against_last:.3f}"
+                lines.append(f"{each.name:26}{each.mean_error:<28.4g}{against}")
+            lines.append(f"The {told.stated:.0%} range held {told.covered:.1%} of them.")
         return "\n".join([*lines, "", textwrap.fill(found.verdict, 100)])
 
 
@@ -87,7 +96,15 @@ def run_backtest(
     """`split_us` is where testing starts: by default, after 70% of the occasions."""
     history = served_part(history, job)
     trial = walk_forward(history, job, team, split_us, refits)
-    return Backtest(find(trial, ablate(trial, history, team) if ablations else []), trial)
+    findings = find(trial, ablate(trial, history, team) if ablations else [])
+    if not job.companions.forecasts:
+        return Backtest(findings, trial)
+    from .forecasts import follow_forecasts, score_forecasts
+
+    team.progress.stage("testing the forecasts")
+    forecasts = follow_forecasts(trial, history)
+    scored = score_forecasts(forecasts, job.forecasting.coverage)
+    return Backtest(findings.model_copy(update={"forecasts": scored}), trial, forecasts)
 
 
 def _spell(rate: Rate | None) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from ...schemas.backtest import Findings
+from ..backtesting.forecasts import Forecasts
 from ..backtesting.measures import hit_curve
 from ..backtesting.walk import Trial
 from .style import BLUE, FAINT, GREEN, INK, MUTED, ORANGE, Picture, styled
@@ -84,4 +85,15 @@ def calls_on_series(trial: Trial) -> Picture:
         below.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         below.set_title(f"The whole test, in runs of {len(runs[-1]):,} calls", loc="left")
         below.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, fontsize=8.5, borderaxespad=0)
+    return picture
+
+
+@styled
+def forecasts_on_series(by_series: dict[str, Forecasts]) -> Picture:
+    picture, shown = Picture((10.5, 3.0)), max(by_series.values(), key=len)[-_BARS_SHOWN:]
+    axes, times = picture.subplots(), shown.ends_us.astype("M8[us]")
+    axes.fill_between(times, *shown.ranges.T, color=BLUE, alpha=0.15, linewidth=0, label="range")
+    axes.plot(times, shown.values[:, 0], color=BLUE, linewidth=1.2, label="forecast")
+    axes.plot(times, shown.actual, ".", color=INK, markersize=3.5, label="what came")
+    picture.legend(loc="outside upper right", ncols=3, fontsize=8.5)
     return picture

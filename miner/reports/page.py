@@ -4,6 +4,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...schemas.backtest import Findings
+from ..backtesting.forecasts import Forecasts
 from ..backtesting.walk import Trial
 from ..summary import describe_policy, few
 from . import backtest_figures, pattern_figures
@@ -11,7 +12,7 @@ from . import backtest_figures, pattern_figures
 _THEMES_SHOWN = 12
 
 
-def backtest_page(findings: Findings, trial: Trial) -> str:
+def backtest_page(findings: Findings, trial: Trial, forecasts: dict[str, Forecasts]) -> str:
     templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     templates.filters["percent"] = lambda share, digits=1: "-" if share is None else f"{share:.{digits}%}"
     templates.filters["count"] = "{:,}".format
@@ -33,5 +34,6 @@ def backtest_page(findings: Findings, trial: Trial) -> str:
         coverage=backtest_figures.coverage(findings, trial).data_url(),
         calibration=backtest_figures.calibration(findings).data_url(),
         calls=backtest_figures.calls_on_series(trial).data_url(),
+        forecasts=backtest_figures.forecasts_on_series(forecasts).data_url() if forecasts else None,
         patterns=pattern_figures.patterns(library).data_url(),
     )

@@ -118,3 +118,20 @@ def starts_of(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     for index, time_us in enumerate(times_us):
         starts[index] = bar_around(grid, time_us)[0]
     return starts
+
+
+@njit(cache=True)
+def number_of(grid: Grid, time_us: int) -> int:
+    """Counts bars on the local clock, so that the same hour of every day has the same remainder."""
+    local = time_us + grid.offsets_us[_count_up_to(grid.changes_us, time_us)]
+    if len(grid.month_edges_us):
+        return _count_up_to(grid.month_edges_us, local)
+    return (local - grid.origin_us) // grid.step_us
+
+
+@njit(cache=True)
+def numbers_of(grid: Grid, times_us: np.ndarray) -> np.ndarray:
+    numbers = np.empty(len(times_us), np.int64)
+    for index, time_us in enumerate(times_us):
+        numbers[index] = number_of(grid, time_us)
+    return numbers

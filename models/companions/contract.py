@@ -1,6 +1,6 @@
 """What the engine asks of a companion method, and what it keeps for one."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -50,7 +50,7 @@ class Said:
     """How many closes got no record, by reason."""
     events: list[tuple[str, str, int]] = field(default_factory=list)
     """For themes: the series, a name such as `regime:weekday`, and the B close at which it became known."""
-    measures: Counter[str] = field(default_factory=Counter)
+    measures: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     """Sums that the worker adds to its metrics."""
 
 

@@ -48,6 +48,6 @@ def expect_shape(name: str, array: np.ndarray, *shape: int | None) -> None:
         raise ValueError(f"{name} is shaped {array.shape}, not {shape}")
 
 
-def expect_within(name: str, numbers: Any, low: int, high: int) -> None:
+def expect_within(name: str, numbers: Any, low: float, high: float) -> None:
     if np.size(numbers) and not low <= np.min(numbers) <= np.max(numbers) <= high:
         raise ValueError(f"{name} must lie between {low} and {high}")

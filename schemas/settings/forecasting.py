@@ -12,7 +12,7 @@ Measure = Literal["close", "mean", "sum"]
 
 LOOK_BACK = 16
 """How many bars the members look at, beyond a season."""
-_LONGEST_CALENDAR, _LONGEST_CYCLE = 2016, 150
+_LONGEST_KEPT, _LONGEST_CYCLE = 750, 150
 
 
 class Forecasting(Group):
@@ -20,17 +20,13 @@ class Forecasting(Group):
     """What is forecast of the next bar: its last value (`close`), or the `mean` or the `sum` of its ticks."""
     coverage: float = Field(0.9, ge=0.5, le=0.995)
     """How often the value should fall between `lower` and `upper`."""
-    season: int | None = Field(None, ge=0, le=8000)
+    season: int | None = Field(None, ge=0, le=100_000)
     """The length of the season in bars, or 0 for none. By default it is found from the data."""
     forecast_models: int = Field(8, ge=1, le=256)
     """How many series get formulas, grey orders and neighbours of their own. The rest borrow the most similar's."""
 
-    def longest_season(self, layers: Layers) -> int:
-        """A series keeps that many bars, so it must not depend on the data, or a refresh would rebuild the windows."""
-        if self.season is not None:
-            return self.season
-        calendar = (-(-period // layers.step.us) for period in (DAY_US, WEEK_US, YEAR_US))
-        return max(_LONGEST_CYCLE, *(bars * (bars <= _LONGEST_CALENDAR) for bars in calendar))
-
     def trail(self, layers: Layers) -> int:
-        return self.longest_season(layers) + LOOK_BACK
+        """Room for the season. It must not depend on the data, or a refresh would have to rebuild the windows."""
+        calendar = [-(-period // layers.step.us) for period in (DAY_US, WEEK_US, YEAR_US)]
+        seasons = [_LONGEST_CYCLE, *calendar] if self.season is None else [self.season]
+        return LOOK_BACK + max((bars for bars in seasons if bars <= _LONGEST_KEPT), default=0)

@@ -1,0 +1,73 @@
+"""The real series that forecasts are measured on."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tercet.miner.forecasts.files import forecast_sources
+from tercet.miner.forecasts.lines import lines_of
+from tercet.miner.history import History
+from tercet.miner.team import Team
+from tercet.schemas.forecasts import ENSEMBLE, MEMBERS
+from tercet.schemas.settings import Columns, Extras, Layout, Options
+from tercet.schemas.times import iso
+
+
+class Case(NamedTuple):
+    name: str
+    file: str
+    column: str
+    step: str
+    fitted: int
+    tested: int
+    season: int
+    """What statsforecast is told. Tercet finds its own."""
+    of: str = "close"
+    timezone: str = "UTC"
+    series: str = ""
+
+
+CASES = [
+    Case("traffic, I-94", "traffic_i94_hourly", "traffic_volume", "1h", 2688, 2000, 24),
+    Case("traffic, PeMS", "traffic_pems_5min", "flow", "15m", 2592, 1440, 96, of="sum"),
+    Case("power", "electricity_victoria_30min", "demand", "1h", 2688, 2000, 24, "mean", "Australia/Melbourne"),
+    Case("wave height", "ocean_waves_44007_hourly", "wave_height_m", "1h", 2688, 2000, 1),
+    Case("air temperature", "ocean_tplm2_hourly", "air_temp_c", "1h", 2688, 2000, 24),
+    Case("sunspots, monthly", "sunspots_monthly", "sunspots", "1mo", 2000, 820, 1),
+    Case("oil, daily", "oil_wti_spot_daily", "price", "1d", 2688, 2000, 1),
+    Case("bike trips", "bike_bay_area_hourly", "trips", "1h", 2688, 2000, 24, "close", "US/Pacific", "San Francisco"),
+]
+LEFT_OUT_OF_DESIGN = [
+    Case("air pressure", "ocean_tplm2_hourly", "pressure_hpa", "1h", 2688, 2000, 24),
+    Case("wind", "ocean_tplm2_hourly", "wind_ms", "1h", 2688, 2000, 24),
+    Case("power, daily", "electricity_victoria_30min", "demand", "1d", 730, 365, 7, "sum", "Australia/Melbourne"),
+    Case("wave period", "ocean_waves_44007_hourly", "wave_period_s", "3h", 2688, 2000, 1),
+    Case("Brent, hourly", "oil_brent_1h", "close", "1h", 2688, 2000, 1),
+    Case("sunspots, yearly", "sunspots_yearly", "sunspots", "1y", 221, 88, 1),
+]
+
+
+def bars_of(case: Case, data: Path) -> pl.DataFrame:
+    """The file's last bars, one row each."""
+    options = Options({"value": case.column, "timezone": case.timezone})
+    layout = Layout.of_step(case.step, options, trail=2)
+    history = History.read([data / f"{case.file}.csv.gz"], layout, options.get(Columns), Extras())
+    line = lines_of(history, layout, case.of)[case.series or "default"][-case.fitted - case.tested :]
+    starts_us = history.bars.start_us[np.searchsorted(history.bars.end_us, line.ends_us)]
+    return pl.DataFrame({"time": list(map(iso, starts_us.tolist())), "value": line.values})
+
+
+def tercet_forecasts(case: Case, bars: pl.DataFrame) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
+    """The rows that got a forecast, each method's forecasts of them, and whether each fell in its range."""
+    options, since = Options({"timezone": case.timezone}), bars["time"][case.fitted]
+    parts = forecast_sources([bars], case.step, since, options, Team(shown=False))
+    by_time = {record["target_time"]: record for part in parts for record in part}
+    rows = np.array([row for row, time in enumerate(bars["time"]) if time in by_time])
+    records, actual = [by_time[time] for time in bars["time"][rows]], bars["value"].to_numpy()[rows]
+    said = {
+        name: np.array([each["members"].get(name, each["members"]["last"]) for each in records]) for name in MEMBERS
+    }
+    lower, value, upper = np.array([(each["lower"], each["value"], each["upper"]) for each in records]).T
+    return rows, {ENSEMBLE: value} | said, (lower <= actual) & (actual <= upper)

@@ -1,0 +1,97 @@
+"""The ensemble beside its members and statsforecast: errors, coverage, and the time of a live forecast."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from forecast_cases import CASES, LEFT_OUT_OF_DESIGN, bars_of, tercet_forecasts
+from one_core import timed
+from statsforecast.models import AutoARIMA, AutoETS, AutoTheta
+
+from tercet.miner.forecasts import fit_forecasts
+from tercet.miner.history import History
+from tercet.miner.team import Team
+from tercet.miner.trails import trails_of
+from tercet.models.companions import Memory
+from tercet.models.forecasts import ForecastCompanion
+from tercet.schemas.forecasts import ENSEMBLE, MEMBERS
+from tercet.schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Options
+from tercet.schemas.times import parse_time
+
+LONGEST_ARIMA_SEASON = 24  # beyond it, AutoARIMA's search takes hours
+LIVE_BARS, PEER_WINDOW, SERIES = 300, 100, 100
+
+
+def accuracy(data: Path) -> None:
+    print(
+        "| series | ensemble | best member | ensemble / best | last value | AutoARIMA | AutoETS | covered |\n|---|--:|---|--:|--:|--:|--:|--:|"
+    )
+    ratios = []
+    for case in CASES + LEFT_OUT_OF_DESIGN:
+        bars = bars_of(case, data)
+        rows, said, inside = tercet_forecasts(case, bars)
+        values, season = bars["value"].to_numpy(), case.season
+        for peer in (
+            AutoARIMA(season_length=season if season <= LONGEST_ARIMA_SEASON else 1, approximation=True),
+            AutoETS(season_length=season),
+        ):
+            said[peer.alias] = peer.fit(values[: case.fitted]).forward(values, h=1, fitted=True)["fitted"][rows]
+        errors = {name: np.abs(forecasts - values[rows]).mean() for name, forecasts in said.items()}
+        own, best = errors[ENSEMBLE], min(MEMBERS, key=errors.get)
+        ratios.append([own / errors["AutoARIMA"], own / errors["AutoETS"]])
+        others = " | ".join(f"{errors[name]:.4g}" for name in ("last", "AutoARIMA", "AutoETS"))
+        print(
+            f"| {case.name} | {own:.4g} | {best} | {own / errors[best]:.3f} | {others} | {inside.mean():.1%} |",
+            flush=True,
+        )
+    for name, part in ("all", ratios), ("left out of design", ratios[len(CASES) :]):
+        print("{}: {:.3f} of AutoARIMA, {:.3f} of AutoETS".format(name, *np.exp(np.log(part).mean(axis=0))))
+
+
+def speed(data: Path) -> None:
+    """Each peer is fitted already, and is given only the latest bars, which is its quickest way to a next value."""
+    for case in CASES[0], CASES[3]:
+        bars, settings = bars_of(case, data), Forecasting()
+        layout = Layout.of_step(case.step, Options({}))
+        layout = layout.model_copy(update={"trail": settings.trail(layout.layers)})
+        history, since_us = (
+            History.read([bars], layout, Columns(), Extras()),
+            parse_time(bars["time"][case.fitted], "UTC"),
+        )
+        companion = ForecastCompanion(
+            fit_forecasts(history.until(since_us), layout, settings, Evolution(), 0, Team(shown=False)), layout
+        )
+        *_, (_, trails) = trails_of(history, layout, companion.trail)
+        trails, values = trails[-LIVE_BARS:], bars["value"].to_numpy()
+        seconds = {
+            f"Tercet, {count} series a batch": timed(live(companion, trails, count), 3)[0] / count
+            for count in (1, SERIES)
+        }
+        for peer in (
+            AutoARIMA(season_length=case.season, approximation=True),
+            AutoETS(season_length=case.season),
+            AutoTheta(season_length=case.season),
+        ):
+            seconds[peer.alias] = timed(forward(peer.fit(values[: case.fitted]), values), 3)[0]
+        print(case.name, ", ".join(f"{name} {each / LIVE_BARS * 1e6:.0f} µs" for name, each in seconds.items()))
+
+
+def live(companion, trails, count):
+    batches, names = [trails[[row] * count] for row in range(len(trails))], [str(number) for number in range(count)]
+
+    def work():
+        memory = Memory()
+        return [companion.step(batch, names, memory) for batch in batches]
+
+    return work
+
+
+def forward(peer, values):
+    ends = range(len(values) - LIVE_BARS, len(values))
+    return lambda: [peer.forward(values[end - PEER_WINDOW : end], h=1, level=[90]) for end in ends]
+
+
+if __name__ == "__main__":
+    for part in speed, accuracy:
+        if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
+            part(Path(sys.argv[1]))

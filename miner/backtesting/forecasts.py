@@ -1,0 +1,102 @@
+"""Follows a trial's libraries as a worker would, and scores their forecasts beside the last value and ARIMA."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...models.bars.batches import Table
+from ...models.bars.grid import make_grid, starts_of
+from ...models.baselines import Arima
+from ...models.companions import Memory
+from ...models.forecasts import ForecastCompanion, Line
+from ...schemas.backtest import ForecastError, ForecastFindings
+from ...schemas.forecasts import ENSEMBLE, MEMBERS
+from ...schemas.times import END_OF_DATA_US, iso
+from ..forecasts.lines import lines_of
+from ..history import History
+from .walk import Trial
+
+METHODS = (ENSEMBLE, *MEMBERS, "ARIMA")
+_MOST_BARS = 200_000
+
+
+@dataclass(frozen=True)
+class Forecasts(Table):
+    """Of one series."""
+
+    ends_us: np.ndarray
+    actual: np.ndarray
+    ranges: np.ndarray
+    """(bars, 2)"""
+    values: np.ndarray
+    """(bars, methods)"""
+
+
+def follow_forecasts(trial: Trial, history: History) -> dict[str, Forecasts]:
+    """By series. Of a very large history, only a sample of them."""
+    layout, memory, found = trial.job.layout, Memory(), {}
+    grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
+    companions = [ForecastCompanion(model, layout) for each in trial.libraries if (model := each.companions.forecasts)]
+    turns_us = [trial.split_us, *(library.mined_until_us for library in trial.libraries[1:]), END_OF_DATA_US]
+    lines, room = list(lines_of(history, layout, trial.job.forecasting.forecast_of).items()), _MOST_BARS
+    for index in np.random.default_rng(trial.job.mining.seed).permutation(len(lines)):
+        name, line = lines[index]
+        turns = np.searchsorted(line.ends_us[:-1], turns_us)
+        starts = starts_of(grid, line.ends_us - 1)
+        parts = [
+            _follow(companion, name, line, np.arange(first, stop), starts, memory)
+            for companion, first, stop in zip(companions, turns, turns[1:], strict=False)
+            if first < stop
+        ]
+        if parts and len(whole := Forecasts.join(parts)):
+            found[name], room = whole, room - len(whole)
+        if room <= 0:
+            break
+    return found
+
+
+def _follow(
+    companion: ForecastCompanion, name: str, line: Line, closes: np.ndarray, starts_us: np.ndarray, memory: Memory
+) -> Forecasts:
+    """Leaves out the forecasts of bars that never came."""
+    by_target = {
+        each["target_time"]: each for each in companion.follow(line, closes, [name] * len(closes), memory).records
+    }
+    made = {close: record for close in closes.tolist() if (record := by_target.get(iso(int(starts_us[close + 1]))))}
+    origins = np.array(list(made), np.int64)
+    numbers = np.array(
+        [
+            (
+                each["lower"],
+                each["upper"],
+                each["value"],
+                *(each["members"].get(one, each["members"]["last"]) for one in MEMBERS),
+            )
+            for each in made.values()
+        ]
+    ).reshape(len(made), 3 + len(MEMBERS))
+    (arima,) = Arima.fit(line.values[: closes[0] + 1]).forecasts(line.values, origins, 1)
+    return Forecasts(
+        line.ends_us[origins + 1], line.values[origins + 1], numbers[:, :2], np.column_stack([numbers[:, 2:], arima])
+    )
+
+
+def score_forecasts(by_series: dict[str, Forecasts], stated: float) -> ForecastFindings | None:
+    if not by_series:
+        return None
+    whole, last = Forecasts.join(list(by_series.values())), METHODS.index("last")
+    errors = np.array([np.abs(each.values - each.actual[:, None]).mean(axis=0) for each in by_series.values()])
+    sizes, moved = np.array([len(each) for each in by_series.values()]), errors[:, last] > 0
+    relative = (
+        np.average(errors[moved] / errors[moved, last, None], 0, sizes[moved]) if moved.any() else [None] * len(METHODS)
+    )
+    return ForecastFindings(
+        bars=len(whole),
+        stated=stated,
+        covered=np.mean((whole.ranges[:, 0] <= whole.actual) & (whole.actual <= whole.ranges[:, 1])),
+        mean_width=np.diff(whole.ranges).mean(),
+        methods=[
+            ForecastError(name=name, mean_error=error, against_last=ratio)
+            for name, error, ratio in zip(METHODS, np.average(errors, 0, sizes), relative, strict=True)
+        ],
+    )

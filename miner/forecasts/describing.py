@@ -1,0 +1,35 @@
+"""A forecast model in words."""
+
+import numpy as np
+
+from ...models.gep import describe
+from ...models.grey import length_probabilities
+from ...schemas.library.forecasts import ForecastModel
+from ...schemas.library.grey import WINDOW_LENGTHS
+from ..summary import few
+
+
+def describe_forecasts(model: ForecastModel) -> list[str]:
+    lines = [
+        f"Forecasts of the next bar's {model.of}, with a {model.coverage:.0%} range, for {len(model.series):,} series"
+    ]
+    if model.too_short:
+        lines.append(f"  Too short to forecast: {few(model.too_short)}")
+    for index, methods in enumerate(model.methods):
+        habits, borrowers = (
+            model.series[methods.series].habits,
+            sum(each.methods == index for each in model.series.values()) - 1,
+        )
+        season = f"a season of {habits.season.bars:,} bars" if habits.season else "no season"
+        lent = f", lending to {borrowers:,} more" if borrowers > 0 else ""
+        lengths = np.mean([length_probabilities(row) for row in methods.grey.scores], axis=0)
+        lines += [
+            f"  {few([methods.series])}: {season}, a standard deviation of {habits.unit:.4g}{lent}",
+            "    Grey window lengths: "
+            + ", ".join(f"{bars} {share:.0%}" for bars, share in zip(WINDOW_LENGTHS, lengths, strict=True)),
+            *(
+                f"    {line}"
+                for line in (describe(methods.formulas) if methods.formulas else ["Too short for formulas"])
+            ),
+        ]
+    return lines

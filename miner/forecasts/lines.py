@@ -1,0 +1,26 @@
+"""Each series of a history as a line of B bars."""
+
+import numpy as np
+
+from ...models.forecasts import Line
+from ...schemas.settings import Layout
+from ...schemas.settings.forecasting import Measure
+from ..history import History, rows_by_number
+from ..trails import trails_of
+
+
+def lines_of(history: History, layout: Layout, measure: Measure) -> dict[str, Line]:
+    no_rows = np.empty(0, np.int64)
+    series, parts = [no_rows], [Line(no_rows, np.empty(0), no_rows)]
+    for rows, trails in trails_of(history, layout, 2):
+        series.append(rows.copy())
+        parts.append(Line.of(trails, measure)[np.arange(1, 2 * len(rows), 2)])
+    whole, groups = Line.join(parts), rows_by_number(np.concatenate(series), len(history.series))
+    return {name: latest(whole[rows], len(rows)) for name, rows in zip(history.series, groups, strict=False)}
+
+
+def latest(line: Line, bars: int) -> Line:
+    """With each bar's reach counted back to the last fresh start, or to the cut."""
+    line = line[max(len(line) - bars, 0) :]
+    places = np.arange(len(line))
+    return Line(line.ends_us, line.values, places - np.maximum.accumulate(np.where(line.reach == 0, places, 0)))

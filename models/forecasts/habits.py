@@ -1,0 +1,108 @@
+"""Learns one series' scale, season, closing times and autoregression."""
+
+import numpy as np
+
+from ...schemas.library.forecasts import FEATURES, Habits
+from ...schemas.library.grey import Season
+from ...schemas.settings.forecasting import LOOK_BACK
+from ...schemas.spans import DAY_US, WEEK_US, Span
+from ..bars.grid import Grid, numbers_of
+from ..seasons import find_season, season_of
+from .autoregression import regress
+from .reading import Line, Reader
+
+_BLOCKS = 5
+_LONGEST_WEEK = 10_080
+_CLOSED_BY_CHANCE = 1e-4
+_SPREAD_PRIOR = 8  # errors' worth of belief that a slot is like the others
+
+
+def learn_habits(line: Line, grid: Grid, step: Span, trail: int, season_bars: int | None) -> Habits:
+    """With no `season_bars` the season is found, and with 0 there is none."""
+    values, numbers = line.values, np.maximum.accumulate(numbers_of(grid, line.ends_us - 1))
+    day, week = (Span(us).count_of(step) for us in (DAY_US, WEEK_US))
+    season = None
+    if season_bars is None:
+        season = find_season(values, numbers, step, max(trail - LOOK_BACK, min(week, _LONGEST_WEEK)))
+    elif season_bars:
+        season = season_of(values, numbers, season_bars)
+    period = season.bars if season else 0
+    lags = [period, day if 1 < day < period and period % day == 0 else 0]
+    size = float(np.abs(values).max()) or 1.0
+    unit = float((values / size).std()) * size or size
+    habits = Habits(
+        until_us=line.ends_us[-1],
+        unit=unit,
+        usual_move=np.abs(np.diff(values)).mean() or unit,
+        level=values.mean(),
+        never_negative=values.min() >= 0,
+        season=season,
+        offsets=np.zeros(period or 1),
+        spreads=np.ones(period or 1),
+        lags=[lag * (lag + LOOK_BACK <= trail) for lag in lags],
+        skips=_skips(numbers, week),
+        coefficients=[0.0] * FEATURES,
+    )
+    away = _from_running_mean(values, len(np.unique(numbers % (period or 1)))) / unit
+
+    def shaped_by(rows: np.ndarray) -> Habits:
+        own: Season | None = season_of(values[rows], numbers[rows], period) if season else None
+        return habits.model_copy(update={"season": own, "offsets": _slot_means(away[rows], numbers[rows], period or 1)})
+
+    # Each block is read under a season that it had no part in. Else the regression would trust the season too far.
+    blocks = np.arange(len(line)) * _BLOCKS // len(line)
+    closes = np.flatnonzero(line.reach[1:] > 0)
+    readings = Reader(grid, [shaped_by(blocks != block) for block in range(_BLOCKS)]).read(
+        line, closes, blocks[closes + 1]
+    )
+    came = readings.target_us < line.ends_us[closes + 1]
+    came &= readings.target_number == numbers[closes + 1]
+    moves = (values[closes + 1] - values[closes])[came] / unit
+    coefficients, errors = regress(readings.features[came] / unit, moves)
+    spreads = _spreads(np.abs(errors), readings.target_number[came], period or 1, lags[1])
+    return Habits.model_validate(
+        dict(shaped_by(blocks >= 0)) | {"coefficients": coefficients.tolist(), "spreads": spreads}
+    )
+
+
+def _from_running_mean(values: np.ndarray, width: int) -> np.ndarray:
+    """A whole season's mean, centred on each bar. Near the ends it is carried on in a straight line."""
+    values = values - values.mean()
+    if len(values) < 2 * width:
+        return values
+    sums = np.r_[0, np.cumsum(values)]
+    means = (sums[width:] - sums[:-width]) / width
+    slope, places = (means[-1] - means[0]) / (len(means) - 1), np.arange(len(values)) - (width - 1) / 2
+    return values - np.interp(places, np.arange(len(means)), means) - slope * (places - places.clip(0, len(means) - 1))
+
+
+def _slot_means(values: np.ndarray, numbers: np.ndarray, period: int) -> np.ndarray:
+    counts = np.bincount(numbers % period, minlength=period)
+    means = np.bincount(numbers % period, values, period) / np.maximum(counts, 1)
+    return means if period > 1 else np.zeros(1)
+
+
+def _spreads(errors: np.ndarray, numbers: np.ndarray, period: int, day: int) -> np.ndarray:
+    """Each slot's mean error, drawn towards that of its time of day, and that towards the overall one."""
+    spreads = np.ones(1)
+    if not errors.any():
+        return np.ones(period)
+    for bars in filter(None, (day, period)):
+        slots = numbers % bars
+        total, count = np.bincount(slots, errors / errors.mean(), bars), np.bincount(slots, minlength=bars)
+        spreads = (total + _SPREAD_PRIOR * np.resize(spreads, bars)) / (count + _SPREAD_PRIOR)
+    return spreads.clip(0.01, 100)
+
+
+def _skips(numbers: np.ndarray, week: int) -> np.ndarray:
+    """A bar of the week is closed if it has never had a tick, in more weeks than chance explains."""
+    if not 1 < week <= _LONGEST_WEEK:
+        return np.empty(0, np.int64)
+    seen = np.unique(numbers)
+    counts, weeks = np.bincount(seen % week, minlength=week), len(np.unique(seen // week))
+    missed = 1 - np.median(counts[counts > 0]) / (weeks + 1)
+    open_slots = np.flatnonzero(counts)
+    if len(open_slots) == week or missed**weeks > _CLOSED_BY_CHANCE:
+        return np.empty(0, np.int64)
+    following = np.r_[open_slots, open_slots[0] + week]
+    return following[np.searchsorted(open_slots, np.arange(week), side="right")] - np.arange(week) - 1
