@@ -23,9 +23,8 @@ LIVE_BARS, PEER_WINDOW, SERIES = 300, 100, 100
 
 
 def accuracy(data: Path) -> None:
-    print(
-        "| series | ensemble | best member | ensemble / best | last value | AutoARIMA | AutoETS | covered |\n|---|--:|---|--:|--:|--:|--:|--:|"
-    )
+    print("| series | ensemble | best member | ensemble / best | last value | AutoARIMA | AutoETS | covered |")
+    print("|---|--:|---|--:|--:|--:|--:|--:|")
     ratios = []
     for case in CASES + LEFT_OUT_OF_DESIGN:
         bars = bars_of(case, data)

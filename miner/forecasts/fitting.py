@@ -11,7 +11,7 @@ from ...models.companions import Memory
 from ...models.forecasts import ForecastCompanion, Line
 from ...models.forecasts.habits import learn_habits
 from ...models.forecasts.members import fit_methods
-from ...models.forecasts.state import Outlook
+from ...models.forecasts.outlook import Outlook
 from ...models.gep import autocorrelations
 from ...schemas.library.forecasts import Forecaster, ForecastModel, Habits, Learnt, Methods
 from ...schemas.settings import Evolution, Forecasting, Layout

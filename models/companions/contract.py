@@ -24,11 +24,13 @@ class Memory:
         self.changed: set[str] = set()
         """For whoever saves the states to clear."""
 
-    def open(self, series: str, read: Callable[[bytes], Kept]) -> Kept:
-        """The state, to be changed in place. `read` gets the saved bytes, which are empty for a new series."""
+    def open(self, series: str, read: Callable[[bytes], Kept], suits: Callable[[Kept], bool] | None = None) -> Kept:
+        """The state, to be changed in place. `read` gets the saved bytes, or none to start afresh."""
         state = self._states.get(series, b"")
         if isinstance(state, bytes):
             state = self._states[series] = read(state)
+        if suits and not suits(state):
+            state = self._states[series] = read(b"")
         self.changed.add(series)
         return state
 

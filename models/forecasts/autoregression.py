@@ -1,5 +1,6 @@
 """Fits the seasonal autoregression for least absolute error, with as few terms as validation allows."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -24,14 +25,14 @@ _WORTH_A_TERM = 0.5  # of one row's loss: the validated loss is itself noisy, an
 
 def _term_sets() -> np.ndarray:
     """(sets, features), from none up."""
-    recent = (
+    recent: tuple[Sequence[int], ...] = (
         [],
         [FIRST_SURPRISE],
         [*range(FIRST_SURPRISE, FIRST_SURPRISE + 3), FIRST_RATIO],
         range(FIRST_SURPRISE, FIRST_LAGGED),
     )
-    seasonal = ([], [SEASON_MOVE, PROFILE_MOVE], [SEASON_MOVE, PROFILE_MOVE, *range(FIRST_LAGGED, FEATURES)])
-    pulls = ([], [DRIFT], [FROM_RECENT], [DRIFT, FROM_LEVEL, FROM_RECENT])
+    seasonal = ((), [SEASON_MOVE, PROFILE_MOVE], [SEASON_MOVE, PROFILE_MOVE, *range(FIRST_LAGGED, FEATURES)])
+    pulls = ((), [DRIFT], [FROM_RECENT], [DRIFT, FROM_LEVEL, FROM_RECENT])
     return np.array([np.isin(range(FEATURES), [*a, *b, *c]) for a, b, c in product(recent, seasonal, pulls)])
 
 

@@ -29,12 +29,8 @@ class Ensemble(base.Regressor):
     def __init__(
         self, regrets: dict[str, float], weights: dict[str, float], slopes: dict[str, float], usual_error: float
     ) -> None:
-        self.regrets, self.weights, self.slopes, self.usual_error = (
-            dict(regrets),
-            dict(weights),
-            dict(slopes),
-            usual_error,
-        )
+        self.regrets, self.slopes, self.usual_error = dict(regrets), dict(slopes), usual_error
+        self.weights: dict[Any, float] = dict(weights)
         self._optimizer = optim.RMSProp(lr=0.004, rho=0.98, eps=0.05)
         self._optimizer.g2 = self.slopes
 

@@ -55,11 +55,10 @@ def learn_habits(line: Line, grid: Grid, step: Span, trail: int, season_bars: in
     readings = Reader(grid, [shaped_by(blocks != block) for block in range(_BLOCKS)]).read(
         line, closes, blocks[closes + 1]
     )
-    came = readings.target_us < line.ends_us[closes + 1]
-    came &= readings.target_number == numbers[closes + 1]
+    came = readings.numbers[:, 1] == numbers[closes + 1]
     moves = (values[closes + 1] - values[closes])[came] / unit
     coefficients, errors = regress(readings.features[came] / unit, moves)
-    spreads = _spreads(np.abs(errors), readings.target_number[came], period or 1, lags[1])
+    spreads = _spreads(np.abs(errors), readings.numbers[came, 1], period or 1, lags[1])
     return Habits.model_validate(
         dict(shaped_by(blocks >= 0)) | {"coefficients": coefficients.tolist(), "spreads": spreads}
     )

@@ -1,5 +1,7 @@
 """The members that one series lends to those like it: grey, evolved, and the DTW neighbours."""
 
+import hashlib
+
 import numpy as np
 
 from ...schemas.library.forecasts import Habits, Methods
@@ -13,15 +15,13 @@ from ..grey import Grey, fit_grey
 from ..seasons import factors
 from ..spread import Spread
 from .continuations import MOST_WINDOWS, Continuations
+from .outlook import Outlook
 from .reading import Line, Readings
 
 
-def score_rows(grid: Grid) -> int:
-    return 24 if grid.step_us < DAY_US else 1
-
-
-def _hours(grid: Grid, numbers: np.ndarray) -> np.ndarray:
-    return numbers * (grid.step_us if grid.step_us < DAY_US else 0) // HOUR_US % 24
+def _hours(grid: Grid, numbers: np.ndarray, rows: int) -> np.ndarray:
+    """Each bar's row of the grey scores."""
+    return numbers * grid.step_us // HOUR_US % rows
 
 
 def fit_methods(
@@ -29,10 +29,10 @@ def fit_methods(
 ) -> Methods:
     numbers, breaks = numbers_of(grid, line.ends_us - 1), np.flatnonzero(line.reach == 0)
     adjusted = np.insert(line.values / factors(habits.season, numbers), breaks, np.nan)
-    recent = line[-MOST_WINDOWS - LOOK_BACK :]
+    recent, rows = line[-MOST_WINDOWS - LOOK_BACK :], 24 if grid.step_us < DAY_US else 1
     return Methods(
         series=series,
-        grey=fit_grey(adjusted, np.insert(_hours(grid, numbers), breaks, 0), spread, score_rows(grid)),
+        grey=fit_grey(adjusted, np.insert(_hours(grid, numbers, rows), breaks, 0), spread, rows),
         formulas=evolve(np.insert(line.values / habits.unit, breaks, np.nan), evolution, seed, spread),
         past=(recent.values - habits.level) / habits.unit,
         origins=LOOK_BACK - 1 + np.flatnonzero(recent.reach[LOOK_BACK:] >= LOOK_BACK),
@@ -41,18 +41,29 @@ def fit_methods(
 
 class Members:
     def __init__(self, methods: Methods, grid: Grid) -> None:
-        self._grid, self._grey = grid, Grey(methods.grey)
+        self._grid, self._grey, self._scores = grid, Grey(methods.grey), methods.grey.scores
+        self._checksum = hashlib.sha256(methods.grey.orders.tobytes() + self._scores.tobytes()).hexdigest()[:16]
         self._formulas = Evaluator(methods.formulas) if methods.formulas else None
         self._continuations = Continuations(methods.past, methods.origins)
 
-    def forecast(self, readings: Readings, scales: np.ndarray, scores: np.ndarray, seats: np.ndarray) -> np.ndarray:
-        """(closes, 3), NaN where a member cannot say. `scales` has each close's level and unit. See `Grey.step`."""
-        windows, level, unit = readings.windows, scales[:, :1], scales[:, 1:]
-        hours = _hours(self._grid, readings.number), _hours(self._grid, readings.target_number)
-        said = np.empty((len(readings), 3))
-        said[:, 0] = (
-            self._grey.step(scores, seats, readings.adjusted[:, -LONGEST_WINDOW - 1 :], *hours) * readings.factor
+    def forecast(self, readings: Readings, outlooks: list[Outlook]) -> np.ndarray:
+        """(closes, MEMBERS), with NaN where one cannot say."""
+        windows, level, unit = readings.windows, readings.level[:, None], readings.unit[:, None]
+        last = windows[:, -1]
+        grey = self._step_grey(readings, outlooks) * readings.factor
+        gep = self._formulas.forecast(windows[:, -WINDOW:] / unit) * readings.unit if self._formulas else last * np.nan
+        neighbours = last + self._continuations.moves((windows - level) / unit) * readings.unit
+        return np.array([last, readings.season_ago, readings.regressed, grey, gep, neighbours]).T
+
+    def _step_grey(self, readings: Readings, outlooks: list[Outlook]) -> np.ndarray:
+        """Scores that belong to other candidates start again from the model's."""
+        seat_of = {outlook: seat for seat, outlook in enumerate(dict.fromkeys(outlooks))}
+        scores = np.array([each.scores if each.candidates == self._checksum else self._scores for each in seat_of])
+        hours = _hours(self._grid, readings.numbers, len(self._scores))
+        windows = readings.adjusted[:, -LONGEST_WINDOW - 1 :]
+        forecasts = self._grey.step(
+            scores, np.array([seat_of[each] for each in outlooks]), windows, hours[:, 0], hours[:, 1]
         )
-        said[:, 1] = self._formulas.forecast(windows[:, -WINDOW:] / unit) * unit[:, 0] if self._formulas else np.nan
-        said[:, 2] = windows[:, -1] + self._continuations.moves((windows - level) / unit) * unit[:, 0]
-        return said
+        for outlook, changed in zip(seat_of, scores, strict=True):
+            outlook.candidates, outlook.scores = self._checksum, changed.copy()
+        return forecasts

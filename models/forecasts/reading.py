@@ -44,22 +44,23 @@ class Line(Table):
 class Readings(Table):
     """A row for each close."""
 
-    time_us: np.ndarray
-    number: np.ndarray
-    """Of the bar that closed."""
-    target_us: np.ndarray
-    target_number: np.ndarray
+    times_us: np.ndarray
+    """(closes, 2): the end of the bar that closed, and the start of the one that is forecast."""
+    numbers: np.ndarray
+    """(closes, 2): of those bars."""
     windows: np.ndarray
     """(closes, LOOK_BACK), newest last and NaN where the series is too young."""
     adjusted: np.ndarray
     """Those over the profile."""
+    features: np.ndarray
     factor: np.ndarray
     """The profile at the bar that is forecast."""
     spread: np.ndarray
     season_ago: np.ndarray
-    features: np.ndarray
     regressed: np.ndarray
     """The autoregression's forecast."""
+    level: np.ndarray
+    unit: np.ndarray
 
 
 class Reader:
@@ -86,22 +87,10 @@ class Reader:
     def read(self, line: Line, closes: np.ndarray, seats: np.ndarray) -> Readings:
         """`closes` are places in the line, and `seats` say whose habits each has."""
         count = len(closes)
-        clocks, numbers = np.empty((4, count), np.int64), np.empty((4, count))
+        clocks, measures = np.empty((2, count, 2), np.int64), np.empty((6, count))
         windows, features = np.full((2, count, LOOK_BACK), np.nan), np.zeros((count, FEATURES))
-        _read(*self._tables, line.ends_us, line.values, line.reach, closes, seats, clocks, numbers, windows, features)
-        return Readings(
-            clocks[0],
-            clocks[1],
-            clocks[2],
-            clocks[3],
-            windows[0],
-            windows[1],
-            numbers[0],
-            numbers[1],
-            numbers[2],
-            features,
-            numbers[3],
-        )
+        _read(*self._tables, line.ends_us, line.values, line.reach, closes, seats, clocks, windows, features, measures)
+        return Readings(clocks[0], clocks[1], windows[0], windows[1], features, *measures)
 
 
 @njit(cache=True)
@@ -117,12 +106,13 @@ def _read(
     closes: np.ndarray,
     seats: np.ndarray,
     clocks: np.ndarray,
-    numbers: np.ndarray,
     windows: np.ndarray,
     features: np.ndarray,
+    measures: np.ndarray,
 ) -> None:
     for row, close in enumerate(closes):
         place, constant, feature = places[seats[row]], constants[seats[row]], features[row]
+        level, unit = constant[FEATURES], constant[FEATURES + 1]
         slots, last = all_slots[place[0] : place[0] + place[2]], values[close]
         number, target_us = number_of(grid, ends_us[close] - 1), ends_us[close]
         for _ in range(all_skips[place[1] + number % place[3]] if place[3] else 0):
@@ -142,8 +132,8 @@ def _read(
                 feature[FIRST_RATIO + back - 1] = (adjusted[-back] - adjusted[-1 - back]) * factor
             later = value - slot[_OFFSET]
         feature[SEASON_MOVE], feature[PROFILE_MOVE] = then[_OFFSET] - now[_OFFSET], adjusted[-1] * factor - last
-        feature[FROM_LEVEL] = constant[FEATURES] + now[_OFFSET] - last
-        feature[FROM_RECENT], feature[DRIFT] = total / known * factor, constant[FEATURES + 1]
+        feature[FROM_LEVEL] = level + now[_OFFSET] - last
+        feature[FROM_RECENT], feature[DRIFT] = total / known * factor, unit
 
         season_ago = np.nan
         for which in range(2):
@@ -165,15 +155,7 @@ def _read(
         move = 0.0
         for column in range(FEATURES):
             move += constant[column] * feature[column]
-        clocks[0, row], clocks[1, row], clocks[2, row], clocks[3, row] = (
-            ends_us[close],
-            number,
-            target_us,
-            target_number,
-        )
-        numbers[0, row], numbers[1, row], numbers[2, row], numbers[3, row] = (
-            factor,
-            then[_SPREAD],
-            season_ago,
-            last + move,
-        )
+        clocks[0, row, 0], clocks[0, row, 1] = ends_us[close], target_us
+        clocks[1, row, 0], clocks[1, row, 1] = number, target_number
+        for column, measure in enumerate((factor, then[_SPREAD], season_ago, last + move, level, unit)):
+            measures[column, row] = measure

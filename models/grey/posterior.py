@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from ...schemas.library.arrays import expect_shape, expect_within
 from ...schemas.library.grey import (
     CANDIDATES,
     LONGEST_WINDOW,
@@ -49,15 +48,12 @@ class Grey:
         that closed, and `next_hours` of those that are forecast. One series' closes come in order of time.
         """
         forecasts = np.empty(len(seats))
-        if not len(seats):
-            return forecasts
-        windows = np.require(windows, np.float64, ["C", "W"])
-        seats, hours, next_hours = (np.require(column, np.int64, ["C", "W"]) for column in (seats, hours, next_hours))
-        expect_shape("scores", scores, None, None, CANDIDATES)
-        expect_shape("windows", windows, len(seats), LONGEST_WINDOW + 1)
-        for name, column, axis in (("seats", seats, 0), ("hours", hours, 1), ("next_hours", next_hours, 1)):
-            expect_shape(name, column, len(seats))
-            expect_within(name, column, 0, scores.shape[axis] - 1)
+        if windows.shape != (len(seats), LONGEST_WINDOW + 1) or scores.shape[2:] != (CANDIDATES,):
+            raise ValueError(f"windows shaped {windows.shape} and scores shaped {scores.shape} do not suit the closes")
+        windows = np.array(windows, np.float64, order="C")
+        seats, hours, next_hours = places = np.array([seats, hours, next_hours], np.int64)
+        if ((*scores.shape[:2], scores.shape[1]) <= places.view(np.uint64).T).any():  # a negative one too
+            raise ValueError("seats, hours and next_hours must lie within the scores")
         room = np.empty(LONGEST_WINDOW), np.empty(CANDIDATES)
         _step(self._orders, self._weights, scores, seats, windows, hours, next_hours, *room, forecasts)
         return forecasts

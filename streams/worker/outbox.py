@@ -32,7 +32,7 @@ class Outbox:
         self.size = 0
         self.is_urgent = False
         """Whether it holds a decision, or ticks that another partition waits for."""
-        self.counts: Counter[Metric] = Counter()
+        self.counts: defaultdict[Metric, float] = defaultdict(float)
         self._decided_at: list[tuple[float, int]] = []
 
     def add_bars(self, bars: Bars, names: list[str], keys: list[bytes], layout: Layout) -> None:

@@ -1,0 +1,96 @@
+"""What is kept of one series' forecasts between closes. It is stored as MessagePack."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+import msgspec
+import numpy as np
+
+from ...schemas.forecasts import ENSEMBLE, MEMBERS
+from ...schemas.library.forecasts import Learnt
+from ...schemas.library.grey import CANDIDATES
+from .ensemble import Ensemble, Range
+
+_VERSION = 1
+_LARGEST = 1e300
+
+
+class Pending(msgspec.Struct, array_like=True, gc=False):
+    """The forecast whose bar has yet to close."""
+
+    target_number: int
+    members: dict[str, float]
+    value: float
+    lower: float
+    upper: float
+    spread: float
+
+
+_Weights = dict[str, float]
+_Stored = tuple[
+    Annotated[int, msgspec.Meta(le=_VERSION)],
+    str,
+    tuple[_Weights, _Weights, _Weights, float],
+    tuple[float, int, float, float],
+    str,
+    bytes,
+    Pending | None,
+]
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_Stored).decode
+
+
+class Outlook:
+    def __init__(self, question: str, ensemble: Ensemble, range_: Range) -> None:
+        self.question = question
+        """The step, the measure and the coverage. What was learnt outlives a library that keeps these."""
+        self._ensemble, self._range = ensemble, range_
+        self.candidates, self.scores = "", np.empty((0, CANDIDATES))
+        """The grey scores, and a checksum of the model that they belong to."""
+        self._pending: Pending | None = None
+
+    @classmethod
+    def begin(cls, question: str, coverage: float, learnt: Learnt) -> Self:
+        ensemble = Ensemble(learnt.regrets, learnt.weights, learnt.slopes, learnt.usual_error)
+        return cls(question, ensemble, Range(coverage, learnt.bars, learnt.recent_error, learnt.reach))
+
+    def learn(self, number: int, actual: float, usual_move: float, measures: dict[str, float]) -> None:
+        """From the bar that has closed, if it is the one that was forecast. Adds how that went to the measures."""
+        made = self._pending
+        if made is None or made.target_number != number:
+            return
+        inside, error = made.lower <= actual <= made.upper, abs(actual - made.value)
+        self._range.learn(error / made.spread, inside, self._ensemble.usual_error)
+        self._ensemble.learn_one(made.members, actual)
+        measures["inside" if inside else "outside"] += 1
+        measures["promised"] += self._range.coverage
+        measures[ENSEMBLE] += error / usual_move
+        for member in MEMBERS:  # one that could not say counts as the last value, so that the sums can be compared
+            measures[member] += abs(actual - made.members.get(member, made.members["last"])) / usual_move
+
+    def forecast(self, number: int, said: Sequence[float], spread: float, never_negative: bool) -> Pending:
+        """`said` has each member's forecast, the last value's first."""
+        floor = 0.0 if never_negative and said[0] >= 0 else -_LARGEST
+        members = {name: max(value, floor) for name, value in zip(MEMBERS, said, strict=True) if abs(value) < _LARGEST}
+        value = max(self._ensemble.predict_one(members), floor)
+        half = spread * self._range.half_width(self._ensemble.usual_error)
+        self._pending = Pending(number, members, value, max(value - half, floor), value + half, spread)
+        return self._pending
+
+    @property
+    def learnt(self) -> Learnt:
+        parts = vars(self._ensemble) | vars(self._range)
+        return Learnt(**{name: parts[name] for name in Learnt.model_fields})
+
+    def __bytes__(self) -> bytes:
+        learner, range_, scores = self._ensemble, self._range, self.scores.astype("<f4").tobytes()
+        ensemble = learner.regrets, learner.weights, learner.slopes, learner.usual_error
+        width = range_.coverage, range_.bars, range_.recent_error, range_.reach
+        return _encode((_VERSION, self.question, ensemble, width, self.candidates, scores, self._pending))
+
+    @classmethod
+    def read(cls, saved: bytes) -> Self:
+        _, question, ensemble, width, candidates, scores, pending = _decode(saved)
+        outlook = cls(question, Ensemble(*ensemble), Range(*width))
+        outlook.candidates, outlook.scores = candidates, np.frombuffer(scores, "<f4").reshape(-1, CANDIDATES)
+        outlook._pending = pending
+        return outlook
