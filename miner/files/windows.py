@@ -44,8 +44,10 @@ def holds_windows(sources: Sequence[Source], encoding: str | None) -> bool:
     except TercetError:  # not text, and the reader of tables knows more formats
         return False
     label, *cells = _cells(first) or [""]
-    is_row = len(cells) > 1 and all(_NUMBER.fullmatch(cell) for cell in cells) and not _TIME.match(label)
-    return bool(_TS_START.match(first)) or is_row
+    # One bad cell should be named by this reader, and a title followed by empty cells belongs to a table.
+    written = [cell for cell in cells if cell]
+    is_row = sum(bool(_NUMBER.fullmatch(cell)) for cell in written) >= max(2, 0.75 * len(written))
+    return bool(_TS_START.match(first)) or (is_row and not _TIME.match(label)) or _is_header([label, *cells])
 
 
 def read_windows(sources: Sequence[Source], encoding: str | None, known: Known | None = None) -> WindowTable:
@@ -96,8 +98,9 @@ def _ts_rows(file: File, lines: Iterable[tuple[int, str]], known: Known | None) 
             continue
         is_stamped = tags.get("@timestamps") == "true"
         parts = (_STAMPED_VALUE.sub(r"\1", line) if is_stamped else line).strip().split(":")
-        has_label = len(parts) > known.channels and "," not in parts[-1] if known else len(parts) > 1
-        label = parts.pop().strip() if has_label and tags.get("@classlabel") != "false" else ""
+        # A test file may keep the header of its training file, and still lack labels.
+        has_label = len(parts) > 1 and tags.get("@classlabel") != "false" and not (known and "," in parts[-1])
+        label = parts.pop().strip() if has_label else ""
         if "," in label:
             raise TercetError(f"{file.label}, line {number}: the window has no label to learn from")
         yield number, label, [part.split(",") for part in (parts if parts[-1] or len(parts) == 1 else parts[:-1])]
@@ -105,9 +108,16 @@ def _ts_rows(file: File, lines: Iterable[tuple[int, str]], known: Known | None) 
 
 def _plain_rows(lines: list[tuple[int, str]], known: Known | None) -> Iterator[_Row]:
     rows = [(number, _cells(line)) for number, line in lines]
+    rows = rows[1:] if rows and _is_header(rows[0][1]) else rows
     has_labels = not known or _start_with_labels([cells for _, cells in rows], known)
     for number, cells in rows:
         yield number, cells[0] if has_labels else "", [[cell.replace(",", ".") for cell in cells[has_labels:]]]
+
+
+def _is_header(cells: list[str]) -> bool:
+    """As in `label,t0,t1`."""
+    is_numbered = len(cells) > 2 and all(re.fullmatch(r"\D*\d+", cell) for cell in cells[1:])
+    return is_numbered and cells[0].lower() in ("label", "class", "target")
 
 
 def _start_with_labels(rows: list[list[str]], known: Known) -> bool:
@@ -118,7 +128,8 @@ def _start_with_labels(rows: list[list[str]], known: Known) -> bool:
     could_be_values = all(first not in _MISSING and _NUMBER.fullmatch(first) for first in firsts)
     if not could_be_values and firsts.isdisjoint(_MISSING - {"", "?"}):
         return True
-    return widths != {known.length} and (len(firsts) == 1 or 2 * len(firsts & set(known.labels)) >= len(firsts))
+    is_placeholder = len(firsts) == 1 and re.fullmatch(r"-?\d|\??", min(firsts)) is not None
+    return widths != {known.length} and (is_placeholder or 2 * len(firsts & set(known.labels)) >= len(firsts))
 
 
 def _cells(line: str) -> list[str]:

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...schemas.errors import TercetError
+from ...schemas.library.regimes import LEAST_NOISE
 from .forward_backward import expect, score
+from .weighted_sums import weighted_sums
 from .windows import Windows
 
 STATES, FACTORS, ITERATIONS = 6, 2, 20
-_LEAST_NOISE = 0.01
 _LEAST_OCCUPANCY = 1e-6
 _EXTRA_COUNT = 0.01
 
@@ -78,22 +79,22 @@ class FactorHmm:
         covariances = np.array([(s - mean).T @ (s - mean) / len(s) for s, mean in zip(shares, means, strict=True)])
         spreads, directions = np.linalg.eigh(covariances)
         loadings = (directions * np.sqrt(spreads.clip(0) / 2)[:, None])[:, :, ::-1][:, :, :factors]
-        noise = np.maximum(covariances.diagonal(0, 1, 2) - (loadings**2).sum(axis=2), _LEAST_NOISE)
+        noise = np.maximum(covariances.diagonal(0, 1, 2) - (loadings**2).sum(axis=2), LEAST_NOISE)
         return cls(np.full(states, 1 / states), 0.8 * np.eye(states) + 0.2 / states, means, loadings, noise)
 
     def _improved(self, frames: Windows) -> Self:
         occupancy, moves = expect(frames, *self._terms)
         totals = occupancy.sum(axis=1)
         is_idle = totals < _LEAST_OCCUPANCY
-        weights = occupancy / np.where(is_idle, 1, totals)[:, None]
-        means, columns = weights @ frames.values, np.ascontiguousarray(frames.values.T)
-        covariances = np.array([(columns * own) @ frames.values for own in weights]) - means[:, None] * means[..., None]
-
         identity, weighted = np.eye(self.loadings.shape[2]), self.loadings.mT / self.noise[:, None]
         beta = np.linalg.solve(identity + weighted @ self.loadings, weighted)
-        explained = beta @ covariances
+
+        # A state's covariance is needed only on its diagonal and times beta, so it is never formed.
+        sums = weighted_sums(frames, occupancy, beta) / np.where(is_idle, 1, totals)[:, None, None]
+        means = sums[:, 0]
+        variances, explained = sums[:, 1] - means**2, sums[:, 2:] - beta @ means[..., None] * means[:, None]
         loadings = np.linalg.solve(identity - beta @ self.loadings + explained @ beta.mT, explained).mT
-        noise = np.maximum(covariances.diagonal(0, 1, 2) - (loadings * explained.mT).sum(axis=2), _LEAST_NOISE)
+        noise = np.maximum(variances - (loadings * explained.mT).sum(axis=2), LEAST_NOISE)
         for new, old in ((means, self.means), (loadings, self.loadings), (noise, self.noise)):
             new[is_idle] = old[is_idle]
         firsts, moves = occupancy[:, frames.borders[:-1]].sum(axis=1) + _EXTRA_COUNT, moves + _EXTRA_COUNT

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -61,7 +62,12 @@ class Windows:
         borders = np.r_[0, np.cumsum(lengths)]
         return type(self)(self.values[np.repeat(starts - borders[:-1], lengths) + np.arange(borders[-1])], borders)
 
-    @property
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """(channels, points)"""
+        return np.ascontiguousarray(self.values.T)
+
+    @cached_property
     def lengths(self) -> np.ndarray:
         return np.diff(self.borders)
 

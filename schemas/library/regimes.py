@@ -16,6 +16,8 @@ MOST_FRAMED_CHANNELS = 64
 """The HMMs and the relative entropy hold a covariance of all channels, which grows as their square."""
 MOST_LABELS = 256
 KERNELS, TAPS = 96, 9
+LEAST_NOISE = 0.01
+_MOST_LOADING = 10_000  # ten times the largest standardised value
 
 
 def lags_of(length: int, channels: int) -> list[int]:
@@ -49,8 +51,9 @@ class Hmms(Part):
         expect_shape("noise", self.noise, labels, states, columns)
         expect_shape("loadings", self.loadings, labels, states, columns, None)
         expect_within("the number of factors", self.loadings.shape[3], 1, columns)
-        if min(self.initial.min(), self.transitions.min(), self.noise.min()) <= 0:
-            raise ValueError("an HMM's probabilities and noise must be above 0")
+        expect_within("a loading", self.loadings, -_MOST_LOADING, _MOST_LOADING)
+        if min(self.initial.min(), self.transitions.min()) <= 0 or self.noise.min() < LEAST_NOISE / 2:
+            raise ValueError("an HMM's probabilities must be above 0, and its noise above its floor")
 
 
 class Gaussians(Part):

@@ -1,0 +1,165 @@
+"""Regimes beside 1-NN DTW, MiniRocket and hmmlearn. Runs in the environment of peers.txt.
+
+The argument is a folder with `classification/` (UCR and UEA files) and `bike_bay_area_hourly.csv.gz`. The sets that
+took no part in the design come with aeon. A second argument picks one of accuracy, unseen, bikes and speed.
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import aeon.datasets
+import numpy as np
+from aeon.classification.convolution_based import MiniRocketClassifier
+from hmmlearn.hmm import GaussianHMM
+from one_core import timed
+
+from tercet.miner.files.windows import read_windows
+from tercet.miner.regimes import fit_regime_model
+from tercet.miner.regimes.sources import classify_sources
+from tercet.models.dtw import distances
+from tercet.models.regimes import FactorHmm, Labeller, fit_classifier
+from tercet.models.regimes.hmm import ITERATIONS, STATES
+from tercet.models.regimes.members import Views
+from tercet.models.regimes.windows import Windows
+from tercet.schemas.settings import Options, Regimes
+
+SETS = ("ArrowHead", "BasicMotions", "Chinatown", "GunPoint", "ItalyPowerDemand", "JapaneseVowels")
+UNSEEN = ("ACSF1", "OSULeaf", "PickupGestureWiimoteZ")
+SEEDS = range(3)
+LEAST_ACCURACY, MOST_UNDER_DTW, LEAST_ON_BIKES, LEAST_SPEED = 92, 2, 95, 5
+
+Split = tuple[list[np.ndarray], np.ndarray]
+
+
+def read(folder: Path, name: str) -> list[Split]:
+    tables = (read_windows([min(folder.rglob(f"{name}_{part}.ts*"))], None) for part in ("TRAIN", "TEST"))
+    return [(table.windows, np.array(table.labels)) for table in tables]
+
+
+def tercet(train: Split, test: Split, seed: int, members: str = "") -> tuple[float, float]:
+    """Accuracy, and the mean stated confidence."""
+    classifier = fit_classifier(*train, Regimes(regime_members=members), seed)
+    said = Labeller(classifier).probabilities(test[0])
+    return np.mean(np.array(classifier.labels)[said.argmax(axis=1)] == test[1]), said.max(axis=1).mean()
+
+
+def nearest_neighbour(train: Split, test: Split) -> float:
+    """With no band, on the values as they are."""
+    apart = np.empty((len(test[0]), len(train[0])))
+    for rows in by_length(test[0]):
+        for columns in by_length(train[0]):
+            apart[np.ix_(rows, columns)] = distances([test[0][i] for i in rows], [train[0][i] for i in columns], None)
+    return np.mean(train[1][apart.argmin(axis=1)] == test[1])
+
+
+def by_length(windows: list[np.ndarray]) -> list[np.ndarray]:
+    lengths = np.array([len(window) for window in windows])
+    return [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+
+
+def minirocket(train: Split, test: Split, seed: int) -> float:
+    """It needs one length, so it gets the windows stretched as Tercet's convolutions do."""
+    length = int(np.median([len(window) for window in train[0]]))
+    known, asked = (Windows.of(split[0]).stretched(length).swapaxes(1, 2).copy() for split in (train, test))
+    return MiniRocketClassifier(random_state=seed).fit(known, train[1]).score(asked, test[1])
+
+
+def accuracy(folder: Path, names: tuple[str, ...]) -> list[str]:
+    print("| set | Tercet | stated | without convolutions | 1-NN DTW | MiniRocket |\n|---|--:|--:|--:|--:|--:|")
+    rows = {}
+    for name in names:
+        train, test = read(folder, name)
+        ours = np.mean([tercet(train, test, seed) for seed in SEEDS], axis=0)
+        theirs = nearest_neighbour(train, test), np.mean([minirocket(train, test, seed) for seed in SEEDS])
+        rows[name] = 100 * np.array([*ours, tercet(train, test, 0, "hmm,entropy,dtw")[0], *theirs])
+        print(f"| {name} |", *(f"{figure:.1f} |" for figure in rows[name]), flush=True)
+    mean = np.mean(list(rows.values()), axis=0)
+    print("| mean |", *(f"{figure:.1f} |" for figure in mean))
+    misses = [f"{name} is too far under DTW" for name, row in rows.items() if row[0] < row[3] - MOST_UNDER_DTW]
+    return misses + ["the mean accuracy is too low"] * int(names == SETS and mean[0] < LEAST_ACCURACY)
+
+
+def bikes(folder: Path) -> list[str]:
+    print("| weekday or not | days | right | stated |\n|---|--:|--:|--:|")
+    file, right = folder / "bike_bay_area_hourly.csv.gz", {}
+    common = {"regime_versus": "weekday", "timezone": "America/Los_Angeles", "until": "2014-07-01"}
+    for name, options in {
+        "San Francisco, trips": {"serves": "San Francisco", "value": "trips"},
+        "San Francisco, trips by kind of rider": {"serves": "San Francisco"},
+        "each of five cities, by kind of rider": {},
+    }.items():
+        model = fit_regime_model(file, **common, **options)
+        records, truth, _ = classify_sources([file], model, common["until"], Options({}))
+        right[name] = 100 * np.mean([record["label"] == own for record, own in zip(records, truth, strict=True)])
+        stated = 100 * np.mean([record["confidence"] for record in records])
+        print(f"| {name} | {len(records)} | {right[name]:.1f} | {stated:.1f} |", flush=True)
+    return [f"{name} is too low" for name in right if name.startswith("San") and right[name] < LEAST_ON_BIKES]
+
+
+def peer_hmm(frames: Windows, start: FactorHmm, kind: str) -> GaussianHMM:
+    """From Tercet's start, for as many iterations, with the quicker of its two forward passes."""
+    model = GaussianHMM(STATES, kind, n_iter=ITERATIONS, tol=-np.inf, init_params="", implementation="scaling")
+    model.startprob_, model.transmat_, model.means_ = start.initial, start.transitions, start.means
+    full = start.loadings @ start.loadings.mT + start.noise[:, None] * np.eye(frames.channels)
+    model.covars_ = full if kind == "full" else full.diagonal(0, 1, 2)
+    model.covars_prior = 0.01 * np.eye(frames.channels) if kind == "full" else 0.01  # its default can be singular
+    return model.fit(frames.values, frames.lengths)
+
+
+def speed(folder: Path) -> list[str]:
+    print("| set | fit, ms | full | diagonal | score, ms | full | diagonal |\n|---|--:|--:|--:|--:|--:|--:|")
+    ratios = {name: speed_on(name, *read(folder, name)) for name in SETS}
+    return [f"the HMM is too slow on {name}" for name, least in ratios.items() if least < LEAST_SPEED]
+
+
+def speed_on(name: str, train: Split, test: Split) -> float:
+    """One HMM for each label is fitted, and scores each test window. Returns the lesser ratio with full covariances."""
+    known = Windows.of(train[0])
+    length = int(np.median(known.lengths))
+    views = Views(known, length, known.scaling(), None)
+    groups = [views.frames[train[1] == label] for label in np.unique(train[1])]
+    asked = Views(Windows.of(test[0]), length, known.scaling(), views.columns).frames
+    starts, singly = (
+        [FactorHmm.fit(group, iterations=0) for group in groups],
+        np.split(asked.values, asked.borders[1:-1]),
+    )
+
+    def peer_scores(models: list[GaussianHMM]) -> list[float]:
+        return [model.score(window) for model in models for window in singly]
+
+    fit_s, ours = timed(lambda: [FactorHmm.fit(group) for group in groups], 3)
+    score_s, _ = timed(lambda: [model.log_likelihoods(asked) for model in ours], 3)
+    fits, scores = [], []
+    for kind in ("full", "diag"):
+        seconds, theirs = timed(lambda kind=kind: list(map(partial(peer_hmm, kind=kind), groups, starts)), 2)
+        fits.append(seconds / fit_s)
+        try:
+            peer_scores(theirs)
+        except ValueError:  # its quicker pass underflows on a window that is far from a label
+            theirs = [model.set_params(implementation="log") for model in theirs]
+        scores.append(timed(partial(peer_scores, theirs), 2)[0] / score_s)
+    cells = [f"{fit_s * 1e3:.1f}", *(f"{r:.1f}" for r in fits), f"{score_s * 1e3:.1f}", *(f"{r:.1f}" for r in scores)]
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    return min(fits[0], scores[0])
+
+
+def main() -> None:
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    folder, misses = Path(sys.argv[1]), []
+    parts = {
+        "accuracy": partial(accuracy, folder / "classification", SETS),
+        "unseen": partial(accuracy, Path(aeon.datasets.__file__).parent / "data", UNSEEN),
+        "bikes": partial(bikes, folder),
+        "speed": partial(speed, folder / "classification"),
+    }
+    for name in sys.argv[2:] or parts:
+        misses += parts[name]()
+        print()
+    if misses:
+        sys.exit(f"Missed: {'; '.join(misses)}.")
+
+
+if __name__ == "__main__":
+    main()

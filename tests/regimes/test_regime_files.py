@@ -1,0 +1,125 @@
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mined import run
+from regimes import labelled
+
+from tercet.miner.files.windows import Known, holds_windows, read_windows
+from tercet.miner.regimes import classify_regimes, fit_regime_model
+from tercet.schemas.errors import TercetError
+
+KNOWN = Known(["1", "2"], 3, 1)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(text, known=None):
+    Path("windows").write_bytes(text.encode())
+    windows, labels = read_windows(["windows"], None, known)
+    return [np.nan_to_num(window, nan=-1).T.tolist() for window in windows], labels
+
+
+def write_ts(path, windows, labels=None):
+    rows = [":".join(",".join(map(str, channel)) for channel in window.T) for window in windows]
+    rows = [f"{row}:{label}" for row, label in zip(rows, labels, strict=True)] if labels else rows
+    text = f"# waves\n@problemName Waves\n@classLabel {'true 01 Slow' if labels else 'false'}\n@data\n" + "\n".join(
+        rows
+    )
+    Path(path).write_bytes(gzip.compress(text.encode()) if path.endswith(".gz") else text.encode())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff#note\r\n\r\n@CLASSLABEL true 01 Two\r\n@data\r\n1,?,3:01\r\n\r\n4.5, 5 : Two\r\n",
+        "@timeStamps true\n@data\n(2020-01-01 00:00:00,1),(2020-01-01 00:01:00,?),(9,3):01\n(0,4.5),(1,5):Two",
+        "01\t1\tNaN\t3\nTwo\t4.5\t5\tNaN\n",
+        "label,t0,t1,t2\n01,1,,3\nTwo,4.5,5",
+        "01,1,,3\nTwo,4.5,5,\n",
+        '"01";1;;3\n"Two";4,5;5\n;;;\n',
+        "  01  1.0e+00 nan 3\n  Two  4.5 5\n",
+    ],
+)
+def test_each_spelling_gives_the_same_windows(text):
+    assert read(text) == ([[[1, -1, 3]], [[4.5, 5]]], ["01", "Two"])
+    assert holds_windows(["windows"], None)
+
+
+@pytest.mark.parametrize(
+    "text", ["time\tvalue\tlabel\n1\t2\t3", "2020-01-01\t2\t3", "1577836800,2,3", '{"a": 1}', "", "Title,,,"]
+)
+def test_a_table_of_ticks_is_not_taken_for_windows(text):
+    Path("ticks.tsv").write_text(text)
+    assert not holds_windows(["ticks.tsv"], None)
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "label"),
+    [
+        ("1\t2\t3\n2\t2\t3", [1, 2, 3], ""),
+        ("7\t1\t2\t3", [1, 2, 3], "7"),
+        ("?\t1\t2\t3", [1, 2, 3], ""),
+        ("1\t2\t3\n2\t2\t3\t4\t5", [2, 3], "1"),
+        ("0.5\t2\n0.7\t2\t3\t4\t5", [0.5, 2], ""),
+        ("0.5\t2\t3\t4\t5\t6", [0.5, 2, 3, 4, 5, 6], ""),
+        ("@classLabel true 1 2\n@data\n1,2,3", [1, 2, 3], ""),
+        ("@classLabel true 1 2\n@data\n1,2,3:?", [1, 2, 3], ""),
+    ],
+)
+def test_a_test_file_may_lack_labels(text, first, label):
+    windows, labels = read(text, KNOWN)
+    assert (windows[0][0], labels[0]) == (first, label)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("@data\n", "holds no windows"),
+        ("@data\n1,2:a\n1,x:b", "line 3: 'x' is not a number"),
+        ("@data\n1,2:3,4:a\n1,2:b", "line 3: 1 channels, where 2"),
+        ("@data\n1,2:3,4", "line 2: the window has no label"),
+        ("@classLabel false\n@data\n1,2", "line 3: the window has no label"),
+        ("@data\n1,inf:a", "line 2: the window holds infinity"),
+        ("a\t?\t?", "no number at all"),
+        ("@targetLabel true\n@data\n1,2:0.3", "numbers to predict"),
+    ],
+)
+def test_a_bad_file_is_refused_by_its_line(text, cause):
+    with pytest.raises(TercetError, match=cause):
+        read(text)
+
+
+def test_fit_and_classify_keep_the_order_and_the_labels_text(capsys):
+    spelled = {"fast": "01", "slow": "Slow"}
+    train, test = (labelled.windows(20, seed, channels=2, lengths=(15, 30)) for seed in (0, 1))
+    truth = [spelled[label] for label in test[1]]
+    write_ts("train.ts.gz", train[0], truth)
+    write_ts("test.ts", test[0], truth)
+    write_ts("bare.ts", test[0])
+    assert run(capsys, "regimes", "fit", "train.ts.gz", "--out", "model")[:2] == (0, "")
+    _, out, err = run(capsys, "regimes", "classify", "test.ts", "--model", "model")
+    records = list(map(json.loads, out.splitlines()))
+    assert [record["label"] for record in records] == truth
+    assert [record["segments"]["1"][-1]["end"] for record in records] == [len(window) - 1 for window in test[0]]
+    assert "Accuracy 100.0% on the 20" in err
+    assert run(capsys, "regimes", "classify", "bare.ts", "--model", "model") == (0, out, "Labelled 20 windows.\n")
+
+    model = fit_regime_model(train[0], truth)
+    assert model.to_bytes() == Path("model").read_bytes()
+    assert classify_regimes(test[0], model) == classify_regimes("test.ts", "model") == records
+
+
+def test_a_wrong_model_is_one_message(capsys):
+    write_ts("test.ts", *labelled.windows(2))
+    fit_regime_model([[[1, 2]]], ["a"], out="model")
+    assert "1 channels, where 2 are expected" in run(capsys, "regimes", "classify", "test.ts", "--model", "model")[2]
+    Path("model").write_bytes(Path("model").read_bytes().replace(b'"a"', b'"b"'))
+    status, out, err = run(capsys, "regimes", "classify", "test.ts", "--model", "model")
+    assert (status, out) == (1, "")
+    assert "checksum does not match" in err

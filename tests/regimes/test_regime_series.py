@@ -1,0 +1,137 @@
+import json
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+
+import numpy as np
+import polars as pl
+import pytest
+import synthetic
+from mined import run
+from regimes import labelled
+
+from tercet.miner.history import History
+from tercet.miner.job import Job
+from tercet.miner.regimes import classify_regimes, describe_regimes, fit_regime_model, fit_regimes, read_labels
+from tercet.miner.regimes.labels import Timeline
+from tercet.miner.regimes.sources import classify_sources
+from tercet.miner.team import Team
+from tercet.miner.trails import trails_of
+from tercet.models.companions import Memory
+from tercet.models.regimes import RegimeCompanion
+from tercet.schemas.errors import TercetError
+from tercet.schemas.regimes import Regime
+from tercet.schemas.settings import Columns, Layout, Options, Regimes
+from tercet.schemas.times import to_us
+
+QUICK = {"regime_window": 8, "regime_samples": 210}
+MINUTE_US, START_US = 60_000_000, to_us(synthetic.START)
+LAYOUT = Layout.of_step("1m", Options({}))
+
+
+@cache
+def moods():
+    return fit_regime_model(labelled.series(), **QUICK)
+
+
+def test_a_series_gets_a_record_at_each_close_that_never_looks_ahead():
+    ticks = labelled.series(300, seed=1)
+    records = classify_regimes(ticks.drop("mood"), moods())
+    first = Regime.model_validate(records[0])
+    assert (first.start, first.time) == (ticks["time"][0], ticks["time"][8])
+    assert np.mean(np.array([record["label"] for record in records]) == ticks["mood"][7:].to_numpy()) > 0.93
+    assert classify_regimes(ticks[:100], moods()) == records[:93]
+    assert len(moods().classifier.examples) <= 210
+
+
+def test_a_gap_is_waited_out_or_joined():
+    ticks = labelled.series(60).filter(pl.int_range(60) != 30)
+    found = classify_sources([ticks], moods(), None, Options({}))
+    assert (len(found.records), found.silent) == (45, Counter(warming_up=7, gap=7))
+    joined = fit_regime_model(ticks, regime_gaps="join", **QUICK)
+    assert len(classify_regimes(ticks, joined)) == 52
+
+
+def test_a_silent_channel_is_a_reason():
+    ticks = labelled.series(40).with_columns(heat=pl.when(pl.int_range(40) != 20).then(1.0))
+    model = fit_regime_model(ticks, channels="heat", **QUICK)
+    assert classify_sources([ticks], model, None, Options({})).silent == Counter(warming_up=7, missing_channel=8)
+
+
+def test_the_miner_fits_a_companion_that_ignores_batching():
+    job = Job.of(Options({"layers": synthetic.LAYERS, "regimes": True, "label": "mood"} | QUICK))
+    history = job.read([pl.concat([labelled.series(500, seed, name) for seed, name in enumerate("ab")])])
+    model = fit_regimes(history, job, Team(shown=False))
+    assert "last 8 B bars" in describe_regimes(model)[0]
+    assert model.classifier.check.accuracy > 0.85
+    companion, (rows, trails) = RegimeCompanion(model, job.layout), next(trails_of(history, job.layout, 8))
+    names = ["ab"[row] for row in rows]
+    whole = companion.step(trails, names, Memory())
+    singly = [companion.step(trails[row : row + 1], names[row : row + 1], Memory()) for row in range(40)]
+    assert [record for said in singly for record in said.records] == whole.records[:26]
+    assert whole.events[0] == ("a", "regime:calm", START_US + 16 * MINUTE_US)
+
+
+def test_labels_that_have_nothing_to_do_with_a_wandering_series_earn_no_confidence():
+    stated = []
+    for seed in range(3):
+        labels = np.random.default_rng(seed).permutation(["a", "b"] * 8).repeat(50)
+        model = fit_regime_model(synthetic.walk(800, seed).with_columns(label=labels), **QUICK)
+        stated += [record["confidence"] for record in classify_regimes(synthetic.walk(100, seed + 9), model)]
+    assert np.mean(stated) < 0.6
+
+
+def test_labels_are_read_as_changes_in_any_order_of_rows():
+    ticks = synthetic.frame(np.arange(6.0), "s", label=[None, "01", " 01", None, "b", "b"])
+    expected = [("s", f"label:{text}", START_US + at * MINUTE_US) for at, text in ((1, "01"), (3, ""), (4, "b"))]
+    for rows in (ticks, ticks.reverse(), ticks[[3, 0, 5, 1, 4, 2]]):
+        assert read_labels([rows], Columns(), LAYOUT, Regimes(label="label")) == expected
+
+
+def test_a_label_holds_until_the_next_and_is_not_known_before_its_time():
+    timeline = Timeline([("s", "label:a", 10), ("*", "label:b", 20), ("s", "label:", 30), ("s", "storm", 40)], None)
+    found = timeline.of_windows(np.array(list("ssssts")), np.array([10, 11, 21, 31, 31, 50]), LAYOUT, None)
+    assert found.tolist() == ["", "a", "b", "", "b", ""]
+
+
+def test_labelled_days_need_no_flags(tmp_path, capsys):
+    labelled.days().write_csv(file := tmp_path / "days.csv")
+    model, split = tmp_path / "model", "2020-02-03T05:00Z"
+    run(capsys, "regimes", "fit", file, "--until", split, "--regime-versus", "weekday", "--out", model)
+    _, out, err = run(capsys, "regimes", "classify", file, "--model", model, "--from", split)
+    records = list(map(json.loads, out.splitlines()))
+    assert [record["label"] for record in records] == (["weekday"] * 5 + ["not weekday"] * 2) * 2
+    assert (records[0]["time"], list(records[0]["segments"])) == ("2020-02-04T05:00:00Z", ["value", "bells"])
+    assert "Accuracy 100.0% on the 14" in err
+
+
+@pytest.mark.parametrize(
+    ("ticks", "options", "cause"),
+    [
+        (labelled.series(5), {}, "5 closes came before a window was full"),
+        (labelled.series(90).filter(pl.int_range(90) % 5 > 0), {}, "--regime-gaps join"),
+        (labelled.series(12, run=9), {}, "too few"),
+        (labelled.series(50).drop("mood"), {}, "name one with --label"),
+        (labelled.series(50).with_columns(label=pl.lit("")), {}, "regimes need labels"),
+        (labelled.series(50), {"regime_every": "90s"}, "whole number of bars"),
+        (labelled.series(50), {"regime_versus": "busy"}, "no window is labelled 'busy'"),
+        (labelled.series(50, name="a"), {"serves": "b"}, "no series matches"),
+    ],
+)
+def test_a_series_that_cannot_be_learnt_says_why(ticks, options, cause):
+    with pytest.raises(TercetError, match=cause):
+        fit_regime_model(ticks, **QUICK, **options)
+
+
+def test_a_history_without_labels_says_how_to_give_them():
+    job = Job.of(Options({"layers": synthetic.LAYERS, "regimes": True}))
+    with pytest.raises(TercetError, match="--label"):
+        fit_regimes(History.read([synthetic.wave(99)], job.layout, job.columns, job.extras), job, Team(shown=False))
+
+
+def test_ranks_give_the_same_bytes(tmp_path):
+    labelled.series().write_csv(tmp_path / "ticks.csv")
+    words = ["regimes", "fit", "ticks.csv", "--regime-window=8", "--regime-samples=210", "--ranks=2", "--out=two"]
+    subprocess.run([sys.executable, "-m", "tercet.cli", *words], cwd=tmp_path, check=True, timeout=200)
+    assert (tmp_path / "two").read_bytes() == moods().to_bytes()
