@@ -1,7 +1,7 @@
 """Learn to label windows or the states of a series, and label new ones."""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Columns, Feed, Options, Regimes
@@ -28,6 +28,8 @@ def declare(parser: ArgumentParser) -> None:
     classify.add_argument("files", nargs="+", type=Path, metavar="TEST", help=f"{_SOURCE} It need have no labels.")
     classify.add_argument("--model", type=Path, required=True, metavar="M", help="What `regimes fit` wrote.")
     classify.add_argument("--from", dest="since", metavar="TIME", help="Earlier ticks only fill the windows.")
+    # The model has its own, but a script may hand both actions the same flags.
+    classify.add_argument("--step", dest="idle_flags", action="append", type=lambda _: "--step", help=SUPPRESS)
     add_settings(classify, "label", Columns, "serves")
 
 

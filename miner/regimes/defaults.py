@@ -63,6 +63,8 @@ def _daily(changes: list[tuple[str, str, int]], layout: Layout) -> dict[str, Any
     times_us = np.unique([time_us for series, _, time_us in changes if time_us != firsts[series]])
     if len(times_us) < _FEWEST_CHANGES or not _FEWEST_BARS_A_DAY <= day.count_of(step) <= LONGEST_TRAIL:
         return {}
+    if np.quantile(np.diff(times_us), 0.25) < DAY_US - HOUR_US:  # such as a rush hour, which starts and ends each day
+        return {}
     clock_us = local_us(make_grid(day, layout.timezone), times_us) % DAY_US // step.us * step.us
     usual_us = np.bincount(clock_us // step.us).argmax() * step.us
     if np.isin((clock_us - usual_us) % DAY_US, (0, HOUR_US, DAY_US - HOUR_US)).mean() < 0.9:

@@ -20,7 +20,8 @@ class RelativeEntropy:
         if asked.means.shape[1] != size:
             raise TercetError(f"the windows have {asked.means.shape[1]} directions, and the known ones {size}")
         sums = np.zeros((len(asked), count))
-        _compare(*_with_precisions(asked), *self._known, sums)
+        means, covariances, precisions = self._known
+        _compare(*_with_precisions(asked), means, covariances, precisions, sums)
         return np.maximum((sums - 2 * size) / 4, 0)
 
 

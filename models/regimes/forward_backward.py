@@ -109,14 +109,14 @@ def _passes(
         if not goes_back:
             continue
         for step in range(length):
-            time, frame = np.uint64(length - 1 - step), first + np.uint64(length - 1 - step)
+            back, frame = np.uint64(length - 1 - step), first + np.uint64(length - 1 - step)
             shrink = 1 / scales[frame]
             for source in range(states):
                 backward = 1.0
                 if step > 0:
-                    backward, here = 0.0, forward[time, source]
+                    backward, here = 0.0, forward[back, source]
                     for state in range(states):
                         backward += transitions[source, state] * ahead[step - 1, state]
                         moves[source, state] += here * ahead[step - 1, state]
                 ahead[step, source] = densities[source, frame] * shrink * backward
-                densities[source, frame] = forward[time, source] * backward
+                densities[source, frame] = forward[back, source] * backward

@@ -14,6 +14,7 @@ from regimes import labelled
 from tercet.miner.history import History
 from tercet.miner.job import Job
 from tercet.miner.regimes import classify_regimes, describe_regimes, fit_regime_model, fit_regimes, read_labels
+from tercet.miner.regimes.defaults import missing_settings
 from tercet.miner.regimes.labels import Timeline
 from tercet.miner.regimes.sources import classify_sources
 from tercet.miner.team import Team
@@ -104,6 +105,11 @@ def test_labelled_days_need_no_flags(tmp_path, capsys):
     assert [record["label"] for record in records] == (["weekday"] * 5 + ["not weekday"] * 2) * 2
     assert (records[0]["time"], list(records[0]["segments"])) == ("2020-02-04T05:00:00Z", ["value", "bells"])
     assert "Accuracy 100.0% on the 14" in err
+
+
+def test_a_daily_rush_hour_is_not_taken_for_labelled_days():
+    ticks = labelled.days(9).with_columns(label=pl.int_range(9 * 24) % 24 == 8)
+    assert missing_settings([ticks], None, Options({"value": "trips"})) == {"label": "label", "step": "1h"}
 
 
 @pytest.mark.parametrize(
