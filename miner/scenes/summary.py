@@ -86,6 +86,8 @@ def advise(survey: Survey) -> list[str]:
     sides = zip(model.channels, peak_heights(tracks, False), peak_heights(tracks, True), strict=True)
     for place, (channel, peaks, mirrored) in enumerate(sides):
         name, own, other = few([channel.name]), *(("troughs", "peaks") if channel.trough else ("peaks", "troughs"))
+        if channel.logarithm and (lost := sum(int((track.values[:, place] <= 0).sum()) for track in tracks)):
+            lines.append(f"{name} is 0 or less in {counted(lost, 'bar')}. With no logarithm, those count as missing.")
         if not any(scale[place][1] for scale in model.scales.values()):
             lines.append(f"{name} is constant or empty, so it has no events.")
         elif points_the_other_way(peaks, mirrored):

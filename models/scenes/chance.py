@@ -59,7 +59,9 @@ def _shifted_counts(track: Track, step: Span, season: Span, random: np.random.Ge
     unit, channels = _unit(track, step, season), len(track.heights)
     units = math.ceil(_extent(track) / unit)
     circle = max(round(units * unit), _extent(track))
-    turns = np.array([[0, *1 + random.choice(units - 1, channels - 1, replace=False)] for _ in range(_SHIFTS)])
+    # Sorted draws are made distinct by adding their ranks.
+    turns = np.sort(random.integers(units - channels + 1, size=(_SHIFTS, channels - 1))) + np.arange(1, channels)
+    turns = np.column_stack([np.zeros(_SHIFTS), random.permuted(turns, axis=1)])
     shifts = np.rint(turns * unit).astype(np.int64)
     peaks, owners = track.peaks - track.places[0], track.segments[:, CHANNEL]
     counts = np.empty(_SHIFTS)

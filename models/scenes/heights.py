@@ -28,11 +28,18 @@ def measure(places: np.ndarray, values: np.ndarray, smoothing: int, logarithms: 
     for channel, bars in enumerate(smooth):
         known = bars[~np.isnan(bars)]
         if len(known) and known.min() < known.max():
-            median = np.median(known, overwrite_input=True)
-            mad = np.median(np.abs(known - median), overwrite_input=True)
+            median = _median(known)
+            mad = _median(np.abs(known - median))
             # Means of equal values can differ in the last bit, which is no spread.
             measured[channel] = median, _DEVIATIONS_A_MAD * mad if mad > 1e-14 * abs(median) else known.std()
     return measured
+
+
+def _median(values: np.ndarray) -> float:
+    """Reorders them. With a single pivot numpy selects in vector code, which its own median misses."""
+    middle = len(values) // 2
+    values.partition(middle)
+    return values[middle] if len(values) % 2 else (values[:middle].max() + values[middle]) / 2
 
 
 @inlined

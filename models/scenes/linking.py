@@ -52,7 +52,7 @@ def _fill_chains(
                 for option in range(low, high):
                     if free[option]:
                         other = heights[channel, segments[option, START] : segments[option, END] + 1]
-                        distance = dtw_corr(shape, other, np.bool_(True))
+                        distance = dtw_corr(shape, other, True)
                         if distance < least:
                             best, least = option, distance
             held = chains[count, channel] = best

@@ -1,12 +1,22 @@
 """What mining learns of scenes: each series' scale, the patterns, and how many scenes chance would give."""
 
+from collections.abc import Sized
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ..records import Probability
 from ..settings.layout import Layout
-from ..settings.scenes import MOST_PATTERNS, Cycle, Reach, SegmentRule, Smoothing, channel_names, trail_bars
+from ..settings.scenes import (
+    MOST_PATTERNS,
+    MOST_WINDOW_REACH,
+    Cycle,
+    Reach,
+    SegmentRule,
+    Smoothing,
+    channel_names,
+    trail_bars,
+)
 from ..times import EARLIEST_US, END_OF_DATA_US
 from .arrays import expect_within
 from .model import Part
@@ -83,13 +93,15 @@ class SceneModel(Part):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         count = len(self.channels)
-        per_channel = [{channel.name for channel in self.channels}, *self.scales.values()]
+        per_channel: list[Sized] = [{channel.name for channel in self.channels}, *self.scales.values()]
         per_channel += [each for one in self.patterns for each in (one.lags, one.lengths, one.example.shapes)]
         expect_within("the number of a scene's channels", list(map(len, per_channel)), count, count)
         features = sum(feature_blocks(count, len(self.calendar), bool(self.positions)))
         per_feature = [self.means, self.weights, *(pattern.centre for pattern in self.patterns)]
         expect_within("the number of a scene's features", list(map(len, per_feature)), features, features)
         expect_within("a scene's gaps", self.gaps, 0, self.reach - 1)
+        if self.segments == "window":
+            expect_within("the reach of a scene's windows", self.reach, 1, MOST_WINDOW_REACH)
         if self.serves_any and len(self.scales) != 1:
             raise ValueError("scenes that serve any series need exactly one scale")
         if self.positions and self.positions.keys() != self.scales.keys():

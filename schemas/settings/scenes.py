@@ -12,6 +12,7 @@ from .layout import Layout
 
 TARGET = "value"
 MOST_PATTERNS = 64
+MOST_WINDOW_REACH = 48  # windows crowd together, so the cost of linking them grows with the cube of their reach
 
 Names = Annotated[tuple[str, ...], CommaSeparated]
 Reach = Annotated[int, Field(ge=1, le=256)]
@@ -61,9 +62,11 @@ class Scenes(Group):
     """The chance count shifts channels by multiples of this. By default the longest of 1y, 1w and 1d that fits."""
 
     @model_validator(mode="after")
-    def _leaves_both_sides(self) -> Self:
+    def _suits_the_reach(self) -> Self:
         if self.scene_gaps >= self.scene_reach:
             raise ValueError(f"--scene-gaps must be less than --scene-reach, which is {self.scene_reach}")
+        if self.scene_segments == "window" and self.scene_reach > MOST_WINDOW_REACH:
+            raise ValueError(f"--scene-segments window allows a --scene-reach of at most {MOST_WINDOW_REACH}")
         return self
 
     def chain(self, layout: Layout) -> list[str]:

@@ -115,6 +115,7 @@ def test_logarithms_make_the_scenes_of_a_concentration_those_of_its_exponent():
         (lambda frame: frame.head(1), {}, "A scene takes 73 bars, and there are 1"),
         (lambda frame: frame.filter(pl.int_range(pl.len()) % 20 > 0), {}, "Missing bars cancelled"),
         (lambda frame: frame, {"scene_troughs": "", "scene_threshold": 3}, "name it in --scene-troughs"),
+        (lambda frame: frame, {"scene_logs": "a"}, "a is 0 or less in"),
         (lambda frame: frame, {"scene_threshold": 99}, "try a lower --scene-threshold"),
     ],
 )
@@ -133,6 +134,7 @@ def test_no_scenes_is_a_result_with_its_cause(change, options, said):
         ({"scene_troughs": "d"}, "--scene-troughs: 'd' is not one of the channels a, b, c"),
         ({"scene_channels": "c,c"}, "named twice"),
         ({"scene_gaps": 12}, "--scene-gaps must be less"),
+        ({"scene_segments": "window", "scene_reach": 49}, "at most 48"),
         ({"patterns": 0}, "--patterns"),
         ({"step": None}, "--step is needed"),
     ],
