@@ -43,12 +43,17 @@ bench: .venv-peers/installed bench-install
 	$(BIN)/python benchmarks/replay.py
 
 # DATA is a folder of the public series that docs/figures.md lists.
-bench-data: bench-install
+bench-data: .venv-peers/installed bench-install
 	$(if $(DATA),,$(error give the folder of series, as in: make bench-data DATA=path))
 	$(BIN)/python benchmarks/accuracy.py $(DATA)
 	$(BIN)/python benchmarks/oil.py $(DATA)
 	$(BIN)/python benchmarks/drift.py $(DATA)
 	$(BIN)/python benchmarks/mining.py $(DATA)
+	$(PEERS) benchmarks/forecasts.py $(DATA)
+	$(PEERS) benchmarks/grey.py $(DATA)
+	$(PEERS) benchmarks/gep.py $(DATA)
+	$(PEERS) benchmarks/regimes.py $(DATA)
+	NUMBA_NUM_THREADS=1 $(BIN)/python benchmarks/scenes.py $(DATA)
 
 bench-install: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench
@@ -64,6 +69,5 @@ bench-streaming: .venv-quix/installed
 
 .venv-peers/installed: benchmarks/peers.txt | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-peers
-	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python -r benchmarks/peers.txt
-	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --no-deps --editable .
+	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python -r benchmarks/peers.txt --editable .
 	touch $@

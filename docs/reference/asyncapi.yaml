@@ -99,6 +99,57 @@ channels:
               type: string
               description: The series.
     x-topic-settings: {}
+  forecasts:
+    address: '{app}.forecasts'
+    description: With `--forecasts`, each next B bar's value and range.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Forecast:
+        payload:
+          $ref: '#/components/schemas/Forecast'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+    x-topic-settings: {}
+  regimes:
+    address: '{app}.regimes'
+    description: With `--regimes`, the state of each series.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Regime:
+        payload:
+          $ref: '#/components/schemas/Regime'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+    x-topic-settings: {}
+  scenes:
+    address: '{app}.scenes'
+    description: With `--scenes`, the events that ran across channels.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Scene:
+        payload:
+          $ref: '#/components/schemas/Scene'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+    x-topic-settings: {}
   rejects:
     address: '{app}.rejects'
     description: Ticks that could not be used, under their own keys.
@@ -214,6 +265,18 @@ operations:
     action: send
     channel:
       $ref: '#/channels/outcomes'
+  sendForecasts:
+    action: send
+    channel:
+      $ref: '#/channels/forecasts'
+  sendRegimes:
+    action: send
+    channel:
+      $ref: '#/channels/regimes'
+  sendScenes:
+    action: send
+    channel:
+      $ref: '#/channels/scenes'
   sendRejects:
     action: send
     channel:
@@ -513,6 +576,79 @@ components:
       - episodes
       title: Evidence
       type: object
+    Forecast:
+      description: Of the next bar of one series, made at the close of a B bar.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        series:
+          title: Series
+          type: string
+        time:
+          description: The end of the bar that closed.
+          format: date-time
+          title: Time
+          type: string
+        target_time:
+          description: The start of the bar that is forecast.
+          format: date-time
+          title: Target Time
+          type: string
+        step:
+          title: Step
+          type: string
+        of:
+          description: What is forecast of that bar.
+          enum:
+          - close
+          - mean
+          - sum
+          title: Of
+          type: string
+        value:
+          title: Value
+          type: number
+        lower:
+          title: Lower
+          type: number
+        upper:
+          title: Upper
+          type: number
+        coverage:
+          description: How often the bar falls between `lower` and `upper`.
+          maximum: 1
+          minimum: 0
+          title: Coverage
+          type: number
+        members:
+          additionalProperties:
+            type: number
+          description: Each method's own forecast. One that lacks the bars it needs is left out.
+          title: Members
+          type: object
+        library:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: The id of the library, where there is one.
+          title: Library
+      required:
+      - version
+      - series
+      - time
+      - target_time
+      - step
+      - of
+      - value
+      - lower
+      - upper
+      - coverage
+      - members
+      title: Forecast
+      type: object
     LayerEvidence:
       properties:
         pattern:
@@ -671,6 +807,136 @@ components:
       - move
       title: Outcome
       type: object
+    Regime:
+      description: The state that a series is in at a B close. It is never revised.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        series:
+          title: Series
+          type: string
+        time:
+          description: The end of the window's last bar.
+          format: date-time
+          title: Time
+          type: string
+        start:
+          description: The start of its first.
+          format: date-time
+          title: Start
+          type: string
+        label:
+          title: Label
+          type: string
+        confidence:
+          description: How often labels like this one are right.
+          maximum: 1
+          minimum: 0
+          title: Confidence
+          type: number
+        probabilities:
+          additionalProperties:
+            maximum: 1
+            minimum: 0
+            type: number
+          title: Probabilities
+          type: object
+        segments:
+          additionalProperties:
+            items:
+              $ref: '#/components/schemas/Trend'
+            type: array
+          description: For `value` and each covariate.
+          title: Segments
+          type: object
+        library:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: The id of the active library.
+          title: Library
+      required:
+      - version
+      - series
+      - time
+      - start
+      - label
+      - confidence
+      - probabilities
+      - segments
+      title: Regime
+      type: object
+    Scene:
+      description: One event, seen in each channel in turn.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        series:
+          title: Series
+          type: string
+        time:
+          description: The end of the B bar at which the scene became known. That is well after its peaks.
+          format: date-time
+          title: Time
+          type: string
+        pattern:
+          anyOf:
+          - type: string
+          - type: 'null'
+          description: The nearest pattern, as in `S2`. Null if the mined history had no scenes.
+          title: Pattern
+        novel:
+          description: Whether it lies further from that pattern than 99% of the pattern's members.
+          title: Novel
+          type: boolean
+        channels:
+          additionalProperties:
+            $ref: '#/components/schemas/Segment'
+          description: By name, in the order of linking.
+          title: Channels
+          type: object
+        library:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: The id of the active library.
+          title: Library
+      required:
+      - version
+      - series
+      - time
+      - pattern
+      - novel
+      - channels
+      title: Scene
+      type: object
+    Segment:
+      description: One channel's part in a scene. Each time is the start of a bar, and the bar at `end` is included.
+      properties:
+        start:
+          format: date-time
+          title: Start
+          type: string
+        peak:
+          format: date-time
+          title: Peak
+          type: string
+        end:
+          format: date-time
+          title: End
+          type: string
+      required:
+      - start
+      - peak
+      - end
+      title: Segment
+      type: object
     Tick:
       description: 'A reading, an event or a heartbeat. A message holds one, or an array of them.
 
@@ -721,4 +987,23 @@ components:
       required:
       - time
       title: Tick
+      type: object
+    Trend:
+      description: A stretch of a window that rises, falls or stays level. Bars are counted from 0, the window's first.
+      properties:
+        start:
+          title: Start
+          type: integer
+        end:
+          title: End
+          type: integer
+        slope:
+          description: The mean change from one bar to the next, in the channel's units.
+          title: Slope
+          type: number
+      required:
+      - start
+      - end
+      - slope
+      title: Trend
       type: object

@@ -17,7 +17,7 @@ from ...schemas.library.forecasts import Forecaster, ForecastModel, Habits, Lear
 from ...schemas.settings import Evolution, Forecasting, Layout
 from ..history import History
 from ..team import Team
-from .lines import latest, lines_of
+from .lines import latest, lines_of, tamed
 
 FEWEST_BARS = 12
 _MOST_BARS = 30_000
@@ -30,7 +30,7 @@ def fit_forecasts(
     history: History, layout: Layout, settings: Forecasting, evolution: Evolution, seed: int, team: Team
 ) -> ForecastModel:
     lines = {
-        name: latest(line, _MOST_BARS)
+        name: tamed(latest(line, _MOST_BARS))
         for name, line in lines_of(history, layout, settings.forecast_of).items()
         if len(line) >= FEWEST_BARS
     }

@@ -8,6 +8,9 @@ from ...schemas.settings.forecasting import Measure
 from ..history import History, rows_by_number
 from ..trails import trails_of
 
+_WILD = 20
+"""How far a value must lie outside the middle 98%, in widths of that, to be taken for a fault."""
+
 
 def lines_of(history: History, layout: Layout, measure: Measure) -> dict[str, Line]:
     no_rows = np.empty(0, np.int64)
@@ -24,3 +27,11 @@ def latest(line: Line, bars: int) -> Line:
     line = line[max(len(line) - bars, 0) :]
     places = np.arange(len(line))
     return Line(line.ends_us, line.values, places - np.maximum.accumulate(np.where(line.reach == 0, places, 0)))
+
+
+def tamed(line: Line) -> Line:
+    """With a wild value, such as a sensor's 9999, replaced by the one before. It would set every scale."""
+    low, high = np.quantile(line.values, 0.01, method="higher"), np.quantile(line.values, 0.99, method="lower")
+    sound = (low == high) | (np.abs(line.values - (low + high) / 2) <= _WILD * (high - low))
+    sources = np.maximum.accumulate(np.where(sound, np.arange(len(line)), sound.argmax()))
+    return Line(line.ends_us, line.values[sources], line.reach)

@@ -10,7 +10,7 @@ from ...schemas.library.forecasts import CORRECTION, Learnt
 
 _HEDGE_RATE, _REGRET_MEMORY = 0.5, 0.997
 _USUAL_FADING, _RECENT_FADING = 0.01, 0.06
-_REACH_RATE = 0.04
+_REACH_RATE = 0.05
 _OUTLIER = 8.0
 """In usual errors. One wild tick, or one wild member, counts for no more than this."""
 _WIDEST = math.log(100)
@@ -37,29 +37,31 @@ class Ensemble(base.Regressor):
     def predict_one(self, x: dict[Any, float]) -> float:
         return self._combine(x)[-1]
 
-    def learn_one(self, x: dict[Any, float], y: float) -> None:
+    def learn_one(self, x: dict[Any, float], y: float, least_error: float = 1e-300) -> None:
         hedged, departures, correction, forecast = self._combine(x)
-        if unit := self.usual_error:
-            regrets, missed = self.regrets, y - hedged
-            for name, departure in (*departures.items(), (CORRECTION, correction)):
-                regrets[name] = _REGRET_MEMORY * regrets[name] + (abs(missed - departure) - abs(missed)) / unit
-            slope = self._loss.gradient(missed, correction)
-            self._optimizer.step(self.weights, {member: slope * each / unit for member, each in departures.items()})
-        self.usual_error = _faded(unit, abs(y - forecast), _USUAL_FADING)
+        regrets, unit, missed = self.regrets, self.usual_error, abs(y - hedged)
+        for name, said in (*x.items(), (CORRECTION, hedged + correction)):
+            regret = (abs(y - said) - missed) / unit
+            regret = _OUTLIER if regret > _OUTLIER else -_OUTLIER if regret < -_OUTLIER else regret
+            regrets[name] = _REGRET_MEMORY * regrets[name] + regret
+        slope = self._loss.gradient(y, hedged + correction)
+        self._optimizer.step(self.weights, {member: slope * each / unit for member, each in departures.items()})
+        self.usual_error = _faded(unit, max(abs(y - forecast), least_error), _USUAL_FADING)
 
     def _combine(self, x: dict[Any, float]) -> tuple[float, dict[str, float], float, float]:
-        regrets, weights, first, most = self.regrets, self.weights, next(iter(x.values())), _OUTLIER * self.usual_error
-        least, total, moved = min(map(regrets.__getitem__, x)), 0.0, 0.0
+        """The hedge, each member's departure from it, the correction, and the forecast."""
+        regrets, weights, most = self.regrets, self.weights, _OUTLIER * self.usual_error
+        leader = min(x, key=regrets.__getitem__)
+        departures, total, moved, correction = {}, 0.0, 0.0, 0.0
         for member, forecast in x.items():
-            odds = math.exp(_HEDGE_RATE * (least - regrets[member]))
+            apart, odds = forecast - x[leader], math.exp(_HEDGE_RATE * (regrets[leader] - regrets[member]))
+            departures[member] = apart = most if apart > most else -most if apart < -most else apart
             total += odds
-            moved += odds * (forecast - first)  # so that equal forecasts come back exact
-        hedged, correction, departures = first + moved / total, 0.0, {}
-        for member, forecast in x.items():
-            departure = forecast - hedged
-            departures[member] = departure = most if departure > most else -most if departure < -most else departure
-            correction += weights[member] * departure
-        trust = (1 - math.tanh(_HEDGE_RATE * regrets[CORRECTION] / 2)) / 2
+            moved += odds * apart
+        for member in x:
+            departures[member] -= moved / total
+            correction += weights[member] * departures[member]
+        hedged, trust = x[leader] + moved / total, (1 - math.tanh(_HEDGE_RATE * regrets[CORRECTION] / 2)) / 2
         return hedged, departures, correction, hedged + trust * correction
 
 
@@ -73,20 +75,19 @@ class Range:
         self.coverage, self.bars, self.recent_error, self.reach = coverage, bars, recent_error, reach
 
     def half_width(self, usual_error: float) -> float:
-        return math.exp(self.reach) * (self.recent_error + usual_error / 4)
+        return math.exp(self.reach) * (self.recent_error + min(usual_error / 4, self.recent_error))
 
-    def learn(self, error: float, inside: bool, usual_error: float) -> None:
+    def learn(self, error: float, inside: bool, usual_error: float, least_error: float) -> None:
         self.bars += 1
         rate = max(_REACH_RATE, 1 / math.sqrt(self.bars + 10)) * math.sqrt(0.1 / (1 - self.coverage))
-        if (
-            error or self.recent_error > usual_error / 10 > 0
-        ):  # a series that has stuck says nothing of how far it will move
+        # A series that has stuck says nothing of how far it will move.
+        if error > least_error or self.recent_error > usual_error / 2 + least_error:
             self.reach = min(max(self.reach + rate * (self.coverage - inside), -_WIDEST), _WIDEST)
-        self.recent_error = _faded(self.recent_error, error, _RECENT_FADING)
+        self.recent_error = _faded(self.recent_error, max(error, least_error), _RECENT_FADING)
 
 
 def _faded(mean: float, error: float, fading: float) -> float:
-    return mean + fading * (min(error, 4 * _OUTLIER * mean) - mean) if mean > 1e-6 * error else fading * error
+    return mean + fading * (min(error, _OUTLIER * mean) - mean)
 
 
 def untaught(usual_move: float, coverage: float) -> Learnt:

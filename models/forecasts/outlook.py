@@ -13,6 +13,8 @@ from .ensemble import Ensemble, Range
 
 _VERSION = 1
 _LARGEST = 1e300
+_LEAST_ERROR = 1e-4
+"""In usual moves. Scales grow by bounded steps, so they must not shrink to nothing while a series stands still."""
 
 
 class Pending(msgspec.Struct, array_like=True, gc=False):
@@ -24,6 +26,7 @@ class Pending(msgspec.Struct, array_like=True, gc=False):
     lower: float
     upper: float
     spread: float
+    never_negative: bool
 
 
 _Weights = dict[str, float]
@@ -59,8 +62,8 @@ class Outlook:
         if made is None or made.target_number != number:
             return
         inside, error = made.lower <= actual <= made.upper, abs(actual - made.value)
-        self._range.learn(error / made.spread, inside, self._ensemble.usual_error)
-        self._ensemble.learn_one(made.members, actual)
+        self._range.learn(error / made.spread, inside, self._ensemble.usual_error, _LEAST_ERROR * usual_move)
+        self._ensemble.learn_one(made.members, actual, _LEAST_ERROR * usual_move)
         measures["inside" if inside else "outside"] += 1
         measures["promised"] += self._range.coverage
         measures[ENSEMBLE] += error / usual_move
@@ -69,11 +72,12 @@ class Outlook:
 
     def forecast(self, number: int, said: Sequence[float], spread: float, never_negative: bool) -> Pending:
         """`said` has each member's forecast, the last value's first."""
-        floor = 0.0 if never_negative and said[0] >= 0 else -_LARGEST
+        never_negative = never_negative and said[0] >= 0 and (not self._pending or self._pending.never_negative)
+        floor = 0.0 if never_negative else -_LARGEST
         members = {name: max(value, floor) for name, value in zip(MEMBERS, said, strict=True) if abs(value) < _LARGEST}
         value = max(self._ensemble.predict_one(members), floor)
         half = spread * self._range.half_width(self._ensemble.usual_error)
-        self._pending = Pending(number, members, value, max(value - half, floor), value + half, spread)
+        self._pending = Pending(number, members, value, max(value - half, floor), value + half, spread, never_negative)
         return self._pending
 
     @property

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from ...schemas.errors import TercetError
 from ...schemas.library.regimes import RegimeModel
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout
@@ -20,8 +19,6 @@ class RegimeCompanion:
     def __init__(self, model: RegimeModel, layout: Layout) -> None:
         self.trail = model.trail
         self._channels = ["value", *(channel.name for channel in layout.channels)]
-        if len(self._channels) != len(model.classifier.channels.levels):
-            raise TercetError("the regimes were fitted on other channels than the bars have")
         self._cutter, self._labeller = Cutter(layout, model.every, model.gaps), Labeller(model.classifier)
 
     def step(self, trails: Trails, series: Sequence[str], memory: Memory) -> Said:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...schemas.errors import TercetError
 from ...schemas.library.scenes import SceneModel
 from ...schemas.settings import Layout
 from ...schemas.settings.scenes import delay_bars
@@ -25,10 +24,7 @@ class SceneCompanion:
     """A chain is finalised at the first close that lies `delay_bars` or more after its first peak."""
 
     def __init__(self, model: SceneModel, layout: Layout) -> None:
-        try:
-            self._columns = FIRST_CHANNEL + np.array(model.columns_in(layout))
-        except ValueError as error:
-            raise TercetError(str(error)) from None
+        self._columns = FIRST_CHANNEL + np.array(model.columns_in(layout))
         self.trail = model.trail
         self._catalogue = Catalogue(model, make_grid(layout.layers.step, layout.timezone, layout.session_start_us))
 

@@ -74,3 +74,15 @@ class Library(Sealed):
             expect_within("a window's columns", [patterns.shapes.shape[2], episodes.shape[2]], columns, columns)
             expect_within("a window's length", [patterns.shapes.shape[1], episodes.shape[1]], 2, self.layout.points)
         return self
+
+    @model_validator(mode="after")
+    def _suits_its_companions(self) -> Self:
+        companions, channels = self.companions, 1 + len(self.layout.channels)
+        expect_within("a companion's trail", [model.trail for _, model in companions if model], 1, self.layout.trail)
+        if companions.regimes:
+            expect_within(
+                "the regimes' channels", len(companions.regimes.classifier.channels.levels), channels, channels
+            )
+        if companions.scenes:
+            companions.scenes.columns_in(self.layout)
+        return self

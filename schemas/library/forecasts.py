@@ -80,8 +80,8 @@ class Learnt(Part):
     weights: dict[str, float]
     slopes: dict[str, NonNegativeFloat]
     """The running mean square of each weight's gradient."""
-    usual_error: NonNegativeFloat
-    recent_error: NonNegativeFloat
+    usual_error: PositiveFloat
+    recent_error: PositiveFloat
     reach: float = Field(ge=-10, le=10)
     """The logarithm of half the range, in recent errors."""
 

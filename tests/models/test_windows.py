@@ -84,3 +84,26 @@ def test_the_value_of_some_time_ago_is_recalled_unless_it_fell_in_a_hole():
     bars, _ = engine.resample(Ticks(np.full(7, engine.add_series("a")), hours * HOUR, hours[:, None] * 1.0))
     (occasions,) = engine.windows.push(bars, np.array([HOUR, 4 * HOUR]))
     np.testing.assert_array_equal(occasions.recalled.T, [[nan, 0, 1, nan, 5, 6], [nan, nan, nan, 1, 2, nan]])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_trail_holds_the_latest_b_bars_and_shows_which_covariates_were_silent(seed):
+    layout, bars, length = LAYOUT.model_copy(update={"trail": 400}), random_bars(seed), 5
+    bars = bars[bars.series == 0]
+    bars.values[np.random.default_rng(seed).random(len(bars)) < 0.7, 6] = nan
+    found = Occasions.join(list(fresh_windows(layout).push(bars, trail=length)))
+    plain = Occasions.join(list(fresh_windows().push(bars)))
+    np.testing.assert_array_equal(found.points, plain.points)
+    real, since_us, kept = bars.without_marks(), -(2**62), []
+    for row, (time_us, age) in enumerate(zip(plain.time_us, plain.age, strict=True)):
+        heard = ~np.isnan(real.values[(real.end_us > since_us) & (real.end_us <= time_us), 6:]).all(axis=0)
+        heard[AGGREGATES.index("sum")] = True  # no ticks add up to nothing
+        channels = np.where([True, *heard], plain.points[row, 1, -1], nan)
+        kept, since_us = (
+            [*kept, [time_us, plain.bar[row, 0], plain.reference[row], *channels]][-min(age, length) :],
+            time_us,
+        )
+        expected = np.array([[0] + [nan] * 8] * (length - len(kept)) + kept)
+        assert found.trails.ends_us[row].tolist() == expected[:, 0].tolist()
+        np.testing.assert_allclose(found.trails.values[row], expected[:, 1:], rtol=1e-12)
+    assert 0.1 < np.isnan(found.trails.values[:, -1, 3]).mean() < 0.9

@@ -27,8 +27,8 @@ HOME, AWAY = (next(key for key in (b"s%d" % n for n in range(99)) if home_partit
 
 
 class Bench:
-    def __init__(self, folder, job=JOB, library=None):
-        self.job, self.judge = job, Judge(job.layout, library)
+    def __init__(self, folder, job=JOB, library=None, companions=()):
+        self.job, self.judge = job, Judge(job.layout, library, companions)
         self.store, self.topics = Store(Rdict(str(folder), Options(raw_mode=True))), defaultdict(list)
         self.restart()
 
