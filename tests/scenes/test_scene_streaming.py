@@ -167,7 +167,7 @@ def test_a_model_whose_parts_do_not_fit_is_refused(damage):
 
 def test_other_channels_and_other_states_are_refused():
     job, _, model = planted_fit()
-    with pytest.raises(TercetError, match="need the channel 'b'"):
+    with pytest.raises(ValueError, match="need the channel 'b'"):
         SceneCompanion(model, job.layout.model_copy(update={"channels": ()}))
     for state, cause in ((b"[2,[]]", "format 2"), (b"[1,[3]]", "damaged")):
         with pytest.raises(TercetError, match=cause):
