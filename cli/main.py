@@ -1,12 +1,15 @@
 """The `tercet` command."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
+from collections.abc import Sequence
 from importlib import import_module
-from importlib.metadata import version
+from typing import Any
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import Logging
@@ -41,15 +44,23 @@ They import their heavy dependencies inside `run`, so that `--help` and a mistyp
 """
 
 
-def build_parser() -> ArgumentParser:
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"tercet {version('tercet')}")
+        parser.exit()
+
+
+def build_parser(names: Sequence[str] = COMMANDS) -> ArgumentParser:
     parser = ArgumentParser(
         prog="tercet",
         description="Calibrated decisions from time-series patterns, live on Kafka.",
         epilog="Settings come from flags, then TERCET_* variables, then tercet.toml.",
     )
-    parser.add_argument("--version", action="version", version=f"tercet {version('tercet')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="Show the version.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in COMMANDS:
+    for name in names:
         module = import_module(f".commands.{name}", __package__)
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         command.set_defaults(run=module.run)
@@ -59,7 +70,12 @@ def build_parser() -> ArgumentParser:
 
 def main(words: list[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
-    arguments = build_parser().parse_args(words, Namespace(words=words))
+    gc.set_threshold(
+        50_000
+    )  # importing makes many objects and no garbage, and looking for it takes a fifth of the time
+    atexit.register(gc.freeze)
+    parser = build_parser([name for name in words[:1] if name in COMMANDS] or COMMANDS)
+    arguments = parser.parse_args(words, Namespace(words=words))
     set_up_logs(Logging(), timed=False)
     try:
         options = gather(arguments)

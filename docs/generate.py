@@ -1,5 +1,7 @@
 """Writes the reference, from the code, into the folder that is given. `make docs` runs it."""
 
+# ruff: noqa: E402
+
 import json
 import sys
 from importlib.metadata import version
@@ -8,8 +10,11 @@ from pathlib import Path
 
 import yaml
 from prometheus_client.metrics import MetricWrapperBase
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+# Reading the fields' docstrings is slow, so only the reference does. This must come before the schemas are imported.
+BaseModel.model_config["use_attribute_docstrings"] = True
 
 from tercet.schemas import control
 from tercet.schemas.backtest import Findings

@@ -36,7 +36,7 @@ REASONS = {
 class Record(BaseModel):
     """Later versions may add fields, so readers ignore those that they do not know."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
 
 class LayerEvidence(Record):

@@ -43,7 +43,7 @@ class Tick(BaseModel):
     Covariates go by their channels' names. Other fields are ignored.
     """
 
-    model_config = ConfigDict(strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
 
     time: int | float | str
     """ISO 8601, or an epoch number in s, ms, µs or ns. A time without a zone is in the app's zone."""
