@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from tercet.miner.forecasts.files import forecast_sources
-from tercet.miner.forecasts.lines import lines_of
 from tercet.miner.history import History
+from tercet.miner.lines import lines_of
 from tercet.miner.team import Team
 from tercet.schemas.forecasts import ENSEMBLE, MEMBERS
 from tercet.schemas.settings import Columns, Extras, Layout, Options
@@ -52,7 +52,7 @@ LEFT_OUT_OF_DESIGN = [
 def bars_of(case: Case, data: Path) -> pl.DataFrame:
     """The file's last bars, one row each."""
     options = Options({"value": case.column, "timezone": case.timezone})
-    layout = Layout.of_step(case.step, options, trail=2)
+    layout = Layout.of_step(case.step, options)
     history = History.read([data / f"{case.file}.csv.gz"], layout, options.get(Columns), Extras())
     line = lines_of(history, layout, case.of)[case.series or "default"][-case.fitted - case.tested :]
     starts_us = history.bars.start_us[np.searchsorted(history.bars.end_us, line.ends_us)]

@@ -11,7 +11,7 @@ from ..models.outcomes import Outcomes
 from ..models.statistics import chance_of_shortfall, discoveries, score_calls
 from ..schemas.library import Model, Policy, Score
 from .examples import Examples
-from .history import History
+from .history import History, rows_by_number
 from .job import Job
 from .team import Team
 
@@ -71,17 +71,21 @@ def check(model: Model, examples: Examples, history: History, job: Job, team: Te
         "proven": proven,
         "muted": tuple(muted),
         "unchecked": tuple(name for name in history.series if occasions[name] < _FEWEST_OCCASIONS),
-        "trust": [_trust(each, assessment[heard], outcomes[heard], model, policy) for each in range(len(classes))],
+        "trust": [
+            _trust(each, assessment[heard], rulings[heard], outcomes[heard], model, policy)
+            for each in range(len(classes))
+        ],
     }
     return Checked(policy.model_copy(update=limits), whole, by_outcome)
 
 
-def _trust(outcome: int, assessment: Assessment, outcomes: Outcomes, model: Model, policy: Policy) -> float:
+def _trust(
+    outcome: int, assessment: Assessment, rulings: Rulings, outcomes: Outcomes, model: Model, policy: Policy
+) -> float:
     """1, unless this outcome's calls came true clearly less often than stated. Then what would have kept the promise.
 
     Outcomes are taken one by one, since a common one's hits would hide a rare one's misses.
     """
-    rulings = apply_policy(assessment, model, policy)
     called = rulings.confident & (rulings.outcome == outcome)
     calls = score(rulings, called, outcomes, np.array(model.base_rates))
     if calls.hit_rate is None or chance_of_shortfall(calls) > _SHORTFALL_P_VALUE:
@@ -99,8 +103,9 @@ def _trust(outcome: int, assessment: Assessment, outcomes: Outcomes, model: Mode
 
 def _falling_short(rulings: Rulings, examples: Examples, base_rates: np.ndarray) -> list[str]:
     """The series whose calls were clearly nearer to their base rate than to what was stated."""
-    order = np.argsort(examples.occasions.series, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(examples.occasions.series[order])) + 1)
+    groups = [
+        rows for rows in rows_by_number(examples.occasions.series, examples.occasions.series.max() + 1) if len(rows)
+    ]
     scores = [score(rulings[rows], rulings.confident[rows], examples.outcomes[rows], base_rates) for rows in groups]
     short = discoveries(np.array([chance_of_shortfall(each) for each in scores]), 0.05)
     return [

@@ -1,17 +1,21 @@
 """Occasions of a history together with what followed them."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 from ..models.bars.batches import FIRST_COVARIATE
+from ..models.bars.grid import make_grid
 from ..models.fusion.features import season_lags
 from ..models.outcomes import VOID, Closes, Outcomes, settle
 from ..models.windows import Occasions
-from ..models.windows.shapes import are_full
 from ..schemas.settings import Layout, Question
 from .history import History
+
+_CLOSES_AT_ONCE, _FEWEST_DRAWN = 1 << 18, 60_000
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its multiples are spread evenly over the 64-bit numbers, with no period
 
 
 @dataclass(frozen=True)
@@ -30,24 +34,33 @@ class Examples:
         return type(self)(self.occasions[rows], self.outcomes[rows], self.series[rows])
 
 
-class Ledger:
-    """Every B close of a history, in the order that the engine meets them. Windows are cut only for those asked for."""
+@dataclass(frozen=True)
+class _Entries(Closes):
+    number: np.ndarray
+    """Its place among all the history's closes."""
+    depth: np.ndarray
 
-    def __init__(self, history: History, layout: Layout, question: Question, window: int) -> None:
-        self._history, self._layout, self._question = history, layout, question
-        windows = history.engine(layout).windows
-        self._grid = windows.grid
-        no_rows = np.empty(0, np.int64)
-        parts, full = [Closes(no_rows, no_rows, no_rows, np.empty((0, FIRST_COVARIATE)))], [np.empty(0, bool)]
-        for part in windows.push(history.bars):
-            parts.append(Closes(*map(np.array, (part.series, part.time_us, part.age, part.bar))))
-            full.append(are_full(part, window))
-        self.closes, self.full = Closes.join(parts), np.concatenate(full)
-        self.by_series = np.argsort(self.closes.series, kind="stable")
-        self.outcomes = self.settled(question)
+
+class Ledger:
+    """The B closes of a history, in the order that the engine meets them. Windows are cut only for those asked for.
+
+    Of a very long history it holds an even sample, of at least eight times the `examples` that are to be drawn.
+    """
+
+    def __init__(self, history: History, layout: Layout, question: Question, window: int, examples: int = 0) -> None:
+        self._history, self._layout, self._question, self._most = (
+            history,
+            layout,
+            question,
+            16 * max(examples, _FEWEST_DRAWN),
+        )
+        self.count = 0
+        """Of all the closes."""
+        self.closes, self.outcomes = self._settle(question)
+        self.full = self.closes.depth >= window
 
     def settled(self, question: Question) -> Outcomes:
-        return settle(self.closes[self.by_series], question, self._grid)[np.argsort(self.by_series)]
+        return self._settle(question)[1]
 
     def usable(self) -> np.ndarray:
         """The rows with full windows and a known outcome, in order of time."""
@@ -55,14 +68,47 @@ class Ledger:
         return rows[np.lexsort((self.closes.series[rows], self.closes.time_us[rows]))]
 
     def examples(self, rows: np.ndarray) -> Examples:
-        places, first, occasions = np.full(len(self.closes), -1), 0, None
-        places[rows] = np.arange(len(rows))
-        lags_us = season_lags(self._layout, self._question)
-        for part in self._history.engine(self._layout).windows.push(self._history.bars, lags_us):
+        wanted, places, first, occasions = np.zeros(self.count, bool), np.argsort(rows), 0, None
+        wanted[self.closes.number[rows]] = True
+        windows, lags_us = self._history.engine(self._layout).windows, season_lags(self._layout, self._question)
+        for part in windows.push(self._history.bars, lags_us, wanted=wanted):
             if occasions is None:  # filled in place, as joining and sorting would each take as much memory again
                 occasions = part[np.zeros(len(rows), int)]
             own, first = places[first : first + len(part)], first + len(part)
-            for column, values in zip(vars(occasions).values(), vars(part[own >= 0]).values(), strict=True):
-                column[own[own >= 0]] = values
+            for column, values in zip(vars(occasions).values(), vars(part).values(), strict=True):
+                column[own] = values
         assert occasions is not None
         return Examples(occasions, self.outcomes[rows], np.array(list(self._history.series), object)[occasions.series])
+
+    def _settle(self, question: Question) -> tuple[_Entries, Outcomes]:
+        """A stretch at a time. Each series' last closes wait for the next stretch, where their horizon ends."""
+        layout, no_rows = self._layout, np.empty(0, np.int64)
+        grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
+        waiting = [_Entries(no_rows, no_rows, no_rows, np.empty((0, FIRST_COVARIATE)), no_rows, no_rows)]
+        kept: list[tuple[_Entries, Outcomes]] = []
+        halvings = self.count = settled_at = 0
+
+        def sampled(entries: _Entries, outcomes: Outcomes, rows: np.ndarray | bool = True) -> tuple[_Entries, Outcomes]:
+            rows = rows & (entries.number.view(np.uint64) * _GOLDEN <= np.uint64(2**64 - 1 >> halvings))
+            return entries[rows], outcomes[rows]
+
+        for part in chain(self._history.engine(layout).windows.push(self._history.bars, windows=False), [None]):
+            if part:
+                numbers, self.count = self.count + np.arange(len(part)), self.count + len(part)
+                waiting.append(
+                    _Entries(*map(np.array, (part.series, part.time_us, part.age, part.bar, numbers, part.depth)))
+                )
+                if self.count - settled_at < max(_CLOSES_AT_ONCE, len(waiting[0])):
+                    continue
+            entries, settled_at = _Entries.join(waiting), self.count
+            entries = entries[np.argsort(entries.series, kind="stable")]
+            ahead = np.r_[entries.series[question.horizon :], np.full(question.horizon, -1)][: len(entries)]
+            is_over = (ahead == entries.series) | (part is None)
+            while self.count >> halvings > self._most:
+                halvings += 1
+                kept = [sampled(*each) for each in kept]
+            kept.append(sampled(entries, settle(entries, question, grid), is_over))
+            waiting = [entries[~is_over]]
+        entries, outcomes = _Entries.join([each for each, _ in kept]), Outcomes.join([each for _, each in kept])
+        order = np.argsort(entries.number)
+        return entries[order], outcomes[order]

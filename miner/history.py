@@ -23,6 +23,7 @@ class History:
     events: Sequence[tuple[str, str, int]]
     """Series, name and time."""
     bars: Bars
+    """By their ends, then by series."""
 
     @classmethod
     def read(cls, sources: Sequence[Any], layout: Layout, columns: Columns, extras: Extras) -> Self:
@@ -64,8 +65,8 @@ class History:
         if len(names) == len(self.series):
             return self
         rows = _renumbering(self.series, names)[self.bars.series]
-        series = {name: self.series[name] for name in names}
-        return replace(self, series=series, bars=replace(self.bars, series=rows)[rows >= 0])
+        bars, series = replace(self.bars, series=rows), {name: self.series[name] for name in names}
+        return replace(self, series=series, bars=bars if (rows >= 0).all() else bars[rows >= 0])
 
     def rows_by_series(self) -> list[np.ndarray]:
         return rows_by_number(self.bars.series, len(self.series))
@@ -73,8 +74,16 @@ class History:
     def until(self, time_us: int) -> Self:
         """What was known then."""
         events = [event for event in self.events if event[2] < time_us]
-        bars, names = self.bars[self.bars.end_us <= time_us], list(self.series)
-        return replace(self, events=events, bars=bars)._with([names[row] for row in np.unique(bars.series)])
+        bars, names = self.bars[: np.searchsorted(self.bars.end_us, time_us, side="right")], list(self.series)
+        return replace(self, events=events, bars=bars)._with(
+            [names[row] for row in np.flatnonzero(np.bincount(bars.series))]
+        )
+
+    def last_end_us(self, limit_us: int = END_OF_DATA_US) -> int | None:
+        """Of the latest bar that had ended by then. Marks are not bars."""
+        bars = self.bars[: np.searchsorted(self.bars.end_us, limit_us, side="right")]
+        real = (bars.end_us > bars.start_us)[::-1]
+        return int(bars.end_us[-1 - real.argmax()]) if real.any() else None
 
     def event_log(self) -> EventLog:
         log = EventLog()

@@ -31,14 +31,15 @@ class TooLittleHistory(TercetError):
 def mine_history(history: History, job: Job, team: Team) -> Library:
     """Every rank returns the same library."""
     history = served_part(history, job)
-    ends_us = history.bars.without_marks().end_us
-    if len(ends_us):
-        history = history.until(int(ends_us.max()))  # a B bar that the end of the file cut short is no example
+    if (end_us := history.last_end_us()) is not None:
+        history = history.until(end_us)  # a B bar that the end of the file cut short is no example
     with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
         team.progress.stage("cutting windows")
-        fitting, checking, last_used_us = _split(Ledger(history, job.layout, job.question, job.window), job)
+        fitting, checking, last_used_us = _split(
+            Ledger(history, job.layout, job.question, job.window, job.mining.examples), job
+        )
         # A stray bar with a wrong time gives no example, and must not put the present inside the mined period.
-        mined_until_us = int(ends_us[ends_us <= last_used_us + job.layout.max_gap_us].max())
+        mined_until_us = history.last_end_us(last_used_us + job.layout.max_gap_us) or 0
         companions = fit_companions(history, mined_until_us, int(checking.outcomes.time_us[0]), job, team)
         history = with_found_events(history, job.layout, companions)
         model, candidates = fit_model(fitting, history, job, team)
@@ -93,7 +94,7 @@ def _split(ledger: Ledger, job: Job) -> tuple[Examples, Examples, int]:
         warm_up = job.layout.warm_up_bars(job.window)
         needed = max(FEWEST_EXAMPLES, _FEWEST_INDEPENDENT * horizon) + horizon
         raise TooLittleHistory(
-            f"too little history: {len(ledger.closes):,} B bars of {layers.step} give {len(rows):,} examples. Mining "
+            f"too little history: {ledger.count:,} B bars of {layers.step} give {len(rows):,} examples. Mining "
             f"needs {warm_up:,} bars in a row to fill the windows, and then {needed:,} more. Give a longer history "
             "or finer --layers"
         )

@@ -12,7 +12,7 @@ from .history import History
 
 def trails_of(history: History, layout: Layout, bars: int) -> Iterator[tuple[np.ndarray, Trails]]:
     """Each B close in order, some thousands at a time: its series' row in the history, and its last `bars` bars."""
-    for occasions in history.engine(layout).windows.push(history.bars, trail=bars):
+    for occasions in history.engine(layout).windows.push(history.bars, trail=bars, windows=False):
         yield occasions.series, occasions.trails
 
 

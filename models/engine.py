@@ -69,5 +69,5 @@ class Engine:
         standings = (self.docket.standings.get(self.names[row]) for row in rows.tolist())
         closed_us = np.array([standing.time_us if standing else EARLIEST_US for standing in standings], np.int64)
         marks = Bars.marks(rows, closed_us, history)
-        for _ in self.windows.push(Bars.join([self.resampler.accept_history(history), marks])):
+        for _ in self.windows.push(Bars.join([self.resampler.accept_history(history), marks]), windows=False):
             pass

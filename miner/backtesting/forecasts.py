@@ -8,12 +8,13 @@ from ...models.bars.batches import Table
 from ...models.bars.grid import make_grid, starts_of
 from ...models.baselines import Arima
 from ...models.companions import Memory
-from ...models.forecasts import ForecastCompanion, Line
+from ...models.forecasts import ForecastCompanion
+from ...models.windows.lines import Line
 from ...schemas.backtest import ForecastError, ForecastFindings
 from ...schemas.forecasts import ENSEMBLE, MEMBERS
 from ...schemas.times import END_OF_DATA_US, iso
-from ..forecasts.lines import lines_of
 from ..history import History
+from ..lines import lines_of
 from .walk import Trial
 
 METHODS = (ENSEMBLE, *MEMBERS, "ARIMA")

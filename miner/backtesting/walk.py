@@ -18,6 +18,7 @@ from ..companions import with_found_events
 from ..examples import Examples, Ledger
 from ..history import History
 from ..job import Job
+from ..lines import lines_of
 from ..mining import mine_history
 from ..team import Team
 from .baselines import BASE_RATE, F4, forecast_calls
@@ -70,6 +71,7 @@ def walk_forward(history: History, job: Job, team: Team, split_us: int | None, r
     cuts = np.unique([split_us, *times[np.arange(1, refits) * len(times) // refits]])
     starts = np.searchsorted(times, cuts, side="right")
 
+    lines = list(lines_of(history, job.layout, "close").values())
     libraries, heard, rulings, baselines = [], [], [], []
     for cut_us, start, stop in zip(cuts.tolist(), starts, [*starts[1:], len(rows)], strict=True):
         if start == stop:
@@ -80,8 +82,9 @@ def walk_forward(history: History, job: Job, team: Team, split_us: int | None, r
         for piece_heard, piece_rulings in hear(libraries[-1], examples[start:stop], history):
             heard.append(piece_heard)
             rulings.append(piece_rulings)
+        occasions = examples.occasions[start:stop]
         commonest = np.full(stop - start, np.argmax(libraries[-1].model.base_rates))
-        baselines.append({BASE_RATE: commonest} | forecast_calls(ledger, rows[start:stop], cut_us, job.question))
+        baselines.append({BASE_RATE: commonest} | forecast_calls(lines, occasions, cut_us, job.question, team.progress))
 
     all_heard, all_rulings = Heard.join(heard), Rulings.join(rulings)
     _silence_drift(all_heard, all_rulings, examples, job.question.horizon)

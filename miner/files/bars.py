@@ -1,6 +1,7 @@
 """Streams sources into bars, and writes bars as CSV."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ _PRINTED = {"open": OPEN, "high": HIGH, "low": LOW, "close": CLOSE, "mean": MEAN
 _ROWS_A_WRITE = 1 << 16
 
 
+class _OutOfOrder(Exception):
+    """A tick came too late for its bar, or a chunk holds older ticks than the one before."""
+
+
 class BarTable(NamedTuple):
     names: list[str]
     """The series, sorted. `bars.series` indexes them."""
@@ -30,28 +35,29 @@ class BarTable(NamedTuple):
 def read_bars(sources: Sequence[Source], columns: Columns, layout: Layout) -> BarTable:
     """Holds the bars in memory, but never all the ticks. Sources that turn out not to be in order are read again."""
     reader = Reader(sources, columns, layout)
-    bars = _fold(reader.chunks(), reader, layout)
+    bars = None
+    with suppress(_OutOfOrder):
+        bars = Bars.gather(_fold(reader.chunks(), reader, layout))
     if bars is None:
-        bars = _fold((Chunk(ticks, (0, 0)) for ticks in sorted_slices(reader.chunks())), reader, layout)
-    assert bars is not None
+        bars = Bars.gather(_fold((Chunk(ticks, (0, 0)) for ticks in sorted_slices(reader.chunks())), reader, layout))
     names, places = reader.sorted_names()
     bars.series[:] = places[bars.series]
-    return BarTable(names, bars[np.lexsort((bars.series, bars.end_us))], reader.named)
+    bars.sort()
+    return BarTable(names, bars, reader.named)
 
 
-def _fold(chunks: Iterable[Chunk], reader: Reader, layout: Layout) -> Bars | None:
-    """None if a tick came too late for its bar, or a chunk holds older ticks than the one before."""
-    resampler, parts, rows = Resampler(layout, 0), [], 0
+def _fold(chunks: Iterable[Chunk], reader: Reader, layout: Layout) -> Iterator[Bars]:
+    resampler, rows = Resampler(layout, 0), 0
     for ticks, (_, place) in chunks:
         for row in range(rows, reader.series_count):
             resampler.state.reset(row)
         rows = reader.series_count
         bars, verdicts = resampler.fold(ticks)
         if place < 0 or (verdicts & (LATE | DISPROVES_HELD)).any():
-            return None
-        parts.append(bars)
+            raise _OutOfOrder
+        yield bars
     the_end = Ticks(np.arange(rows), np.full(rows, END_OF_DATA_US), np.full((rows, 1 + len(layout.channels)), np.nan))
-    return Bars.join([*parts, resampler.fold(the_end)[0]])
+    yield resampler.fold(the_end)[0]
 
 
 def write_bars(names: list[str], bars: Bars, feed: Feed, out: IO[bytes]) -> None:

@@ -8,16 +8,17 @@ from pydantic import BaseModel
 
 from ...models.bars.grid import make_grid
 from ...models.companions import Memory
-from ...models.forecasts import ForecastCompanion, Line
+from ...models.forecasts import ForecastCompanion
 from ...models.forecasts.habits import learn_habits
 from ...models.forecasts.members import fit_methods
 from ...models.forecasts.outlook import Outlook
 from ...models.gep import autocorrelations
+from ...models.windows.lines import Line
 from ...schemas.library.forecasts import Forecaster, ForecastModel, Habits, Learnt, Methods
 from ...schemas.settings import Evolution, Forecasting, Layout
 from ..history import History
+from ..lines import latest, lines_of, tamed
 from ..team import Team
-from .lines import latest, lines_of, tamed
 
 FEWEST_BARS = 12
 _MOST_BARS = 30_000

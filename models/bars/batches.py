@@ -1,5 +1,6 @@
 """Ticks and bars of many series, as columns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,6 +25,23 @@ class Table:
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    @classmethod
+    def gather(cls, parts: Iterable[Self]) -> Self:
+        """`join` for tables too large to hold twice: the allocator extends a large array where it lies."""
+        columns: list[np.ndarray] = []
+        for part in parts:
+            columns = columns or [np.empty((0, *each.shape[1:]), each.dtype) for each in vars(part).values()]
+            for column, more in zip(columns, vars(part).values(), strict=True):
+                column.resize((len(column) + len(more), *more.shape[1:]), refcheck=False)
+                column[len(column) - len(more) :] = more
+        return cls(*columns)
+
+    def reorder(self, order: np.ndarray) -> None:
+        """In place, with room for one column of numbers."""
+        for column in vars(self).values():
+            for numbers in column.T if column.ndim == 2 else [column]:
+                numbers[:] = numbers[order]
 
 
 @dataclass(frozen=True)
@@ -61,6 +79,10 @@ class Bars(Table):
         values = np.full((len(series), like.values.shape[1]), np.nan)
         values[:, COUNT] = 0
         return cls(series, times_us, times_us, values)
+
+    def sort(self) -> None:
+        """By their ends, then by series, as a history holds them."""
+        self.reorder(np.lexsort((self.series, self.end_us)))
 
     def without_marks(self) -> Self:
         return self[self.end_us > self.start_us]

@@ -20,6 +20,11 @@ def _lags(values: np.ndarray, count: int) -> np.ndarray:
     return sliding_window_view(np.r_[np.zeros(count), values], count)[: len(values), ::-1]
 
 
+def _solve(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """A trace of ridge settles terms that repeat each other."""
+    return np.linalg.solve(gram + np.diag(1e-10 * gram.diagonal() + 1e-300), moments)
+
+
 @dataclass(frozen=True)
 class Arima:
     differenced: bool
@@ -35,12 +40,15 @@ class Arima:
         best, least = cls(differenced, mean, np.empty(0), np.empty(0)), np.inf
         if not longest:
             return best
-        past = _lags(steps, longest)
-        shocks = steps - past @ np.linalg.lstsq(past[longest:], steps[longest:])[0]
+        past = np.array(_lags(steps, longest))
+        shocks = steps - past @ _solve(past[longest:].T @ past[longest:], past[longest:].T @ steps[longest:])
+        terms = np.hstack([past, _lags(shocks, max(_MOVING_AVERAGE_ORDERS))])[longest:]
+        gram, moments = terms.T @ terms, terms.T @ steps[longest:]
         for p, q in product(_AUTOREGRESSIVE_ORDERS, _MOVING_AVERAGE_ORDERS):
             if p + q > longest:
                 continue
-            found = np.linalg.lstsq(np.hstack([past[:, :p], _lags(shocks, q)])[longest:], steps[longest:])[0]
+            used = np.r_[:p, longest : longest + q]
+            found = _solve(gram[used][:, used], moments[used])
             model = cls(differenced, mean, found[:p], found[p:])
             if (np.abs(np.roots([1, *model.moving_average])) < 0.999).all():  # else its shocks would grow for ever
                 errors = model._shocks(steps)[longest:]

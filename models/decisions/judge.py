@@ -18,7 +18,6 @@ from ..fusion.features import season_lags
 from ..proof import Call, Docket
 from ..windows import Occasions, Windows
 from ..windows.history import NO_LAGS
-from ..windows.shapes import are_full
 from .policy import Rulings, apply_policy
 from .predictor import Assessment, Predictor
 from .records import Findings, Heading, Record
@@ -111,7 +110,7 @@ class Judge:
         """Unless `assess_all`, no time is spent on an occasion that would get no call whatever its evidence."""
         library = self.library
         assert library
-        full, proven = are_full(occasions, library.model.window), np.array(library.policy.proven)
+        full, proven = occasions.depth >= library.model.window, np.array(library.policy.proven)
         service = np.array([self._service(library, name) for name in series], "U20")
         reasons = np.select(
             [service == "unknown_series", ~full, occasions.time_us <= library.mined_until_us, ~proven.any()],
@@ -133,16 +132,17 @@ class Judge:
 
     def warm_up(self) -> None:
         """Compiles the kernels on a made-up series. Raises TercetError if the library's parts do not fit together."""
-        windows, layout = Windows(self.layout), self.layout
+        layout = self.layout.model_copy(update={"max_gap": None})  # there is one made-up C bar in each B bar
+        windows = Windows(layout)
         windows.state.reset(0)
         count = max(layout.b_bars, layout.c_bars) + 2
         starts = np.arange(count) * layout.layers.step.us + layout.layers.step.us // 2
         values = np.ones((count, FIRST_COVARIATE + len(layout.channels)))
         bars = Bars(np.zeros(count, np.int64), starts, starts + 1, values)
         try:
-            for occasions in windows.push(bars, self.lags_us, self.company.trail):
-                if self.company:
-                    self.company.warm_up(occasions.trails[-2:])
-                self.decide(occasions[-2:], [""], EventLog(), Docket(), "", abstentions=True)
+            list(windows.push(bars[:-2]))
+            for occasions in windows.push(bars[-2:], self.lags_us, self.company.trail):
+                self.company.warm_up(occasions.trails)
+                self.decide(occasions, [""], EventLog(), Docket(), "", abstentions=True)
         except (ValueError, IndexError) as error:
             raise TercetError(f"the library is damaged: {error}") from None

@@ -1,6 +1,5 @@
 """The next bar's value and a range for it, from six members and an ensemble that learns online."""
 
 from .companion import ForecastCompanion
-from .reading import Line
 
-__all__ = ["ForecastCompanion", "Line"]
+__all__ = ["ForecastCompanion"]

@@ -13,10 +13,11 @@ from ...schemas.times import iso
 from ..bars.grid import make_grid
 from ..companions import Memory, Said
 from ..windows import Trails
+from ..windows.lines import Line, line_of
 from .ensemble import untaught
 from .members import Members
 from .outlook import Outlook
-from .reading import Line, Reader, Readings
+from .reading import Reader, Readings
 
 _iso = lru_cache(4096)(iso)
 _CLOSES_AT_ONCE = 256  # keeps their distances to the neighbours in the cache
@@ -35,7 +36,13 @@ class ForecastCompanion:
 
     def step(self, trails: Trails, series: Sequence[str], memory: Memory) -> Said:
         closes = np.arange(self.trail - 1, self.trail * len(trails), self.trail)
-        return self.follow(Line.of(trails, self._model.of), closes, series, memory)
+        return self.follow(line_of(trails, self._model.of), closes, series, memory)
+
+    def warm_up(self, trails: Trails) -> None:
+        line, closes = Line.of(trails, self._model.of), np.array([self.trail - 1])
+        for methods, seat in {each.methods: seat for seat, each in enumerate(self._forecasters)}.items():
+            readings = self._reader.read(line, closes, np.array([seat]))
+            self._forecast(self._members[methods], readings, [seat], [""], Memory(), Said())
 
     def follow(self, line: Line, closes: np.ndarray, series: Sequence[str], memory: Memory) -> Said:
         """`step`, for closes that are places in a line of bars."""

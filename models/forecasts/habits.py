@@ -8,8 +8,9 @@ from ...schemas.settings.forecasting import LOOK_BACK
 from ...schemas.spans import DAY_US, WEEK_US, Span
 from ..bars.grid import Grid, numbers_of
 from ..seasons import find_season, season_of
+from ..windows.lines import Line
 from .autoregression import regress
-from .reading import Line, Reader
+from .reading import Reader
 
 _BLOCKS = 5
 _LONGEST_WEEK = 10_080

@@ -14,9 +14,10 @@ from ..gep import WINDOW, Evaluator, evolve
 from ..grey import Grey, fit_grey
 from ..seasons import factors
 from ..spread import Spread
+from ..windows.lines import Line
 from .continuations import MOST_WINDOWS, Continuations
 from .outlook import Outlook
-from .reading import Line, Readings
+from .reading import Readings
 
 
 def _hours(grid: Grid, numbers: np.ndarray, rows: int) -> np.ndarray:

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numba import njit
 
 from ...schemas.library.forecasts import FEATURES, Habits
-from ...schemas.settings.forecasting import LOOK_BACK, Measure
+from ...schemas.settings.forecasting import LOOK_BACK
 from ..bars.batches import Table
 from ..bars.grid import Grid, bar_around, number_of
 from ..seasons import factors
-from ..windows import Trails
-from ..windows.trails import FIRST_CHANNEL, LAST, WEIGHT
+from ..windows.lines import Line
 
 # The features of the autoregression, which forecasts the next move. A surprise is a move less the season's share.
 SEASON_MOVE, PROFILE_MOVE, FROM_LEVEL, FROM_RECENT, DRIFT, FIRST_SURPRISE = range(6)
@@ -22,22 +20,6 @@ FIRST_RATIO = FIRST_SURPRISE + SURPRISES  # surprises of the values over the pro
 FIRST_LAGGED = FIRST_RATIO + RATIOS  # for each lag, the surprises of the bar forecast and the two before, a lag ago
 
 _FACTOR, _OFFSET, _SPREAD = range(3)
-
-
-@dataclass(frozen=True)
-class Line(Table):
-    """Bars end to end."""
-
-    ends_us: np.ndarray
-    values: np.ndarray
-    reach: np.ndarray
-    """How many bars before each one may be looked at."""
-
-    @classmethod
-    def of(cls, trails: Trails, measure: Measure) -> Self:
-        values = trails.values[:, :, LAST if measure == "close" else FIRST_CHANNEL]
-        values = values * trails.values[:, :, WEIGHT] if measure == "sum" else values
-        return cls(trails.ends_us.ravel(), values.ravel(), np.cumsum(values == values, axis=1).ravel() - 1)
 
 
 @dataclass(frozen=True)

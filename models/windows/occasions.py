@@ -17,6 +17,8 @@ class Occasions(Table):
     """The end of the bar."""
     age: np.ndarray
     """How many B bars the series has had since its windows last started afresh, this one included."""
+    depth: np.ndarray
+    """How many points the granularity with the fewest has had since then."""
     bar: np.ndarray
     """(occasions, 6): the B bar, in the columns of `Bars.values`."""
     points: np.ndarray

@@ -27,11 +27,6 @@ def root_mean_square(values: np.ndarray, axis: int = -1) -> np.ndarray:
     return np.sqrt(np.square(values).mean(axis=axis))
 
 
-def are_full(occasions: Occasions, window: int) -> np.ndarray:
-    """Whether every granularity has `window` points of the target."""
-    return ~np.isnan(occasions.points[:, :, -window, 0]).any(axis=1)
-
-
 @dataclass(frozen=True)
 class Shapes(Table):
     """The windows of occasions, measured from each channel's latest value in units of its usual move.

@@ -7,13 +7,13 @@ import pytest
 from models.naive_dtw import cheapest_path
 
 from tercet.models.bars.grid import make_grid
-from tercet.models.forecasts import Line
 from tercet.models.forecasts.autoregression import regress
 from tercet.models.forecasts.continuations import Continuations
 from tercet.models.forecasts.ensemble import untaught
 from tercet.models.forecasts.habits import learn_habits
 from tercet.models.forecasts.outlook import Outlook
 from tercet.models.forecasts.reading import FIRST_SURPRISE, Reader
+from tercet.models.windows.lines import Line
 from tercet.schemas.spans import HOUR_US, Span
 
 HOUR = Span(HOUR_US)

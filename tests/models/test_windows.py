@@ -55,6 +55,9 @@ def test_windows_equal_the_twins(seed):
         assert (found.time_us.tolist(), found.age.tolist()) == (list(times), list(ages))
         np.testing.assert_allclose(found.points, windows, rtol=1e-12)
         np.testing.assert_allclose(found.bar, b_bars, rtol=1e-12)
+        assert (
+            found.depth.clip(0, 8).tolist() == (~np.isnan(np.array(windows)[..., 0])).sum(axis=2).min(axis=1).tolist()
+        )
 
 
 @pytest.mark.parametrize("seed", range(6))
