@@ -51,13 +51,8 @@ class Company:
         return spoken
 
     def warm_up(self, trails: Trails) -> None:
-        """Takes made-up bars for those of a mined series, just after the mined period."""
-        assert self._library
-        series, step_us = next(iter(self._library.series)), self._library.layout.layers.step.us
-        ends_us = trails.ends_us + (self._library.mined_until_us + 2 * step_us - trails.time_us[0])
-        later = Trails(np.where(trails.ends_us, ends_us, 0), trails.values)
         for member in self._members.values():
-            member.step(later.latest(member.trail), [series] * len(trails), Memory())
+            member.warm_up(trails.latest(member.trail))
 
 
 def build(models: CompanionModels, layout: Layout, kinds: Collection[str]) -> dict[str, Companion]:

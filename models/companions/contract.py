@@ -67,3 +67,6 @@ class Companion(Protocol):
 
         The trails are exactly `trail` long. The result must not depend on how the closes are batched.
         """
+
+    def warm_up(self, trails: Trails) -> None:
+        """Runs every kernel that `step` can reach, on full trails of made-up bars that `step` might pass over."""

@@ -39,7 +39,7 @@ class ForecastCompanion:
         return self.follow(line_of(trails, self._model.of), closes, series, memory)
 
     def warm_up(self, trails: Trails) -> None:
-        line, closes = Line.of(trails, self._model.of), np.array([self.trail - 1])
+        line, closes = line_of(trails, self._model.of), np.array([self.trail - 1])
         for methods, seat in {each.methods: seat for seat, each in enumerate(self._forecasters)}.items():
             readings = self._reader.read(line, closes, np.array([seat]))
             self._forecast(self._members[methods], readings, [seat], [""], Memory(), Said())

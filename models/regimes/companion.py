@@ -7,7 +7,7 @@ from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout
 from ...schemas.times import iso
 from ..companions.contract import Memory, Said
-from ..windows.trails import Trails
+from ..windows.trails import FIRST_CHANNEL, Trails
 from .cutting import Cutter
 from .labelling import Labeller
 from .windows import Windows
@@ -29,3 +29,7 @@ class RegimeCompanion:
             said.records.append(head | own)
             said.events.append((series[row], f"regime:{own['label']}", end_us))
         return said
+
+    def warm_up(self, trails: Trails) -> None:
+        self._cutter.cut(trails)
+        self._labeller.records(Windows.stacked(trails.values[:, :, FIRST_CHANNEL:]), self._channels)

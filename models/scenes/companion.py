@@ -50,6 +50,13 @@ class SceneCompanion:
             said.silent["unknown_series"] = unknown
         return said
 
+    def warm_up(self, trails: Trails) -> None:
+        if len(self._catalogue.scales):
+            self._with_due_peaks(trails, np.zeros(len(trails), np.int64))
+            track, scenes = self._finalise(trails[0], 0, Taken([]))
+            ends_us, features = bar_ends(track, scenes[:0]), self._catalogue.features(0, track, scenes[:0])
+            self._catalogue.records([], trails.time_us[:0], ends_us, features)
+
     def _with_due_peaks(self, trails: Trails, rows: np.ndarray) -> list[int]:
         catalogue, due = self._catalogue, np.zeros(len(rows), bool)
         rules, delay = catalogue.rules, delay_bars(len(self._columns), catalogue.rules.reach)
