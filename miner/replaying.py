@@ -1,9 +1,11 @@
 """Runs a library over a history, with no broker."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
+from ..models.companions.company import EVENT_PREFIXES
 from ..models.decisions import Decided, Judge, Panel
 from ..models.decisions.records import Record
 from ..schemas.errors import TercetError
@@ -11,6 +13,9 @@ from ..schemas.library import Library
 from ..schemas.settings import Columns, Extras, Kafka, Options
 from ..schemas.times import from_us, parse_time, to_us
 from .history import History
+from .summary import few
+
+log = logging.getLogger(__name__)
 
 
 def read_for(library: Library, sources: Sequence[Any], options: Options) -> History:
@@ -36,6 +41,9 @@ def replay_sources(
             raise TercetError(f"library {library.id} has no {kind}: mine it with --{kind}")
     history, judge = read_for(library, sources, options), Judge(library.layout, library, companions)
     judge.warm_up()
+    needed = [name for name in library.model.context.events if not name.startswith(tuple(EVENT_PREFIXES.values()))]
+    if needed and not history.events:
+        log.warning(f"The library expects the events {few(needed)}. Without --events, it takes none to have happened.")
     engine, panel = history.engine(library.layout, options.get(Kafka).app), Panel(judge)
     if not since:
         yield from engine.decide(history.bars, panel, abstentions)

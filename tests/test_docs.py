@@ -1,7 +1,9 @@
 """The manual's examples run as they are written, and print what it says."""
 
+import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
+from tercet.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 
@@ -40,6 +44,20 @@ def test_a_walkthrough(page, tmp_path, request):
         assert promised.strip() in text
 
 
+def test_the_forecasts_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    setting_up, *commands = blocks("forecasts.md", "sh")[0].splitlines()
+    exec(shlex.split(setting_up)[-1], {})
+    for command in commands:
+        assert main(shlex.split(command.partition(" > ")[0])[1:]) == 0
+    printed, promised = (
+        json.loads(capsys.readouterr().out.splitlines()[-1]),
+        json.loads(blocks("forecasts.md", "json")[0]),
+    )
+    assert printed.pop("members") == pytest.approx(promised.pop("members"), rel=0.2)
+    assert printed == pytest.approx(promised, rel=0.2)
+
+
 def test_the_python_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks("python.md", "python")), {})
@@ -49,5 +67,11 @@ def test_the_python_page(tmp_path, monkeypatch, capsys):
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / (target or page.name)
+            assert linked.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], (
+                    f"{page.name}: {anchor}"
+                )

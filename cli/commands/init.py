@@ -40,6 +40,10 @@ def run(arguments: Namespace, options: Options) -> None:
     ]
     if proposal.guessed_value:
         said.append(f"{value!r} is only the first column of numbers. Change `value` there to predict another.")
+    if proposal.columns.missing:
+        said.append(
+            f"It reads {', '.join(proposal.columns.missing)} as missing. Change `missing` there if that is real."
+        )
     if proposal.b_bars < _FEW_BARS:
         said.append(f"That makes about {proposal.b_bars:,} B bars, which may be too few to learn from.")
     print(*said, f"Next: tercet backtest {files}", sep="\n", file=sys.stderr)

@@ -12,6 +12,8 @@ class Notes:
         self._warnings: dict[str, None] = {}
         self._skipped = Counter[str]()
         self._examples: dict[str, str] = {}
+        self.codes: set[str] = set()
+        """Numbers that seem to stand for a missing value."""
 
     def found(self, fact: str) -> None:
         self._found[fact] = None

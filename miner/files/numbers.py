@@ -101,6 +101,7 @@ class NumberReader:
         for code, gap in ((distinct[0], gaps[0]), (distinct[-1], gaps[-1])):
             spelled = repr(code).removesuffix(".0")
             if re.fullmatch(r"-?99+(\.9+)?|-[1-9]00+|-32768", spelled) and gap > 20 * gaps.median():  # type: ignore[operator]
+                self._table.notes.codes.add(spelled)
                 self._table.notes.warn(
                     f"{spelled} in column {self._table.name(self._index)!r} is far from the other values, and is read "
                     f"as a number. If it marks a missing one, give --missing={spelled}"

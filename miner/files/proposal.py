@@ -62,7 +62,8 @@ def propose(sources: list[Source], columns: Columns, feed: Feed) -> Proposal:
     b_bars = min(int(covered_us / layers.step.us) + 1, count)
 
     part = reader.parts[0]
-    table, found = part.table, {}
+    table, codes = part.table, sorted({code for each in reader.parts for code in each.table.notes.codes})
+    found: dict[str, object] = {"missing": (*columns.missing, *codes)}
     if len(reader.parts) == 1:  # several files may each spell their columns in their own way
         found["time"] = ",".join(map(table.name, part.times.indices))
         found["value"] = columns.value if part.is_wide else table.name(part.values[0])

@@ -56,3 +56,10 @@ def test_settings_are_replaced_only_by_force(tercet, tmp_path):
     assert (tmp_path / "tercet.toml").read_text() == 'value = "old"\n'
     assert tercet("init", "a.csv", "--force").status == 0
     assert 'value = "Flow"' in (tmp_path / "tercet.toml").read_text()
+
+
+def test_a_code_for_no_reading_is_proposed_as_missing(tercet, tmp_path):
+    rows = (f"2024-01-{day:02},{-999 if day == 9 else day}" for day in range(1, 21))
+    (tmp_path / "a.csv").write_text("\n".join(["time,value", *rows]))
+    assert "reads -999 as missing" in tercet("init", "a.csv").err
+    assert len(tercet("bars", "a.csv", "--step", "1d").rows) == 19

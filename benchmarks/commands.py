@@ -1,0 +1,87 @@
+"""The CPU time and memory of each offline command and function, on generated ticks of growing size.
+
+python benchmarks/commands.py [SERIES ...]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.signal import lfilter
+
+TICKS_A_SERIES, LAST_DAY = 10_000, "2023-12-18"
+LAYERS = "1h,15m,5m"
+JOBS = {
+    "init": "init ticks.csv --force",
+    "bars": "bars ticks.csv --step 5m",
+    "mine": f"mine ticks.csv --layers {LAYERS} --until {LAST_DAY}",
+    "mine --ranks 2": f"mine ticks.csv --layers {LAYERS} --until {LAST_DAY} --ranks 2",
+    "replay": "replay ticks.csv --library library.tercet",
+    "explain": "explain {id} --file ticks.csv --library library.tercet",
+    "backtest": f"backtest ticks.csv --layers {LAYERS}",
+    "forecast": f"forecast ticks.csv --step 15m --from {LAST_DAY}",
+    "replay()": "from tercet.miner import replay; replay('ticks.csv', 'library.tercet')",
+    "forecast()": f"from tercet.miner import forecast; forecast('ticks.csv', step='15m', from_='{LAST_DAY}')",
+}
+
+
+def write_ticks(path, series, ticks=TICKS_A_SERIES, start_s=1_700_000_100):
+    """Every five minutes: a daily cycle, a faster one and autocorrelated noise, each series on its own scale."""
+    random, steps = np.random.default_rng(1), np.arange(ticks)
+    values = 50 + lfilter([1], [1, -0.9], random.standard_normal((series, ticks)), axis=1)
+    for height, period, phases in (4, 288, 1), (2, 37, 7):
+        values += height * np.sin(steps * 2 * np.pi / period + random.uniform(0, phases, (series, 1)))
+    times = pl.Series((start_s + 300 * steps) * 10**6).cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%SZ")
+    columns = {
+        "time": times.gather(np.repeat(steps, series)),
+        "series": pl.Series([f"m{number}" for number in range(series)]).gather(np.tile(np.arange(series), ticks)),
+        "value": (values * random.lognormal(0, 1, (series, 1))).T.ravel().round(3),
+    }
+    pl.DataFrame(columns).write_csv(path)
+
+
+def measure(folder, job):
+    """CPU seconds of all its processes, and the largest one's MB. GNU time forks it, as this process is large."""
+    words = ["-c", job] if "import " in job else ["-m", "tercet.cli", *job.split()]
+    with (folder / "out").open("w") as out:
+        timed = ["time", "-f", "%U %S %M", sys.executable, *words]
+        ended = subprocess.run(
+            timed,
+            cwd=folder,
+            stdout=out,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        )
+    assert ended.returncode == 0, ended.stderr
+    (folder / "tercet.toml").unlink(missing_ok=True)
+    user, system, kilobytes = map(float, ended.stderr.split()[-3:])
+    return user + system, kilobytes / 1024
+
+
+def main(sizes):
+    rows = {name: [] for name in JOBS}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for series in [1, *sizes]:  # the first compiles
+            write_ticks(folder / "ticks.csv", series)
+            call = None
+            for name, job in JOBS.items():
+                rows[name].append("{:.1f} s, {:,.0f} MB".format(*measure(folder, job.format(id=call))))
+                print(series, name, rows[name][-1], file=sys.stderr)
+                if name == "replay":
+                    call = pl.read_ndjson(folder / "out", n_rows=1)["id"][0]
+        write_ticks(folder / "ticks.csv", 1, 500, 1_800_000_000)
+        for job in "import numba", "--help", JOBS["replay"]:
+            print(f"{job}: {min(measure(folder, job)[0] for _ in range(5)):.2f} s")
+    print("| |", " | ".join(f"{series:,} series" for series in sizes), "|\n|---|" + "--:|" * len(sizes))
+    for name, cells in rows.items():
+        print(f"| `{name}` |", " | ".join(cells[1:]), "|")
+
+
+if __name__ == "__main__":
+    main(list(map(int, sys.argv[1:])) or [10, 100, 1000])
