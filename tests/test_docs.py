@@ -50,12 +50,11 @@ def test_the_forecasts_page(tmp_path, monkeypatch, capsys):
     exec(shlex.split(setting_up)[-1], {})
     for command in commands:
         assert main(shlex.split(command.partition(" > ")[0])[1:]) == 0
-    printed, promised = (
-        json.loads(capsys.readouterr().out.splitlines()[-1]),
-        json.loads(blocks("forecasts.md", "json")[0]),
-    )
-    assert printed.pop("members") == pytest.approx(promised.pop("members"), rel=0.2)
-    assert printed == pytest.approx(promised, rel=0.2)
+    printed = json.loads(capsys.readouterr().out.splitlines()[-1])
+    promised = json.loads(blocks("forecasts.md", "json")[0])
+    assert printed.keys() == promised.keys()
+    for field, shown in promised.items():
+        assert printed[field] == (shown if isinstance(shown, str) else pytest.approx(shown, rel=0.2))
 
 
 def test_the_python_page(tmp_path, monkeypatch, capsys):

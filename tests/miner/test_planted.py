@@ -21,7 +21,7 @@ def at_the_shapes_ends(library, needs, tmp_path):
 
 
 @pytest.mark.parametrize("needs", [None, "covariate", "event"])
-def test_a_planted_theme_is_found(needs, tmp_path):
+def test_a_planted_theme_is_found(needs, tmp_path, caplog):
     ticks, events, _ = synthetic.planted(100, needs=needs)
     events.write_csv(tmp_path / "events.csv")
     given = {None: {}, "covariate": {"channels": "helper"}, "event": {"events": tmp_path / "events.csv"}}[needs]
@@ -31,6 +31,8 @@ def test_a_planted_theme_is_found(needs, tmp_path):
     themes = [record["evidence"]["theme"] for record, outcome in found if record["kind"] == "theme" and outcome == "up"]
     assert len(themes) >= 5
     assert needs != "event" or any(theme.endswith("+signal") for theme in themes)
+    records(ticks[:100], library)
+    assert ("expects the events signal" in caplog.text) == (needs == "event")
     if needs:
         blind = at_the_shapes_ends(mine(ticks, **QUICK), needs, tmp_path)
         assert sum(record.get("outcome") == outcome for record, outcome in blind) <= 20
