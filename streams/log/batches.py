@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from aiokafka.codec import gzip_decode, lz4_decode, snappy_decode, zstd_decode
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.util import calc_crc32c
 
 from ...models.kernels import inlined, kernel
+from .inflating import Inflater
 
 OFFSET, KEY_START, KEY_END, START, END = range(5)
 """The columns of `Messages.spans`. A null key starts and ends at -1."""
@@ -18,7 +18,7 @@ OFFSET, KEY_START, KEY_END, START, END = range(5)
 _HEADER = struct.Struct(">qi4xbIhi16xq6xi")
 _LENGTH_FROM, _CHECKSUM_FROM = 12, 21
 _CODEC, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
-_INFLATE = {1: gzip_decode, 2: snappy_decode, 3: lz4_decode, 4: zstd_decode}
+_SMALLEST_RECORD_BYTES = 7
 _MOST_INFLATED_BYTES = 8 << 20  # the rest is fetched again
 
 
@@ -26,6 +26,8 @@ class Messages(NamedTuple):
     data: bytes
     spans: np.ndarray
     """(messages, 5): each one's offset, and where its key and its value lie in `data`."""
+    oversized: int = 0
+    """The number of records in a batch that inflates past the limit. The one message is then that batch, as stored."""
 
     @property
     def array(self) -> np.ndarray:
@@ -44,7 +46,8 @@ def unpack(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]] = ()) 
     """
     view, position, end, size = memoryview(fetched), 0, start, 0
     upcoming, aborting = sorted(aborted, key=lambda transaction: -transaction[1]), set()
-    bodies, batches = [], []
+    bodies: list[bytes | memoryview] = []
+    batches, inflater = [], Inflater()
     while position + _HEADER.size <= len(view) and size < _MOST_INFLATED_BYTES:
         first, length, version, checksum, flags, last_delta, producer, count = _HEADER.unpack_from(view, position)
         batch = view[position : position + _LENGTH_FROM + length]
@@ -52,16 +55,24 @@ def unpack(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]] = ()) 
             break
         if version != 2 or len(batch) < _HEADER.size or calc_crc32c(batch[_CHECKSUM_FROM:]) != checksum:
             raise CorruptRecordException(f"the batch at offset {first} is damaged, or older than Kafka 0.11")
-        position, end = position + len(batch), max(end, first + last_delta + 1)
         while upcoming and upcoming[-1][1] <= first + last_delta:
             aborting.add(upcoming.pop()[0])
         if flags & _CONTROL:  # a producer has one transaction at a time, so any marker ends it
             aborting.discard(producer)
         elif count and not (flags & _TRANSACTIONAL and producer in aborting):
-            body = batch[_HEADER.size :]
-            bodies.append(_INFLATE[flags & _CODEC](bytes(body)) if flags & _CODEC else body)
+            stored = batch[_HEADER.size :]
+            body = inflater.inflate(flags & _CODEC, stored) if flags & _CODEC else stored
+            if body is None and bodies:  # it comes first in the next fetch
+                break
+            if body is None:
+                whole = np.array([(first, -1, -1, 0, len(batch))], np.int64)
+                return Messages(bytes(batch), whole, oversized=count), first + last_delta + 1
+            if not 0 < count * _SMALLEST_RECORD_BYTES <= len(body):
+                raise CorruptRecordException(f"the batch at offset {first} cannot hold {count} records")
+            bodies.append(body)
             batches.append((first, count, size))
-            size += len(bodies[-1])
+            size += len(body)
+        position, end = position + len(batch), max(end, first + last_delta + 1)
     data, table = b"".join(bodies), np.array(batches, np.int64).reshape(-1, 3)
     spans = np.empty((table[:, 1].sum(), 5), np.int64)
     count = _walk(np.frombuffer(data, np.uint8), table, start, spans)
@@ -74,7 +85,7 @@ def unpack(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]] = ()) 
 def _varint(data: np.ndarray, at: int) -> tuple[int, int]:
     """A zigzag number, and where it ends."""
     bits = shift = 0
-    while at < len(data):
+    while 0 <= at < len(data):
         byte, at = data[at], at + 1
         bits |= (byte & 0x7F) << shift
         shift += 7
@@ -97,7 +108,7 @@ def _walk(data: np.ndarray, batches: np.ndarray, start: int, spans: np.ndarray) 
             key_length, key_start = _varint(data, at)
             value_length, value_start = _varint(data, key_start + max(key_length, 0))
             value_end = value_start + max(value_length, 0)
-            if not value_end <= record_end <= len(data):
+            if not 0 <= key_start <= value_start <= value_end <= record_end <= len(data):
                 return -1
             at = record_end
             if batches[batch, 0] + delta >= start:

@@ -72,6 +72,10 @@ class LogReader:
                 continue
             if run.out_of_range:
                 raise TercetError(f"{partition.topic} has lost records: offset {start} is no longer in it")
+            if run.messages.oversized:
+                raise TercetError(
+                    f"{partition.topic} holds a batch, after offset {start}, that is too large to inflate"
+                )
             if run.end > start:
                 yield run
             elif end is not None:  # a transaction is still open

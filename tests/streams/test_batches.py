@@ -1,20 +1,33 @@
 import struct
 
 import pytest
-from aiokafka.errors import CorruptRecordException
+from aiokafka.codec import gzip_encode, lz4_encode, snappy_encode, zstd_encode
+from aiokafka.errors import CorruptRecordException, UnsupportedCodecError
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
+from tercet.streams.log import inflating
 from tercet.streams.log.batches import unpack
 
+CODECS = {
+    "gzip": (1, lambda body: gzip_encode(body, 1)),
+    "snappy of Java": (2, snappy_encode),
+    "snappy of librdkafka": (2, lambda body: snappy_encode(body, xerial_compatible=False)),
+    "lz4": (3, lambda body: lz4_encode(body, 1)),
+    "zstd": (4, zstd_encode),
+}
+HEADER_BYTES = 61
 
-def batch(first, records, producer=-1, is_marker=False):
+
+def batch(first, records, producer=-1, is_marker=False, codec=(0, bytes), count=None):
     builder = DefaultRecordBatchBuilder(2, 0, producer >= 0, producer, 0, 0, 1 << 20)
     for delta, (key, value) in enumerate(records):
         builder.append(delta, 10**12 * delta, key, value, [("trace", b"id")])
     data = builder.build()
-    data[22] |= 0x20 * is_marker
-    struct.pack_into(">q", data, 0, first)
+    data[HEADER_BYTES:] = bytes(codec[1](bytes(data[HEADER_BYTES:])))
+    data[22] |= 0x20 * is_marker | codec[0]
+    struct.pack_into(">qi", data, 0, first, len(data) - 12)
+    struct.pack_into(">i", data, HEADER_BYTES - 4, len(records) if count is None else count)
     struct.pack_into(">I", data, 17, calc_crc32c(bytes(data[21:])))
     return bytes(data)
 
@@ -42,6 +55,48 @@ def test_only_the_aborted_transaction_of_a_producer_is_left_out():
     assert ([value for _, value in messages.items()], end) == ([b"kept", b"other", b"again"], 8)
 
 
-def test_a_damaged_batch_is_not_read():
+def test_batches_that_compaction_has_emptied_and_offsets_that_it_has_removed_are_passed():
+    emptied = batch(5, [(b"gone", b"1")] * 3, producer=7, codec=(0, lambda _: b""), count=0)
+    messages, end = unpack(emptied + batch(20, [(b"kept", b"2")]), start=2)
+    assert (list(messages.items()), messages.spans[:, 0].tolist(), end) == ([(b"kept", b"2")], [20], 21)
+    assert unpack(emptied, start=2)[1] == 8
+
+
+@pytest.mark.parametrize("codec", CODECS.values(), ids=CODECS)
+def test_a_batch_is_inflated_up_to_the_limit_and_past_it_comes_alone_and_whole(monkeypatch, codec):
+    records = [(b"key", b"1" * 40_000)] * 3
+    size = len(batch(0, records)) - HEADER_BYTES
+    before, large, after = batch(0, [(b"a", b"1")], codec=codec), batch(1, records, codec=codec), batch(4, records[:1])
+    monkeypatch.setattr(inflating, "MAX_BATCH_BYTES", size)
+    assert list(unpack(before + large, start=0)[0].items()) == [(b"a", b"1"), *records]
+
+    monkeypatch.setattr(inflating, "MAX_BATCH_BYTES", size - 1)
+    messages, end = unpack(before + large + after, start=0)
+    assert (list(messages.items()), messages.oversized, end) == ([(b"a", b"1")], 0, 1)
+    messages, end = unpack(large + after, start=1)
+    assert (list(messages.items()), messages.oversized, end) == ([(b"", large)], 3, 4)
+
+
+def test_an_aborted_batch_is_not_inflated():
+    assert unpack(batch(0, [(b"a", b"1")], producer=7, codec=(4, bytes)), start=0, aborted=[(7, 0)])[1] == 1
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        batch(0, [(b"key", b"1")])[:-1] + b"?",
+        batch(0, [(b"key", b"1")], count=2**31 - 1),
+        batch(0, [(b"key", b"1")], count=-1),
+        batch(0, [(b"key", b"1" * 99)], codec=(0, lambda body: body[:-50])),
+        *(batch(0, [(b"key", b"1")], codec=(number, lambda _: b"\x05not compressed")) for number in (1, 2, 3, 4)),
+    ],
+    ids=["checksum", "too many", "too few", "cut short", "gzip", "snappy", "lz4", "zstd"],
+)
+def test_a_damaged_batch_is_not_read(damaged):
     with pytest.raises(CorruptRecordException):
-        unpack(batch(0, [(b"key", b"1")])[:-1] + b"?", start=0)
+        unpack(damaged, start=0)
+
+
+def test_an_unknown_codec_is_named():
+    with pytest.raises(UnsupportedCodecError, match="codec 5"):
+        unpack(batch(0, [(b"key", b"1")], codec=(5, bytes)), start=0)
