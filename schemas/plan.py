@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .rights import Right
-from .topics import TOPIC_SETTINGS, replication_settings, topics_of
+from .topics import settings_of, topics_of
 
 
 class PlannedTopic(NamedTuple):
@@ -17,9 +17,8 @@ class PlannedTopic(NamedTuple):
 
 
 def planned_topics(app: str, partitions: int, replicas: int, companions: Iterable[str] = ()) -> list[PlannedTopic]:
-    shared = replication_settings(replicas)
     return [
-        PlannedTopic(name, 1 if kind == "libraries" else partitions, replicas, TOPIC_SETTINGS[kind] | shared)
+        PlannedTopic(name, 1 if kind == "libraries" else partitions, replicas, settings_of(kind, replicas))
         for kind, name in topics_of(app, companions).items()
     ]
 

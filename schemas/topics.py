@@ -19,15 +19,20 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     "scenes": {},
     "rejects": {},
     "libraries": _COMPACTED,
-    # The open segment is never compacted, and commit markers stay as long as deletions do. Keep both short, so that
-    # a restore takes time by the number of series and not by uptime. The state has no deletions for a reader to miss.
-    "state": _COMPACTED | {"segment.bytes": str(32 << 20), "segment.ms": "600000", "delete.retention.ms": "600000"},
+    # The open segment is never compacted. Keep it short, so that a restore takes time by series and not by uptime.
+    # Leave delete.retention.ms alone: a replica that is away for longer misses the markers that end transactions.
+    "state": _COMPACTED | {"segment.bytes": str(32 << 20), "segment.ms": "600000"},
 }
 
 
-def replication_settings(replicas: int) -> dict[str, str]:
-    """Writing goes on with one copy away."""
-    return {"min.insync.replicas": str(max(1, replicas - 1))}
+def settings_of(kind: str, replicas: int) -> dict[str, str]:
+    """All that a new topic is given. Nothing that could lose records is left to the broker's defaults."""
+    return {
+        "cleanup.policy": "delete",  # records are keyed by series, so compaction would leave one of each
+        "min.insync.replicas": str(max(1, replicas - 1)),  # writing goes on with one copy away
+        "unclean.leader.election.enable": "false",
+        **TOPIC_SETTINGS[kind],
+    }
 
 
 class Topics(NamedTuple):

@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
+from aiokafka.protocol.metadata import MetadataRequest
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError, UnknownBrokerIdError
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
-from ..schemas.topics import DEFAULT_PARTITIONS, MOST_REPLICAS, TOPIC_SETTINGS, Topics, replication_settings, topics_of
+from ..schemas.topics import DEFAULT_PARTITIONS, MOST_REPLICAS, Topics, settings_of, topics_of
 from .security.access import creating, denied, refuse_hidden
 from .security.credentials import credentials
-from .security.login import check_login
+from .security.login import ask_any_broker, check_login
 
 _CONNECT_TIMEOUT_MS = 5000
 _RETRY_FOR_S = 30
@@ -66,7 +67,9 @@ class Cluster:
         return self._retried(lambda: self.admin.describe_topics(list(names)))
 
     def suitable_replicas(self) -> int:
-        return min(MOST_REPLICAS, len(self.admin.describe_cluster()["brokers"]))
+        """Not by `describe_cluster`, which fails in kafka-python for brokers before Kafka 3.7."""
+        (answer,) = ask_any_broker(self.kafka, [MetadataRequest([])])
+        return min(MOST_REPLICAS, len(answer.brokers))
 
     def describe(self) -> dict[str, TopicFacts]:
         """Those of the app's topics that exist."""
@@ -85,21 +88,34 @@ class Cluster:
             if name not in facts:
                 count = facts[topics.ticks].partitions if topics.ticks in facts else self.kafka.partitions
                 count = 1 if name == topics.libraries else count or DEFAULT_PARTITIONS
-                self._create(name, count, replicas or self.suitable_replicas(), TOPIC_SETTINGS[kind])
+                replicas = replicas or self.suitable_replicas()
+                self._create(kind, count, replicas)
                 facts = self._once_described(name)
         count = facts[topics.ticks].partitions
         check_partition_count(topics, count, facts[topics.state].partitions)
         if self.kafka.partitions not in (None, count):
             raise TercetError(f"{topics.ticks} already has {count} partitions: leave --partitions out")
-        self._check_compacted(topics.state, topics.libraries)
+        self._check_cleanup_policies()
         return facts
+
+    def settings(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """By topic and name. One whose settings we may not see has none, as kafka-python drops that error."""
+        resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
+        if not resources:
+            return {}
+        return self._retried(lambda: self.admin.describe_configs(resources, config_filter="all"))["topic"]
 
     def end_offsets(self, topic: str, partitions: int) -> list[int]:
         """Transactions that are still open are included."""
-        return self._offsets(topic, partitions, OffsetSpec.LATEST)
+        return self._offsets(topic, range(partitions), OffsetSpec.LATEST)
 
     def start_offsets(self, topic: str, partitions: int) -> list[int]:
-        return self._offsets(topic, partitions, OffsetSpec.EARLIEST)
+        return self._offsets(topic, range(partitions), OffsetSpec.EARLIEST)
+
+    def extent(self, topic: str, number: int) -> tuple[int, int]:
+        """Where one partition starts and ends. It waits for no other partition's leader."""
+        (start,), (end,) = (self._offsets(topic, [number], at) for at in (OffsetSpec.EARLIEST, OffsetSpec.LATEST))
+        return start, end
 
     def committed_offsets(self, partitions: int) -> list[int]:
         """How far the workers have committed in each partition of the ticks."""
@@ -113,8 +129,8 @@ class Cluster:
         committed = self.committed_offsets(count)  # first, so that the ends include what those commits forwarded
         return sum(self.end_offsets(self.topics.ticks, count)) - sum(committed)
 
-    def _offsets(self, topic: str, partitions: int, which: OffsetSpec) -> list[int]:
-        wanted = [TopicPartition(topic, number) for number in range(partitions)]
+    def _offsets(self, topic: str, numbers: Iterable[int], which: OffsetSpec) -> list[int]:
+        wanted = [TopicPartition(topic, number) for number in numbers]
         found = self._retried(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, which)))
         return [found[partition].offset for partition in wanted]
 
@@ -141,8 +157,8 @@ class Cluster:
                     stale, self.admin = self.admin, self._new_admin()
                     stale.close()
 
-    def _create(self, name: str, partitions: int, replicas: int, settings: dict[str, str]) -> None:
-        settings = settings | replication_settings(replicas)
+    def _create(self, kind: str, partitions: int, replicas: int) -> None:
+        name, settings = self.needed[kind], settings_of(kind, replicas)
         with creating(name, replicas), suppress(TopicAlreadyExistsError):  # another command got there first
             self.admin.create_topics(
                 {name: {"num_partitions": partitions, "replication_factor": replicas, "configs": settings}}
@@ -156,13 +172,17 @@ class Cluster:
             time.sleep(0.02)
         raise TercetError(f"the topic {name} does not exist")
 
-    def _check_compacted(self, *names: str) -> None:
-        resources = [ConfigResource(ConfigResourceType.TOPIC, name, {"cleanup.policy": None}) for name in names]
-        for name, settings in self.admin.describe_configs(resources, config_filter="all")["topic"].items():
-            if not settings:  # kafka-python drops the error
+    def _check_cleanup_policies(self) -> None:
+        """Of the topics that workers read back. The plan gives no right to see the settings of the ticks."""
+        compacted = self.topics.state, self.topics.libraries
+        for name, settings in self.settings([*compacted, self.topics.ticks, self.topics.bars]).items():
+            if not settings and name in compacted:
                 raise denied(self.kafka, f"DescribeConfigs on the topic {name}")
-            if settings["cleanup.policy"]["value"] != "compact":
-                raise TercetError(f"Kafka would delete old records of {name}: set its cleanup.policy to compact")
+            wanted = "compact" if name in compacted else "delete"
+            if settings and settings["cleanup.policy"]["value"] not in (wanted, ""):  # with none, all is kept
+                raise TercetError(
+                    f"Kafka would delete records of {name} that are needed: set its cleanup.policy to {wanted}"
+                )
 
 
 def check_partition_count(topics: Topics, now: int, before: int) -> None:

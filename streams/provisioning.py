@@ -1,13 +1,10 @@
 """Holds a real cluster against what an app needs. Every call blocks."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
-
-from kafka.admin import ConfigResource, ConfigResourceType
 
 from ..schemas.errors import TercetError
 from ..schemas.rights import Right, app_rights
-from ..schemas.topics import DEFAULT_PARTITIONS, TOPIC_SETTINGS
+from ..schemas.topics import DEFAULT_PARTITIONS, settings_of
 from .cluster import Cluster, check_partition_count
 from .security.access import denied, is_hidden, missing_rights
 
@@ -37,7 +34,7 @@ def find_faults(cluster: Cluster, relays: Sequence[tuple[str, str | None]], repl
     for name, partitions in sorted(found.items()):
         if (fewest := min(len(partition["replica_nodes"]) for partition in partitions)) < wanted:
             yield f"{name} has a replication factor of {fewest}, not {wanted}: raise it, or give --replicas {fewest}"
-    yield from _setting_faults(cluster, found)
+    yield from _setting_faults(cluster, found, wanted)
     count = len(found.get(cluster.topics.ticks, ())) or kafka.partitions or DEFAULT_PARTITIONS
     for right in missing_rights(kafka, described, app_rights(kafka.app, count, relays, cluster.companions)):
         yield f"no right to {right}"
@@ -55,13 +52,12 @@ def _partition_faults(cluster: Cluster, counts: dict[str, int]) -> Iterator[str]
             yield str(error)
 
 
-def _setting_faults(cluster: Cluster, existing: Iterable[str]) -> Iterator[str]:
+def _setting_faults(cluster: Cluster, existing: Iterable[str], replicas: int) -> Iterator[str]:
     """A value that was set on the topic itself is someone's choice, and stands. Only compaction is not a choice."""
-    planned = {name: TOPIC_SETTINGS[kind] for kind, name in cluster.needed.items() if name in existing}
-    resources = [ConfigResource(ConfigResourceType.TOPIC, name, dict.fromkeys(s)) for name, s in planned.items() if s]
-    answer: dict[str, Any] = cluster.admin.describe_configs(resources, config_filter="all") if resources else {}
-    for name, settings in sorted(answer.get("topic", {}).items()):
-        for setting, found in sorted(settings.items()):
+    planned = {name: settings_of(kind, replicas) for kind, name in cluster.needed.items() if name in existing}
+    for name, settings in sorted(cluster.settings(planned).items()):
+        for setting in sorted(planned[name].keys() & settings.keys()):
+            found, wanted = settings[setting], planned[name][setting]
             is_chosen = found["config_source"] == "DYNAMIC_TOPIC_CONFIG" and setting != "cleanup.policy"
-            if found["value"] != planned[name][setting] and not is_chosen:
-                yield f"{name} has {setting}={found['value']}: set it to {planned[name][setting]}"
+            if found["value"] != wanted and not is_chosen:
+                yield f"{name} has {setting}={found['value']}: set it to {wanted}"

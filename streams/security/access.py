@@ -26,9 +26,13 @@ _OPERATIONS = {"Read": "READ", "Write": "WRITE", "DescribeConfigs": "DESCRIBE_CO
 _NOBODY = -1  # no member or producer has this number, so a request that is allowed is then turned down
 
 
-def denied(kafka: Kafka, what: object) -> TercetError:
+class NotAllowed(TercetError):
+    """Only the cluster's administrator can mend it, so trying again is of no use."""
+
+
+def denied(kafka: Kafka, what: object) -> NotAllowed:
     who = f"the user {kafka.sasl_username!r}" if kafka.uses_sasl else "this client"
-    return TercetError(f"Kafka does not allow {who} {what}. {SEE_PLAN}")
+    return NotAllowed(f"Kafka does not allow {who} {what}. {SEE_PLAN}")
 
 
 @contextmanager
@@ -36,11 +40,9 @@ def creating(topic: str, replicas: int) -> Iterator[None]:
     try:
         yield
     except (AuthorizationError, PolicyViolationError):
-        raise TercetError(
-            f"the topic {topic} does not exist, and Kafka does not let us create it. {SEE_PLAN}"
-        ) from None
+        raise NotAllowed(f"the topic {topic} does not exist, and Kafka does not let us create it. {SEE_PLAN}") from None
     except InvalidReplicationFactorError:
-        raise TercetError(
+        raise NotAllowed(
             f"Kafka cannot keep {replicas} copies of {topic}: run `tercet topics create` with other --replicas"
         ) from None
 
@@ -60,8 +62,6 @@ def missing_rights(kafka: Kafka, described: Iterable[dict[str, Any]], rights: Se
     topics = {topic["name"]: topic for topic in described}
     others = [right for right in rights if right.resource != "topic"]
     answers = ask_any_broker(kafka, [_trial(right) for right in others])
-    if answers is None:
-        raise TercetError(f"no Kafka broker answers at {kafka.broker}")
     codes = {right: answer.error_code for right, answer in zip(others, answers, strict=True)}
 
     def is_missing(right: Right) -> bool:

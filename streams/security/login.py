@@ -25,11 +25,17 @@ _TIMEOUT_MS = 5000
 
 def check_login(kafka: Kafka) -> None:
     """Raises TercetError if a broker turns us away and none lets us in. Silence is for the caller to report."""
-    ask_any_broker(kafka, [])
+    _answers(kafka, [])
 
 
-def ask_any_broker(kafka: Kafka, requests: Sequence[Any]) -> list[Any] | None:
-    """The responses to aiokafka's requests, or None if no broker answers. Blocks, and raises as `check_login` does."""
+def ask_any_broker(kafka: Kafka, requests: Sequence[Any]) -> list[Any]:
+    """The responses to aiokafka's requests. Blocks, and raises TercetError if no broker answers or lets us in."""
+    if (answers := _answers(kafka, requests)) is None:
+        raise TercetError(f"no Kafka broker answers at {kafka.broker}")
+    return answers
+
+
+def _answers(kafka: Kafka, requests: Sequence[Any]) -> list[Any] | None:
     with ThreadPoolExecutor(1) as thread:  # the caller may have an event loop of its own
         return thread.submit(asyncio.run, _ask_all(kafka, credentials(kafka), requests)).result()
 

@@ -30,7 +30,8 @@ def test_the_commands_say_what_the_json_says_once_a_shell_has_read_them(capsys):
                 acls += [[*given["allow-principal"], "literal", *given["operation"], kind, n] for n in given[kind]]
     assert topics == [list(topic.values()) for topic in plan["topics"]]
     assert sorted(acls) == sorted(list(acl.values()) for acl in plan["acls"])
-    assert topics[0] == ["a.ticks", 2, 3, {"min.insync.replicas": "2"}]
+    safe = {"cleanup.policy": "delete", "min.insync.replicas": "2", "unclean.leader.election.enable": "false"}
+    assert topics[0] == ["a.ticks", 2, 3, safe]
     assert [acl[2:] for acl in acls if acl[4] == "trades"] == [["Read", "topic", "trades"]]
     assert {acl[4] for acl in acls if acl[3] != "topic"} == {"a", "a-0", "a-1", "a-ingest-eu"}
 
