@@ -42,7 +42,7 @@ class Progress(Versioned):
     offset: int
     """Of the next tick."""
     series: int = 0
-    """How many the partition has ever had."""
+    """How many count towards --max-series."""
     holes: int = 0
     """How often ticks were deleted unread. Windows that were saved before the latest hole start afresh."""
     layout: Layout | None = None

@@ -14,7 +14,7 @@ class Running(Group):
     metrics_port: int | None = Field(None, ge=1, le=65535)
     """Serve /metrics, /healthz and /readyz on this port."""
     metrics_host: str = "127.0.0.1"
-    """The address to serve them on."""
+    """The address to serve them on: 0.0.0.0 for all of IPv4, or :: for IPv6."""
     session_timeout: Span = Span(10 * SECOND_US)
     """How long the group waits for a vanished worker before others take its partitions."""
     stall_timeout: Span = Span(MINUTE_US)
@@ -28,7 +28,7 @@ class Running(Group):
     series_memory_mb: int = Field(1024, ge=1)
     """Above this much state in memory, the series that have been silent longest leave it early."""
     max_series: int = Field(250_000, ge=1)
-    """How many series one partition may hold. Ticks of further ones are rejected."""
+    """Ticks of a new series are rejected while its partition has this many that have ticked within a week."""
 
     @field_validator("session_timeout", "stall_timeout")
     @classmethod

@@ -14,7 +14,13 @@ from .faust_parts import SCHEME, App, Tables, Untouched, close_databases, databa
 from .store import Store
 from .watchdog import fatal_errors
 
-_ROCKSDB = {"block_cache_size": 8 << 20, "write_buffer_size": 8 << 20, "max_write_buffer_number": 2}  # a partition
+# For each partition. Faust would give each one 2 GiB of cache, and nine tenths of the files that the process may open.
+_ROCKSDB = {
+    "block_cache_size": 8 << 20,
+    "write_buffer_size": 8 << 20,
+    "max_write_buffer_number": 2,
+    "max_open_files": 256,
+}
 
 
 def build_app(kafka: Kafka, running: Running, data_dir: Path, agent: Agent) -> faust.App:

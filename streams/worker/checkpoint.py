@@ -15,6 +15,7 @@ _URGENT_S, _OUTPUT_S, _QUIET_S = 0.04, 0.25, 1.0
 _BACKLOG_S = (1.0, 10.0)
 _BACKLOG_WORK_RATIO = 8
 _MOST_OUTBOX_BYTES = 32 << 20
+_RENEW_S = 3600  # brokers forget a transactional id that goes unused, by default after a week
 
 
 async def commit(partition: Partition, producer: AIOKafkaProducer, facts: Mapping[str, TopicFacts]) -> None:
@@ -43,7 +44,14 @@ class Schedule:
     """Checkpoints come soon when a reader waits, and seldom in a backlog, where each would save much the same state."""
 
     def __init__(self) -> None:
-        self._ended, self._took_s = 0.0, 0.0
+        self._ended, self._took_s, self._renewed = 0.0, 0.0, time.monotonic()
+
+    def pick(self, partitions: list[Partition]) -> list[Partition]:
+        """Those that have changed, and now and then all."""
+        if time.monotonic() - self._renewed < _RENEW_S:
+            return [partition for partition in partitions if partition.has_changed]
+        self._renewed = time.monotonic()
+        return partitions
 
     def note_checkpoint(self, began: float) -> None:
         self._ended = time.monotonic()

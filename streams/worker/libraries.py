@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
 
 from aiokafka import TopicPartition
 
@@ -15,6 +14,7 @@ from ..choosing import choose
 from ..log import LogReader
 from ..shelf import Shelf
 from . import metrics
+from .outlets import Outlets
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +22,9 @@ log = logging.getLogger(__name__)
 class Libraries:
     """Reads the control topic in no group, so that every worker sees all of it."""
 
-    def __init__(self, topic: str, reader: LogReader, start: int, companions: Sequence[str]) -> None:
+    def __init__(self, topic: str, reader: LogReader, start: int, outlets: Outlets) -> None:
         self.partition, self.offset = TopicPartition(topic, 0), start
-        self._reader, self.shelf, self._companions = reader, Shelf(), companions
+        self._reader, self.shelf, self._outlets = reader, Shelf(), outlets
         self._judges: dict[str, Judge] = {}
         self._active: dict[str, Library] = {}
         self._refused: set[str] = set()
@@ -59,7 +59,7 @@ class Libraries:
         library = self.shelf.get(library_id)
         if library.id != library_id:
             raise TercetError(f"it holds library {library.id}")
-        judge = Judge(library.layout, library, self._companions)
+        judge = Judge(library.layout, library, self._outlets.open_for(library))
         judge.warm_up()
         self._judges[library_id] = judge
         return library
@@ -70,11 +70,6 @@ class Libraries:
             metrics.LIBRARY.labels(library.id).set(1)
             if library is not self._active.get(glob):
                 log.info(f"deciding with library {library.id}" + (f" for {glob!r}" if glob != "*" else ""))
-                for kind, model in library.companions:
-                    if model is None and kind in self._companions:
-                        log.warning(f"library {library.id} has no {kind}: mine it with --{kind}")
-                    elif model is not None and kind not in self._companions:
-                        log.warning(f"library {library.id} has {kind}: start the worker with --{kind} to write them")
         metrics.LIBRARY_MINED.set(max(library.mined_until_us for library in active.values()) / SECOND_US)
         metrics.LIBRARY_PUBLISHED.set(
             max(self.shelf.manifest(each.id).published.timestamp() for each in active.values())

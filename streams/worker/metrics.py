@@ -1,13 +1,10 @@
-"""Every metric, and the server that shows them. Counters move only when a checkpoint has committed."""
+"""Every metric. Counters move only when a checkpoint has committed."""
 
-import threading
-from collections.abc import Callable, Iterable
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, get_args
+from collections.abc import Iterable
+from typing import get_args
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import Counter, Gauge, Histogram
 
-from ...schemas.errors import TercetError
 from ...schemas.forecasts import ENSEMBLE, MEMBERS
 from ...schemas.records import Reason
 from ...schemas.rejects import RejectReason
@@ -38,6 +35,13 @@ COMPANION_RECORDS = _counter(
 COMPANION_SILENCES = Counter(
     "tercet_companion_silences_total", "B closes that a companion method had to pass over.", ["topic", "reason"]
 )
+for _topic, _reasons in {
+    "forecasts": ("unknown_series", "short_history", "mined_period"),
+    "regimes": ("warming_up", "gap", "missing_channel"),
+    "scenes": ("unknown_series",),
+}.items():
+    for _reason in _reasons:
+        COMPANION_SILENCES.labels(_topic, _reason)
 FORECAST_RESULTS = _counter(
     "tercet_forecast_results_total",
     "Forecast bars that have closed, against their range.",
@@ -60,6 +64,7 @@ MEASURES = {
 LATENCY = Histogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
 LAG = Gauge("tercet_lag_messages", "Offsets that this worker's partitions have yet to read.")
 SERIES = Gauge("tercet_series_in_memory", "Series whose state is in memory.")
+SERIES_BYTES = Gauge("tercet_series_memory_bytes", "The size of those series' state, as --series-memory-mb counts it.")
 LAST_COMMIT = Gauge("tercet_last_commit_timestamp_seconds", "When this worker last committed.")
 LIBRARY = Gauge("tercet_library_info", "1 for each active library.", ["id"])
 LIBRARY_MINED = Gauge("tercet_library_mined_timestamp_seconds", "The end of the newest active library's history.")
@@ -70,28 +75,3 @@ MINER_SUCCESS = Gauge(
 MINER_ATTEMPT = Gauge("tercet_miner_last_attempt_timestamp_seconds", "When a miner last finished or failed.")
 MINER_INTERVAL = Gauge("tercet_miner_interval_seconds", "The miner's --every. 0 if it runs once.")
 LIBRARY_REFUSED = Gauge("tercet_library_refused", "1 while the newest published library is damaged or unfit.")
-
-
-def serve(host: str, port: int, is_ready: Callable[[], bool]) -> None:
-    """`/healthz` needs no test of its own, because a worker that stalls exits."""
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            path = self.path.partition("?")[0]
-            status = {"/metrics": 200, "/healthz": 200, "/readyz": 200 if is_ready() else 503}.get(path, 404)
-            body = generate_latest() if path == "/metrics" else self.responses[status][0].encode()
-            self.send_response(status)
-            self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_: Any) -> None:
-            """Scrapes are not news."""
-
-    try:
-        server = ThreadingHTTPServer((host, port), Handler)
-    except OSError as error:
-        raise TercetError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
-    threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()

@@ -2,45 +2,37 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
-import numpy as np
 from msgspec.json import encode
 
-from ...models.bars import DISPROVES_HELD, HELD, LATE, Bars, Ticks
+from ...models.bars import Bars
 from ...models.decisions import Judge, Panel
 from ...models.engine import Engine
-from ...models.events import EVERY_SERIES, MAX_NAMES
-from ...schemas.rejects import MAX_REJECT_BYTES, RejectReason
+from ...models.events import EVERY_SERIES
+from ...schemas.rejects import RejectReason
 from ...schemas.settings import Layout
+from ...schemas.spans import HOUR_US, WEEK_US
 from ...schemas.state import Progress
 from ...schemas.times import iso
 from ..archive import Archive
-from ..decoding import Decoded, Decoder
-from ..decoding.arrays import bundle
+from ..decoding import Decoder
 from ..feed import home_partition
 from ..log import Run
-from ..log.batches import END, KEY_END, KEY_START, OFFSET, START
+from ..log.batches import OFFSET
+from ..log.inflating import MAX_BATCH_BYTES
 from . import metrics
+from .intake import Intake
+from .job import Job
 from .outbox import Outbox
 from .roster import Roster
-from .routing import ELSEWHERE, EVERYWHERE, route
+from .routing import route
 from .store import Store
 
 PROGRESS_KEY = b"progress"
 
-
-@dataclass(frozen=True)
-class Job:
-    """What all partitions have in common."""
-
-    app: str
-    layout: Layout
-    lateness_us: int
-    partitions: int
-    max_series: int
-    abstentions: bool
+_DORMANT_AFTER_US, _RECOUNT_US = WEEK_US, HOUR_US
 
 
 class Partition:
@@ -55,7 +47,7 @@ class Partition:
         if self.progress.layout:
             self._engine.rebuild_windows(self.progress.layout, Bars.none(len(job.layout.channels)))
         self.roster = Roster(self._engine, store, self.progress.holes)
-        self.outbox, self._is_rebuilt = Outbox(job.app, number), False
+        self.outbox, self._is_rebuilt, self._counted_us = Outbox(job.app, number), False, 0
 
     @property
     def has_changed(self) -> bool:
@@ -70,7 +62,23 @@ class Partition:
     def no_library(self) -> Panel:
         return Panel(Judge(self.layout))
 
-    def rebuild(self, layout: Layout, backfill: str, archive: Archive) -> None:
+    def take(self, run: Run, panel: Panel, now_us: int) -> None:
+        """Ignores a run that does not start at this partition's offset: the next fetch will."""
+        if run.start != self.progress.offset:
+            return
+        job, roster, messages = self.job, self.roster, run.messages
+        if messages.oversized:
+            detail = f"a batch of {messages.oversized:,} messages inflates to more than {MAX_BATCH_BYTES >> 20} MiB"
+            self.outbox.add_reject(b"", messages.data, int(messages.spans[0, OFFSET]), RejectReason.TOO_LARGE, detail)
+            self.outbox.counts[metrics.REJECTS.labels(RejectReason.TOO_LARGE)] += messages.oversized - 1
+        elif len(messages.spans):
+            read_at, decoded = time.monotonic(), self._decoder.decode(messages)
+            row_for = partial(self._row_for, now_us=now_us)
+            rows = route(decoded, self.number, job.partitions, row_for, roster.rows_of(decoded.names))
+            Intake(job, self.number, self._engine, roster, self.outbox, panel, decoded, now_us, read_at).take(rows)
+        self.progress.offset = run.end
+
+    def rebuild(self, layout: Layout, backfill: str, archive: Archive, now_us: int) -> None:
         """There must be nothing unsaved. Series that the archive lacks warm up again."""
         progress, keys = self.progress, [name.encode() for name in archive.names]
         progress.layout, progress.backfill, progress.holes = layout, backfill, progress.holes + 1
@@ -78,7 +86,7 @@ class Partition:
         rows = self.roster.rows_of(keys)
         for index, key in enumerate(keys):
             if rows[index] < 0 and home_partition(key, self.job.partitions) == self.number:
-                rows[index] = -1 if (row := self._row_for(key)) is None else row
+                rows[index] = -1 if (row := self._row_for(key, now_us)) is None else row
         bars = archive.bars()
         bars = replace(bars, series=rows[bars.series])[rows[bars.series] >= 0]
         self._engine.rebuild_windows(layout, bars)
@@ -88,24 +96,6 @@ class Partition:
             if series == EVERY_SERIES or self.roster.rows_of([series.encode()])[0] >= 0:
                 self._engine.events.add_within_limits(series, name, time_us)
         self._is_rebuilt = True
-
-    def take(self, run: Run, panel: Panel, now_us: int) -> None:
-        """Ignores a run that does not start at this partition's offset: the next fetch will."""
-        if run.start != self.progress.offset:
-            return
-        if len(run.messages.spans):
-            read_at, decoded = time.monotonic(), self._decoder.decode(run.messages)
-            rows = route(decoded, self.number, self.job.partitions, self._row_for, self.roster.rows_of(decoded.names))
-            for index, (reason, detail) in sorted(decoded.refused.items()):
-                self._reject(decoded, index, reason, detail)
-            first = 0
-            for index in [*sorted(decoded.events.keys() - decoded.refused.keys()), len(rows)]:
-                self._forward(decoded, first + np.flatnonzero(rows[first:index] == ELSEWHERE))
-                self._count(decoded, first + np.flatnonzero(rows[first:index] >= 0), rows, panel, now_us, read_at)
-                if index < len(rows):
-                    self._take_event(decoded, index, int(rows[index]))
-                first = index + 1
-        self.progress.offset = run.end
 
     def skip_to(self, offset: int) -> None:
         """The ticks before this offset are gone, so no window can be trusted to be whole."""
@@ -131,74 +121,15 @@ class Partition:
         self.outbox.publish_metrics()
         self.group_offset, self.outbox = self.progress.offset, Outbox(self.job.app, self.number)
 
-    def _row_for(self, key: bytes) -> int | None:
+    def _row_for(self, key: bytes, now_us: int) -> int | None:
         """For a series that is not in memory. None if it is new, and there is no room for it."""
-        row = self.roster.load(key)
-        if row is None and self.progress.series < self.job.max_series:
-            self.progress.series += 1
-            return self.roster.add(key)
-        return row
-
-    def _count(
-        self, decoded: Decoded, picked: np.ndarray, rows: np.ndarray, panel: Panel, now_us: int, read_at: float
-    ) -> None:
-        if not len(picked):
-            return
-        ticks = Ticks(rows, decoded.time_us, decoded.values)
-        ticks = ticks if len(picked) == len(ticks) else ticks[picked]
-        heard = ticks.series[~np.isnan(ticks.values).all(axis=1)]
-        self.roster.note_ticks(ticks.series)
-        self.roster.note_heard(heard, now_us)
-        self.outbox.counts[metrics.TICKS] += len(heard)
-        bars, verdicts = self._engine.resample(ticks)
-        for at in np.flatnonzero(verdicts).tolist():
-            self._act_on_verdict(decoded, picked[at], int(ticks.series[at]), int(verdicts[at]))
-        if len(bars):
-            self.roster.note_bars(bars.series)
-            self.outbox.add_bars(bars.without_marks(), self._engine.names, self.roster.keys, self.job.layout)
-            for decided in self._engine.decide(bars, panel, self.job.abstentions):
-                self.outbox.add_decisions(decided, read_at)
-
-    def _act_on_verdict(self, decoded: Decoded, index: int, row: int, verdict: int) -> None:
-        if verdict & DISPROVES_HELD:
-            offset, tick = self.roster.held.pop(row)
-            detail = "its time is far ahead of the next tick's"
-            self.outbox.add_reject(self.roster.keys[row], tick, offset, RejectReason.FAR_AHEAD, detail)
-        if verdict & HELD:
-            span = decoded.pieces.spans[index]
-            self.roster.held[row] = int(span[OFFSET]), decoded.pieces.data[span[START] : span[END]][:MAX_REJECT_BYTES]
-        if verdict & LATE:
-            self._reject(decoded, index, RejectReason.LATE, "its bar has closed")
-
-    def _take_event(self, decoded: Decoded, index: int, row: int) -> None:
-        if row == ELSEWHERE:
-            self._forward(decoded, np.array([index]))
-            return
-        event, time_us, number = decoded.events[index], int(decoded.time_us[index]), decoded.series[index]
-        series, is_home = decoded.names[number].decode(), decoded.hashes[number] % self.job.partitions == self.number
-        is_new = not self._engine.events.has(series, event.name, time_us)
-        if not self._engine.events.add_within_limits(series, event.name, time_us):
-            self._reject(decoded, index, RejectReason.TOO_MANY_EVENTS, f"a series may have {MAX_NAMES} kinds of event")
-            return
-        if is_new and is_home:
-            self.outbox.add_event(series, event.name, time_us)
-        if row != EVERYWHERE:
-            self.roster.note_ticks(np.array([row]))  # a series is found by the part that ticks change
-        elif not event.copied:
-            copy = encode({"time": iso(time_us), "event": event.name, "copied": True})
-            for other in set(range(self.job.partitions)) - {self.number}:
-                self.outbox.add_ticks(other, [EVERY_SERIES.encode()], [copy])
-
-    def _forward(self, decoded: Decoded, picked: np.ndarray) -> None:
-        """To the homes of their series, keyed by series."""
-        homes = decoded.hashes[decoded.series[picked]] % self.job.partitions
-        for home in np.flatnonzero(np.bincount(homes)).tolist():
-            theirs = picked[homes == home]
-            bundles = bundle(decoded.pieces.array, decoded.pieces.spans[theirs], decoded.series[theirs])
-            self.outbox.add_ticks(home, [decoded.names[name] for name, _ in bundles], [text for _, text in bundles])
-        self.outbox.counts[metrics.FORWARDED] += len(picked)
-
-    def _reject(self, decoded: Decoded, index: int, reason: RejectReason, detail: str) -> None:
-        data, span = decoded.pieces.data, decoded.pieces.spans[index].tolist()
-        key, tick = data[span[KEY_START] : span[KEY_END]], data[span[START] : span[END]]
-        self.outbox.add_reject(key, tick, span[OFFSET], reason, detail)
+        if (row := self.roster.load(key)) is not None:
+            return row
+        progress = self.progress
+        if progress.series >= self.job.max_series and now_us - self._counted_us >= _RECOUNT_US:
+            # A dormant series gives up its place but keeps its state, so it can always come back.
+            progress.series, self._counted_us = self.roster.count_awake(now_us - _DORMANT_AFTER_US), now_us
+        if progress.series >= self.job.max_series:
+            return None
+        progress.series += 1
+        return self.roster.add(key)

@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import logging
+import resource
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import NoReturn
@@ -18,13 +20,15 @@ from ..cluster import Cluster, TopicFacts, connect
 from ..folder_lock import try_lock
 from ..log import LogReader
 from ..provisioning import require_rights
-from . import faust_parts, metrics
+from . import faust_parts
 from .agent import READING, Agent
 from .app import build_app
 from .charter import settle_layout
+from .endpoints import serve
 from .holdings import Holdings
+from .job import Job
 from .libraries import Libraries
-from .partition import Job
+from .outlets import Outlets
 from .rehearsal import rehearse
 from .survey import Survey
 from .watchdog import Watchdog, end_process, fatal_errors
@@ -32,6 +36,7 @@ from .watchdog import Watchdog, end_process, fatal_errors
 log = logging.getLogger(__name__)
 
 _STOP_S, _LEAVE_GROUP_S = 20, 3
+_FILES = 10_240  # where there is no hard limit, as on macOS, which allows this many
 
 
 def run_worker(options: Options, abstentions: bool) -> NoReturn:
@@ -39,7 +44,7 @@ def run_worker(options: Options, abstentions: bool) -> NoReturn:
     kafka, running = options.get(Kafka), options.get(Running)
     if "layers" in options.given:  # a mistake is reported before anything is created
         options.get(Arrival).lateness_us(options.get(Layout).layers)
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry; what fails for good is raised
+    _allow_many_files()
     for name in ("faust", "mode", faust_parts.__name__):  # a Faust service logs under the module of its class
         logging.getLogger(name).setLevel(logging.ERROR)
     with connect(kafka, options.get(Companions).on) as cluster:
@@ -47,7 +52,7 @@ def run_worker(options: Options, abstentions: bool) -> NoReturn:
         require_rights(cluster, worker_rights(kafka.app, facts[cluster.topics.ticks].partitions, cluster.companions))
         worker = _Worker(options, abstentions, cluster, facts)
         if running.metrics_port:
-            metrics.serve(running.metrics_host, running.metrics_port, lambda: worker.is_ready)
+            serve(running.metrics_host, running.metrics_port, lambda: worker.is_ready)
         asyncio.run(worker.live())
 
 
@@ -90,8 +95,9 @@ class _Worker:
         topics, ticks_reader, state_reader = cluster.topics, LogReader(cluster.kafka), LogReader(cluster.kafka)
         with watchdog.watching("connecting"):
             await asyncio.gather(ticks_reader.start(), state_reader.start())
-            start = cluster.start_offsets(topics.libraries, 1)[0]
-            libraries = Libraries(topics.libraries, state_reader, start, cluster.companions)
+            start, _ = cluster.extent(topics.libraries, 0)
+        outlets = Outlets(cluster.kafka, self._options.get(Companions), facts)
+        libraries = Libraries(topics.libraries, state_reader, start, outlets)
         layout = await settle_layout(self._options, cluster, facts, state_reader, libraries, watchdog)
         lateness_us = self._options.get(Arrival).lateness_us(layout.layers)
         job = Job(
@@ -124,6 +130,13 @@ async def _failure_of(app: faust.App, starting: asyncio.Task) -> NoReturn:
             raise TercetError(f"Kafka does not let this worker into the group {app.conf.id}: {error}")
         await asyncio.sleep(0.25)
     raise TercetError(f"Faust stopped: {app.crash_reason!r}")
+
+
+def _allow_many_files() -> None:
+    """Each partition has a database and its own connections to the brokers, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _FILES if hard < 0 else hard), hard))
 
 
 def _claim_folder(parent: Path) -> Path:

@@ -8,7 +8,8 @@ from rocksdict import Options, Rdict
 
 from ...models.decisions import Judge, Panel
 from ..log import Messages, Run
-from .partition import Job, Partition
+from .job import Job
+from .partition import Partition
 from .store import Store
 
 _SERIES = b"abcd"  # some are at home on the first of two partitions, and some are forwarded

@@ -7,16 +7,14 @@ from itertools import repeat
 import numpy as np
 
 from ...models.bars import FOREVER
-from ...models.companions import Memory
 from ...models.engine import Engine
-from ...models.events import EVERY_SERIES, EventLog
-from ...models.proof import Docket
+from ...models.events import EVERY_SERIES
 from ...models.series_arrays import SeriesArrays
-from ...schemas.state import STANDING_PREFIX
+from .ledgers import Ledgers
 from .store import Store
 
-# A series is stored in parts that change at different rates: on each tick, each C bar, each B bar and each event.
-_OPEN, _RECENT, _OLDER, _EVENTS = b"open/", b"recent/", b"older/", b"events/"
+# A series is stored in parts that change at different rates: on each tick, each C bar and each B bar.
+_OPEN, _RECENT, _OLDER = b"open/", b"recent/", b"older/"
 # The first part starts with when a heartbeat falls due, when the last tick came, and the offset and size of a held one.
 _OPEN_HEAD = struct.Struct("<4q")
 _HOLES = struct.Struct("<q")
@@ -30,22 +28,16 @@ _BYTES_A_STEP = 1 << 20
 class Roster:
     def __init__(self, engine: Engine, store: Store, holes: int) -> None:
         self._engine, self._store, self._holes = engine, store, holes
-        self._ledgers: dict[bytes, Docket | EventLog | Memory] = {
-            STANDING_PREFIX: engine.docket,
-            _EVENTS: engine.events,
-            **{f"{kind}/".encode(): memory for kind, memory in engine.memories.items()},
-        }
-        """What is kept of a series by name, under its prefix in the store."""
+        self._ledgers = Ledgers(engine, store)
         self._notes = SeriesArrays(np.array(_FRESH_NOTES), np.empty(0))
         self._rows: dict[bytes, int] = {}
         self._free: list[int] = []
         self.keys: list[bytes] = []
         self.held: dict[int, tuple[int, bytes]] = {}
         """By row, the offset and the bytes of the tick that the resampler holds."""
-        heads = ((key, _OPEN_HEAD.unpack_from(saved)) for key, saved in store.scan(_OPEN))
-        self._wake_us = {key: head[0] for key, head in heads if head[0] != FOREVER}
+        self._wake_us = {key: due_us for key, due_us, _ in self._stored() if due_us != FOREVER}
         """When each series that is out of memory, with a bar still open, needs its heartbeat."""
-        self._load_ledgers(EVERY_SERIES)
+        self._ledgers.load(EVERY_SERIES)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -53,6 +45,14 @@ class Roster:
     @property
     def row_bytes(self) -> int:
         return self._engine.resampler.state.row_bytes + self._engine.windows.state.row_bytes
+
+    @property
+    def memory_bytes(self) -> int:
+        return len(self) * self.row_bytes + self._ledgers.memory_bytes
+
+    def count_awake(self, since_us: int) -> int:
+        """Those in memory, and those in the store whose last tick has come since then."""
+        return len(self) + sum(heard_us >= since_us and key not in self._rows for key, _, heard_us in self._stored())
 
     def rows_of(self, keys: list[bytes]) -> np.ndarray:
         """-1 for a series that is not in memory."""
@@ -85,7 +85,7 @@ class Roster:
         recent = self._store.get(_RECENT + key)
         if recent and _HOLES.unpack_from(recent) == (self._holes,):
             engine.windows.load(row, self._store.get(_OLDER + key) or b"", recent[_HOLES.size :])
-        self._load_ledgers(engine.names[row])
+        self._ledgers.load(engine.names[row])
         return row
 
     def note_ticks(self, rows: np.ndarray) -> None:
@@ -113,15 +113,13 @@ class Roster:
             yield from self._records(_RECENT, rows, np.insert(windows.save_recent(rows), 0, self._holes, axis=1))
             moved_on = rows[windows.newest_b_ends(rows) != self._notes.integers[rows, _SAVED_B_END]]
             yield from self._records(_OLDER, moved_on, windows.save_older(moved_on))
-        for prefix, ledger in self._ledgers.items():
-            yield from ((prefix + series.encode(), ledger.save(series)) for series in ledger.changed)
+        yield from self._ledgers.changes()
 
     def note_saved(self) -> None:
         rows = self._noted(_CLOSED_A_BAR)
         self._notes.integers[rows, _SAVED_B_END] = self._engine.windows.newest_b_ends(rows)
         self._notes.integers[: len(self.keys), [_TICKED, _CLOSED_A_BAR]] = False
-        for ledger in self._ledgers.values():
-            ledger.changed.clear()
+        self._ledgers.note_saved()
 
     def overdue(self, by_us: int) -> list[tuple[bytes, int]]:
         """Some series whose heartbeat fell due by then, each with the heartbeat's time."""
@@ -142,8 +140,7 @@ class Roster:
         for row, due_us in zip(rows.tolist(), self._next_heartbeats(rows)[0].tolist(), strict=True):
             del self._rows[self.keys[row]]
             self.held.pop(row, None)
-            for ledger in self._ledgers.values():
-                ledger.forget(self._engine.names[row])
+            self._ledgers.forget(self._engine.names[row])
             self._free.append(row)
             if due_us != FOREVER:
                 self._wake_us[self.keys[row]] = due_us
@@ -167,10 +164,11 @@ class Roster:
     def _next_heartbeats(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._engine.resampler.next_heartbeats(rows, self._notes.integers[rows, _HEARD_US])
 
-    def _load_ledgers(self, series: str) -> None:
-        for prefix, ledger in self._ledgers.items():
-            if saved := self._store.get(prefix + series.encode()):
-                ledger.load(series, saved)
+    def _stored(self) -> Iterator[tuple[bytes, int, int]]:
+        """Each series in the store, when its heartbeat falls due, and when its last tick came."""
+        for key, saved in self._store.scan(_OPEN):
+            due_us, heard_us, _, _ = _OPEN_HEAD.unpack_from(saved)
+            yield key, due_us, heard_us
 
     def _noted(self, note: int) -> np.ndarray:
         return np.flatnonzero(self._notes.integers[: len(self.keys), note])

@@ -16,7 +16,7 @@ _EVERY_SERIES = EVERY_SERIES.encode()
 _UNKEYED = "on several partitions, ticks with no key lose their order: key them, or relay them with `tercet ingest`"
 _WHY = {
     _BAD_NAME: (RejectReason.BAD_NAME, f"a series' name is 1 to {MAX_NAME_BYTES} bytes of UTF-8"),
-    _NO_ROOM: (RejectReason.TOO_MANY_SERIES, "this partition already holds --max-series series"),
+    _NO_ROOM: (RejectReason.TOO_MANY_SERIES, "this partition already has --max-series series that ticked this week"),
     EVERYWHERE: (RejectReason.BAD_NAME, f"only an event may name the series {EVERY_SERIES}"),
 }
 

@@ -27,6 +27,7 @@ class Store:
         while cursor.valid() and (key := cursor.key()).startswith(prefix):
             yield key[len(prefix) :], cursor.value()
             cursor.next()
+        cursor.status()  # a cursor that meets an error only stops
 
     def apply(self, records: Iterable[tuple[bytes, bytes]], next_offset: int) -> None:
         """The offset goes in last, so after a crash midway the changelog supplies these records again."""

@@ -9,6 +9,7 @@ from ...schemas.errors import TercetError
 from ..cluster import Cluster, TopicFacts, check_partition_count
 
 _INTERVAL_S = 1.0
+_AWAY_S = 3.0  # a look that takes so long has waited for the broker
 
 
 class Survey:
@@ -26,7 +27,7 @@ class Survey:
             began = time.monotonic()
             try:
                 await asyncio.to_thread(self._look)
-                was_away = time.monotonic() - began > 3 * _INTERVAL_S
+                was_away = time.monotonic() - began > _AWAY_S
             except KafkaError:
                 was_away = True
             if was_away:

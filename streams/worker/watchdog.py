@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -59,10 +59,11 @@ class Watchdog:
         self._started.pop(task, None)
 
     @contextmanager
-    def watching(self, task: str, within_s: float | None = None) -> Iterator[None]:
-        self.expect(task, within_s)
+    def watching(self, task: str) -> Iterator[Callable[[], None]]:
+        """Yields a function that starts the task's time again."""
+        self.expect(task)
         try:
-            yield
+            yield lambda: self.expect(task)
         finally:
             self.done(task)
 

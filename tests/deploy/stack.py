@@ -33,8 +33,11 @@ class Stack(App):
         }
 
     def start_service(self, name):
-        """Later flags win, which keeps the worker on loopback."""
-        own = ["--metrics-host", HOST, "--metrics-port", str(self.worker_port)] * (name == "worker")
+        """Later flags win, which keeps the worker on loopback. Only the miner is told of forecasts."""
+        own = {
+            "worker": ["--metrics-host", HOST, "--metrics-port", str(self.worker_port)],
+            "miner": ["--forecasts", "--gep-runs", "2", "--gep-generations", "2"],
+        }[name]
         self._services.append(self.start(name, "tercet", *COMPOSE["services"][name]["command"], *own))
 
     def start_prometheus(self):

@@ -41,7 +41,7 @@ def stack(broker, tmp_path_factory):
         stack.start_service("miner")
         stack.wait_for(lambda: stack.query("tercet_library_info == 1"))
         produce(stack, LIVE)
-        stack.wait_for(lambda: stack.query("tercet_promised_hits_total > 0"))
+        stack.wait_for(lambda: stack.query("tercet_promised_hits_total > 0 and tercet_forecast_promised_total > 0"))
         stack.wait_for(lambda: stack.query("tercet_miner_last_success_timestamp_seconds > 0"))
         yield stack
 
@@ -75,7 +75,15 @@ def test_every_query_of_the_dashboard_has_data(stack, panel):
 def test_every_metric_of_the_rules_exists(stack):
     for selector in set(re.findall(r"(?<!:)\b(?:tercet|process)_\w+(?:\{.*?\})?", str(RULES))):
         assert stack.query(selector), selector
-    stack.wait_for(lambda: len(stack.query("job:tercet_shortfall:ratio + job:tercet_trials:count")) == 2)
+    for name in {rule["record"] for rule in RULES if "record" in rule}:
+        stack.wait_for(lambda name=name: len(stack.query(name)) == 2)
+
+
+def test_the_metrics_keep_to_the_conventions_of_prometheus(stack):
+    page = stack.get(stack.worker_port, "/metrics")
+    linted = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, text=True)
+    assert linted.returncode == 0, linted.stdout + linted.stderr
+    assert "_created" not in page
 
 
 def test_bad_ticks_fire_an_alert_and_nothing_else_does(stack):

@@ -1,8 +1,10 @@
 """Every command on a secured broker, under exactly the ACLs that the plan prints."""
 
 import json
+from argparse import Namespace
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import mined
 import psutil
@@ -11,6 +13,11 @@ import synthetic
 from kafka import KafkaProducer
 from security.secured import assert_no_secret
 from streams.rig import TERCET, Worker, tercet
+
+from tercet.cli.options import gather
+from tercet.schemas.settings import Companions, Kafka
+from tercet.schemas.settings.companions import COMPANION_KINDS
+from tercet.streams.worker.outlets import Outlets
 
 
 @contextmanager
@@ -135,3 +142,23 @@ def test_a_missing_topic_that_may_not_be_created(tenant):
         message = tenant.refusal(*command)
         assert f"{tenant.app}.rejects does not exist" in message
         assert "tercet topics plan" in message
+
+
+def test_a_librarys_companions_are_written_where_kafka_allows_it_and_are_no_obstacle_elsewhere(tenant, caplog):
+    tenant.log_in("plain")
+    plan, library = tenant.plan(), SimpleNamespace(id="new", companions=[(kind, 1) for kind in COMPANION_KINDS])
+    tenant.set(forecasts=True, regimes=True)
+    wider = tenant.plan()
+    tenant.provide(
+        wider["topics"],
+        [
+            acl
+            for acl in wider["acls"]
+            if acl in plan["acls"] or acl["operation"] == "Read" or acl["name"].endswith("forecasts")
+        ],
+    )
+    facts = {}
+    assert Outlets(gather(Namespace()).get(Kafka), Companions(), facts).open_for(library) == ["forecasts"]
+    assert list(facts) == [f"{tenant.app}.forecasts"]
+    assert f"Write on the topic {tenant.app}.regimes" in caplog.text
+    assert f"to see {tenant.app}.scenes" in caplog.text

@@ -150,6 +150,10 @@ class App(ExitStack):
 
     def configure(self, topic, settings):
         self.admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, settings)])
+        # The controller answers before the broker has applied the change.
+        wait_for(
+            lambda: all(self.cluster.settings([topic])[topic][name]["value"] == settings[name] for name in settings)
+        )
 
     def recreate(self, *topics):
         self.admin.delete_topics(list(topics))

@@ -5,14 +5,16 @@ import resource
 import signal
 import sys
 import time
+from types import SimpleNamespace
 
 from aiokafka import AIOKafkaProducer
+from numba.core.dispatcher import Dispatcher
 
 from tercet.cli.main import main
 from tercet.models.engine import Engine
 from tercet.streams.cluster import client_settings
 from tercet.streams.log import reader
-from tercet.streams.worker import holdings, process, store
+from tercet.streams.worker import checkpoint, holdings, process, store, survey, watchdog
 from tercet.streams.worker.partition import Partition
 
 
@@ -27,7 +29,7 @@ def no_transactions():
 
         commit_transaction = send_offsets_to_transaction = begin_transaction
 
-    holdings.transactional_producer = lambda kafka, _: Plain(**client_settings(kafka))
+    holdings.transactional_producer = lambda kafka, *_: Plain(**client_settings(kafka))
 
 
 def crash_before_the_state():
@@ -77,7 +79,11 @@ def engine_error():
 
 
 def engine_hang():
-    Engine.decide = lambda *_: time.sleep(1000)
+    def hang(*_):
+        watchdog.time = SimpleNamespace(sleep=time.sleep, monotonic=lambda: time.monotonic() + 100)  # spares the wait
+        time.sleep(1000)
+
+    Engine.decide = hang
 
 
 def full_disk():
@@ -88,10 +94,31 @@ def small_fetches():
     reader._PARTITION_BYTES = 1
 
 
+def frequent_renewals():
+    checkpoint._RENEW_S = 0.2
+
+
+def quick_surveys():
+    look, survey._INTERVAL_S = survey.Survey._look, 0.05
+    survey.Survey._look = lambda self: look(self) or print("looked", flush=True)
+
+
+def report_kernels():
+    """Every new signature passes through here, whether it is compiled or comes from the cache."""
+    add_overload = Dispatcher.add_overload
+
+    def reported(dispatcher, compiled):
+        print(f"late kernel: {dispatcher.py_func.__module__}.{dispatcher.py_func.__name__}", flush=True)
+        add_overload(dispatcher, compiled)
+
+    Dispatcher.add_overload = reported
+
+
 if __name__ == "__main__":
     rehearse = process.rehearse
 
     def rehearse_and_plant(*arguments):
+        """The rehearsal is a worker's last step before it joins its group."""
         rehearse(*arguments)
         for fault in sys.argv[1].split(","):
             globals()[fault]()

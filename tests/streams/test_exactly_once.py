@@ -80,7 +80,7 @@ def test_a_zombie_cannot_commit(app, story):
 def test_failures_end_the_process_and_lose_nothing(app, story):
     app.send(story.messages)
     assert "ZeroDivisionError" in app.worker(sabotage=["engine_error"]).last_words()
-    assert "no progress in" in app.worker("--stall-timeout", "3s", sabotage=["engine_hang"]).last_words()
+    assert "for 92 s" in app.worker("--stall-timeout", "90s", sabotage=["engine_hang"]).last_words()
     app.configure(app.topics.bars, {"max.message.bytes": "100"})
     assert "MessageSizeTooLarge" in app.worker().last_words()
     app.configure(app.topics.bars, {"max.message.bytes": "1048588"})
@@ -144,7 +144,7 @@ def test_compressed_ticks_in_transactions_some_aborted(app, story):
 
 
 def test_a_restore_from_a_compacted_changelog_with_an_aborted_checkpoint_in_it(app, story):
-    app.configure(app.topics.state, {"segment.ms": "100", "min.cleanable.dirty.ratio": "0"})
+    app.configure(app.topics.state, {"segment.ms": "1", "min.cleanable.dirty.ratio": "0.0"})  # a segment each
     first, *middle, last = parts(story.messages, 8)
     app.send(first)
     app.worker(sabotage=["crash_before_the_commit"]).last_words()

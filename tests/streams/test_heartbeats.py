@@ -1,5 +1,3 @@
-import time
-
 from kafka import KafkaProducer
 from streams.rig import wait_for
 
@@ -8,10 +6,11 @@ from tercet.streams.feed import home_partition
 
 def test_a_silent_series_is_closed_but_only_once_every_partition_is_caught_up(empty_app):
     app = empty_app
-    worker = app.worker("--layers", "2s,1s,500ms", "--idle", "100ms")
+    worker = app.worker("--layers", "2s,1s,500ms", "--idle", "100ms", "--lateness", 0, sabotage=["quick_surveys"])
     worker.wait_for(worker.is_ready)
     # An open transaction on another partition: a backlog that no worker can read yet, with a tick of our series in it.
-    backlog = KafkaProducer(bootstrap_servers=app.kafka.broker, transactional_id=f"{app.kafka.app}-source")
+    source = {"transactional_id": f"{app.kafka.app}-source", "transaction_timeout_ms": 900_000}
+    backlog = KafkaProducer(bootstrap_servers=app.kafka.broker, **source)
     app.callback(backlog.close)
     backlog.init_transactions()
     backlog.begin_transaction()
@@ -19,10 +18,9 @@ def test_a_silent_series_is_closed_but_only_once_every_partition_is_caught_up(em
     backlog.send(app.topics.ticks, b'{"time":0.3,"value":3}', b"a", partition=elsewhere).get()
     app.send([(b"a", {"time": 0.1, "value": 1}), (b"a", {"time": 0.2, "value": 2})])
 
-    def seconds_since_commit():
-        return time.time() - (worker.metric("tercet_last_commit_timestamp_seconds") or time.time())
-
-    worker.wait_for(lambda: seconds_since_commit() > 5)  # well past when it would have been sent
+    worker.wait_for(lambda: worker.metric("tercet_ticks_total") == 2)
+    looks = worker.log.count("looked")
+    worker.wait_for(lambda: worker.log.count("looked") > looks + 25)  # it would have been sent within ten
     assert worker.metric("tercet_heartbeats_total") == 0
     backlog.commit_transaction()
 

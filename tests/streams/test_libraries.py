@@ -28,6 +28,10 @@ def variant(library, **parts):
 def test_a_worker_swaps_to_good_libraries_and_keeps_the_last_good_one(app, library):
     worker, minutes = app.worker(), iter(range(10**6))
 
+    def has_said(words):
+        """Nothing orders a library before the ticks that follow it, as they are in two topics."""
+        worker.wait_for(lambda: words in worker.log)
+
     def deciding_with():
         app.send((b"a", {"time": 60 * next(minutes), "value": 1}) for _ in range(4))
         app.catch_up()
@@ -48,6 +52,7 @@ def test_a_worker_swaps_to_good_libraries_and_keeps_the_last_good_one(app, libra
     assert deciding_with() == library.id
     large = variant(library, columns={"name": "x" * 12 * CHUNK_BYTES})
     publish(app.kafka, large)
+    has_said(f"deciding with library {large.id}")
     assert deciding_with() == large.id
 
     data = library.to_bytes()
@@ -55,6 +60,7 @@ def test_a_worker_swaps_to_good_libraries_and_keeps_the_last_good_one(app, libra
     publish_raw("cut-short", [data[:99], data[99:-99]], data[:-99])
     produce(app.kafka, app.topics.libraries, [(0, b"manifest/newer", b'{"version":2}'), (0, b"stray", b"")])
     publish(app.kafka, variant(library, layout={"timezone": "Asia/Tokyo"}))
+    has_said("Asia/Tokyo")
     assert deciding_with() == large.id
     for why in (
         "missing or damaged",
@@ -70,6 +76,7 @@ def test_a_worker_swaps_to_good_libraries_and_keeps_the_last_good_one(app, libra
     assert deciding_with() == large.id
     assert "the state has 4m,2m,1m" in worker.log
     publish(app.kafka, library)  # a rollback
+    has_said(f"deciding with library {library.id}")
     assert deciding_with() == library.id
     assert worker.metric("tercet_library_refused") == 0
     assert "Traceback" not in app.logs()

@@ -16,9 +16,12 @@ from tercet.models.events import MAX_NAMES, MAX_TIMES
 from tercet.schemas.bars import Bar, Event
 from tercet.schemas.rejects import MAX_REJECT_BYTES
 from tercet.schemas.settings import Layout
+from tercet.schemas.spans import HOUR_US, WEEK_US
+from tercet.streams.archive import Archive, bars_to_fill
 from tercet.streams.feed import home_partition
 from tercet.streams.log import Messages, Run
-from tercet.streams.worker.partition import Job, Partition
+from tercet.streams.worker.job import Job
+from tercet.streams.worker.partition import Partition
 from tercet.streams.worker.store import Store
 
 JOB = Job("app", Layout(layers="4m,2m,1m", channels="temp"), 2_000_000, partitions=1, max_series=100, abstentions=True)
@@ -49,6 +52,13 @@ class Bench:
         for (topic, number), records in self.partition.outbox.records.items():
             self.topics[topic.removeprefix("app.")] += [(number, *record) for record in records]
         self.partition.note_committed(0)
+
+    def rebuild(self, layout, *backfilled):
+        """As a worker does, from what it has written to the bars topic."""
+        archive = Archive(layout, bars_to_fill(layout, self.job.layout))
+        archive.add([*(value for _, _, value, _ in self.topics["bars"]), *backfilled])
+        self.partition.rebuild(layout, "", archive, NOW_US)
+        self.commit()
 
     def records(self, topic):
         return [json.loads(value) for _, _, value, _ in self.topics[topic]]
@@ -180,6 +190,19 @@ def test_series_past_the_limit_are_rejected_and_known_ones_go_on(tmp_path):
     bench.take((b"new", tick(0)), (b"4999", tick(70)))
     assert [reason for reason, _ in bench.rejects()] == ["malformed", "too_many_series", "too_many_series"]
     assert [bar["series"] for bar in bench.records("bars")] == ["4999"]
+
+
+@pytest.mark.parametrize("leave", [Bench.restart, lambda bench: bench.partition.roster.evict(0, keep=0)])
+def test_a_dormant_series_gives_up_its_place_and_keeps_its_state(tmp_path, leave):
+    bench = Bench(tmp_path, replace(JOB, max_series=2))
+    bench.take((b"dormant", tick(0)), (b"awake", tick(0)))
+    leave(bench)
+    bench.take((b"awake", tick(1)), (b"early", tick(2)), now_us=NOW_US + WEEK_US - HOUR_US)
+    leave(bench)
+    bench.take((b"new", tick(0)), (b"one too many", tick(3)), now_us=NOW_US + WEEK_US + 1)
+    bench.take((b"dormant", tick(70)), (b"new", tick(70)), now_us=NOW_US + WEEK_US + 2)
+    assert bench.rejects() == [("too_many_series", json.dumps(tick(second)).encode()) for second in (2, 3)]
+    assert [bar["series"] for bar in bench.records("bars")] == ["dormant", "new"]
 
 
 def test_a_huge_message_is_cut_short_in_the_rejects(tmp_path):

@@ -1,11 +1,12 @@
 """Topics that change under an app: it recovers, or it stops and says why."""
 
 import pytest
-from kafka import TopicPartition
+from kafka import KafkaProducer, TopicPartition
 from streams.rig import wait_for
 
 from tercet.schemas.errors import TercetError
 from tercet.streams.feed import home_partition
+from tercet.streams.log.inflating import MAX_BATCH_BYTES
 from tercet.streams.producing import produce
 
 LAYERS = "--layers", "4m,2m,1m"
@@ -23,7 +24,7 @@ def run_over(app, messages):
     return worker
 
 
-def test_ticks_deleted_unread_are_counted_and_the_stream_goes_on(empty_app):
+def test_ticks_deleted_unread_or_too_large_to_inflate_are_counted_and_the_stream_goes_on(empty_app):
     app, home = empty_app, home_partition(b"a", empty_app.partitions)
     run_over(app, minutes(0, 10)).stop()
     app.send(minutes(10, 15))
@@ -32,6 +33,19 @@ def test_ticks_deleted_unread_are_counted_and_the_stream_goes_on(empty_app):
     assert "offsets 10 to 14" in worker.log
     assert wait_for(lambda: worker.metric("tercet_lost_messages_total")) == 5
     assert [int(bar["time"][14:16]) for bar in app.read("bars")] == [*range(10), 15, 16, 17]
+
+    roomy = {"batch_size": 2 * MAX_BATCH_BYTES, "max_request_size": 2 * MAX_BATCH_BYTES, "linger_ms": 60_000}
+    with KafkaProducer(bootstrap_servers=app.kafka.broker, compression_type="gzip", **roomy) as producer:
+        for _ in range(2):
+            producer.send(app.topics.ticks, bytes(MAX_BATCH_BYTES // 2), b"a")
+        producer.flush()
+    app.send(minutes(20, 21))
+    app.catch_up()
+    (reject,) = app.read("rejects")
+    assert (reject["reason"], reject["source"]) == ("too_large", f"{app.topics.ticks}/{home}/20")
+    assert "2 messages" in reject["detail"]
+    assert wait_for(lambda: worker.metric("tercet_rejects_total", reason="too_large")) == 2
+    assert app.read("bars")[-1]["time"][14:16] == "18"
 
 
 def test_recreated_topics(empty_app):
@@ -63,7 +77,9 @@ def test_state_of_another_version(empty_app):
     assert "does not hold state of version 1" in empty_app.worker(*LAYERS).last_words()
 
 
-def test_a_changelog_that_kafka_would_delete_from(empty_app):
-    empty_app.configure(empty_app.topics.state, {"cleanup.policy": "compact,delete"})
-    with pytest.raises(TercetError, match=r"cleanup\.policy"):
+@pytest.mark.parametrize("kind", ["state", "libraries", "ticks", "bars"])
+def test_a_topic_that_kafka_would_delete_needed_records_from(empty_app, kind):
+    topic = getattr(empty_app.topics, kind)
+    empty_app.configure(topic, {"cleanup.policy": "compact,delete"})
+    with pytest.raises(TercetError, match=rf"{topic} .* cleanup\.policy"):
         empty_app.cluster.ensure_topics()

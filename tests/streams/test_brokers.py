@@ -1,0 +1,125 @@
+"""Brokers as people really have them: older, and with other defaults."""
+
+import asyncio
+
+import pytest
+from aiokafka import TopicPartition
+from streams.rig import App, wait_for
+from streams.test_exactly_once import crc32_partition, parts
+from streams.test_partition import Bench
+
+from tercet.schemas.settings import Layout
+from tercet.schemas.settings.layout import MAX_TRAIL
+from tercet.schemas.ticks import MAX_MESSAGE_BYTES, MAX_NAME_BYTES
+from tercet.streams import broker as brokers
+from tercet.streams.control import publish
+from tercet.streams.log import LogReader
+from tercet.streams.transactions import send_batches, transactional_producer
+from tercet.streams.worker.job import Job
+
+UNUSUAL = {
+    "auto.create.topics.enable": "true",
+    "compression.type": "zstd",
+    "log.cleanup.policy": "compact",
+    "log.message.timestamp.type": "LogAppendTime",
+    "unclean.leader.election.enable": "true",
+}
+FORGETFUL = {
+    "transactional.id.expiration.ms": 4000,
+    "transaction.remove.expired.transaction.cleanup.interval.ms": 200,
+    "producer.id.expiration.ms": 1000,
+    "producer.id.expiration.check.interval.ms": 200,
+}
+
+
+def fullest(layers_of, channels, **more):
+    """The layout with the most bars that is allowed."""
+    names, low, high = ",".join(f"c{number}" for number in range(channels)), 1, MAX_TRAIL
+    while low < high:
+        middle = (low + high + 1) // 2
+        try:
+            Layout(**layers_of(middle), channels=names, **more)
+            low = middle
+        except ValueError:
+            high = middle - 1
+    return Layout(**layers_of(low), channels=names, **more)
+
+
+def test_the_largest_records_fit_a_broker_as_it_comes(empty_app, tmp_path):
+    name, records = b"x" * MAX_NAME_BYTES, []
+    layouts = [
+        fullest(lambda size: {"layers": f"{size}m,1m,1m"}, channels=1, trail=1),  # a trail adds a column
+        fullest(lambda size: {"layers": f"{size}m,{size}m,1m"}, channels=1, trail=1),
+        fullest(lambda size: {"layers": "1m,1m,1m", "trail": size}, channels=9),
+        fullest(lambda size: {"layers": "1m,1m,1m", "trail": size}, channels=32),
+    ]
+    for number, layout in enumerate(layouts):
+        bench = Bench(tmp_path / str(number), Job("app", layout, 0, 1, 9, abstentions=False))
+        held = b'{"time":9e10,"value":1}'.ljust(MAX_MESSAGE_BYTES)
+        bench.take((name, {"time": 0, "value": 1}), (name, {"time": 60, "value": 1}), (name, held))
+        records += bench.store.scan(b"")
+    records.append((name, held))  # as it is when forwarded
+    assert sum(len(value) > 500_000 for _, value in records) >= 8
+
+    async def there_and_back(kafka, topic):
+        async with transactional_producer(kafka, 0) as producer, producer.transaction():
+            await asyncio.gather(*(await send_batches(producer, topic, 0, [(*each, ()) for each in records]))[0])
+        await (reader := LogReader(kafka)).start()
+        runs = [run async for run in reader.read(TopicPartition(topic, 0), 0, len(records))]
+        await reader.stop()
+        return [item for run in runs for item in run.messages.items()]
+
+    assert asyncio.run(there_and_back(empty_app.kafka, empty_app.topics.state)) == records
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("version", ["3.3.2", "3.9.1", brokers.KAFKA_VERSION])
+def test_other_versions_with_unusual_defaults(monkeypatch, tmp_path, story, version):
+    monkeypatch.setattr(brokers, "KAFKA_VERSION", version)
+    with brokers.LocalBroker(tmp_path / "broker", settings=UNUSUAL) as broker, App(broker.address, tmp_path) as app:
+        settings = app.cluster.settings([app.topics.ticks])[app.topics.ticks]
+        assert [settings[name]["value"] for name in ("cleanup.policy", "unclean.leader.election.enable")] == [
+            "delete",
+            "false",
+        ]
+        publish(app.kafka, story.library)
+        first, second, third = parts(story.messages, 3)
+        app.send(first, crc32_partition)
+        app.worker(sabotage=["crash_before_the_commit"]).last_words()
+        worker = app.worker()
+        app.send(second, crc32_partition)
+        app.catch_up()
+        worker.kill()
+        app.send(third, crc32_partition)
+        worker = app.worker()
+        app.catch_up()
+        story.audit(app)
+
+        app.admin.delete_topics([app.topics.ticks])  # and the broker makes another as soon as a client asks for it
+        assert app.topics.ticks in worker.last_words()
+
+
+@pytest.mark.soak
+def test_a_worker_outlasts_a_brokers_memory_of_idle_producers(tmp_path):
+    with (
+        brokers.LocalBroker(tmp_path / "broker", settings=FORGETFUL) as broker,
+        App(broker.address, tmp_path, 1) as app,
+    ):
+        worker = app.worker("--layers", "4m,2m,1m", sabotage=["frequent_renewals"])
+        app.send([(b"a", {"time": 60 * minute, "value": 1}) for minute in range(5)])
+        app.catch_up()
+
+        async def use_once(owner):
+            async with transactional_producer(app.kafka, owner):
+                pass
+
+        def is_known(owner):
+            return f"{app.kafka.app}-{owner}" in str(app.admin.list_transactions())
+
+        asyncio.run(use_once("idle"))
+        assert is_known("idle")
+        wait_for(lambda: not is_known("idle"))
+        app.send([(b"a", {"time": 60 * minute, "value": 1}) for minute in range(5, 10)])
+        app.catch_up()
+        assert worker.is_running
+        assert len(app.read("bars")) == 8
