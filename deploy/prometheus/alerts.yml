@@ -147,3 +147,50 @@ groups:
         annotations:
           summary: The drift rule withholds more calls than are made.
           runbook: docs/runbook.md#tercetdrifted
+
+  - name: tercet-forecasts
+    rules:
+      - record: job:tercet_coverage_promised:ratio
+        labels: {window: 1d}
+        expr: |
+          sum by (job) (increase(tercet_forecast_promised_total[1d]))
+          / (sum by (job) (increase(tercet_forecast_results_total[1d])) > 0)
+      - record: job:tercet_coverage_promised:ratio
+        labels: {window: 14d}
+        expr: |
+          sum by (job) (increase(tercet_forecast_promised_total[14d]))
+          / (sum by (job) (increase(tercet_forecast_results_total[14d])) > 0)
+      - record: job:tercet_coverage:ratio
+        labels: {window: 1d}
+        expr: |
+          sum by (job) (increase(tercet_forecast_results_total{result="inside"}[1d]))
+          / (sum by (job) (increase(tercet_forecast_results_total[1d])) > 0)
+      - record: job:tercet_coverage:ratio
+        labels: {window: 14d}
+        expr: |
+          sum by (job) (increase(tercet_forecast_results_total{result="inside"}[14d]))
+          / (sum by (job) (increase(tercet_forecast_results_total[14d])) > 0)
+
+      # As for calls, all the ranges that are scored between two scrapes count as one trial.
+      - record: job:tercet_forecast_trials:count
+        labels: {window: 1d}
+        expr: max by (job) (changes(tercet_forecast_promised_total[1d]))
+      - record: job:tercet_forecast_trials:count
+        labels: {window: 14d}
+        expr: max by (job) (changes(tercet_forecast_promised_total[14d]))
+
+      - alert: TercetRangesTooNarrow
+        # 0.03 for ranges that are still adapting, three standard errors, and two misses, since trials may be few.
+        expr: |
+          max by (job) (
+            job:tercet_coverage_promised:ratio - job:tercet_coverage:ratio
+              > 0.03 + 2 / job:tercet_forecast_trials:count + 3 * sqrt(
+                job:tercet_coverage_promised:ratio * (1 - job:tercet_coverage_promised:ratio)
+                / job:tercet_forecast_trials:count
+              )
+          )
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Forecast ranges hold less often than their coverage says, by more than chance explains.
+          runbook: docs/runbook.md#tercetrangestoonarrow
