@@ -243,7 +243,6 @@ channels:
       cleanup.policy: compact
       segment.bytes: '33554432'
       segment.ms: '600000'
-      delete.retention.ms: '600000'
 operations:
   receiveTicks:
     action: receive
@@ -843,6 +842,10 @@ components:
             type: number
           title: Probabilities
           type: object
+        novel:
+          description: The window is unlike all that were learnt from. Its probabilities then fade toward the base rates.
+          title: Novel
+          type: boolean
         segments:
           additionalProperties:
             items:
@@ -866,6 +869,7 @@ components:
       - label
       - confidence
       - probabilities
+      - novel
       - segments
       title: Regime
       type: object
@@ -900,6 +904,12 @@ components:
           description: By name, in the order of linking.
           title: Channels
           type: object
+        final:
+          default: true
+          description: False only from `tercet scenes`, if the bars stop before `time`. More of them could have changed the
+            scene.
+          title: Final
+          type: boolean
         library:
           anyOf:
           - type: string
