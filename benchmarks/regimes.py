@@ -16,7 +16,7 @@ from one_core import timed
 
 from tercet.miner.files.windows import read_windows
 from tercet.miner.regimes import fit_regime_model
-from tercet.miner.regimes.sources import classify_sources
+from tercet.miner.regimes.classifying import classify_sources
 from tercet.models.dtw import distances
 from tercet.models.regimes import FactorHmm, Labeller, fit_classifier
 from tercet.models.regimes.hmm import ITERATIONS, STATES
@@ -90,10 +90,9 @@ def bikes(folder: Path) -> list[str]:
         "each of five cities, by kind of rider": {},
     }.items():
         model = fit_regime_model(file, **common, **options)
-        records, truth, _ = classify_sources([file], model, common["until"], Options({}))
-        right[name] = 100 * np.mean([record["label"] == own for record, own in zip(records, truth, strict=True)])
-        stated = 100 * np.mean([record["confidence"] for record in records])
-        print(f"| {name} | {len(records)} | {right[name]:.1f} | {stated:.1f} |", flush=True)
+        tally = classify_sources([file], model, common["until"], Options({}), len)
+        right[name], stated = 100 * tally.right / tally.scored, 100 * tally.stated / tally.scored
+        print(f"| {name} | {tally.scored} | {right[name]:.1f} | {stated:.1f} |", flush=True)
     return [f"{name} is too low" for name in right if name.startswith("San") and right[name] < LEAST_ON_BIKES]
 
 

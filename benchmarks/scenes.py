@@ -21,7 +21,6 @@ from tercet.miner.history import History
 from tercet.miner.scenes import find_scenes
 from tercet.miner.scenes.summary import beats_chance
 from tercet.miner.trails import trails_of
-from tercet.models.bars.grid import make_grid
 from tercet.models.companions import Memory
 from tercet.models.scenes import SceneCompanion
 from tercet.models.scenes.features import features_of, standardising
@@ -31,17 +30,16 @@ from tercet.models.scenes.survey import survey
 from tercet.models.spread import alone
 from tercet.schemas.library.scenes import SceneModel
 from tercet.schemas.settings import Columns, Extras, Layout, Scenes
-from tercet.schemas.spans import Span
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "scenes"))
-from planted_scenes import OPTIONS, SHAPES, Planted, overlap, plant, score, spans_of
+from planted_scenes import GROUNDS, OPTIONS, SHAPES, Planted, overlap, plant, score, spans_of
 
 TARGET_IOU, TARGET_RAND, TARGET_SPEED = 0.85, 0.9, 2
 SEEDS = range(100, 120)
 REACH, THRESHOLD, PATTERNS = 12, 2.0, 3
-NAMES, GRID = ("value", "b", "c"), make_grid(Span.parse("1h"))
-LAYOUT = Layout(layers="1h,1h,1h", channels="b,c", trail=123)
-SETTINGS = Scenes(patterns=PATTERNS, scene_troughs="c", scene_threshold=THRESHOLD)
+NAMES = ("value", "b", "c")
+LAYOUT = Layout(layers="1h,1h,1h", channels="b,c", trail=219)
+SETTINGS = Scenes(patterns=PATTERNS, scene_troughs="c", scene_threshold=THRESHOLD, scene_baseline="fixed")
 
 
 def synchronous(planted: Planted) -> float:
@@ -60,6 +58,7 @@ def compare_accuracy() -> bool:
     cases = {shape: {"shape": shape} for shape in SHAPES}
     cases |= {"triangle, rare": {"apart": (200, 600)}, "triangle, noise 0.15": {"noise": 0.15}}
     cases |= {"triangle, noise 0.3": {"noise": 0.3}}
+    cases |= {f"triangle, on {name}": {"ground": name} for name in GROUNDS}
     print("| events | found | IoU | Rand | worst Rand | Rand, threshold 2 | IoU, windows | IoU, synchronous |")
     met = True
     for name, case in cases.items():
@@ -72,7 +71,7 @@ def compare_accuracy() -> bool:
         baseline = np.mean([synchronous(planted) for planted in sets[: 1 if "apart" in case else 3]])
         cells = (iou, rand, own[:, 2].min(), fixed[:, 2].mean(), windows[:, 1].mean(), baseline)
         print(f"| {name} | {found:.1f} | {' | '.join(f'{cell:.2f}' for cell in cells)} |", flush=True)
-        met &= "noise" in case or (iou >= TARGET_IOU and rand >= TARGET_RAND)
+        met &= "noise" in case or "ground" in case or (iou >= TARGET_IOU and rand >= TARGET_RAND)
     return met
 
 
@@ -126,16 +125,16 @@ def peer(planted: Planted) -> np.ndarray:
 
 def tercet(planted: Planted) -> np.ndarray:
     """The same steps."""
-    (track,) = tracks_of([SeriesBars(planted.ends_us, planted.values)], NAMES, GRID, SETTINGS, alone)[2]
-    features = features_of(track, track.scenes(), GRID, (), ())
+    (track,) = tracks_of([SeriesBars(planted.ends_us, planted.values)], NAMES, LAYOUT, SETTINGS, alone)[2]
+    features = features_of(track, track.scenes(), (), ())
     means, weights = standardising(features, (15, 5))
     points = (features - means) * weights
     return nearest_centres(points, find_centres(points, PATTERNS, 0, alone))[0]
 
 
 def whole_fit(planted: Planted) -> SceneModel:
-    """With the thresholds chosen, the patterns' profiles and the chance count."""
-    settings = SETTINGS.model_copy(update={"scene_threshold": None})
+    """With the baselines and thresholds chosen, the patterns' profiles and the chance count."""
+    settings = SETTINGS.model_copy(update={"scene_threshold": None, "scene_baseline": "auto"})
     return survey({"default": SeriesBars(planted.ends_us, planted.values)}, NAMES, LAYOUT, settings).model
 
 
@@ -181,6 +180,7 @@ def count_false_alarms() -> None:
         "a shared hole": lambda noise: np.where((bars > 1000) & (bars < 3500), np.nan, noise),
         "autocorrelation": lambda noise: lfilter([1], [1, -0.95], noise, axis=0),
         "a shared cycle longer than the shift": lambda noise: noise + 2 * np.sin(2 * np.pi * bars / 4000),
+        "a shared stormy season": lambda noise: noise * np.exp(0.7 * np.sin(2 * np.pi * bars / 4000)),
     }
     for kind, make in kinds.items():
         sets = (make(np.random.default_rng(seed).standard_t(3, (len(bars), 3))) for seed in range(200))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..models.companions.company import EVENT_PREFIXES, build
-from ..models.events import as_events
+from ..models.events import EVERY_SERIES, as_events
 from ..schemas.library import CompanionModels
 from ..schemas.settings import Layout
 from .history import History
@@ -12,11 +12,19 @@ from .team import Team
 from .trails import run_companion
 
 LABEL_PREFIX = "label:"
+_ALREADY_FOUND = (EVERY_SERIES, "", 0)
+
+Events = list[tuple[str, str, int]]
 
 
-def fit_companions(history: History, until_us: int, check_from_us: int, job: Job, team: Team) -> CompanionModels:
-    """Regimes and scenes see nothing of the stretch that the themes are checked on."""
-    models, on = dict[str, object](), job.companions
+def learn_companions(
+    history: History, until_us: int, check_from_us: int, job: Job, team: Team
+) -> tuple[CompanionModels, History]:
+    """The models, which learn up to `until_us`, and the history with the events to fit and check themes on.
+
+    Those events come from other fits, which saw nothing of the stretch that the themes are checked on.
+    """
+    models, found, on = dict[str, object](), Events(), job.companions
     if on.forecasts:
         from .forecasts import fit_forecasts
 
@@ -24,20 +32,40 @@ def fit_companions(history: History, until_us: int, check_from_us: int, job: Job
             history.until(until_us), job.layout, job.forecasting, job.evolution, job.mining.seed, team
         )
     if on.regimes:
-        from .regimes import fit_regimes
+        from .regimes import Course, held_out_events
 
-        models["regimes"] = fit_regimes(history.until(check_from_us), job, team)
+        course = Course(history.until(until_us), job.layout, job.regimes, job.mining.seed, team)
+        models["regimes"] = course.model()
+        found += held_out_events(course, check_from_us)
     if on.scenes:
         from .scenes import fit_scenes
 
-        models["scenes"] = fit_scenes(history.until(check_from_us), job, team)
-    return CompanionModels.model_validate(models)
+        checked, models["scenes"] = fit_scenes(history.until(until_us), check_from_us, job, team)
+        found += _events_of(history, job.layout, CompanionModels(scenes=checked))
+    return CompanionModels.model_validate(models), _with_events(history, found, on.regimes)
+
+
+def fit_companions(history: History, until_us: int, check_from_us: int, job: Job, team: Team) -> CompanionModels:
+    """`learn_companions` in place: the history's events are replaced, and marked for `with_found_events` to keep."""
+    models, learnt = learn_companions(history, until_us, check_from_us, job, team)
+    assert isinstance(history.events, list)
+    history.events[:] = [*learnt.events, _ALREADY_FOUND]
+    return models
 
 
 def with_found_events(history: History, layout: Layout, models: CompanionModels) -> History:
-    """The events that a worker would know. Labels are not among them: they may be written long after their time."""
-    events = [event for event in history.events if not (models.regimes and event[1].startswith(LABEL_PREFIX))]
-    for companion in build(models, layout, EVENT_PREFIXES).values():
-        for said in run_companion(history, layout, companion):
-            events += as_events(said.events)
-    return replace(history, events=events)
+    """The events that a worker would know."""
+    if history.events and history.events[-1] is _ALREADY_FOUND:
+        return replace(history, events=history.events[:-1])
+    return _with_events(history, _events_of(history, layout, models), bool(models.regimes))
+
+
+def _events_of(history: History, layout: Layout, models: CompanionModels) -> Events:
+    companions = build(models, layout, EVENT_PREFIXES).values()
+    return [event for each in companions for said in run_companion(history, layout, each) for event in said.events]
+
+
+def _with_events(history: History, found: Events, has_regimes: bool) -> History:
+    """Labels are left out: they may be written long after their time."""
+    given = [event for event in history.events if not (has_regimes and event[1].startswith(LABEL_PREFIX))]
+    return replace(history, events=given + as_events(found))

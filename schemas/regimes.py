@@ -29,6 +29,8 @@ class Regime(Record):
     confidence: Probability
     """How often labels like this one are right."""
     probabilities: dict[str, Probability]
+    novel: bool
+    """The window is unlike all that were learnt from. Its probabilities then fade toward the base rates."""
     segments: dict[str, list[Trend]]
     """For `value` and each covariate."""
     library: str | None = None

@@ -28,5 +28,7 @@ class Scene(Record):
     """Whether it lies further from that pattern than 99% of the pattern's members."""
     channels: dict[str, Segment]
     """By name, in the order of linking."""
+    final: bool = True
+    """False only from `tercet scenes`, if the bars stop before `time`. More of them could have changed the scene."""
     library: str | None = None
     """The id of the active library."""

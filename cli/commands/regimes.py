@@ -57,11 +57,12 @@ def _classify(arguments: Namespace, options: Options) -> None:
     """Print a line of JSON for each window, with its label."""
     import msgspec
 
-    from ...miner.regimes.sources import classify_sources
-    from ...miner.regimes.summary import describe_classified
+    from ...miner.regimes.classifying import classify_sources
     from ...schemas.library.regime_file import RegimeFile
 
-    found = classify_sources(arguments.files, RegimeFile.load(arguments.model), arguments.since, options)
-    sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(found.records))
+    def write(records: list) -> None:
+        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(records))
+
+    tally = classify_sources(arguments.files, RegimeFile.load(arguments.model), arguments.since, options, write)
     sys.stdout.flush()
-    print(*describe_classified(*found), sep="\n", file=sys.stderr)
+    print(tally, file=sys.stderr)

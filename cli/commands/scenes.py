@@ -13,11 +13,8 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
     parser.add_argument("--step", help="The length of a bar, as in 1h or 1mo.")
     parser.add_argument("--report", type=Path, metavar="HTML", help="Write a page with a picture of each pattern.")
-    parser.add_argument(
-        "--unfinished", action="store_true", help="Print the chains too that the file ends too soon to finalise."
-    )
     columns = [name for name in Columns.model_fields if name != "value"]
-    add_settings(parser, Feed, Scenes, *columns, "session_start", "seed")
+    add_settings(parser, Feed, Scenes, *columns, "session_start", "max_gap", "seed")
 
 
 def run(arguments: Namespace, options: Options) -> None:
@@ -27,7 +24,7 @@ def run(arguments: Namespace, options: Options) -> None:
 
     if arguments.report:
         check_destination(arguments.report, arguments.files)
-    found = search_sources(arguments.files, arguments.step, options, arguments.unfinished)
+    found = search_sources(arguments.files, arguments.step, options)
     sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(found.records))
     sys.stdout.flush()
     print(found, file=sys.stderr)

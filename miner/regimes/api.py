@@ -49,14 +49,16 @@ def classify_regimes(
     source: Any, model: RegimeFile | Path, *, from_: Any = None, **options: Any
 ) -> list[dict[str, Any]]:
     """The records that `tercet regimes classify` prints, one for each window."""
-    from .sources import classify_sources, classify_windows
+    from .classifying import classify_sources, window_records
 
     since = options.pop("from", from_)
     refuse_unknown(options, SETTINGS)
     model, sources = model if isinstance(model, RegimeFile) else RegimeFile.load(model), _sources(source)
     if sources is None:
-        return classify_windows(source, model.classifier)
-    return classify_sources(sources, model, since, Options(options)).records
+        return [record for part in window_records(source, model.classifier) for record in part]
+    records: list[dict[str, Any]] = []
+    classify_sources(sources, model, since, Options(options), records.extend)
+    return records
 
 
 def _sources(given: Any) -> list[Any] | None:

@@ -1,4 +1,4 @@
-"""Fits a classifier to the labelled stretches of a history."""
+"""Fits classifiers to the labelled stretches of a history."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,66 +10,81 @@ from ...models.regimes.cutting import Cut, Cutter
 from ...models.regimes.fitting import fit_sample
 from ...models.regimes.folds import blocked_folds
 from ...models.regimes.sampling import sample_of
+from ...models.regimes.wandering import wandering_channels
 from ...models.regimes.windows import Windows
 from ...models.statistics import independent_count
 from ...schemas.errors import TercetError
-from ...schemas.library.regimes import RegimeModel
+from ...schemas.library.regimes import Classifier, RegimeModel
 from ...schemas.settings import Layout, Regimes
 from ..history import History
-from ..job import Job
 from ..team import Team
 from ..trails import trails_of
-from .labels import Timeline
+from .labels import Timeline, check_versus
 from .summary import why_silent
 
 
-def fit_regimes(history: History, job: Job, team: Team) -> RegimeModel:
-    return fit_history(history, job.layout, job.regimes, job.mining.seed, team)
+class Course:
+    """Lists every window of a history. Their values are cut again when they are needed, so they are never all held."""
 
+    def __init__(self, history: History, layout: Layout, settings: Regimes, seed: int, team: Team) -> None:
+        every, step = settings.regime_every, layout.layers.step
+        if every and not (every.us and every.is_tiled_by(step)):
+            raise TercetError(f"--regime-every {every} must be a whole number of bars ({step})")
+        if not (timeline := Timeline(history.events, settings.regime_versus)):
+            raise TercetError("regimes need labels: name their column with --label, or send events such as label:busy")
+        self._history, self._layout, self._seed = history, layout, seed
+        self.settings, self.team, self.names = settings, team, list(history.series)
 
-def fit_history(history: History, layout: Layout, settings: Regimes, seed: int, team: Team) -> RegimeModel:
-    """The history is walked twice, to list its windows and to fetch the chosen ones, so they are never all held."""
-    every, step, versus = settings.regime_every, layout.layers.step, settings.regime_versus
-    if every and not (every.us and every.is_tiled_by(step)):
-        raise TercetError(f"--regime-every {every} must be a whole number of bars ({step})")
-    timeline, cutter = Timeline(history.events, versus), Cutter(layout, every, settings.regime_gaps)
-    if not timeline:
-        raise TercetError("regimes need labels: name their column with --label, or send events such as label:busy")
+        team.progress.stage("regimes: cutting windows")
+        silent, listed = Counter[str](), []
+        for series, cut in self.cuts():
+            silent += cut.silent
+            listed.append(np.stack([series, cut.starts_us, cut.ends_us]))
+        self.borders = np.cumsum([0, *(part.shape[1] for part in listed)])
+        """Where the windows of each cut start."""
+        self.series, self.starts_us, self.ends_us = np.hstack([np.empty((3, 0), np.int64), *listed])
+        self._labels = timeline.of_windows(self.names, self.series, self.ends_us, layout, every)
+        self.is_labelled = self._labels != ""
+        if not self.is_labelled.any():
+            silent += Counter(unlabelled=len(self._labels))
+            raise TercetError(f"no window can be learnt from: {why_silent(silent)}")
+        check_versus(self._labels, settings.regime_versus)
 
-    def cuts() -> Iterator[tuple[np.ndarray, Cut]]:
-        for rows, trails in trails_of(history, layout, settings.trail):
+    def cuts(self) -> Iterator[tuple[np.ndarray, Cut]]:
+        """Some thousands of windows at a time, and the series of each."""
+        cutter = Cutter(self._layout, self.settings.regime_every, self.settings.regime_gaps)
+        for series, trails in trails_of(self._history, self._layout, self.settings.trail):
             cut = cutter.cut(trails)
-            yield rows[cut.rows], cut
+            yield series[cut.rows], cut
 
-    team.progress.stage("regimes: cutting windows")
-    silent, listed = Counter[str](), [np.empty((3, 0), np.int64)]
-    for rows, cut in cuts():
-        silent += cut.silent
-        listed.append(np.stack([rows, cut.starts_us, cut.ends_us]))
-    series, starts_us, ends_us = np.hstack(listed)
-    labels = timeline.of_windows(np.array(list(history.series))[series], ends_us, layout, every)
-    usable = np.flatnonzero(labels != "")
-    if not len(usable):
-        raise TercetError(f"no window can be learnt from: {why_silent(silent + Counter(unlabelled=len(labels)))}")
-    check_versus(labels, versus)
+    def model(self) -> RegimeModel:
+        classifier = self.fit(self.is_labelled, self.settings.regime_samples)
+        return RegimeModel(classifier=classifier, every=self.settings.regime_every, gaps=self.settings.regime_gaps)
 
-    sample = sample_of(labels[usable].tolist(), settings.trail, 1 + len(layout.channels), settings.regime_samples, seed)
-    chosen, fetched, first = usable[sample.rows], [], 0
-    for _, cut in cuts():
-        fetched.append(cut.values[chosen[(first <= chosen) & (chosen < first + len(cut.rows))] - first])
-        first += len(cut.rows)
-    windows, starts_us, ends_us = Windows.stacked(np.concatenate(fetched)), starts_us[chosen], ends_us[chosen]
-    folds, worth = blocked_folds(starts_us, ends_us), _worth(series[chosen], starts_us, ends_us, sample.classes)
-    with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
-        classifier = fit_sample(
-            windows, sample, folds, worth, settings.regime_members, seed, team.spread, team.progress.stage
-        )
-    return RegimeModel(classifier=classifier, every=every, gaps=settings.regime_gaps)
-
-
-def check_versus(labels: np.ndarray | list[str], versus: str | None) -> None:
-    if versus and versus not in labels:
-        raise TercetError(f"--regime-versus: no window is labelled {versus!r}")
+    def fit(self, wanted: np.ndarray, most: int) -> Classifier:
+        """On a sample of the wanted windows, which have labels."""
+        settings, team, usable = self.settings, self.team, np.flatnonzero(wanted)
+        channels = 1 + len(self._layout.channels)
+        sample = sample_of(self._labels[usable].tolist(), settings.trail, channels, most, self._seed)
+        chosen = usable[sample.rows]
+        shares = np.split(chosen, np.searchsorted(chosen, self.borders[self.borders <= chosen[-1]][1:]))
+        parts = zip(shares, self.borders, self.cuts(), strict=False)
+        windows = Windows.stacked(np.concatenate([cut.values[rows - first] for rows, first, (_, cut) in parts]))
+        times_us = self.starts_us[chosen], self.ends_us[chosen]
+        folds, worth = blocked_folds(*times_us), _worth(self.series[chosen], *times_us, sample.classes)
+        wandering = wandering_channels(windows, sample.classes, folds)
+        with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
+            return fit_sample(
+                windows,
+                sample,
+                folds,
+                worth,
+                settings.regime_members,
+                self._seed,
+                team.spread,
+                team.progress.stage,
+                wandering,
+            )
 
 
 def _worth(series: np.ndarray, starts_us: np.ndarray, ends_us: np.ndarray, classes: np.ndarray) -> float:

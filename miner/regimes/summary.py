@@ -1,9 +1,12 @@
 """A fitted classifier and its results, in words."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from ...schemas.library.regimes import Classifier, RegimeModel
+from ..summary import few
+from .labels import meaning
 
 _ADVICE = {
     "warming_up": "came before a window was full (try a shorter --regime-window)",
@@ -21,8 +24,10 @@ def describe_regimes(model: RegimeModel) -> list[str]:
 def describe_classifier(classifier: Classifier) -> list[str]:
     rates = zip(classifier.labels, classifier.base_rates, strict=True)
     lines = [f"Learnt from {len(classifier.examples):,} windows: {', '.join(f'{n!r} {r:.0%}' for n, r in rates)}."]
-    if not (check := classifier.check):
+    if len(classifier.labels) == 1:
         return [*lines, "There is only one label, so every window gets it."]
+    if not (check := classifier.check):
+        return [*lines, "With one window of each label nothing can be checked, so the confidence stays near chance."]
     lines.append(
         f"Left out in turn, {check.windows:,} were labelled right {check.accuracy:.1%} of the time, at a stated "
         f"{check.stated:.1%}. The commonest label alone gets {max(classifier.base_rates):.1%}."
@@ -33,14 +38,39 @@ def describe_classifier(classifier: Classifier) -> list[str]:
     return lines
 
 
-def describe_classified(records: list[dict[str, Any]], truth: list[str], silent: Counter[str]) -> list[str]:
-    lines = [f"Labelled {len(records):,} windows."]
-    if scored := [(r["label"] == own, r["confidence"]) for r, own in zip(records, truth, strict=True) if own]:
-        right, stated = (sum(column) / len(scored) for column in zip(*scored, strict=True))
-        lines.append(f"Accuracy {right:.1%} on the {len(scored):,} that came with a label, at a stated {stated:.1%}.")
-    if unexpected := Counter({reason: count for reason, count in silent.items() if reason != "warming_up"}):
-        lines.append(f"Left out: {why_silent(unexpected)}.")
-    return lines
+class Tally:
+    """What came of labelling some windows."""
+
+    def __init__(self, learnt: Sequence[str]) -> None:
+        self._learnt, self._unlearnt = set(map(meaning, learnt)), set[str]()
+        self.windows = self.novel = self.scored = self.right = 0
+        self.stated, self.silent = 0.0, Counter[str]()
+
+    def add(self, records: list[dict[str, Any]], truth: list[str]) -> None:
+        """`truth` has the source's own label for each, or nothing."""
+        meanings = {label: meaning(label) for label in {*truth, *(record["label"] for record in records)}}
+        self._unlearnt |= {label for label, own in meanings.items() if label and own not in self._learnt}
+        self.windows += len(records)
+        for record, own in zip(records, truth, strict=True):
+            self.novel += record["novel"]
+            if own:
+                self.scored, self.stated = self.scored + 1, self.stated + record["confidence"]
+                self.right += meanings[record["label"]] == meanings[own]
+
+    def __str__(self) -> str:
+        lines = [f"Labelled {self.windows:,} windows."]
+        if self.scored:
+            lines.append(
+                f"Accuracy {self.right / self.scored:.1%} on the {self.scored:,} that came with a label, at a stated "
+                f"{self.stated / self.scored:.1%}."
+            )
+        if self.novel:
+            lines.append(f"Novel: {self.novel:,}. They are unlike all that were learnt from, so less is promised.")
+        if self._unlearnt:
+            lines.append(f"Labels that the model never learnt: {few(sorted(self._unlearnt))}.")
+        if unexpected := Counter({reason: count for reason, count in self.silent.items() if reason != "warming_up"}):
+            lines.append(f"Left out: {why_silent(unexpected)}.")
+        return "\n".join(lines)
 
 
 def why_silent(silent: Counter[str]) -> str:

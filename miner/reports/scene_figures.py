@@ -26,7 +26,7 @@ def scene_patterns(survey: Survey, step: Span, first: int = 0) -> Picture:
         own = members[pattern_name(index)]
         for place in np.linspace(0, len(own) - 1, min(len(own), _MEMBERS_SHOWN)).astype(int):
             row, scene = own[place]
-            _draw(column, example_of(survey.sightings[row], scene, model.channels, survey.grid), FAINT, 0.7)
+            _draw(column, example_of(survey.sightings[row], scene, model.channels), FAINT, 0.7)
         _draw(column, pattern.example, (BLUE, ORANGE, GREEN, INK)[index % 4], 2.2)
         for axes, lag in zip(column, pattern.lags, strict=True):
             axes.axvline(lag, color=MUTED, linewidth=0.7, linestyle=":")
@@ -43,7 +43,7 @@ def _members(survey: Survey) -> dict[str | None, list[tuple[int, int]]]:
     members: dict[str | None, list[tuple[int, int]]] = {}
     catalogue = survey.catalogue
     for row, seen in enumerate(survey.sightings):
-        for scene, pattern in enumerate(catalogue.judge(seen.features[: seen.finished])[0]):
+        for scene, pattern in enumerate(catalogue.judge(seen.features)[0]):
             members.setdefault(pattern, []).append((row, scene))
     return members
 

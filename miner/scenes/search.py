@@ -15,13 +15,14 @@ from ...models.scenes.survey import Survey, survey
 from ...schemas.errors import TercetError
 from ...schemas.library.scenes import SceneModel
 from ...schemas.settings import SETTINGS, Columns, Layout, Mining, Options
-from ...schemas.settings.layout import Channel
+from ...schemas.settings.layout import AGGREGATES, Channel
 from ...schemas.settings.options import refuse_unknown
 from ...schemas.settings.scenes import TARGET, Scenes
 from ...schemas.spans import Span
+from .advice import advise
 from .fitting import by_series
 from .stations import positions_of
-from .summary import advise, counted, describe_chance, describe_count, describe_patterns
+from .summary import counted, describe_chance, describe_count, describe_patterns
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +31,6 @@ class SceneSearch:
 
     survey: Survey
     step: Span
-    unfinished: bool
 
     @property
     def model(self) -> SceneModel:
@@ -39,19 +39,14 @@ class SceneSearch:
     @cached_property
     def records(self) -> list[dict[str, Any]]:
         """As on the `scenes` topic, in order of time."""
-        return self.survey.records(self.unfinished)
+        return self.survey.records()
 
     @cached_property
     def notes(self) -> list[str]:
         lines = advise(self.survey)
-        if count := sum(len(seen.scenes) - seen.finished for seen in self.survey.sightings):
-            fate = (
-                "Listed with the time of the last bar" if self.unfinished else "Left out unless you give --unfinished"
-            )
-            delay = self.survey.sightings[0].track.delay
+        if count := sum("final" in record for record in self.records):
             lines.append(
-                f"{fate}: {counted(count, 'more chain')} that the end of the data leaves unfinished. "
-                f"A scene is final {delay:,} bars after its first peak."
+                f"Not final: {counted(count, 'scene')}. The bars stop too soon after, and more could have changed them."
             )
         return lines
 
@@ -78,22 +73,22 @@ def find_scenes(
     source: Any,
     *,
     step: str | None = None,
-    unfinished: bool = False,
     report: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> SceneSearch:
     """As `tercet scenes`. The source is a path, a pandas or polars frame, or a list of them."""
     refuse_unknown(options, SETTINGS)
-    found = search_sources(source if isinstance(source, list | tuple) else [source], step, Options(options), unfinished)
+    found = search_sources(source if isinstance(source, list | tuple) else [source], step, Options(options))
     if report:
         found.save(report)
     return found
 
 
-def search_sources(sources: Sequence[Any], step: str | None, options: Options, unfinished: bool = False) -> SceneSearch:
+def search_sources(sources: Sequence[Any], step: str | None, options: Options) -> SceneSearch:
     from .. import files  # polars starts threads, which a rank that only fits can do without
 
-    layout, settings = Layout.of_step(step, _with_target_as_channel(options)), options.get(Scenes)
+    settings = options.get(Scenes)
+    layout = Layout.of_step(step, _with_channels(options, settings))
     known = [channel.name for channel in layout.channels]
     names = settings.chosen_from(known)
     # The reader wants a target, so the first channel is read twice. A bar that lacks it still holds the others.
@@ -111,11 +106,12 @@ def search_sources(sources: Sequence[Any], step: str | None, options: Options, u
         serves_any=not table.named,
         seed=options.get(Mining).seed,
     )
-    return SceneSearch(found, layout.layers.step, unfinished)
+    return SceneSearch(found, layout.layers.step)
 
 
-def _with_target_as_channel(options: Options) -> Options:
+def _with_channels(options: Options, settings: Scenes) -> Options:
     """Here there is no target, so a column called `value` is a channel like any other."""
-    given = options.given.get("channels", ())
+    given = options.given.get("channels") or settings.scene_channels
     words = [word.strip() for word in given.split(",") if word.strip()] if isinstance(given, str) else given
-    return Options(options.given | {"channels": [Channel(TARGET) if word == TARGET else word for word in words]})
+    targets = {f"{TARGET}:{how}": Channel(TARGET, how) for how in AGGREGATES} | {TARGET: Channel(TARGET)}
+    return Options(options.given | {"channels": [targets.get(word, word) for word in words]})

@@ -3,15 +3,10 @@
 import numpy as np
 
 from ...models.scenes.patterns import pattern_name
-from ...models.scenes.scaling import peak_heights
-from ...models.scenes.segments import CHANNEL, PEAK, find_segments
-from ...models.scenes.survey import Survey
-from ...models.scenes.thresholds import points_the_other_way
 from ...schemas.library.scenes import SceneChance, SceneModel
 from ..summary import few, sparkline
 
 _SIGNIFICANCE = 0.05
-_CANCELLED_WORTH_A_WORD = 0.2
 
 
 def counted(count: int, noun: str) -> str:
@@ -61,38 +56,4 @@ def describe_patterns(model: SceneModel) -> list[str]:
             )
         ]
         lines.append(f"  {pattern_name(index):4}{pattern.count:5,}  {', '.join(parts)}")
-    return lines
-
-
-def advise(survey: Survey) -> list[str]:
-    """What may have kept scenes from being found, and which setting would help."""
-    model, tracks, lines = survey.model, [seen.track for seen in survey.sightings], []
-    needed, most = tracks[0].delay + model.reach + 1, max(int(np.ptp(track.places)) + 1 for track in tracks)
-    if most < needed:
-        return [f"A scene takes {needed:,} bars, and there are {most:,}: give a shorter --step or --scene-reach."]
-    thresholds = np.array([channel.threshold for channel in model.channels])
-    kept, regardless = np.zeros((2, len(thresholds)), np.int64)
-    for track in tracks:
-        any_gaps = find_segments(track.places, track.heights, thresholds, track.rules._replace(gaps=2 * model.reach))
-        places = track.places[any_gaps[:, PEAK]]
-        inside = (places >= track.places[0] + model.reach) & (places <= track.places[-1] - model.reach)
-        regardless += np.bincount(any_gaps[inside, CHANNEL], minlength=len(thresholds))
-        kept += np.bincount(track.segments[:, CHANNEL], minlength=len(thresholds))
-    if (cancelled := regardless.sum() - kept.sum()) > _CANCELLED_WORTH_A_WORD * regardless.sum():
-        lines.append(
-            f"Missing bars cancelled {cancelled:,} of {regardless.sum():,} peaks: give a longer --step, a shorter "
-            "--scene-reach, or allow some with --scene-gaps."
-        )
-    sides = zip(model.channels, peak_heights(tracks, False), peak_heights(tracks, True), strict=True)
-    for place, (channel, peaks, mirrored) in enumerate(sides):
-        name, own, other = few([channel.name]), *(("troughs", "peaks") if channel.trough else ("peaks", "troughs"))
-        if channel.logarithm and (lost := sum(int((track.values[:, place] <= 0).sum()) for track in tracks)):
-            lines.append(f"{name} is 0 or less in {counted(lost, 'bar')}. With no logarithm, those count as missing.")
-        if not any(scale[place][1] for scale in model.scales.values()):
-            lines.append(f"{name} is constant or empty, so it has no events.")
-        elif points_the_other_way(peaks, mirrored):
-            change = "leave it out of" if channel.trough else "name it in"
-            lines.append(f"{name} has far more {other} than {own}: if those are its events, {change} --scene-troughs.")
-        elif not regardless[place]:
-            lines.append(f"{name} has no {own} beyond {channel.threshold:g} deviations: try a lower --scene-threshold.")
     return lines

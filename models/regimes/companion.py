@@ -1,6 +1,7 @@
 """Labels each B close from the bars before it."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from ...schemas.library.regimes import RegimeModel
 from ...schemas.records import RECORD_VERSION
@@ -23,13 +24,15 @@ class RegimeCompanion:
 
     def step(self, trails: Trails, series: Sequence[str], memory: Memory) -> Said:
         cut = self._cutter.cut(trails)
-        said, found = Said(silent=cut.silent), self._labeller.records(Windows.stacked(cut.values), self._channels)
+        said = Said(silent=cut.silent)
+        found = chain.from_iterable(self._labeller.records(Windows.stacked(cut.values), self._channels))
         for row, start_us, end_us, own in zip(*(column.tolist() for column in cut[:3]), found, strict=True):
             head = {"version": RECORD_VERSION, "series": series[row], "time": iso(end_us), "start": iso(start_us)}
             said.records.append(head | own)
-            said.events.append((series[row], f"regime:{own['label']}", end_us))
+            if not own["novel"]:
+                said.events.append((series[row], f"regime:{own['label']}", end_us))
         return said
 
     def warm_up(self, trails: Trails) -> None:
         self._cutter.cut(trails)
-        self._labeller.records(Windows.stacked(trails.values[:, :, FIRST_CHANNEL:]), self._channels)
+        list(self._labeller.records(Windows.stacked(trails.values[:, :, FIRST_CHANNEL:]), self._channels))

@@ -62,6 +62,22 @@ def convolution_features(windows: np.ndarray, filters: Filters) -> np.ndarray:
     return features.reshape(len(windows), 2 * filters.biases.size)
 
 
+def ridge_scores(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`features @ weights.T` without BLAS, whose sums depend on the batch."""
+    lanes = np.zeros((len(features), len(weights), KERNELS), np.float32)
+    _add_products(features.reshape(len(features), -1, KERNELS), weights.reshape(len(weights), -1, KERNELS), lanes)
+    return lanes.sum(axis=2, dtype=float)
+
+
+@kernel
+def _add_products(features: np.ndarray, weights: np.ndarray, lanes: np.ndarray) -> None:
+    for window in range(len(features)):
+        for label in range(len(weights)):
+            for row in range(weights.shape[1]):
+                for lane in range(KERNELS):
+                    lanes[window, label, lane] += features[window, row, lane] * weights[label, row, lane]
+
+
 def _scratch(length: int) -> tuple[np.ndarray, np.ndarray]:
     return np.zeros((length + 1, KERNELS), np.float32), np.empty((length, KERNELS), np.float32)
 

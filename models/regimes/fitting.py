@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...schemas.errors import TercetError
-from ...schemas.library.regimes import MOST_FRAMED_CHANNELS, Check, Classifier
+from ...schemas.library.regimes import MOST_FRAMED_CHANNELS, Calibration, Check, Classifier, Vote
 from ...schemas.settings.regimes import MemberName, Regimes
 from ..spread import Spread, alone
-from .folds import Fold, dealt_folds
+from .familiarity import fit_outlines
+from .folds import Fold, dealt_folds, telling
 from .members import Views
 from .pooling import Evidence, pooled, stated
 from .sampling import Sample, sample_of
@@ -46,16 +47,21 @@ def fit_sample(
     seed: int,
     spread: Spread,
     announce: Callable[[str], None],
+    wandering: Sequence[int] = (),
 ) -> Classifier:
     """`windows` are the sample's, and each counts as `worth` of an independent one."""
     _, labels, classes, base_rates = sample
+    windows = windows.centred(list(wandering))
     length, channels = int(np.median(windows.lengths)), windows.scaling()
     parts: dict[str, Any] = {"labels": labels, "base_rates": base_rates.tolist(), "examples": classes}
+    parts |= {"length": length, "wandering": wandering, "channels": channels}
     if len(labels) == 1:
-        return Classifier(length=length, channels=channels, **parts)
+        return Classifier(**parts)
 
     views = Views(windows, length, channels, None)
-    lesson = Lesson(views, classes, len(labels), _telling(folds, classes), spread, seed)
+    if len(classes) == len(labels):
+        return _unchecked(Lesson(views, classes, len(labels), [], spread, seed), members, parts)
+    lesson = Lesson(views, classes, len(labels), telling(folds, classes), spread, seed)
     is_known = np.concatenate(
         [np.tile(np.isin(range(len(labels)), classes[learnt]), (len(held_out), 1)) for learnt, held_out in lesson.folds]
     )
@@ -80,23 +86,16 @@ def fit_sample(
     right, promised = mean(said.argmax(axis=1) == lesson.truth), mean(said.max(axis=1))
     parts |= {name: trials[name].fitted() for name in votes}
     parts["check"] = Check(windows=len(said), accuracy=right, stated=promised, members=alone_right)
-    return Classifier(
-        length=length, channels=channels, columns=views.columns, votes=votes, calibration=calibration, **parts
-    )
+    parts |= fit_outlines(views.shapes, lesson.folds)
+    return Classifier(columns=views.columns, votes=votes, calibration=calibration, **parts)
 
 
-def _telling(folds: list[Fold], classes: np.ndarray) -> list[Fold]:
-    """A left-out window says nothing unless its own label and another were learnt."""
-    kept = [
-        Fold(training, rows)
-        for training, held_out in folds
-        if len(set(classes[training])) > 1 and len(rows := held_out[np.isin(classes[held_out], classes[training])])
-    ]
-    if not kept:
-        raise TercetError(
-            f"{len(classes):,} windows are too few to check a classifier on: a label needs two that do not overlap"
-        )
-    return kept
+def _unchecked(lesson: Lesson, members: Sequence[MemberName], parts: dict[str, Any]) -> Classifier:
+    """With one window of each label none can be left out. One member picks the label, and little is promised."""
+    name = _candidates(members, lesson.views.windows.channels)[-1]
+    parts |= {name: TRIALS[name](lesson).fitted(), "columns": lesson.views.columns}
+    vote = Vote(calibration=Calibration(sharpness=1, lean=0), weight=1)
+    return Classifier(votes={name: vote}, calibration=Calibration(sharpness=0.01, lean=0), **parts)
 
 
 def _candidates(wanted: Sequence[MemberName], channels: int) -> list[MemberName]:

@@ -4,7 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...schemas.errors import TercetError
+
 _FEW_WINDOWS = 200
+
+
+class TooFewWindows(TercetError):
+    pass
 
 
 class Fold(NamedTuple):
@@ -36,3 +42,17 @@ def blocked_folds(starts_us: np.ndarray, ends_us: np.ndarray) -> list[Fold]:
         is_apart = (ends_us <= starts_us[rows].min()) | (starts_us >= ends_us[rows].max())
         folds.append(Fold(np.flatnonzero(is_apart), rows))
     return folds
+
+
+def telling(folds: list[Fold], classes: np.ndarray) -> list[Fold]:
+    """A left-out window says nothing unless its own label and another were learnt."""
+    kept = [
+        Fold(training, rows)
+        for training, held_out in folds
+        if len(set(classes[training])) > 1 and len(rows := held_out[np.isin(classes[held_out], classes[training])])
+    ]
+    if not kept:
+        raise TooFewWindows(
+            f"{len(classes):,} windows are too few to check a classifier on: a label needs two that do not overlap"
+        )
+    return kept

@@ -1,6 +1,6 @@
 """Labels windows with a fitted classifier."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ...schemas.errors import TercetError
 from ...schemas.library.regimes import Classifier
+from .familiarity import Familiarity, faded
 from .members import Views, members_of
 from .pooling import pooled, stated
 from .windows import Windows
@@ -22,28 +23,33 @@ class Labeller:
     def __init__(self, classifier: Classifier) -> None:
         self._classifier, self._members = classifier, members_of(classifier)
         self._base_rates = np.array(classifier.base_rates) / sum(classifier.base_rates)
+        self._familiarity = Familiarity(classifier)
+        self.labels = classifier.labels
 
     def probabilities(self, windows: Windows | Iterable[ArrayLike]) -> np.ndarray:
         """(windows, labels)"""
-        return np.concatenate([self._probabilities(views) for views in self._pieces(Windows.of(windows))])
+        return np.concatenate([self._judge(views)[0] for views in self._pieces(Windows.of(windows))])
 
-    def records(self, windows: Windows, channels: Sequence[str]) -> list[dict[str, Any]]:
-        """Each window's label, probabilities and trend segments, ready for JSON. Ties go to the first label."""
-        records, labels = [], self._classifier.labels
+    def familiar_labels(self, windows: Windows) -> np.ndarray:
+        """The index of each window's label, or -1 if the window is novel."""
+        judged = map(self._judge, self._pieces(windows))
+        return np.concatenate([np.where(is_novel, -1, said.argmax(axis=1)) for said, is_novel in judged])
+
+    def records(self, windows: Windows, channels: Sequence[str]) -> Iterator[list[dict[str, Any]]]:
+        """Each window's label, probabilities and trend segments, some at a time. Ties go to the first label."""
         for views in self._pieces(windows):
-            said, segments = self._probabilities(views), _segments(views)
-            for number, (best, row) in enumerate(
-                zip(said.argmax(axis=1).tolist(), said.round(6).tolist(), strict=True)
-            ):
-                records.append(
-                    {
-                        "label": labels[best],
-                        "confidence": row[best],
-                        "probabilities": dict(zip(labels, row, strict=True)),
-                        "segments": {name: own[number] for name, own in zip(channels, segments, strict=True)},
-                    }
-                )
-        return records
+            said, is_novel = self._judge(views)
+            columns = said.argmax(axis=1).tolist(), said.round(6).tolist(), is_novel.tolist(), *_segments(views)
+            yield [
+                {
+                    "label": self.labels[best],
+                    "confidence": row[best],
+                    "probabilities": dict(zip(self.labels, row, strict=True)),
+                    "novel": novel,
+                    "segments": dict(zip(channels, segments, strict=True)),
+                }
+                for best, row, novel, *segments in zip(*columns, strict=True)
+            ]
 
     def _pieces(self, windows: Windows) -> Iterable[Views]:
         own = self._classifier
@@ -52,13 +58,15 @@ class Labeller:
                 f"the windows have {windows.channels} channels, and the model was fitted on {len(own.channels.levels)}"
             )
         for first in range(0, len(windows), _AT_ONCE):
-            yield Views(windows[first : first + _AT_ONCE], own.length, own.channels, own.columns)
+            yield Views(windows[first : first + _AT_ONCE].centred(own.wandering), own.length, own.channels, own.columns)
 
-    def _probabilities(self, views: Views) -> np.ndarray:
+    def _judge(self, views: Views) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities, and which windows are novel."""
         scores = {name: member(views) for name, member in self._members.items()}
         pool = pooled(scores, self._classifier.votes, self._base_rates)
         said = stated(pool, self._classifier.calibration, self._base_rates)
-        return np.broadcast_to(said, (len(views.windows), len(self._base_rates)))
+        familiarity = self._familiarity.of(views.shapes)
+        return faded(said, familiarity, self._base_rates), familiarity < 1
 
 
 def _segments(views: Views) -> list[list[list[dict[str, Any]]]]:

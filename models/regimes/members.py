@@ -8,8 +8,7 @@ import numpy as np
 from ...schemas.library.regimes import Classifier, Convolutions, Gaussians, Hmms, Neighbours, Scaling
 from ...schemas.settings.regimes import MemberName
 from ..dtw import Candidates
-from ..fusion.network import predict
-from .convolutions import convolution_features
+from .convolutions import convolution_features, ridge_scores
 from .entropy import RelativeEntropy
 from .frames import frames_of, trends_for
 from .hmm import FactorHmm
@@ -83,4 +82,5 @@ def _dtw(part: Neighbours, classes: np.ndarray, labels: int) -> Member:
 
 
 def _convolutions(part: Convolutions) -> Member:
-    return lambda views: predict([part.weights[None]], convolution_features(views.shapes, part.filters))
+    weights, intercepts = np.ascontiguousarray(part.weights[:-1].T), part.weights[-1]
+    return lambda views: ridge_scores(convolution_features(views.shapes, part.filters), weights) + intercepts

@@ -125,10 +125,11 @@ class ConvolutionTrial:
         features = in_pieces(
             lesson.spread, lambda rows: convolution_features(shapes[rows], filters), len(shapes), _PIECE
         )
-        self._levels, scales = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
+        self._levels = features.mean(axis=0, dtype=float)
+        features -= self._levels.astype(np.float32)
+        scales = np.sqrt(np.einsum("nf,nf->f", features, features) / len(features), dtype=float)  # std would copy them
         self._gains = np.where(scales > 1e-4, 1 / np.maximum(scales, 1e-4), 0) / np.sqrt(len(scales))
-        features -= self._levels
-        features *= self._gains
+        features *= self._gains.astype(np.float32)
         self._features, self._products = features, (features @ features.T).astype(float)
         self._targets = 2 * np.eye(lesson.labels)[lesson.classes] - 1
         self._penalty = _PENALTIES[0]
@@ -150,10 +151,15 @@ class ConvolutionTrial:
         return Convolutions(filters=self._filters, weights=np.vstack([weights, intercepts - self._levels @ weights]))
 
     def _solve(self, rows: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        system = np.ones((len(rows) + 1, len(rows) + 1))
-        system[:-1, :-1], system[-1, -1] = self._products[np.ix_(rows, rows)] + penalty * np.eye(len(rows)), 0
-        solution = np.linalg.solve(system, np.vstack([self._targets[rows], np.zeros(self._lesson.labels)]))
-        return solution[:-1], solution[-1]
+        """Each window's share in each label's weights, and the intercepts, which bear no penalty."""
+        from scipy.linalg import cho_factor, cho_solve  # slow to import, and only fitting needs it
+
+        system = self._products[rows][:, rows]
+        system.flat[:: len(rows) + 1] += penalty
+        root = cho_factor(system.T, overwrite_a=True, check_finite=False)
+        solved = cho_solve(root, np.column_stack([self._targets[rows], np.ones(len(rows))]), check_finite=False)
+        intercepts = solved[:, :-1].sum(axis=0) / solved[:, -1].sum()
+        return solved[:, :-1] - solved[:, -1:] * intercepts, intercepts
 
 
 TRIALS: dict[MemberName, type[Trial]] = {

@@ -90,6 +90,18 @@ class Windows:
             line[:] = np.interp(np.arange(len(line)), known, line[known]) if len(known) else np.take(levels, channel)
         return type(self)(values, self.borders)
 
+    def levels(self) -> np.ndarray:
+        """(windows, channels): the mean of what is known, or 0."""
+        is_known, firsts = ~np.isnan(self.values), self.borders[:-1]
+        return np.add.reduceat(np.where(is_known, self.values, 0), firsts) / np.add.reduceat(is_known, firsts).clip(1)
+
+    def centred(self, channels: list[int]) -> Self:
+        """With these channels measured from each window's own level."""
+        if not channels:
+            return self
+        levels = self.levels() * np.isin(range(self.channels), channels)
+        return type(self)(self.values - np.repeat(levels, self.lengths, axis=0), self.borders)
+
     def scaling(self) -> Scaling:
         """Each channel's mean and deviation. A constant one is divided by 1."""
         known = np.ma.masked_invalid(self.values)

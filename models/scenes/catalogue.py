@@ -5,25 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ...schemas.library.scenes import SceneChannel, SceneModel
+from ...schemas.library.scenes import SceneModel
 from ...schemas.records import RECORD_VERSION
 from ...schemas.times import iso
 from ..bars.grid import Grid, starts_of
 from .features import features_of
 from .patterns import nearest_centres, pattern_name
+from .scales import scale_rows
 from .segments import Rules
 from .track import Track
-
-
-def scale_of(channels: Sequence[SceneChannel], measured: Any) -> np.ndarray:
-    """From each channel's median and deviation, the scale that `heights` takes."""
-    return np.array(
-        [
-            (channel.logarithm, median, -deviation if channel.trough else deviation, channel.threshold)
-            for channel, (median, deviation) in zip(channels, measured, strict=True)
-        ],
-        np.float64,
-    )
 
 
 class Catalogue:
@@ -31,8 +21,7 @@ class Catalogue:
         self.model, self.grid = model, grid
         self.rules = Rules(model.reach, model.smoothing, model.gaps, model.segments == "window")
         self.names = [channel.name for channel in model.channels]
-        self.scales = np.array([scale_of(model.channels, measured) for measured in model.scales.values()])
-        self.scales.shape = (len(model.scales), len(self.names), 4)
+        self.scales = scale_rows(model.channels, list(model.scales.values()), model.reach)
         self._rows = {series: row for row, series in enumerate(model.scales)}
         self._positions = [model.positions.get(series, ()) for series in model.scales]
         self._means, self._weights = np.array(model.means), np.array(model.weights)
@@ -46,7 +35,7 @@ class Catalogue:
         return np.array([self._rows.get(name, -1) for name in series], np.int64)
 
     def features(self, row: int, track: Track, scenes: np.ndarray) -> np.ndarray:
-        return features_of(track, scenes, self.grid, self.model.calendar, self._positions[row])
+        return features_of(track, scenes, self.model.calendar, self._positions[row])
 
     def judge(self, features: np.ndarray) -> tuple[list[str | None], list[bool]]:
         """Each scene's pattern, and whether it is novel."""

@@ -1,9 +1,11 @@
 """How many scenes there would be if the channels had nothing to do with each other.
 
-Each channel's segments are moved round a circle by a different number of whole seasons, and linked again.
+Time is cut into circles of a few seasons. In each, every channel's segments are turned by a different number of whole
+seasons, and linked again. Nothing moves far, so what the channels share over longer spans, such as winter, is kept.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +23,7 @@ _SHIFTS = 39
 _SEASONS = tuple(map(Span.parse, ("1y", "1w", "1d")))
 _MOST_PROBES = 1024
 _LEAST_OVERLAP = 0.2
+_FEWEST_UNITS = 4  # in a circle
 
 
 def chance_of(sightings: list[Sighting], step: Span, wanted: Span | None, seed: int, spread: Spread) -> SceneChance:
@@ -32,7 +35,6 @@ def chance_of(sightings: list[Sighting], step: Span, wanted: Span | None, seed: 
             return np.full(_SHIFTS, float(len(seen.scenes)))
         return _shifted_counts(seen.track, step, season, np.random.default_rng([seed, row]))
 
-    # Shifted chains need no finalising, so the unfinished ones count on this side too.
     counts, found = np.sum(spread(counts_of, len(sightings)), axis=0), sum(len(seen.scenes) for seen in sightings)
     drivers = max(sum(int((seen.track.segments[:, CHANNEL] == 0).sum()) for seen in sightings), 1)
     by_rank = (1 + (counts >= found).sum()) / (1 + _SHIFTS)
@@ -54,23 +56,41 @@ def _season_for(track: Track, step: Span, wanted: Span | None) -> Span | None:
     return None
 
 
+class _Circles(NamedTuple):
+    borders: np.ndarray
+    shifts: np.ndarray
+    """(shifts, circles, channels), in bars."""
+
+    def turned(self, places: np.ndarray, shifts: np.ndarray | int, channels: np.ndarray | int, way: int) -> np.ndarray:
+        places = places % self.borders[-1]
+        circles = np.searchsorted(self.borders, places, "right") - 1
+        firsts, lengths = self.borders[circles], np.diff(self.borders)[circles]
+        return firsts + (places - firsts + way * self.shifts[shifts, circles, channels]) % lengths
+
+
+def _circles(track: Track, unit: float, random: np.random.Generator) -> _Circles:
+    """The last takes what is left over. The first shift moves nothing."""
+    channels, units = len(track.heights), math.ceil(_extent(track) / unit)
+    size = max(channels, _FEWEST_UNITS)
+    edges = np.append(np.arange(max(units // size, 1)) * size, units)
+    borders = np.rint(edges * unit).astype(np.int64)
+    borders[-1] = max(borders[-1], _extent(track))
+    # Sorted draws are made distinct by adding their ranks.
+    draws = random.integers(np.diff(edges)[:, None] - channels + 1, size=(_SHIFTS, len(edges) - 1, channels - 1))
+    shifts = np.zeros((1 + _SHIFTS, len(edges) - 1, channels), np.int64)
+    shifts[1:, :, 1:] = np.rint(unit * random.permuted(np.sort(draws) + np.arange(1, channels), axis=2))
+    return _Circles(borders, shifts)
+
+
 def _shifted_counts(track: Track, step: Span, season: Span, random: np.random.Generator) -> np.ndarray:
     """The count of scenes after each of `_SHIFTS` shifts."""
-    unit, channels = _unit(track, step, season), len(track.heights)
-    units = math.ceil(_extent(track) / unit)
-    circle = max(round(units * unit), _extent(track))
-    # Sorted draws are made distinct by adding their ranks.
-    turns = np.sort(random.integers(units - channels + 1, size=(_SHIFTS, channels - 1))) + np.arange(1, channels)
-    turns = np.column_stack([np.zeros(_SHIFTS), random.permuted(turns, axis=1)])
-    shifts = np.rint(turns * unit).astype(np.int64)
-    peaks, owners = track.peaks - track.places[0], track.segments[:, CHANNEL]
-    counts = np.empty(_SHIFTS)
-    for number, shift in enumerate(shifts):
-        moved = (peaks + shift[owners]) % circle
-        order = np.argsort(moved + owners * circle, kind="stable")
+    circles, owners = _circles(track, _unit(track, step, season), random), track.segments[:, CHANNEL]
+    counts, numbers = np.empty(_SHIFTS), np.arange(1, 1 + _SHIFTS)[:, None]
+    for number, moved in enumerate(circles.turned(track.peaks - track.places[0], numbers, owners, 1)):
+        order = np.argsort(moved + owners * circles.borders[-1], kind="stable")
         free = np.ones(len(order), bool)
         counts[number] = len(link(track.heights, track.segments[order], moved[order], track.rules.reach, free))
-    overlaps = _overlaps(track, shifts, circle, random)
+    overlaps = _overlaps(track, circles, random)
     # A shift that leaves little room says little, so the others stand in for it.
     telling = overlaps >= min(_LEAST_OVERLAP, overlaps.max())
     return np.resize(counts[telling] / overlaps[telling], _SHIFTS)
@@ -86,18 +106,17 @@ def _unit(track: Track, step: Span, season: Span) -> float:
     return bars * math.ceil((4 * track.rules.reach + 1) / bars)
 
 
-def _overlaps(track: Track, shifts: np.ndarray, circle: int, random: np.random.Generator) -> np.ndarray:
+def _overlaps(track: Track, circles: _Circles, random: np.random.Generator) -> np.ndarray:
     """How much room for chains each shift leaves, as a share of what there was.
 
     Channels tend to have their holes together. A shift spreads them out, which alone would lower the count.
     """
     reach, places = track.rules.reach, track.places - track.places[0]
     probes = np.sort(random.choice(places, min(len(places), _MOST_PROBES)))
-    shifts = np.vstack([np.zeros_like(shifts[0]), shifts])
-    possible = np.ones((len(shifts), len(probes)), bool)
+    possible = np.ones((1 + _SHIFTS, len(probes)), bool)
     for channel, heights in enumerate(track.heights):
         starts, stops = _watched(places[~np.isnan(heights)], reach, track.rules.gaps)
-        moved = (probes - shifts[:, channel, None]) % circle
+        moved = circles.turned(probes, np.arange(1 + _SHIFTS)[:, None], channel, -1)
         possible &= np.searchsorted(starts, moved, "right") > np.searchsorted(stops, moved, "right")
         probes = probes + random.integers(-2 * reach, 2 * reach + 1, len(probes))
     room = possible.sum(axis=1) + 1

@@ -13,8 +13,8 @@ from ..kernels import kernel
 from ..windows.trails import FIRST_CHANNEL, Trails
 from .catalogue import Catalogue
 from .dating import bar_ends
-from .heights import THRESHOLD, height_at
-from .placing import fill_places, places_of
+from .heights import THRESHOLD, Clock, fill_heights
+from .placing import clock_of, fill_places
 from .segments import CHANNEL, PEAK, START, Rules, segment_around
 from .taken import Taken
 from .track import Track
@@ -60,31 +60,30 @@ class SceneCompanion:
     def _with_due_peaks(self, trails: Trails, rows: np.ndarray) -> list[int]:
         catalogue, due = self._catalogue, np.zeros(len(rows), bool)
         rules, delay = catalogue.rules, delay_bars(len(self._columns), catalogue.rules.reach)
-        room = delay + rules.reach + rules.smoothing
+        room = self.trail - delay + rules.reach
         _mark_due(
             catalogue.grid,
             np.ascontiguousarray(trails.ends_us[:, -room:]),
-            trails.values[:, -room:, self._columns[0]],
+            np.ascontiguousarray(trails.values[:, -room:, self._columns[0]]),
             catalogue.scales,
             rows,
-            rules,
+            rules._replace(gaps=2 * rules.reach),  # `_finalise` judges those
             delay,
-            (np.empty(room, np.int64), np.empty(room)),
+            (np.empty(room, np.int64), np.empty(room), np.empty((3, room))),
             due,
         )
         return np.flatnonzero(due).tolist()
 
     def _finalise(self, trail: Trails, row: int, taken: Taken) -> tuple[Track, np.ndarray]:
         """The scenes of the peaks that fell due since the close before."""
-        catalogue, ends_us = self._catalogue, trail.ends_us
-        places = places_of(catalogue.grid, ends_us)
-        track = Track.of(catalogue.rules, ends_us, places, trail.values[:, self._columns], catalogue.scales[row])
+        catalogue, first = self._catalogue, np.isnan(trail.values[:, FIRST_CHANNEL]).argmin()
+        _, ends_us, places = clock = clock_of(catalogue.grid, trail.ends_us[first:])
+        track = Track.of(catalogue.rules, clock, trail.values[first:, self._columns], catalogue.scales[row])
         owners, due = track.segments[:, CHANNEL], track.peaks + track.delay
         names = [catalogue.names[owner] for owner in owners.tolist()]
         free = ~taken.holds(names, ends_us[track.segments[:, PEAK]].tolist())
         scenes = track.scenes(free & ((owners > 0) | ((places[-2] < due) & (due <= places[-1]))))
-        if ends_us[0]:
-            taken.forget_before(ends_us[0])
+        taken.forget_before(ends_us[0])
         for scene in ends_us[scenes[:, :, START:]].tolist():
             for name, (start, peak, end) in zip(catalogue.names, scene, strict=True):
                 # An extent holds no other peak, unless a new library has moved this one. Windows overlap freely.
@@ -101,23 +100,24 @@ def _mark_due(
     rows: np.ndarray,
     rules: Rules,
     delay: int,
-    scratch: tuple[np.ndarray, np.ndarray],
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     due: np.ndarray,
 ) -> None:
     """Marks the closes at which a peak of the first channel falls due. `values` holds that channel alone."""
-    places, heights = scratch
+    places, heights, work = scratch
     last = len(places) - 1
     for close in range(len(rows)):
         if rows[close] < 0:
             continue
-        scale, own = scales[rows[close], 0], values[close]
+        scale, own, clock = scales[rows[close], 0], values[close], Clock(grid, ends_us[close], places)
         fill_places(grid, ends_us[close], places)
         for peak in range(last - delay, last):
             if places[peak] + delay > places[last]:
                 break
             if places[peak] + delay <= places[last - 1]:
                 continue
-            if height_at(places, own, peak, rules.smoothing, scale) > scale[THRESHOLD]:
-                for row in range(max(peak - rules.reach, 0), min(peak + rules.reach, last) + 1):
-                    heights[row] = height_at(places, own, row, rules.smoothing, scale)
+            fill_heights(clock, own, peak, peak + 1, rules, scale, work, heights)
+            if heights[peak] > scale[THRESHOLD]:
+                first, stop = max(peak - rules.reach, 0), min(peak + rules.reach, last) + 1
+                fill_heights(clock, own, first, stop, rules, scale, work, heights)
                 due[close] |= segment_around(places, heights, peak, rules)[0] >= 0

@@ -6,22 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...schemas.library.scenes import SPECTRAL_FEATURES, feature_blocks
-from ...schemas.spans import DAY_US, WEEK_US, YEAR_US
-from ..bars.grid import Grid, local_us
+from ...schemas.settings.scenes import CYCLES_US
+from ..bars.grid import local_us
 from ..kernels import kernel
 from .segments import END, PEAK, START
 from .track import Track
 
-_CYCLES_US = {"year": YEAR_US, "week": WEEK_US, "day": DAY_US}
 
-
-def features_of(
-    track: Track, scenes: np.ndarray, grid: Grid, calendar: Sequence[str], position: Sequence[float]
-) -> np.ndarray:
+def features_of(track: Track, scenes: np.ndarray, calendar: Sequence[str], position: Sequence[float]) -> np.ndarray:
     """A row for each scene. `scenes` holds their segments, and `position` is empty if it is no feature."""
     features = np.empty((len(scenes), sum(feature_blocks(scenes.shape[1], len(calendar), bool(position)))))
-    times_us = local_us(grid, track.ends_us[scenes[:, 0, PEAK]])
-    cycles_us = np.array([_CYCLES_US[cycle] for cycle in calendar], np.int64)
+    times_us = local_us(track.grid, track.ends_us[scenes[:, 0, PEAK]])
+    cycles_us = np.array([CYCLES_US[cycle] for cycle in calendar], np.int64)
     longest = (scenes[:, :, END] - scenes[:, :, START]).max(initial=0) + 1
     _fill_features(track.places, track.heights, scenes, times_us, cycles_us, np.empty((4, longest)), features)
     features[:, features.shape[1] - len(position) :] = position

@@ -4,12 +4,13 @@ import numpy as np
 
 from ..bars.grid import Grid, bar_around
 from ..kernels import kernel
+from .heights import Clock
 
 
-def places_of(grid: Grid, ends_us: np.ndarray) -> np.ndarray:
-    places = np.empty(len(ends_us), np.int64)
-    fill_places(grid, np.ascontiguousarray(ends_us), places)
-    return places
+def clock_of(grid: Grid, ends_us: np.ndarray) -> Clock:
+    clock = Clock(grid, np.ascontiguousarray(ends_us), np.empty(len(ends_us), np.int64))
+    fill_places(*clock)
+    return clock
 
 
 @kernel

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.library.scenes import SceneChannel
+from ...schemas.library.scenes import SceneChannel, SceneScale
+from ...schemas.settings import Layout
 from ...schemas.settings.scenes import Scenes
-from ..bars.grid import Grid
+from ..bars.grid import make_grid
 from ..spread import Spread
-from .catalogue import scale_of
-from .heights import measure
-from .placing import places_of
+from .measuring import gaps_to_allow, measure
+from .placing import clock_of
+from .scales import scale_rows, stored_scale
 from .segments import CHANNEL, PEAK, Rules, find_segments
 from .thresholds import USUAL_THRESHOLD, threshold_above_noise
 from .track import Track
@@ -25,23 +26,29 @@ class SeriesBars(NamedTuple):
 
 
 def tracks_of(
-    bars: list[SeriesBars], names: Sequence[str], grid: Grid, settings: Scenes, spread: Spread
-) -> tuple[list[SceneChannel], list[np.ndarray], list[Track]]:
+    bars: list[SeriesBars], names: Sequence[str], layout: Layout, settings: Scenes, spread: Spread
+) -> tuple[list[SceneChannel], list[list[SceneScale]], list[Track]]:
     """Each series is measured on its own, and the thresholds are chosen over all."""
-    rules = Rules(
-        settings.scene_reach, settings.scene_smoothing, settings.scene_gaps, settings.scene_segments == "window"
-    )
-    logs, threshold = [name in settings.scene_logs for name in names], settings.scene_threshold or USUAL_THRESHOLD
+    step, threshold = layout.layers.step, settings.scene_threshold or USUAL_THRESHOLD
+    grid, levels = make_grid(step, layout.timezone, layout.session_start_us), settings.scene_baseline == "auto"
+    clocks, reach, gaps = [clock_of(grid, own.ends_us) for own in bars], settings.scene_reach, settings.scene_gaps
+    gaps = gaps_to_allow(clocks, [own.values for own in bars], reach) if gaps is None else gaps
+    afresh = layout.max_gap_us // step.us + 1
+    rules = Rules(reach, settings.scene_smoothing, gaps, settings.scene_segments == "window", afresh)
     channels = [
-        SceneChannel(name=name, trough=name in settings.scene_troughs, logarithm=log, threshold=threshold)
-        for name, log in zip(names, logs, strict=True)
+        SceneChannel(
+            name=name, trough=name in settings.scene_troughs, logarithm=name in settings.scene_logs, threshold=threshold
+        )
+        for name in names
     ]
-    places = [places_of(grid, own.ends_us) for own in bars]
-    scales = spread(lambda row: measure(places[row], bars[row].values, rules.smoothing, logs), len(bars))
-    tracks = [
-        Track.of(rules, own.ends_us, numbers, own.values, scale_of(channels, measured))
-        for own, numbers, measured in zip(bars, places, scales, strict=True)
-    ]
+
+    def measured(row: int) -> np.ndarray:
+        lines = zip(bars[row].values.T, channels, strict=True)
+        return np.array([measure(clocks[row], line, rules, one.logarithm, one.trough, levels) for line, one in lines])
+
+    scales = [list(map(stored_scale, rows)) for rows in spread(measured, len(bars))]
+    parts = zip(clocks, bars, scale_rows(channels, scales, rules.reach), strict=True)
+    tracks = [Track.of(rules, clock, own.values, scale) for clock, own, scale in parts]
     if settings.scene_threshold is None:
         raised = np.array(list(map(threshold_above_noise, peak_heights(tracks, False), peak_heights(tracks, True))))
         channels = [

@@ -19,21 +19,26 @@ class Rules(NamedTuple):
     gaps: int
     windows: bool
     """The paper's rule: the whole reach of every strict local maximum."""
+    afresh: int = 2**62
+    """A series starts afresh where neighbouring bars lie further apart than this."""
 
 
 def find_segments(places: np.ndarray, heights: np.ndarray, thresholds: np.ndarray, rules: Rules) -> np.ndarray:
     """By channel, and then in order of time."""
-    # No two peaks are neighbours, and no two dominant ones are within reach of each other.
-    apart = 2 if rules.windows else max(rules.reach + 1 - rules.gaps, 1)
-    segments = np.empty((len(heights) * (len(places) // apart + 1), 4), np.int64)
+    segments = np.empty((heights.size, 4), np.int64)  # memory that is never written costs nothing
     return segments[: _fill_segments(places, heights, np.ascontiguousarray(thresholds), rules, segments)].copy()
 
 
 @kernel
 def _side(places: np.ndarray, heights: np.ndarray, peak: int, way: int, rules: Rules) -> tuple[int, int]:
-    """On one side of a peak: how many bars within reach have values, and the segment's last. -1 if it is no peak."""
+    """On one side of a peak: the bars within reach that are not missing, and the segment's last. -1 if no peak."""
     top, known, last, is_open, row = heights[peak], 0, peak, True, peak + way
-    while 0 <= row < len(places) and (places[row] - places[peak]) * way <= rules.reach:
+    while True:
+        if not 0 <= row < len(places) or (places[row] - places[row - way]) * way > rules.afresh:
+            # An event that is seen down to its foot misses nothing beyond the series' ends.
+            return known if is_open else known + rules.reach - (places[row - way] - places[peak]) * way, last
+        if (places[row] - places[peak]) * way > rules.reach:
+            return known, last
         height = heights[row]
         if not math.isnan(height):
             # Of equal heights, the earliest is the dominant peak.
@@ -44,7 +49,6 @@ def _side(places: np.ndarray, heights: np.ndarray, peak: int, way: int, rules: R
             if is_open:
                 last, is_open = row, rules.windows or height > _FOOT * top
         row += way
-    return known, last
 
 
 @kernel
@@ -67,7 +71,7 @@ def _fill_segments(
         for row in range(len(places)):
             if own[row] > thresholds[channel]:
                 start, end = segment_around(places, own, row, rules)
-                if start >= 0 and count < len(out):
+                if start >= 0:
                     out[count, CHANNEL], out[count, START], out[count, PEAK], out[count, END] = channel, start, row, end
                     count += 1
     return count

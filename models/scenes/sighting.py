@@ -15,8 +15,3 @@ class Sighting:
     track: Track
     scenes: np.ndarray
     features: np.ndarray
-
-    @property
-    def finished(self) -> int:
-        """How many were finalised before the bars ended. Those come first."""
-        return int((self.track.closing_rows(self.scenes) < len(self.track.places)).sum())

@@ -9,7 +9,6 @@ import numpy as np
 from ...schemas.library.scenes import SceneModel, feature_blocks
 from ...schemas.settings import Layout
 from ...schemas.settings.scenes import Scenes
-from ..bars.grid import Grid, make_grid
 from ..spread import Spread, alone
 from .catalogue import Catalogue
 from .chance import chance_of
@@ -24,23 +23,22 @@ from .sighting import Sighting
 @dataclass(frozen=True)
 class Survey:
     model: SceneModel
-    grid: Grid
     sightings: list[Sighting]
 
     @property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.model, self.grid)
+        return Catalogue(self.model, self.sightings[0].track.grid)
 
-    def records(self, unfinished: bool = False) -> list[dict[str, Any]]:
-        """In order of time, and then of series. Unfinished chains get the time of their series' last close."""
+    def records(self) -> list[dict[str, Any]]:
+        """In order of time, and then of series."""
         names, parts = [], []
         for seen in self.sightings:
-            count, track = len(seen.scenes) if unfinished else seen.finished, seen.track
-            closing = np.minimum(track.closing_rows(seen.scenes[:count]), len(track.places) - 1)
-            names += [seen.series] * count
-            parts.append((track.ends_us[closing], bar_ends(track, seen.scenes[:count]), seen.features[:count]))
-        times_us, ends_us, features = map(np.concatenate, zip(*parts, strict=True))
+            names += [seen.series] * len(seen.scenes)
+            parts.append((*seen.track.closings(seen.scenes), bar_ends(seen.track, seen.scenes), seen.features))
+        times_us, is_final, ends_us, features = map(np.concatenate, zip(*parts, strict=True))
         records = self.catalogue.records(names, times_us, ends_us, features)
+        for index in np.flatnonzero(~is_final):
+            records[index]["final"] = False
         return [records[index] for index in np.argsort(times_us, kind="stable").tolist()]
 
 
@@ -56,32 +54,30 @@ def survey(
     spread: Spread = alone,
 ) -> Survey:
     """`bars` holds at least one series of the layout's B bars, and `names` their channels."""
-    grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
-    channels, scales, tracks = tracks_of(list(bars.values()), names, grid, settings, spread)
+    channels, scales, tracks = tracks_of(list(bars.values()), names, layout, settings, spread)
     positions = {series: positions[series] for series in bars} if positions else {}
     sightings = []
     for series, track in zip(bars, tracks, strict=True):
-        features = features_of(
-            track, scenes := track.scenes(), grid, settings.scene_calendar, positions.get(series, ())
-        )
+        scenes = track.scenes()
+        features = features_of(track, scenes, settings.scene_calendar, positions.get(series, ()))
         sightings.append(Sighting(series, track, scenes, features))
 
-    features = np.concatenate([seen.features[: seen.finished] for seen in sightings])
+    features = np.concatenate([seen.features for seen in sightings])
     means, weights = standardising(features, feature_blocks(len(names), len(settings.scene_calendar), bool(positions)))
     points = (features - means) * weights
     model = SceneModel(
         channels=channels,
         reach=settings.scene_reach,
         smoothing=settings.scene_smoothing,
-        gaps=settings.scene_gaps,
+        gaps=tracks[0].rules.gaps,
         segments=settings.scene_segments,
         calendar=list(settings.scene_calendar),
-        scales={series: measured.tolist() for series, measured in zip(bars, scales, strict=True)},
+        scales=dict(zip(bars, scales, strict=True)),
         serves_any=serves_any and len(bars) == 1,
         positions=positions,
         means=means.tolist(),
         weights=weights.tolist(),
-        patterns=profiles_of(sightings, points, find_centres(points, settings.patterns, seed, spread), channels, grid),
+        patterns=profiles_of(sightings, points, find_centres(points, settings.patterns, seed, spread), channels),
         chance=chance_of(sightings, layout.layers.step, settings.scene_season, seed, spread),
     )
-    return Survey(model, grid, sightings)
+    return Survey(model, sightings)

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from ...schemas.settings.scenes import delay_bars
-from .heights import THRESHOLD, heights_of
+from ..bars.grid import Grid, ends_after
+from .heights import THRESHOLD, Clock, heights_of
 from .linking import link
 from .segments import CHANNEL, PEAK, Rules, find_segments
 
@@ -14,6 +15,7 @@ from .segments import CHANNEL, PEAK, Rules, find_segments
 @dataclass(frozen=True)
 class Track:
     rules: Rules
+    grid: Grid
     ends_us: np.ndarray
     places: np.ndarray
     """Each bar's number on the grid."""
@@ -25,11 +27,10 @@ class Track:
     segments: np.ndarray
 
     @classmethod
-    def of(cls, rules: Rules, ends_us: np.ndarray, places: np.ndarray, values: np.ndarray, scale: np.ndarray) -> Self:
-        values = np.ascontiguousarray(values)
-        heights = heights_of(places, values, rules.smoothing, scale)
-        segments = find_segments(places, heights, scale[:, THRESHOLD], rules)
-        return cls(rules, ends_us, places, values, scale, heights, segments)
+    def of(cls, rules: Rules, clock: Clock, values: np.ndarray, scale: np.ndarray) -> Self:
+        heights = heights_of(clock, values, rules, scale)
+        segments = find_segments(clock.places, heights, scale[:, THRESHOLD], rules)
+        return cls(rules, *clock, np.ascontiguousarray(values), scale, heights, segments)
 
     def above(self, thresholds: np.ndarray) -> Self:
         """With thresholds that are no lower than its own."""
@@ -50,8 +51,18 @@ class Track:
     def scenes(self, free: np.ndarray | None = None) -> np.ndarray:
         """The segments of each complete chain: (scenes, channels, 4). By default every segment is free to be taken."""
         free = np.ones(len(self.segments), bool) if free is None else free
-        return self.segments[link(self.heights, self.segments, self.peaks, self.rules.reach, free)]
+        peaks = self.peaks + self.delay * self._runs(self.segments[:, PEAK])  # no chain crosses a fresh start
+        return self.segments[link(self.heights, self.segments, peaks, self.rules.reach, free)]
 
-    def closing_rows(self, scenes: np.ndarray) -> np.ndarray:
-        """The bar at which each scene becomes known, or the number of bars if the track ends before that."""
-        return np.searchsorted(self.places, self.places[scenes[:, 0, PEAK]] + self.delay)
+    def closings(self, scenes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """When each scene becomes final, and whether the bars went on until then. If not, a worker never tells it."""
+        firsts = scenes[:, 0, PEAK]
+        rows = np.searchsorted(self.places, self.places[firsts] + self.delay)
+        is_final = (rows < len(self.places)) & (self._runs(rows) == self._runs(firsts))
+        times_us = self.ends_us[np.where(is_final, rows, firsts)]
+        times_us[~is_final] = ends_after(self.grid, times_us[~is_final], self.delay)
+        return times_us, is_final
+
+    def _runs(self, rows: np.ndarray) -> np.ndarray:
+        """How often the series had started afresh by each of these rows."""
+        return np.searchsorted(np.flatnonzero(np.diff(self.places) > self.rules.afresh), rows)

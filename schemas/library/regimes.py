@@ -16,6 +16,7 @@ MOST_FRAMED_CHANNELS = 64
 """The HMMs and the relative entropy hold a covariance of all channels, which grows as their square."""
 MOST_LABELS = 256
 KERNELS, TAPS = 96, 9
+SKETCH_POINTS = 16
 LEAST_NOISE = 0.01
 _MOST_LOADING = 10_000  # ten times the largest standardised value
 
@@ -109,6 +110,21 @@ class Convolutions(Part):
     """(features + 1, labels): a ridge regression, its intercepts last."""
 
 
+class Outlines(Part):
+    """The training windows in a few numbers each, by which a window unlike them all is known."""
+
+    units: Reals
+    known: Reals
+    """(windows, numbers), in those units."""
+    reach: PositiveFloat
+    """How far an ordinary window may lie from the nearest."""
+
+    def measure(self, windows: int, numbers: int) -> None:
+        expect_shape("units", self.units, numbers)
+        expect_shape("known", self.known, windows, numbers)
+        expect_within("a unit", self.units, 1e-3, 1e4)
+
+
 class Calibration(Part):
     """Turns scores into log odds. The default gives the base rates."""
 
@@ -138,6 +154,8 @@ class Classifier(Part):
     base_rates: list[Probability]
     length: int = Field(ge=1, le=LONGEST_WINDOW)
     """Of the median training window."""
+    wandering: list[int] = Field(default_factory=list)
+    """Channels whose level says nothing, as with prices. Each window is measured from its own."""
     channels: Scaling
     columns: Scaling | None = None
     """Of the frames."""
@@ -151,6 +169,11 @@ class Classifier(Part):
     calibration: Calibration = Calibration()
     """Of the members' pooled opinion."""
     check: Check | None = None
+    """None with a single label, or a single window of each."""
+    sizes: Outlines | None = None
+    """Each channel's level, spread, short moves and long moves."""
+    sketches: Outlines | None = None
+    """Each channel's rough shape."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -170,6 +193,10 @@ class Classifier(Part):
             self.hmm.measure(labels, columns)
         if self.entropy:
             self.entropy.measure(len(self.examples), columns)
+        expect_within("a wandering channel", [0, *self.wandering], 0, channels - 1)
+        for outlines, numbers in ((self.sizes, 4), (self.sketches, min(SKETCH_POINTS, self.length))):
+            if outlines:
+                outlines.measure(len(self.examples), numbers * channels)
         if self.dtw:
             expect_shape("windows", self.dtw.windows, len(self.examples), self.length, channels)
         if self.convolutions:

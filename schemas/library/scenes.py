@@ -22,6 +22,7 @@ from .arrays import expect_within
 from .model import Part
 
 SPECTRAL_FEATURES = 5
+MOST_BINS = 168
 
 
 class SceneChannel(Part):
@@ -30,6 +31,19 @@ class SceneChannel(Part):
     logarithm: bool
     threshold: PositiveFloat
     """In robust deviations."""
+
+
+class SceneScale(Part):
+    """Of one channel of one series. The median and the robust deviation are of what its cycle and drift leave."""
+
+    median: float
+    deviation: NonNegativeFloat
+    """0 gives no segments."""
+    drifts: bool = False
+    period: float = Field(1, ge=1)
+    """The cycle's length, in bars."""
+    profile: list[float] = Field(default_factory=list, max_length=MOST_BINS)
+    """The cycle's usual level in equal parts of it. Empty if there is no cycle."""
 
 
 class SceneExample(Part):
@@ -73,8 +87,8 @@ class SceneModel(Part):
     gaps: NonNegativeInt
     segments: SegmentRule
     calendar: list[Cycle] = Field(max_length=3)
-    scales: dict[str, list[tuple[float, NonNegativeFloat]]]
-    """For each mined series, each channel's median and robust deviation. A deviation of 0 gives no segments."""
+    scales: dict[str, list[SceneScale]]
+    """For each mined series, each channel's."""
     serves_any: bool
     """The history named no series, so its one scale serves all. Otherwise a series without a scale gets no scenes."""
     positions: dict[str, tuple[float, float]]
@@ -88,7 +102,8 @@ class SceneModel(Part):
 
     @property
     def trail(self) -> int:
-        return trail_bars(len(self.channels), self.reach, self.smoothing)
+        drifts = any(scale.drifts for own in self.scales.values() for scale in own)
+        return trail_bars(len(self.channels), self.reach, self.smoothing, drifts)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ..errors import TercetError
-from ..spans import Span
+from ..spans import DAY_US, WEEK_US, YEAR_US, Span
 from .group import CommaSeparated, Group
 from .layout import Layout
 
@@ -19,6 +19,7 @@ Reach = Annotated[int, Field(ge=1, le=256)]
 Smoothing = Annotated[int, Field(ge=1, le=256)]
 SegmentRule = Literal["extent", "window"]
 Cycle = Literal["year", "week", "day"]
+CYCLES_US = {"year": YEAR_US, "week": WEEK_US, "day": DAY_US}
 
 
 def channel_names(layout: Layout) -> list[str]:
@@ -30,9 +31,14 @@ def delay_bars(channels: int, reach: int) -> int:
     return (2 * channels - 1) * reach
 
 
-def trail_bars(channels: int, reach: int, smoothing: int) -> int:
+def drift_bars(reach: int) -> int:
+    """A channel that drifts is measured from the median of so many bars, of which an event fills a quarter at most."""
+    return 8 * reach
+
+
+def trail_bars(channels: int, reach: int, smoothing: int, drifts: bool) -> int:
     """A chain can run as far back from its first peak as forward."""
-    return 2 * delay_bars(channels, reach) + smoothing
+    return 2 * delay_bars(channels, reach) + smoothing + drifts * drift_bars(reach)
 
 
 class Scenes(Group):
@@ -46,12 +52,14 @@ class Scenes(Group):
     """Channels whose logarithm is taken first, such as concentrations. A value of 0 or less is then missing."""
     scene_smoothing: Smoothing = 3
     """Bars in the trailing mean that peaks are sought in. Use 1 for sparse samples."""
+    scene_baseline: Literal["auto", "fixed"] = "auto"
+    """What heights are measured from. `auto` follows a channel's drift and its daily, weekly or yearly cycle."""
     scene_threshold: float | None = Field(None, gt=0)
     """How many robust deviations a peak must pass. By default 2, or up to 4 in a channel whose noise passes that."""
     scene_reach: Reach = 12
     """The most bars that a segment runs on each side of its peak. Linked peaks lie within twice this."""
-    scene_gaps: int = Field(0, ge=0)
-    """How many bars within reach of a peak may be missing. More cancel it."""
+    scene_gaps: int | None = Field(None, ge=0)
+    """How many bars within reach of a peak may be missing. By default none, unless bars go missing all the time."""
     scene_segments: SegmentRule = "extent"
     """`extent` follows each dominant peak down to its feet. `window` takes the whole reach of every local maximum."""
     scene_calendar: Annotated[tuple[Cycle, ...], CommaSeparated] = Field((), max_length=3)
@@ -63,7 +71,7 @@ class Scenes(Group):
 
     @model_validator(mode="after")
     def _suits_the_reach(self) -> Self:
-        if self.scene_gaps >= self.scene_reach:
+        if (self.scene_gaps or 0) >= self.scene_reach:
             raise ValueError(f"--scene-gaps must be less than --scene-reach, which is {self.scene_reach}")
         if self.scene_segments == "window" and self.scene_reach > MOST_WINDOW_REACH:
             raise ValueError(f"--scene-segments window allows a --scene-reach of at most {MOST_WINDOW_REACH}")
@@ -93,4 +101,6 @@ class Scenes(Group):
 
     def trail(self, layout: Layout) -> int:
         """How many B bars the live method looks at."""
-        return trail_bars(len(self.chain(layout)), self.scene_reach, self.scene_smoothing)
+        return trail_bars(
+            len(self.chain(layout)), self.scene_reach, self.scene_smoothing, self.scene_baseline == "auto"
+        )

@@ -7,8 +7,10 @@ from pydantic import ValidationError
 from regimes import labelled
 
 from tercet.models.regimes import Labeller, fit_classifier
+from tercet.models.regimes.familiarity import faded
 from tercet.models.regimes.folds import blocked_folds
 from tercet.models.regimes.sampling import sample_of
+from tercet.models.regimes.windows import Windows
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library.regimes import Classifier
 from tercet.schemas.settings import Regimes
@@ -19,6 +21,11 @@ MEMBERS = ("hmm", "entropy", "dtw", "convolutions")
 @cache
 def alone(member):
     return fit_classifier(*labelled.windows(30, channels=2, lengths=(16, 25)), Regimes(regime_members=member))
+
+
+@cache
+def waves():
+    return fit_classifier(*labelled.windows(60))
 
 
 def right_and_stated(classifier, windows, labels):
@@ -90,11 +97,46 @@ def test_a_label_with_one_window_is_still_learnt():
     assert Labeller(classifier).probabilities([np.full(20, 9)]).argmax() == classifier.labels.index("stuck")
 
 
+@pytest.mark.parametrize("member", ["", *MEMBERS])
+def test_one_window_of_each_label_gives_labels_and_promises_little(member):
+    windows, labels = [np.arange(20), np.arange(20) % 2 * 9, -np.arange(20)], ["rise", "buzz", "sink"]
+    classifier = fit_classifier(windows, labels, Regimes(regime_members=member))
+    right, stated = right_and_stated(classifier, np.array(windows) * 1.05, labels)
+    assert (right, classifier.check) == (1, None)
+    assert stated < 0.4
+
+
+@pytest.mark.parametrize(
+    "change", [lambda w: w + 20, lambda w: w * 100, lambda w: w * 0, lambda w: w + 3 * (-1) ** np.arange(20)[:, None]]
+)
+def test_a_window_unlike_any_that_was_learnt_is_novel_and_promises_little(change):
+    labeller, windows = Labeller(waves()), labelled.windows(100, 1)[0]
+    usual, odd = (next(labeller.records(Windows.of(own), "0")) for own in (windows, map(change, windows)))
+    assert sum(record["novel"] for record in usual) <= 1
+    assert all(record["novel"] for record in odd)
+    assert np.mean([record["confidence"] for record in odd]) < 0.55
+
+
+def test_a_shape_that_was_never_learnt_is_novel_though_its_sizes_are_usual():
+    hills = np.sin(np.linspace(0, [[3], [5]] * 10, 30)).swapaxes(0, 1) + np.random.default_rng(0).normal(
+        0, 0.05, (20, 30, 1)
+    )
+    labeller = Labeller(fit_classifier(hills, "ab" * 10))
+    assert (labeller.familiar_labels(Windows.of(hills[1::2, ::-1])) == -1).all()
+
+
+def test_fading_keeps_the_label():
+    said, base_rates = np.array([[0.05, 0.9, 0.05], [0.9, 0.05, 0.05]]), np.array([0.7, 0.1, 0.2])
+    assert (faded(said, np.ones(2), base_rates) == said).all()
+    rare, common = faded(said, np.zeros(2), base_rates)
+    assert rare[0] < rare[1] < 0.45
+    assert common == pytest.approx(base_rates, abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("windows", "labels", "cause"),
     [
         ([], [], "no windows"),
-        ([[1, 2], [2, 1]], "ab", "too few"),
         ([[1, 2]], "ab", "1 windows and 2 labels"),
         ([[1, 2], [[1, 2]]], "ab", "window 2 has 2 channels"),
         ([[1, 2], [1, np.inf]], "ab", "window 2 holds infinity"),

@@ -130,3 +130,23 @@ def test_a_wrong_model_is_one_message(capsys):
     status, out, err = run(capsys, "regimes", "classify", "test.ts", "--model", "model")
     assert (status, out) == (1, "")
     assert "checksum does not match" in err
+
+
+def test_a_number_is_one_label_however_it_is_written_and_a_new_label_is_named(tmp_path, capsys):
+    for name, spellings in (("train", ["1.0", "-1.0"] * 6), ("test", ["1", "-1"] * 5 + ["1e0", "7"])):
+        rows = (
+            ",".join([label, *map(str, own[:, 0])])
+            for label, own in zip(spellings, labelled.windows(12)[0], strict=True)
+        )
+        (tmp_path / f"{name}.csv").write_text("\n".join(rows))
+    run(capsys, "regimes", "fit", tmp_path / "train.csv", "--out", tmp_path / "model")
+    _, out, err = run(capsys, "regimes", "classify", tmp_path / "test.csv", "--model", tmp_path / "model")
+    assert '"label":"-1.0"' in out
+    assert "Accuracy 91.7%" in err
+    assert "never learnt: 7." in err
+
+
+def test_labels_in_the_last_column_are_not_passed_over_in_silence(tmp_path):
+    np.savetxt(tmp_path / "rows.csv", np.c_[np.random.default_rng(0).random((12, 9)), np.arange(12) % 2], "%g", ",")
+    with pytest.raises(TercetError, match="must start with its label"):
+        fit_regime_model(tmp_path / "rows.csv")

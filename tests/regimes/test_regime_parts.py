@@ -6,7 +6,7 @@ from regimes import naive_regimes as naive
 from scipy.linalg import eigh
 
 from tercet.models.regimes import FactorHmm, Moments, RelativeEntropy, stationary_subspace, trend_segments
-from tercet.models.regimes.convolutions import convolution_features, draw_filters
+from tercet.models.regimes.convolutions import convolution_features, draw_filters, ridge_scores
 from tercet.models.regimes.frames import frames_of, trends_for
 from tercet.models.regimes.windows import Windows
 from tercet.schemas.errors import TercetError
@@ -150,3 +150,8 @@ def test_windows_are_filled_and_stretched():
 def test_a_misused_part_says_why(misuse, cause):
     with pytest.raises(TercetError, match=cause):
         misuse()
+
+
+def test_ridge_scores_are_products():
+    features, weights = np.split(np.random.default_rng(0).standard_normal((8, 480), np.float32), [5])
+    assert ridge_scores(features, weights) == pytest.approx(features @ weights.T, abs=1e-4)

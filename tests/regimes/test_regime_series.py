@@ -11,12 +11,11 @@ import synthetic
 from mined import run
 from regimes import labelled
 
-from tercet.miner.history import History
 from tercet.miner.job import Job
-from tercet.miner.regimes import classify_regimes, describe_regimes, fit_regime_model, fit_regimes, read_labels
+from tercet.miner.regimes import Course, classify_regimes, describe_regimes, fit_regime_model, read_labels
+from tercet.miner.regimes.classifying import classify_sources
 from tercet.miner.regimes.defaults import missing_settings
 from tercet.miner.regimes.labels import Timeline
-from tercet.miner.regimes.sources import classify_sources
 from tercet.miner.team import Team
 from tercet.miner.trails import trails_of
 from tercet.models.companions import Memory
@@ -46,10 +45,22 @@ def test_a_series_gets_a_record_at_each_close_that_never_looks_ahead():
     assert len(moods().classifier.examples) <= 210
 
 
+def test_a_price_is_labelled_at_levels_that_it_never_had_and_a_level_that_tells_is_kept():
+    ticks = labelled.series(1500)
+    prices = ticks.with_columns((pl.col("value") + 0.5).cum_sum())
+    records = classify_regimes(prices[893:], fit_regime_model(prices[:600], **QUICK))
+    assert np.mean([record["label"] for record in records] == ticks["mood"][900:].to_numpy()) > 0.9
+    assert np.mean([record["novel"] for record in records]) < 0.02
+    banded = prices[:600].with_columns(
+        mood=pl.when(pl.col("value") > 150).then(pl.lit("high")).otherwise(pl.lit("low"))
+    )
+    assert fit_regime_model(banded, **QUICK).classifier.wandering == []
+
+
 def test_a_gap_is_waited_out_or_joined():
     ticks = labelled.series(60).filter(pl.int_range(60) != 30)
-    found = classify_sources([ticks], moods(), None, Options({}))
-    assert (len(found.records), found.silent) == (45, Counter(warming_up=7, gap=7))
+    found = classify_sources([ticks], moods(), None, Options({}), len)
+    assert (found.windows, found.silent) == (45, Counter(warming_up=7, gap=7))
     joined = fit_regime_model(ticks, regime_gaps="join", **QUICK)
     assert len(classify_regimes(ticks, joined)) == 52
 
@@ -57,13 +68,13 @@ def test_a_gap_is_waited_out_or_joined():
 def test_a_silent_channel_is_a_reason():
     ticks = labelled.series(40).with_columns(heat=pl.when(pl.int_range(40) != 20).then(1.0))
     model = fit_regime_model(ticks, channels="heat", **QUICK)
-    assert classify_sources([ticks], model, None, Options({})).silent == Counter(warming_up=7, missing_channel=8)
+    assert classify_sources([ticks], model, None, Options({}), len).silent == Counter(warming_up=7, missing_channel=8)
 
 
 def test_the_miner_fits_a_companion_that_ignores_batching():
     job = Job.of(Options({"layers": synthetic.LAYERS, "regimes": True, "label": "mood"} | QUICK))
     history = job.read([pl.concat([labelled.series(500, seed, name) for seed, name in enumerate("ab")])])
-    model = fit_regimes(history, job, Team(shown=False))
+    model = Course(history, job.layout, job.regimes, 0, Team(shown=False)).model()
     assert "last 8 B bars" in describe_regimes(model)[0]
     assert model.classifier.check.accuracy > 0.85
     companion, (rows, trails) = RegimeCompanion(model, job.layout), next(trails_of(history, job.layout, 8))
@@ -92,7 +103,7 @@ def test_labels_are_read_as_changes_in_any_order_of_rows():
 
 def test_a_label_holds_until_the_next_and_is_not_known_before_its_time():
     timeline = Timeline([("s", "label:a", 10), ("*", "label:b", 20), ("s", "label:", 30), ("s", "storm", 40)], None)
-    found = timeline.of_windows(np.array(list("ssssts")), np.array([10, 11, 21, 31, 31, 50]), LAYOUT, None)
+    found = timeline.of_windows("st", np.array([0, 0, 0, 0, 1, 0]), np.array([10, 11, 21, 31, 31, 50]), LAYOUT, None)
     assert found.tolist() == ["", "a", "b", "", "b", ""]
 
 
@@ -133,7 +144,7 @@ def test_a_series_that_cannot_be_learnt_says_why(ticks, options, cause):
 def test_a_history_without_labels_says_how_to_give_them():
     job = Job.of(Options({"layers": synthetic.LAYERS, "regimes": True}))
     with pytest.raises(TercetError, match="--label"):
-        fit_regimes(History.read([synthetic.wave(99)], job.layout, job.columns, job.extras), job, Team(shown=False))
+        Course(job.read([synthetic.wave(99)]), job.layout, job.regimes, 0, Team(shown=False))
 
 
 def test_ranks_give_the_same_bytes(tmp_path):

@@ -19,12 +19,21 @@ def heights(values, width, trough):
     return (means - median) / (1.4826 * np.nanmedian(abs(means - median))) * (-1 if trough else 1)
 
 
+def less_drift(values, bars):
+    recent = [values[max(bar + 1 - bars, 0) : bar + 1] for bar in range(len(values))]
+    return np.array([own[-1] if np.isnan(own[-1]) else own[-1] - np.nanmedian(own) for own in recent])
+
+
 def segments(s, reach, threshold, gaps=0, windows=False):
     found = []
     for peak in np.flatnonzero(s > threshold):
         before = [bar for bar in range(peak - 1, peak - reach - 1, -1) if bar >= 0 and not np.isnan(s[bar])]
         after = [bar for bar in range(peak + 1, peak + reach + 1) if bar < len(s) and not np.isnan(s[bar])]
-        if len(before) + len(after) < 2 * reach - gaps:
+        beyond = (reach - peak, peak + reach + 1 - len(s))  # the ends of the series, which count once a foot is seen
+        spared = sum(
+            max(bars, 0) for bars, side in zip(beyond, (before, after), strict=True) if any(s[side] <= 0.1 * s[peak])
+        )
+        if len(before) + len(after) + spared * (not windows) < 2 * reach - gaps:
             continue
         if windows and s[before[0]] < s[peak] > s[after[0]]:
             found.append((before[-1], peak, after[-1]))

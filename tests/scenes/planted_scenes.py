@@ -19,6 +19,12 @@ SHAPES = {
     "bell": lambda x: (1 + np.cos(np.pi * x)) / 2,
     "surge": lambda x: np.where(x < -0.2, (1 + x) / 0.8, (1 - x) / 1.2),
 }
+GROUNDS = {
+    "a trend": lambda bars, _: bars / 1000,
+    "a daily cycle": lambda bars, _: 0.5 * np.sin(2 * np.pi * bars / 24),
+    "a slow cycle": lambda bars, _: 0.5 * np.sin(2 * np.pi * bars / 2000),
+    "a random walk": lambda bars, random: 0.015 * random.standard_normal((len(bars), 3)).cumsum(axis=0),
+}
 OPTIONS = {"channels": "a,b,c", "step": "1h", "scene_troughs": "c"}
 
 
@@ -39,7 +45,7 @@ class Planted:
         return pl.DataFrame({"time": times} | dict(zip(names, self.values.T, strict=True))).fill_nan(None)
 
 
-def plant(seed=0, events=60, shape="triangle", noise=0.08, apart=(60, 100), kinds=KINDS):
+def plant(seed=0, events=60, shape="triangle", noise=0.08, apart=(60, 100), kinds=KINDS, ground=None):
     random = np.random.default_rng(seed)
     centres = np.cumsum(random.integers(*apart, events))
     chosen = random.permutation(events) % len(kinds)
@@ -51,6 +57,7 @@ def plant(seed=0, events=60, shape="triangle", noise=0.08, apart=(60, 100), kind
             values[first : last + 1, channel] += random.uniform(0.8, 1.2) * SHAPES[shape](
                 np.linspace(-1, 1, 2 * half + 1)
             )
+    values += GROUNDS[ground](np.arange(len(values))[:, None], random) if ground else 0
     return Planted(values * [1, 1, -1], spans, chosen)
 
 

@@ -8,10 +8,11 @@ from scenes.planted_scenes import HOUR_US, START_US, adjusted_rand, bar_of, over
 from tercet.models.bars.grid import ends_after, make_grid
 from tercet.models.scenes.distance import dtw_corr
 from tercet.models.scenes.features import fill_spectrum, standardising
-from tercet.models.scenes.heights import measure
+from tercet.models.scenes.heights import DEVIATION, DRIFT, MEDIAN, PROFILE, heights_of
 from tercet.models.scenes.linking import link
+from tercet.models.scenes.measuring import measure
 from tercet.models.scenes.patterns import find_centres, nearest_centres
-from tercet.models.scenes.placing import places_of
+from tercet.models.scenes.placing import clock_of
 from tercet.models.scenes.scaling import SeriesBars
 from tercet.models.scenes.segments import Rules, find_segments
 from tercet.models.scenes.survey import survey
@@ -45,7 +46,25 @@ def test_a_gap_within_reach_cancels_a_peak_unless_it_is_allowed():
     assert segments([0, np.nan, *EXAMPLE[2:]]) == []
     assert segments([0, np.nan, *EXAMPLE[2:]], gaps=1) == [[2, 4, 7]]
     assert segments(EXAMPLE, places=[*range(7), *range(8, 12)]) == []
-    assert segments(EXAMPLE[:7]) == []
+
+
+def test_the_ends_of_a_series_cancel_only_a_peak_whose_foot_they_hide():
+    assert segments(EXAMPLE[:7]) == segments(EXAMPLE[3:]) == []
+    assert segments([0, 5, 0]) == [[0, 1, 2]]
+
+
+def hours(rows):
+    return clock_of(make_grid(Span.parse("1h")), START_US + HOUR_US * (rows + 1))
+
+
+def test_the_drift_matches_the_twin():
+    random, scale = np.random.default_rng(0), np.zeros((1, PROFILE))
+    scale[0, [DEVIATION, DRIFT]] = 1, 24
+    values = np.where(random.random(400) < 0.2, np.nan, random.integers(9, size=400).cumsum() % 17.0)
+    values[200:240] = np.nan
+    rows = np.flatnonzero(~np.isnan(values) | (random.random(400) < 0.5))
+    found = heights_of(hours(rows), values[rows, None], Rules(3, 2, 0, False), scale)[0]
+    assert found == pytest.approx(naive_scenes.smooth(naive_scenes.less_drift(values, 24), 2)[rows], nan_ok=True)
 
 
 def test_distances_of_the_worked_example():
@@ -87,8 +106,12 @@ def test_ties_go_to_the_earliest_and_a_segment_serves_one_scene():
 
 def test_the_scale_falls_back_to_the_deviation_and_then_to_nothing():
     values = np.array([[1.0, 2, 3, 4, 100], [0, 0, 0, 0, 10], [0.1] * 5, [np.nan] * 5]).T
-    assert measure(np.arange(5), values, 1, [False] * 4).tolist() == [[3, 1.4826], [0, 4], [0, 0], [0, 0]]
-    assert measure(np.arange(5), values, 1, [True] * 4)[:2, 0] == pytest.approx([np.log(3), 0])
+    plain, logged = (
+        np.array([measure(hours(np.arange(5)), own, Rules(3, 1, 0, False), log, False, True) for own in values.T])
+        for log in (False, True)
+    )
+    assert plain[:, [MEDIAN, DEVIATION]].tolist() == [[3, 1.4826], [0, 4], [0, 0], [0, 0]]
+    assert logged[:2, MEDIAN] == pytest.approx([np.log(3), 0])
 
 
 def test_each_block_of_features_weighs_the_same_and_constants_nothing():
@@ -119,7 +142,7 @@ def test_bars_of_unequal_length_are_neighbours(step, zone):
     for _ in range(4000):
         ends_us.append(ends_after(grid, np.array(ends_us[-1:]), 1)[0])
     kept = np.delete(np.arange(4000), [5, 20, 21, 22])
-    assert np.array_equal(np.diff(places_of(grid, np.array(ends_us)[kept])), np.diff(kept))
+    assert np.array_equal(np.diff(clock_of(grid, np.array(ends_us)[kept]).places), np.diff(kept))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -146,8 +169,9 @@ def test_the_whole_method_matches_the_twin(seed):
     chains = naive_scenes.chains(heights, [naive_scenes.segments(s, reach, 0.8, gaps, windows) for s in heights], reach)
     assert len(chains) > 8
     assert found.sightings[0].features == pytest.approx(np.array([naive_scenes.features(heights, c) for c in chains]))
-    for record, chain in zip(found.records(unfinished=True), chains, strict=True):
-        closing = min(present[present >= chain[0][1] + (2 * count - 1) * reach], default=present[-1])
+    for record, chain in zip(found.records(), chains, strict=True):
+        due = chain[0][1] + (2 * count - 1) * reach
+        closing = min(present[present >= due], default=due)
         assert bar_of(record["time"]) == closing + 1
         for channel, (segment, times) in enumerate(zip(chain, record["channels"].values(), strict=True)):
             expected = naive_scenes.dated(values[:, channel], segment, width, channel == 1)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from mined import run
-from scenes.planted_scenes import OPTIONS, SHAPES, Planted, bar_of, plant, score, spans_of
+from scenes.planted_scenes import GROUNDS, OPTIONS, SHAPES, Planted, plant, score, spans_of
 
 from tercet.miner.scenes import find_scenes
 from tercet.schemas.errors import TercetError
@@ -65,12 +65,52 @@ def test_a_bar_that_lacks_the_first_channel_keeps_the_others():
     ]
 
 
-def test_a_chain_that_the_file_leaves_unfinished_is_counted_and_printed_on_request():
-    planted = plant(events=9)
-    short = planted.frame().head(planted.spans[-1, 2, 1] + 15)
-    assert len(search(short).records) == 8
-    assert "Left out unless you give --unfinished: 1 more chain" in str(search(short))
-    assert bar_of(search(short, unfinished=True).records[8]["time"]) == len(short)
+def test_events_at_the_very_ends_of_a_file_are_found_and_the_last_is_not_final():
+    planted = plant(events=9, kinds=[(6, 2)])
+    found = search(planted.frame()[planted.spans[0, 0, 0] - 2 : planted.spans[-1, 2, 1] + 4])
+    assert [record["time"] for record in found.records] == [r["time"] for r in search(planted.frame()).records]
+    assert [Scene.model_validate(record).final for record in found.records] == [True] * 8 + [False]
+    assert "Not final: 1 scene" in str(found)
+
+
+@pytest.mark.parametrize("ground", GROUNDS)
+def test_events_are_found_on_a_drift_or_a_cycle(ground):
+    planted = plant(ground=ground)
+    found = search(planted.frame(), patterns=3)
+    assert min(score(planted, spans_of(found.records), [record["pattern"] for record in found.records])) > 0.8
+    assert f"a is measured from its {'usual day' if 'daily' in ground else 'recent level'}." in str(found)
+    assert len(search(planted.frame(), scene_baseline="fixed").records) < 50
+
+
+@pytest.mark.parametrize("apart", [48, 56, 84, 168])
+def test_events_that_come_like_clockwork_are_not_taken_for_a_cycle(apart):
+    found = search(plant(apart=(apart, apart + 1), kinds=[(8, 3)]).frame())
+    assert len(found.records) == 60
+    assert "measured from" not in str(found)
+
+
+def test_irregular_samples_need_no_setting():
+    planted = plant(events=30)
+    found = search(planted.frame().filter(np.random.default_rng(0).random(len(planted.values)) > 0.15))
+    assert len(found.records) >= 27
+    assert "missing bars within its reach" in str(found)
+
+
+def test_events_wider_than_the_reach_are_said_to_be():
+    assert "try --scene-reach 24" in str(search(plant(events=9, kinds=[(25, 3)], apart=(200, 300)).frame()))
+    assert "--scene-reach" not in str(search(plant(events=9).frame()))
+
+
+def test_channels_may_be_named_as_for_mining():
+    frame = plant(events=9).frame(["value", "b", "c"])
+    assert len(search(frame, channels="value:max,b,c").records) == 9
+    assert len(find_scenes(frame, step="1h", scene_channels="value,b").records) >= 9
+
+
+def test_a_shared_stormy_season_does_not_pass_for_a_link():
+    storminess = np.exp(0.7 * np.sin(2 * np.pi * np.arange(6000) / 4000))[:, None]
+    sets = (np.random.default_rng(seed).standard_t(3, (6000, 3)) * storminess for seed in range(10))
+    assert sum(search(frame_of(values), scene_reach=6).model.chance.p_value <= 0.05 for values in sets) <= 1
 
 
 def test_unrelated_channels_are_called_no_more_than_chance():
@@ -112,8 +152,9 @@ def test_logarithms_make_the_scenes_of_a_concentration_those_of_its_exponent():
     [
         (lambda frame: frame.with_columns(b=0.1), {}, "b is constant or empty"),
         (lambda frame: frame.with_columns(a=pl.lit(None, pl.Float64)), {}, "a is constant or empty"),
-        (lambda frame: frame.head(1), {}, "A scene takes 73 bars, and there are 1"),
-        (lambda frame: frame.filter(pl.int_range(pl.len()) % 20 > 0), {}, "Missing bars cancelled"),
+        (lambda frame: frame.with_columns(b=(pl.int_range(pl.len()) * np.pi / 12).sin()), {}, "b is constant or empty"),
+        (lambda frame: frame.head(1), {}, "A scene takes 25 bars, and there are 1"),
+        (lambda frame: frame.filter(pl.int_range(pl.len()) % 20 > 0), {"scene_gaps": 0}, "Missing bars cancelled"),
         (lambda frame: frame, {"scene_troughs": "", "scene_threshold": 3}, "name it in --scene-troughs"),
         (lambda frame: frame, {"scene_logs": "a"}, "a is 0 or less in"),
         (lambda frame: frame, {"scene_threshold": 99}, "try a lower --scene-threshold"),

@@ -20,16 +20,16 @@ from tercet.schemas.errors import TercetError
 from tercet.schemas.library.scenes import SceneModel
 from tercet.schemas.scenes import Scene
 from tercet.schemas.settings import Options
-from tercet.schemas.times import iso
+from tercet.schemas.times import END_OF_DATA_US, iso
 
 NAMES = ("value", "b", "c")
 
 
-def fitted(source, team=None, **options):
+def fitted(source, team=None, check_from_us=END_OF_DATA_US, **options):
     given = {"layers": "1h,1h,1h", "channels": "b,c", "scenes": True, "scene_troughs": "c"} | options
     job = Job.of(Options(given))
     history = job.read([source])
-    return job, history, fit_scenes(history, job, team or Team(shown=False))
+    return job, history, fit_scenes(history, check_from_us, job, team or Team(shown=False))[1]
 
 
 @cache
@@ -42,11 +42,12 @@ def streamed(job, history, model, memory=None):
     return [record for said in parts for record in said.records]
 
 
-def crowded(seed):
+def crowded(seed, ground=0):
     """Two series of wild noise, so that chains compete for segments, with holes in single channels and in all."""
     random, frames = np.random.default_rng(seed), []
     for name in ("s0", "s1"):
-        values = random.standard_t(4, (700, 3)) * random.uniform(1, 100)
+        values = random.standard_t(4, (700, 3)) + ground * (np.arange(700) / 30 + np.arange(700) % 24 // 3)[:, None]
+        values *= random.uniform(1, 100)
         values[:, 1:][random.random((700, 2)) < 0.01] = np.nan
         values[random.random(700) < 0.03] = np.nan
         values[400:430] = np.nan
@@ -61,16 +62,20 @@ def crowded(seed):
         {"scene_segments": "window", "scene_smoothing": 1},
         {"scene_gaps": 2, "scene_smoothing": 5, "scene_calendar": "day,year", "timezone": "America/New_York"},
         {"scene_channels": "c,value", "scene_gaps": 1},
+        {"max_gap": "1h", "scene_gaps": 2},
+        {"ground": 1, "max_gap": "1d", "timezone": "America/New_York"},
     ],
 )
 def test_streaming_gives_the_batch_however_batched_and_restarted(options):
     options = options | {"scene_reach": 3, "scene_threshold": 0.7}
-    frame = crowded(len(options))
+    frame = crowded(len(options), ground := options.pop("ground", 0))
     job, history, model = fitted(frame, **options)
     batch = find_scenes(frame, channels="value,b,c", step="1h", scene_troughs="c", **options)
     assert batch.model == model
-    assert len(batch.records) > 25
-    assert streamed(job, history, model) == batch.records
+    assert all(scale.drifts == bool(scale.profile) == bool(ground) for scale in model.scales["s0"])
+    final = [record for record in batch.records if "final" not in record]
+    assert len(final) > 25
+    assert streamed(job, history, model) == final
 
     model, names = SceneModel.model_validate_json(model.model_dump_json()), np.array(list(history.series))
     companion, random, saved, records = SceneCompanion(model, job.layout), np.random.default_rng(0), {}, []
@@ -81,7 +86,7 @@ def test_streaming_gives_the_batch_however_batched_and_restarted(options):
                 memory.load(series, state)
             records += companion.step(trails[part], names[rows[part]].tolist(), memory).records
             saved |= {series: memory.save(series) for series in memory.changed}
-    assert records == batch.records
+    assert records == final
     assert max(map(len, saved.values())) < 2000
 
 
@@ -129,6 +134,15 @@ def test_a_series_that_was_not_mined_is_silent():
     (said,) = run_companion(other, job.layout, SceneCompanion(model, job.layout))
     assert (said.records, said.silent) == ([], {"unknown_series": len(frame)})
     assert "Only the mined series" in describe_scenes(model)[-1]
+
+
+def test_a_series_that_begins_in_the_check_gets_a_scale_of_its_own_and_shapes_no_pattern():
+    old, new = plant(events=9), plant(1, events=6).frame(NAMES)
+    new = new.with_columns(pl.col("time").dt.offset_by("1y"), pl.col("b") * 50, series=pl.lit("new"))
+    frame = old.frame(NAMES).with_columns(series=pl.lit("old"))
+    job, history, model = fitted(pl.concat([frame, new]), check_from_us=old.ends_us[-1])
+    assert model.patterns == fitted(frame)[2].patterns
+    assert sum(record["series"] == "new" for record in streamed(job, history, model)) == 6
 
 
 def test_with_an_empty_library_every_scene_is_novel():

@@ -1,0 +1,77 @@
+"""Regimes as events in themes."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import synthetic
+from mined import calls, records
+
+from tercet.miner import mine
+from tercet.miner.companions import learn_companions
+from tercet.miner.job import Job
+from tercet.miner.team import Team
+from tercet.schemas.settings import Options
+from tercet.schemas.times import END_OF_DATA_US, to_us
+
+PLAIN = {"layers": "1m,1m,1m", "channels": "hum", "episodes": 256, "clusters": 2, "motifs": 0, "event_window": "1m"}
+REGIMES = {"regimes": True, "label": "state", "regime_samples": 1000, "regime_members": "dtw"}
+WINDOW, DELAY = 40, 30
+MINUTE_US, START_US = 60_000_000, to_us(synthetic.START)
+
+
+def planted(spells, seed, start=synthetic.START):
+    """A walk that rises in an alert, which follows a surge by longer than the layers can see."""
+
+    rng = np.random.default_rng(seed)
+    surges = np.cumsum(rng.integers(80, 110, spells))
+    steps, hum = rng.standard_normal((2, surges[-1] + 60))
+    state = np.full(len(steps), "quiet")
+    for surge in surges:
+        hum[surge : surge + 3] += 30
+        state[surge + DELAY : surge + WINDOW] = "alert"
+        steps[surge + DELAY + 1 : surge + WINDOW + 1] = np.abs(steps[surge + DELAY + 1 : surge + WINDOW + 1]) / 20
+    return synthetic.frame(500 + steps.cumsum(), None, start, hum=hum, state=state)
+
+
+def test_a_regime_helps_the_decisions_and_is_told_from_past_bars_alone():
+    history, later = planted(40, 0), planted(30, 1, synthetic.START + timedelta(days=30))
+    library = mine(history, **PLAIN, **REGIMES, regime_window=WINDOW)
+    found = records(later.drop("state"), library)
+    rises = np.diff(later["value"].to_numpy()) > 0
+    hits = [rises[row] == (each["outcome"] == "up") for row, each in enumerate(found[:-1]) if each["kind"] != "abstain"]
+    first_alerts = np.flatnonzero(np.diff((later["state"] == "alert").to_numpy().astype(int)) > 0) + 1
+    assert np.mean(hits) > 0.8
+    assert sum(found[row]["kind"] != "abstain" for row in first_alerts) >= 24
+    assert any("regime:alert" in each["evidence"]["theme"] for each in calls(found) if each["kind"] == "theme")
+    unaided = records(later.drop("state"), mine(history, **PLAIN))
+    assert sum(unaided[row]["kind"] != "abstain" for row in first_alerts) <= 5
+
+    cut = int(first_alerts[15])
+    assert records(later[: cut + 1], library) == found[: cut + 1]
+
+
+def learnt(frame, check_from):
+    job = Job.of(Options(PLAIN | REGIMES | {"regime_window": 8}))
+    return learn_companions(
+        job.read([frame]), END_OF_DATA_US, START_US + check_from * MINUTE_US, job, Team(shown=False)
+    )
+
+
+def test_labels_that_hold_hindsight_do_not_reach_the_themes():
+    frame = synthetic.walk(500).with_columns(hum=0.0)
+    frame = frame.with_columns(
+        state=pl.when(pl.col("value").diff().shift(-1) > 0).then(pl.lit("up")).otherwise(pl.lit("down"))
+    )
+    events = learnt(frame, 400)[1].events
+    right = [name == f"regime:{frame['state'][(time_us - START_US) // MINUTE_US]}" for _, name, time_us in events]
+    assert len(right) > 300
+    assert np.mean(right) < 0.58
+
+
+def test_the_newest_labels_are_learnt_but_the_check_knows_nothing_of_them():
+    frame = planted(6, 0)
+    renamed = frame.with_columns(state=pl.when(pl.int_range(len(frame)) > 450).then(pl.lit("new")).otherwise("state"))
+    models, history = learnt(renamed, 450)
+    assert "new" in models.regimes.classifier.labels
+    assert history.events == learnt(frame, 450)[1].events != []
