@@ -1,6 +1,6 @@
 """A run of messages to columns, with a reason for each tick that cannot be used."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ...schemas.rejects import RejectReason
 from ...schemas.settings import Feed
 from ...schemas.spans import YEAR_US
 from ...schemas.ticks import DEFAULT_SERIES, MAX_ARRAY_TICKS, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Tick, tick_model
-from ..log.batches import Messages
+from ..log.batches import OFFSET, Messages
 from .arrays import split_arrays
 from .names import distinct_names, name_hash
 from .scanner import LOCAL, UNREAD, field_table, scan
@@ -52,6 +52,8 @@ class Decoded:
     """All NaN for a heartbeat or an event."""
     events: dict[int, Event] = field(default_factory=dict)
     refused: dict[int, tuple[RejectReason, str]] = field(default_factory=dict)
+    stopped_at: int | None = None
+    """The offset to go on from, if the messages were not all decoded."""
 
     def number_of(self, name: bytes) -> int:
         """Adds the name if it is new. `Decoder.decode` sees to its hash."""
@@ -73,7 +75,8 @@ class Decoder:
         # A local time that is repeated or skipped takes the offset from before the change.
         self._local_changes_us = changes_us + np.maximum(self._offsets_us[:-1], self._offsets_us[1:])
 
-    def decode(self, messages: Messages) -> Decoded:
+    def decode(self, messages: Messages, most_slow: int | None = None) -> Decoded:
+        """Stops at the end of a message, once more than `most_slow` ticks have needed the schema."""
         pieces = Messages(messages.data, split_arrays(messages.array, messages.spans))
         count = len(pieces.spans)
         status, name_spans = np.empty(count, np.uint8), np.empty((count, 2), np.int64)
@@ -81,6 +84,11 @@ class Decoder:
         scan(pieces.array, pieces.spans, self._fields, status, name_spans, time_us, values)
         self._place_in_zone(time_us, status)
         unread = np.flatnonzero(status == UNREAD)
+        if most_slow and len(unread) > most_slow:
+            stop = int(pieces.spans[unread[most_slow], OFFSET]) + 1
+            if stop <= messages.spans[-1, OFFSET]:
+                first_ones = Messages(messages.data, messages.spans[messages.spans[:, OFFSET] < stop])
+                return replace(self.decode(first_ones), stopped_at=stop)
         name_spans[unread] = 0
         names, hashes, series = distinct_names(pieces.data, name_spans)
         decoded = Decoded(pieces, names, hashes, series, time_us, values)

@@ -78,6 +78,10 @@ def unpack(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]] = ()) 
     count = _walk(np.frombuffer(data, np.uint8), table, start, spans)
     if count < 0:
         raise CorruptRecordException(f"a record after offset {start} runs past its batch")
+    if size > _MOST_INFLATED_BYTES and count:  # one batch may hold far more than is wanted at a time
+        wanted = 1 + int(np.searchsorted(spans[:count, END], spans[0, START] + _MOST_INFLATED_BYTES))
+        if wanted < count:
+            count, end = wanted, int(spans[wanted, OFFSET])
     return Messages(data, spans[:count]), end
 
 

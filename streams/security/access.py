@@ -8,6 +8,7 @@ from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.transaction import AddOffsetsToTxnRequest
 from kafka.errors import (
     AuthorizationError,
+    BrokerResponseError,
     GroupAuthorizationFailedError,
     InvalidReplicationFactorError,
     PolicyViolationError,
@@ -45,6 +46,10 @@ def creating(topic: str, replicas: int) -> Iterator[None]:
         raise NotAllowed(
             f"Kafka cannot keep {replicas} copies of {topic}: run `tercet topics create` with other --replicas"
         ) from None
+    except BrokerResponseError as error:  # a managed service has limits of its own
+        if error.retriable:
+            raise
+        raise NotAllowed(f"Kafka refuses to create {topic} ({error}). {SEE_PLAN}") from None
 
 
 def is_hidden(topic: dict[str, Any]) -> bool:

@@ -46,7 +46,8 @@ class Agent:
         self._survey, self._watchdog = survey, watchdog
         self._turn, self._taken = asyncio.Lock(), asyncio.Event()
         self._taken.set()
-        self._lag, self._is_stopping, self._backfill = 0, False, libraries.shelf.backfill_token
+        self._is_stopping, self._backfill = False, libraries.shelf.backfill_token
+        self._behind: set[int] = set()
 
     async def run(self, batches: AsyncIterable[Batch]) -> None:
         holdings = self._holdings
@@ -71,8 +72,7 @@ class Agent:
                         for partition in holdings.partitions.values():
                             partition.send_heartbeats(silent_since_us)
                     # 4. Records, state and offset in one transaction for each partition, and then RocksDB.
-                    if holdings.checkpoint_is_due(in_backlog=self._lag > 0):
-                        await holdings.checkpoint()
+                    await holdings.checkpoint_if_due(self._behind)
 
     async def fetch(self) -> tuple[TP, Batch] | None:
         """Always from where the partitions stand, so a batch that Faust drops in a rebalance is simply read again."""
@@ -91,12 +91,13 @@ class Agent:
             return None
         with fatal_errors():
             wanted = offsets | {self._libraries.partition: self._libraries.offset}
-            batch = await self._reader.fetch(wanted, wait_ms=0 if self._lag else _LINGER_MS)
+            batch = await self._reader.fetch(wanted, wait_ms=0 if self._behind else _LINGER_MS)
         self._watchdog.hint = self._reader.problem
         if len(batch) == len(wanted):
             self._watchdog.expect(READING)
-        self._lag = sum(max(0, run.readable_end - run.end) for source, run in batch.items() if source in offsets)
-        metrics.LAG.set(self._lag)
+        lags = {source.partition: run.readable_end - run.end for source, run in batch.items() if source in offsets}
+        self._behind = {number for number, lag in lags.items() if lag > 0}
+        metrics.LAG.set(sum(lags[number] for number in self._behind))
         self._taken.clear()
         return TP(*min(offsets)), batch
 

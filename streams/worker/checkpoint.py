@@ -44,7 +44,7 @@ class Schedule:
     """Checkpoints come soon when a reader waits, and seldom in a backlog, where each would save much the same state."""
 
     def __init__(self) -> None:
-        self._ended, self._took_s, self._renewed = 0.0, 0.0, time.monotonic()
+        self._ended, self._took_s, self._live_picked, self._renewed = 0.0, 0.0, 0.0, time.monotonic()
 
     def pick(self, partitions: list[Partition]) -> list[Partition]:
         """Those that have changed, and now and then all."""
@@ -52,6 +52,13 @@ class Schedule:
             return [partition for partition in partitions if partition.has_changed]
         self._renewed = time.monotonic()
         return partitions
+
+    def pick_live(self, caught_up: list[Partition]) -> list[Partition]:
+        """Those whose readers should not wait for the next checkpoint of another partition's backlog."""
+        if time.monotonic() - max(self._ended, self._live_picked) < _OUTPUT_S:
+            return []
+        self._live_picked = time.monotonic()
+        return [partition for partition in caught_up if partition.outbox.is_urgent]
 
     def note_checkpoint(self, began: float) -> None:
         self._ended = time.monotonic()

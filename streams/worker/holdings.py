@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from aiokafka import AIOKafkaProducer
 
@@ -63,15 +63,18 @@ class Holdings:
         producers, self._producers, self.partitions, self._tasks = self._producers, {}, {}, []
         await asyncio.gather(*(producer.stop() for producer in producers.values()))
 
-    def checkpoint_is_due(self, in_backlog: bool) -> bool:
-        return self._memory_bytes() > self._most_bytes or self._schedule.is_due([*self.partitions.values()], in_backlog)
+    async def checkpoint_if_due(self, behind: Collection[int]) -> None:
+        """`behind` has the partitions with a backlog."""
+        partitions = list(self.partitions.values())
+        if self._memory_bytes() > self._most_bytes or self._schedule.is_due(partitions, in_backlog=bool(behind)):
+            await self.checkpoint()
+        elif behind:
+            await self._commit(self._schedule.pick_live([p for p in partitions if p.number not in behind]))
 
     async def checkpoint(self) -> None:
         """Commits each partition that needs it, and then evicts, which is safe only with nothing unsaved."""
         began, partitions = time.monotonic(), list(self.partitions.values())
-        with self._watchdog.watching("a checkpoint"):
-            waiting = self._schedule.pick(partitions)
-            await asyncio.gather(*(commit(p, self._producers[p.number], self._facts) for p in waiting))
+        await self._commit(self._schedule.pick(partitions))
         self._schedule.note_checkpoint(began)
         # Evict to below the limit, or the next new series would force another checkpoint.
         share = min(1.0, 0.9 * self._most_bytes / max(1, self._memory_bytes()))
@@ -102,6 +105,10 @@ class Holdings:
             partition.rebuild(layout, backfill, archive, time.time_ns() // 1000)
         await self.checkpoint()
         log.info(f"partition {number} has built its windows for {layout.layers} from {topic}")
+
+    async def _commit(self, partitions: list[Partition]) -> None:
+        with self._watchdog.watching("a checkpoint"):
+            await asyncio.gather(*(commit(p, self._producers[p.number], self._facts) for p in partitions))
 
     async def _take_over(self, number: int, store: Store) -> None:
         began = time.monotonic()

@@ -33,6 +33,7 @@ from .store import Store
 PROGRESS_KEY = b"progress"
 
 _DORMANT_AFTER_US, _RECOUNT_US = WEEK_US, HOUR_US
+_MOST_SLOW_TICKS = 50_000  # a run of junk could hold millions, and each is a reject in memory
 
 
 class Partition:
@@ -63,20 +64,21 @@ class Partition:
         return Panel(Judge(self.layout))
 
     def take(self, run: Run, panel: Panel, now_us: int) -> None:
-        """Ignores a run that does not start at this partition's offset: the next fetch will."""
+        """Ignores a run that does not start at this partition's offset. What it leaves, the next fetch brings."""
         if run.start != self.progress.offset:
             return
-        job, roster, messages = self.job, self.roster, run.messages
+        job, roster, messages, end = self.job, self.roster, run.messages, run.end
         if messages.oversized:
             detail = f"a batch of {messages.oversized:,} messages inflates to more than {MAX_BATCH_BYTES >> 20} MiB"
             self.outbox.add_reject(b"", messages.data, int(messages.spans[0, OFFSET]), RejectReason.TOO_LARGE, detail)
             self.outbox.counts[metrics.REJECTS.labels(RejectReason.TOO_LARGE)] += messages.oversized - 1
         elif len(messages.spans):
-            read_at, decoded = time.monotonic(), self._decoder.decode(messages)
+            read_at, decoded = time.monotonic(), self._decoder.decode(messages, _MOST_SLOW_TICKS)
             row_for = partial(self._row_for, now_us=now_us)
             rows = route(decoded, self.number, job.partitions, row_for, roster.rows_of(decoded.names))
             Intake(job, self.number, self._engine, roster, self.outbox, panel, decoded, now_us, read_at).take(rows)
-        self.progress.offset = run.end
+            end = decoded.stopped_at or end
+        self.progress.offset = end
 
     def rebuild(self, layout: Layout, backfill: str, archive: Archive, now_us: int) -> None:
         """There must be nothing unsaved. Series that the archive lacks warm up again."""

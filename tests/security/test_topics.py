@@ -5,9 +5,11 @@ import subprocess
 from collections import defaultdict
 from itertools import pairwise
 
+import pytest
 from mined import run
 
 from tercet.schemas.topics import Topics
+from tercet.streams.security.access import NotAllowed, creating
 
 
 def test_the_commands_say_what_the_json_says_once_a_shell_has_read_them(capsys):
@@ -41,6 +43,8 @@ def test_create_makes_what_the_plan_says(tenant):
     status, out, _ = tenant.run("topics", "check")
     assert (status, out.count("does not exist")) == (1, len(Topics._fields))
     assert "cannot keep 3 copies" in tenant.refusal("topics", "create", "--replicas", 3)
+    with pytest.raises(NotAllowed, match="InvalidPartitions"), creating("any", 1):
+        tenant.admin.create_topics({tenant.app: {"num_partitions": 0, "replication_factor": 1}})
     for _ in range(2):
         tenant.succeed("topics", "create")
     tenant.succeed("topics", "check")

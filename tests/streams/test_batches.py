@@ -6,7 +6,7 @@ from aiokafka.errors import CorruptRecordException, UnsupportedCodecError
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
-from tercet.streams.log import inflating
+from tercet.streams.log import batches, inflating
 from tercet.streams.log.batches import unpack
 
 CODECS = {
@@ -75,6 +75,17 @@ def test_a_batch_is_inflated_up_to_the_limit_and_past_it_comes_alone_and_whole(m
     assert (list(messages.items()), messages.oversized, end) == ([(b"a", b"1")], 0, 1)
     messages, end = unpack(large + after, start=1)
     assert (list(messages.items()), messages.oversized, end) == ([(b"", large)], 3, 4)
+
+
+def test_a_large_batch_is_handed_over_in_parts(monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_INFLATED_BYTES", 250)
+    records = [(b"%d" % number, b"1" * 100) for number in range(10)]
+    fetched, start, parts = batch(0, records, codec=CODECS["zstd"]), 0, []
+    while start < len(records):
+        messages, start = unpack(fetched, start)
+        parts.append(list(messages.items()))
+    assert [len(part) for part in parts] == [3, 3, 3, 1]
+    assert [record for part in parts for record in part] == records
 
 
 def test_an_aborted_batch_is_not_inflated():

@@ -20,6 +20,7 @@ from tercet.schemas.spans import HOUR_US, WEEK_US
 from tercet.streams.archive import Archive, bars_to_fill
 from tercet.streams.feed import home_partition
 from tercet.streams.log import Messages, Run
+from tercet.streams.worker import partition
 from tercet.streams.worker.job import Job
 from tercet.streams.worker.partition import Partition
 from tercet.streams.worker.store import Store
@@ -203,6 +204,17 @@ def test_a_dormant_series_gives_up_its_place_and_keeps_its_state(tmp_path, leave
     bench.take((b"dormant", tick(70)), (b"new", tick(70)), now_us=NOW_US + WEEK_US + 2)
     assert bench.rejects() == [("too_many_series", json.dumps(tick(second)).encode()) for second in (2, 3)]
     assert [bar["series"] for bar in bench.records("bars")] == ["dormant", "new"]
+
+
+def test_a_flood_of_junk_is_taken_a_part_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(partition, "_MOST_SLOW_TICKS", 5)
+    bench, steps = Bench(tmp_path), []
+    log = [(b"a", [1, tick(60 * minute), 2, 3]) for minute in range(7)]
+    while (offset := bench.partition.progress.offset) < len(log):
+        bench.take(*log[offset:])
+        steps.append(len(bench.rejects()))
+    assert steps == [6, 12, 18, 21]
+    assert [bar["count"] for bar in bench.records("bars")] == [1] * 5
 
 
 def test_a_huge_message_is_cut_short_in_the_rejects(tmp_path):
