@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from ..miner.history import History
@@ -11,37 +12,39 @@ from ..models.decisions.records import Record
 from ..models.events import EVERY_SERIES
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
-from ..schemas.settings import Kafka, Layout
+from ..schemas.settings import Kafka
 from ..schemas.times import parse_time
-from ..streams.archive import Archive
-from ..streams.choosing import check_fit
 from ..streams.control import read_shelf
-from ..streams.inspecting import collected_layout, read_archive
-from ..streams.tail import follow
+from ..streams.inspecting import StoredBars
+from ..streams.reading import TopicReader
+from .progress import shown_if_slow
 
 
-def topic_history(kafka: Kafka, layout: Layout, only: set[str] | None = None) -> History:
-    """Raises TercetError if the topic's bars cannot make windows of this layout."""
-    try:
-        check_fit(layout, collected_layout(kafka))
-    except TercetError as error:
-        raise TercetError(f"the workers could not use such a library: {error}") from None
-    return as_history(read_archive(kafka, layout, only))
-
-
-def as_history(archive: Archive) -> History:
-    return History.of(archive.names, archive.bars(), sorted(archive.events))
+def topic_history(stored: StoredBars) -> History:
+    with shown_if_slow(f"reading {stored.kafka.app}.bars") as advance:
+        archive = stored.read(advance)
+    history = History.of(archive.names, archive.bars(), sorted(archive.events))
+    archive.share(history.series, history.bars)
+    return history
 
 
 def decision_sources(kafka: Kafka, decision_id: str) -> tuple[Record, Library, History]:
     """A decision, the library that made it, and its series' history."""
-    with closing(follow(kafka, "decisions", until=lambda: True)) as decisions:
-        decision = next((record for record in decisions if record["id"] == decision_id), None)
-    if not decision:
-        raise TercetError(f"{kafka.app}.decisions holds no decision with the id {decision_id!r}")
+    decision = _find_decision(TopicReader(kafka, "decisions"), decision_id)
     if not decision["library"]:
         raise TercetError("there is nothing to explain: no library was active")
     library, time_us = read_shelf(kafka).get(decision["library"]), parse_time(decision["time"], "UTC")
-    history = topic_history(kafka, library.layout, {decision["series"], EVERY_SERIES}).until(time_us)
+    history = topic_history(StoredBars(kafka, library.layout, {decision["series"], EVERY_SERIES})).until(time_us)
     closing_mark = Bars.marks(np.arange(len(history.series)), np.full(len(history.series), time_us), history.bars)
     return decision, library, replace(history, bars=Bars.join([history.bars, closing_mark]))
+
+
+def _find_decision(reader: TopicReader, decision_id: str) -> Record:
+    """Decodes only the records that spell the id."""
+    spelled = msgspec.json.encode(decision_id)
+    with shown_if_slow(f"searching {reader.topic}") as advance, closing(reader.read(advance=advance)) as runs:
+        for _, messages in runs:
+            for _, value in messages.items() if spelled in messages.data else ():
+                if spelled in value and (record := msgspec.json.decode(value))["id"] == decision_id:
+                    return record
+    raise TercetError(f"{reader.topic} holds no decision with the id {decision_id!r}")

@@ -1,8 +1,11 @@
 """Gives live series their history: it goes to the bars topic as bars, and so is never decided on."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from ..miner.history import History
+from ..miner.history import History, rows_by_number
+from ..models.bars import Bars
 from ..schemas.errors import TercetError
 from ..schemas.settings import Columns, Extras, Kafka, Layout, Options
 from ..streams.archive import encode_bars, encode_event
@@ -10,9 +13,12 @@ from ..streams.choosing import differences
 from ..streams.cluster import connect
 from ..streams.control import announce_backfill
 from ..streams.feed import check_names, home_partition
-from ..streams.inspecting import collected_layout, read_archive
+from ..streams.inspecting import StoredBars, collected_layout
 from ..streams.producing import produce
-from .archive import as_history
+from .archive import topic_history
+from .progress import shown_if_slow
+
+_BARS_A_STEP = 1 << 14
 
 
 def backfill(file: object, options: Options) -> tuple[int, int]:
@@ -25,27 +31,36 @@ def backfill(file: object, options: Options) -> tuple[int, int]:
         raise TercetError(f"the settings ask for {different}")
     given = History.read([file], layout, options.get(Columns), Extras(events=options.get(Extras).events))
     names, bars = list(given.series), given.bars.without_marks()
-    check_names([*names, *(name for event in given.events for name in event[:2])])
-    stored = as_history(read_archive(kafka, layout))
-
-    # A live series keeps the bars that it has, and those after its last are for its ticks to make.
-    wanted, rows = np.ones(len(bars), bool), {name: row for row, name in enumerate(stored.series)}
-    theirs = stored.rows_by_series()
-    for name, own in zip(names, History.of(names, bars, []).rows_by_series(), strict=True):
-        if name in rows:
-            starts = stored.bars.start_us[theirs[rows[name]]]
-            wanted[own] = (bars.start_us[own] < starts.max()) & ~np.isin(bars.start_us[own], starts)
-    new = bars[wanted]
+    check_names(names, given.events)
+    stored = topic_history(StoredBars(kafka, layout, {*names, *(event[0] for event in given.events)}))
+    rows, events = _lacking(names, bars, stored), sorted(set(given.events) - set(stored.events))
 
     with connect(kafka) as cluster:
         topic, facts = cluster.topics.bars, cluster.ensure_topics()
         partitions, bar_partitions = facts[cluster.topics.ticks].partitions, facts[topic].partitions
-        homes = [home_partition(name.encode(), partitions) % bar_partitions for name in names]
-        records = zip(new.series.tolist(), encode_bars(new, names, layout), strict=True)
-        produce(kafka, topic, ((homes[row], names[row].encode(), value) for row, value in records))
-        events = sorted(set(given.events) - set(stored.events))
-        # Each partition reads only its own bars, so all are given every event.
-        copies = ((number, event) for event in events for number in range(bar_partitions))
-        produce(kafka, topic, ((number, event[0].encode(), encode_event(*event)) for number, event in copies))
+    keys = [name.encode() for name in names]
+    homes = [home_partition(key, partitions) % bar_partitions for key in keys]
+
+    def records() -> Iterator[tuple[int, bytes, bytes]]:
+        for first in range(0, len(rows), _BARS_A_STEP):
+            advance(first, len(rows))
+            part = bars[rows[first : first + _BARS_A_STEP]]
+            for row, value in zip(part.series.tolist(), encode_bars(part, names, layout), strict=True):
+                yield homes[row], keys[row], value
+        for event in events:  # each partition reads only its own bars, so all are given every event
+            yield from ((number, event[0].encode(), encode_event(*event)) for number in range(bar_partitions))
+
+    with shown_if_slow(f"writing {len(rows):,} bars") as advance:
+        produce(kafka, topic, records())
     announce_backfill(kafka)
-    return len(new), len(bars) - len(new)
+    return len(rows), len(bars) - len(rows)
+
+
+def _lacking(names: list[str], bars: Bars, stored: History) -> np.ndarray:
+    """Rows of `bars`. A live series keeps the bars that it has, and those after its last are for its ticks to make."""
+    wanted, theirs = np.ones(len(bars), bool), dict(zip(stored.series, stored.rows_by_series(), strict=False))
+    for name, own in zip(names, rows_by_number(bars.series, len(names)), strict=True):
+        if name in theirs:
+            starts = stored.bars.start_us[theirs[name]]
+            wanted[own] = (bars.start_us[own] < starts.max()) & ~np.isin(bars.start_us[own], starts)
+    return np.flatnonzero(wanted)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,31 +15,33 @@ from ..schemas.library import Library
 from ..schemas.records import REASONS
 from ..schemas.settings import Kafka
 from ..schemas.times import iso, to_us
-from ..streams.choosing import Choice, choose
+from ..streams.choosing import Choice, choose, companions_of
 from ..streams.cluster import connect
 from ..streams.control import read_shelf
 from ..streams.inspecting import collected_layout, read_standings
 from ..streams.shelf import Shelf
+from .progress import shown_if_slow
 
 
 def list_libraries(kafka: Kafka) -> list[dict[str, Any]]:
     shelf = read_shelf(kafka)
-    return list(_entries(shelf, choose(shelf, collected_layout(kafka))))
+    return list(_entries(shelf, choose(shelf, collected_layout(kafka)), shelf.newest_first()))
 
 
-def _entries(shelf: Shelf, choice: Choice) -> Iterator[dict[str, Any]]:
-    active = {library.id for library in choice.active.values()}
-    for library_id in shelf.newest_first():
+def _entries(shelf: Shelf, choice: Choice, ids: Iterable[str]) -> Iterator[dict[str, Any]]:
+    active = {library.id: library for library in choice.active.values()}
+    for library_id in ids:
         entry = {"id": library_id, "active": library_id in active, "refused": choice.refused.get(library_id)}
         with suppress(TercetError):  # a damaged one is listed with what is known of it
             manifest = shelf.manifest(library_id)
             entry |= {"held": manifest.held, "serves": manifest.serves, "published": iso(to_us(manifest.published))}
-            library = shelf.get(library_id)
+            library = active.get(library_id) or shelf.get(library_id)
             entry |= {
                 "question": describe_question(library),
                 "mined_until": iso(library.mined_until_us),
                 "proven": any(library.policy.proven),
                 "check": library.validation.check.model_dump(),
+                "companions": companions_of(library),
             }
         yield entry
 
@@ -51,9 +53,10 @@ def library_lines(entries: list[dict[str, Any]]) -> Iterator[str]:
             yield f"{entry['id']}  {state:7} {entry['refused'] or 'damaged'}"
         else:
             skill = f"came true {entry['check']['hit_rate']:.1%} in its check" if entry["proven"] else "no proven skill"
+            also = f"; with {', '.join(entry['companions'])}" if entry["companions"] else ""
             yield (
                 f"{entry['id']}  {state:7} for {entry['serves']!r}, published {entry['published'][:19]}Z, "
-                f"mined to {entry['mined_until']}; {entry['question']}; {skill}"
+                f"mined to {entry['mined_until']}; {entry['question']}; {skill}{also}"
             )
 
 
@@ -63,12 +66,19 @@ def status_lines(kafka: Kafka, series: str | None, wait: bool) -> Iterator[str]:
             raise TercetError(
                 f"there is no app {kafka.app!r} at {kafka.broker}: check --app, or see `tercet topics plan`"
             )
-        while (lag := cluster.lag()) and wait:
-            time.sleep(0.2)
-        yield f"Lag       {lag:,} messages"
-    shelf, standings = read_shelf(kafka), read_standings(kafka)
+        lag = most = cluster.lag()
+        with shown_if_slow(f"waiting for the workers, {lag:,} messages behind") as advance:
+            while lag and wait:
+                advance(most - lag, most)
+                time.sleep(0.2)
+                lag = cluster.lag()
+                most = max(most, lag)
+    yield f"Lag       {lag:,} messages"
+    with shown_if_slow(f"reading {cluster.topics.state}") as advance:
+        shelf, standings = read_shelf(kafka), read_standings(kafka, advance)
     choice = choose(shelf, collected_layout(kafka))
-    notable = [entry for entry in _entries(shelf, choice) if entry["active"] or entry["refused"]]
+    ids = {*choice.refused, *(library.id for library in choice.active.values())}
+    notable = list(_entries(shelf, choice, filter(ids.__contains__, shelf.newest_first())))
     yield from (f"Library   {line}" for line in list(library_lines(notable)) or ["none is published"])
     if report := shelf.miner:
         last_success = f"{report.last_success:%Y-%m-%dT%H:%M:%SZ}" if report.last_success else "never"

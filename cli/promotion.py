@@ -1,10 +1,11 @@
 """Publishes a library, if it has earned its place."""
 
 import logging
+from collections.abc import Collection
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
-from ..miner.comparing import compare, describe_novelty
+from ..miner.comparing import compare, describe_novelty, with_forecasts_of
 from ..miner.history import History
 from ..models.decisions.panel import most_specific
 from ..schemas.errors import TercetError
@@ -12,9 +13,10 @@ from ..schemas.library import Library
 from ..schemas.settings import Kafka, Layout
 from ..schemas.spans import DAY_US
 from ..schemas.times import iso, to_us
-from ..streams.choosing import check_fit, choose, differences
+from ..streams.choosing import check_fit, choose, companions_of, differences, warn_of_refusals
 from ..streams.control import publish, read_shelf
-from ..streams.inspecting import collected_layout
+from ..streams.inspecting import StoredBars, collected_layout
+from ..streams.shelf import Shelf
 from .archive import topic_history
 
 log = logging.getLogger(__name__)
@@ -24,50 +26,78 @@ class NoBetter(TercetError):
     """The library is sound, but the active one stays."""
 
 
-def promote(kafka: Kafka, library: Library, force: bool, mined: History | None = None) -> str:
-    """Returns what happened, in words. It is compared on the bars topic or, if that has too little, on `mined`."""
+def promote(
+    kafka: Kafka, library: Library, force: bool, mined: History | None = None, bars: StoredBars | None = None
+) -> str:
+    """Returns what happened, in words. It is compared on the bars topic or, if that has too little, on `mined`.
+
+    If it has just been mined and is worse, its forecasts alone are published, with the active decisions.
+    """
     shelf, collected, glob = read_shelf(kafka), collected_layout(kafka), library.policy.serves
-    before = choose(shelf, collected).active
-    if glob in before and before[glob].id == library.id:
+    active, refusal = choose(shelf, collected).active, f"library {library.id} was not published"
+    if glob in active and active[glob].id == library.id:
         return f"Library {library.id} is already active."
-    refusal = f"library {library.id} was not published"
-    for held in (each for each in shelf.manifests() if each.held and each.serves == glob):
-        raise NoBetter(f"{refusal}: {held.id} is held until `tercet library release`")
-    # For a new glob, the rival is the broader library that it would take its series from.
-    broader = [other for other in before if fnmatchcase(glob, other)]
-    rival = before.get(glob) or (before[most_specific(broader, glob)] if broader else None)
+    _check_not_held(shelf, glob, refusal)
+    rival, dated = _rival(active, glob), None
+    novelty = f" {describe_novelty(library, rival)}" if rival else ""
     if not force:
-        _check_fit(library, collected, {other: active for other, active in before.items() if other != glob})
+        try:
+            _check_usable(library, collected, active)
+        except TercetError as error:
+            raise TercetError(f"{refusal}: {error}") from None
     if rival and not force:
-        if library.mined_until_us > to_us(datetime.now(UTC)) + DAY_US >= rival.mined_until_us:
-            raise TercetError(
-                f"{refusal}: its history runs to {iso(library.mined_until_us)}, so it would abstain until then. Leave "
-                "the bars with a wrong time out, with --until or --serves"
-            )
-        histories = [topic_history(kafka, library.layout), *filter(None, [mined])]
+        histories = [topic_history(bars or StoredBars(kafka, library.layout)), *filter(None, [mined])]
         is_no_worse, account = compare(library, rival, *(history.only(glob) for history in histories))
         if not is_no_worse:
-            raise NoBetter(f"{refusal}, as it is worse. {account} --force overrides")
+            mixed = with_forecasts_of(library, rival) if mined else None
+            if not mixed or mixed.id == rival.id:
+                raise NoBetter(f"{refusal}, as it is worse. {account} --force overrides")
+            novelty = f" It has the forecasts of {library.id}, and the better decisions of {rival.id}."
+            library, dated = mixed, shelf.manifest(rival.id).published  # so that old decisions still raise the alert
         log.info(account)
-    publish(kafka, library)
-    warn_of_refusals(kafka)
-    novelty = f" {describe_novelty(library, rival)}" if rival else ""
+        _check_not_held(shelf.catch_up(), glob, refusal)  # comparing takes a while
+    publish(kafka, library, shelf, dated)
+    warn_of_refusals(shelf, collected)
     return f"Published {library.id} to {kafka.app}.libraries.{novelty}"
 
 
-def warn_of_refusals(kafka: Kafka) -> None:
-    for library_id, why in choose(read_shelf(kafka), collected_layout(kafka)).refused.items():
-        log.warning(f"Workers refuse library {library_id}: {why}")
+def check_companions(kafka: Kafka, collected: Layout | None, glob: str, kinds: Collection[str]) -> None:
+    """Raises TercetError if a library with only these companions would be refused for that."""
+    _check_none_lost(_rival(choose(read_shelf(kafka), collected).active, glob), kinds)
 
 
-def _check_fit(library: Library, collected: Layout | None, others: dict[str, Library]) -> None:
-    try:
-        check_fit(library.layout, collected)
-    except TercetError as error:
-        raise TercetError(f"library {library.id} was not published: {error}") from None
-    for glob, other in others.items():
-        if different := differences(library.layout, other.layout, f"the library for {glob!r}"):
+def _rival(active: dict[str, Library], glob: str) -> Library | None:
+    """For a new glob, it is the broader library that would lose its series."""
+    broader = [other for other in active if fnmatchcase(glob, other)]
+    return active.get(glob) or (active[most_specific(broader, glob)] if broader else None)
+
+
+def _check_not_held(shelf: Shelf, glob: str, refusal: str) -> None:
+    if held := [each.id for each in shelf.manifests() if each.held and each.serves == glob]:
+        raise NoBetter(f"{refusal}: {held[0]} is held until `tercet library release`")
+
+
+def _check_usable(library: Library, collected: Layout | None, active: dict[str, Library]) -> None:
+    glob = library.policy.serves
+    rival = _rival(active, glob)
+    check_fit(library.layout, collected)
+    _check_none_lost(rival, companions_of(library))
+    for served, other in active.items():
+        if served != glob and (different := differences(library.layout, other.layout, f"the library for {served!r}")):
             raise TercetError(
-                f"library {library.id} was not published: it was mined with {different}. An app's libraries share one "
-                "layout. To change it for all, publish each with --force"
+                f"it was mined with {different}. An app's libraries share one layout. To change it for all, publish "
+                "each with --force"
             )
+    if rival and library.mined_until_us > to_us(datetime.now(UTC)) + DAY_US >= rival.mined_until_us:
+        raise TercetError(
+            f"its history runs to {iso(library.mined_until_us)}, so it would abstain until then. Leave the bars with a "
+            "wrong time out, with --until or --serves"
+        )
+
+
+def _check_none_lost(rival: Library | None, kinds: Collection[str]) -> None:
+    if rival and (lost := [kind for kind in companions_of(rival) if kind not in kinds]):
+        raise TercetError(
+            f"the {' and '.join(lost)} of library {rival.id} would stop. Mine with --{' --'.join(lost)}, or give "
+            "--force to do without"
+        )

@@ -3,9 +3,10 @@
 import logging
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ..miner.history import History
 from ..miner.job import Job
@@ -15,6 +16,9 @@ from ..miner.team import Team
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings import Kafka
+
+if TYPE_CHECKING:
+    from ..streams.inspecting import StoredBars
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +78,9 @@ class Refresh:
             if not self._mined_bars or len(history.bars) != self._mined_bars:
                 library = mine_history(history, self.job, self.team)
         except TooLittleHistory as error:
-            self._report(f"Waiting for bars: {error}", say=True)
+            if self.team.rank == 0:
+                log.info(waiting := f"Waiting for bars: {error}")
+                self._report(waiting)
             return 0
         if self.team.rank == 0:
             self._report(self._deliver(library, history) if library else "No new bars since the last mining.")
@@ -83,10 +89,34 @@ class Refresh:
     def _read(self) -> History:
         history = self._read_files()
         if self.interval_s or not self.files:
-            from .archive import topic_history
-
-            history = history.continued_by(topic_history(self.kafka, self.job.layout))
+            live = self._read_topic()
+            if history.series:
+                history = history.continued_by(live)
+            else:  # the same, without a second copy of the bars
+                history = replace(live, events=sorted({*history.events, *live.events}))
         return history if self.until_us is None else history.until(self.until_us)
+
+    def _read_topic(self) -> History:
+        """What would stop the library from being used is raised first, since mining takes long."""
+        from ..streams.choosing import check_fit
+        from ..streams.inspecting import collected_layout
+        from .archive import topic_history
+        from .promotion import check_companions
+
+        collected = collected_layout(self.kafka)
+        try:
+            check_fit(self.job.layout, collected)
+        except TercetError as error:
+            raise TercetError(f"the workers could not use such a library: {error}") from None
+        if self.publish and not self.force:
+            check_companions(self.kafka, collected, self.job.mining.serves, self.job.companions.on)
+        return topic_history(self._bars)
+
+    @cached_property
+    def _bars(self) -> "StoredBars":
+        from ..streams.inspecting import StoredBars
+
+        return StoredBars(self.kafka, self.job.layout)
 
     def _read_files(self) -> History:
         if self._seed is None:
@@ -102,15 +132,13 @@ class Refresh:
             from .promotion import NoBetter, promote
 
             try:
-                result = promote(self.kafka, library, self.force, history)
+                result = promote(self.kafka, library, self.force, history, self._bars)
             except NoBetter as refusal:
                 result = f"The active library stays: {refusal}"
             log.info(result)
         return result
 
-    def _report(self, result: str, succeeded: bool = True, say: bool = False) -> None:
-        if self.team.rank == 0 and say:
-            log.info(result)
+    def _report(self, result: str, succeeded: bool = True) -> None:
         if self.team.rank == 0 and self.publish:
             from ..streams.control import report_mining
 

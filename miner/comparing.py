@@ -31,7 +31,7 @@ def compare(new: Library, active: Library, *histories: History) -> Comparison:
 
     Worse means by over one standard error.
     """
-    if (new.layout, new.question) != (active.layout, active.question):
+    if not have_one_layout(new, active) or new.question != active.question:
         return _by_their_own_checks(new, active, "They have other layers or questions")
     since_us = max(new.validation.check_from_us, active.validation.check_from_us)
     for history in histories:
@@ -52,6 +52,26 @@ def compare(new: Library, active: Library, *histories: History) -> Comparison:
         f"On {len(rows):,} recent occasions that neither was fitted on, its Brier score is {ours.mean():.4f} against "
         f"{theirs.mean():.4f} for {active.id} (lower is better).",
     )
+
+
+def have_one_layout(one: Library, other: Library) -> bool:
+    """The trail is only how many bars the companions look back, and changes no window."""
+    return one.layout.model_copy(update={"trail": other.layout.trail}) == other.layout
+
+
+def with_forecasts_of(new: Library, active: Library) -> Library | None:
+    """The active library with the new one's forecasts, if those were fitted on all its series, and to no earlier time.
+
+    Regimes and scenes stay, since the active themes may rest on their events. No decision rests on a forecast.
+    """
+    forecasts = new.companions.forecasts
+    is_refit = new.mined_until_us >= active.mined_until_us and new.series.keys() >= active.series.keys()
+    if not (forecasts and is_refit and have_one_layout(new, active) and new.policy.serves == active.policy.serves):
+        return None
+    layout = max(active.layout, new.layout, key=lambda layout: layout.trail)
+    companions = active.companions.model_copy(update={"forecasts": forecasts})
+    fields = {name: getattr(active, name) for name in Library.model_fields}
+    return Library(**fields | {"layout": layout, "companions": companions})
 
 
 def _losses(library: Library, examples: Examples, history: History) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import islice, repeat
+from functools import lru_cache
+from itertools import chain, islice, repeat
+from operator import attrgetter
 from typing import Annotated
 
 import msgspec
@@ -19,6 +21,8 @@ _RECORDS_A_STEP = 1 << 16
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 _encode = msgspec.json.Encoder().encode  # it writes NaN as null
+_to_us = lru_cache(1 << 14)(to_us)
+_target = attrgetter("count", "mean", "open", "high", "low", "close")
 
 
 class _Written(msgspec.Struct, gc=False, omit_defaults=True):
@@ -52,15 +56,15 @@ class _Read(msgspec.Struct, gc=False):
     high: float | None = None
     low: float | None = None
     close: float | None = None
-    channels: dict[str, float | None] = msgspec.field(default_factory=dict)
+    channels: dict[str, float | None] | None = None
 
 
 def encode_bars(bars: Bars, names: list[str], layout: Layout) -> list[bytes]:
     covariates = [channel.name for channel in layout.channels]
     columns = [
         map(names.__getitem__, bars.series.tolist()),
-        _iso_times(bars.start_us),
-        _iso_times(bars.end_us),
+        iso_times(bars.start_us),
+        iso_times(bars.end_us),
         repeat(str(layout.layers.finest)),
         bars.values[:, COUNT].astype(np.int64).tolist(),
         *bars.values[:, MEAN:FIRST_COVARIATE].T.tolist(),
@@ -74,9 +78,11 @@ def encode_event(series: str, name: str, time_us: int) -> bytes:
     return _encode({"version": BARS_VERSION, "series": series, "time": iso(time_us), "event": name})
 
 
-def _iso_times(times_us: np.ndarray) -> list[str]:
-    distinct, numbers = np.unique(times_us, return_inverse=True)  # many series close the same bar
-    return list(map([iso(time_us) for time_us in distinct.tolist()].__getitem__, numbers.tolist()))
+def iso_times(times_us: np.ndarray) -> list[str]:
+    """As `iso` spells each."""
+    distinct, numbers = np.unique(times_us, return_inverse=True)  # many series share a time
+    spelled = np.datetime_as_string(distinct.astype("datetime64[us]"), timezone="UTC").tolist()
+    return list(map([text.replace(".000000", "") for text in spelled].__getitem__, numbers.tolist()))
 
 
 def bars_to_fill(windows: Layout, collected: Layout) -> int:
@@ -105,18 +111,25 @@ class Archive:
             self.events.update((each.series, each.event, to_us(each.time)) for each in some if each.event)
             self._add_bars([each for each in some if each.end])
             if self._latest and sum(map(len, self._parts)) > 2 * len(self._parts[0]) + _RECORDS_A_STEP:
-                self._parts = [self.bars()]
+                self.bars()
 
     def bars(self) -> Bars:
         """By series and time. Of two bars with one start, the one that was written later counts."""
-        bars = Bars.join(self._parts)
-        bars = bars[np.lexsort((bars.start_us, bars.series))]
-        bars = bars[(np.diff(bars.series, append=-1) != 0) | (np.diff(bars.start_us, append=0) != 0)]
-        if not self._latest or not len(bars):
-            return bars
+        self._parts = [Bars.join(self._parts)]  # each copy replaces the last, so that there are never three
+        self._parts = [self._parts[0][_in_order_and_once(self._parts[0])]]
+        if self._latest and len(self._parts[0]):
+            self._parts = [self._trimmed(self._parts[0], self._latest)]
+        return self._parts[0]
+
+    def share(self, names: Iterable[str], bars: Bars) -> None:
+        """Drops its own copy for this one, of the same bars in any order, which it will never change."""
+        self._rows, self._parts = {name: row for row, name in enumerate(names)}, [bars]
+
+    @staticmethod
+    def _trimmed(bars: Bars, latest: int) -> Bars:
         last = np.searchsorted(bars.series, bars.series, side="right") - 1
         ticked = np.cumsum(bars.values[:, COUNT] > 0)
-        kept = np.less(ticked[last] - ticked, self._latest)
+        kept = np.less(ticked[last] - ticked, latest)
         older = ~kept
         for covariate in bars.values[:, FIRST_COVARIATE:].T:  # a slow one still holds its value from before those
             known = np.flatnonzero(older & ~np.isnan(covariate))
@@ -124,14 +137,20 @@ class Archive:
         return bars[kept]
 
     def _add_bars(self, bars: list[_Read]) -> None:
-        if bars:
-            rows, names = self._rows, self._covariates
-            when = [
-                (rows.setdefault(bar.series, len(rows)), to_us(bar.time), to_us(bar.end or bar.time)) for bar in bars
-            ]
-            values = [(b.count, b.mean, b.open, b.high, b.low, b.close, *map(b.channels.get, names)) for b in bars]
-            series, starts, ends = np.array(when).T
-            self._parts.append(Bars(series, starts, ends, np.array(values, float)))
+        rows, count = self._rows, len(bars)
+        series = np.fromiter((rows.setdefault(bar.series, len(rows)) for bar in bars), np.int64, count)
+        starts, ends = (np.fromiter(map(_to_us, map(attrgetter(at), bars)), np.int64, count) for at in ("time", "end"))
+        values = np.empty((count, FIRST_COVARIATE + len(self._covariates)))
+        numbers = np.fromiter(chain.from_iterable(map(_target, bars)), float)  # None becomes NaN
+        values[:, :FIRST_COVARIATE] = numbers.reshape(count, FIRST_COVARIATE)
+        for column, name in enumerate(self._covariates, FIRST_COVARIATE):
+            values[:, column] = [bar.channels.get(name) if bar.channels else None for bar in bars]
+        self._parts.append(Bars(series, starts, ends, values))
+
+
+def _in_order_and_once(bars: Bars) -> np.ndarray:
+    order = np.lexsort((bars.start_us, bars.series))
+    return order[(np.diff(bars.series[order], append=-1) != 0) | (np.diff(bars.start_us[order], append=0) != 0)]
 
 
 def _decoded(values: Iterable[bytes]) -> Iterator[_Read]:

@@ -1,5 +1,6 @@
 """Which of the published libraries are active. Workers and commands choose in the same way."""
 
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from ..schemas.library import Library
 from ..schemas.settings import Layout
 from ..schemas.settings.options import flag
 from .shelf import Shelf
+
+log = logging.getLogger(__name__)
 
 
 class Choice(NamedTuple):
@@ -38,6 +41,15 @@ def choose(shelf: Shelf, collected: Layout | None, load: Callable[[str], Library
                 choice.active[glob] = library
                 break
     return choice
+
+
+def warn_of_refusals(shelf: Shelf, collected: Layout | None) -> None:
+    for library_id, why in choose(shelf, collected).refused.items():
+        log.warning(f"Workers refuse library {library_id}: {why}")
+
+
+def companions_of(library: Library) -> list[str]:
+    return [kind for kind, model in library.companions if model]
 
 
 def check_fit(wanted: Layout, collected: Layout | None) -> None:

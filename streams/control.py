@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from hashlib import sha256
+from typing import Self
 from uuid import uuid4
 
 from ..schemas.control import (
@@ -20,20 +21,35 @@ from ..schemas.library import Library
 from ..schemas.settings import Kafka
 from .cluster import connect
 from .producing import produce
+from .reading import TopicReader
 from .shelf import Shelf
-from .tail import messages
 
 
-def read_shelf(kafka: Kafka) -> Shelf:
-    shelf = Shelf()
-    for message in messages(kafka, "libraries", until=lambda: True):
-        shelf.add(message.key or b"", message.value)
-    return shelf
+class StoredShelf(Shelf):
+    """As the control topic stood when it was last read."""
+
+    def __init__(self, kafka: Kafka) -> None:
+        super().__init__()
+        self.kafka, self._reader = kafka, TopicReader(kafka, "libraries", self.records.clear)
+
+    def catch_up(self) -> Self:
+        for key, value in self._reader.items():
+            self.add(key, value)
+        return self
+
+    def write(self, records: Iterable[tuple[bytes, bytes | None]]) -> None:
+        """Then catches up, with these and with whatever others have written meanwhile."""
+        _write(self.kafka, records)
+        self.catch_up()
 
 
-def publish(kafka: Kafka, library: Library) -> None:
+def read_shelf(kafka: Kafka) -> StoredShelf:
+    return StoredShelf(kafka).catch_up()
+
+
+def publish(kafka: Kafka, library: Library, shelf: StoredShelf | None = None, dated: datetime | None = None) -> None:
     """Stores the library as the newest for its glob, with no question asked, and prunes the oldest."""
-    data, shelf = library.to_bytes(), read_shelf(kafka)
+    data, shelf = library.to_bytes(), shelf or read_shelf(kafka)
     if len(data) > MAX_CHUNKS * CHUNK_BYTES:
         raise TercetError(f"a library may have at most {MAX_CHUNKS * CHUNK_BYTES >> 20} MiB")
     chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
@@ -43,34 +59,31 @@ def publish(kafka: Kafka, library: Library) -> None:
         chunks=len(chunks),
         sha256=sha256(data).hexdigest(),
         serves=library.policy.serves,
-        published=datetime.now(UTC),
+        published=dated or datetime.now(UTC),
         held=any(each.held and each.id == library.id for each in shelf.manifests()),
     )
-    for records in (list(zip(manifest.chunk_keys, chunks, strict=True)), [_record(manifest)]):
-        _write(kafka, records)
-        for record in records:
-            shelf.add(*record)
+    shelf.write([*zip(manifest.chunk_keys, chunks, strict=True), _record(manifest)])
     if unneeded := shelf.unneeded(LIBRARIES_KEPT):
-        _write(kafka, ((key, None) for key in unneeded))
+        shelf.write((key, None) for key in unneeded)
 
 
-def hold(kafka: Kafka, shelf: Shelf, library_id: str) -> None:
+def hold(shelf: StoredShelf, library_id: str) -> None:
     """Makes a stored library the active one for its glob, whatever is published later, until `release`."""
     chosen = shelf.manifest(library_id).model_copy(update={"held": True})
     others = [each for each in shelf.manifests() if each.held and each.serves == chosen.serves and each.id != chosen.id]
     # In this order, no third library is active for a moment between two records.
-    _write(kafka, [_record(chosen), *(_record(each, held=False) for each in others), _record(chosen)])
+    shelf.write([_record(chosen), *(_record(each, held=False) for each in others), _record(chosen)])
 
 
-def release(kafka: Kafka, held: Iterable[Manifest]) -> None:
+def release(shelf: StoredShelf, held: Iterable[Manifest]) -> None:
     """Each stays active, until a newer one is published."""
-    _write(kafka, [_record(manifest, held=False) for manifest in held])
+    shelf.write([_record(manifest, held=False) for manifest in held])
 
 
-def retire(kafka: Kafka, shelf: Shelf, glob: str) -> None:
+def retire(shelf: StoredShelf, glob: str) -> None:
     """Removes a glob's libraries, the active one last, so that no older one stands in for a moment."""
     doomed = sorted((each for each in shelf.manifests()[::-1] if each.serves == glob), key=lambda each: each.held)
-    _write(kafka, ((key, None) for manifest in doomed for key in (manifest.key, *manifest.chunk_keys)))
+    shelf.write((key, None) for manifest in doomed for key in (manifest.key, *manifest.chunk_keys))
 
 
 def report_mining(kafka: Kafka, result: str, succeeded: bool, interval_s: float) -> None:

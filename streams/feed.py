@@ -3,8 +3,10 @@
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from math import isnan
+from itertools import repeat
 
+import msgspec
+import numpy as np
 from kafka.partitioner import murmur2
 from msgspec.json import encode
 
@@ -15,13 +17,16 @@ from ..schemas.settings import Feed, Kafka
 from ..schemas.spans import SECOND_US
 from ..schemas.ticks import MAX_NAME_BYTES
 from ..schemas.times import END_OF_DATA_US, iso
+from .archive import iso_times
 from .cluster import connect
-from .producing import produce
+from .producing import writing
+from .transactions import Record
 
 Event = tuple[str, str, int]
 """A series, the event's name, and its time in microseconds."""
 
-_TICKS_A_STEP = 1 << 16  # bounds the memory of Python's numbers
+_VALUES_A_WRITE = 1 << 15  # bounds the memory of Python's numbers
+_LINGER_S = 0.02  # paced ticks that are closer than this share a write
 
 
 def home_partition(series: bytes, partitions: int) -> int:
@@ -29,8 +34,8 @@ def home_partition(series: bytes, partitions: int) -> int:
     return (murmur2(series) & 0x7FFFFFFF) % partitions
 
 
-def check_names(names: Iterable[str]) -> None:
-    for name in names:
+def check_names(series: Iterable[str], events: Iterable[Event]) -> None:
+    for name in (*series, *(name for event in events for name in event[:2])):
         if len(name.encode()) > MAX_NAME_BYTES:
             raise TercetError(f"the name {name[:40]!r}... is longer than {MAX_NAME_BYTES} bytes")
 
@@ -38,55 +43,85 @@ def check_names(names: Iterable[str]) -> None:
 def feed(
     kafka: Kafka,
     names: list[str],
-    ticks: Ticks,
+    slices: Iterable[Ticks],
     shape: Feed,
     events: Sequence[Event] = (),
     keep_open: bool = False,
     speed: float | None = None,
-) -> None:
-    """Writes ticks that are sorted by time, with the events among them. Returns once all are stored.
+) -> Iterator[int]:
+    """Writes ticks that are sorted by time, one a message, with the events among them. Yields how many are stored.
 
     Unless `keep_open`, each series ends with a heartbeat that closes its open bars, as the end of a replay does.
     With `speed`, the ticks' time passes that many times as fast as the clock's.
     """
-    check_names([*names, *(name for event in events for name in event[:2])])
+    check_names(names, events)
     with connect(kafka) as cluster:
-        partitions = cluster.ensure_topics()[cluster.topics.ticks].partitions
-        fields = ["value", *(channel.name for channel in shape.channels)]
-        produce(kafka, cluster.topics.ticks, _messages(names, ticks, fields, events, partitions, keep_open, speed))
+        topic = cluster.topics.ticks
+        script = _Script(names, shape, events, cluster.ensure_topics()[topic].partitions)
+    step, stored = max(_VALUES_A_WRITE // (1 + len(shape.channels)), 1), 0
+    pieces = (ticks[first : first + step] for ticks in slices for first in range(0, len(ticks), step))
+    with writing(kafka, topic) as write:
+        for ticks in _when_due(pieces, speed) if speed else pieces:
+            write(script.records(ticks))
+            yield (stored := stored + len(ticks))
+        write(script.ending(keep_open))
 
 
-def _messages(
-    names: list[str],
-    ticks: Ticks,
-    fields: list[str],
-    events: Sequence[Event],
-    partitions: int,
-    keep_open: bool,
-    speed: float | None,
-) -> Iterator[tuple[int, bytes, bytes]]:
-    homes = [(home_partition(name.encode(), partitions), name.encode()) for name in names]
-    waiting = deque(sorted(events, key=lambda event: event[2]))
-    began = time.monotonic()
-    for first in range(0, len(ticks), _TICKS_A_STEP):
-        part = ticks[first : first + _TICKS_A_STEP]
-        for row, time_us, values in zip(part.series.tolist(), part.time_us.tolist(), part.values.tolist(), strict=True):
-            if speed:
-                time.sleep(max(0, began + (time_us - ticks.time_us[0]) / speed / SECOND_US - time.monotonic()))
-            while waiting and waiting[0][2] <= time_us:
-                yield from _event_messages(*waiting.popleft(), partitions)
-            present = {field: value for field, value in zip(fields, values, strict=True) if not isnan(value)}
-            partition, key = homes[row]
-            yield partition, key, encode({"time": iso(time_us), **present})
-    for event in waiting:
-        yield from _event_messages(*event, partitions)
-    for home in () if keep_open else homes:
-        yield *home, encode({"time": iso(END_OF_DATA_US), "heartbeat": True})
+def _when_due(pieces: Iterable[Ticks], speed: float) -> Iterator[Ticks]:
+    began, first_us = time.monotonic(), None
+    for ticks in pieces:
+        first_us = ticks.time_us[0] if first_us is None else first_us
+        due, start = began + (ticks.time_us - first_us) / speed / SECOND_US, 0
+        while start < len(ticks):
+            if due[-1] > (now := time.monotonic()):
+                time.sleep(max(due[start] - now, _LINGER_S))
+            stop = int(np.searchsorted(due, time.monotonic(), side="right"))
+            if stop > start:
+                yield ticks[start:stop]
+            start = stop
 
 
-def _event_messages(series: str, name: str, time_us: int, partitions: int) -> Iterator[tuple[int, bytes, bytes]]:
-    key, event = series.encode(), {"time": iso(time_us), "event": name}
-    if series == EVERY_SERIES:  # a worker's copies would land behind the ticks that follow
-        yield from ((number, key, encode(event | {"copied": True})) for number in range(partitions))
-    else:
-        yield home_partition(key, partitions), key, encode(event)
+class _Script:
+    """What each partition is to be sent. Only partitions that have something are listed."""
+
+    def __init__(self, names: list[str], shape: Feed, events: Sequence[Event], partitions: int) -> None:
+        self._keys, self._partitions = np.array([name.encode() for name in names], object), partitions
+        self._homes = np.array([home_partition(key, partitions) for key in self._keys])
+        self._events = deque(sorted(events, key=lambda event: event[2]))
+        fields = {f"v{n}": name for n, name in enumerate(["value", *(channel.name for channel in shape.channels)])}
+        optional = [(field, float | None, None) for field in fields]
+        self._tick = msgspec.defstruct("Tick", ["time", *optional], rename=fields, omit_defaults=True, gc=False)
+
+    def records(self, ticks: Ticks) -> dict[int, list[Record]]:
+        """An event goes before the first tick that is not earlier."""
+        values = ticks.values.T.astype(object)
+        values[np.isnan(ticks.values.T)] = None
+        texts = np.array(list(map(encode, map(self._tick, iso_times(ticks.time_us), *values.tolist()))), object)
+        homes, events, found = self._homes[ticks.series], self._events_until(int(ticks.time_us[-1])), {}
+        for home in {*np.unique(homes).tolist(), *events}:
+            rows = np.flatnonzero(homes == home)
+            own: list[Record] = list(zip(self._keys[ticks.series[rows]].tolist(), texts[rows].tolist(), repeat(())))
+            if home in events:
+                times_us, records = zip(*events[home], strict=True)
+                own, order = [*records, *own], np.argsort(np.r_[times_us, ticks.time_us[rows]], kind="stable")
+                own = [own[place] for place in order.tolist()]
+            found[home] = own
+        return found
+
+    def ending(self, keep_open: bool) -> dict[int, list[Record]]:
+        found = {home: [record for _, record in own] for home, own in self._events_until(END_OF_DATA_US).items()}
+        heartbeat = encode({"time": iso(END_OF_DATA_US), "heartbeat": True})
+        for key, home in () if keep_open else zip(self._keys.tolist(), self._homes.tolist(), strict=True):
+            found.setdefault(home, []).append((key, heartbeat, ()))
+        return found
+
+    def _events_until(self, time_us: int) -> dict[int, list[tuple[int, Record]]]:
+        found: dict[int, list[tuple[int, Record]]] = {}
+        while self._events and self._events[0][2] <= time_us:
+            series, name, at_us = self._events.popleft()
+            key, is_for_all = series.encode(), series == EVERY_SERIES
+            # A worker's copies would land behind the ticks that follow.
+            text = encode({"time": iso(at_us), "event": name} | ({"copied": True} if is_for_all else {}))
+            for home in range(self._partitions) if is_for_all else [home_partition(key, self._partitions)]:
+                found.setdefault(home, []).append((at_us, (key, text, ())))
+        return found

@@ -28,7 +28,7 @@ def run(arguments: Namespace, options: Options) -> None:
 def _export_topic(step: str | None, options: Options) -> None:
     from ...miner import files
     from ...models.bars.coarsening import coarsen
-    from ...streams.inspecting import collected_layout
+    from ...streams.inspecting import StoredBars, collected_layout
     from ..archive import topic_history
 
     kafka = options.get(Kafka)
@@ -38,7 +38,7 @@ def _export_topic(step: str | None, options: Options) -> None:
     wanted = _layout(step, Options(dict(layout))) if step else layout
     if not wanted.layers.finest.is_tiled_by(layout.layers.finest):
         raise TercetError(f"bars of {step} cannot be made from the topic's bars of {layout.layers.finest}")
-    history = topic_history(kafka, layout)
+    history = topic_history(StoredBars(kafka, layout))
     files.write_bars(list(history.series), coarsen(history.bars, wanted), layout, sys.stdout.buffer)
 
 

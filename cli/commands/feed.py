@@ -35,14 +35,18 @@ def run(arguments: Namespace, options: Options) -> None:
             file=sys.stderr,
         )
         return
-    from ...miner.files import read_events, read_ticks
+    from ...miner.files import read_events
+    from ...miner.files.ticks import read_tick_slices
     from ...streams.feed import feed
     from ...streams.inspecting import layout_of
+    from ..progress import shown_if_slow
 
     kafka, columns = options.get(Kafka), options.get(Columns)
     shape = options.get(Feed, defaults=layout_of(kafka))
-    table = read_ticks([arguments.file], columns, shape)
+    names, slices, _, total = read_tick_slices([arguments.file], columns, shape)
     events_file = options.get(Extras).events
     events = read_events(events_file, shape.timezone, columns) if events_file else []
-    feed(kafka, table.names, table.ticks, shape, events, arguments.keep_open, arguments.speed)
-    print(f"Fed {len(table.ticks):,} ticks of {len(table.names):,} series to {kafka.app}.ticks", file=sys.stderr)
+    with shown_if_slow(f"feeding {total:,} ticks") as advance:
+        for stored in feed(kafka, names, slices, shape, events, arguments.keep_open, arguments.speed):
+            advance(stored, total)
+    print(f"Fed {total:,} ticks of {len(names):,} series to {kafka.app}.ticks", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -28,7 +29,7 @@ def declare(parser: ArgumentParser) -> None:
     show.add_argument("--picture", type=Path, metavar="FILE", help="Draw its patterns, as PNG, SVG or PDF.")
     publish = action(_publish)
     publish.add_argument("library", type=Path, metavar="LIB")
-    publish.add_argument("--force", action="store_true", help="Even if the active library is better.")
+    publish.add_argument("--force", action="store_true", help="Even if the active library is better or has more.")
     action(_list).add_argument("--json", action="store_true", help="Print JSON Lines.")
     get = action(_get)
     get.add_argument("id", metavar="ID")
@@ -74,8 +75,6 @@ def _list(arguments: Namespace, kafka: Kafka) -> None:
 
 def _get(arguments: Namespace, kafka: Kafka) -> None:
     """Fetch a published library."""
-    import sys
-
     from ...streams.control import read_shelf
 
     library = read_shelf(kafka).get(arguments.id)
@@ -89,27 +88,28 @@ def _get(arguments: Namespace, kafka: Kafka) -> None:
 
 def _activate(arguments: Namespace, kafka: Kafka) -> None:
     """Roll back, or forward, to a published library, and hold it there until it is released."""
-    from ...streams.choosing import check_fit
+    from ...streams.choosing import check_fit, warn_of_refusals
     from ...streams.control import hold, read_shelf
     from ...streams.inspecting import collected_layout
-    from ..promotion import warn_of_refusals
 
-    shelf = read_shelf(kafka)
+    shelf, collected = read_shelf(kafka), collected_layout(kafka)
     try:
-        check_fit(shelf.get(arguments.id).layout, collected_layout(kafka))
+        check_fit(shelf.get(arguments.id).layout, collected)
     except TercetError as error:
         raise TercetError(f"cannot activate {arguments.id}: {error}") from None
-    hold(kafka, shelf, arguments.id)
+    hold(shelf, arguments.id)
     log.info(f"Library {arguments.id} is active, and is held until `tercet library release`.")
-    warn_of_refusals(kafka)
+    warn_of_refusals(shelf, collected)
 
 
 def _release(arguments: Namespace, kafka: Kafka) -> None:
     """Let newer libraries replace a held one again."""
     from ...streams.control import read_shelf, release
 
-    held = [each for each in read_shelf(kafka).manifests() if each.held and arguments.id in (None, each.id)]
-    release(kafka, held)
+    shelf = read_shelf(kafka)
+    held = [each for each in shelf.manifests() if each.held and arguments.id in (None, each.id)]
+    if held:
+        release(shelf, held)
     log.info(f"Released {', '.join(each.id for each in held)}." if held else "No such library was held.")
 
 
@@ -123,5 +123,5 @@ def _retire(arguments: Namespace, kafka: Kafka) -> None:
         raise TercetError(
             f"name one of the globs that are served, unless it is the only one: {', '.join(map(repr, globs))}"
         )
-    retire(kafka, shelf, arguments.glob)
+    retire(shelf, arguments.glob)
     log.info(f"Deleted the libraries for {arguments.glob!r}.")

@@ -1,6 +1,6 @@
 """Follow one of the app's topics, as JSON Lines."""
 
-import json
+import sys
 from argparse import ArgumentParser, Namespace
 
 from ...schemas.settings import Kafka, Options
@@ -20,7 +20,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    from ...streams.tail import follow
+    from ...streams.tail import follow_lines
 
-    for record in follow(options.get(Kafka), arguments.topic, lambda: arguments.exit, from_start=not arguments.new):
-        print(json.dumps(record, separators=(",", ":")), flush=True)
+    for lines in follow_lines(options.get(Kafka), arguments.topic, lambda: arguments.exit, not arguments.new):
+        sys.stdout.buffer.write(b"\n".join([*lines, b""]))
+        sys.stdout.buffer.flush()

@@ -1,7 +1,8 @@
 """Reads all the ticks, and the fixed properties of their series."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
@@ -10,9 +11,9 @@ from ...models.bars import Ticks
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Feed
 from .formats import reading
-from .reader import Reader, open_tables, series_name
+from .reader import Chunk, Reader, open_tables, series_name
 from .roles import find_series
-from .sorting import by_time
+from .sorting import sorted_slices
 from .sources import Source
 
 
@@ -25,13 +26,33 @@ class TickTable(NamedTuple):
     """Whether the sources named the series."""
 
 
+class TickSlices(NamedTuple):
+    """A `TickTable` whose ticks wait in a temporary file."""
+
+    names: list[str]
+    slices: Iterator[Ticks]
+    named: bool
+    total: int
+
+
 def read_ticks(sources: Sequence[Source], columns: Columns, feed: Feed) -> TickTable:
-    """Rows with no value in any channel are left out."""
-    reader = Reader(sources, columns, feed)
-    ticks = Ticks.join([chunk.ticks for chunk in sorted(reader.chunks(), key=lambda chunk: chunk.rank)])
+    names, slices, named, _ = read_tick_slices(sources, columns, feed)
+    return TickTable(names, Ticks.join(list(slices)), named)
+
+
+def read_tick_slices(sources: Sequence[Source], columns: Columns, feed: Feed) -> TickSlices:
+    """Any fault in the sources is raised before it returns. Rows with no value in any channel are left out."""
+    reader, lengths = Reader(sources, columns, feed), []
+
+    def counted(chunk: Chunk) -> Chunk:
+        lengths.append(len(chunk.ticks))
+        return chunk
+
+    slices = sorted_slices(map(counted, reader.chunks()))
+    slices = chain(iter([next(slices)]), slices)  # the first comes once all is read
     names, places = reader.sorted_names()
-    ticks.series[:] = places[ticks.series]
-    return TickTable(names, by_time(ticks), reader.named)
+    renumbered = (Ticks(places[ticks.series], ticks.time_us, ticks.values) for ticks in slices)
+    return TickSlices(names, renumbered, reader.named, sum(lengths))
 
 
 def read_attributes(sources: Sequence[Source], columns: Columns, attributes: Sequence[str]) -> dict[str, list[str]]:

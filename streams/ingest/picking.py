@@ -25,8 +25,8 @@ class Picker:
     def __init__(self, columns: Columns, feed: Feed, relay: Relay) -> None:
         elsewhere = {each.channel: each.field for each in relay.channel_fields}
         self._fields = [("value", columns.value), *((c.name, elsewhere.pop(c.name, c.name)) for c in feed.channels)]
-        for channel in elsewhere:
-            raise TercetError(f"--channel-fields names {channel!r}, which is not among --channels")
+        if elsewhere:
+            raise TercetError(f"--channel-fields names {next(iter(elsewhere))!r}, which is not among --channels")
         self._steps, self._time = columns.value.split("."), columns.time
         self._series = [path.strip() for path in columns.series.split(",")] if columns.series else []
         self._default_name = columns.name

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import signal
-import sys
 import time
 from contextlib import closing
 from itertools import repeat
@@ -30,6 +29,8 @@ from .source import Source
 from .tally import Tally
 from .translating import Reject, Relayed, Translator
 
+log = logging.getLogger(__name__)
+
 _LINGER_MS = 100
 _SURVEY_S = 5
 _RENEW_S = 3600  # brokers forget offsets that are not committed again, by default after a week
@@ -40,7 +41,6 @@ def ingest(options: Options, topic: str, from_start: bool = True, until_end: boo
     """Runs until SIGTERM or SIGINT or, if `until_end`, until what the topic held at the start is relayed."""
     feed, relay = options.get(Feed), options.get(Relay)
     translator = Translator(Picker(options.get(Columns), feed, relay), feed)
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs each retry; what fails for good is raised
     with connect(options.get(Kafka)) as cluster, closing(Source(cluster.kafka, topic, relay.relay)) as source:
         require_rights(cluster, relay_rights(cluster.kafka.app, topic, relay.relay))
         source.partitions()  # a mistyped topic is reported before any is created
@@ -78,10 +78,11 @@ class _Relay:
                 self._lanes = [Lane(self._committed.get(number, start)) for number, start in enumerate(starts)]
                 for number in (signal.SIGTERM, signal.SIGINT):
                     asyncio.get_running_loop().add_signal_handler(number, stop.set)
-                print(f"Relaying {source.topic} into {self._cluster.topics.ticks}.", file=sys.stderr, flush=True)
+                place = "where it stopped" if self._committed else "its beginning" if from_start else "its end"
+                log.info(f"Relaying {source.topic} into {self._cluster.topics.ticks}, from {place}.")
                 gc.freeze()
                 await self._relay(stop, source.ends() if until_end else None)
-                print(self._tally.summary(), file=sys.stderr)
+                log.info(self._tally.summary())
             finally:
                 await asyncio.gather(self._producer.stop(), self._reader.stop(), return_exceptions=True)
 
@@ -120,12 +121,12 @@ class _Relay:
                 raise TercetError(
                     f"{topic}/{number} ends before offset {run.start}: give a new --relay to start afresh"
                 )
-            print(f"{topic}/{number} lost {start - run.start:,} messages before they were relayed.", file=sys.stderr)
+            log.warning(f"{topic}/{number} lost {start - run.start:,} messages before they were relayed.")
             lane.fetched_to = start
             return
         ticks, rejects = self._translator.translate(run.messages)
         lane.add(ticks, rejects, run.end, run.end >= run.readable_end)
-        self._tally.note_read(number, len(ticks), rejects)
+        self._tally.note_read(number, len(ticks), rejects, run.readable_end - run.end)
         spans = run.messages.spans
         if self._is_unnamed and b"default" in ticks.keys[:1] and spans[0, KEY_END] > spans[0, KEY_START]:
             self._tally.say_once(

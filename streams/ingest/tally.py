@@ -1,12 +1,16 @@
 """What a relay has done, and what it tells its user."""
 
-import sys
+import logging
+import time
 from collections import Counter
 
 from ...schemas.errors import TercetError
 from .picking import VALUELESS, Picker
 from .translating import Reject
 
+log = logging.getLogger(__name__)
+
+_PROGRESS_EVERY_S = 10
 MOST_MISSES = 10_000
 """A new relay gives up if so many messages pass its filter, and none has a tick."""
 
@@ -18,14 +22,23 @@ class Tally:
         self._rejected = Counter[str]()
         self._first_reject = ""
         self._said: set[str] = set()
+        self._unread: dict[int, int] = {}
+        self._quiet_since = time.monotonic()
 
     def say_once(self, kind: str, text: str) -> None:
         if kind not in self._said:
             self._said.add(kind)
-            print(text, file=sys.stderr, flush=True)
+            log.warning(text)
 
-    def note_read(self, partition: int, ticks: int, rejects: list[Reject]) -> None:
+    def note_read(self, partition: int, ticks: int, rejects: list[Reject], unread: int) -> None:
+        """Shows progress while there is a backlog."""
         self.found += ticks
+        self._unread[partition], now = max(unread, 0), time.monotonic()
+        if not any(self._unread.values()):
+            self._quiet_since = now
+        elif now - self._quiet_since >= _PROGRESS_EVERY_S:
+            self._quiet_since = now
+            log.info(f"{self.relayed:,} ticks so far, with {sum(self._unread.values()):,} messages to go.")
         for reject in rejects:
             self._rejected[reject.reason] += 1
             if self._rejected[reject.reason] == 1:

@@ -58,6 +58,8 @@ class Translator:
         numbers, keys, hashes, texts, refused = [], [], [], [], {}
         for number, (foreign_key, message) in enumerate(messages.items()):
             try:
+                if messages.oversized:
+                    raise Refusal(RejectReason.TOO_LARGE, f"a batch of {messages.oversized:,} is too large to inflate")
                 picked = self.picker.pick(foreign_key, message)
             except Refusal as refusal:
                 refused[number] = refusal.reason, refusal.detail

@@ -15,6 +15,8 @@ from tercet.cli.main import main
 from tercet.schemas.settings import Kafka
 from tercet.streams.cluster import connect
 from tercet.streams.feed import home_partition
+from tercet.streams.ingest import tally
+from tercet.streams.log import reader
 from tercet.streams.producing import produce
 from tercet.streams.tail import follow, messages
 
@@ -41,6 +43,14 @@ async def commit_or_die(producer):
         os.kill(os.getpid(), 9)
 AIOKafkaProducer.commit_transaction, AIOKafkaProducer.send_batch = commit_or_die, send_and_note
 sys.exit(main(sys.argv[2:]))
+"""
+
+WATCHFUL = """
+import sys
+from tercet.cli.main import main
+from tercet.streams.ingest import relay
+relay._SURVEY_S = 0
+sys.exit(main(sys.argv[1:]))
 """
 
 
@@ -109,7 +119,7 @@ def test_an_unkeyed_backlog_arrives_keyed_in_order_and_once(foreign):
     assert all(part in said for part in ("1 tombstones and deletes", "1 without a value", "1 rejected as malformed"))
     assert foreign.cluster.end_offsets(foreign.topic, 3) == held
     foreign.write(map(trade, range(300, 310)))
-    assert "Relayed 10 ticks" in foreign.relay(*FIELDS)
+    assert "from where it stopped.\nRelayed 10 ticks" in foreign.relay(*FIELDS)
     assert foreign.ticks() == by_series(310)
     (reject,) = follow(foreign.kafka, "rejects", lambda: True)
     assert (reject["tick"], reject["reason"], reject["source"]) == ("{broken", "malformed", f"{foreign.topic}/0/129")
@@ -145,6 +155,14 @@ def test_a_second_relay_shuts_the_first_out_and_stops_on_sigterm(foreign):
     assert second.wait(PATIENCE_S) == 0
 
 
+def test_a_backlog_shows_progress(foreign, monkeypatch):
+    monkeypatch.setattr(tally, "_PROGRESS_EVERY_S", 0)
+    monkeypatch.setattr(reader, "_PARTITION_BYTES", 1)
+    for first in (0, 100):
+        foreign.write(map(trade, range(first, first + 100)))
+    assert "messages to go" in foreign.relay(*FIELDS)
+
+
 def test_a_mistyped_field_does_not_use_up_the_topic(foreign):
     foreign.write(map(trade, range(10)))
     assert "has the fields s, T, p" in foreign.relay("--value", "price", status=1)
@@ -166,7 +184,7 @@ def test_messages_deleted_before_their_turn_are_reported(foreign):
 
 def test_a_partition_that_is_added_is_read_too(foreign):
     foreign.write([trade(0)])
-    relay = foreign.start(*FIELDS)
+    relay = foreign.start(*FIELDS, program=("-c", WATCHFUL))
     foreign.wait_for({"S0": [0]})
     foreign.cluster.admin.create_partitions({foreign.topic: 4})
     foreign.cluster.end_offsets(foreign.topic, 4)

@@ -1,20 +1,23 @@
 """A deployment that runs itself, on the real broker."""
 
 import json
+import re
 import signal
 import subprocess
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 import psutil
 import pytest
 import synthetic
-from mined import later, run, wave_library
+from mined import calls, later, records, run, wave_library
 from streams.rig import TERCET, wait_for
 from streams.story import by_series
 
+from tercet.cli import promotion
 from tercet.miner import mine
+from tercet.miner.comparing import Comparison, compare
 from tercet.miner.replaying import read_for
 from tercet.models.decisions import Judge, Panel
 from tercet.schemas.control import LIBRARIES_KEPT
@@ -23,8 +26,10 @@ from tercet.schemas.settings import Options
 from tercet.schemas.times import iso, to_us
 from tercet.streams.archive import encode_bars
 from tercet.streams.choosing import choose
-from tercet.streams.control import publish, read_shelf
+from tercet.streams.control import hold, publish, read_shelf
 from tercet.streams.producing import produce
+
+QUICK_FORECASTS = "--gep-generations", 2, "--gep-runs", 1
 
 
 def send(app, ticks):
@@ -32,12 +37,16 @@ def send(app, ticks):
 
 
 def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(app, capsys, tmp_path):
-    ticks, sent = synthetic.waves(3, 30_000), 0
+    ticks, sent = synthetic.waves(3, 10_000), 0
 
     def feed(minutes):
         nonlocal sent
         send(app, ticks[sent : sent + 3 * minutes])
         sent += 3 * minutes
+
+    def under_load():
+        """A fixed number of ticks, however long the steps beside them take."""
+        return pool.submit(lambda: [feed(10) for _ in range(30)])
 
     def tercet(*words):
         return run(capsys, *words, *app.flags)
@@ -49,8 +58,8 @@ def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(a
     def is_deciding_with(library_id):
         return worker.metric("tercet_library_info", id=library_id) == 1
 
-    def wait_for_miner(words):
-        wait_for(lambda: miner.poll() is not None or words in log.read_text(), log.read_text)
+    def wait_for_miner(words, times=1):
+        wait_for(lambda: miner.poll() is not None or len(re.findall(words, log.read_text())) >= times, log.read_text)
         assert miner.poll() is None, log.read_text()
 
     # A worker collects bars, and the miner waits until they are enough.
@@ -64,15 +73,14 @@ def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(a
     assert active() is None
     feed(900)
     wait_for_miner("Published")
-    first = active()
+    first = re.search(r"Published (\w+)", log.read_text())[1]
 
-    # More bars bring a refresh, while ticks keep coming.
-    stop = threading.Event()
-    load = threading.Thread(target=lambda: [feed(20) for _ in iter(lambda: stop.wait(0.05), True)])
-    load.start()
-    app.callback(lambda: (stop.set(), load.join()))
-    wait_for(lambda: worker.metric("tercet_outcomes_total", result="hit"))
-    wait_for_miner("New patterns")
+    # More bars bring a refresh. One may be no better, so each round is given more.
+    pool, verdict = app.enter_context(ThreadPoolExecutor(1)), "Published|The active library stays"
+    while "New patterns" not in (said := log.read_text()):
+        feed(300)
+        wait_for_miner(verdict, len(re.findall(verdict, said)) + 1)
+    worker.wait_for(lambda: worker.metric("tercet_miner_last_success_timestamp_seconds"))
     assert worker.metric("tercet_miner_last_success_timestamp_seconds") == pytest.approx(time.time(), abs=600)
     ranks = psutil.Process(miner.pid).children(recursive=True)
     miner.send_signal(signal.SIGTERM)
@@ -81,22 +89,26 @@ def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(a
     refreshed = active()
     assert refreshed != first
     worker.wait_for(lambda: is_deciding_with(refreshed))
+    feed(100)
+    worker.wait_for(lambda: worker.metric("tercet_outcomes_total", result="hit"))
 
     # A worse library is refused. Forced, it is rolled back, across a crash, and the rollback holds.
     worse = mine(synthetic.walk(1000), layers=synthetic.LAYERS, episodes=256, out="worse")
     status, _, said = tercet("library", "publish", "worse")
     assert (status, active()) == (1, refreshed)
     assert "Brier score" in said
+    load = under_load()
     assert tercet("library", "publish", "worse", "--force")[0] == 0
     worker.wait_for(lambda: is_deciding_with(worse.id))
+    load.result()
+    load = under_load()
     assert tercet("library", "activate", first)[0] == 0
     worker.kill()
     worker.start()
     assert "is held" in tercet("library", "publish", "worse", "--force")[2]
     publish(app.kafka, worse)  # as a miner would that had looked just before the rollback
     assert active() == first
-    stop.set()
-    load.join()
+    load.result()
     feed(50)
     app.catch_up()
     assert is_deciding_with(first)
@@ -174,3 +186,57 @@ def test_the_gate_has_no_side_door(app, capsys):
         "Workers refuse" in tercet("mine", "noise.csv", *mining, "--serves", "l*", "--force", "--layers", "6m,2m,1m")[2]
     )
     assert active() == {good.id}
+
+
+def test_companions_are_neither_dropped_nor_held_back(app, capsys, monkeypatch):
+    def tercet(*words):
+        return run(capsys, *words, *app.flags)
+
+    def active():
+        return choose(read_shelf(app.kafka), None).active["*"]
+
+    plain = wave_library()
+    publish(app.kafka, plain)
+    published = read_shelf(app.kafka).manifest(plain.id).published
+    synthetic.wave().write_csv("same.csv")
+    mining = "--layers", synthetic.LAYERS, "--rule", "unanimous", "--publish"
+    accounts = []
+
+    def always_worse(*arguments):
+        accounts.append(compare(*arguments).account)
+        return Comparison(False, "")
+
+    monkeypatch.setattr(promotion, "compare", always_worse)
+    assert "It has the forecasts of" in tercet("mine", "same.csv", *mining, "--forecasts", *QUICK_FORECASTS)[2]
+    assert "Brier score" in accounts[0], "a longer trail made them incomparable"
+    mixed, mined, live = active(), Library.load("library.tercet"), later(synthetic.wave(300, 5))
+    assert mixed.companions.forecasts.model_dump_json() == mined.companions.forecasts.model_dump_json()
+    assert calls(records(live, mixed)) == [each | {"library": mixed.id} for each in calls(records(live, plain))] != []
+    assert read_shelf(app.kafka).manifest(mixed.id).published == published
+    assert "; with forecasts" in tercet("status")[1]
+    listed = map(json.loads, tercet("library", "list", "--json")[1].splitlines())
+    assert [entry["companions"] for entry in listed] == [["forecasts"], []]
+
+    # A file is published whole or not at all, and forecasts of other series or earlier times replace none.
+    assert "as it is worse" in tercet("library", "publish", "library.tercet")[2]
+    for other in ({"series": {"other": []}}, {"mined_until_us": mined.mined_until_us - 1}):
+        assert promotion.with_forecasts_of(mined.model_copy(update=other), plain) is None
+
+    plain.save("plain")
+    for words in (("library", "publish", "plain"), ("mine", *mining)):  # the topic is empty: it must not get so far
+        status, _, said = tercet(*words)
+        assert (status, active().id) == (1, mixed.id)
+        assert f"the forecasts of library {mixed.id} would stop" in said
+    assert tercet("library", "publish", "plain", "--force")[0] == 0
+    assert active().id == plain.id
+
+
+def test_a_rollback_during_the_comparison_stands(app, capsys, monkeypatch):
+    def roll_back(*_):
+        hold(read_shelf(app.kafka), wave_library().id)
+        return Comparison(True, "")
+
+    publish(app.kafka, wave_library())
+    wave_library(rule="unanimous").save("newer")
+    monkeypatch.setattr(promotion, "compare", roll_back)
+    assert "is held" in run(capsys, "library", "publish", "newer", *app.flags)[2]

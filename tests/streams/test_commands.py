@@ -10,6 +10,7 @@ from urllib.error import HTTPError
 import polars as pl
 import pytest
 import synthetic
+from mined import run
 from streams.rig import TERCET, tercet, wait_for
 from streams.story import by_series
 
@@ -25,8 +26,9 @@ from tercet.streams.producing import produce
 
 
 def lines_of(result):
-    assert result.returncode == 0, result.stderr
-    return [json.loads(line) for line in result.stdout.splitlines()]
+    status, out, said = result
+    assert status == 0, said
+    return [json.loads(line) for line in out.splitlines()]
 
 
 def assert_one_message(result, words):
@@ -36,8 +38,9 @@ def assert_one_message(result, words):
     assert words in message
 
 
-def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path):
+def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path, capsys, monkeypatch):
     """With a covariate and events, and with a worker that is up before there is any library."""
+    monkeypatch.chdir(tmp_path)
     app, worker = empty_app, empty_app.worker()
     ticks, events, _ = synthetic.planted(60, needs="event")
     ticks = ticks.with_columns(helper=pl.col("value").diff().abs())
@@ -52,14 +55,14 @@ def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path):
     with pytest.raises(HTTPError, match="503"):
         worker.get("/readyz")
     mining = ["--layers", synthetic.LAYERS, "--episodes", 256, "--publish", *app.flags]
-    assert tercet("mine", "history.csv", *shape, *mining, cwd=tmp_path).returncode == 0
-    assert "2,804 ticks" in tercet("feed", "live.csv", *shape[:2], *app.flags, cwd=tmp_path).stderr
+    assert run(capsys, "mine", "history.csv", *shape, *mining)[0] == 0
+    assert "2,804 ticks" in run(capsys, "feed", "live.csv", *shape[:2], *app.flags)[2]
     app.catch_up()
 
     replaying = ["--library", "library.tercet", "--all", "--app", app.kafka.app, *shape[:2]]
-    replayed = lines_of(tercet("replay", "live.csv", *replaying, cwd=tmp_path))
-    assert by_series(lines_of(tercet("tail", "--exit", *app.flags))) == by_series(replayed)
-    without_events = lines_of(tercet("replay", "live.csv", *replaying[:-2], cwd=tmp_path))
+    replayed = lines_of(run(capsys, "replay", "live.csv", *replaying))
+    assert by_series(lines_of(run(capsys, "tail", "--exit", *app.flags))) == by_series(replayed)
+    without_events = lines_of(run(capsys, "replay", "live.csv", *replaying[:-2]))
     assert without_events != replayed, "the events make no difference, so this shows nothing about them"
     assert sum("event" in record for record in app.read("bars")) == 2 * len(events)
 
