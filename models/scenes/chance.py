@@ -38,8 +38,9 @@ def chance_of(sightings: list[Sighting], step: Span, wanted: Span | None, seed: 
     counts, found = np.sum(spread(counts_of, len(sightings)), axis=0), sum(len(seen.scenes) for seen in sightings)
     drivers = max(sum(int((seen.track.segments[:, CHANNEL] == 0).sum()) for seen in sightings), 1)
     by_rank = (1 + (counts >= found).sum()) / (1 + _SHIFTS)
-    # A few seasons allow few different shifts, whose counts can all be low by luck.
-    by_rate = chance_of_rate(found / drivers, drivers, min(counts.mean() / drivers, 1))
+    # A circle allows few different shifts, whose counts can all be low by luck. Unshifted is one of them.
+    usual = counts.mean() + max(found - counts.mean(), 0) / _FEWEST_UNITS
+    by_rate = chance_of_rate(found / drivers, drivers, min(usual / drivers, 1))
     return SceneChance(
         found=found,
         expected=counts.mean(),

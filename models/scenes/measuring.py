@@ -12,7 +12,7 @@ from .segments import Rules
 
 _DEVIATIONS_A_MAD = 1.4826
 _WORTHWHILE = 0.7  # of the quiet bars' spread: what taking something away must bring it under
-_FEWEST_CYCLES, _MOST_CYCLES, _FEWEST_BINS = 8, 64, 4
+_FEWEST_CYCLES, _FEWEST_BINS, _ENOUGH_BARS = 8, 4, 10_000
 
 
 def measure(clock: Clock, values: np.ndarray, rules: Rules, logarithm: bool, trough: bool, levels: bool) -> np.ndarray:
@@ -59,7 +59,7 @@ def _choose_cycle(clock: Clock, values: np.ndarray, rules: Rules, scale: np.ndar
     plain = scale.copy()
     plain[LOGARITHM], enough = 0, _WORTHWHILE
     for period in sorted(cycle_us / clock.grid.step_us for cycle_us in CYCLES_US.values()):
-        bins, rows = min(round(period), MOST_BINS), slice(-int(_MOST_CYCLES * period), None)
+        bins, rows = min(round(period), MOST_BINS), slice(-int(max((_FEWEST_CYCLES + 1) * period, _ENOUGH_BARS)), None)
         if bins < _FEWEST_BINS or len(values) < _FEWEST_CYCLES * period:
             continue
         line = np.log(np.where(values[rows] > 0, values[rows], np.nan)) if scale[LOGARITHM] else values[rows]

@@ -110,8 +110,8 @@ def test_the_scale_falls_back_to_the_deviation_and_then_to_nothing():
         np.array([measure(hours(np.arange(5)), own, Rules(3, 1, 0, False), log, False, True) for own in values.T])
         for log in (False, True)
     )
-    assert plain[:, [MEDIAN, DEVIATION]].tolist() == [[3, 1.4826], [0, 4], [0, 0], [0, 0]]
-    assert logged[:2, MEDIAN] == pytest.approx([np.log(3), 0])
+    assert plain[:, [MEDIAN, DEVIATION]].tolist() == [[3, 1.4826], [0, 4], [0.1, 0], [0, 0]]
+    assert logged[:2, MEDIAN] == pytest.approx(np.log([3, 10]))
 
 
 def test_each_block_of_features_weighs_the_same_and_constants_nothing():
