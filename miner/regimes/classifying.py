@@ -16,7 +16,7 @@ from ...schemas.library.regimes import Classifier
 from ...schemas.settings import Columns, Options
 from ...schemas.times import EARLIEST_US, parse_time, to_us
 from ..files.labels import has_column
-from ..files.windows import Known, read_windows
+from ..files.windows import Known, holds_windows, read_windows
 from ..trails import trails_of
 from .labels import Timeline, against, read_labelled
 from .summary import Tally, why_silent
@@ -26,18 +26,38 @@ Sink = Callable[[list[dict[str, Any]]], object]
 
 def classify_sources(sources: Sequence[Any], file: RegimeFile, since: Any, options: Options, sink: Sink) -> Tally:
     fitted, tally = file.fitted, Tally(file.classifier.labels)
-    if isinstance(fitted, FittedSeries):
-        _classify_series(sources, fitted, file.versus, since, options, sink, tally)
-        return tally
+    encoding = options.get(Columns).encoding
+    is_series = isinstance(fitted, FittedSeries)
+    try:
+        if isinstance(fitted, FittedSeries):
+            _classify_series(sources, fitted, file.versus, since, options, sink, tally)
+        else:
+            _classify_windows(sources, fitted, file.versus, since, encoding, sink, tally)
+    except TercetError as error:
+        if holds_windows(sources, encoding) == is_series:
+            kind = "a series" if is_series else "a file of windows"
+            raise TercetError(f"the model was fitted on {kind}, and this seems not to be one: {error}") from None
+        raise
+    return tally
+
+
+def _classify_windows(
+    sources: Sequence[Any],
+    fitted: Classifier,
+    versus: str | None,
+    since: Any,
+    encoding: str | None,
+    sink: Sink,
+    tally: Tally,
+) -> None:
     if since:
         raise TercetError("--from is for a series, and the model was fitted on windows that have no times")
     known = Known(fitted.labels, fitted.length, len(fitted.channels.levels))
-    windows, labels = read_windows(sources, options.get(Columns).encoding, known)
-    truth = [against(label, file.versus) for label in labels]
+    windows, labels = read_windows(sources, encoding, known)
+    truth = [against(label, versus) for label in labels]
     for records in window_records(windows, fitted):
         sink(records)
         tally.add(records, [truth[record["index"]] for record in records])
-    return tally
 
 
 def window_records(windows: Any, classifier: Classifier) -> Iterator[list[dict[str, Any]]]:

@@ -36,10 +36,12 @@ class Course:
         self.settings, self.team, self.names = settings, team, list(history.series)
 
         team.progress.stage("regimes: cutting windows")
-        silent, listed = Counter[str](), []
-        for series, cut in self.cuts():
-            silent += cut.silent
-            listed.append(np.stack([series, cut.starts_us, cut.ends_us]))
+        self._gaps = settings.regime_gaps or "wait"
+        listed, silent = self._list()
+        if not settings.regime_gaps and silent["gap"] + silent["missing_channel"] > sum(len(own.T) for own in listed):
+            team.progress.stage("regimes: most windows have a gap, so joining bars across gaps")
+            self._gaps = "join"
+            listed, silent = self._list()
         self.borders = np.cumsum([0, *(part.shape[1] for part in listed)])
         """Where the windows of each cut start."""
         self.series, self.starts_us, self.ends_us = np.hstack([np.empty((3, 0), np.int64), *listed])
@@ -50,16 +52,23 @@ class Course:
             raise TercetError(f"no window can be learnt from: {why_silent(silent)}")
         check_versus(self._labels, settings.regime_versus)
 
+    def _list(self) -> tuple[list[np.ndarray], Counter[str]]:
+        listed, silent = [], Counter[str]()
+        for series, cut in self.cuts():
+            listed.append(np.stack([series, cut.starts_us, cut.ends_us]))
+            silent += cut.silent
+        return listed, silent
+
     def cuts(self) -> Iterator[tuple[np.ndarray, Cut]]:
         """Some thousands of windows at a time, and the series of each."""
-        cutter = Cutter(self._layout, self.settings.regime_every, self.settings.regime_gaps)
+        cutter = Cutter(self._layout, self.settings.regime_every, self._gaps)
         for series, trails in trails_of(self._history, self._layout, self.settings.trail):
             cut = cutter.cut(trails)
             yield series[cut.rows], cut
 
     def model(self) -> RegimeModel:
         classifier = self.fit(self.is_labelled, self.settings.regime_samples)
-        return RegimeModel(classifier=classifier, every=self.settings.regime_every, gaps=self.settings.regime_gaps)
+        return RegimeModel(classifier=classifier, every=self.settings.regime_every, gaps=self._gaps)
 
     def fit(self, wanted: np.ndarray, most: int) -> Classifier:
         """On a sample of the wanted windows, which have labels."""

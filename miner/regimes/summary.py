@@ -18,7 +18,11 @@ _ADVICE = {
 
 def describe_regimes(model: RegimeModel) -> list[str]:
     when = f"every {model.every}" if model.every else "at each B close"
-    return [f"Regimes: told from the last {model.trail} B bars, {when}.", *describe_classifier(model.classifier)]
+    joined = ", across gaps" * (model.gaps == "join")
+    return [
+        f"Regimes: told from the last {model.trail} B bars, {when}{joined}.",
+        *describe_classifier(model.classifier),
+    ]
 
 
 def describe_classifier(classifier: Classifier) -> list[str]:

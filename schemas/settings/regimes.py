@@ -22,8 +22,8 @@ class Regimes(Group):
     """How many of the latest B bars a regime is told from."""
     regime_every: Span | None = None
     """Label only the closes that end such a stretch, as in `1d`. By default, every B close."""
-    regime_gaps: Literal["wait", "join"] = "wait"
-    """After a gap, `wait` for a whole window, or `join` the bars on either side, as for a market that closes."""
+    regime_gaps: Literal["wait", "join"] | None = None
+    """After a gap, `wait` for a whole window, or `join` the bars on either side. By default, join if most have one."""
     regime_members: Annotated[tuple[MemberName, ...], CommaSeparated] = ()
     """Use just these of hmm, entropy, dtw and convolutions. By default, cross-validation chooses."""
     regime_samples: int = Field(2000, ge=2, le=10_000)

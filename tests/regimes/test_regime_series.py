@@ -65,6 +65,20 @@ def test_a_gap_is_waited_out_or_joined():
     assert len(classify_regimes(ticks, joined)) == 52
 
 
+def test_gaps_are_joined_by_default_if_most_windows_have_one():
+    ticks = labelled.series(300).filter(pl.int_range(300) % 5 > 0)
+    assert len(classify_regimes(ticks, fit_regime_model(ticks, **QUICK))) == len(ticks) - 7
+
+
+def test_a_model_says_when_it_is_given_the_other_kind_of_file(tmp_path):
+    (tmp_path / "rows.tsv").write_text("a\t1\t2\t3\nb\t3\t2\t1\n")
+    labelled.series(30).write_csv(tmp_path / "ticks.csv")
+    with pytest.raises(TercetError, match="fitted on a series"):
+        classify_regimes(tmp_path / "rows.tsv", moods())
+    with pytest.raises(TercetError, match="fitted on a file of windows"):
+        classify_regimes(tmp_path / "ticks.csv", fit_regime_model(tmp_path / "rows.tsv"))
+
+
 def test_a_silent_channel_is_a_reason():
     ticks = labelled.series(40).with_columns(heat=pl.when(pl.int_range(40) != 20).then(1.0))
     model = fit_regime_model(ticks, channels="heat", **QUICK)
@@ -127,7 +141,7 @@ def test_a_daily_rush_hour_is_not_taken_for_labelled_days():
     ("ticks", "options", "cause"),
     [
         (labelled.series(5), {}, "5 closes came before a window was full"),
-        (labelled.series(90).filter(pl.int_range(90) % 5 > 0), {}, "--regime-gaps join"),
+        (labelled.series(90).filter(pl.int_range(90) % 5 > 0), {"regime_gaps": "wait"}, "--regime-gaps join"),
         (labelled.series(12, run=9), {}, "too few"),
         (labelled.series(50).drop("mood"), {}, "name one with --label"),
         (labelled.series(50).with_columns(label=pl.lit("")), {}, "regimes need labels"),
