@@ -1,0 +1,165 @@
+"""The cache of compiled kernels, on a small package of the tests' own."""
+
+import logging
+import os
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module, invalidate_caches
+from itertools import count
+from pathlib import Path
+
+import pytest
+from numba import njit
+from numba.core import config
+from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCPUCodegen
+from numba.core.dispatcher import Dispatcher
+
+from tercet.models.bars import grid
+from tercet.models.kernel_cache import cache, cache_kernels_of, folder, sources
+
+SOURCES = {
+    "__init__.py": "",
+    "deep/__init__.py": "from . import (\n    factors,\n)",
+    "deep/factors.py": "FACTOR = 2",
+    "inner.py": "from .deep import factors\nFACTOR = factors.FACTOR",
+    "outer.py": "from numba import njit\nfrom .inner import FACTOR\nscale = njit(cache=True)(lambda x: x * FACTOR)",
+    "unrelated.py": "",
+}
+
+
+@pytest.fixture(autouse=True)
+def package(tmp_path, monkeypatch):
+    for name, text in SOURCES.items():
+        (tmp_path / "toy" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "toy" / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "cache"), raising=False)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(Dispatcher, "enable_caching", Dispatcher.enable_caching)
+    cache_kernels_of("toy")
+    yield tmp_path / "toy"
+    forget()
+
+
+def forget():
+    for name in [name for name in sys.modules if name.split(".")[0] == "toy"]:
+        del sys.modules[name]
+    for remembered in (folder.find_folder, sources.source_digest, sources._read):
+        remembered.cache_clear()
+    invalidate_caches()
+
+
+def run_afresh(value=21):
+    """The result, and whether it took compiling."""
+    forget()
+    scale = import_module("toy.outer").scale
+    return scale(value), bool(scale.stats.cache_misses)
+
+
+@pytest.fixture
+def only_temporary(tmp_path, monkeypatch):
+    """Nothing can be made below a file, even by root."""
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(config, "CACHE_DIR", "")
+    monkeypatch.delenv("NUMBA_CACHE_DIR")
+    monkeypatch.setattr(folder, "__file__", str(tmp_path / "file" / "folder.py"))
+    monkeypatch.setenv("HOME", str(tmp_path / "file"))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path / f"tercet-kernels-{os.geteuid()}"
+
+
+def test_it_serves_our_kernels_and_no_others():
+    ours = [each for each in vars(grid).values() if isinstance(each, Dispatcher)]
+    assert {type(each._cache) for each in ours} == {cache.KernelCache}
+    assert type(njit(cache=True)(forget)._cache) is FunctionCache
+
+
+def test_each_signature_is_compiled_once():
+    assert [run_afresh(value) for value in (21, 0.25, 21, 0.25)] == [(42, True), (0.5, True), (42, False), (0.5, False)]
+
+
+def test_a_change_three_imports_away_is_noticed_though_size_and_time_stay(package):
+    run_afresh()
+    (package / "unrelated.py").write_text("FACTOR = 5")
+    assert run_afresh() == (42, False)
+    changed = package / "deep" / "factors.py"
+    before = changed.stat()
+    changed.write_text("FACTOR = 3")
+    os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert run_afresh() == (63, True)
+    assert len(list(folder.find_folder().iterdir())) == 1
+
+
+def test_each_processor_has_its_own_code(monkeypatch):
+    run_afresh()
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(JITCPUCodegen, "magic_tuple", lambda _: ("x86_64", "another", ""))
+        assert run_afresh() == (42, True)
+    assert run_afresh() == (42, False)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path: path.write_bytes(path.read_bytes()[:-9]),
+        lambda path: path.chmod(0o666),
+        lambda path: path.symlink_to(path.rename(path.with_name("moved"))),
+    ],
+)
+def test_a_file_that_is_damaged_or_that_others_could_write_is_replaced(spoil):
+    run_afresh()
+    spoil(*folder.find_folder().iterdir())
+    assert [run_afresh(), run_afresh()] == [(42, True), (42, False)]
+
+
+def test_writers_at_once_leave_a_whole_file(tmp_path):
+    path, contents = tmp_path / "at-once" / "kernel", [bytes([number]) * 200_000 for number in range(40)]
+
+    def write_and_read(content):
+        folder.write_whole(path, content)
+        return folder.read_own(path)
+
+    with ThreadPoolExecutor(4) as writers:
+        assert set(writers.map(write_and_read, contents)) <= set(contents)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_full_disk_stops_nothing(monkeypatch):
+    def fail(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "replace", fail)
+    assert run_afresh() == (42, True)
+    assert not list(folder.find_folder().iterdir())
+
+
+def test_with_no_home_it_keeps_a_private_temporary_folder(only_temporary):
+    assert [run_afresh(), run_afresh()] == [(42, True), (42, False)]
+    assert only_temporary.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize("kind", ["open to all", "link"])
+def test_it_does_without_a_folder_that_is_not_private(only_temporary, kind, tmp_path):
+    if kind == "link":
+        (tmp_path / "target").mkdir(0o700)
+        only_temporary.symlink_to(tmp_path / "target")
+    else:
+        only_temporary.mkdir()
+        only_temporary.chmod(0o777)
+    assert [run_afresh(), run_afresh()] == [(42, True), (42, True)]
+    assert not list(only_temporary.iterdir())
+
+
+def test_a_long_wait_is_explained_once(monkeypatch, caplog):
+    monkeypatch.delenv(cache.QUIET_VARIABLE, raising=False)
+    monkeypatch.setattr(cache, "_misses", count(1))
+    caplog.set_level(logging.INFO, cache.log.name)
+    said = []
+    for value in (1, 1.0, 1j, True, 1, 1):
+        run_afresh(value)
+        said.append(caplog.text.count("Compiling for this processor"))
+    assert said == [0, 0, 0, 1, 1, 1]
