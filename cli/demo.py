@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
@@ -25,12 +26,12 @@ from .ranks import find_mpiexec
 _HISTORY, _LIBRARY, _LIVE_FROM = "i94.csv.gz", "i94.tercet", "2018-01-01"
 _SPEED = 6_000_000  # the 33 months pass in 15 s
 _SHOW_EVERY = 151
+_PATIENCE_S = 240  # for the worker to compile and decide, many times over
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_demo() -> None:
     find_java()
-    find_mpiexec()
     with tempfile.TemporaryDirectory(prefix="tercet-demo-") as name, _ending_all_children():
         folder = Path(name)
         shutil.copy(str(files(__package__) / "data" / _HISTORY), folder)
@@ -38,13 +39,19 @@ def run_demo() -> None:
         _say("Will there be more or less of it in two hours?\n")
 
         _say(f"1. Starting Apache Kafka {KAFKA_VERSION}. The first run downloads it.")
+        if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111 (Path.home raises if there is none)
+            for variable in ("JGO_CACHE_DIR", "M2_REPO"):  # where the download is kept
+                os.environ.setdefault(variable, str(folder / variable))
         broker = LocalBroker(folder / "broker")
         broker.start()
         commands = _Commands(folder, broker.address)
-        _say("2. Mining 2016 and 2017 on two MPI ranks.")
-        commands.finish(
-            f"mine {_HISTORY} --name i94 --layers 12h,2h,1h --until {_LIVE_FROM} --out {_LIBRARY} --ranks 2"
-        )
+        mine = f"mine {_HISTORY} --name i94 --layers 12h,2h,1h --until {_LIVE_FROM} --out {_LIBRARY}"
+        if find_mpiexec():
+            _say("2. Mining 2016 and 2017 on two MPI ranks.")
+            commands.finish(f"{mine} --ranks 2")
+        else:
+            _say("2. Mining 2016 and 2017 on one process, as there is no MPI. `pip install mpich` brings one.")
+            commands.finish(mine)
         broker.wait_until_ready()
         _say("3. Publishing the library, starting a worker, and feeding it the ticks. It may decide on 2018 only.")
         commands.finish(f"library publish {_LIBRARY}")
@@ -61,11 +68,14 @@ def run_demo() -> None:
 
 
 def _watch(kafka: Kafka, worker: subprocess.Popen, feed: subprocess.Popen) -> Scorecard:
+    deadline = time.monotonic() + _PATIENCE_S
     with connect(kafka) as cluster:
 
         def all_is_decided() -> bool:
             if worker.poll() is not None or feed.poll():
                 raise TercetError("the worker or the feed failed: its message is above")
+            if time.monotonic() > deadline:
+                raise TercetError(f"the worker has not finished in {_PATIENCE_S} s: see its messages above")
             return feed.poll() == 0 and cluster.lag() == 0
 
         for decision in islice(follow(kafka, "decisions", until=all_is_decided), 0, None, _SHOW_EVERY):

@@ -2,18 +2,34 @@
 
 import os
 import shutil
+import site
+import socket
 import sys
 import sysconfig
+import tempfile
+import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from ..miner.launcher import NO_MPI, RANKS_VARIABLE, find_launch
 from ..schemas.errors import TercetError
 
 if TYPE_CHECKING:
     from ..miner.team import Team
+
+_INPUT_VARIABLE = "TERCET_LAUNCHED_INPUT"
+
+_MPI_DEFAULTS = {
+    "MPIR_CVAR_SUPPRESS_ABORT_MESSAGE": "1",  # MPICH: a rank that ends the job has already said why
+    # Open MPI 4, then 5. They refuse more ranks than cores, and pin every small job to the same first cores.
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
 
 
 def add_ranks(parser: ArgumentParser) -> None:
@@ -25,38 +41,75 @@ def add_ranks(parser: ArgumentParser) -> None:
 @contextmanager
 def on_ranks(arguments: Namespace) -> Iterator["Team"]:
     """The block runs on every rank. An error that ends them all is reported by the first alone."""
-    from ..miner.team import Team, launched_rank, was_launched
+    launch = find_launch()
+    if arguments.ranks > 1 and not launch:
+        _launch(arguments.ranks, arguments.words)
+
+    from ..miner.team import Team, TeamFailure
+    from ..models.kernel_cache.cache import QUIET_VARIABLE
 
     try:
         if arguments.ranks < 1:
             raise TercetError("--ranks must be 1 or more")
-        if arguments.ranks > 1 and not was_launched():
-            _launch(arguments.ranks, arguments.words)
-        yield Team.join()
+        team = Team.join()
     except TercetError:
-        if was_launched() and launched_rank():
+        if launch and launch.rank:
+            time.sleep(1)  # a launcher may kill the first rank, before it has spoken, as soon as another fails
             sys.exit(1)
+        raise
+    if team.rank:
+        os.environ[QUIET_VARIABLE] = "1"
+    try:
+        if team.rank == 0:
+            _take_input()
+        yield team
+    except TeamFailure:
+        if team.rank == 0:
+            raise
+        sys.exit(1)
+    except BaseException as error:
+        team.abandon(error)
         raise
 
 
-def find_mpiexec() -> str:
-    from ..miner.team import NO_MPI
-
-    # The environment's own comes first, as its library does when mpi4py looks for one.
-    mpiexec = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
-    if not mpiexec:
-        raise TercetError(f"more than one rank needs MPI, and there is no mpiexec: {NO_MPI}")
-    return mpiexec
+def find_mpiexec() -> str | None:
+    """In the order that mpi4py looks for the library: the environment's own, the user's, and then the machine's."""
+    own = [sysconfig.get_path("scripts")]
+    if site.ENABLE_USER_SITE:
+        own.append(sysconfig.get_path("scripts", "posix_user"))
+    return shutil.which("mpiexec", path=os.pathsep.join([*own, *os.get_exec_path()]))
 
 
 def _launch(ranks: int, words: list[str]) -> NoReturn:
     """Becomes mpiexec, running this same command."""
     from ..miner.progress import TERMINAL_VARIABLE
 
-    mpiexec = find_mpiexec()
+    if not (mpiexec := find_mpiexec()):
+        raise TercetError(f"more than one rank needs MPI, and there is no mpiexec: {NO_MPI}")
+    environment = _MPI_DEFAULTS | dict(os.environ) | {RANKS_VARIABLE: str(ranks)}
     if sys.stderr.isatty():
-        os.environ[TERMINAL_VARIABLE] = "1"
-    os.execv(mpiexec, [mpiexec, "-n", str(ranks), sys.executable, "-P", "-m", "tercet.cli", *words])
+        environment[TERMINAL_VARIABLE] = "1"
+    if {"-", "/dev/stdin"} & {*words}:
+        environment[_INPUT_VARIABLE] = _hold_input()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or mpiexec would swallow the input of the script that runs us
+    os.execve(mpiexec, [mpiexec, "-n", str(ranks), sys.executable, "-P", "-m", "tercet.cli", *words], environment)
+
+
+def _hold_input() -> str:
+    """Hydra aborts if 64 kB of standard input wait for a rank. So it goes in a nameless file, which mpiexec holds."""
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(sys.stdin.buffer, copy)
+        held = os.dup(copy.fileno())
+    os.set_inheritable(held, True)
+    return f"{socket.gethostname()} /proc/{os.getpid()}/fd/{held}"
+
+
+def _take_input() -> None:
+    if place := os.environ.get(_INPUT_VARIABLE):
+        host, path = place.split()
+        if host != socket.gethostname():
+            raise TercetError("standard input cannot reach a rank on another machine: name a file")
+        os.dup2(os.open(path, os.O_RDONLY), 0)
 
 
 def check_destination(out: Path, sources: list[Path]) -> None:

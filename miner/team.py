@@ -2,7 +2,7 @@
 
 import io
 import json
-import os
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,28 +14,15 @@ from ..models.bars import Bars
 from ..models.spread import Task
 from ..schemas.errors import TercetError
 from .history import History
+from .launcher import NO_MPI, find_launch
 from .progress import Progress
 
-NO_MPI = "install one, as with `pip install mpich` or Tercet's extra `mpich`, or mine on one process"
-_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_BYTES_A_BROADCAST = 1 << 30  # before MPI 4, counts are 32 bits wide
+_LONGEST_NAP_S = 0.02
 
 
 class TeamFailure(TercetError):
     """Raised on every rank when one fails."""
-
-
-def _launcher_says(variables: tuple[str, ...], otherwise: int) -> int:
-    return next((int(os.environ[name]) for name in variables if name in os.environ), otherwise)
-
-
-def launched_rank() -> int:
-    """What the launcher calls this process. Known before MPI is loaded, and if it cannot be."""
-    return _launcher_says(_RANK_VARIABLES, 0)
-
-
-def was_launched() -> bool:
-    return _launcher_says(_SIZE_VARIABLES, 1) > 1 or "PMIX_RANK" in os.environ
 
 
 class Team:
@@ -50,15 +37,18 @@ class Team:
     @classmethod
     def join(cls, shown: bool = True) -> "Team":
         """The MPI job that this process was launched in, if any."""
-        if not was_launched():
+        if not (launch := find_launch()):
             return cls(shown=shown)
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError):
-            raise TercetError(f"mpi4py finds no MPI library: {NO_MPI}") from None
-        if MPI.COMM_WORLD.Get_size() < _launcher_says(_SIZE_VARIABLES, 1):
             raise TercetError(
-                "the ranks cannot see each other: the launcher and the MPI library are of different makes"
+                f"mpi4py finds no MPI library. If you have an MPI, put its lib on LD_LIBRARY_PATH. If not, {NO_MPI}"
+            ) from None
+        if MPI.COMM_WORLD.Get_size() < (launch.size or 1):
+            raise TercetError(
+                f"the {launch.size} ranks cannot see each other: start them with the mpiexec of "
+                f"{MPI.get_vendor()[0]}, which mpi4py has loaded, or give srun the --mpi that suits it"
             )
         return cls(MPI.COMM_WORLD, shown)
 
@@ -74,8 +64,18 @@ class Team:
             expected = isinstance(error, TercetError)
             cause = str(error) if expected else f"rank {self.rank} failed: {traceback.format_exception_only(error)[-1]}"
             self._exchange(cause.strip().encode(), failed=True)
+        except BaseException as error:
+            self.abandon(error)
+            raise
         finally:
             self.progress.close()
+
+    def abandon(self, error: BaseException) -> None:
+        """Has this rank's exit end the whole job. Otherwise it waits in MPI_Finalize for ranks that wait for it."""
+        if self.size > 1:
+            from mpi4py.run import set_abort_status
+
+            set_abort_status(error if isinstance(error, KeyboardInterrupt) else 1)
 
     def spread(self, task: Task, count: int) -> list[np.ndarray]:
         """See `models.spread.Spread`."""
@@ -89,25 +89,28 @@ class Team:
         return [shares[number % self.size][number // self.size] for number in range(count)]
 
     def share(self, read: Callable[[], History]) -> History:
-        """The history, which only the first rank reads."""
+        """The history, which only the first rank reads. No rank holds more than one copy of its bars."""
         if self.size == 1:
             return read()
         self.progress.stage(f"reading the history for {self.size} ranks")
-        message = b""
-        if self.rank == 0:
-            history = read()
-            described = json.dumps([history.series, history.named, history.events]).encode()
-            message = _pack([np.frombuffer(described, np.uint8), *vars(history.bars).values()])
-        header, *columns = _unpack(self._exchange(message)[0])
-        series, named, events = json.loads(header.tobytes())
-        return History(series, named, list(map(tuple, events)), Bars(*columns))
+        history = read() if self.rank == 0 else None
+        outline = self._exchange(_outline(history) if history else b"")[0]
+        history = history or _blank(outline)
+        # A view, unless the first rank's column has gaps. The others' have none.
+        columns = [column.ravel("A").view(np.uint8) for column in vars(history.bars).values()]
+        self._exchange(b"")  # a rank with no room for them fails here, as none can between the broadcasts
+        for column in columns:
+            for start in range(0, len(column), _BYTES_A_BROADCAST):
+                self._world.Bcast(column[start : start + _BYTES_A_BROADCAST])
+        return history
 
     def _exchange(self, message: bytes, failed: bool = False) -> list[bytes]:
         """Every rank's message. Buffers only: mpi4py's calls for objects use pickle."""
         if self.size == 1:
             return [message]
         heads = np.empty((self.size, 2), np.int64)
-        self._world.Allgather(np.array([len(message), failed], np.int64), heads)
+        head = np.array([len(message), failed], np.int64)
+        _wait(self._world.Iallgather(head, heads))
         # Counted in 8-byte words, as MPI's counts are 32 bits wide.
         words = -(-heads[:, 0] // 8)
         received = np.empty(words.sum(), np.int64)
@@ -117,6 +120,24 @@ class Team:
         if heads[:, 1].any():
             raise TeamFailure(messages[heads[:, 1].argmax()].decode())
         return messages
+
+
+def _wait(request: Any) -> None:
+    """MPI's own waiting keeps a core busy and is deaf to Ctrl-C. Naps that grow with the wait add little to it."""
+    began = time.monotonic()
+    while not request.Test():
+        time.sleep(min((time.monotonic() - began) / 50, _LONGEST_NAP_S))
+
+
+def _outline(history: History) -> bytes:
+    """All but the numbers in the bars."""
+    columns = [(each.shape, each.dtype.str, "F" if np.isfortran(each) else "C") for each in vars(history.bars).values()]
+    return json.dumps([history.series, history.named, history.events, columns]).encode()
+
+
+def _blank(outline: bytes) -> History:
+    series, named, events, columns = json.loads(outline)
+    return History(series, named, list(map(tuple, events)), Bars(*(np.empty(*column) for column in columns)))
 
 
 def _pack(arrays: list[np.ndarray]) -> bytes:

@@ -10,6 +10,7 @@ import synthetic
 
 from tercet.cli.ranks import find_mpiexec
 from tercet.miner import mine
+from tercet.miner.launcher import find_launch
 
 TERCET = [sys.executable, "-m", "tercet.cli"]
 MINE = ["mine", "ticks.csv", "--layers", synthetic.LAYERS]
@@ -21,8 +22,8 @@ def ticks(tmp_path, monkeypatch):
     synthetic.waves(2, 900).write_csv("ticks.csv")
 
 
-def run(*words, **variables):
-    return subprocess.run(words, capture_output=True, text=True, timeout=200, env=os.environ | variables)
+def run(*words, given=None, **variables):
+    return subprocess.run(words, input=given, capture_output=True, text=True, timeout=200, env=os.environ | variables)
 
 
 def messages(result):
@@ -34,7 +35,7 @@ def messages(result):
 def test_any_number_of_ranks_gives_the_same_bytes(tmp_path):
     alone = mine("ticks.csv", layers=synthetic.LAYERS)
     started = run(*TERCET, *MINE, "--ranks", "2", "--out", "two")
-    launched = run(find_mpiexec(), "-n", "3", *TERCET, *MINE, "--out", "three")
+    launched = run(find_mpiexec(), "-pmi-port", "-n", "3", *TERCET, *MINE, "--out", "three")
     assert started.stdout == launched.stdout == f"{alone.id}\n"
     assert (tmp_path / "two").read_bytes() == (tmp_path / "three").read_bytes() == alone.to_bytes()
     assert "for 3 ranks" in launched.stderr
@@ -53,9 +54,9 @@ def test_a_failure_on_one_rank_ends_them_all_with_one_message(tmp_path):
     script = """if True:
         import sys
         from tercet.cli.main import main
-        from tercet.miner.team import launched_rank
+        from tercet.miner.launcher import find_launch
         from tercet.models.fusion import network
-        if launched_rank() == 1:
+        if find_launch().rank == 1:
             network.train = lambda *_: bytearray(1 << 62)
         sys.exit(main())
     """
@@ -82,3 +83,71 @@ def test_a_terminal_gets_a_progress_bar_through_mpiexec():
     assert process.returncode == 0
     assert b"\rfinding the patterns of layer A" in shown
     assert b"0%" in shown
+
+
+def test_standard_input_reaches_the_first_rank_whole():
+    """It is more than a pipe holds, and the message counts its bars."""
+    ticks = "time,value\n" + "".join(f"{1_700_000_000 + second},1\n" for second in range(20_000))
+    result = run(*TERCET, "mine", "-", "--layers", "1h,10m,5m", "--ranks", "2", given=ticks)
+    assert "too little history: 34 B bars" in messages(result)[-1]
+
+
+def test_a_rank_that_leaves_ends_the_job():
+    script = """if True:
+        from argparse import Namespace
+        from tercet.cli.ranks import on_ranks
+        with on_ranks(Namespace(ranks=1)) as team:
+            if team.rank == 1:
+                raise OSError("the disk is full")
+            with team.together():
+                pass
+    """
+    assert run(find_mpiexec(), "-n", "2", sys.executable, "-c", script).returncode
+
+
+def test_sharing_copies_no_bars():
+    script = """if True:
+        import tracemalloc
+        import numpy as np
+        from tercet.miner import team as module
+        from tercet.miner.history import Bars, History
+        module._BYTES_A_BROADCAST = 1_000_003
+        team, rows = module.Team.join(shown=False), np.arange(100_000)
+        values = np.asfortranarray(np.random.default_rng(0).random((len(rows), 6)))
+        bars = Bars(rows, rows + 1, rows + 2, values)
+        for history in History({"é": ["x"]}, True, [("é", "rain", 5)], bars), History({}, False, [], Bars.none(2)):
+            tracemalloc.start()
+            shared = team.share(lambda: history)
+            assert tracemalloc.get_traced_memory()[1] < 300_000 + (72 * len(rows) if team.rank else 0)
+            tracemalloc.stop()
+            assert (shared.series, shared.named, shared.events) == (history.series, history.named, history.events)
+            for got, sent in zip(vars(shared.bars).values(), vars(history.bars).values()):
+                assert (got.dtype, got.shape, got.tobytes("A")) == (sent.dtype, sent.shape, sent.tobytes("A"))
+    """
+    result = run(find_mpiexec(), "-n", "2", sys.executable, "-m", "mpi4py", "-c", script)
+    assert result.returncode == 0, result.stderr
+
+
+SLURM_SHELL = "SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0"
+SLURM_PMIX = "PMIX_NAMESPACE=slurm.pmix.7.0"
+
+
+@pytest.mark.parametrize(
+    ("variables", "launch"),
+    [
+        ("", None),
+        ("SLURM_NTASKS=4 SLURM_PROCID=0", None),  # a batch script
+        (f"{SLURM_SHELL} {SLURM_PMIX} PMIX_RANK=0", None),
+        (f"SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=3 {SLURM_PMIX} PMIX_RANK=3", (3, 4)),
+        ("SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1 PMI_SIZE=8 PMI_RANK=5", (5, 8)),  # Hydra starts its proxies by srun
+        (f"{SLURM_SHELL} PMI_SIZE=1 PMI_RANK=0 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_RANK=2", (2, 4)),
+        (f"{SLURM_SHELL} PMIX_NAMESPACE=prterun-node-1@1 PMIX_RANK=2", (2, None)),
+        ("PMI_PORT=node:4000 PMI_ID=1", (1, None)),
+        ("OMPI_COMM_WORLD_SIZE=1 OMPI_COMM_WORLD_RANK=0 PMIX_RANK=0", None),
+        ("TERCET_LAUNCHED_RANKS=2", (0, 2)),  # a launcher that we do not know
+    ],
+)
+def test_what_launchers_say(variables, launch, monkeypatch):
+    for pair in variables.split():
+        monkeypatch.setenv(*pair.split("="))
+    assert find_launch() == launch
