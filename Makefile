@@ -1,13 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test soak lint docs asyncapi-schema install
+.PHONY: demo test test-wheel test-oldest soak lint docs asyncapi-schema install
 
 demo: install
 	$(BIN)/tercet demo
 
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile  # many tests mostly wait for Kafka
+
+# Builds the wheel, installs it outside the checkout, and runs the demo from it.
+test-wheel: install
+	$(BIN)/pytest -m wheel tests/install
+
+# The tests, with each dependency at its lower bound.
+test-oldest: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --resolution lowest-direct --editable ".[mpich]"
+	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --group dev
+	.venv-oldest/bin/pytest --numprocesses 3 --dist loadfile
 
 soak: install
 	$(BIN)/pytest -m soak
@@ -29,7 +40,7 @@ asyncapi-schema:
 install: .venv/installed
 
 .venv/installed: pyproject.toml
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	@test -x $(BIN)/uv || sh .ci/make-venv "$(PYTHON)"
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable . --group dev
 	touch $@
 
