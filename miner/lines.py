@@ -6,13 +6,16 @@ from itertools import chain, pairwise
 import numpy as np
 
 from ..models.bars.batches import CLOSE, COUNT, MEAN
+from ..models.bars.grid import Grid, local_us
 from ..models.windows.lines import Line, measured
 from ..schemas.settings import Layout
 from ..schemas.settings.forecasting import Measure
+from ..schemas.spans import DAY_US
 from .history import History
 
 _WILD = 20
 """How far a value must lie outside the middle 98%, in widths of that, to be taken for a fault."""
+_FEWEST_RETURNS = 3
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,19 @@ def latest(line: Line, bars: int) -> Line:
     return Line(line.ends_us, line.values, np.minimum(line.reach, np.arange(len(line))))
 
 
-def tamed(line: Line) -> Line:
-    """With a wild value, such as a sensor's 9999, replaced by the one before. It would set every scale."""
+def tamed(line: Line, grid: Grid) -> Line:
+    """With a wild value, such as a sensor's 9999, replaced by the one before. It would set every scale.
+
+    Short spikes that come back at one time of day, as a nightly job's do, are no faults.
+    """
     low, high = np.quantile(line.values, 0.01, method="higher"), np.quantile(line.values, 0.99, method="lower")
     sound = (low == high) | (np.abs(line.values - (low + high) / 2) <= _WILD * (high - low))
+    if sound.all():
+        return line
+    times_us = local_us(grid, line.ends_us)
+    days, of_day = len(np.unique(times_us // DAY_US)), times_us[~sound] % DAY_US
+    slots, which, counts = np.unique(of_day, return_inverse=True, return_counts=True)
+    if grid.step_us < DAY_US and len(slots) * grid.step_us <= DAY_US / 2:
+        sound[~sound] = counts[which] >= max(_FEWEST_RETURNS, days / 10)
     sources = np.maximum.accumulate(np.where(sound, np.arange(len(line)), sound.argmax()))
     return Line(line.ends_us, line.values[sources], line.reach)

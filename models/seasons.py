@@ -12,13 +12,18 @@ _JUDGED_BARS = (8_192, 65_536)  # between these, enough for _JUDGED_CYCLES of th
 _JUDGED_CYCLES = 32
 
 
+def calendar_periods(step: Span) -> list[int]:
+    """The day, the week and the year, as far as they are two or more whole bars."""
+    return [bars for span in _CALENDAR if (bars := span.count_of(step)) >= 2]
+
+
 def find_season(values: np.ndarray, numbers: np.ndarray, step: Span, longest: int) -> Season | None:
     """The period of at most `longest` bars that helps most to forecast one bar ahead, if any helps.
 
     `values` are finite, and `numbers` count their bars on the local clock, so that a gap is a jump.
     """
     longest = min(longest, LONGEST_SEASON)
-    calendar = [bars for span in _CALENDAR if 2 <= (bars := span.count_of(step)) <= longest]
+    calendar = [bars for bars in calendar_periods(step) if bars <= longest]
     judged = int(np.clip(_JUDGED_CYCLES * max(calendar, default=0), *_JUDGED_BARS))
     bars = best_period(values[-judged:], numbers[-judged:], calendar, longest)
     return season_of(values, numbers, bars) if bars else None

@@ -8,7 +8,7 @@ from .records import Probability, Record
 from .settings.forecasting import Measure
 
 ENSEMBLE = "ensemble"
-MEMBERS = ("last", "seasonal_naive", "autoregression", "grey", "gep", "neighbours")
+MEMBERS = ("last", "seasonal_naive", "autoregression", "smoothing", "grey", "gep", "neighbours")
 
 SILENCES = {
     "mined_period": "the model was fitted on this very time",

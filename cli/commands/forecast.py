@@ -28,9 +28,6 @@ def run(arguments: Namespace, options: Options) -> None:
 
         from ...miner.forecasts.files import forecast_sources
 
-        encoder, printed = msgspec.json.Encoder(), 0
+        encoder = msgspec.json.Encoder()
         for records in forecast_sources(arguments.files, arguments.step, arguments.since, options, team):
             sys.stdout.buffer.write(encoder.encode_lines(records))
-            printed += len(records)
-        if not printed and team.rank == 0:
-            print("No forecasts: the file ends before --from.", file=sys.stderr)

@@ -8,6 +8,15 @@ from ...schemas.library.forecasts import ForecastModel
 from ...schemas.library.grey import WINDOW_LENGTHS
 from ..summary import few
 
+_FEW_CAME = 0.5
+
+
+def describe_empty_bars(model: ForecastModel) -> list[str]:
+    """A warning, if most forecasts would be of bars that never come."""
+    sparse = [name for name, each in model.series.items() if each.habits.came < _FEW_CAME]
+    cure = "so most forecasts will be of bars that never come. Longer bars would suit it better."
+    return [f"Most bars of {few(sparse)} are empty, {cure}"] if sparse else []
+
 
 def describe_forecasts(model: ForecastModel) -> list[str]:
     lines = [
@@ -15,6 +24,7 @@ def describe_forecasts(model: ForecastModel) -> list[str]:
     ]
     if model.too_short:
         lines.append(f"  Too short to forecast: {few(model.too_short)}")
+    lines += [f"  {line}" for line in describe_empty_bars(model)]
     for index, methods in enumerate(model.methods):
         habits, borrowers = (
             model.series[methods.series].habits,

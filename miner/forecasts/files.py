@@ -1,23 +1,33 @@
-"""Forecasts for files and frames: fitted before a time, and stepped through the engine from there."""
+"""Forecasts for files and frames: fitted before a time, and stepped from there."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ...models.companions import Memory
 from ...models.decisions.records import Record
 from ...models.forecasts import ForecastCompanion
+from ...models.windows.lines import Line
 from ...schemas.errors import TercetError
+from ...schemas.library.forecasts import ForecastModel
 from ...schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Mining, Options
 from ...schemas.times import END_OF_DATA_US, iso, parse_time
 from ..history import History
+from ..lines import lines_of
+from ..progress import Progress
 from ..summary import few
 from ..team import Team
-from ..trails import run_companion
-from .fitting import FEWEST_BARS, fit_forecasts
+from .describing import describe_empty_bars
+from .fitting import FEWEST_BARS, fit_lines
 
 log = logging.getLogger(__name__)
+
+_SERIES_A_ROUND, _CLOSES_A_ROUND = 16, 4096
+_MANY_CLOSES = 50_000
 
 
 def forecast_sources(
@@ -25,23 +35,76 @@ def forecast_sources(
 ) -> Iterator[list[Record]]:
     """Those of the bars that start at `since` or later, some at a time. Without it, each series' next bar's.
 
-    All ranks fit, and only the first yields.
+    All ranks work, and only the first yields.
     """
     settings, evolution, columns = options.get(Forecasting), options.get(Evolution), options.get(Columns)
     layout = options.get(Layout) if step is None and "layers" in options.given else Layout.of_step(step, options)
     layout = layout.model_copy(update={"trail": settings.trail(layout.layers), "channels": ()})
-    since_us = parse_time(since, layout.timezone) if since else END_OF_DATA_US
+    since_us = None if since is None else parse_time(since, layout.timezone)
     history = team.share(lambda: History.read(sources, layout, columns, Extras()))
+    lines, serves_any = lines_of(history, layout, settings.forecast_of), not history.named
+    del history
+    until_us = END_OF_DATA_US if since_us is None else since_us
+    fitted = {name: line[: np.searchsorted(line.ends_us, until_us, side="right")] for name, line in lines.items()}
     with threadpool_limits(1, "blas"):
-        model = fit_forecasts(history.until(since_us), layout, settings, evolution, options.get(Mining).seed, team)
+        model = fit_lines(fitted, serves_any, layout, settings, evolution, options.get(Mining).seed, team)
     team.progress.close()
-    if team.rank:
-        return
-    if short := [name for name in history.series if name not in model.series]:
-        before = f" before {iso(since_us)}" if since else ""
-        cause = f"fewer than {FEWEST_BARS} bars of {layout.layers.step}{before}"
-        if len(short) == len(history.series):
-            raise TercetError(f"too little history: there are {cause}. Give more, or a shorter --step")
-        log.warning(f"No forecasts for {few(short)}: {cause}.")
-    for said in run_companion(history, layout, ForecastCompanion(model, layout)):
-        yield [record for record in said.records if not since or parse_time(record["target_time"], "UTC") >= since_us]
+    if team.rank == 0:
+        _explain(model, layout, since_us)
+    closes = {name: np.arange(len(fitted[name]) - 1, len(lines[name])) for name in model.series}
+    silent = set(closes)
+    for records in _follow(ForecastCompanion(model, layout), lines, closes, team):
+        while records and since_us is not None and parse_time(records[0]["target_time"], "UTC") < since_us:
+            del records[0]
+        if records:
+            silent.discard(records[0]["series"])
+            yield records
+    if silent and team.rank == 0:
+        log.warning(f"No forecasts for {few(sorted(silent))}: the data ends before {iso(until_us)}.")
+
+
+def _explain(model: ForecastModel, layout: Layout, since_us: int | None) -> None:
+    cause = f"fewer than {FEWEST_BARS} bars of {layout.layers.step}"
+    cause += "" if since_us is None else f" before {iso(since_us)}"
+    if not model.series:
+        cure = "more history" if since_us is None else "a later --from"
+        raise TercetError(f"too little history: there are {cause}. Give {cure}, or a shorter --step")
+    if model.too_short:
+        log.warning(f"No forecasts for {few(model.too_short)}: {cause}.")
+    for line in describe_empty_bars(model):
+        log.warning(line)
+
+
+def _follow(
+    companion: ForecastCompanion, lines: dict[str, Line], closes: dict[str, np.ndarray], team: Team
+) -> Iterator[list[Record]]:
+    """A stretch of one series at a time. A series keeps its place in each round, and so the rank with its state."""
+    names, total, done = list(closes), sum(map(len, closes.values())), 0
+    shown, team.progress = team.progress, Progress(False)  # or it would count each round afresh
+    if total > _MANY_CLOSES:
+        shown.stage(f"forecasting {total:,} bars")
+    for first in range(0, len(names), _SERIES_A_ROUND):
+        group, memory = names[first : first + _SERIES_A_ROUND], Memory()
+        for start in range(0, max(len(closes[name]) for name in group), _CLOSES_A_ROUND):
+            stretches = [(name, closes[name][start : start + _CLOSES_A_ROUND]) for name in group]
+            yield from _round(companion, lines, stretches, memory, team)
+            done += sum(len(places) for _, places in stretches)
+            if total > _MANY_CLOSES:
+                shown.advance(done, total)
+    team.progress = shown
+
+
+def _round(
+    companion: ForecastCompanion,
+    lines: dict[str, Line],
+    stretches: list[tuple[str, np.ndarray]],
+    memory: Memory,
+    team: Team,
+) -> Iterator[list[Record]]:
+    def task(row: int) -> np.ndarray:
+        name, places = stretches[row]
+        records = companion.follow(lines[name], places, [name] * len(places), memory).records
+        return np.frombuffer(msgspec.msgpack.encode(records), np.uint8)
+
+    written = team.spread(task, len(stretches))
+    return (msgspec.msgpack.decode(each.data) for each in written if team.rank == 0)

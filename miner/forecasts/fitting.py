@@ -23,62 +23,80 @@ from ..team import Team
 FEWEST_BARS = 12
 _MOST_BARS = 30_000
 _MOST_TRIAL_BARS, _FEWEST_TRIAL_BARS, _TRIAL_BUDGET = 1500, 150, 100_000
+_TRIAL_RUNS_IN = 3  # the first fit only shows the ensemble how good formulas are, so it has one run in so many
 
 Fitted = TypeVar("Fitted", bound=BaseModel)
+
+
+class _Twice(BaseModel):
+    whole: Habits
+    earlier: Habits
 
 
 def fit_forecasts(
     history: History, layout: Layout, settings: Forecasting, evolution: Evolution, seed: int, team: Team
 ) -> ForecastModel:
-    lines = {
-        name: tamed(latest(line, _MOST_BARS))
-        for name, line in lines_of(history, layout, settings.forecast_of).items()
-        if len(line) >= FEWEST_BARS
-    }
-    names, step = list(lines), layout.layers.step
-    grid = make_grid(step, layout.timezone, layout.session_start_us)
-    lenders, borrowed = _choose_lenders(list(lines.values()), settings.forecast_models)
+    lines = lines_of(history, layout, settings.forecast_of)
+    return fit_lines(lines, not history.named, layout, settings, evolution, seed, team)
 
-    def fit(parts: list[Line], seasons: Sequence[int | None]) -> ForecastModel:
-        team.progress.stage("finding seasons and autoregressions")
-        habits = _spread(
-            team, Habits, lambda row: learn_habits(parts[row], grid, step, layout.trail, seasons[row]), len(parts)
+
+def fit_lines(
+    given: dict[str, Line],
+    serves_any: bool,
+    layout: Layout,
+    settings: Forecasting,
+    evolution: Evolution,
+    seed: int,
+    team: Team,
+) -> ForecastModel:
+    names = [name for name, line in given.items() if len(line) >= FEWEST_BARS]
+    step = layout.layers.step
+    grid = make_grid(step, layout.timezone, layout.session_start_us)
+    lines = [tamed(latest(given[name], _MOST_BARS), grid) for name in names]
+    most = int(np.clip(_TRIAL_BUDGET // max(len(lines), 1), _FEWEST_TRIAL_BARS, _MOST_TRIAL_BARS))
+    earlier = [line[: len(line) - min(len(line) // 4, most)] for line in lines]
+    lenders, borrowed = _choose_lenders(lines, settings.forecast_models)
+
+    def learn(row: int) -> _Twice:
+        whole = learn_habits(lines[row], grid, step, layout.trail, settings.season)
+        season = whole.season.bars if whole.season else settings.season
+        return _Twice(whole=whole, earlier=learn_habits(earlier[row], grid, step, layout.trail, season, search=False))
+
+    team.progress.stage("finding seasons and autoregressions")
+    habits = _spread(team, _Twice, learn, len(lines))
+
+    trial_methods, methods = list[Methods](), list[Methods]()
+    quicker = evolution.model_copy(update={"gep_runs": -(-evolution.gep_runs // _TRIAL_RUNS_IN)})
+    for row in lenders:
+        team.progress.stage(f"evolving formulas and grey orders, {len(methods) + 1} of {len(lenders)}")
+        first = fit_methods(names[row], earlier[row], habits[row].earlier, grid, quicker, seed, team.spread, None)
+        trial_methods.append(first)
+        methods.append(
+            fit_methods(names[row], lines[row], habits[row].whole, grid, evolution, seed, team.spread, first.grey)
         )
-        methods: list[Methods] = []
-        for row in lenders:
-            team.progress.stage(f"evolving formulas and grey orders, {len(methods) + 1} of {len(lenders)}")
-            methods.append(fit_methods(names[row], parts[row], habits[row], grid, evolution, seed, team.spread))
-        series = {
-            name: Forecaster(habits=own, methods=index, learnt=None)
-            for name, own, index in zip(names, habits, borrowed, strict=True)
-        }
-        short = sorted(history.series.keys() - series.keys())
+
+    def model(own: list[Habits], lent: list[Methods], learnt: Sequence[Learnt | None]) -> ForecastModel:
         return ForecastModel(
             of=settings.forecast_of,
             coverage=settings.coverage,
-            series=series,
-            too_short=short,
-            serves_any=not history.named,
-            methods=methods,
+            series={
+                name: Forecaster(habits=own[row], methods=borrowed[row], learnt=learnt[row])
+                for row, name in enumerate(names)
+            },
+            too_short=sorted(given.keys() - set(names)),
+            serves_any=serves_any,
+            methods=lent,
         )
 
-    model = fit(list(lines.values()), [settings.season] * len(lines))
-    most = int(np.clip(_TRIAL_BUDGET // max(len(lines), 1), _FEWEST_TRIAL_BARS, _MOST_TRIAL_BARS))
-    earlier = [line[: len(line) - min(len(line) // 4, most)] for line in lines.values()]
-    with team.progress.within("without the latest bars"):
-        seasons = [each.habits.season.bars if each.habits.season else 0 for each in model.series.values()]
-        trial = ForecastCompanion(fit(earlier, seasons), layout)
+    trial = ForecastCompanion(model([each.earlier for each in habits], trial_methods, [None] * len(names)), layout)
 
     def teach(row: int) -> Learnt:
-        name, memory = names[row], Memory()
-        closes = np.arange(len(earlier[row]) - 1, len(lines[name]))
-        trial.follow(lines[name], closes, [name] * len(closes), memory)
-        return memory.open(name, Outlook.read).learnt
+        memory, closes = Memory(), np.arange(len(earlier[row]) - 1, len(lines[row]))
+        trial.follow(lines[row], closes, [names[row]] * len(closes), memory)
+        return memory.open(names[row], Outlook.read).learnt
 
     team.progress.stage("teaching the ensemble")
-    taught = zip(model.series.items(), _spread(team, Learnt, teach, len(lines)), strict=True)
-    series = {name: each.model_copy(update={"learnt": learnt}) for (name, each), learnt in taught}
-    return model.model_copy(update={"series": series})
+    return model([each.whole for each in habits], methods, _spread(team, Learnt, teach, len(lines)))
 
 
 def _spread(team: Team, kind: type[Fitted], task: Callable[[int], Fitted], count: int) -> list[Fitted]:

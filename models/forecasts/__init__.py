@@ -1,4 +1,4 @@
-"""The next bar's value and a range for it, from six members and an ensemble that learns online."""
+"""The next bar's value and a range for it, from seven members and an ensemble that learns online."""
 
 from .companion import ForecastCompanion
 

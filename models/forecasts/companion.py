@@ -35,8 +35,8 @@ class ForecastCompanion:
             self._members = [Members(methods, grid) for methods in model.methods]
 
     def step(self, trails: Trails, series: Sequence[str], memory: Memory) -> Said:
-        closes = np.arange(self.trail - 1, self.trail * len(trails), self.trail)
-        return self.follow(line_of(trails, self._model.of), closes, series, memory)
+        closes = range(self.trail - 1, self.trail * len(series), self.trail)
+        return self._follow(line_of(trails, self._model.of), closes, trails.time_us.tolist(), series, memory)
 
     def warm_up(self, trails: Trails) -> None:
         line, closes = line_of(trails, self._model.of), np.array([self.trail - 1])
@@ -46,8 +46,13 @@ class ForecastCompanion:
 
     def follow(self, line: Line, closes: np.ndarray, series: Sequence[str], memory: Memory) -> Said:
         """`step`, for closes that are places in a line of bars."""
+        return self._follow(line, closes.tolist(), line.ends_us[closes].tolist(), series, memory)
+
+    def _follow(
+        self, line: Line, closes: Sequence[int], times_us: list[int], series: Sequence[str], memory: Memory
+    ) -> Said:
         said, by_methods, serves_any = Said(), defaultdict(list), self._model.serves_any
-        for close, time_us, name in zip(closes.tolist(), line.ends_us[closes].tolist(), series, strict=True):
+        for close, time_us, name in zip(closes, times_us, series, strict=True):
             seat = self._seats.get(name, 0 if serves_any and self._seats else None)
             if seat is None:
                 said.silent["short_history" if serves_any or name in self._too_short else "unknown_series"] += 1
@@ -75,19 +80,17 @@ class ForecastCompanion:
             memory.open(name, partial(self._read, self._forecasters[seat]), self._suits)
             for name, seat in zip(names, seats, strict=True)
         ]
-        columns = members.forecast(readings, outlooks), readings.times_us, readings.numbers, readings.spread
-        for name, seat, outlook, values, times_us, numbers, spread in zip(
-            names, seats, outlooks, *map(np.ndarray.tolist, columns), strict=True
-        ):
-            habits = self._forecasters[seat].habits
-            outlook.learn(numbers[0], values[0], habits.usual_move, said.measures)
-            made = outlook.forecast(numbers[1], values, spread, habits.never_negative)
+        rows = members.forecast(readings, outlooks), readings.clocks.tolist(), readings.scales.tolist()
+        for name, seat, outlook, values, clock, scales in zip(names, seats, outlooks, *rows, strict=True):
+            habits, (number, target, time_us, target_us) = self._forecasters[seat].habits, clock
+            outlook.learn(number, values[0], habits.usual_move, said.measures)
+            made = outlook.forecast(target, values, scales[1], habits.never_negative)
             said.records.append(
                 {
                     "version": RECORD_VERSION,
                     "series": name,
-                    "time": _iso(times_us[0]),
-                    "target_time": _iso(times_us[1]),
+                    "time": _iso(time_us),
+                    "target_time": _iso(target_us),
                     "step": self._step,
                     "of": self._model.of,
                     "value": made.value,

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...schemas.settings.forecasting import LOOK_BACK
 from ..dtw import Candidates
+from ..kernels import kernel
 from ..nearest import nearest
 
 MOST_WINDOWS = 4096
@@ -14,26 +15,52 @@ _FARTHEST = 1e6
 
 
 class Continuations:
-    """`past` and the windows that are asked about are in their own series' units, from its level."""
+    """`past` is in its series' units, from its level."""
 
     def __init__(self, past: np.ndarray, origins: np.ndarray) -> None:
         past = past.astype(float)
         self._moves = past[origins + 1] - past[origins]
         self._voters = int(np.sqrt(len(origins)) / 2) | 1
-        self._candidates = (
-            Candidates(_shapes(past[origins[:, None] + np.arange(1 - LOOK_BACK, 1)])) if len(origins) else None
-        )
+        windows = past[origins[:, None] + np.arange(1 - LOOK_BACK, 1)]
+        self._candidates = Candidates(_shapes(windows, np.zeros(len(origins)))) if len(origins) else None
 
-    def moves(self, windows: np.ndarray) -> np.ndarray:
-        """The middle of the neighbours' next moves. NaN for a window that is not whole."""
-        moves, whole = np.full(len(windows), np.nan), windows[:, 0] == windows[:, 0]
-        if self._candidates and whole.any():
-            near = nearest(self._candidates.squared(_shapes(windows[whole]), _RADIUS), self._voters)
-            middle = np.sort(self._moves[near])[:, self._voters // 4 : self._voters - self._voters // 4]
-            moves[whole] = middle.cumsum(axis=1)[:, -1] / middle.shape[1]  # a sum whose order no batch can change
+    def moves(self, windows: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """The middle of the neighbours' next moves. NaN for a window that is not whole. All are in units."""
+        if self._candidates is None:
+            return np.full(len(windows), np.nan)
+        near = nearest(self._candidates.squared(_shapes(windows, levels), _RADIUS), self._voters)
+        moves = np.empty(len(windows))
+        _middles(windows, near, self._moves, np.empty(self._voters), moves)
         return moves
 
 
-def _shapes(windows: np.ndarray) -> np.ndarray:
+def _shapes(windows: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    shapes = np.empty((len(windows), LOOK_BACK, 1), np.float32)
+    _shape(windows, np.ascontiguousarray(levels), _EMPHASIS, shapes)
+    return shapes
+
+
+@kernel
+def _shape(windows: np.ndarray, levels: np.ndarray, emphasis: np.ndarray, shapes: np.ndarray) -> None:
     """Measured from the last value, with a little of the level kept."""
-    return ((windows - (1 - _LEVEL_SHARE) * windows[:, -1:]) * _EMPHASIS).clip(-_FARTHEST, _FARTHEST)
+    for row in range(len(windows)):
+        origin = levels[row] + (1 - _LEVEL_SHARE) * (windows[row, -1] - levels[row])
+        for point in range(LOOK_BACK):
+            height = (windows[row, point] - origin) * emphasis[point]
+            shapes[row, point, 0] = min(max(height, -_FARTHEST), _FARTHEST) if height == height else 0.0
+
+
+@kernel
+def _middles(windows: np.ndarray, near: np.ndarray, followed: np.ndarray, ordered: np.ndarray, out: np.ndarray) -> None:
+    voters, trimmed = len(ordered), len(ordered) // 4
+    for row in range(len(near)):
+        for voter in range(voters):
+            move, place = followed[near[row, voter]], voter
+            while place and ordered[place - 1] > move:
+                ordered[place] = ordered[place - 1]
+                place -= 1
+            ordered[place] = move
+        total = 0.0
+        for place in range(trimmed, voters - trimmed):
+            total += ordered[place]
+        out[row] = total / (voters - 2 * trimmed) if windows[row, 0] == windows[row, 0] else np.nan

@@ -13,6 +13,8 @@ _USUAL_FADING, _RECENT_FADING = 0.01, 0.06
 _REACH_RATE = 0.05
 _OUTLIER = 8.0
 """In usual errors. One wild tick, or one wild member, counts for no more than this."""
+_MOST_REGRET = 20.0
+"""However badly a member has done, it can soon lead again, as it may deserve to under a new library."""
 _WIDEST = math.log(100)
 
 
@@ -33,36 +35,41 @@ class Ensemble(base.Regressor):
         self.weights: dict[Any, float] = dict(weights)
         self._optimizer = optim.RMSProp(lr=0.004, rho=0.98, eps=0.05)
         self._optimizer.g2 = self.slopes
+        self._asked: dict[Any, float] | None = None
+        """What was last predicted from. Learning from that need not combine it again."""
 
     def predict_one(self, x: dict[Any, float]) -> float:
-        return self._combine(x)[-1]
+        self._asked, self._combined = x, self._combine(x)
+        return self._combined[-1]
 
     def learn_one(self, x: dict[Any, float], y: float, least_error: float = 1e-300) -> None:
-        hedged, departures, correction, forecast = self._combine(x)
-        regrets, unit, missed = self.regrets, self.usual_error, abs(y - hedged)
+        hedged, departures, correction, forecast = self._combined if x is self._asked else self._combine(x)
+        regrets, unit, missed, self._asked = self.regrets, self.usual_error, abs(y - hedged), None
         for name, said in (*x.items(), (CORRECTION, hedged + correction)):
             regret = (abs(y - said) - missed) / unit
             regret = _OUTLIER if regret > _OUTLIER else -_OUTLIER if regret < -_OUTLIER else regret
-            regrets[name] = _REGRET_MEMORY * regrets[name] + regret
-        slope = self._loss.gradient(y, hedged + correction)
-        self._optimizer.step(self.weights, {member: slope * each / unit for member, each in departures.items()})
+            regret += _REGRET_MEMORY * regrets[name]
+            regrets[name] = regret if regret < _MOST_REGRET else _MOST_REGRET
+        slope = self._loss.gradient(y, hedged + correction) / unit
+        self._optimizer.step(self.weights, {member: slope * each for member, each in departures.items()})
         self.usual_error = _faded(unit, max(abs(y - forecast), least_error), _USUAL_FADING)
 
     def _combine(self, x: dict[Any, float]) -> tuple[float, dict[str, float], float, float]:
         """The hedge, each member's departure from it, the correction, and the forecast."""
         regrets, weights, most = self.regrets, self.weights, _OUTLIER * self.usual_error
         leader = min(x, key=regrets.__getitem__)
-        departures, total, moved, correction = {}, 0.0, 0.0, 0.0
+        departures, total, moved, correction, lead, least = {}, 0.0, 0.0, 0.0, x[leader], regrets[leader]
         for member, forecast in x.items():
-            apart, odds = forecast - x[leader], math.exp(_HEDGE_RATE * (regrets[leader] - regrets[member]))
+            apart, odds = forecast - lead, math.exp(_HEDGE_RATE * (least - regrets[member]))
             departures[member] = apart = most if apart > most else -most if apart < -most else apart
             total += odds
             moved += odds * apart
-        for member in x:
-            departures[member] -= moved / total
-            correction += weights[member] * departures[member]
-        hedged, trust = x[leader] + moved / total, (1 - math.tanh(_HEDGE_RATE * regrets[CORRECTION] / 2)) / 2
-        return hedged, departures, correction, hedged + trust * correction
+        moved /= total
+        for member, apart in departures.items():
+            departures[member] = apart = apart - moved
+            correction += weights[member] * apart
+        trust = (1 - math.tanh(_HEDGE_RATE * regrets[CORRECTION] / 2)) / 2
+        return lead + moved, departures, correction, lead + moved + trust * correction
 
 
 class Range:

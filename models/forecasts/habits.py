@@ -1,4 +1,4 @@
-"""Learns one series' scale, season, closing times and autoregression."""
+"""Learns one series' scale, season, closing times, autoregression and smoothing."""
 
 import numpy as np
 
@@ -7,24 +7,26 @@ from ...schemas.library.grey import Season
 from ...schemas.settings.forecasting import LOOK_BACK
 from ...schemas.spans import DAY_US, WEEK_US, Span
 from ..bars.grid import Grid, numbers_of
-from ..seasons import find_season, season_of
+from ..seasons import calendar_periods, find_season, season_of
 from ..windows.lines import Line
 from .autoregression import regress
+from .closures import LONGEST_CYCLE, find_skips
 from .reading import Reader
+from .smoothing import fit_smoothing
 
 _BLOCKS = 5
-_LONGEST_WEEK = 10_080
-_CLOSED_BY_CHANCE = 1e-4
 _SPREAD_PRIOR = 8  # errors' worth of belief that a slot is like the others
 
 
-def learn_habits(line: Line, grid: Grid, step: Span, trail: int, season_bars: int | None) -> Habits:
-    """With no `season_bars` the season is found, and with 0 there is none."""
+def learn_habits(
+    line: Line, grid: Grid, step: Span, trail: int, season_bars: int | None, search: bool = True
+) -> Habits:
+    """With 0 `season_bars` there is no season. With None it is left to the data, and found if there is a `search`."""
     values, numbers = line.values, np.maximum.accumulate(numbers_of(grid, line.ends_us - 1))
     day, week = (Span(us).count_of(step) for us in (DAY_US, WEEK_US))
     season = None
-    if season_bars is None:
-        season = find_season(values, numbers, step, max(trail - LOOK_BACK, min(week, _LONGEST_WEEK)))
+    if season_bars is None and search:
+        season = find_season(values, numbers, step, max(trail - LOOK_BACK, min(week, LONGEST_CYCLE)))
     elif season_bars:
         season = season_of(values, numbers, season_bars)
     period = season.bars if season else 0
@@ -41,7 +43,10 @@ def learn_habits(line: Line, grid: Grid, step: Span, trail: int, season_bars: in
         offsets=np.zeros(period or 1),
         spreads=np.ones(period or 1),
         lags=[lag * (lag + LOOK_BACK <= trail) for lag in lags],
-        skips=_skips(numbers, week),
+        skips=find_skips(numbers, day, week),
+        reopening=1,
+        came=1,
+        smoothing=fit_smoothing(line, numbers, [period, *calendar_periods(step)] if season_bars != 0 else []),
         coefficients=[0.0] * FEATURES,
     )
     away = _from_running_mean(values, len(np.unique(numbers % (period or 1)))) / unit
@@ -54,15 +59,20 @@ def learn_habits(line: Line, grid: Grid, step: Span, trail: int, season_bars: in
     blocks = np.arange(len(line)) * _BLOCKS // len(line)
     closes = np.flatnonzero(line.reach[1:] > 0)
     readings = Reader(grid, [shaped_by(blocks != block) for block in range(_BLOCKS)]).read(
-        line, closes, blocks[closes + 1]
+        line, closes, blocks[closes + 1], smoothed=False
     )
-    came = readings.numbers[:, 1] == numbers[closes + 1]
+    came = readings.clocks[:, 1] == numbers[closes + 1]
     moves = (values[closes + 1] - values[closes])[came] / unit
     coefficients, errors = regress(readings.features[came] / unit, moves)
-    spreads = _spreads(np.abs(errors), readings.numbers[came, 1], period or 1, lags[1])
-    return Habits.model_validate(
-        dict(shaped_by(blocks >= 0)) | {"coefficients": coefficients.tolist(), "spreads": spreads}
-    )
+    _, targets, ends_us, targets_us = readings.clocks[came].T
+    spreads = _spreads(np.abs(errors), targets, period or 1, lags[1])
+    learnt = {
+        "coefficients": coefficients.tolist(),
+        "spreads": spreads,
+        "reopening": _reopening(np.abs(errors) / spreads[targets % len(spreads)], targets_us > ends_us),
+        "came": came.sum() / max(len(came), 1),
+    }
+    return Habits.model_validate(dict(shaped_by(blocks >= 0)) | learnt)
 
 
 def _from_running_mean(values: np.ndarray, width: int) -> np.ndarray:
@@ -94,15 +104,8 @@ def _spreads(errors: np.ndarray, numbers: np.ndarray, period: int, day: int) -> 
     return spreads.clip(0.01, 100)
 
 
-def _skips(numbers: np.ndarray, week: int) -> np.ndarray:
-    """A bar of the week is closed if it has never had a tick, in more weeks than chance explains."""
-    if not 1 < week <= _LONGEST_WEEK:
-        return np.empty(0, np.int64)
-    seen = np.unique(numbers)
-    counts, weeks = np.bincount(seen % week, minlength=week), len(np.unique(seen // week))
-    missed = 1 - np.median(counts[counts > 0]) / (weeks + 1)
-    open_slots = np.flatnonzero(counts)
-    if len(open_slots) == week or missed**weeks > _CLOSED_BY_CHANCE:
-        return np.empty(0, np.int64)
-    following = np.r_[open_slots, open_slots[0] + week]
-    return following[np.searchsorted(open_slots, np.arange(week), side="right")] - np.arange(week) - 1
+def _reopening(errors: np.ndarray, reopens: np.ndarray) -> float:
+    if not errors[~reopens].any():
+        return 1.0
+    ratios = errors[reopens] / errors[~reopens].mean()
+    return float(np.clip((ratios.sum() + _SPREAD_PRIOR) / (len(ratios) + _SPREAD_PRIOR), 0.01, 100))

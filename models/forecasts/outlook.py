@@ -67,14 +67,19 @@ class Outlook:
         measures["inside" if inside else "outside"] += 1
         measures["promised"] += self._range.coverage
         measures[ENSEMBLE] += error / usual_move
+        said, last = made.members.get, made.members["last"]
         for member in MEMBERS:  # one that could not say counts as the last value, so that the sums can be compared
-            measures[member] += abs(actual - made.members.get(member, made.members["last"])) / usual_move
+            measures[member] += abs(actual - said(member, last)) / usual_move
 
     def forecast(self, number: int, said: Sequence[float], spread: float, never_negative: bool) -> Pending:
         """`said` has each member's forecast, the last value's first."""
         never_negative = never_negative and said[0] >= 0 and (not self._pending or self._pending.never_negative)
         floor = 0.0 if never_negative else -_LARGEST
-        members = {name: max(value, floor) for name, value in zip(MEMBERS, said, strict=True) if abs(value) < _LARGEST}
+        members = {
+            name: value if value > floor else floor
+            for name, value in zip(MEMBERS, said, strict=True)
+            if -_LARGEST < value < _LARGEST
+        }
         value = max(self._ensemble.predict_one(members), floor)
         half = spread * self._range.half_width(self._ensemble.usual_error)
         self._pending = Pending(number, members, value, max(value - half, floor), value + half, spread, never_negative)
@@ -95,6 +100,6 @@ class Outlook:
     def read(cls, saved: bytes) -> Self:
         _, question, ensemble, width, candidates, scores, pending = _decode(saved)
         outlook = cls(question, Ensemble(*ensemble), Range(*width))
-        outlook.candidates, outlook.scores = candidates, np.frombuffer(scores, "<f4").reshape(-1, CANDIDATES)
+        outlook.candidates, outlook.scores = candidates, np.frombuffer(scores, "<f4").reshape(-1, CANDIDATES).copy()
         outlook._pending = pending
         return outlook

@@ -20,10 +20,17 @@ _LONGEST_TRIED_IN_FULL = 6
 _LEAST_WEIGHT = 0.01
 
 
-def fit_grey(values: np.ndarray, hours: np.ndarray, spread: Spread = alone, rows: int | None = None) -> GreyModel:
+def fit_grey(
+    values: np.ndarray,
+    hours: np.ndarray,
+    spread: Spread = alone,
+    rows: int | None = None,
+    like: GreyModel | None = None,
+) -> GreyModel:
     """`values` are divided by the profile, with NaN at each gap. `hours` gives each bar's row of scores.
 
     With no 13 values in a row there is nothing to learn, and the model has equal weights and the prior's scores.
+    Given a model to be `like`, it keeps those orders and weights, and learns only the scores.
     """
     rows = rows or int(hours.max(initial=0)) + 1
     values, hours = np.asarray(values[-_LATEST_BARS:], np.float64), hours[-_LATEST_BARS:]
@@ -35,7 +42,7 @@ def fit_grey(values: np.ndarray, hours: np.ndarray, spread: Spread = alone, rows
     def learn(task: int) -> np.ndarray:
         return _weights(latest[-_WEIGHING_BARS:], WINDOW_LENGTHS[task - 1]) if task else _orders(latest)
 
-    orders, *weights = spread(learn, 1 + len(WINDOW_LENGTHS))
+    orders, *weights = [like.orders, *like.weights] if like else spread(learn, 1 + len(WINDOW_LENGTHS))
     model = GreyModel(orders=orders, weights=np.array(weights), scores=prior_scores(rows))
     ends = np.sort(np.concatenate([ends[hours[ends] == row][-_WARMING_BARS:] for row in range(rows)]))
     Grey(model).step(model.scores[None], np.zeros_like(ends), values[ends[:, None] + reach], hours[ends], hours[ends])

@@ -50,13 +50,23 @@ class Grey:
         forecasts = np.empty(len(seats))
         if windows.shape != (len(seats), LONGEST_WINDOW + 1) or scores.shape[2:] != (CANDIDATES,):
             raise ValueError(f"windows shaped {windows.shape} and scores shaped {scores.shape} do not suit the closes")
-        windows = np.array(windows, np.float64, order="C")
-        seats, hours, next_hours = places = np.array([seats, hours, next_hours], np.int64)
-        if ((*scores.shape[:2], scores.shape[1]) <= places.view(np.uint64).T).any():  # a negative one too
-            raise ValueError("seats, hours and next_hours must lie within the scores")
+        if not len(seats) == len(hours) == len(next_hours):
+            raise ValueError("seats, hours and next_hours must be equally long")
+        columns = (
+            _plain(seats, np.int64),
+            _plain(windows, np.float64),
+            _plain(hours, np.int64),
+            _plain(next_hours, np.int64),
+        )
         room = np.empty(LONGEST_WINDOW), np.empty(CANDIDATES)
-        _step(self._orders, self._weights, scores, seats, windows, hours, next_hours, *room, forecasts)
+        if not _step(self._orders, self._weights, scores, *columns, *room, forecasts):
+            raise ValueError("seats, hours and next_hours must lie within the scores")
         return forecasts
+
+
+def _plain(column: np.ndarray, dtype: type) -> np.ndarray:
+    """A copy of the one type that the kernel is compiled for."""
+    return column.astype(dtype, "C")
 
 
 @kernel
@@ -71,7 +81,11 @@ def _step(
     values: np.ndarray,
     candidates: np.ndarray,
     forecasts: np.ndarray,
-) -> None:
+) -> bool:
+    for close in range(len(seats)):
+        low, high = min(seats[close], hours[close], next_hours[close]), max(hours[close], next_hours[close])
+        if low < 0 or seats[close] >= len(scores) or high >= scores.shape[1]:
+            return False
     for close in range(len(seats)):
         window = windows[close]
         complete, carried = True, close > 0
@@ -87,6 +101,7 @@ def _step(
             reward(scores[seats[close], hours[close]], candidates, window[-1])
         _forecast_candidates(window[1:], orders, weights, values, candidates)
         forecasts[close] = average(scores[seats[close], next_hours[close]], candidates)
+    return True
 
 
 @kernel

@@ -5,7 +5,8 @@ from typing import Annotated, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from ..forecasts import MEMBERS
-from ..settings.forecasting import LOOK_BACK, Measure
+from ..records import Probability
+from ..settings.forecasting import LONGEST_SMOOTHED_SEASON, LOOK_BACK, SMOOTHED_BARS, Measure
 from ..settings.layout import MAX_TRAIL
 from .arrays import Integers, Reals, expect_shape, expect_within
 from .formulas import Formulas
@@ -19,8 +20,18 @@ CORRECTION = "correction"
 _Lag = Annotated[int, Field(ge=0, le=MAX_TRAIL - LOOK_BACK)]
 
 
+class Smoothing(Part):
+    """The next move is that of its slot, plus a trend, less a share of the last error."""
+
+    period: int = Field(ge=0, le=LONGEST_SMOOTHED_SEASON)
+    season_gain: float = Field(ge=0, le=1)
+    trend_gain: float = Field(ge=0, le=1)
+    taken_back: float = Field(ge=0, le=1)
+    in_logs: bool
+
+
 class Habits(Part):
-    """One series' scale, season and autoregression."""
+    """One series' scale, season, closing times, autoregression and smoothing."""
 
     until_us: int
     """The end of its last fitted bar."""
@@ -38,7 +49,12 @@ class Habits(Part):
     lags: tuple[_Lag, _Lag]
     """The season and a shorter calendar period, in bars, as far as the trail reaches. 0 for none."""
     skips: Integers
-    """For each bar of the week, how many after it never have ticks. Empty if there are no such bars."""
+    """For each bar of the week or the day, how many closed bars follow it. Empty if there are none."""
+    reopening: float = Field(ge=1e-3, le=1e3)
+    """How much larger its errors are after closed bars than the spreads say."""
+    came: Probability
+    """How often the bar that would have been forecast had ticks."""
+    smoothing: Smoothing
     coefficients: Annotated[list[float], Field(min_length=FEATURES, max_length=FEATURES)]
 
     @model_validator(mode="after")
@@ -110,7 +126,7 @@ class ForecastModel(Part):
 
     @property
     def trail(self) -> int:
-        return LOOK_BACK + max((max(each.habits.lags) for each in self.series.values()), default=0)
+        return max([SMOOTHED_BARS, *(LOOK_BACK + max(each.habits.lags) for each in self.series.values())])
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -12,6 +12,7 @@ Measure = Literal["close", "mean", "sum"]
 
 LOOK_BACK = 16
 """How many bars the members look at, beyond a season."""
+SMOOTHED_BARS, LONGEST_SMOOTHED_SEASON = 160, 53
 _LONGEST_KEPT, _LONGEST_CYCLE = 750, 150
 
 
@@ -28,5 +29,5 @@ class Forecasting(Group):
     def trail(self, layers: Layers) -> int:
         """Room for the season. It must not depend on the data, or a refresh would have to rebuild the windows."""
         calendar = [-(-period // layers.step.us) for period in (DAY_US, WEEK_US, YEAR_US)]
-        seasons = [_LONGEST_CYCLE, *calendar] if self.season is None else [self.season]
-        return LOOK_BACK + max((bars for bars in seasons if bars <= _LONGEST_KEPT), default=0)
+        seasons = [_LONGEST_CYCLE, *(calendar if self.season is None else [self.season])]
+        return LOOK_BACK + max(bars for bars in seasons if bars <= _LONGEST_KEPT)

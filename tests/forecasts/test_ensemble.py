@@ -8,12 +8,14 @@ from models.naive_dtw import cheapest_path
 
 from tercet.models.bars.grid import make_grid
 from tercet.models.forecasts.autoregression import regress
+from tercet.models.forecasts.closures import find_skips
 from tercet.models.forecasts.continuations import Continuations
 from tercet.models.forecasts.ensemble import untaught
 from tercet.models.forecasts.habits import learn_habits
 from tercet.models.forecasts.outlook import Outlook
 from tercet.models.forecasts.reading import FIRST_SURPRISE, Reader
 from tercet.models.windows.lines import Line
+from tercet.schemas.library.forecasts import Smoothing
 from tercet.schemas.spans import HOUR_US, Span
 
 HOUR = Span(HOUR_US)
@@ -39,10 +41,43 @@ def test_readings_equal_the_twins():
         ago = [when.tolist().index(target - lag) if target - lag in when else None for lag in habits.lags]
         expected += [value for at in ago for value in padded(surprises[: at or 0], 3)]
         assert found.features[close] == pytest.approx(expected, abs=1e-9)
-        assert found.regressed[close] == pytest.approx(seen[-1] + np.dot(expected, habits.coefficients))
-        np.testing.assert_equal(found.season_ago[close], next((seen[at] for at in ago if at is not None), np.nan))
-        np.testing.assert_equal(found.windows[close], np.r_[np.full(16, np.nan), seen][-16:])
-        assert found.times_us[close].tolist() == [target * HOUR_US] * 2
+        assert found.said[close, 2] == pytest.approx(seen[-1] + np.dot(expected, habits.coefficients))
+        np.testing.assert_equal(found.said[close, 1], next((seen[at] for at in ago if at is not None), np.nan))
+        np.testing.assert_equal(found.windows[close], np.r_[np.full(16, np.nan), seen][-16:] / habits.unit)
+        assert found.clocks[close].tolist() == [target - 1, target, target * HOUR_US, target * HOUR_US]
+
+
+@pytest.mark.parametrize("period", [0, 7])
+@pytest.mark.parametrize("in_logs", [False, True])
+def test_smoothing_equals_the_twins(period, in_logs):
+    rng = np.random.default_rng(7)
+    numbers = np.flatnonzero(rng.random(300) < 0.9) - 100
+    values = np.where(numbers == -60, -1, 20 + numbers % 7 + rng.random(len(numbers)))
+    line, grid = Line((numbers + 1) * HOUR_US, values, np.arange(len(values))), make_grid(HOUR)
+    smoothing = Smoothing(period=period, season_gain=0.3, trend_gain=0.1, taken_back=0.6, in_logs=in_logs)
+    habits = learn_habits(line, grid, HOUR, 200, 0).model_copy(update={"smoothing": smoothing})
+    found = Reader(grid, [habits]).read(line, np.arange(len(line)), np.zeros(len(line), int)).said[:, 3]
+
+    for close in range(0, len(line), 11):
+        seen, when = values[: close + 1][-160:], numbers[: close + 1][-160:]
+        forth, back = (np.log, np.exp) if in_logs and seen.min() > 0 else (np.array, float)
+        usual, sightings, trend, error = defaultdict(float), defaultdict(int), 0, 0
+        for move, slot in zip(np.diff(forth(seen)), when[1:] % (period or 1), strict=True):
+            sightings[slot] += 1
+            surprise, first = move - usual[slot], period and sightings[slot] == 1
+            error = 0 if first else surprise - trend + 0.6 * error
+            usual[slot] += max(0.3, 1 / sightings[slot]) * surprise if period else 0
+            trend += 0 if first else max(0.1, 0 if period else 1 / (sightings[slot] + 3)) * (surprise - trend)
+        expected = forth(seen[-1]) + usual[(when[-1] + 1) % (period or 1)] + trend - 0.6 * error
+        assert found[close] == pytest.approx(back(expected))
+
+
+def test_closed_hours_are_found_in_spite_of_strays_and_not_in_random_holes():
+    rng, hours = np.random.default_rng(8), np.arange(168 * 30)
+    skips = find_skips(hours[(hours % 24 < 8) | (rng.random(len(hours)) < 0.005)], 24, 168)
+    assert skips[:8].tolist() == [0] * 7 + [16]
+    holed = [hours[:length][rng.random(length) < share] for length in (60, 400, 5000) for share in (0.3, 0.6, 0.9) * 20]
+    assert np.mean([len(find_skips(each, 24, 168)) > 0 for each in holed]) < 0.03
 
 
 def padded(values, count):
@@ -57,7 +92,7 @@ def test_continuations_equal_the_twins():
     def shape(window):
         return ((window - 0.7 * window[-1]) * np.geomspace(0.25, 1, 16))[:, None]
 
-    for window, found in zip(asked, Continuations(past, origins).moves(asked), strict=True):
+    for window, found in zip(asked, Continuations(past, origins).moves(asked + 3, np.full(4, 3.0)), strict=True):
         near = sorted(origins, key=lambda at: cheapest_path(shape(window), shape(past[at - 15 : at + 1]), 1))[:5]
         assert found == pytest.approx(np.mean(sorted(past[at + 1] - past[at] for at in near)[1:4]), abs=1e-5)
 
@@ -84,7 +119,7 @@ def followed(actuals, members, coverage=0.9):
 def test_it_follows_the_best_member_when_that_changes_and_ignores_a_wild_one():
     rng = np.random.default_rng(3)
     noise = rng.standard_normal(3000)
-    members = 5 * rng.standard_normal((3000, 6))
+    members = 5 * rng.standard_normal((3000, 7))
     members[:1500, 2] = members[1500:, 4] = 0
     members[:, 1], members[::3, 3] = 1e12, np.nan
     errors, _ = followed(noise, members)
@@ -92,10 +127,18 @@ def test_it_follows_the_best_member_when_that_changes_and_ignores_a_wild_one():
         assert errors[settled].mean() < 1.03 * np.abs(noise[settled]).mean()
 
 
+def test_a_member_that_was_bad_for_long_soon_leads_once_it_is_good():
+    rng = np.random.default_rng(9)
+    members = np.full((1300, 7), 100.0)
+    members[:, 0], members[1000:, 2] = 3 * rng.standard_normal(1300), 0
+    errors, _ = followed(rng.standard_normal(1300), members)
+    assert errors[1050:].mean() < 1
+
+
 def test_it_beats_members_whose_errors_offset_each_other():
     rng = np.random.default_rng(4)
     shared = rng.standard_normal((2000, 1))
-    errors, _ = followed(0.1 * rng.standard_normal(2000), shared * [1, 2, 2, 3, 3, 3])
+    errors, _ = followed(0.1 * rng.standard_normal(2000), shared * [1, 2, 2, 3, 3, 3, 3])
     assert errors[1000:].mean() < 0.3 * np.abs(shared).mean()
 
 
@@ -109,13 +152,13 @@ def test_the_range_keeps_its_coverage(kind, coverage):
         "growth": rng.standard_normal(3000) * 1.01 ** np.arange(3000),
         "skew": rng.lognormal(0, 1, 3000),
     }[kind]
-    _, inside = followed(actuals, np.zeros((3000, 6)), coverage)
+    _, inside = followed(actuals, np.zeros((3000, 7)), coverage)
     assert inside.mean() == pytest.approx(coverage, abs=0.025)
 
 
 def test_a_series_that_stands_still_for_ever_so_long_recovers():
     rng = np.random.default_rng(6)
     actuals = np.r_[np.zeros(2000), rng.standard_normal(600)]
-    errors, inside = followed(actuals, np.zeros((2600, 6)))
+    errors, inside = followed(actuals, np.zeros((2600, 7)))
     assert not errors[:2000].any()
     assert inside[2050:].mean() == pytest.approx(0.9, abs=0.04)

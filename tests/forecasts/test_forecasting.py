@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -12,8 +12,16 @@ import synthetic
 from mined import run
 
 from tercet.miner import backtest, forecast
+from tercet.miner.forecasts import fit_forecasts
+from tercet.miner.frames import forecast_frame
+from tercet.miner.history import History
+from tercet.miner.team import Team
+from tercet.miner.trails import run_companion
+from tercet.models.forecasts import ForecastCompanion
 from tercet.schemas.errors import TercetError
 from tercet.schemas.forecasts import MEMBERS, Forecast
+from tercet.schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Options
+from tercet.schemas.times import to_us
 
 QUICK = {"gep_runs": 3, "gep_generations": 10}
 NOISE = np.random.default_rng(0).standard_normal(600)
@@ -118,6 +126,52 @@ def test_a_market_that_closes_has_its_next_open_day_forecast():
     found = forecast(frame, step="1d", from_="2021-01-04", **QUICK)
     assert found["target_time"][:-1].to_list() == days.filter(days >= datetime(2021, 1, 4, tzinfo=UTC)).to_list()
     assert found["members"].struct["grey"].null_count() == 0
+
+
+def test_a_fortnight_shows_a_markets_hours_and_its_openings_get_their_own_range_through_a_clock_change():
+    zone, rng = "America/New_York", np.random.default_rng(3)
+    hours = pl.datetime_range(date(2021, 1, 4), date(2021, 12, 1), "1h", time_zone=zone, eager=True)
+    is_open = (hours.dt.weekday() < 6) & hours.dt.hour().is_between(9, 15)
+    frame = pl.DataFrame({"time": hours.dt.convert_time_zone("UTC"), "value": rng.standard_normal(len(hours)).cumsum()})
+    frame = frame.filter(is_open)
+    found = forecast(frame, step="1h", from_="2021-01-19", timezone=zone, **QUICK)
+    assert found["target_time"][:-1].to_list() == frame["time"][77:].to_list()
+    openings = scored(frame, "2021-06-01", "1h", timezone=zone).filter(pl.col("time") < pl.col("target_time"))
+    assert openings["actual"].is_between(openings["lower"], openings["upper"]).mean() > 0.8
+
+
+def test_a_short_history_with_a_season_that_grows_is_forecast_nearly_to_its_noise():
+    truth = 1.01 ** np.arange(150) * np.resize(np.random.default_rng(4).uniform(60, 140, 12), 150)
+    months = pl.date_range(date(1950, 1, 1), date(1962, 6, 1), "1mo", eager=True).cast(pl.Datetime("us", "UTC"))
+    values = truth * (1 + 0.02 * NOISE[:150])
+    found = scored(pl.DataFrame({"time": months, "value": values}), months[36], "1mo")
+    assert mean_error(found) < 1.4 * np.abs(values - truth)[36:].mean()
+
+
+def test_a_spike_at_one_time_each_day_is_no_fault():
+    values = np.where(np.arange(2400) % 144 == 7, 500, np.resize(NOISE[:599], 2400))
+    times = pl.datetime_range(at(0), at(23990), "10m", eager=True)
+    assert mean_error(scored(pl.DataFrame({"time": times, "value": values}), at(18000), "10m")) < 1.2
+
+
+def test_a_file_gets_what_the_engine_would_say():
+    frame, options = synthetic.waves(2, 500), Options(QUICK)
+    layout = Layout.of_step("1m", options, Forecasting().trail(Layout.of_step("1m", options).layers))
+    history = History.read([frame], layout, Columns(), Extras())
+    before = history.until(to_us(at(250)))
+    model = fit_forecasts(before, layout, Forecasting(), options.get(Evolution), 0, Team(shown=False))
+    live = forecast_frame(said.records for said in run_companion(history, layout, ForecastCompanion(model, layout)))
+    assert live.sort("series", "time").equals(forecast(frame, step="1m", from_=at(250), **QUICK))
+
+
+def test_empty_bars_and_an_early_end_are_named(caplog):
+    frame = synthetic.wave(600)
+    forecast(frame.filter(NOISE > 0.5), step="1m", **QUICK)
+    assert "Most bars of default are empty" in caplog.text
+    assert forecast(frame, step="1m", from_=at(700), **QUICK).is_empty()
+    assert "No forecasts for default: the data ends before 2020-01-01T11:40" in caplog.text
+    with pytest.raises(TercetError, match="'' is not a time"):
+        forecast(frame, step="1m", from_="")
 
 
 def test_too_short_a_history_is_named(caplog):

@@ -1,0 +1,85 @@
+"""Exponential smoothing of a series' moves: Box and Jenkins' airline model, with a trend and in logarithms if need be.
+
+It has three gains and learns its season as it goes, so it suits histories that are short, or whose season changes.
+"""
+
+import math
+from itertools import product
+
+import numpy as np
+
+from ...schemas.library.forecasts import Smoothing
+from ...schemas.settings.forecasting import LONGEST_SMOOTHED_SEASON
+from ..kernels import kernel
+from ..windows.lines import Line
+
+_SEASON_GAINS, _TREND_GAINS, _TAKEN_BACK = (0.15, 0.4, 0.7), (0, 0.02, 0.1, 0.3, 0.7), (0, 0.3, 0.6, 0.8, 0.9)
+_JUDGED_BARS = 1000
+_FEWEST_CYCLES = 2
+_LOGS_BONUS = 3  # in bars' errors: a short history seldom shows it, but a positive series' season tends to grow with it
+_TREND_PRIOR = 3  # bars' worth of belief that there is no trend
+
+
+def fit_smoothing(line: Line, numbers: np.ndarray, periods: list[int]) -> Smoothing:
+    """The settings that erred least on the latest bars. Each part that is used must save a bar's error or so."""
+    values, numbers, reach = (each[-_JUDGED_BARS:] for each in (line.values, numbers, line.reach))
+    longest = min(LONGEST_SMOOTHED_SEASON, len(values) // _FEWEST_CYCLES)
+    seasons = [(0, 0.0), *product(sorted({bars for bars in periods if 1 < bars <= longest}), _SEASON_GAINS)]
+    logs = (False, True) if values.min() > 0 else (False,)
+    tried = np.array([(*a, *b) for a, b in product(seasons, product(_TREND_GAINS, _TAKEN_BACK, logs))])
+    errors, judged = np.zeros(len(tried)), reach > seasons[-1][0]
+    judged[: seasons[-1][0] + 1] = False
+    rows = np.array([values, np.log(values) if logs[-1] else values])
+    _sum_errors(tried, rows, numbers, judged, np.empty((2, LONGEST_SMOOTHED_SEASON)), np.empty(len(values)), errors)
+    parts = np.count_nonzero(tried[:, :4], axis=1) - _LOGS_BONUS * tried[:, 4] * (tried[:, 0] > 0)
+    best = tried[np.argmin(np.nan_to_num(errors, nan=np.inf) * np.exp(parts / max(judged.sum(), 1)))]
+    return Smoothing.model_validate(dict(zip(Smoothing.model_fields, best, strict=True)))
+
+
+def as_row(smoothing: Smoothing) -> list[float]:
+    return [float(value) for _, value in smoothing]
+
+
+@kernel
+def _sum_errors(
+    tried: np.ndarray,
+    rows: np.ndarray,
+    numbers: np.ndarray,
+    judged: np.ndarray,
+    slots: np.ndarray,
+    said: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    for index in range(len(tried)):
+        in_logs = int(tried[index, 4])
+        smooth(tried[index], rows[in_logs, :-1], numbers, slots, said)
+        for bar in range(1, len(numbers)):
+            if judged[bar]:
+                errors[index] += abs((math.exp(said[bar - 1]) if in_logs else said[bar - 1]) - rows[0, bar])
+
+
+@kernel
+def smooth(settings: np.ndarray, values: np.ndarray, numbers: np.ndarray, slots: np.ndarray, said: np.ndarray) -> None:
+    """`said[i]` becomes the forecast of bar `numbers[i + 1]` from the values up to `i`. `slots` is room to work in."""
+    period, season_gain, trend_gain, taken_back = max(int(settings[0]), 1), settings[1], settings[2], settings[3]
+    for slot in range(period):
+        slots[0, slot] = slots[1, slot] = 0.0  # the usual move into it, and how many were seen
+    trend = error = 0.0
+    slot, known = numbers[0] % period, 0
+    for bar in range(len(values)):
+        if bar:
+            surprise, error = values[bar] - values[bar - 1] - slots[0, slot], values[bar] - said[bar - 1]
+            if period > 1:
+                slots[1, slot] += 1
+                slots[0, slot] += max(season_gain, 1 / slots[1, slot]) * surprise
+                if slots[1, slot] == 1:  # a first sighting is no error
+                    error = 0.0
+                else:
+                    trend += trend_gain * (surprise - trend)
+            elif trend_gain:
+                known += 1
+                trend += max(trend_gain, 1 / (known + _TREND_PRIOR)) * (surprise - trend)
+        slot += numbers[bar + 1] - numbers[bar]
+        if not 0 <= slot < period:
+            slot = slot % period if period > 1 else 0
+        said[bar] = values[bar] + slots[0, slot] + trend - taken_back * error
