@@ -1,5 +1,6 @@
 """Where bytes come from: paths, globs and standard input, compressed or not."""
 
+import atexit
 import glob
 import os
 import shutil
@@ -68,6 +69,7 @@ def _matches(path: Path) -> list[Path]:
 def _spooled(pipe: Path | IO[bytes]) -> IO[bytes]:
     """A copy that lasts as long as the process, because a pipe can be read only once."""
     copy = tempfile.NamedTemporaryFile(prefix="tercet-")  # noqa: SIM115
+    atexit.register(copy.close)  # which deletes it
     with pipe.open("rb") if isinstance(pipe, Path) else pipe as stream:
         shutil.copyfileobj(stream, copy)
     copy.flush()

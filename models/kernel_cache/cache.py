@@ -15,6 +15,7 @@ import numba
 import numpy as np
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from .folder import find_folder, read_own, write_whole
@@ -37,7 +38,7 @@ class KernelCache(NullCache):
         self._made_from = source_digest(function.__code__.co_filename) + _TOOLS
 
     def load_overload(self, sig: Any, target_context: Any) -> CompileResult | None:
-        target_context.refresh()
+        rtsys.initialize(target_context)  # numba's own cache loads its whole compiler here, which takes 0.3 s
         path = self._path(sig, target_context.codegen())
         content = read_own(path) if path else b""
         seal, pickled = content[:_SEAL_BYTES], content[_SEAL_BYTES:]

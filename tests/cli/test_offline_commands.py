@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -98,3 +99,15 @@ def test_help_imports_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "tercet.cli.commands.mine" in loaded
     assert not loaded & {"numpy", "numba", "polars", "kafka", "faust", "mpi4py", "river", "matplotlib"}
+
+
+def test_a_warm_replay_loads_no_compiler_and_leaves_no_copy_of_its_input(tmp_path, capsys):
+    expected = run(capsys, "replay", "ticks.csv", "--library", "good", "--all")[1]
+    script = "import sys; from tercet.cli.main import main; main(); print(*sys.modules, file=sys.stderr)"
+    (scratch := tmp_path / "scratch").mkdir()
+    words = [sys.executable, "-c", script, "replay", "-", "--library", "good", "--all"]
+    ticks, environment = (tmp_path / "ticks.csv").read_text(), os.environ | {"TMPDIR": str(scratch)}
+    ran = subprocess.run(words, input=ticks, env=environment, capture_output=True, text=True, check=True)
+    assert ran.stdout == expected != ""
+    assert not set(ran.stderr.split()) & {"numba.np.arraymath", "scipy.linalg", "scipy.special", "river", "matplotlib"}
+    assert not list(scratch.iterdir())
