@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..models.companions.company import EVENT_PREFIXES, build
-from ..models.events import EVERY_SERIES, as_events
+from ..models.events import as_events
 from ..schemas.library import CompanionModels
 from ..schemas.settings import Layout
 from .history import History
@@ -12,7 +12,6 @@ from .team import Team
 from .trails import run_companion
 
 LABEL_PREFIX = "label:"
-_ALREADY_FOUND = (EVERY_SERIES, "", 0)
 
 Events = list[tuple[str, str, int]]
 
@@ -45,18 +44,8 @@ def learn_companions(
     return CompanionModels.model_validate(models), _with_events(history, found, on.regimes)
 
 
-def fit_companions(history: History, until_us: int, check_from_us: int, job: Job, team: Team) -> CompanionModels:
-    """`learn_companions` in place: the history's events are replaced, and marked for `with_found_events` to keep."""
-    models, learnt = learn_companions(history, until_us, check_from_us, job, team)
-    assert isinstance(history.events, list)
-    history.events[:] = [*learnt.events, _ALREADY_FOUND]
-    return models
-
-
 def with_found_events(history: History, layout: Layout, models: CompanionModels) -> History:
     """The events that a worker would know."""
-    if history.events and history.events[-1] is _ALREADY_FOUND:
-        return replace(history, events=history.events[:-1])
     return _with_events(history, _events_of(history, layout, models), bool(models.regimes))
 
 

@@ -11,7 +11,7 @@ from ..models.statistics import independent_count
 from ..schemas.errors import TercetError
 from ..schemas.library import Library, Score, Validation
 from .checking import SKILL_P_VALUE, check
-from .companions import fit_companions, with_found_events
+from .companions import learn_companions
 from .examples import Examples, Ledger
 from .fitting import fit_model
 from .history import History
@@ -40,8 +40,8 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
         )
         # A stray bar with a wrong time gives no example, and must not put the present inside the mined period.
         mined_until_us = history.last_end_us(last_used_us + job.layout.max_gap_us) or 0
-        companions = fit_companions(history, mined_until_us, int(checking.outcomes.time_us[0]), job, team)
-        history = with_found_events(history, job.layout, companions)
+        check_from_us = int(checking.outcomes.time_us[0])
+        companions, history = learn_companions(history, mined_until_us, check_from_us, job, team)
         model, candidates = fit_model(fitting, history, job, team)
         team.progress.stage("checking on data that chose nothing")
         policy, score, by_outcome = check(model, checking, history, job, team)
@@ -58,7 +58,7 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
         policy=policy.model_copy(update={"serves_unseen": not history.named or _keeps_its_word(unseen)}),
         validation=Validation(
             fitted_occasions=len(fitting),
-            check_from_us=checking.outcomes.time_us[0],
+            check_from_us=check_from_us,
             check=score,
             by_outcome=by_outcome,
             unseen_series=unseen,
