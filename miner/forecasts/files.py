@@ -4,30 +4,24 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ...models.companions import Memory
 from ...models.decisions.records import Record
 from ...models.forecasts import ForecastCompanion
-from ...models.windows.lines import Line
 from ...schemas.errors import TercetError
 from ...schemas.library.forecasts import ForecastModel
 from ...schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Mining, Options
 from ...schemas.times import END_OF_DATA_US, iso, parse_time
 from ..history import History
 from ..lines import lines_of
-from ..progress import Progress
 from ..summary import few
 from ..team import Team
 from .describing import describe_empty_bars
 from .fitting import FEWEST_BARS, fit_lines
+from .following import follow_lines
 
 log = logging.getLogger(__name__)
-
-_SERIES_A_ROUND, _CLOSES_A_ROUND = 16, 4096
-_MANY_CLOSES = 50_000
 
 
 def forecast_sources(
@@ -53,7 +47,7 @@ def forecast_sources(
         _explain(model, layout, since_us)
     closes = {name: np.arange(len(fitted[name]) - 1, len(lines[name])) for name in model.series}
     silent = set(closes)
-    for records in _follow(ForecastCompanion(model, layout), lines, closes, team):
+    for records in follow_lines(ForecastCompanion(model, layout), lines, closes, team):
         while records and since_us is not None and parse_time(records[0]["target_time"], "UTC") < since_us:
             del records[0]
         if records:
@@ -73,38 +67,3 @@ def _explain(model: ForecastModel, layout: Layout, since_us: int | None) -> None
         log.warning(f"No forecasts for {few(model.too_short)}: {cause}.")
     for line in describe_empty_bars(model):
         log.warning(line)
-
-
-def _follow(
-    companion: ForecastCompanion, lines: dict[str, Line], closes: dict[str, np.ndarray], team: Team
-) -> Iterator[list[Record]]:
-    """A stretch of one series at a time. A series keeps its place in each round, and so the rank with its state."""
-    names, total, done = list(closes), sum(map(len, closes.values())), 0
-    shown, team.progress = team.progress, Progress(False)  # or it would count each round afresh
-    if total > _MANY_CLOSES:
-        shown.stage(f"forecasting {total:,} bars")
-    for first in range(0, len(names), _SERIES_A_ROUND):
-        group, memory = names[first : first + _SERIES_A_ROUND], Memory()
-        for start in range(0, max(len(closes[name]) for name in group), _CLOSES_A_ROUND):
-            stretches = [(name, closes[name][start : start + _CLOSES_A_ROUND]) for name in group]
-            yield from _round(companion, lines, stretches, memory, team)
-            done += sum(len(places) for _, places in stretches)
-            if total > _MANY_CLOSES:
-                shown.advance(done, total)
-    team.progress = shown
-
-
-def _round(
-    companion: ForecastCompanion,
-    lines: dict[str, Line],
-    stretches: list[tuple[str, np.ndarray]],
-    memory: Memory,
-    team: Team,
-) -> Iterator[list[Record]]:
-    def task(row: int) -> np.ndarray:
-        name, places = stretches[row]
-        records = companion.follow(lines[name], places, [name] * len(places), memory).records
-        return np.frombuffer(msgspec.msgpack.encode(records), np.uint8)
-
-    written = team.spread(task, len(stretches))
-    return (msgspec.msgpack.decode(each.data) for each in written if team.rank == 0)

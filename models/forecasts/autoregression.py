@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from ...schemas.library.forecasts import FEATURES
-from .reading import (
+from .terms import (
     DRIFT,
     FIRST_LAGGED,
     FIRST_RATIO,

@@ -1,5 +1,6 @@
 """What is kept of one series' forecasts between closes. It is stored as MessagePack."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Self
 
@@ -13,6 +14,8 @@ from .ensemble import Ensemble, Range
 
 _VERSION = 1
 _LARGEST = 1e300
+_CAUTION = 0.6
+"""A range that was learnt on few bars tends to be too narrow for those that follow, so it starts wider."""
 _LEAST_ERROR = 1e-4
 """In usual moves. Scales grow by bounded steps, so they must not shrink to nothing while a series stands still."""
 
@@ -54,7 +57,8 @@ class Outlook:
     @classmethod
     def begin(cls, question: str, coverage: float, learnt: Learnt) -> Self:
         ensemble = Ensemble(learnt.regrets, learnt.weights, learnt.slopes, learnt.usual_error)
-        return cls(question, ensemble, Range(coverage, learnt.bars, learnt.recent_error, learnt.reach))
+        reach = learnt.reach + _CAUTION / math.sqrt(learnt.bars + 10)
+        return cls(question, ensemble, Range(coverage, learnt.bars, learnt.recent_error, reach))
 
     def learn(self, number: int, actual: float, usual_move: float, measures: dict[str, float]) -> None:
         """From the bar that has closed, if it is the one that was forecast. Adds how that went to the measures."""

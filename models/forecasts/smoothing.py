@@ -7,9 +7,11 @@ import math
 from itertools import product
 
 import numpy as np
+from numba import njit
 
 from ...schemas.library.forecasts import Smoothing
-from ...schemas.settings.forecasting import LONGEST_SMOOTHED_SEASON
+from ...schemas.settings.forecasting import LONGEST_SMOOTHED_SEASON, SMOOTHED_BARS
+from ..bars.grid import Grid, number_of
 from ..kernels import kernel
 from ..windows.lines import Line
 
@@ -17,6 +19,7 @@ _SEASON_GAINS, _TREND_GAINS, _TAKEN_BACK = (0.15, 0.4, 0.7), (0, 0.02, 0.1, 0.3,
 _JUDGED_BARS = 1000
 _FEWEST_CYCLES = 2
 _LOGS_BONUS = 3  # in bars' errors: a short history seldom shows it, but a positive series' season tends to grow with it
+_PERIOD, _SEASON_GAIN, _TREND_GAIN, _TAKEN, _IN_LOGS = range(5)  # Smoothing's fields, as a row
 _TREND_PRIOR = 3  # bars' worth of belief that there is no trend
 
 
@@ -31,7 +34,7 @@ def fit_smoothing(line: Line, numbers: np.ndarray, periods: list[int]) -> Smooth
     judged[: seasons[-1][0] + 1] = False
     rows = np.array([values, np.log(values) if logs[-1] else values])
     _sum_errors(tried, rows, numbers, judged, np.empty((2, LONGEST_SMOOTHED_SEASON)), np.empty(len(values)), errors)
-    parts = np.count_nonzero(tried[:, :4], axis=1) - _LOGS_BONUS * tried[:, 4] * (tried[:, 0] > 0)
+    parts = np.count_nonzero(tried[:, :_IN_LOGS], axis=1) - _LOGS_BONUS * tried[:, _IN_LOGS] * (tried[:, _PERIOD] > 0)
     best = tried[np.argmin(np.nan_to_num(errors, nan=np.inf) * np.exp(parts / max(judged.sum(), 1)))]
     return Smoothing.model_validate(dict(zip(Smoothing.model_fields, best, strict=True)))
 
@@ -51,17 +54,18 @@ def _sum_errors(
     errors: np.ndarray,
 ) -> None:
     for index in range(len(tried)):
-        in_logs = int(tried[index, 4])
-        smooth(tried[index], rows[in_logs, :-1], numbers, slots, said)
+        in_logs = int(tried[index, _IN_LOGS])
+        _smooth(tried[index], rows[in_logs, :-1], numbers, slots, said)
         for bar in range(1, len(numbers)):
             if judged[bar]:
                 errors[index] += abs((math.exp(said[bar - 1]) if in_logs else said[bar - 1]) - rows[0, bar])
 
 
 @kernel
-def smooth(settings: np.ndarray, values: np.ndarray, numbers: np.ndarray, slots: np.ndarray, said: np.ndarray) -> None:
+def _smooth(settings: np.ndarray, values: np.ndarray, numbers: np.ndarray, slots: np.ndarray, said: np.ndarray) -> None:
     """`said[i]` becomes the forecast of bar `numbers[i + 1]` from the values up to `i`. `slots` is room to work in."""
-    period, season_gain, trend_gain, taken_back = max(int(settings[0]), 1), settings[1], settings[2], settings[3]
+    period, taken_back = max(int(settings[_PERIOD]), 1), settings[_TAKEN]
+    season_gain, trend_gain = settings[_SEASON_GAIN], settings[_TREND_GAIN]
     for slot in range(period):
         slots[0, slot] = slots[1, slot] = 0.0  # the usual move into it, and how many were seen
     trend = error = 0.0
@@ -83,3 +87,19 @@ def smooth(settings: np.ndarray, values: np.ndarray, numbers: np.ndarray, slots:
         if not 0 <= slot < period:
             slot = slot % period if period > 1 else 0
         said[bar] = values[bar] + slots[0, slot] + trend - taken_back * error
+
+
+@njit(cache=True)
+def smoothed_forecast(grid: Grid, ends_us: np.ndarray, values: np.ndarray, target: int, settings: np.ndarray) -> float:
+    """It starts afresh on the latest bars at each close, so a series keeps nothing for it."""
+    count, in_logs = min(len(values), SMOOTHED_BARS), settings[_IN_LOGS] > 0
+    first = len(values) - count
+    numbers, taken, said = np.empty(count + 1, np.int64), np.empty(count), np.empty(count)
+    for bar in range(count):
+        numbers[bar] = number_of(grid, ends_us[first + bar] - 1) if settings[_PERIOD] else target
+        in_logs &= values[first + bar] > 0
+    for bar in range(count):
+        taken[bar] = math.log(values[first + bar]) if in_logs else values[first + bar]
+    numbers[count] = target
+    _smooth(settings, taken, numbers, np.empty((2, LONGEST_SMOOTHED_SEASON)), said)
+    return math.exp(said[-1]) if in_logs else said[-1]

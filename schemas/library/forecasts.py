@@ -14,7 +14,7 @@ from .grey import GreyModel, Season
 from .model import Part
 
 FEATURES = 27
-"""Of the autoregression. `models/forecasts/reading.py` defines them, and so is part of the format."""
+"""Of the autoregression. `models/forecasts/terms.py` defines them, and so is part of the format."""
 
 CORRECTION = "correction"
 _Lag = Annotated[int, Field(ge=0, le=MAX_TRAIL - LOOK_BACK)]

@@ -13,7 +13,8 @@ from tercet.models.forecasts.continuations import Continuations
 from tercet.models.forecasts.ensemble import untaught
 from tercet.models.forecasts.habits import learn_habits
 from tercet.models.forecasts.outlook import Outlook
-from tercet.models.forecasts.reading import FIRST_SURPRISE, Reader
+from tercet.models.forecasts.reading import Reader
+from tercet.models.forecasts.terms import FIRST_SURPRISE
 from tercet.models.windows.lines import Line
 from tercet.schemas.library.forecasts import Smoothing
 from tercet.schemas.spans import HOUR_US, Span

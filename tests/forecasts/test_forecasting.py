@@ -12,7 +12,7 @@ import synthetic
 from mined import run
 
 from tercet.miner import backtest, forecast
-from tercet.miner.forecasts import fit_forecasts
+from tercet.miner.forecasts import fit_forecasts, following
 from tercet.miner.frames import forecast_frame
 from tercet.miner.history import History
 from tercet.miner.team import Team
@@ -154,14 +154,15 @@ def test_a_spike_at_one_time_each_day_is_no_fault():
     assert mean_error(scored(pl.DataFrame({"time": times, "value": values}), at(18000), "10m")) < 1.2
 
 
-def test_a_file_gets_what_the_engine_would_say():
+def test_a_file_gets_what_the_engine_would_say(monkeypatch):
+    monkeypatch.setattr(following, "_CLOSES_A_ROUND", 100)
     frame, options = synthetic.waves(2, 500), Options(QUICK)
     layout = Layout.of_step("1m", options, Forecasting().trail(Layout.of_step("1m", options).layers))
     history = History.read([frame], layout, Columns(), Extras())
     before = history.until(to_us(at(250)))
     model = fit_forecasts(before, layout, Forecasting(), options.get(Evolution), 0, Team(shown=False))
     live = forecast_frame(said.records for said in run_companion(history, layout, ForecastCompanion(model, layout)))
-    assert live.sort("series", "time").equals(forecast(frame, step="1m", from_=at(250), **QUICK))
+    assert live.sort("series", "time").equals(forecast(frame, step="1m", from_=at(250), **QUICK).sort("series", "time"))
 
 
 def test_empty_bars_and_an_early_end_are_named(caplog):
