@@ -96,7 +96,7 @@ def test_a_worker_has_every_kernel_before_it_joins_its_group(empty_app, monkeypa
     for kind in COMPANION_KINDS:
         worker.wait_for(lambda kind=kind: worker.metric("tercet_companion_records_total", topic=kind))
     assert "late kernel" not in worker.log
-    assert any(tmp_path.glob("kernels/**/*.nbi")) == is_cold
+    assert any(path.is_file() for path in tmp_path.glob("kernels/**/*")) == is_cold
 
 
 def test_a_library_with_companions_takes_over_with_a_full_trail_and_no_switch(empty_app, replayed):
