@@ -47,11 +47,19 @@ install: .venv/installed
 # The peers have an environment of their own, because aeon holds numba back.
 PEERS := NUMBA_NUM_THREADS=1 NUMBA_CACHE_DIR=build/peers-cache .venv-peers/bin/python -W ignore
 
-.PHONY: bench bench-data bench-install
+.PHONY: bench bench-avx2 bench-commands bench-data bench-install
 bench: .venv-peers/installed bench-install
 	$(PEERS) benchmarks/dtw.py
 	$(PEERS) benchmarks/clustering.py
 	$(BIN)/python benchmarks/replay.py
+
+# As on a processor without AVX-512. Only numba's code is held back, which is Tercet's.
+bench-avx2:
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= $(MAKE) bench
+
+bench-commands: install
+	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/kafka_commands.py 100000 1000000 5000000
 
 # DATA is a folder of the public series that docs/figures.md lists.
 bench-data: .venv-peers/installed bench-install

@@ -3,7 +3,7 @@ kind: Kustomization
 resources: [workers.yaml, miner.yaml]
 images:
   # Your own build of deploy/Dockerfile. There is no public image.
-  - {name: tercet, newName: registry.example.com/tercet, newTag: 0.1.0}
+  - {name: tercet, newName: registry.example.com/tercet, newTag: 0.2.0}
 configMapGenerator:
   # Generated, so that a changed setting restarts the pods.
   - {name: tercet-settings, envs: [tercet.env]}

@@ -1,7 +1,7 @@
 asyncapi: 3.0.0
 info:
   title: Tercet
-  version: 0.1.0
+  version: 0.2.0
   description: Operations are Tercet's own. It writes in transactions, so readers must set `isolation.level=read_committed`.
     Generated from the code by `make docs`.
 defaultContentType: application/json

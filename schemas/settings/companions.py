@@ -4,7 +4,7 @@ from .group import Group
 
 
 class Companions(Group):
-    """`mine` fits those that are on, `worker` writes their topics, and `topics` plans for them."""
+    """`mine` fits those that are on, and `topics` plans for them. A worker writes any that is not switched off."""
 
     forecasts: bool = False
     """Forecast each next B bar, with a range."""

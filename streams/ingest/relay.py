@@ -13,21 +13,20 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, ProducerFenced
 
 from ...schemas.errors import TercetError
-from ...schemas.rejects import MAX_REJECT_BYTES, REJECTS_VERSION
+from ...schemas.rejects import reject_record
 from ...schemas.rights import relay_rights
 from ...schemas.settings import Columns, Feed, Kafka, Options, Relay, Running
-from ...schemas.ticks import MAX_NAME_BYTES
 from ..cluster import Cluster, connect
 from ..log import LogReader, Run
 from ..log.batches import KEY_END, KEY_START
 from ..provisioning import require_rights
-from ..transactions import Record, send_batches, transactional_producer
+from ..transactions import send_batches, transactional_producer
 from ..worker.watchdog import Watchdog
 from .merging import Lane, take_merged
 from .picking import KEY, Picker
 from .source import Source
 from .tally import Tally
-from .translating import Reject, Relayed, Translator
+from .translating import Relayed, Translator
 
 log = logging.getLogger(__name__)
 
@@ -147,7 +146,11 @@ class _Relay:
             receipts += (await send_batches(producer, topics.ticks, home, records))[0]
         # 2. The rejects among the same messages.
         for number, lane in enumerate(self._lanes):
-            if rejects := [_reject_record(reject, f"{topic}/{number}") for reject in lane.take_rejects()]:
+            rejects = [
+                reject_record(bad.key, bad.message, bad.reason, bad.detail, f"{topic}/{number}/{bad.offset}")
+                for bad in lane.take_rejects()
+            ]
+            if rejects:
                 home = number % self._facts[topics.rejects].partitions
                 receipts += (await send_batches(producer, topics.rejects, home, rejects))[0]
         # 3. The offsets. aiokafka would commit although a send has failed, so look at each first.
@@ -157,10 +160,3 @@ class _Relay:
         await producer.commit_transaction()
         self._committed, self._committed_at = offsets, time.monotonic()
         self._tally.relayed += len(ticks)
-
-
-def _reject_record(reject: Reject, partition: str) -> Record:
-    source = f"{partition}/{reject.offset}"
-    headers = {"version": REJECTS_VERSION, "reason": reject.reason, "detail": reject.detail, "source": source}
-    spelled = [(name, str(value).encode()) for name, value in headers.items()]
-    return reject.key[:MAX_NAME_BYTES] or None, reject.message[:MAX_REJECT_BYTES], spelled

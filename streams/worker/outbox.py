@@ -10,9 +10,8 @@ from prometheus_client import Counter as Metric
 
 from ...models.bars import Bars
 from ...models.decisions import Decided
-from ...schemas.rejects import MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason
+from ...schemas.rejects import RejectReason, reject_record
 from ...schemas.settings import Layout
-from ...schemas.ticks import MAX_NAME_BYTES
 from ...schemas.topics import Topics
 from ..archive import encode_bars, encode_event
 from ..transactions import Record
@@ -70,12 +69,9 @@ class Outbox:
         self.is_urgent = True
 
     def add_reject(self, key: bytes, tick: bytes, offset: int, reason: RejectReason, detail: str) -> None:
-        source = f"{self._topics.ticks}/{self._number}/{offset}"
-        described = {"version": str(REJECTS_VERSION), "reason": reason, "detail": detail, "source": source}
-        headers = [(name, text.encode()) for name, text in described.items()]
-        tick = tick[:MAX_REJECT_BYTES]
-        self.records[self._topics.rejects, self._number].append((key[:MAX_NAME_BYTES] or None, tick, headers))
-        self.size += len(tick) + 500  # the headers weigh more than most ticks
+        record = reject_record(key, tick, reason, detail, f"{self._topics.ticks}/{self._number}/{offset}")
+        self.records[self._topics.rejects, self._number].append(record)
+        self.size += len(record[1]) + 500  # the headers weigh more than most ticks
         self.counts[metrics.REJECTS.labels(reason)] += 1
 
     def publish_metrics(self) -> None:
