@@ -38,11 +38,11 @@ CASES = [
     Case("sunspots, monthly", "sunspots_monthly", "sunspots", "1mo", 2000, 820, 1),
     Case("oil, daily", "oil_wti_spot_daily", "price", "1d", 2688, 2000, 1),
     Case("bike trips", "bike_bay_area_hourly", "trips", "1h", 2688, 2000, 24, "close", "US/Pacific", "San Francisco"),
+    Case("power, daily", "electricity_victoria_30min", "demand", "1d", 730, 365, 7, "sum", "Australia/Melbourne"),
 ]
 LEFT_OUT_OF_DESIGN = [
     Case("air pressure", "ocean_tplm2_hourly", "pressure_hpa", "1h", 2688, 2000, 24),
     Case("wind", "ocean_tplm2_hourly", "wind_ms", "1h", 2688, 2000, 24),
-    Case("power, daily", "electricity_victoria_30min", "demand", "1d", 730, 365, 7, "sum", "Australia/Melbourne"),
     Case("wave period", "ocean_waves_44007_hourly", "wave_period_s", "3h", 2688, 2000, 1),
     Case("Brent, hourly", "oil_brent_1h", "close", "1h", 2688, 2000, 1),
     Case("sunspots, yearly", "sunspots_yearly", "sunspots", "1y", 221, 88, 1),
