@@ -10,12 +10,6 @@ from .settings.forecasting import Measure
 ENSEMBLE = "ensemble"
 MEMBERS = ("last", "seasonal_naive", "autoregression", "smoothing", "grey", "gep", "neighbours")
 
-SILENCES = {
-    "mined_period": "the model was fitted on this very time",
-    "unknown_series": "the model was not fitted on this series",
-    "short_history": "the series had too few bars to fit on",
-}
-
 
 class Forecast(Record):
     """Of the next bar of one series, made at the close of a B bar."""

@@ -12,6 +12,7 @@ from ...models.forecasts import ForecastCompanion
 from ...schemas.errors import TercetError
 from ...schemas.library.forecasts import ForecastModel
 from ...schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Mining, Options
+from ...schemas.spans import DAY_US
 from ...schemas.times import END_OF_DATA_US, iso, parse_time
 from ..history import History
 from ..lines import lines_of
@@ -22,6 +23,8 @@ from .fitting import FEWEST_BARS, fit_lines
 from .following import follow_lines
 
 log = logging.getLogger(__name__)
+
+_REGULAR = 0.95
 
 
 def forecast_sources(
@@ -67,3 +70,6 @@ def _explain(model: ForecastModel, layout: Layout, since_us: int | None) -> None
         log.warning(f"No forecasts for {few(model.too_short)}: {cause}.")
     for line in describe_empty_bars(model):
         log.warning(line)
+    shifting = [name for name, each in model.series.items() if each.habits.skips.size and each.habits.came < _REGULAR]
+    if shifting and layout.timezone == "UTC" and layout.layers.step.us < DAY_US:
+        log.warning(f"The open hours of {few(shifting)} vary. If they follow a local clock, give its --timezone.")

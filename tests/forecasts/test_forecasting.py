@@ -128,7 +128,7 @@ def test_a_market_that_closes_has_its_next_open_day_forecast():
     assert found["members"].struct["grey"].null_count() == 0
 
 
-def test_a_fortnight_shows_a_markets_hours_and_its_openings_get_their_own_range_through_a_clock_change():
+def test_a_fortnight_shows_a_markets_hours_which_hold_through_a_clock_change(caplog):
     zone, rng = "America/New_York", np.random.default_rng(3)
     hours = pl.datetime_range(date(2021, 1, 4), date(2021, 12, 1), "1h", time_zone=zone, eager=True)
     is_open = (hours.dt.weekday() < 6) & hours.dt.hour().is_between(9, 15)
@@ -138,6 +138,9 @@ def test_a_fortnight_shows_a_markets_hours_and_its_openings_get_their_own_range_
     assert found["target_time"][:-1].to_list() == frame["time"][77:].to_list()
     openings = scored(frame, "2021-06-01", "1h", timezone=zone).filter(pl.col("time") < pl.col("target_time"))
     assert openings["actual"].is_between(openings["lower"], openings["upper"]).mean() > 0.8
+    assert "--timezone" not in caplog.text
+    forecast(frame, step="1h", **QUICK)
+    assert "If they follow a local clock, give its --timezone" in caplog.text
 
 
 def test_a_short_history_with_a_season_that_grows_is_forecast_nearly_to_its_noise():
