@@ -69,6 +69,7 @@ bench-data: .venv-peers/installed bench-install
 	$(BIN)/python benchmarks/drift.py $(DATA)
 	$(BIN)/python benchmarks/mining.py $(DATA)
 	$(PEERS) benchmarks/forecasts.py $(DATA)
+	$(PEERS) benchmarks/short_forecasts.py
 	$(PEERS) benchmarks/grey.py $(DATA)
 	$(PEERS) benchmarks/gep.py $(DATA)
 	$(PEERS) benchmarks/regimes.py $(DATA)

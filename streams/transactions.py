@@ -33,6 +33,8 @@ async def send_batches(
     producer: AIOKafkaProducer, topic: str, number: int, records: Iterable[Record]
 ) -> tuple[list[asyncio.Future], int]:
     """A receipt for each batch, and how many records the last one has."""
+    # Once aiokafka has had to ask after one topic, it forgets the leaders of all that it was not told to follow.
+    await producer.client.add_topic(topic)
     now_ms = time.time_ns() // 1_000_000  # not the event time, by which old history would expire at once
     receipts, batch = [], producer.create_batch()
     for key, value, headers in records:

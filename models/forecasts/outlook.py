@@ -16,6 +16,7 @@ _VERSION = 1
 _LARGEST = 1e300
 _CAUTION = 0.6
 """A range that was learnt on few bars tends to be too narrow for those that follow, so it starts wider."""
+_MOST_COUNTED = 1000  # usual moves: after a wild tick's error, a counter would be too large to move
 _LEAST_ERROR = 1e-4
 """In usual moves. Scales grow by bounded steps, so they must not shrink to nothing while a series stands still."""
 
@@ -70,10 +71,10 @@ class Outlook:
         self._ensemble.learn_one(made.members, actual, _LEAST_ERROR * usual_move)
         measures["inside" if inside else "outside"] += 1
         measures["promised"] += self._range.coverage
-        measures[ENSEMBLE] += error / usual_move
+        measures[ENSEMBLE] += min(error / usual_move, _MOST_COUNTED)
         said, last = made.members.get, made.members["last"]
         for member in MEMBERS:  # one that could not say counts as the last value, so that the sums can be compared
-            measures[member] += abs(actual - said(member, last)) / usual_move
+            measures[member] += min(abs(actual - said(member, last)) / usual_move, _MOST_COUNTED)
 
     def forecast(self, number: int, said: Sequence[float], spread: float, never_negative: bool) -> Pending:
         """`said` has each member's forecast, the last value's first."""

@@ -51,7 +51,7 @@ FORECAST_RESULTS = _counter(
 FORECAST_PROMISED = Counter("tercet_forecast_promised_total", "The sum of the stated coverage of those.")
 FORECAST_ERROR = _counter(
     "tercet_forecast_error_total",
-    "The sum of their absolute errors, each in its series' usual moves.",
+    "The sum of their absolute errors, each in its series' usual moves, up to 1,000.",
     "member",
     (ENSEMBLE, *MEMBERS),
 )

@@ -163,3 +163,10 @@ def test_a_series_that_stands_still_for_ever_so_long_recovers():
     errors, inside = followed(actuals, np.zeros((2600, 7)))
     assert not errors[:2000].any()
     assert inside[2050:].mean() == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_wild_tick_leaves_the_error_metrics_able_to_move():
+    outlook, measures = Outlook.begin("", 0.9, untaught(1, 0.9)), defaultdict(float)
+    outlook.forecast(0, [0.0] * len(MEMBERS), 1, never_negative=False)
+    outlook.learn(0, 1e100, 1, measures)
+    assert measures["ensemble"] == measures["grey"] == 1000

@@ -1,13 +1,17 @@
 """Topics that change under an app: it recovers, or it stops and says why."""
 
+import asyncio
+
 import pytest
 from kafka import KafkaProducer, TopicPartition
 from streams.rig import wait_for
 
 from tercet.schemas.errors import TercetError
+from tercet.streams.cluster import connect
 from tercet.streams.feed import home_partition
 from tercet.streams.log.inflating import MAX_BATCH_BYTES
 from tercet.streams.producing import produce
+from tercet.streams.transactions import send_batches, transactional_producer
 
 LAYERS = "--layers", "4m,2m,1m"
 
@@ -83,3 +87,18 @@ def test_a_topic_that_kafka_would_delete_needed_records_from(empty_app, kind):
     empty_app.configure(topic, {"cleanup.policy": "compact,delete"})
     with pytest.raises(TercetError, match=rf"{topic} .* cleanup\.policy"):
         empty_app.cluster.ensure_topics()
+
+
+def test_a_topic_that_is_newer_than_the_producer_does_not_hide_the_others(empty_app):
+    async def write():
+        async with transactional_producer(empty_app.kafka, 0) as producer:
+            with connect(empty_app.kafka, ["scenes"]) as cluster:
+                cluster.ensure_topics()
+            async with producer.transaction():
+                receipts = []
+                for kind in "bars", "decisions", "scenes":
+                    receipts += (await send_batches(producer, cluster.needed[kind], 0, [(b"a", b"{}", ())]))[0]
+                await asyncio.gather(*receipts)
+
+    asyncio.run(write())
+    assert empty_app.read("bars") == empty_app.read("decisions") == empty_app.read("scenes") == [{}]
