@@ -7,18 +7,39 @@ import shlex
 import signal
 import subprocess
 import sys
+import tomllib
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
+import jsonschema
 import pytest
 
-from tercet.cli.main import main
+from tercet.cli.main import build_parser, main
+from tercet.schemas.settings import Mining, Options
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# The pages of one entry run in one folder, so a later one may use what an earlier one made.
+RUN_IN_PROCESS = ["backtest", "files", "forecasts", "mining decisions", "python", "regimes", "scenes"]
+SCHEMA_BY_FIELD = {
+    "kind": "decision",
+    "called": "outcome",
+    "members": "forecast",
+    "label": "regime",
+    "pattern": "scene",
+    "count": "bar",
+    "event": "event",
+}
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    return re.findall(rf"^```(?:{language})\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+
+
+def examples(page):
+    """Each JSON value on a page. One may run over several indented lines."""
+    return [json.loads(each) for block in blocks(page, "json") for each in re.split(r"\n(?=\S)", block)]
 
 
 @pytest.mark.parametrize("page", ["spreadsheet", "road-sensors", "trades"])
@@ -44,28 +65,115 @@ def test_a_walkthrough(page, tmp_path, request):
         assert promised.strip() in text
 
 
-def test_the_forecasts_page(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    setting_up, *commands = blocks("forecasts.md", "sh")[0].splitlines()
-    exec(shlex.split(setting_up)[-1], {})
-    for command in commands:
-        assert main(shlex.split(command.partition(" > ")[0])[1:]) == 0
-    printed = json.loads(capsys.readouterr().out.splitlines()[-1])
-    promised = json.loads(blocks("forecasts.md", "json")[0])
-    assert printed.keys() == promised.keys()
-    for field, shown in promised.items():
-        assert printed[field] == (shown if isinstance(shown, str) else pytest.approx(shown, rel=0.2))
+def run_shell(script, capsys):
+    """The little of a shell that the pages use, without a process for each line. Gives what a terminal would show."""
+    shown = ""
+    for program, line in re.findall(r"^python - <<'END'\n(.*?)^END$|^([^\n]+)", script, re.M | re.S):
+        match shlex.split(line, comments=True):
+            case []:
+                exec(program, {})
+            case ["python", "-c", program]:
+                exec(program, {})
+            case ["printf", text, ">", path]:
+                Path(path).write_text(text.replace(r"\n", "\n"))
+            case ["tercet", *words, ">", path]:
+                assert main(words) == 0, capsys.readouterr().err
+                assert Path(path).write_text(capsys.readouterr().out)
+            case ["tercet", *words]:
+                status, (out, err) = main(words), capsys.readouterr()
+                assert status == 0, err
+                shown += err + out
+            case _:
+                pytest.fail(f"cannot run {line}")
+    return shown
 
 
-def test_the_python_page(tmp_path, monkeypatch, capsys):
+def is_like(printed, promised):
+    """Numbers are rounded on the page, and vary a little with the processor."""
+    match promised:
+        case dict():
+            return printed.keys() == promised.keys() and all(is_like(printed[key], promised[key]) for key in promised)
+        case list():
+            return len(printed) == len(promised) and all(map(is_like, printed, promised))
+        case float():
+            return printed == pytest.approx(promised, rel=0.2, abs=0.05)
+    return printed == promised
+
+
+@pytest.mark.parametrize("names", RUN_IN_PROCESS)
+def test_a_page(names, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec("".join(blocks("python.md", "python")), {})
-    assert "against a base rate of" in capsys.readouterr().out
-    assert (tmp_path / "why.png").stat().st_size
+    Path("examples").symlink_to(ROOT / "examples")
+    for name in names.split():
+        page = f"{name}.md"
+        for transcript in blocks(page, "console"):
+            typed = "\n".join(re.findall(r"^\$ (.*)", transcript, re.M))
+            assert run_shell(typed, capsys) == re.sub(r"(?m)^\$ .*\n", "", transcript)
+        shown = "".join(run_shell(script, capsys) for script in blocks(page, "sh") if "tercet worker" not in script)
+        exec("".join(blocks(page, "python")), {})
+        for promised in blocks(page, "text"):
+            assert promised.strip() in shown
+        if name in ("forecasts", "regimes", "scenes"):
+            printed = [json.loads(line) for line in shown.splitlines() if line.startswith("{")]
+            assert any(is_like(record, examples(page)[0]) for record in printed)
+        if name == "python":
+            assert "against a base rate of" in capsys.readouterr().out
+        for made in re.findall(r"\w+\.(?:png|html)", "".join(blocks(page, "sh|python"))):
+            assert Path(made).stat().st_size
+
+
+def test_every_page_with_python_or_a_transcript_is_run():
+    assert {page.stem for page in PAGES if blocks(page, "python|console")} <= set(" ".join(RUN_IN_PROCESS).split())
+
+
+def test_every_command_line_parses(capsys):
+    parser = build_parser()
+    scripts = [script for page in PAGES for script in blocks(page, "sh|console")]
+    lines = re.findall(r"^(?:\$ )?tercet (.*)", "".join(scripts), re.M)
+    assert lines
+    for line in lines:
+        words = list(takewhile(lambda word: word not in ("&", "|", ">"), shlex.split(line, comments=True)))
+        try:
+            arguments = parser.parse_args(words)
+        except SystemExit:
+            pytest.fail(f"tercet {line}\n{capsys.readouterr().err}")
+        assert not getattr(arguments, "idle_flags", None), f"tercet {line}"
+
+
+def flags_of(parser):
+    for action in parser._actions:
+        yield from action.option_strings
+        if isinstance(action.choices, dict):
+            for command in action.choices.values():
+                yield from flags_of(command)
+
+
+def test_every_flag_in_the_text_exists():
+    known = {*flags_of(build_parser()), "--mpi"}  # that one is srun's
+    for page in PAGES:
+        prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+        assert set(re.findall(r"(?<![\w-])--[a-z]+(?:-[a-z]+)*(?![\w-])", prose)) <= known, page.name
+
+
+def test_every_record_fits_its_schema():
+    seen = set()
+    for page in set(PAGES) - {ROOT / "docs/walkthroughs/trades.md"}:  # it shows an exchange's own message
+        for record in examples(page):
+            is_ours = "version" in record
+            name = next(name for field, name in SCHEMA_BY_FIELD.items() if field in record) if is_ours else "ticks"
+            schema = json.loads((ROOT / f"docs/reference/{name}.schema.json").read_text())
+            jsonschema.validate(record, schema | {"additionalProperties": False} if is_ours else schema)
+            seen.add(name)
+    assert seen == {*SCHEMA_BY_FIELD.values(), "ticks"}
+
+
+def test_the_example_of_a_theme_is_valid():
+    settings = tomllib.loads(*blocks("mining.md", "toml"))
+    assert list(Options(settings).get(Mining).themes) == ["holiday-lull"]
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+    for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / (target or page.name)
             assert linked.exists(), f"{page.name} links to {target}"

@@ -1,6 +1,5 @@
 import gzip
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -114,12 +113,6 @@ def test_fit_and_classify_keep_the_order_and_the_labels_text(capsys):
     model = fit_regime_model(train[0], truth)
     assert model.to_bytes() == Path("model").read_bytes()
     assert classify_regimes(test[0], model) == classify_regimes("test.ts", "model") == records
-
-
-def test_the_manual_runs(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "regimes.md").read_text()
-    exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), {})
-    assert capsys.readouterr().out.split() == ["wild", "0", "2", "4", "6", "8", "True", "wild"]
 
 
 def test_a_wrong_model_is_one_message(capsys):
