@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..models.bars.batches import FIRST_COVARIATE
-from ..models.bars.grid import make_grid
+from ..models.bars.grid import grid_of
 from ..models.fusion.features import season_lags
 from ..models.outcomes import VOID, Closes, Outcomes, settle
 from ..models.windows import Occasions
@@ -48,12 +48,8 @@ class Ledger:
     """
 
     def __init__(self, history: History, layout: Layout, question: Question, window: int, examples: int = 0) -> None:
-        self._history, self._layout, self._question, self._most = (
-            history,
-            layout,
-            question,
-            16 * max(examples, _FEWEST_DRAWN),
-        )
+        self._history, self._layout, self._question = history, layout, question
+        self._most = 16 * max(examples, _FEWEST_DRAWN)
         self.count = 0
         """Of all the closes."""
         self.closes, self.outcomes = self._settle(question)
@@ -83,7 +79,7 @@ class Ledger:
     def _settle(self, question: Question) -> tuple[_Entries, Outcomes]:
         """A stretch at a time. Each series' last closes wait for the next stretch, where their horizon ends."""
         layout, no_rows = self._layout, np.empty(0, np.int64)
-        grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
+        grid = grid_of(layout)
         waiting = [_Entries(no_rows, no_rows, no_rows, np.empty((0, FIRST_COVARIATE)), no_rows, no_rows)]
         kept: list[tuple[_Entries, Outcomes]] = []
         halvings = self.count = settled_at = 0

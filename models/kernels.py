@@ -1,13 +1,28 @@
-"""How small kernels are compiled."""
+"""How kernels are compiled."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import njit
 
-_WITHOUT_REFERENCE_COUNTS: dict[str, Any] = {"cache": True, "_nrt": False}
+from .kernel_cache import KernelCache
 
-kernel = njit(**_WITHOUT_REFERENCE_COUNTS)
+
+def compiled_with(**options: Any) -> Callable[[Any], Any]:
+    """`njit`, with the code kept between runs."""
+
+    def decorate(function: Any) -> Any:
+        dispatcher: Any = njit(**options)(function)
+        dispatcher._cache = KernelCache(function)
+        return dispatcher
+
+    return decorate
+
+
+compiled = compiled_with()
+
+kernel = compiled_with(_nrt=False)
 """For one that allocates nothing. Counting references to its arrays would cost more than its work."""
 
-inlined = njit(**_WITHOUT_REFERENCE_COUNTS, forceinline=True)
+inlined = compiled_with(_nrt=False, forceinline=True)
 """The same, for a step that runs on every tick: numba passes each array to a call as a dozen words."""

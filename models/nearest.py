@@ -1,7 +1,8 @@
 """Picks the nearest few from rows of distances."""
 
 import numpy as np
-from numba import njit
+
+from .kernels import compiled
 
 _GROUPS = 128
 
@@ -14,7 +15,7 @@ def nearest(distances: np.ndarray, count: int) -> np.ndarray:
     return found
 
 
-@njit(cache=True)
+@compiled
 def _select(distances: np.ndarray, found: np.ndarray) -> None:
     columns, count = distances.shape[1], found.shape[1]
     groups = max(_GROUPS, 2 * count)
@@ -49,7 +50,7 @@ def _select(distances: np.ndarray, found: np.ndarray) -> None:
         _place(keys, kept, found[index])
 
 
-@njit(cache=True)
+@compiled
 def _place(keys: np.ndarray, kept: int, found: np.ndarray) -> None:
     """Ranks each key by counting the smaller ones: for a few dozen that beats a sort, as it never branches."""
     for one in range(kept):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...models.bars.batches import Table
-from ...models.bars.grid import make_grid, starts_of
+from ...models.bars.grid import grid_of, starts_of
 from ...models.baselines import Arima
 from ...models.companions import Memory
 from ...models.forecasts import ForecastCompanion
@@ -36,7 +36,7 @@ class Forecasts(Table):
 def follow_forecasts(trial: Trial, history: History) -> dict[str, Forecasts]:
     """By series. Of a very large history, only a sample of them."""
     layout, memory, found = trial.job.layout, Memory(), {}
-    grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
+    grid = grid_of(layout)
     companions = [ForecastCompanion(model, layout) for each in trial.libraries if (model := each.companions.forecasts)]
     turns_us = [trial.split_us, *(library.mined_until_us for library in trial.libraries[1:]), END_OF_DATA_US]
     lines, room = list(lines_of(history, layout, trial.job.forecasting.forecast_of).items()), _MOST_BARS

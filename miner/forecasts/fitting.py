@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from pydantic import BaseModel
 
-from ...models.bars.grid import make_grid
+from ...models.bars.grid import grid_of
 from ...models.companions import Memory
 from ...models.forecasts import ForecastCompanion
 from ...models.forecasts.habits import learn_habits
@@ -51,7 +51,7 @@ def fit_lines(
 ) -> ForecastModel:
     names = [name for name, line in given.items() if len(line) >= FEWEST_BARS]
     step = layout.layers.step
-    grid = make_grid(step, layout.timezone, layout.session_start_us)
+    grid = grid_of(layout, step)
     lines = [tamed(latest(given[name], _MOST_BARS), grid) for name in names]
     most = int(np.clip(_TRIAL_BUDGET // max(len(lines), 1), _FEWEST_TRIAL_BARS, _MOST_TRIAL_BARS))
     earlier = [line[: len(line) - min(len(line) // 4, most)] for line in lines]

@@ -4,12 +4,12 @@ import numpy as np
 
 from ...schemas.settings import Layout
 from .batches import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, MEAN, OPEN, Bars
-from .grid import ends_after, make_grid, starts_of
+from .grid import ends_after, grid_of, starts_of
 
 
 def coarsen(bars: Bars, layout: Layout) -> Bars:
     """Into the layout's C bars, which the given ones must tile. A covariate's mean goes by the target's counts."""
-    grid = make_grid(layout.layers.finest, layout.timezone, layout.session_start_us)
+    grid = grid_of(layout, layout.layers.finest)
     bars = bars[np.lexsort((bars.start_us, bars.series))]
     starts_us = starts_of(grid, bars.start_us)
     firsts = np.flatnonzero((np.diff(bars.series, prepend=-1) != 0) | (np.diff(starts_us, prepend=0) != 0))

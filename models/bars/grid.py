@@ -7,10 +7,11 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from numba import njit
 
+from ...schemas.settings import Layout
 from ...schemas.spans import SECOND_US, Span
 from ...schemas.times import from_us, to_us
+from ..kernels import compiled
 
 _ZONE_YEARS = (1840, 2200)
 _PROBE_US = 6 * 86_400 * SECOND_US  # no zone has changed its offset and changed it back within six days
@@ -34,6 +35,11 @@ def make_grid(step: Span, zone: str = "UTC", session_start_us: int = 0) -> Grid:
         edges = (np.arange(first, last + 1) * step.months).astype("M8[M]").astype("M8[us]").view(np.int64)
     changes_us, offsets_us = clock_changes(zone)
     return Grid(step.us, step.origin_us, edges, changes_us, offsets_us - session_start_us)
+
+
+def grid_of(layout: Layout, step: Span | None = None) -> Grid:
+    """On the layout's clock: of its B bars, unless another step is given."""
+    return make_grid(layout.layers.step if step is None else step, layout.timezone, layout.session_start_us)
 
 
 @cache
@@ -60,7 +66,7 @@ def local_us(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     return times_us + grid.offsets_us[np.searchsorted(grid.changes_us, times_us, side="right")]
 
 
-@njit(cache=True)
+@compiled
 def _count_up_to(ordered: np.ndarray, limit: int) -> int:
     # numba's np.searchsorted takes seconds to compile.
     low, high = 0, len(ordered)
@@ -70,7 +76,7 @@ def _count_up_to(ordered: np.ndarray, limit: int) -> int:
     return low
 
 
-@njit(cache=True)
+@compiled
 def bar_around(grid: Grid, time_us: int) -> tuple[int, int]:
     """The start and end of the bar that holds an instant.
 
@@ -100,7 +106,7 @@ def bar_around(grid: Grid, time_us: int) -> tuple[int, int]:
     return max(start, changes[first - 1]) if first else start, min(end, changes[last]) if last < len(changes) else end
 
 
-@njit(cache=True)
+@compiled
 def ends_after(grid: Grid, times_us: np.ndarray, bars: int) -> np.ndarray:
     """For each bar border, the border `bars` bars later."""
     ends = np.empty(len(times_us), np.int64)
@@ -111,7 +117,7 @@ def ends_after(grid: Grid, times_us: np.ndarray, bars: int) -> np.ndarray:
     return ends
 
 
-@njit(cache=True)
+@compiled
 def starts_of(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     """The start of the bar that holds each instant."""
     starts = np.empty(len(times_us), np.int64)
@@ -120,7 +126,7 @@ def starts_of(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     return starts
 
 
-@njit(cache=True)
+@compiled
 def number_of(grid: Grid, time_us: int) -> int:
     """Counts bars on the local clock, so that the same hour of every day has the same remainder."""
     local = time_us + grid.offsets_us[_count_up_to(grid.changes_us, time_us)]
@@ -129,7 +135,7 @@ def number_of(grid: Grid, time_us: int) -> int:
     return (local - grid.origin_us) // grid.step_us
 
 
-@njit(cache=True)
+@compiled
 def numbers_of(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     numbers = np.empty(len(times_us), np.int64)
     for index, time_us in enumerate(times_us):

@@ -9,7 +9,7 @@ from ...schemas.spans import MINUTE_US
 from ..kernels import inlined, kernel
 from ..series_arrays import SeriesArrays
 from .batches import CLOSE, FIRST_COVARIATE, HIGH, LOW, Bars, Ticks
-from .grid import Grid, bar_around, ends_after, make_grid
+from .grid import Grid, bar_around, ends_after, grid_of
 from .open_bars import (
     B_END,
     BY_MEAN,
@@ -55,7 +55,7 @@ class Resampler:
 
     def __init__(self, layout: Layout, lateness_us: int) -> None:
         c_step, b_step = layout.layers.finest, layout.layers.step
-        c_grid, b_grid = (make_grid(span, layout.timezone, layout.session_start_us) for span in (c_step, b_step))
+        c_grid, b_grid = (grid_of(layout, span) for span in (c_step, b_step))
         self._rules = Rules(c_grid, b_grid, lateness_us, max(10 * c_step.us, 2 * b_step.us, MINUTE_US))
         kept = dict(zip(AGGREGATES, (BY_MEAN, SUM, CLOSE, LOW, HIGH), strict=True))
         self._reported = np.array([BY_MEAN] + [kept[channel.aggregate] for channel in layout.channels])
@@ -63,9 +63,7 @@ class Resampler:
 
     def follow(self, layout: Layout) -> None:
         """Marks the ends of this layout's B bars from now on. The C bars stay as they are."""
-        self._rules = self._rules._replace(
-            b_grid=make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
-        )
+        self._rules = self._rules._replace(b_grid=grid_of(layout))
 
     def accept_history(self, bars: Bars) -> Bars:
         """Those that lie before their series' open bars. Ticks for them are late from now on."""

@@ -88,19 +88,9 @@ class Judge:
         assert self.library
         made = hearing.reasons[hearing.assessed] == ""
         rows, rulings, base_rates = hearing.assessed[made], hearing.rulings[made], self.library.model.base_rates
-        step, question, times = (
-            str(self.layout.layers.step),
-            self.library.question.model_dump_json(),
-            occasions.time_us[rows],
-        )
-        columns = (
-            rows,
-            times,
-            self.heading.targets(times),
-            rulings.outcome,
-            rulings.confidence,
-            occasions.reference[rows],
-        )
+        step, question = str(self.layout.layers.step), self.library.question.model_dump_json()
+        times, entries = occasions.time_us[rows], occasions.reference[rows]
+        columns = rows, times, self.heading.targets(times), rulings.outcome, rulings.confidence, entries
         return {
             row: Call(records[row]["id"], time, target, step, question, outcome, confidence, base_rates[outcome], entry)
             for row, time, target, outcome, confidence, entry in zip(*(each.tolist() for each in columns), strict=True)

@@ -11,7 +11,7 @@ from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout, Question
 from ...schemas.settings.layout import LAYER_NAMES
 from ...schemas.times import iso
-from ..bars.grid import ends_after, make_grid
+from ..bars.grid import ends_after, grid_of
 from ..themes.candidates import pattern_name
 from .policy import DIGITS, Rulings
 from .predictor import Assessment
@@ -23,7 +23,7 @@ class Heading:
     """Writes the fields that every record has."""
 
     def __init__(self, layout: Layout, question: Question, library_id: str | None) -> None:
-        self._grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
+        self._grid = grid_of(layout)
         self._step, self._horizon, self._library_id = str(layout.layers.step), question.horizon, library_id
         self._asked = f"{layout.layers} {question.horizon} {question.outcome} {question.min_move} {question.entry}"
 

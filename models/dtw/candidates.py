@@ -1,9 +1,9 @@
 """Windows packed once into SIMD lanes, to be matched many times."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from ..kernels import compiled_with
 from .checks import check_channels, checked_lengths, checked_radius, checked_windows
 from .lanes import LANES, address, warp_block
 from .packing import pack
@@ -62,7 +62,7 @@ class Candidates:
         return out
 
 
-@njit(cache=True, nogil=True)
+@compiled_with(nogil=True)
 def _match(
     queries: np.ndarray,
     lengths: np.ndarray,

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from ..kernels import compiled
 from .candidates import Candidates
 from .checks import check_channels, checked_radius, checked_windows
 from .lanes import LANES
@@ -77,20 +77,20 @@ def _narrow(windows: np.ndarray, scale: float, level: np.ndarray) -> np.ndarray:
     return narrow
 
 
-@njit(cache=True)
+@compiled
 def _scale_for(largest: float) -> float:
     """A power of two, so that scaling rounds nothing."""
     return math.ldexp(1.0, min(_TOP_EXPONENT - math.frexp(largest)[1], 1022))
 
 
-@njit(cache=True)
+@compiled
 def _shift_rows(rows: np.ndarray, scale: float, levels: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(rows)):
         for column in range(len(levels)):
             out[row, column] = rows[row, column] * scale - levels[column]
 
 
-@njit(cache=True)
+@compiled
 def _take_roots(squared: np.ndarray, unit: float, doubtful_below: np.ndarray, out: np.ndarray) -> bool:
     """Returns whether any pair is in doubt."""
     doubtful = 0
@@ -102,7 +102,7 @@ def _take_roots(squared: np.ndarray, unit: float, doubtful_below: np.ndarray, ou
     return doubtful > 0
 
 
-@njit(cache=True)
+@compiled
 def _redo(queries: np.ndarray, candidates: np.ndarray, radius: int, pairs: np.ndarray, out: np.ndarray) -> None:
     for pair in pairs:
         query, candidate = divmod(pair, len(candidates))

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from ..kernels import compiled
 from .lanes import LANES, aligned_floats
 
 
@@ -39,7 +39,7 @@ def _deal(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.column_stack([length, used]), order[first[:, None] + np.minimum(np.arange(LANES), used[:, None] - 1)]
 
 
-@njit(cache=True)
+@compiled
 def _transpose(windows: np.ndarray, channels: int, blocks: np.ndarray, members: np.ndarray, packed: np.ndarray) -> None:
     start = 0
     for block in range(len(blocks)):

@@ -1,16 +1,17 @@
 """DTW for a single pair in float64, for when the lanes' float32 is not enough."""
 
 import numpy as np
-from numba import njit
+
+from ..kernels import compiled
 
 
-@njit(cache=True)
+@compiled
 def band_of_row(row: int, rows: int, columns: int, radius: int) -> tuple[int, int]:
     """The first column in the band, and the one after the last."""
     return max(row - radius - max(rows - columns, 0), 0), min(row + radius + max(columns - rows, 0) + 1, columns)
 
 
-@njit(cache=True)
+@compiled
 def squared_distance(one: np.ndarray, other: np.ndarray, radius: int, scale: float) -> float:
     """Between two (time, channels) windows, each multiplied by `scale`."""
     costs = np.full(len(other) + 1, np.inf)  # one row, led by a cell of rim

@@ -1,9 +1,9 @@
 """The bars of the day or the week in which a series is closed, as a market is at night."""
 
 import numpy as np
-from numba import njit
 
 from ..bars.grid import Grid, bar_around, number_of
+from ..kernels import compiled
 
 LONGEST_CYCLE = 10_080
 _STRAY = 0.1
@@ -36,7 +36,7 @@ def _closed(seen: np.ndarray, bars: int) -> np.ndarray:
     return rare & (log_chance < np.log(_CLOSED_BY_CHANCE * max(rare.sum(), 1) / bars))
 
 
-@njit(cache=True)
+@compiled
 def next_open(grid: Grid, end_us: int, number: int, skips: np.ndarray) -> int:
     """The start of the first open bar after this one. It goes by the clock, which may be reset on the way."""
     closed = skips[number % len(skips)] if len(skips) else 0

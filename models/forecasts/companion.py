@@ -10,7 +10,7 @@ from ...schemas.library.forecasts import Forecaster, ForecastModel
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout
 from ...schemas.times import iso
-from ..bars.grid import make_grid
+from ..bars.grid import grid_of
 from ..companions import Memory, Said
 from ..windows import Trails
 from ..windows.lines import Line, line_of
@@ -30,7 +30,7 @@ class ForecastCompanion:
         self._forecasters = list(model.series.values())
         self._seats = {name: seat for seat, name in enumerate(model.series)}
         if model.series:
-            grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
+            grid = grid_of(layout)
             self._reader = Reader(grid, [each.habits for each in self._forecasters])
             self._members = [Members(methods, grid) for methods in model.methods]
 

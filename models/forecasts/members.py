@@ -3,7 +3,6 @@
 import hashlib
 
 import numpy as np
-from numba import njit
 
 from ...schemas.forecasts import MEMBERS
 from ...schemas.library.forecasts import Habits, Methods
@@ -14,6 +13,7 @@ from ...schemas.spans import DAY_US, HOUR_US
 from ..bars.grid import Grid, numbers_of
 from ..gep import WINDOW, Evaluator, evolve
 from ..grey import Grey, fit_grey
+from ..kernels import compiled
 from ..seasons import factors
 from ..spread import Spread
 from ..windows.lines import Line
@@ -24,7 +24,7 @@ from .reading import Readings
 _GREY, _GEP, _NEIGHBOURS = map(MEMBERS.index, ("grey", "gep", "neighbours"))
 
 
-@njit(cache=True)
+@compiled
 def _hours(step_us: int, numbers: np.ndarray, rows: int) -> np.ndarray:
     """Each bar's row of the grey scores."""
     hours = np.empty(len(numbers), np.int64)

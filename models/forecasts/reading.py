@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ...schemas.forecasts import MEMBERS
 from ...schemas.library.forecasts import FEATURES, Habits
 from ...schemas.settings.forecasting import LOOK_BACK
 from ..bars.grid import Grid, number_of
+from ..kernels import compiled
 from ..seasons import factors
 from ..windows.lines import Line
 from .closures import next_open
@@ -92,7 +92,7 @@ class Reader:
         return readings
 
 
-@njit(cache=True)
+@compiled
 def _read(
     step_us: int,
     origin_us: int,

@@ -7,12 +7,11 @@ import math
 from itertools import product
 
 import numpy as np
-from numba import njit
 
 from ...schemas.library.forecasts import Smoothing
 from ...schemas.settings.forecasting import LONGEST_SMOOTHED_SEASON, SMOOTHED_BARS
 from ..bars.grid import Grid, number_of
-from ..kernels import kernel
+from ..kernels import compiled, kernel
 from ..windows.lines import Line
 
 _SEASON_GAINS, _TREND_GAINS, _TAKEN_BACK = (0.15, 0.4, 0.7), (0, 0.02, 0.1, 0.3, 0.7), (0, 0.3, 0.6, 0.8, 0.9)
@@ -89,7 +88,7 @@ def _smooth(settings: np.ndarray, values: np.ndarray, numbers: np.ndarray, slots
         said[bar] = values[bar] + slots[0, slot] + trend - taken_back * error
 
 
-@njit(cache=True)
+@compiled
 def smoothed_forecast(grid: Grid, ends_us: np.ndarray, values: np.ndarray, target: int, settings: np.ndarray) -> float:
     """It starts afresh on the latest bars at each close, so a series keeps nothing for it."""
     count, in_logs = min(len(values), SMOOTHED_BARS), settings[_IN_LOGS] > 0

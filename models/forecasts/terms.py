@@ -1,10 +1,10 @@
 """The terms of the autoregression, from a series' latest bars and the slots of its season."""
 
 import numpy as np
-from numba import njit
 
 from ...schemas.settings.forecasting import LOOK_BACK
 from ..bars.grid import Grid, number_of
+from ..kernels import compiled
 
 # The features of the autoregression, which forecasts the next move. A surprise is a move less the season's share.
 SEASON_MOVE, PROFILE_MOVE, FROM_LEVEL, FROM_RECENT, DRIFT, FIRST_SURPRISE = range(6)
@@ -16,7 +16,7 @@ FACTOR, OFFSET, SPREAD = range(3)
 """The columns of a slot."""
 
 
-@njit(cache=True)
+@compiled
 def recent_terms(
     grid: Grid,
     ends_us: np.ndarray,
@@ -41,7 +41,7 @@ def recent_terms(
     feature[PROFILE_MOVE], feature[FROM_RECENT] = adjusted[-1] * factor - values[-1], total / known * factor
 
 
-@njit(cache=True)
+@compiled
 def lagged_terms(
     grid: Grid, ends_us: np.ndarray, values: np.ndarray, slots: np.ndarray, target: int, lag: int, terms: np.ndarray
 ) -> float:

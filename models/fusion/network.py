@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
+
+from ..kernels import compiled, compiled_with
 
 _HIDDEN = (64, 32)
 _BATCH, _MOST_STEPS, _FEWEST_STEPS, _EPOCHS, _WARM_STEPS = 128, 3000, 150, 25, 50
@@ -68,7 +69,7 @@ def train(
     return flat
 
 
-@njit(cache=True, error_model="numpy")
+@compiled_with(error_model="numpy")
 def _adam(
     weights: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, step: int, rate: float
 ) -> None:
@@ -93,7 +94,7 @@ def predict(networks: Sequence[np.ndarray], features: np.ndarray) -> np.ndarray:
     return values.astype(float).mean(axis=1)
 
 
-@njit(cache=True)
+@compiled
 def _apply(inputs: np.ndarray, weights: np.ndarray, rectify: bool, outputs: np.ndarray) -> None:
     """Not BLAS, whose order of sums, and so whose last bits, depend on how many rows come together."""
     width, count = weights.shape[2], inputs.shape[2]

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types, uintp
+from numba import types, uintp
 from numba.core import cgutils
 
 from ..dtw.lanes import FLOATS, LANES, ZERO, address, aligned_floats, broadcast, intrinsic
 from ..dtw.packing import Packing
 from ..dtw.pair import band_of_row
+from ..kernels import compiled
 
 _EVERY_LANE = -1
 
@@ -41,7 +42,7 @@ class Aligner:
         return totals.reshape(count, columns, channels + 1)
 
 
-@njit(cache=True)
+@compiled
 def _align(
     packed: np.ndarray,
     blocks: np.ndarray,
@@ -72,7 +73,7 @@ def _align(
         start += rows * channels * LANES
 
 
-@njit(cache=True)
+@compiled
 def _forward(
     windows: np.ndarray, centres: np.ndarray, rows: int, radius: int, costs: np.ndarray, turns: np.ndarray
 ) -> None:
@@ -95,7 +96,7 @@ def _forward(
             )
 
 
-@njit(cache=True)
+@compiled
 def _back(
     windows: np.ndarray,
     rows: int,

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from ..dtw import Candidates
+from ..kernels import compiled
 from .alignment import Aligner
 
 
@@ -56,7 +56,7 @@ class Piece:
         return np.concatenate([(costs.sum(), costs[worst], self.members[worst]), totals.ravel()])
 
 
-@njit(cache=True)
+@compiled
 def _assign(squared: np.ndarray, weights: np.ndarray, labels: np.ndarray, costs: np.ndarray) -> None:
     """numpy's argmin down so short an axis would take longer than the distances did."""
     for window in range(len(labels)):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ...schemas.library import VIEWS, Episodes
 from ..dtw import Candidates
+from ..kernels import compiled
 from ..nearest import nearest
 from ..windows.shapes import anchored, band_radius
 
@@ -62,7 +62,7 @@ class Recall:
         return Recollection(tallies[:, :, : width // 2], tallies[:, :, width // 2 :], closest)
 
 
-@njit(cache=True)
+@compiled
 def _across_layers(distances: np.ndarray, weights: np.ndarray, contexts: np.ndarray, remembered: np.ndarray) -> None:
     """Fills in the last two views from the first three."""
     for row in range(len(contexts)):
@@ -77,7 +77,7 @@ def _across_layers(distances: np.ndarray, weights: np.ndarray, contexts: np.ndar
                 in_context[episode] += (then[episode] - now) * (then[episode] - now)
 
 
-@njit(cache=True)
+@compiled
 def _tally(found: np.ndarray, voters: int, ballots: np.ndarray, view: int, tallies: np.ndarray) -> None:
     voters = min(voters, found.shape[1])
     for row in range(len(found)):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...schemas.settings import Layout
 from ...schemas.spans import Span
-from ..bars.grid import make_grid, starts_of
+from ..bars.grid import grid_of, starts_of
 from ..windows.trails import FIRST_CHANNEL, Trails
 
 
@@ -23,8 +23,8 @@ class Cut(NamedTuple):
 
 class Cutter:
     def __init__(self, layout: Layout, every: Span | None, gaps: str) -> None:
-        self._bars = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
-        self._stretches = make_grid(every, layout.timezone, layout.session_start_us) if every else None
+        self._bars = grid_of(layout)
+        self._stretches = grid_of(layout, every) if every else None
         self._joins = gaps == "join"
 
     def cut(self, trails: Trails) -> Cut:

@@ -1,9 +1,9 @@
 """Relative entropy between windows: the mean of both Kullback-Leibler divergences of their Gaussians."""
 
 import numpy as np
-from numba import njit
 
 from ...schemas.errors import TercetError
+from ..kernels import compiled, compiled_with
 from .subspace import Moments
 
 
@@ -32,7 +32,7 @@ def _with_precisions(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return means, covariances, precisions
 
 
-@njit(cache=True, error_model="numpy")
+@compiled_with(error_model="numpy")
 def _invert(matrices: np.ndarray) -> None:
     """In place, by Gauss-Jordan. Covariances need no search for pivots."""
     size = matrices.shape[1]
@@ -49,7 +49,7 @@ def _invert(matrices: np.ndarray) -> None:
                         matrix[row, column] -= share * matrix[pivot, column]
 
 
-@njit(cache=True)
+@compiled
 def _compare(
     means: np.ndarray,
     covariances: np.ndarray,

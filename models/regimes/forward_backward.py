@@ -24,12 +24,8 @@ def expect(frames: Windows, *terms: np.ndarray) -> tuple[np.ndarray, ...]:
 def _run(frames: Windows, terms: tuple[np.ndarray, ...], goes_back: bool) -> tuple[np.ndarray, ...]:
     initial, transitions, *emissions = terms
     states, count = len(initial), len(frames.values)
-    densities, tops, scales, moves = (
-        np.empty((states, count)),
-        np.empty(count),
-        np.empty(count),
-        np.zeros((states,) * 2),
-    )
+    densities, moves = np.empty((states, count)), np.zeros((states,) * 2)
+    tops, scales = np.empty(count), np.empty(count)
     _log_densities(frames.columns, *emissions, tops, densities)
     np.exp(densities, out=densities)  # numpy's has SIMD, and numba's has not
     scratch = np.empty((2, frames.lengths.max() + 1, states))

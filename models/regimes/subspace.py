@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from ...schemas.errors import TercetError
 from ..bars.batches import Table
+from ..kernels import compiled
 from .windows import Windows
 
 _EXTRA_VARIANCE = 1e-3
@@ -60,7 +60,7 @@ def stationary_subspace(moments: Moments, classes: ArrayLike, kept: int | None =
     return (whiten.T @ directions)[:, : kept or int(np.ceil(_KEPT_SHARE * len(whiten)))], unsteadiness
 
 
-@njit(cache=True)
+@compiled
 def _accumulate(
     frames: np.ndarray,
     borders: np.ndarray,

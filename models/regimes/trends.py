@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from ...schemas.errors import TercetError
+from ..kernels import compiled
 from .windows import Windows
 
 _PIECE = 2
@@ -48,7 +48,7 @@ def find_trends(windows: Windows, smoothing: int, piece: int = _PIECE, count: in
     return trends
 
 
-@njit(cache=True)
+@compiled
 def _segment(
     values: np.ndarray,
     borders: np.ndarray,
@@ -89,7 +89,7 @@ def _segment(
                 is_end[first + point, channel] = True
 
 
-@njit(cache=True)
+@compiled
 def _merge(
     pieces: int,
     wanted: int,
@@ -125,7 +125,7 @@ def _merge(
             costs[before[best]] = _cost(before[best], best, pieces, rises, sizes)
 
 
-@njit(cache=True)
+@compiled
 def _cost(left: int, right: int, pieces: int, rises: np.ndarray, sizes: np.ndarray) -> float:
     """What a merge adds to the squared error of the steps. A turning point lies wherever the sign changes."""
     if right == pieces or np.sign(rises[left]) != np.sign(rises[right]):

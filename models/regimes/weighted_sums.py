@@ -1,8 +1,8 @@
 """The sums over frames that one step of Baum-Welch needs."""
 
 import numpy as np
-from numba import njit
 
+from ..kernels import compiled_with
 from .windows import Windows
 
 _BLOCK = 256  # frames that stay in the nearest cache for all the states
@@ -16,7 +16,7 @@ def weighted_sums(frames: Windows, occupancy: np.ndarray, beta: np.ndarray) -> n
     return sums
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled_with(fastmath={"reassoc", "contract"})
 def _add(columns: np.ndarray, occupancy: np.ndarray, beta: np.ndarray, factor: np.ndarray, sums: np.ndarray) -> None:
     for first in range(0, columns.shape[1], _BLOCK):
         for state in range(len(occupancy)):

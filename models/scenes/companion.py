@@ -7,7 +7,7 @@ import numpy as np
 from ...schemas.library.scenes import SceneModel
 from ...schemas.settings import Layout
 from ...schemas.settings.scenes import delay_bars
-from ..bars.grid import Grid, make_grid
+from ..bars.grid import Grid, grid_of
 from ..companions.contract import Memory, Said
 from ..kernels import kernel
 from ..windows.trails import FIRST_CHANNEL, Trails
@@ -26,7 +26,7 @@ class SceneCompanion:
     def __init__(self, model: SceneModel, layout: Layout) -> None:
         self._columns = FIRST_CHANNEL + np.array(model.columns_in(layout))
         self.trail = model.trail
-        self._catalogue = Catalogue(model, make_grid(layout.layers.step, layout.timezone, layout.session_start_us))
+        self._catalogue = Catalogue(model, grid_of(layout))
 
     def step(self, trails: Trails, series: Sequence[str], memory: Memory) -> Said:
         catalogue, said = self._catalogue, Said()

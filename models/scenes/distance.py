@@ -3,13 +3,12 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from ..dtw.pair import squared_distance
-from ..kernels import kernel
+from ..kernels import compiled, kernel
 
 
-@njit(cache=True)
+@compiled
 def dtw_corr(one: np.ndarray, other: np.ndarray, standardise: bool) -> float:
     """Between two segments, each with at least one value. Missing bars are left out. It is not a metric."""
     first, second = _known(one, standardise), _known(other, standardise)
@@ -21,7 +20,7 @@ def dtw_corr(one: np.ndarray, other: np.ndarray, standardise: bool) -> float:
     return math.sqrt(squared_distance(first, second, len(first) + len(second), 1.0)) / (1 + abs(correlation))
 
 
-@njit(cache=True)
+@compiled
 def _known(segment: np.ndarray, standardise: bool) -> np.ndarray:
     """A copy, as a column."""
     known, count = np.empty((len(segment), 1)), 0

@@ -1,8 +1,8 @@
 """Chains of segments, one from each channel in turn."""
 
 import numpy as np
-from numba import njit
 
+from ..kernels import compiled
 from .distance import dtw_corr
 from .segments import CHANNEL, END, START
 
@@ -17,7 +17,7 @@ def link(heights: np.ndarray, segments: np.ndarray, peaks: np.ndarray, reach: in
     return chains[: _fill_chains(heights, segments, peaks, firsts, 2 * reach, free, chains)]
 
 
-@njit(cache=True)
+@compiled
 def _fill_chains(
     heights: np.ndarray,
     segments: np.ndarray,

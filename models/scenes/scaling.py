@@ -8,7 +8,7 @@ import numpy as np
 from ...schemas.library.scenes import SceneChannel, SceneScale
 from ...schemas.settings import Layout
 from ...schemas.settings.scenes import Scenes
-from ..bars.grid import make_grid
+from ..bars.grid import grid_of
 from ..spread import Spread
 from .measuring import gaps_to_allow, measure
 from .placing import clock_of
@@ -30,7 +30,7 @@ def tracks_of(
 ) -> tuple[list[SceneChannel], list[list[SceneScale]], list[Track]]:
     """Each series is measured on its own, and the thresholds are chosen over all."""
     step, threshold = layout.layers.step, settings.scene_threshold or USUAL_THRESHOLD
-    grid, levels = make_grid(step, layout.timezone, layout.session_start_us), settings.scene_baseline == "auto"
+    grid, levels = grid_of(layout, step), settings.scene_baseline == "auto"
     clocks, reach, gaps = [clock_of(grid, own.ends_us) for own in bars], settings.scene_reach, settings.scene_gaps
     gaps = gaps_to_allow(clocks, [own.values for own in bars], reach) if gaps is None else gaps
     afresh = layout.max_gap_us // step.us + 1

@@ -1,9 +1,9 @@
 """How a series' latest raw bars are laid out, and how two of them merge."""
 
 import numpy as np
-from numba import njit
 
 from ...schemas.settings.layout import AGGREGATES
+from ..kernels import compiled
 
 BY_MEAN, BY_SUM, BY_LAST, BY_MIN, BY_MAX = map(AGGREGATES.index, ("mean", "sum", "last", "min", "max"))
 
@@ -16,7 +16,7 @@ B_OPEN, B_HIGH, B_LOW = range(3)
 B_AGE, C_AGE, B_CLOSED = -3, -2, -1
 
 
-@njit(cache=True)
+@compiled
 def merged(aggregate: int, earlier: float, later: float, later_share: float) -> float:
     if np.isnan(earlier) or aggregate == BY_LAST:
         return later

@@ -1,9 +1,8 @@
 """Messages that are arrays of ticks: taking them apart, and making them."""
 
 import numpy as np
-from numba import njit
 
-from ...models.kernels import inlined, kernel
+from ...models.kernels import compiled, inlined, kernel
 from ...schemas.ticks import MAX_ARRAY_TICKS, MAX_MESSAGE_BYTES
 from ..log.batches import END, KEY_END, KEY_START, OFFSET, START
 from .literals import BACKSLASH, CLOSE_ARRAY, CLOSE_OBJECT, COMMA, OPEN_ARRAY, OPEN_OBJECT, QUOTE, byte_at, skip_space
@@ -11,7 +10,7 @@ from .literals import BACKSLASH, CLOSE_ARRAY, CLOSE_OBJECT, COMMA, OPEN_ARRAY, O
 _BUNDLE_BYTES = 64 << 10  # too few for MAX_ARRAY_TICKS
 
 
-@njit(cache=True)
+@compiled
 def split_arrays(data: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """A span for each element, so that a bad one spoils no other. An array that is broken or too long stays whole."""
     pieces, count = np.empty((len(spans) + MAX_ARRAY_TICKS, 5), np.int64), 0

@@ -17,14 +17,15 @@ from numba.core.codegen import JITCPUCodegen
 from numba.core.dispatcher import Dispatcher
 
 from tercet.models.bars import grid
-from tercet.models.kernel_cache import cache, cache_kernels_of, folder, sources
+from tercet.models.kernel_cache import cache, folder, sources
 
 SOURCES = {
     "__init__.py": "",
     "deep/__init__.py": "from . import (\n    factors,\n)",
     "deep/factors.py": "FACTOR = 2",
     "inner.py": "from .deep import factors\nFACTOR = factors.FACTOR",
-    "outer.py": "from numba import njit\nfrom .inner import FACTOR\nscale = njit(cache=True)(lambda x: x * FACTOR)",
+    "outer.py": "from tercet.models.kernels import compiled\nfrom .inner import FACTOR\n"
+    "scale = compiled(lambda x: x * FACTOR)",
     "unrelated.py": "",
 }
 
@@ -38,8 +39,6 @@ def package(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "cache"), raising=False)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(Dispatcher, "enable_caching", Dispatcher.enable_caching)
-    cache_kernels_of("toy")
     yield tmp_path / "toy"
     forget()
 
