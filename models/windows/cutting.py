@@ -1,14 +1,14 @@
 """Cuts the windows and the trail from a series' rings."""
 
 import numpy as np
-from numba import njit
 
 from ..bars.batches import CLOSE, COUNT, HIGH, LOW, MEAN, OPEN
+from ..kernels import compiled
 from .rings import B_AGE, B_HIGH, B_LOW, B_OPEN, merged
 from .trails import FIRST_CHANNEL, LAST, WEIGHT
 
 
-@njit(cache=True)
+@compiled
 def cut(
     row: int,
     clock: np.ndarray,
@@ -16,7 +16,7 @@ def cut(
     rings: np.ndarray,
     scales: np.ndarray,
     aggregates: np.ndarray,
-    lags: np.ndarray,
+    recall: tuple[np.ndarray, int],
     step: int,
     out: tuple,
     at: int,
@@ -55,7 +55,8 @@ def cut(
             closes[at, ring, point] = kept[slot, LAST] if number >= 0 else np.nan
             ends[at, ring, point] = clock[slot] if number >= 0 else 0
 
-    known = min(clock[B_AGE], b_slots)
+    lags, reach = recall  # not the whole ring, or a longer trail would change the decisions
+    known = min(clock[B_AGE], reach)
     for lag in range(len(lags)):
         # The newest bar that had ended by then, give or take half a step for clock changes and unequal months.
         then, low, high = clock[b] - lags[lag] + step // 2, 0, known
@@ -66,7 +67,7 @@ def cut(
         recalled[at, lag] = kept[slot, LAST] if low < known and then - clock[slot] < step else np.nan
 
     heard_column = trail_values.shape[2]
-    slot = b
+    slot, known = b, min(clock[B_AGE], b_slots)
     for back in range(trail_ends.shape[1]):
         trail_ends[at, -1 - back] = clock[slot] if back < known else 0
         for column in range(heard_column):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...schemas.settings.layout import AGGREGATES, Layout
 from ..bars.batches import FIRST_COVARIATE, Bars
-from ..bars.grid import make_grid
+from ..bars.grid import grid_of
 from ..series_arrays import SeriesArrays, as_words, fill_from
 from .occasions import Occasions
 from .pushing import push_bars
@@ -25,8 +25,8 @@ class Windows:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.grid = make_grid(layout.layers.step, layout.timezone, layout.session_start_us)
-        self._c_grid = make_grid(layout.layers.finest, layout.timezone, layout.session_start_us)
+        self.grid = grid_of(layout)
+        self._c_grid = grid_of(layout, layout.layers.finest)
         self._aggregates = np.array([BY_MEAN] + [AGGREGATES.index(channel.aggregate) for channel in layout.channels])
         self._scales = np.array([(not scale.from_b, scale.bars) for scale in layout.layers.scales], np.int64)
         self._rings = np.array([(0, layout.b_bars), (layout.b_bars, layout.c_bars)])
@@ -69,7 +69,7 @@ class Windows:
                 self._rings,
                 self._scales,
                 self._aggregates,
-                lags_us,
+                (lags_us, self._layout.deciding_bars),
                 wanted,
                 tally,
                 tuple(vars(occasions).values()),

@@ -1,17 +1,16 @@
 """Takes C bars into the rings, and closes B bars."""
 
 import numpy as np
-from numba import njit
 
 from ..bars.batches import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, MEAN, OPEN
 from ..bars.grid import Grid, bar_around
-from ..kernels import inlined
+from ..kernels import compiled, inlined
 from .cutting import cut
 from .rings import B_AGE, B_CLOSED, B_HIGH, B_LOW, B_OPEN, BY_SUM, C_AGE, merged
 from .trails import FIRST_CHANNEL, LAST, WEIGHT
 
 
-@njit(cache=True)
+@compiled
 def push_bars(
     integers: np.ndarray,
     reals: np.ndarray,
@@ -22,7 +21,7 @@ def push_bars(
     rings: np.ndarray,
     scales: np.ndarray,
     aggregates: np.ndarray,
-    lags: np.ndarray,
+    recall: tuple[np.ndarray, int],
     wanted: np.ndarray,
     tally: np.ndarray,
     out: tuple,
@@ -36,7 +35,7 @@ def push_bars(
         clock, kept = integers[row], reals[row]
         b = (clock[B_AGE] - 1) % b_slots
         if _closes(clock, kept, b, starts[bar], heard_column, wanted, tally):
-            cut(row, clock, kept, rings, scales, aggregates, lags, grid.step_us, out, count)
+            cut(row, clock, kept, rings, scales, aggregates, recall, grid.step_us, out, count)
             count += 1
 
         heard = 0
@@ -78,7 +77,7 @@ def push_bars(
                     kept[slot, column] = later if is_new else merged(aggregates[channel], earlier, later, share)
 
         if _closes(clock, kept, b, ends[bar], heard_column, wanted, tally):
-            cut(row, clock, kept, rings, scales, aggregates, lags, grid.step_us, out, count)
+            cut(row, clock, kept, rings, scales, aggregates, recall, grid.step_us, out, count)
             count += 1
     return count
 

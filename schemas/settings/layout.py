@@ -171,10 +171,15 @@ class Layout(Feed):
 
     @property
     def b_bars(self) -> int:
-        """The B bars a series keeps: its windows and, where that is cheap, the same time yesterday or last week."""
+        """The B bars a series keeps."""
+        return max(self.trail, self.deciding_bars)
+
+    @property
+    def deciding_bars(self) -> int:
+        """The B bars a decision sees: its windows and, where that is cheap, the same time yesterday or last week."""
         seasons = [season // self.layers.step.us + 2 for season in (DAY_US, WEEK_US)]
         windows = [self.points * scale.bars for scale in self.layers.scales if scale.from_b]
-        return max(self.trail, *windows, *(bars for bars in seasons if bars <= _MAX_SEASON_BARS))
+        return max(windows + [bars for bars in seasons if bars <= _MAX_SEASON_BARS])
 
     def warm_up_bars(self, window: int) -> int:
         """How many B bars fill windows of this length."""

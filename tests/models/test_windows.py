@@ -110,3 +110,13 @@ def test_a_trail_holds_the_latest_b_bars_and_shows_which_covariates_were_silent(
         assert found.trails.ends_us[row].tolist() == expected[:, 0].tolist()
         np.testing.assert_allclose(found.trails.values[row], expected[:, 1:], rtol=1e-12)
     assert 0.1 < np.isnan(found.trails.values[:, -1, 3]).mean() < 0.9
+
+
+def test_a_trail_changes_nothing_that_a_decision_sees():
+    bars, lags_us = random_bars(0), np.arange(1, 12) * 30 * MINUTE
+    plain, trailing = (
+        Occasions.join(list(fresh_windows(layout).push(bars, lags_us)))
+        for layout in (LAYOUT, LAYOUT.model_copy(update={"trail": 200}))
+    )
+    assert not np.isnan(plain.recalled).all()
+    assert_same(trailing, plain)
