@@ -1,11 +1,15 @@
 """Fits the companion methods that are switched on, and turns what they find into events for themes."""
 
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ..models.companions.company import EVENT_PREFIXES, build
+from ..models.companions.company import build, relied_on
 from ..models.events import as_events
-from ..schemas.library import CompanionModels
+from ..schemas.library import CompanionModels, Library
 from ..schemas.settings import Layout
+from .examples import Examples
 from .history import History
 from .job import Job
 from .team import Team
@@ -13,17 +17,18 @@ from .trails import run_companion
 
 LABEL_PREFIX = "label:"
 
-Events = list[tuple[str, str, int]]
+Event = tuple[str, str, int]
 
 
 def learn_companions(
-    history: History, until_us: int, check_from_us: int, job: Job, team: Team
+    history: History, until_us: int, check_from_us: int, job: Job, team: Team, examples: Sequence[Examples] = ()
 ) -> tuple[CompanionModels, History]:
     """The models, which learn up to `until_us`, and the history with the events to fit and check themes on.
 
-    Those events come from other fits, which saw nothing of the stretch that the themes are checked on.
+    Those events come from other fits, which saw nothing of the stretch that the themes are checked on. With
+    `examples`, the regimes that none of them can see are left out.
     """
-    models, found, on = dict[str, object](), Events(), job.companions
+    models, found, on = dict[str, object](), list[Event](), job.companions
     if on.forecasts:
         from .forecasts import fit_forecasts
 
@@ -35,26 +40,42 @@ def learn_companions(
 
         course = Course(history.until(until_us), job.layout, job.regimes, job.mining.seed, team)
         models["regimes"] = course.model()
-        found += held_out_events(course, check_from_us)
+        told = held_out_events(course, check_from_us)
+        found += seen_by(told, *examples) if examples else told
     if on.scenes:
         from .scenes import fit_scenes
 
         checked, models["scenes"] = fit_scenes(history.until(until_us), check_from_us, job, team)
-        found += _events_of(history, job.layout, CompanionModels(scenes=checked))
+        found += _events_of(history, job.layout, CompanionModels(scenes=checked), ["scenes"])
     return CompanionModels.model_validate(models), _with_events(history, found, on.regimes)
 
 
-def with_found_events(history: History, layout: Layout, models: CompanionModels) -> History:
-    """The events that a worker would know."""
-    return _with_events(history, _events_of(history, layout, models), bool(models.regimes))
+def with_found_events(history: History, library: Library, examples: Examples | None = None) -> History:
+    """The events that a worker would decide by. With `examples`, only those that one of them can see."""
+    found = _events_of(history, library.layout, library.companions, relied_on(library))
+    if examples is not None:
+        found = seen_by(found, examples)
+    return _with_events(history, found, bool(library.companions.regimes))
 
 
-def _events_of(history: History, layout: Layout, models: CompanionModels) -> Events:
-    companions = build(models, layout, EVENT_PREFIXES).values()
-    return [event for each in companions for said in run_companion(history, layout, each) for event in said.events]
+def seen_by(found: Iterable[Event], *groups: Examples) -> Iterable[Event]:
+    """A decision sees only the latest of each kind, and a long history has a regime at each of millions of closes.
+
+    Each series' events and examples must come in order of time.
+    """
+    closes_us = defaultdict[str, list[int]](list)
+    for examples in groups:
+        for series, time_us in zip(examples.series.tolist(), examples.occasions.time_us.tolist(), strict=True):
+            closes_us[series].append(time_us)
+    return {(event[:2], bisect_left(closes_us[event[0]], event[2])): event for event in found}.values()
 
 
-def _with_events(history: History, found: Events, has_regimes: bool) -> History:
+def _events_of(history: History, layout: Layout, models: CompanionModels, kinds: Collection[str]) -> Iterable[Event]:
+    companions = build(models, layout, kinds).values()
+    return (event for each in companions for said in run_companion(history, layout, each) for event in said.events)
+
+
+def _with_events(history: History, found: Iterable[Event], has_regimes: bool) -> History:
     """Labels are left out: they may be written long after their time."""
     given = [event for event in history.events if not (has_regimes and event[1].startswith(LABEL_PREFIX))]
     return replace(history, events=given + as_events(found))

@@ -91,7 +91,7 @@ def explain_decision(
     decision_id: str, history: History, library: Library, app: str, stored: Record | None = None
 ) -> Explanation:
     """`stored` is the record that a worker wrote. It stands: only the worker knew its earlier calls."""
-    history = with_found_events(history, library.layout, library.companions)
+    history = with_found_events(history, library)
     judge, engine = Judge(library.layout, library), history.engine(library.layout, app)
     judge.warm_up()
     names, events, docket = engine.names, engine.events, engine.docket

@@ -41,7 +41,7 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
         # A stray bar with a wrong time gives no example, and must not put the present inside the mined period.
         mined_until_us = history.last_end_us(last_used_us + job.layout.max_gap_us) or 0
         check_from_us = int(checking.outcomes.time_us[0])
-        companions, history = learn_companions(history, mined_until_us, check_from_us, job, team)
+        companions, history = learn_companions(history, mined_until_us, check_from_us, job, team, (fitting, checking))
         model, candidates = fit_model(fitting, history, job, team)
         team.progress.stage("checking on data that chose nothing")
         policy, score, by_outcome = check(model, checking, history, job, team)

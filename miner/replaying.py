@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from ..models.companions.company import EVENT_PREFIXES
 from ..models.decisions import Decided, Judge, Panel
 from ..models.decisions.records import Record
+from ..models.events import is_found
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings import Columns, Extras, Kafka, Options
@@ -41,7 +41,7 @@ def replay_sources(
             raise TercetError(f"library {library.id} has no {kind}: mine it with --{kind}")
     history, judge = read_for(library, sources, options), Judge(library.layout, library, companions)
     judge.warm_up()
-    needed = [name for name in library.model.context.events if not name.startswith(tuple(EVENT_PREFIXES.values()))]
+    needed = [name for name in library.model.context.events if not is_found(name)]
     if needed and not history.events:
         log.warning(f"The library expects the events {few(needed)}. Without --events, it takes none to have happened.")
     engine, panel = history.engine(library.layout, options.get(Kafka).app), Panel(judge)

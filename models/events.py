@@ -2,13 +2,19 @@
 
 import json
 from bisect import bisect_left, insort
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 EVERY_SERIES = "*"
+EVENT_PREFIXES = {"regimes": "regime:", "scenes": "scene:"}
 MAX_NAMES, MAX_TIMES = 64, 512
 """A live series keeps this many kinds of event, and the latest so many times of each."""
+
+
+def is_found(name: str) -> bool:
+    """Whether a companion method finds such events. The others are given."""
+    return name.startswith(tuple(EVENT_PREFIXES.values()))
 
 
 def as_events(found: Iterable[tuple[str, str, int]]) -> list[tuple[str, str, int]]:
@@ -30,15 +36,14 @@ class EventLog:
             insort(times, time_us)
         self.changed.add(series)
 
-    def add_found(self, found: Iterable[tuple[str, str, int]]) -> None:
-        """Regimes and scenes, in order of time. No decision looks back past the latest before them, so the rest go."""
-        trimmed = set()
-        for series, name, time_us in as_events(found):
-            if (series, name) not in trimmed:
-                trimmed.add((series, name))
-                times = self._times.get(series, {}).get(name, [])
-                del times[: max(bisect_left(times, time_us) - 1, 0)]
-            self.add(series, name, time_us)
+    def add_found(self, found: Sequence[tuple[str, str, int]], undecided_us: Mapping[str, int]) -> None:
+        """Regimes and scenes. Of each kind, only the latest before a series' first undecided close stays with them."""
+        for series in {series for series, _, _ in found}:
+            for name, times in self._times.get(series, {}).items():
+                if len(times) > 1 and is_found(name):
+                    del times[: max(bisect_left(times, undecided_us[series]) - 1, 0)]
+        for event in as_events(found):
+            self.add(*event)
 
     def has(self, series: str, name: str, time_us: int) -> bool:
         return time_us in self._times.get(series, {}).get(name, [])

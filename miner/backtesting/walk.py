@@ -110,7 +110,7 @@ def _silence_drift(heard: Heard, rulings: Rulings, examples: Examples, horizon: 
 
 def hear(library: Library, examples: Examples, history: History) -> Iterator[tuple[Heard, Rulings]]:
     judge = Judge(library.layout, library)
-    events = with_found_events(history, library.layout, library.companions).event_log()
+    events = with_found_events(history, library, examples).event_log()
     for first in range(0, len(examples), _ROWS_A_PIECE):
         part = examples[first : first + _ROWS_A_PIECE]
         reasons, _, assessment, rulings = judge.hear(part.occasions, part.series, events, assess_all=True)

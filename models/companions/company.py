@@ -7,11 +7,9 @@ import numpy as np
 
 from ...schemas.library import CompanionModels, Library
 from ...schemas.settings import Layout
-from ..events import EventLog
+from ..events import EVENT_PREFIXES, EventLog
 from ..windows import Trails
 from .contract import Companion, Memory, Said
-
-EVENT_PREFIXES = {"regimes": "regime:", "scenes": "scene:"}
 
 
 class Company:
@@ -21,12 +19,7 @@ class Company:
         self._library, self._wanted = library, wanted
         self._members: dict[str, Companion] = {}
         if library:
-            used = {
-                kind
-                for kind, prefix in EVENT_PREFIXES.items()
-                if any(name.startswith(prefix) for name in library.model.context.events)
-            }
-            self._members = build(library.companions, library.layout, {*wanted, *used})
+            self._members = build(library.companions, library.layout, {*wanted, *relied_on(library)})
         self.trail = max((member.trail for member in self._members.values()), default=0)
 
     def __bool__(self) -> bool:
@@ -41,9 +34,10 @@ class Company:
         if glob != "*":
             served = np.flatnonzero([fnmatchcase(name, glob) for name in series])
             trails, series = trails[served], [series[row] for row in served.tolist()]
+        first_us = dict(zip(reversed(series), trails.time_us[::-1].tolist(), strict=True))
         for kind, member in self._members.items():
             said = member.step(trails.latest(member.trail), series, memories[kind]) if len(series) else Said()
-            events.add_found(said.events)
+            events.add_found(said.events, first_us)
             if kind in self._wanted:
                 spoken[kind] = said
                 for record in said.records:
@@ -53,6 +47,12 @@ class Company:
     def warm_up(self, trails: Trails) -> None:
         for member in self._members.values():
             member.warm_up(trails.latest(member.trail))
+
+
+def relied_on(library: Library) -> list[str]:
+    """The kinds whose events its decisions rest on."""
+    names = library.model.context.events
+    return [kind for kind, prefix in EVENT_PREFIXES.items() if any(name.startswith(prefix) for name in names)]
 
 
 def build(models: CompanionModels, layout: Layout, kinds: Collection[str]) -> dict[str, Companion]:
