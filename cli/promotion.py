@@ -5,8 +5,9 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
-from ..miner.comparing import compare, describe_novelty, with_forecasts_of
+from ..miner.comparing import compare, with_forecasts_of
 from ..miner.history import History
+from ..miner.novelty import describe_novelty
 from ..models.decisions.panel import most_specific
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
@@ -27,11 +28,12 @@ class NoBetter(TercetError):
 
 
 def promote(
-    kafka: Kafka, library: Library, force: bool, mined: History | None = None, bars: StoredBars | None = None
+    kafka: Kafka, library: Library, force: bool, mined: History | None = None, live: History | None = None
 ) -> str:
     """Returns what happened, in words. It is compared on the bars topic or, if that has too little, on `mined`.
 
-    If it has just been mined and is worse, its forecasts alone are published, with the active decisions.
+    If it has just been mined and is worse, its forecasts alone are published, with the active decisions. `live` is the
+    bars topic as it was read for mining, which spares two more copies of it.
     """
     shelf, collected, glob = read_shelf(kafka), collected_layout(kafka), library.policy.serves
     active, refusal = choose(shelf, collected).active, f"library {library.id} was not published"
@@ -46,7 +48,7 @@ def promote(
         except TercetError as error:
             raise TercetError(f"{refusal}: {error}") from None
     if rival and not force:
-        histories = [topic_history(bars or StoredBars(kafka, library.layout)), *filter(None, [mined])]
+        histories = [live or topic_history(StoredBars(kafka, library.layout)), *filter(None, [mined])]
         is_no_worse, account = compare(library, rival, *(history.only(glob) for history in histories))
         if not is_no_worse:
             mixed = with_forecasts_of(library, rival) if mined else None

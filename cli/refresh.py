@@ -3,7 +3,7 @@
 import logging
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -38,6 +38,7 @@ class Refresh:
     interval_s: float
     """0 to mine once."""
     _seed: History | None = None
+    _live: History | None = None
     _mined_bars: int = 0
 
     def once(self) -> None:
@@ -87,13 +88,10 @@ class Refresh:
         return len(history.bars)
 
     def _read(self) -> History:
-        history = self._read_files()
+        history, self._live = self._read_files(), None  # or the last round's bars would be held beside the new
         if self.interval_s or not self.files:
-            live = self._read_topic()
-            if history.series:
-                history = history.continued_by(live)
-            else:  # the same, without a second copy of the bars
-                history = replace(live, events=sorted({*history.events, *live.events}))
+            self._live = self._read_topic()
+            history = history.continued_by(self._live)
         return history if self.until_us is None else history.until(self.until_us)
 
     def _read_topic(self) -> History:
@@ -132,7 +130,7 @@ class Refresh:
             from .promotion import NoBetter, promote
 
             try:
-                result = promote(self.kafka, library, self.force, history, self._bars)
+                result = promote(self.kafka, library, self.force, history, self._live)
             except NoBetter as refusal:
                 result = f"The active library stays: {refusal}"
             log.info(result)

@@ -1,8 +1,9 @@
 """History as the miner takes it: closed C bars and events, whether they came from files or from a topic."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,8 @@ from ..models.engine import Engine
 from ..models.events import EventLog
 from ..schemas.settings import Columns, Extras, Layout
 from ..schemas.times import END_OF_DATA_US
+
+_BARS_A_PART = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -38,23 +41,32 @@ class History:
 
     @classmethod
     def of(cls, names: Sequence[str], bars: Bars, events: Sequence[tuple[str, str, int]]) -> Self:
-        """In the order that files are read in, so that the same bars give the same library wherever they came from."""
+        """Takes the bars over, and puts them as files are read, so that the same bars give the same library."""
         ordered = sorted(names)
-        bars = replace(bars, series=_renumbering(names, ordered)[bars.series])
-        return cls({name: [] for name in ordered}, bool(names), events, bars[np.lexsort((bars.series, bars.end_us))])
+        bars.series[:] = _renumbering(names, ordered)[bars.series]
+        bars.sort()
+        return cls({name: [] for name in ordered}, bool(names), events, bars)
 
     def continued_by(self, later: Self) -> Self:
-        """Where both have a series, this one's bars count up to the other's first."""
+        """Where both have a series, this one's bars count up to the other's first. Neither is changed."""
+        events = sorted({*self.events, *later.events})
+        if not self.series:
+            return replace(later, events=events)
         names = sorted({*self.series, *later.series})
-        own, theirs = (
-            replace(part.bars, series=_renumbering(part.series, names)[part.bars.series]) for part in (self, later)
-        )
         first_us = np.full(len(names), END_OF_DATA_US)
-        np.minimum.at(first_us, theirs.series, theirs.start_us)
-        bars = Bars.join([own[own.end_us <= first_us[own.series]], theirs])
-        whole = self.of(names, bars, sorted({*self.events, *later.events}))
-        series = {name: self.series.get(name, []) for name in names}
-        return replace(whole, series=series, named=self.named or later.named)
+        for part in later._parts(names):
+            np.minimum.at(first_us, part.series, part.start_us)
+        own = (part[part.end_us <= first_us[part.series]] for part in self._parts(names))
+        bars = Bars.gather(chain([self.bars[:0]], own, later._parts(names)))
+        bars.sort()
+        return type(self)({name: self.series.get(name, []) for name in names}, self.named or later.named, events, bars)
+
+    def _parts(self, names: Sequence[str]) -> Iterator[Bars]:
+        """The bars, a few at a time, with their series numbered as in `names`."""
+        rows = _renumbering(self.series, names)
+        for first in range(0, len(self.bars), _BARS_A_PART):
+            part = self.bars[first : first + _BARS_A_PART]
+            yield replace(part, series=rows[part.series])
 
     def only(self, glob: str) -> Self:
         """The series that match. All of it, if the source did not name its series."""
@@ -75,9 +87,8 @@ class History:
         """What was known then."""
         events = [event for event in self.events if event[2] < time_us]
         bars, names = self.bars[: np.searchsorted(self.bars.end_us, time_us, side="right")], list(self.series)
-        return replace(self, events=events, bars=bars)._with(
-            [names[row] for row in np.flatnonzero(np.bincount(bars.series))]
-        )
+        begun = [names[row] for row in np.flatnonzero(np.bincount(bars.series))]
+        return replace(self, events=events, bars=bars)._with(begun)
 
     def last_end_us(self, limit_us: int = END_OF_DATA_US) -> int | None:
         """Of the latest bar that had ended by then. Marks are not bars."""

@@ -2,7 +2,8 @@ import synthetic
 from mined import later, wave_library
 
 from tercet.miner import mine
-from tercet.miner.comparing import compare, describe_novelty
+from tercet.miner.comparing import compare
+from tercet.miner.novelty import describe_novelty
 from tercet.miner.replaying import read_for
 from tercet.schemas.settings import Options
 
