@@ -70,9 +70,8 @@ def build_parser(names: Sequence[str] = COMMANDS) -> ArgumentParser:
 
 def main(words: list[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
-    gc.set_threshold(
-        50_000
-    )  # importing makes many objects and no garbage, and looking for it takes a fifth of the time
+    # Importing makes many objects and no garbage. Looking for it, then and at exit, takes a fifth of the time.
+    gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     parser = build_parser([name for name in words[:1] if name in COMMANDS] or COMMANDS)
     arguments = parser.parse_args(words, Namespace(words=words))

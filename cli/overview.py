@@ -2,11 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
 
-from ..miner.summary import describe_question, few
+from ..miner.summary import few
 from ..models.decisions.panel import most_specific
 from ..models.proof import Standing
 from ..models.proof.scorecard import Scorecard
@@ -14,50 +12,13 @@ from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.records import REASONS
 from ..schemas.settings import Kafka
-from ..schemas.times import iso, to_us
-from ..streams.choosing import Choice, choose, companions_of
+from ..schemas.times import iso
+from ..streams.choosing import choose
 from ..streams.cluster import connect
 from ..streams.control import read_shelf
 from ..streams.inspecting import collected_layout, read_standings
-from ..streams.shelf import Shelf
+from .listing import library_entries, library_lines
 from .progress import shown_if_slow
-
-
-def list_libraries(kafka: Kafka) -> list[dict[str, Any]]:
-    shelf = read_shelf(kafka)
-    return list(_entries(shelf, choose(shelf, collected_layout(kafka)), shelf.newest_first()))
-
-
-def _entries(shelf: Shelf, choice: Choice, ids: Iterable[str]) -> Iterator[dict[str, Any]]:
-    active = {library.id: library for library in choice.active.values()}
-    for library_id in ids:
-        entry = {"id": library_id, "active": library_id in active, "refused": choice.refused.get(library_id)}
-        with suppress(TercetError):  # a damaged one is listed with what is known of it
-            manifest = shelf.manifest(library_id)
-            entry |= {"held": manifest.held, "serves": manifest.serves, "published": iso(to_us(manifest.published))}
-            library = active.get(library_id) or shelf.get(library_id)
-            entry |= {
-                "question": describe_question(library),
-                "mined_until": iso(library.mined_until_us),
-                "proven": any(library.policy.proven),
-                "check": library.validation.check.model_dump(),
-                "companions": companions_of(library),
-            }
-        yield entry
-
-
-def library_lines(entries: list[dict[str, Any]]) -> Iterator[str]:
-    for entry in entries:
-        state = "refused" if entry["refused"] else "held" if entry.get("held") else "active" if entry["active"] else ""
-        if entry["refused"] or "check" not in entry:
-            yield f"{entry['id']}  {state:7} {entry['refused'] or 'damaged'}"
-        else:
-            skill = f"came true {entry['check']['hit_rate']:.1%} in its check" if entry["proven"] else "no proven skill"
-            also = f"; with {', '.join(entry['companions'])}" if entry["companions"] else ""
-            yield (
-                f"{entry['id']}  {state:7} for {entry['serves']!r}, published {entry['published'][:19]}Z, "
-                f"mined to {entry['mined_until']}; {entry['question']}; {skill}{also}"
-            )
 
 
 def status_lines(kafka: Kafka, series: str | None, wait: bool) -> Iterator[str]:
@@ -78,7 +39,7 @@ def status_lines(kafka: Kafka, series: str | None, wait: bool) -> Iterator[str]:
         shelf, standings = read_shelf(kafka), read_standings(kafka, advance)
     choice = choose(shelf, collected_layout(kafka))
     ids = {*choice.refused, *(library.id for library in choice.active.values())}
-    notable = list(_entries(shelf, choice, filter(ids.__contains__, shelf.newest_first())))
+    notable = list(library_entries(shelf, choice, filter(ids.__contains__, shelf.newest_first())))
     yield from (f"Library   {line}" for line in list(library_lines(notable)) or ["none is published"])
     if report := shelf.miner:
         last_success = f"{report.last_success:%Y-%m-%dT%H:%M:%SZ}" if report.last_success else "never"

@@ -11,7 +11,6 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from ..miner.launcher import NO_MPI, RANKS_VARIABLE, find_launch
@@ -110,11 +109,3 @@ def _take_input() -> None:
         if host != socket.gethostname():
             raise TercetError("standard input cannot reach a rank on another machine: name a file")
         os.dup2(os.open(path, os.O_RDONLY), 0)
-
-
-def check_destination(out: Path, sources: list[Path]) -> None:
-    """Before the work, not after it."""
-    if out.is_dir() or not out.parent.is_dir():
-        raise TercetError(f"cannot write {out}: name a file in a folder that exists")
-    if out.resolve() in (source.resolve() for source in sources):
-        raise TercetError(f"writing {out} would overwrite the history")

@@ -103,9 +103,8 @@ def _trust(
 
 def _falling_short(rulings: Rulings, examples: Examples, base_rates: np.ndarray) -> list[str]:
     """The series whose calls were clearly nearer to their base rate than to what was stated."""
-    groups = [
-        rows for rows in rows_by_number(examples.occasions.series, examples.occasions.series.max() + 1) if len(rows)
-    ]
+    series = examples.occasions.series
+    groups = [rows for rows in rows_by_number(series, series.max() + 1) if len(rows)]
     scores = [score(rulings[rows], rulings.confident[rows], examples.outcomes[rows], base_rates) for rows in groups]
     short = discoveries(np.array([chance_of_shortfall(each) for each in scores]), 0.05)
     return [

@@ -31,10 +31,8 @@ def lines_of(history: History, layout: Layout, measure: Measure) -> dict[str, Li
     )
     whole = _Mixed.gather(chain([_Mixed(no_rows, np.empty(0), no_rows, no_rows)], parts))
     whole.reorder(np.argsort(whole.series, kind="stable"))
-    line, borders = (
-        Line(whole.ends_us, whole.values, whole.reach),
-        np.searchsorted(whole.series, range(len(history.series) + 1)),
-    )
+    line = Line(whole.ends_us, whole.values, whole.reach)
+    borders = np.searchsorted(whole.series, range(len(history.series) + 1))
     return {name: line[first:stop] for name, (first, stop) in zip(history.series, pairwise(borders), strict=True)}
 
 

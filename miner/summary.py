@@ -55,6 +55,7 @@ def summarise(library: Library) -> list[str]:
     model, validation = library.model, library.validation
     a, b, c = (len(layer.shapes) for layer in model.layers)
     refused = f" Named but not borne out: {few(validation.refused_themes)}." if validation.refused_themes else ""
+    also = ", ".join(kind for kind, companion in library.companions if companion)
     return [
         f"Library   {library.id}, {'weighted' if isinstance(model.rule, Fusion) else 'unanimous'} rule",
         f"Question  {describe_question(library)}",
@@ -63,11 +64,7 @@ def summarise(library: Library) -> list[str]:
         f"Themes    {len(model.themes):,} of {validation.candidates:,} candidates.{refused}",
         f"Check     from {iso(validation.check_from_us)}: {describe_score(validation.check)}",
         *([f"Unseen    {describe_score(validation.unseen_series)}"] if validation.unseen_series else []),
-        *(
-            [f"Also      {', '.join(kind for kind, model in library.companions if model)}"]
-            if library.companions
-            else []
-        ),
+        *([f"Also      {also}"] if also else []),
         *describe_policy(library),
     ]
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from ...schemas.settings import COMPANION_GROUPS, Columns, Extras, Layout, Mining, Options, Question, Testing
 from ...schemas.times import parse_time
 from ..options import add_settings
-from ..ranks import add_ranks, check_destination, on_ranks
+from ..output import check_destination
+from ..ranks import add_ranks, on_ranks
 
 
 def declare(parser: ArgumentParser) -> None:

@@ -1,11 +1,11 @@
 """Fit on a file, and print each next bar's forecast and range as JSON Lines."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Columns, Evolution, Forecasting, Options
 from ..options import add_settings
+from ..output import print_records
 from ..ranks import add_ranks, on_ranks
 
 
@@ -24,10 +24,7 @@ def declare(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, options: Options) -> None:
     with on_ranks(arguments) as team, team.together():
-        import msgspec
-
         from ...miner.forecasts.files import forecast_sources
 
-        encoder = msgspec.json.Encoder()
         for records in forecast_sources(arguments.files, arguments.step, arguments.since, options, team):
-            sys.stdout.buffer.write(encoder.encode_lines(records))
+            print_records(records)

@@ -66,7 +66,7 @@ def _publish(arguments: Namespace, kafka: Kafka) -> None:
 
 def _list(arguments: Namespace, kafka: Kafka) -> None:
     """List the published libraries, newest first."""
-    from ..overview import library_lines, list_libraries
+    from ..listing import library_lines, list_libraries
 
     entries = list_libraries(kafka)
     for line in map(json.dumps, entries) if arguments.json else library_lines(entries):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ...schemas.settings import Columns, Feed, Options, Regimes
 from ..options import add_settings
-from ..ranks import add_ranks, check_destination, on_ranks
+from ..output import check_destination, print_records
+from ..ranks import add_ranks, on_ranks
 
 _SOURCE = "Windows in a UCR or UEA file (.ts or .tsv), or a series with a label column."
 
@@ -55,14 +56,8 @@ def _fit(arguments: Namespace, options: Options) -> None:
 
 def _classify(arguments: Namespace, options: Options) -> None:
     """Print a line of JSON for each window, with its label."""
-    import msgspec
-
     from ...miner.regimes.classifying import classify_sources
     from ...schemas.library.regime_file import RegimeFile
 
-    def write(records: list) -> None:
-        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(records))
-
-    tally = classify_sources(arguments.files, RegimeFile.load(arguments.model), arguments.since, options, write)
-    sys.stdout.flush()
-    print(tally, file=sys.stderr)
+    model = RegimeFile.load(arguments.model)
+    print(classify_sources(arguments.files, model, arguments.since, options, print_records), file=sys.stderr)

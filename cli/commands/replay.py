@@ -7,6 +7,7 @@ from pathlib import Path
 from ...schemas.settings import Columns, Options
 from ...schemas.settings.companions import COMPANION_KINDS
 from ..options import add_settings
+from ..output import print_records
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -24,19 +25,17 @@ def declare(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, options: Options) -> None:
     from collections import Counter
 
-    import msgspec
-
     from ...miner.replaying import replay_sources
     from ...schemas.library import Library
 
-    library, encoder = Library.load(arguments.library), msgspec.json.Encoder()
+    library = Library.load(arguments.library)
     printed, abstained, topic = 0, Counter[str](), arguments.topic or "decisions"
     companions = [topic] if topic in COMPANION_KINDS else []
     for decided in replay_sources(arguments.files, library, options, arguments.since, arguments.all, companions):
         records, silent = decided.outcomes if topic == "outcomes" else decided.records, decided.abstained
         if companions:
             records, silent = decided.companions[topic].records, decided.companions[topic].silent
-        sys.stdout.buffer.write(encoder.encode_lines(records))
+        print_records(records)
         printed += len(records)
         abstained += silent
     if not printed:

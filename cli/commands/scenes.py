@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...schemas.settings import Columns, Feed, Options, Scenes
 from ..options import add_settings
-from ..ranks import check_destination
+from ..output import check_destination, print_records
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -18,15 +18,12 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    import msgspec
-
     from ...miner.scenes import search_sources
 
     if arguments.report:
         check_destination(arguments.report, arguments.files)
     found = search_sources(arguments.files, arguments.step, options)
-    sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(found.records))
-    sys.stdout.flush()
+    print_records(found.records)
     print(found, file=sys.stderr)
     if arguments.report:
         found.save(arguments.report)

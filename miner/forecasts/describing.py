@@ -26,10 +26,8 @@ def describe_forecasts(model: ForecastModel) -> list[str]:
         lines.append(f"  Too short to forecast: {few(model.too_short)}")
     lines += [f"  {line}" for line in describe_empty_bars(model)]
     for index, methods in enumerate(model.methods):
-        habits, borrowers = (
-            model.series[methods.series].habits,
-            sum(each.methods == index for each in model.series.values()) - 1,
-        )
+        habits = model.series[methods.series].habits
+        borrowers = sum(each.methods == index for each in model.series.values()) - 1
         season = f"a season of {habits.season.bars:,} bars" if habits.season else "no season"
         lent = f", lending to {borrowers:,} more" if borrowers > 0 else ""
         lengths = np.mean([length_probabilities(row) for row in methods.grey.scores], axis=0)

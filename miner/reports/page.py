@@ -1,21 +1,18 @@
-"""The backtest report: one page, with no script and nothing to fetch."""
+"""The backtest report."""
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...schemas.backtest import Findings
 from ..backtesting.forecasts import Forecasts
 from ..backtesting.walk import Trial
 from ..summary import describe_policy, few
 from . import backtest_figures, pattern_figures
+from .rendering import render
 
 _THEMES_SHOWN = 12
 
 
 def backtest_page(findings: Findings, trial: Trial, forecasts: dict[str, Forecasts]) -> str:
-    templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-    templates.filters["percent"] = lambda share, digits=1: "-" if share is None else f"{share:.{digits}%}"
-    templates.filters["count"] = "{:,}".format
     library, outcomes = trial.libraries[-1], trial.examples.outcomes
     its_turn = outcomes.time_us > library.mined_until_us
     themes = []
@@ -24,7 +21,8 @@ def backtest_page(findings: Findings, trial: Trial, forecasts: dict[str, Forecas
         themes.append((theme, len(followed), np.mean(followed == theme.outcome) if len(followed) else None))
     named = few([name for name in library.series if name != "default"])
     subject = " in ".join(part for part in (library.columns.value, named) if part not in ("", "value"))
-    return templates.get_template("backtest.html").render(
+    return render(
+        "backtest.html",
         subject=subject,
         found=findings,
         library=library,

@@ -16,8 +16,8 @@ from tercet.models.forecasts.outlook import Outlook
 from tercet.models.forecasts.reading import Reader
 from tercet.models.forecasts.terms import FIRST_SURPRISE
 from tercet.models.windows.lines import Line
-from tercet.schemas.library.forecasts import Smoothing
 from tercet.schemas.forecasts import MEMBERS
+from tercet.schemas.library.forecasts import Smoothing
 from tercet.schemas.spans import HOUR_US, Span
 
 HOUR = Span(HOUR_US)
