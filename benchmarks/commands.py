@@ -24,13 +24,19 @@ JOBS = {
     "explain": "explain {id} --file ticks.csv --library library.tercet",
     "backtest": f"backtest ticks.csv --layers {LAYERS}",
     "forecast": f"forecast ticks.csv --step 15m --from {LAST_DAY}",
+    "scenes": "scenes ticks.csv --channels value,echo --step 5m",
+    "regimes fit": "regimes fit ticks.csv --label state --value value --step 1h --out regimes.tercet",
+    "regimes classify": "regimes classify ticks.csv --model regimes.tercet",
     "replay()": "from tercet.miner import replay; replay('ticks.csv', 'library.tercet')",
     "forecast()": f"from tercet.miner import forecast; forecast('ticks.csv', step='15m', from_='{LAST_DAY}')",
 }
 
 
 def write_ticks(path, series, ticks=TICKS_A_SERIES, start_s=1_700_000_100):
-    """Every five minutes: a daily cycle, a faster one and autocorrelated noise, each series on its own scale."""
+    """Every five minutes: a daily cycle, a faster one and autocorrelated noise, each series on its own scale.
+
+    A second channel repeats the first a little later, and a label changes by the clock alone.
+    """
     random, steps = np.random.default_rng(1), np.arange(ticks)
     values = 50 + lfilter([1], [1, -0.9], random.standard_normal((series, ticks)), axis=1)
     for height, period, phases in (4, 288, 1), (2, 37, 7):
@@ -41,7 +47,9 @@ def write_ticks(path, series, ticks=TICKS_A_SERIES, start_s=1_700_000_100):
         "series": pl.Series([f"m{number}" for number in range(series)]).gather(np.tile(np.arange(series), ticks)),
         "value": (values * random.lognormal(0, 1, (series, 1))).T.ravel().round(3),
     }
-    pl.DataFrame(columns).write_csv(path)
+    phase = pl.Series(np.where(steps // 500 % 2, "on", "off")).gather(np.repeat(steps, series))
+    echo = pl.col("value").shift(3 * series)
+    pl.DataFrame(columns).with_columns(echo=echo, state=phase).write_csv(path)
 
 
 def measure(folder, job):

@@ -17,7 +17,7 @@ from tercet.models.dtw import Candidates
 from tercet.models.windows.shapes import Shapes, anchored, band_radius, standardised
 from tercet.schemas.settings import Options
 
-TARGET = 20
+TARGET = 10 if "NUMBA_CPU_NAME" in os.environ else 20  # AVX2 has vectors of half the width
 FILE, SPLIT = str(files("tercet.cli") / "data" / "i94.csv.gz"), "2018-01-01"
 
 

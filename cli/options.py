@@ -12,6 +12,7 @@ from ..schemas.errors import TercetError
 from ..schemas.settings import SETTINGS, Group, Options
 from ..schemas.settings.options import flag, refuse_unknown
 
+FILE_HELP = "A table of any usual kind, a glob, or - for stdin."
 SETTINGS_FILE = Path("tercet.toml")
 
 # A script may hand every command the same flags, as tercet.toml hands them the same settings.

@@ -91,24 +91,34 @@ def explain_decision(
     decision_id: str, history: History, library: Library, app: str, stored: Record | None = None
 ) -> Explanation:
     """`stored` is the record that a worker wrote. It stands: only the worker knew its earlier calls."""
-    history = with_found_events(history, library)
-    judge, engine = Judge(library.layout, library), history.engine(library.layout, app)
+    judge = Judge(library.layout, library)
     judge.warm_up()
+    series, time_us = _find(decision_id, history, judge, app)
+    history = with_found_events(history.of_series([series]), library)
+    engine = history.engine(library.layout, app)
     names, events, docket = engine.names, engine.events, engine.docket
     for occasions in engine.windows.push(history.bars, judge.lags_us):
-        closes = zip(occasions.series.tolist(), occasions.time_us.tolist(), strict=True)
-        ids = [judge.heading.id_of(app, names[row], time_us) for row, time_us in closes]
-        index = ids.index(decision_id) if decision_id in ids else len(ids)
-        if index and not stored:  # earlier calls may have silenced the series
-            judge.decide(occasions[:index], names, events, docket, app, abstentions=False)
-        if index < len(ids):
-            one = occasions[[index]]
-            (record,) = judge.decide(one, names, events, docket, app, abstentions=True).records
-            found = judge.hear(one, np.array([record["series"]], object), events, assess_all=True).assessment
-            layers = _views(one, found.patterns[0], library) if len(found) else []
-            if stored and stored.get("evidence") != record.get("evidence"):
-                return Explanation(stored, library, [], [], is_outdated=True)
-            return Explanation(stored or record, library, layers, found.episodes.ravel().tolist())
+        earlier = occasions[occasions.time_us < time_us]
+        if len(earlier) and not stored:  # its calls may have silenced the series
+            judge.decide(earlier, names, events, docket, app, abstentions=False)
+        if len(one := occasions[occasions.time_us == time_us]):
+            break
+    (record,) = judge.decide(one, names, events, docket, app, abstentions=True).records
+    if stored and stored.get("evidence") != record.get("evidence"):
+        return Explanation(stored, library, [], [], is_outdated=True)
+    found = judge.hear(one, np.array([series], object), events, assess_all=True).assessment
+    layers = _views(one, found.patterns[0], library) if len(found) else []
+    return Explanation(stored or record, library, layers, found.episodes.ravel().tolist())
+
+
+def _find(decision_id: str, history: History, judge: Judge, app: str) -> tuple[str, int]:
+    """Its series and time. An id is a hash, so each close is tried, the latest first."""
+    names, windows = list(history.series), history.engine(judge.layout).windows
+    closes = [np.column_stack([part.series, part.time_us]) for part in windows.push(history.bars, windows=False)]
+    for part in reversed(closes):
+        for row, time_us in part.tolist():
+            if judge.heading.id_of(app, names[row], time_us) == decision_id:
+                return names[row], time_us
     raise TercetError(
         f"no decision has the id {decision_id!r}. An id depends on the --app ({app}), the series' name, the question "
         "and the time"

@@ -71,9 +71,9 @@ class History:
     def only(self, glob: str) -> Self:
         """The series that match. All of it, if the source did not name its series."""
         names = [name for name in self.series if fnmatchcase(name, glob)]
-        return self._with(names) if self.named else self
+        return self.of_series(names) if self.named else self
 
-    def _with(self, names: list[str]) -> Self:
+    def of_series(self, names: list[str]) -> Self:
         if len(names) == len(self.series):
             return self
         rows = _renumbering(self.series, names)[self.bars.series]
@@ -88,7 +88,7 @@ class History:
         events = [event for event in self.events if event[2] < time_us]
         bars, names = self.bars[: np.searchsorted(self.bars.end_us, time_us, side="right")], list(self.series)
         begun = [names[row] for row in np.flatnonzero(np.bincount(bars.series))]
-        return replace(self, events=events, bars=bars)._with(begun)
+        return replace(self, events=events, bars=bars).of_series(begun)
 
     def last_end_us(self, limit_us: int = END_OF_DATA_US) -> int | None:
         """Of the latest bar that had ended by then. Marks are not bars."""

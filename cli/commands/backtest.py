@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ...schemas.settings import COMPANION_GROUPS, Columns, Extras, Layout, Mining, Options, Question, Testing
 from ...schemas.times import parse_time
-from ..options import add_settings
+from ..options import FILE_HELP, add_settings
 from ..output import check_destination
 from ..ranks import add_ranks, on_ranks
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILE_HELP)
     parser.add_argument("--split", metavar="TIME", help="Where testing starts. Default: after 70%% of the history.")
     parser.add_argument(
         "--report", type=Path, metavar="HTML", help="Write a page, and mine again without each kind of evidence for it."

@@ -5,11 +5,11 @@ from argparse import ArgumentParser, Namespace
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Feed, Kafka, Layout, Options
-from ..options import add_settings
+from ..options import FILE_HELP, add_settings
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", metavar="FILE", help="A table of any usual kind, a glob, or - for stdin.")
+    parser.add_argument("files", nargs="*", metavar="FILE", help=FILE_HELP)
     parser.add_argument("--step", help="The length of a bar, as in 15m or 1d. By default, the C of --layers.")
     add_settings(parser, Columns, Feed, "layers", "session_start", Kafka)
 

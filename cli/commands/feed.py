@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Extras, Feed, Kafka, Options
-from ..options import add_settings
+from ..options import FILE_HELP, add_settings
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=Path)
+    parser.add_argument("file", type=Path, metavar="FILE", help=FILE_HELP)
     parser.add_argument(
         "--keep-open", action="store_true", help="More ticks will follow: leave each series' last bars open."
     )

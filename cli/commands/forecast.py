@@ -4,13 +4,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Columns, Evolution, Forecasting, Options
-from ..options import add_settings
+from ..options import FILE_HELP, add_settings
 from ..output import print_records
 from ..ranks import add_ranks, on_ranks
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILE_HELP)
     parser.add_argument("--step", help="The length of a bar, as in 15m or 1d. By default, the B of --layers.")
     parser.add_argument(
         "--from",

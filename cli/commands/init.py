@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Feed, Options
 from ...schemas.times import iso
-from ..options import SETTINGS_FILE, add_settings
+from ..options import FILE_HELP, SETTINGS_FILE, add_settings
 
 if TYPE_CHECKING:
     from ...miner.files.proposal import Proposal
@@ -19,7 +19,7 @@ _FEW_BARS = 500
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="A table of any usual kind, a glob, or - for stdin.")
+    parser.add_argument("files", nargs="+", metavar="FILE", help=FILE_HELP)
     parser.add_argument("--force", action="store_true", help=f"Replace an existing {SETTINGS_FILE}.")
     add_settings(parser, Columns, Feed)
 

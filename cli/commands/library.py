@@ -32,9 +32,9 @@ def declare(parser: ArgumentParser) -> None:
     publish.add_argument("--force", action="store_true", help="Even if the active library is better or has more.")
     action(_list).add_argument("--json", action="store_true", help="Print JSON Lines.")
     get = action(_get)
-    get.add_argument("id", metavar="ID")
+    get.add_argument("id", metavar="ID", help="As `library list` shows it.")
     get.add_argument("--out", type=Path, help="Default: standard output.")
-    action(_activate).add_argument("id", metavar="ID")
+    action(_activate).add_argument("id", metavar="ID", help="As `library list` shows it.")
     action(_release).add_argument("id", nargs="?", metavar="ID", help="Default: every held library.")
     action(_retire).add_argument("glob", metavar="GLOB", help="As it was given to --serves.")
 

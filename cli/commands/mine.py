@@ -17,7 +17,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--until", metavar="TIME", help="Mine only what was known at this time.")
     parser.add_argument("--out", type=Path, default=Path("library.tercet"), help="Default: %(default)s.")
     parser.add_argument("--publish", action="store_true", help="Send it to the workers, unless theirs is better.")
-    parser.add_argument("--force", action="store_true", help="Publish it even if theirs is better.")
+    parser.add_argument("--force", action="store_true", help="Publish it even if theirs is better or has more.")
     parser.add_argument("--every", metavar="SPAN", help="Go on mining the bars topic this often. Files are its seed.")
     add_ranks(parser)
     add_settings(parser, Columns, Layout, Extras, Question, Mining, *COMPANION_GROUPS, Kafka, Logging)

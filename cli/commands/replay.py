@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ...schemas.settings import Columns, Options
 from ...schemas.settings.companions import COMPANION_KINDS
-from ..options import add_settings
+from ..options import FILE_HELP, add_settings
 from ..output import print_records
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    parser.add_argument("--library", type=Path, required=True, metavar="LIB")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILE_HELP)
+    parser.add_argument("--library", type=Path, required=True, metavar="LIB", help="A file that `tercet mine` wrote.")
     parser.add_argument("--from", dest="since", metavar="TIME", help="Earlier ticks only warm the windows.")
     parser.add_argument("--all", action="store_true", help="Print abstentions too.")
     instead = parser.add_mutually_exclusive_group()

@@ -5,12 +5,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Columns, Feed, Options, Scenes
-from ..options import add_settings
+from ..options import FILE_HELP, add_settings
 from ..output import check_destination, print_records
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILE_HELP)
     parser.add_argument("--step", help="The length of a bar, as in 1h or 1mo.")
     parser.add_argument("--report", type=Path, metavar="HTML", help="Write a page with a picture of each pattern.")
     columns = [name for name in Columns.model_fields if name != "value"]

@@ -27,5 +27,5 @@ class _Place(Group):
     """How many partitions new topics get, and so how many workers can share the load. By default, 4."""
 
 
-class Kafka(Security, _Place):
-    """The order of the bases puts --broker and --app first in the help."""
+class Kafka(Security, _Place):  # this order puts --broker and --app first in the help
+    """Where an app lives, and how to log in there."""

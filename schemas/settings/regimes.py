@@ -19,7 +19,7 @@ class Regimes(Group):
     regime_versus: str | None = Field(None, min_length=1)
     """Tell this one label from all others, which become `not` and the label."""
     regime_window: int = Field(24, ge=2, le=LONGEST_TRAIL)
-    """How many of the latest B bars a regime is told from."""
+    """How many of the latest B bars a regime is told from. `regimes fit` takes a day's if labels change daily."""
     regime_every: Span | None = None
     """Label only the closes that end such a stretch, as in `1d`. By default, every B close."""
     regime_gaps: Literal["wait", "join"] | None = None
