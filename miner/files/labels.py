@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from ...schemas.settings import Columns, Feed
@@ -45,13 +46,27 @@ def read_label_changes(
     for table in tables:
         with reading(table.label):
             reader = RowReader(table, columns, feed, series, label)
-        frames = [frame.select("series", pl.col("label").str.strip_chars(), "time") for frame in reader.frames()]
+        frames = list(map(_coded, reader.frames()))
         parts += [frame.reverse() for frame in reversed(frames)] if reader.newest_first else frames
         table.forget_sample()
-    if not parts:
+    if not any(map(len, parts)):
         return []
+    # In numpy, as polars' grouping would take five times the memory.
     rows = pl.concat(parts)
-    names = {cell: series_name(cell) for cell in rows["series"].unique()}
-    rows = rows.with_columns(pl.col("series").replace(names))
-    rows = rows.unique(["series", "time"], keep="last").sort("time", "series")
-    return rows.filter(pl.col("label") != pl.col("label").shift(fill_value="").over("series")).rows()
+    owners, labels, times = (rows[name].to_physical().to_numpy() for name in rows.columns)
+    order = np.lexsort((times, owners))
+    order = order[np.r_[_differs(owners[order]) | _differs(times[order]), True]]  # of two rows of one time, the last
+    is_first = np.r_[True, _differs(owners[order])]
+    changed = is_first | np.r_[True, _differs(labels[order])]
+    changes = rows[order[changed]].cast({"series": pl.String, "label": pl.String})
+    return changes.filter((pl.col("label") != "") | ~is_first[changed]).sort("time", "series").rows()
+
+
+def _coded(frame: pl.DataFrame) -> pl.DataFrame:
+    names = {cell: series_name(cell) for cell in frame["series"].unique()}
+    words = pl.col("series").replace(names), pl.col("label").str.strip_chars()
+    return frame.select(*(each.cast(pl.Categorical) for each in words), "time")
+
+
+def _differs(numbers: np.ndarray) -> np.ndarray:
+    return numbers[1:] != numbers[:-1]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...models.bars.batches import FIRST_COVARIATE
+from ...models.scenes.scaling import SeriesBars
 from ...models.scenes.survey import Survey, survey
 from ...schemas.errors import TercetError
 from ...schemas.library.scenes import SceneModel
@@ -85,28 +86,29 @@ def find_scenes(
 
 
 def search_sources(sources: Sequence[Any], step: str | None, options: Options) -> SceneSearch:
-    from .. import files  # polars starts threads, which a rank that only fits can do without
-
     settings = options.get(Scenes)
     layout = Layout.of_step(step, _with_channels(options, settings))
-    known = [channel.name for channel in layout.channels]
-    names = settings.chosen_from(known)
+    names = settings.chosen_from([channel.name for channel in layout.channels])
+    bars, named = _read_channels(sources, options.get(Columns), layout, names)
+    positions, seed = positions_of(list(bars), settings.scene_stations), options.get(Mining).seed
+    found = survey(bars, names, layout, settings, positions=positions, serves_any=not named, seed=seed)
+    return SceneSearch(found, layout.layers.step)
+
+
+def _read_channels(
+    sources: Sequence[Any], columns: Columns, layout: Layout, names: list[str]
+) -> tuple[dict[str, SeriesBars], bool]:
+    """And whether the sources named their series. With one length of bar there are no marks."""
+    from .. import files  # polars starts threads, which a rank that only fits can do without
+
     # The reader wants a target, so the first channel is read twice. A bar that lacks it still holds the others.
-    table = files.read_bars(sources, options.get(Columns).model_copy(update={"value": names[0]}), layout)
-    bars, places = table.bars.without_marks(), [known.index(name) for name in names]
-    values = bars.values[:, FIRST_COVARIATE + np.array(places)]
+    table = files.read_bars(sources, columns.model_copy(update={"value": names[0]}), layout)
+    known = [channel.name for channel in layout.channels]
+    places = [known.index(name) for name in names]
+    values = table.bars.values[:, FIRST_COVARIATE + np.array(places)]
     sums = [layout.channels[place].aggregate == "sum" for place in places]
     values[:, sums] = np.nan_to_num(values[:, sums])  # no ticks add up to nothing, as in the engine
-    found = survey(
-        by_series(table.names, bars.series, bars.end_us, values),
-        names,
-        layout,
-        settings,
-        positions=positions_of(table.names, settings.scene_stations),
-        serves_any=not table.named,
-        seed=options.get(Mining).seed,
-    )
-    return SceneSearch(found, layout.layers.step)
+    return by_series(table.names, table.bars.series, table.bars.end_us, values), table.named
 
 
 def _with_channels(options: Options, settings: Scenes) -> Options:
