@@ -69,7 +69,6 @@ class Refresh:
                 if self.team.rank == 0:
                     log.error(str(error), exc_info=not isinstance(error, TercetError))
                 self._report(str(error), succeeded=False)
-            # Each sleeps by its own clock: a rank that waits inside MPI keeps a core busy.
             time.sleep(max(0.0, began + interval_s - time.monotonic()))
 
     def _round(self) -> int:
