@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+from pathlib import Path
 
 import pytest
 import synthetic
@@ -11,6 +12,7 @@ from tercet.models.decisions import Judge
 from tercet.schemas.control import CHUNK_BYTES, Manifest
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
+from tercet.schemas.settings.companions import COMPANION_KINDS
 from tercet.streams.control import publish
 from tercet.streams.producing import produce
 
@@ -88,18 +90,39 @@ def places(node):
         yield from places(child)
 
 
+def mutate(body, dice):
+    node, key = dice.choice(list(places(body)))
+    old = node[key]
+    shorter = old[: len(old) // 8 * 4] if isinstance(old, str | list) else 0
+    node[key] = dice.choice([None, -1, 0, 1, 10**9, 1e308, "", "x", [], {}, [old], shorter])
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 8))])
 def test_a_mutated_library_with_a_true_checksum_is_refused_or_works(library, seed):
     dice, text, refused = random.Random(seed), library.model_dump_json(), 0
     for _ in range(300):
         body = json.loads(text)
-        node, key = dice.choice(list(places(body)))
-        old = node[key]
-        shorter = old[: len(old) // 8 * 4] if isinstance(old, str | list) else 0
-        node[key] = dice.choice([None, -1, 0, 1, 10**9, 1e308, "", "x", [], {}, [old], shorter])
+        mutate(body, dice)
         try:
             mutant = Library.from_bytes(sealed(body))
             Judge(mutant.layout, mutant).warm_up()
         except TercetError:
             refused += 1
     assert 0 < refused < 300
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 4))])
+@pytest.mark.parametrize("kind", COMPANION_KINDS)
+def test_a_mutated_companion_is_refused_or_works(kind, seed):
+    stored = Library.load(Path(__file__).parents[1] / "formats/version-2/library.tercet")
+    dice, body, refused = random.Random(seed), json.loads(stored.model_dump_json()), 0
+    text = json.dumps(body["companions"][kind])
+    for _ in range(100):
+        body["companions"] = {kind: json.loads(text)}
+        mutate(body["companions"][kind], dice)
+        try:
+            mutant = Library.from_bytes(sealed(body))
+            Judge(mutant.layout, mutant, [kind]).warm_up()
+        except TercetError:
+            refused += 1
+    assert 0 < refused < 100
