@@ -12,6 +12,7 @@ from ..schemas.settings import SETTINGS, Kafka, Options, Testing
 from ..schemas.settings.options import refuse_unknown
 from ..schemas.times import parse_time
 from .explaining import Explanation, explain_decision
+from .history import listed
 from .job import Job
 from .mining import mine_history
 from .replaying import read_for, replay_sources
@@ -27,7 +28,7 @@ def mine(source: Any, *, until: Any = None, out: Path | None = None, progress: b
     """Mines a library, and writes it to `out` if that is given. Under mpiexec, call it on every rank."""
     job, team = Job.of(_checked(options)), Team.join(progress)
     with team.together():
-        history = team.share(lambda: job.read(_listed(source)))
+        history = team.share(lambda: job.read(listed(source)))
         library = mine_history(history.until(parse_time(until, job.layout.timezone)) if until else history, job, team)
         if out and team.rank == 0:
             library.save(out)
@@ -39,7 +40,7 @@ def replay(source: Any, library: Library | Path, *, from_: Any = None, all: bool
     from .frames import decision_frame
 
     since = options.pop("from", from_)
-    decided = replay_sources(_listed(source), loaded := _loaded(library), _checked(options), since, all)
+    decided = replay_sources(listed(source), loaded := _loaded(library), _checked(options), since, all)
     return _like(source, decision_frame((part.records for part in decided), loaded.question.outcome.classes))
 
 
@@ -52,7 +53,7 @@ def backtest(
     given, team = _checked(options), Team.join(progress)
     job = Job.of(given)
     with team.together():
-        history = team.share(lambda: job.read(_listed(source)))
+        history = team.share(lambda: job.read(listed(source)))
         split_us = parse_time(split, job.layout.timezone) if split else None
         result = run_backtest(history, job, team, split_us, given.get(Testing).refits, ablations=bool(report))
         if report and team.rank == 0:
@@ -63,7 +64,7 @@ def backtest(
 def explain(decision_id: str, source: Any, library: Library | Path, **options: Any) -> Explanation:
     """Why a decision was made. The result prints as text, and shows as a picture in a notebook."""
     given, library = _checked(options), _loaded(library)
-    return explain_decision(decision_id, read_for(library, _listed(source), given), library, given.get(Kafka).app)
+    return explain_decision(decision_id, read_for(library, listed(source), given), library, given.get(Kafka).app)
 
 
 def forecast(source: Any, *, step: str | None = None, from_: Any = None, progress: bool = False, **options: Any) -> Any:
@@ -73,7 +74,7 @@ def forecast(source: Any, *, step: str | None = None, from_: Any = None, progres
 
     since, team = options.pop("from", from_), Team.join(progress)
     with team.together():
-        return _like(source, forecast_frame(forecast_sources(_listed(source), step, since, _checked(options), team)))
+        return _like(source, forecast_frame(forecast_sources(listed(source), step, since, _checked(options), team)))
 
 
 def _checked(options: dict[str, Any]) -> Options:
@@ -81,13 +82,9 @@ def _checked(options: dict[str, Any]) -> Options:
     return Options(options)
 
 
-def _listed(source: Any) -> list[Any]:
-    return list(source) if isinstance(source, list | tuple) else [source]
-
-
 def _loaded(library: Library | Path) -> Library:
     return library if isinstance(library, Library) else Library.load(library)
 
 
 def _like(source: Any, frame: Any) -> Any:
-    return frame.to_pandas() if type(_listed(source)[0]).__module__.startswith("pandas") else frame
+    return frame.to_pandas() if type(listed(source)[0]).__module__.startswith("pandas") else frame

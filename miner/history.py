@@ -111,6 +111,11 @@ class History:
         return engine
 
 
+def listed(source: Any) -> list[Any]:
+    """A Python function's source, which may be one or several."""
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
 def rows_by_number(numbers: np.ndarray, count: int) -> list[np.ndarray]:
     """For each number below the count, where it stands, in order."""
     order = np.argsort(numbers, kind="stable")

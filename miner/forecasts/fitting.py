@@ -50,8 +50,7 @@ def fit_lines(
     team: Team,
 ) -> ForecastModel:
     names = [name for name, line in given.items() if len(line) >= FEWEST_BARS]
-    step = layout.layers.step
-    grid = grid_of(layout, step)
+    step, grid = layout.layers.step, grid_of(layout)
     lines = [tamed(latest(given[name], _MOST_BARS), grid) for name in names]
     most = int(np.clip(_TRIAL_BUDGET // max(len(lines), 1), _FEWEST_TRIAL_BARS, _MOST_TRIAL_BARS))
     earlier = [line[: len(line) - min(len(line) // 4, most)] for line in lines]

@@ -10,6 +10,7 @@ from ...schemas.errors import TercetError
 from ...schemas.library.regime_file import RegimeFile
 from ...schemas.settings import SETTINGS, Options
 from ...schemas.settings.options import refuse_unknown
+from ..history import listed
 from ..team import Team
 
 Path = str | os.PathLike[str]
@@ -63,5 +64,5 @@ def classify_regimes(
 
 def _sources(given: Any) -> list[Any] | None:
     """None for arrays of windows."""
-    listed = list(given) if isinstance(given, list | tuple) else [given]
-    return None if not listed or isinstance(listed[0], np.ndarray | list | tuple) else listed
+    sources = listed(given)
+    return None if not sources or isinstance(sources[0], np.ndarray | list | tuple) else sources

@@ -20,6 +20,7 @@ from ...schemas.settings.layout import AGGREGATES, Channel
 from ...schemas.settings.options import refuse_unknown
 from ...schemas.settings.scenes import TARGET, Scenes
 from ...schemas.spans import Span
+from ..history import listed
 from .advice import advise
 from .fitting import by_series
 from .stations import positions_of
@@ -79,7 +80,7 @@ def find_scenes(
 ) -> SceneSearch:
     """As `tercet scenes`. The source is a path, a pandas or polars frame, or a list of them."""
     refuse_unknown(options, SETTINGS)
-    found = search_sources(source if isinstance(source, list | tuple) else [source], step, Options(options))
+    found = search_sources(listed(source), step, Options(options))
     if report:
         found.save(report)
     return found
