@@ -10,11 +10,10 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from tercet.miner import backtest
-from tercet.miner.backtesting.measures import error_at
-from tercet.miner.examples import Ledger
-from tercet.miner.history import History, rows_by_number
-from tercet.miner.lines import lines_of
-from tercet.schemas.spans import DAY_US, WEEK_US, YEAR_US
+from tercet.miner.dataset import Dataset
+from tercet.models.decisions.evaluation import error_at_coverage
+from tercet.models.history import History, group_rows, series_of
+from tercet.schemas.time import DAY_US, WEEK_US, YEAR_US
 
 TASKS = {
     "traffic": ("traffic_i94_hourly", "traffic_volume", "12h,2h,1h", 1, "2017-10-01"),
@@ -49,7 +48,7 @@ def seasonal_features(examples, lines, job):
     occasions = examples.occasions
     step_us = job.layout.layers.step.us
     ahead_us = job.question.horizon * step_us
-    rows_by_series = rows_by_number(occasions.series, len(lines))
+    rows_by_series = group_rows(occasions.series, len(lines))
 
     def close_before(back_us):
         closes = np.full(len(occasions), np.nan)
@@ -74,12 +73,12 @@ def boosting_error(file, trial):
     """The lower of its errors with and without the seasonal features, which can harm it on a short history."""
     job = trial.job
     history = History.read([file], job.layout, job.columns, job.extras)
-    lines = list(lines_of(history, job.layout, "close").values())
+    lines = list(series_of(history, job.layout, "close").values())
 
     def all_features(examples):
         return np.hstack([plain_features(examples), seasonal_features(examples, lines, job)])
 
-    ledger = Ledger(history, job.layout, job.question, job.window)
+    ledger = Dataset(history, job.layout, job.question, job.window)
     rows = ledger.usable()
     earlier = ledger.examples(rows[ledger.outcomes.until_us[rows] <= trial.split_us])
     actual = earlier.outcomes.actual
@@ -88,7 +87,7 @@ def boosting_error(file, trial):
     for features in (plain_features, all_features):
         model = HistGradientBoostingClassifier(learning_rate=0.05, max_iter=400, early_stopping=True, random_state=0)
         said = model.fit(features(earlier), actual).predict_proba(features(trial.examples))
-        errors.append(error_at(said, trial.examples.outcomes.actual, 0.9))
+        errors.append(error_at_coverage(said, trial.examples.outcomes.actual, 0.9))
     return min(errors)
 
 
@@ -102,9 +101,11 @@ def main(folder):
             for without in ("", "patterns", "recent,seasons,calendar")
         ]
         ours, blind, alone = (
-            error_at(each.trial.rulings.probabilities, each.trial.examples.outcomes.actual, 0.9) for each in results
+            error_at_coverage(each.trial.decisions.probabilities, each.trial.examples.outcomes.actual, 0.9)
+            for each in results
         )
-        theirs, calls = boosting_error(file, results[0].trial), results[0].findings.calls
+        theirs = boosting_error(file, results[0].trial)
+        calls = results[0].findings.calls
         record = f"{calls.stated:.1%} | {calls.hit_rate:.1%}" if calls.calls else "- | -"
         print(
             f"| {name} | {ours:.2%} | {theirs:.2%} | {ours / theirs:.2f} | {blind:.2%} | {alone:.2%} "

@@ -19,7 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from one_core import timed
 from tslearn import clustering as tslearn_clustering
 
-from tercet.models.kmeans import cluster
+from tercet.models.dtw.kmeans import cluster
 
 TARGET = 10
 CLUSTERS = 6
@@ -85,7 +85,8 @@ def main() -> None:
             runs = [timed(partial(toolkit, windows, seed)) for seed in SEEDS]
             seconds, mean_inertia = np.mean([(seconds, inertia(windows, centres)) for seconds, centres in runs], axis=0)
             if toolkit is tercet:
-                our_seconds, our_inertia = seconds, mean_inertia
+                our_seconds = seconds
+                our_inertia = mean_inertia
             elif seconds < TARGET * our_seconds or mean_inertia < our_inertia:
                 misses.append(f"{toolkit.__name__} on {name}")
             figures = f"{seconds * 1e3:.0f} | {seconds / our_seconds:.0f} | {mean_inertia:.4f}"

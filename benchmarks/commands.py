@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
-TICKS_A_SERIES, LAST_DAY = 10_000, "2023-12-18"
+TICKS_A_SERIES = 10_000
+LAST_DAY = "2023-12-18"
 LAYERS = "1h,15m,5m"
 JOBS = {
     "init": "init ticks.csv --force",
@@ -37,7 +38,8 @@ def write_ticks(path, series, ticks=TICKS_A_SERIES, start_s=1_700_000_100):
 
     A second channel repeats the first a little later, and a label changes by the clock alone.
     """
-    random, steps = np.random.default_rng(1), np.arange(ticks)
+    random = np.random.default_rng(1)
+    steps = np.arange(ticks)
     values = 50 + lfilter([1], [1, -0.9], random.standard_normal((series, ticks)), axis=1)
     for height, period, phases in (4, 288, 1), (2, 37, 7):
         values += height * np.sin(steps * 2 * np.pi / period + random.uniform(0, phases, (series, 1)))

@@ -14,7 +14,7 @@ import polars as pl
 from accuracy import TASKS
 
 from tercet.miner import mine, replay
-from tercet.miner.files import read_ticks
+from tercet.readers import read_ticks
 
 PLANTINGS = 8
 
@@ -33,21 +33,28 @@ def main(folder):
     print("|---|--:|--:|--:|--:|--:|")
     for name in ("traffic", "power", "waves", "air"):
         stem, value, layers, horizon, split = TASKS[name]
-        file, start = folder / f"{stem}.csv.gz", datetime.fromisoformat(split).replace(tzinfo=UTC)
+        file = folder / f"{stem}.csv.gz"
+        start = datetime.fromisoformat(split).replace(tzinfo=UTC)
         library = mine(file, value=value, layers=layers, horizon=horizon, until=start)
         read = read_ticks([file], library.columns, library.layout).ticks
         times, firsts = np.unique(read.time_us, return_index=True)
-        values, clock = read.values[firsts, 0], pl.Series(times).cast(pl.Datetime("us", "UTC"))
+        values = read.values[firsts, 0]
+        clock = pl.Series(times).cast(pl.Datetime("us", "UTC"))
         _, unchanged = spoken(pl.DataFrame({"time": clock, "value": values}), library, start)
 
-        delays, recoveries, first = [], [], np.searchsorted(times, library.mined_until_us)
+        delays = []
+        recoveries = []
+        first = np.searchsorted(times, library.mined_until_us)
         for seed in range(PLANTINGS):
-            rng, third = np.random.default_rng(seed), (len(times) - first) // 3
+            rng = np.random.default_rng(seed)
+            third = (len(times) - first) // 3
             begin = first + rng.integers(third)
-            changed, end = values.copy(), begin + third
+            changed = values.copy()
+            end = begin + third
             changed[begin:end] = values[begin - 1] + rng.permutation(np.diff(values[begin - 1 : end])).cumsum()
             at, silent = spoken(pl.DataFrame({"time": clock, "value": changed}), library, start)
-            during, after = silent[(at > times[begin]) & (at <= times[end])], silent[at > times[end]]
+            during = silent[(at > times[begin]) & (at <= times[end])]
+            after = silent[at > times[end]]
             delays += [during.argmax()] * int(during.any())
             recoveries += [after.argmin()] * int(after[0] and not after.all())
         alarms = np.count_nonzero(np.diff(unchanged, prepend=False) & unchanged)

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tercet.miner.forecasts.files import forecast_sources
-from tercet.miner.history import History
-from tercet.miner.lines import lines_of
-from tercet.miner.team import Team
+from tercet.miner.forecasts import forecast_sources
+from tercet.miner.mpi import Communicator
+from tercet.models.history import History, series_of
 from tercet.schemas.forecasts import ENSEMBLE, MEMBERS
 from tercet.schemas.settings import Columns, Extras, Layout, Options
-from tercet.schemas.times import iso
+from tercet.schemas.time import iso
 
 
 class Case(NamedTuple):
@@ -54,18 +53,20 @@ def bars_of(case: Case, data: Path) -> pl.DataFrame:
     options = Options({"value": case.column, "timezone": case.timezone})
     layout = Layout.of_step(case.step, options)
     history = History.read([data / f"{case.file}.csv.gz"], layout, options.get(Columns), Extras())
-    line = lines_of(history, layout, case.of)[case.series or "default"][-case.fitted - case.tested :]
+    line = series_of(history, layout, case.of)[case.series or "default"][-case.fitted - case.tested :]
     starts_us = history.bars.start_us[np.searchsorted(history.bars.end_us, line.ends_us)]
     return pl.DataFrame({"time": list(map(iso, starts_us.tolist())), "value": line.values})
 
 
 def tercet_forecasts(case: Case, bars: pl.DataFrame) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
     """The rows that got a forecast, each method's forecasts of them, and whether each fell in its range."""
-    options, since = Options({"timezone": case.timezone}), bars["time"][case.fitted]
-    parts = forecast_sources([bars], case.step, since, options, Team(shown=False))
+    options = Options({"timezone": case.timezone})
+    since = bars["time"][case.fitted]
+    parts = forecast_sources([bars], case.step, since, options, Communicator(shown=False))
     by_time = {record["target_time"]: record for part in parts for record in part}
     rows = np.array([row for row, time in enumerate(bars["time"]) if time in by_time])
-    records, actual = [by_time[time] for time in bars["time"][rows]], bars["value"].to_numpy()[rows]
+    records = [by_time[time] for time in bars["time"][rows]]
+    actual = bars["value"].to_numpy()[rows]
     said = {
         name: np.array([each["members"].get(name, each["members"]["last"]) for each in records]) for name in MEMBERS
     }

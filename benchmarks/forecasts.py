@@ -10,19 +10,19 @@ from forecast_cases import CASES, LEFT_OUT_OF_DESIGN, Case, bars_of, tercet_fore
 from one_core import timed
 from statsforecast.models import AutoARIMA, AutoETS, AutoTheta
 
-from tercet.miner.forecasts import fit_forecasts
-from tercet.miner.history import History
-from tercet.miner.team import Team
-from tercet.miner.trails import trails_of
-from tercet.models.companions import Memory
-from tercet.models.forecasts import ForecastCompanion
+from tercet.miner.mpi import Communicator
+from tercet.models.forecasts import ForecastTask
+from tercet.models.forecasts.fit import fit_forecasts
+from tercet.models.history import History, lookbacks_of
+from tercet.models.task import KeyedState
 from tercet.schemas.forecasts import ENSEMBLE, MEMBERS
 from tercet.schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Options
-from tercet.schemas.spans import WEEK_US, Span
-from tercet.schemas.times import parse_time
+from tercet.schemas.time import WEEK_US, Span, parse_time
 
 LONGEST_ARIMA_SEASON = 24  # beyond it, AutoARIMA's search takes hours
-LIVE_BARS, PEER_WINDOW, SERIES = 300, 100, 100
+LIVE_BARS = 300
+PEER_WINDOW = 100
+SERIES = 100
 
 
 def profiles(case: Case, bars: pl.DataFrame) -> Iterator[np.ndarray]:
@@ -93,18 +93,18 @@ def accuracy(data: Path) -> None:
 def speed(data: Path) -> None:
     """Each peer is fitted already, and is given only the latest bars, which is its quickest way to a next value."""
     for case in CASES[0], CASES[3]:
-        bars, settings = bars_of(case, data), Forecasting()
+        bars = bars_of(case, data)
+        settings = Forecasting()
         layout = Layout.of_step(case.step, Options({}))
         layout = layout.model_copy(update={"trail": settings.trail(layout.layers)})
-        history, since_us = (
-            History.read([bars], layout, Columns(), Extras()),
-            parse_time(bars["time"][case.fitted], "UTC"),
+        history = History.read([bars], layout, Columns(), Extras())
+        since_us = parse_time(bars["time"][case.fitted], "UTC")
+        companion = ForecastTask(
+            fit_forecasts(history.until(since_us), layout, settings, Evolution(), 0, Communicator(shown=False)), layout
         )
-        companion = ForecastCompanion(
-            fit_forecasts(history.until(since_us), layout, settings, Evolution(), 0, Team(shown=False)), layout
-        )
-        *_, (_, trails) = trails_of(history, layout, companion.trail)
-        trails, values = trails[-LIVE_BARS:], bars["value"].to_numpy()
+        *_, (_, trails) = lookbacks_of(history, layout, companion.trail)
+        trails = trails[-LIVE_BARS:]
+        values = bars["value"].to_numpy()
         seconds = {
             f"Tercet, {count} series a batch": timed(live(companion, trails, count), 3)[0] / count
             for count in (1, SERIES)
@@ -119,10 +119,11 @@ def speed(data: Path) -> None:
 
 
 def live(companion, trails, count):
-    batches, names = [trails[[row] * count] for row in range(len(trails))], [str(number) for number in range(count)]
+    batches = [trails[[row] * count] for row in range(len(trails))]
+    names = [str(number) for number in range(count)]
 
     def work():
-        memory = Memory()
+        memory = KeyedState()
         return [companion.step(batch, names, memory) for batch in batches]
 
     return work

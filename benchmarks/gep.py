@@ -21,10 +21,12 @@ from one_core import timed
 from statsmodels import datasets
 from statsmodels.tsa.ar_model import AutoReg
 
-from tercet.models.gep import WINDOW, Evaluator, evolve
-from tercet.schemas.settings.evolution import Evolution
+from tercet.models.forecasts.gep import WINDOW, FormulaEvaluator, evolve
+from tercet.schemas.settings.tasks import Evolution
 
-LEAST_GAIN, MOST_SUNSPOT_RMSE, LEAST_SPEEDUP = 0.08, 20, 10
+LEAST_GAIN = 0.08
+MOST_SUNSPOT_RMSE = 20
+LEAST_SPEEDUP = 10
 SEEDS = range(10)
 SPEED_SEEDS = range(3)
 LAGS = 10
@@ -72,7 +74,7 @@ def evolved(values, training, **settings):
     windows = sliding_window_view(values[training - WINDOW : -1] / scale, WINDOW)
 
     def error(formulas):
-        return rmse(Evaluator(formulas).forecast(windows) * scale - values[training:])
+        return rmse(FormulaEvaluator(formulas).forecast(windows) * scale - values[training:])
 
     found = [evolve(values[:training] / scale, Evolution(**settings), seed) for seed in SEEDS]
     together = [error(formulas) for formulas in found]
@@ -87,7 +89,8 @@ def accuracy(series):
     """Prints a table, and returns the mean gain over SWPM and each series' worst RMSE."""
     print("| series | class | last value | AR | SWPM | plain | SWPM, in full | Tercet | worst seed | gain |")
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|")
-    gains, worsts = [], {}
+    gains = []
+    worsts = {}
     for name, (values, training) in series.items():
         ours, _, worsts[name], kind = evolved(values, training)
         swpm = evolved(values, training, gep_method="swpm", gep_linking="sum")[1]
@@ -111,8 +114,10 @@ def with_geppy(values, linking, seed):
     """One run of SWPM. Returns its training RMSE."""
     random.seed(seed)
     rows = sliding_window_view(values, LAGS + 1)
-    columns, target = list(np.ascontiguousarray(rows[:, :-1].T)), rows[:, -1].copy()
-    centred_target, outputs = target - target.mean(), np.empty((3, len(target)))
+    columns = list(np.ascontiguousarray(rows[:, :-1].T))
+    target = rows[:, -1].copy()
+    centred_target = target - target.mean()
+    outputs = np.empty((3, len(target)))
     symbols = geppy.PrimitiveSet("swpm", [f"x{lag}" for lag in range(LAGS)])
     for function in (operator.add, operator.sub, operator.mul, divide):
         symbols.add_function(function, 2)
@@ -152,7 +157,7 @@ def with_geppy(values, linking, seed):
 def with_tercet(values, linking, seed):
     formulas = evolve(values, Evolution(gep_method="swpm", gep_linking=linking, gep_runs=1), seed)
     windows = sliding_window_view(np.concatenate([np.zeros(WINDOW - LAGS), values[:-1]]), WINDOW)
-    return rmse(Evaluator(formulas).forecast(windows) - values[LAGS:])
+    return rmse(FormulaEvaluator(formulas).forecast(windows) - values[LAGS:])
 
 
 def speed(series):

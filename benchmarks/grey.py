@@ -11,10 +11,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from one_core import timed
 from statsmodels.tsa.arima.model import ARIMA
 
-from tercet.models.grey import Grey, fit_grey, fit_window
-from tercet.models.seasons import factors, find_season
-from tercet.schemas.library.grey import WINDOW_LENGTHS, GreyModel
-from tercet.schemas.spans import Span
+from tercet.models.forecasts.grey import GreyForecaster, fit_grey, fit_window
+from tercet.models.seasonality import find_season, seasonal_factors
+from tercet.schemas.library.forecasts import WINDOW_LENGTHS, GreyModel
+from tercet.schemas.time import Span
 
 TARGETS = {"PeMS": 10.5, "I-94": 6.2}
 SPEED_TARGET = 20
@@ -47,7 +47,7 @@ def grey(values: np.ndarray, hours: np.ndarray, split: int) -> np.ndarray:
     windows = windows_of(values)[split - 1 : -1]
     windows[0, 0] = np.nan  # the fit has scored that close already
     seats = np.zeros(len(windows), int)
-    return Grey(model).step(model.scores[None].copy(), seats, windows, hours[split - 1 : -1], hours[split:])
+    return GreyForecaster(model).step(model.scores[None].copy(), seats, windows, hours[split - 1 : -1], hours[split:])
 
 
 def plain(values: np.ndarray, split: int) -> np.ndarray:
@@ -57,12 +57,14 @@ def plain(values: np.ndarray, split: int) -> np.ndarray:
 
 
 def compare_errors(name: str, series: pd.Series, test_from: str) -> float:
-    values, hours, split = series.to_numpy(float), series.index.hour.to_numpy(), series.index.searchsorted(test_from)
+    values = series.to_numpy(float)
+    hours = series.index.hour.to_numpy()
+    split = series.index.searchsorted(test_from)
     step = Span((series.index[1] - series.index[0]).value // 1000)
     numbers = series.index.as_unit("us").asi8 // step.us
     known = np.flatnonzero(np.isfinite(values[:split]))
     season = find_season(values[known], numbers[known], step, longest=2016)
-    profile = factors(season, numbers)
+    profile = seasonal_factors(season, numbers)
     adjusted = values / profile
     arma = ARIMA(adjusted[:split], order=(1, 0, 1)).fit().apply(adjusted).predict()
     slots = numbers % (season.bars if season else 1)
@@ -96,11 +98,13 @@ def greytheory(window: list[float]) -> float:
 
 
 def compare_speed(series: pd.Series) -> float:
-    values, hours = series.to_numpy(float), series.index.hour.to_numpy()
+    values = series.to_numpy(float)
+    hours = series.index.hour.to_numpy()
     fitting_seconds, model = timed(lambda: fit_grey(values, hours), repeats=2)
     windows = windows_of(values)
     closes = np.flatnonzero(np.isfinite(windows).all(axis=1))[-TIMED_CLOSES:]
-    forecaster, scores = Grey(model), model.scores[None].copy()
+    forecaster = GreyForecaster(model)
+    scores = model.scores[None].copy()
     columns = np.zeros(len(closes), int), windows[closes], hours[closes], (hours[closes] + 1) % 24
     singles = [[column[close : close + 1] for column in columns] for close in range(len(closes))]
     fitted = [window.tolist() for close in closes for window in candidate_windows(model, windows[close])]

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from tercet.miner import backtest
-from tercet.miner.backtesting.measures import rate_of
-from tercet.miner.summary import describe_score
+from tercet.models.decisions.evaluation import hit_rate_of
+from tercet.reports.library import describe_score
 
 
 def main(folder):
@@ -29,9 +29,10 @@ def main(folder):
         patterns = ", ".join(str(len(layer.shapes)) for layer in first.model.layers)
         print(f"\n## The {rule} rule\n\nPatterns  {patterns}\nThemes    {len(first.model.themes)}")
         if rule == "unanimous":
-            rulings, outcomes = result.trial.rulings, result.trial.examples.outcomes
+            rulings = result.trial.decisions
+            outcomes = result.trial.examples.outcomes
             agreed = ~np.isnan(rulings.confidence)
-            rate = rate_of((rulings.outcome == outcomes.actual)[agreed], outcomes[agreed])
+            rate = hit_rate_of((rulings.outcome == outcomes.actual)[agreed], outcomes[agreed])
             low, high = rate.interval
             print(f"Agreed    {agreed.sum()} times, and came true {rate.rate:.1%} ({low:.1%} to {high:.1%})")
         print(f"Withheld  {describe_score(result.findings.withheld)}\n{result}")

@@ -14,20 +14,22 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-ROWS, SERIES, ROWS_A_PART, REPEATS = 10_000_000, 100, 1_000_000, 2
-TYPED_SCAN, TEXT_SCAN, BARS, REVERSED = (
-    "polars scan, times parsed",
-    "polars scan, times left as text",
-    "Tercet, into one-minute bars",
-    "Tercet, the same rows newest first",
-)
+ROWS = 10_000_000
+SERIES = 100
+ROWS_A_PART = 1_000_000
+REPEATS = 2
+TYPED_SCAN = "polars scan, times parsed"
+TEXT_SCAN = "polars scan, times left as text"
+BARS = "Tercet, into one-minute bars"
+REVERSED = "Tercet, the same rows newest first"
 
 
 def write_ticks(path: Path, rows: int, newest_first: bool) -> None:
     names = pl.Series([f"S{number:03}" for number in range(SERIES)])
     with path.open("wb") as file:
         for first in range(0, rows, ROWS_A_PART)[:: -1 if newest_first else 1]:
-            chance, numbers = np.random.default_rng(first), np.arange(first, min(first + ROWS_A_PART, rows))
+            chance = np.random.default_rng(first)
+            numbers = np.arange(first, min(first + ROWS_A_PART, rows))
             part = pl.DataFrame(
                 {
                     "time": (1_700_000_000_000 + 10 * numbers).astype("M8[ms]"),
@@ -42,7 +44,7 @@ def write_ticks(path: Path, rows: int, newest_first: bool) -> None:
 def rows_counter(job: str) -> Callable[[Path], int]:
     if job in (TYPED_SCAN, TEXT_SCAN):
         return lambda path: len(pl.scan_csv(path, try_parse_dates=job == TYPED_SCAN).collect())
-    from tercet.miner.files import read_bars
+    from tercet.readers import read_bars
     from tercet.schemas.settings import Columns, Layout
 
     return lambda path: int(read_bars([path], Columns(), Layout(layers="1m,1m,1m")).bars.values[:, 0].sum())
@@ -52,9 +54,11 @@ def measure(job: str, path: Path, small: Path) -> None:
     """The small file pays for imports and loads the kernels, so that the times are of reading alone."""
     count_rows = rows_counter(job)
     count_rows(small)
-    start_up, began = time.process_time(), time.perf_counter()
+    start_up = time.process_time()
+    began = time.perf_counter()
     assert count_rows(path) == ROWS
-    wall, cpu = time.perf_counter() - began, time.process_time() - start_up
+    wall = time.perf_counter() - began
+    cpu = time.process_time() - start_up
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     print(json.dumps([wall, cpu, start_up, peak_mb]))
 

@@ -15,21 +15,23 @@ from aeon.classification.convolution_based import MiniRocketClassifier, MultiRoc
 from hmmlearn.hmm import GaussianHMM
 from one_core import timed
 
-from tercet.miner.files.windows import read_windows
-from tercet.miner.regimes import fit_regime_model
-from tercet.miner.regimes.classifying import classify_sources
+from tercet.miner.regimes import classify_sources, fit_regime_model
 from tercet.models.dtw import distances
 from tercet.models.regimes import FactorHmm, Labeller, fit_classifier
 from tercet.models.regimes.hmm import ITERATIONS, STATES
-from tercet.models.regimes.members import Views
-from tercet.models.regimes.windows import Windows
+from tercet.models.regimes.members import WindowViews
+from tercet.models.regimes.windows import RaggedWindows
+from tercet.readers.ucr import read_windows
 from tercet.schemas.settings import Options, Regimes
 
 SETS = ("ArrowHead", "BasicMotions", "Chinatown", "GunPoint", "ItalyPowerDemand", "JapaneseVowels")
 UNSEEN = ("ACSF1", "OSULeaf", "PickupGestureWiimoteZ")
 SEEDS = range(3)
 BANDS = (0, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 1)  # as shares of the length
-LEAST_ACCURACY, MOST_UNDER_DTW, LEAST_ON_BIKES, LEAST_SPEED = 92, 2, 95, 5
+LEAST_ACCURACY = 92
+MOST_UNDER_DTW = 2
+LEAST_ON_BIKES = 95
+LEAST_SPEED = 5
 
 Split = tuple[list[np.ndarray], np.ndarray]
 
@@ -66,7 +68,7 @@ def nearest_neighbour(train: Split, test: Split) -> float:
 def stretched(train: Split, test: Split) -> list[np.ndarray]:
     """The peers need one length, so they get the windows stretched as Tercet's convolutions do."""
     length = int(np.median([len(window) for window in train[0]]))
-    return [Windows.of(split[0]).stretched(length) for split in (train, test)]
+    return [RaggedWindows.of(split[0]).stretched(length) for split in (train, test)]
 
 
 def rocket(kind: type, train: Split, test: Split) -> float:
@@ -95,7 +97,8 @@ def accuracy(folder: Path, names: tuple[str, ...]) -> list[str]:
 
 def bikes(folder: Path) -> list[str]:
     print("| weekday or not | days | right | stated |\n|---|--:|--:|--:|")
-    file, right = folder / "bike_bay_area_hourly.csv.gz", {}
+    file = folder / "bike_bay_area_hourly.csv.gz"
+    right = {}
     common = {"regime_versus": "weekday", "timezone": "America/Los_Angeles", "until": "2014-07-01"}
     for name, options in {
         "San Francisco, trips": {"serves": "San Francisco", "value": "trips"},
@@ -104,15 +107,18 @@ def bikes(folder: Path) -> list[str]:
     }.items():
         model = fit_regime_model(file, **common, **options)
         tally = classify_sources([file], model, common["until"], Options({}), len)
-        right[name], stated = 100 * tally.right / tally.scored, 100 * tally.stated / tally.scored
+        right[name] = 100 * tally.right / tally.scored
+        stated = 100 * tally.stated / tally.scored
         print(f"| {name} | {tally.scored} | {right[name]:.1f} | {stated:.1f} |", flush=True)
     return [f"{name} is too low" for name in right if name.startswith("San") and right[name] < LEAST_ON_BIKES]
 
 
-def peer_hmm(frames: Windows, start: FactorHmm, kind: str) -> GaussianHMM:
+def peer_hmm(frames: RaggedWindows, start: FactorHmm, kind: str) -> GaussianHMM:
     """From Tercet's start, for as many iterations, with the quicker of its two forward passes."""
     model = GaussianHMM(STATES, kind, n_iter=ITERATIONS, tol=-np.inf, init_params="", implementation="scaling")
-    model.startprob_, model.transmat_, model.means_ = start.initial, start.transitions, start.means
+    model.startprob_ = start.initial
+    model.transmat_ = start.transitions
+    model.means_ = start.means
     full = start.loadings @ start.loadings.mT + start.noise[:, None] * np.eye(frames.channels)
     model.covars_ = full if kind == "full" else full.diagonal(0, 1, 2)
     model.covars_prior = 0.01 * np.eye(frames.channels) if kind == "full" else 0.01  # its default can be singular
@@ -127,22 +133,21 @@ def speed(folder: Path) -> list[str]:
 
 def speed_on(name: str, train: Split, test: Split) -> float:
     """One HMM for each label is fitted, and scores each test window. Returns the lesser ratio with full covariances."""
-    known = Windows.of(train[0])
+    known = RaggedWindows.of(train[0])
     length = int(np.median(known.lengths))
-    views = Views(known, length, known.scaling(), None)
+    views = WindowViews(known, length, known.scaling(), None)
     groups = [views.frames[train[1] == label] for label in np.unique(train[1])]
-    asked = Views(Windows.of(test[0]), length, known.scaling(), views.columns).frames
-    starts, singly = (
-        [FactorHmm.fit(group, iterations=0) for group in groups],
-        np.split(asked.values, asked.borders[1:-1]),
-    )
+    asked = WindowViews(RaggedWindows.of(test[0]), length, known.scaling(), views.columns).frames
+    starts = [FactorHmm.fit(group, iterations=0) for group in groups]
+    singly = np.split(asked.values, asked.borders[1:-1])
 
     def peer_scores(models: list[GaussianHMM]) -> list[float]:
         return [model.score(window) for model in models for window in singly]
 
     fit_s, ours = timed(lambda: [FactorHmm.fit(group) for group in groups], 3)
     score_s, _ = timed(lambda: [model.log_likelihoods(asked) for model in ours], 3)
-    fits, scores = [], []
+    fits = []
+    scores = []
     for kind in ("full", "diag"):
         seconds, theirs = timed(lambda kind=kind: list(map(partial(peer_hmm, kind=kind), groups, starts)), 2)
         fits.append(seconds / fit_s)
@@ -159,7 +164,8 @@ def speed_on(name: str, train: Split, test: Split) -> float:
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    folder, misses = Path(sys.argv[1]), []
+    folder = Path(sys.argv[1])
+    misses = []
     parts = {
         "accuracy": partial(accuracy, folder / "classification", SETS),
         "unseen": partial(accuracy, Path(aeon.datasets.__file__).parent / "data", UNSEEN),

@@ -11,25 +11,28 @@ import numpy as np
 from dtaidistance import dtw
 
 from tercet.miner import mine, replay
-from tercet.miner.examples import Ledger
-from tercet.miner.replaying import read_for
+from tercet.miner.dataset import Dataset
+from tercet.miner.runner import read_history_for
+from tercet.models.bars.normalise import NormalisedWindows, anchored, band_radius, standardised
 from tercet.models.dtw import Candidates
-from tercet.models.windows.shapes import Shapes, anchored, band_radius, standardised
 from tercet.schemas.settings import Options
 
 TARGET = 10 if "NUMBA_CPU_NAME" in os.environ else 20  # AVX2 has vectors of half the width
-FILE, SPLIT = str(files("tercet.cli") / "data" / "i94.csv.gz"), "2018-01-01"
+FILE = str(files("tercet.cli") / "data" / "i94.csv.gz")
+SPLIT = "2018-01-01"
 
 
 def searches(library):
     """For each layer, those among the episodes and in the residual set: queries, candidates, lengths and voters."""
-    ledger = Ledger(read_for(library, [FILE], Options({})), library.layout, library.question, 16)
+    ledger = Dataset(read_history_for(library, [FILE], Options({})), library.layout, library.question, 16)
     rows = np.flatnonzero(ledger.full & (ledger.closes.time_us > library.mined_until_us))
-    shapes, model = Shapes.of(ledger.examples(rows).occasions, library.layout), library.model
+    shapes = NormalisedWindows.of(ledger.examples(rows).occasions, library.layout)
+    model = library.model
     for name, episodes, voters, patterns in zip(
         "ABC", model.episodes.windows, model.episodes.neighbours, model.layers, strict=False
     ):
-        columns, length = shapes.layer(library.layout, name), episodes.shape[1]
+        columns = shapes.layer(library.layout, name)
+        length = episodes.shape[1]
         yield anchored(columns[:, :, -length:]), episodes, np.full(len(episodes), length), voters
         yield standardised(columns[:, :, -16:]), patterns.residual, patterns.residual_lengths, 5
 

@@ -17,26 +17,29 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
-from tercet.miner.history import History
 from tercet.miner.scenes import find_scenes
-from tercet.miner.scenes.summary import beats_chance
-from tercet.miner.trails import trails_of
-from tercet.models.companions import Memory
-from tercet.models.scenes import SceneCompanion
-from tercet.models.scenes.features import features_of, standardising
+from tercet.models.history import History, lookbacks_of
+from tercet.models.parallel import serial_map
+from tercet.models.scenes import SceneTask
+from tercet.models.scenes.baseline import SeriesBars, fit_tracks
+from tercet.models.scenes.features import fit_standardisation, scene_features
+from tercet.models.scenes.fit import search_scenes
 from tercet.models.scenes.patterns import find_centres, nearest_centres
-from tercet.models.scenes.scaling import SeriesBars, tracks_of
-from tercet.models.scenes.survey import survey
-from tercet.models.spread import alone
+from tercet.models.task import KeyedState
+from tercet.reports.scenes import beats_chance
 from tercet.schemas.library.scenes import SceneModel
 from tercet.schemas.settings import Columns, Extras, Layout, Scenes
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "scenes"))
 from planted_scenes import GROUNDS, OPTIONS, SHAPES, Planted, overlap, plant, score, spans_of
 
-TARGET_IOU, TARGET_RAND, TARGET_SPEED = 0.85, 0.9, 2
+TARGET_IOU = 0.85
+TARGET_RAND = 0.9
+TARGET_SPEED = 2
 SEEDS = range(100, 120)
-REACH, THRESHOLD, PATTERNS = 12, 2.0, 3
+REACH = 12
+THRESHOLD = 2.0
+PATTERNS = 3
 NAMES = ("value", "b", "c")
 LAYOUT = Layout(layers="1h,1h,1h", channels="b,c", trail=219)
 SETTINGS = Scenes(patterns=PATTERNS, scene_troughs="c", scene_threshold=THRESHOLD, scene_baseline="fixed")
@@ -98,7 +101,9 @@ def peer_distance(one: np.ndarray, other: np.ndarray) -> float:
 def peer(planted: Planted) -> np.ndarray:
     """Each scene's pattern, by numpy, scipy, dtaidistance and scikit-learn. It too spares a lone candidate its DTW."""
     heights, segments = zip(*map(peer_segments, (planted.values * [1, 1, -1]).T), strict=True)
-    peaks, taken, rows = [own[:, 1].copy() for own in segments], set(), []
+    peaks = [own[:, 1].copy() for own in segments]
+    taken = set()
+    rows = []
 
     def cut(channel: int, index: int) -> np.ndarray:
         return heights[channel][segments[channel][index, 0] : segments[channel][index, 2] + 1]
@@ -114,7 +119,8 @@ def peer(planted: Planted) -> np.ndarray:
             chain.append(min(free, key=lambda own: peer_distance(shape, cut(*own))) if len(free) > 1 else free[0])
         else:
             taken.update(chain)
-            parts, row = [cut(*own) for own in chain], []
+            parts = [cut(*own) for own in chain]
+            row = []
             for amplitudes in (np.abs(np.fft.rfft(part)) / len(part) for part in parts):
                 mean = amplitudes.mean()
                 row += [mean, amplitudes.std(), amplitudes.max(), amplitudes.min(), np.diff(amplitudes > mean).sum()]
@@ -125,24 +131,25 @@ def peer(planted: Planted) -> np.ndarray:
 
 def tercet(planted: Planted) -> np.ndarray:
     """The same steps."""
-    (track,) = tracks_of([SeriesBars(planted.ends_us, planted.values)], NAMES, LAYOUT, SETTINGS, alone)[2]
-    features = features_of(track, track.scenes(), (), ())
-    means, weights = standardising(features, (15, 5))
+    (track,) = fit_tracks([SeriesBars(planted.ends_us, planted.values)], NAMES, LAYOUT, SETTINGS, serial_map)[2]
+    features = scene_features(track, track.scenes(), (), ())
+    means, weights = fit_standardisation(features, (15, 5))
     points = (features - means) * weights
-    return nearest_centres(points, find_centres(points, PATTERNS, 0, alone))[0]
+    return nearest_centres(points, find_centres(points, PATTERNS, 0, serial_map))[0]
 
 
 def whole_fit(planted: Planted) -> SceneModel:
     """With the baselines and thresholds chosen, the patterns' profiles and the chance count."""
     settings = SETTINGS.model_copy(update={"scene_threshold": None, "scene_baseline": "auto"})
-    return survey({"default": SeriesBars(planted.ends_us, planted.values)}, NAMES, LAYOUT, settings).model
+    return search_scenes({"default": SeriesBars(planted.ends_us, planted.values)}, NAMES, LAYOUT, settings).model
 
 
 def compare_speed() -> bool:
     print("\n| bars | scenes | Tercet | peers | ratio | agreement | whole fit |")
     ratios = []
     for events in (60, 600, 6000, 60_000):
-        planted, repeats = plant(events=events), 2 + 6000 // events // 5
+        planted = plant(events=events)
+        repeats = 2 + 6000 // events // 5
         (own_s, own), (peer_s, theirs), (whole_s, _) = (
             timed(partial(work, planted), repeats) for work in (tercet, peer, whole_fit)
         )
@@ -155,16 +162,16 @@ def compare_speed() -> bool:
 
 def time_closes() -> None:
     planted = plant(events=600)
-    companion = SceneCompanion(whole_fit(planted), LAYOUT)
+    companion = SceneTask(whole_fit(planted), LAYOUT)
     for kind, frame in (
         ("a scene every 80", planted.frame(NAMES)),
         ("no peak", planted.frame(NAMES).with_columns(value=0)),
     ):
         history = History.read([frame], LAYOUT, Columns(), Extras())
-        batches = [trails for _, trails in trails_of(history, LAYOUT, companion.trail)]
+        batches = [trails for _, trails in lookbacks_of(history, LAYOUT, companion.trail)]
 
         def live(batches: list = batches) -> None:
-            memory = Memory()
+            memory = KeyedState()
             for trails in batches:
                 companion.step(trails, ["default"] * len(trails), memory)
 
@@ -185,7 +192,7 @@ def count_false_alarms() -> None:
     for kind, make in kinds.items():
         sets = (make(np.random.default_rng(seed).standard_t(3, (len(bars), 3))) for seed in range(200))
         tracks = (SeriesBars(Planted(values, None, None).ends_us, values) for values in sets)
-        chances = [survey({"s": own}, NAMES, LAYOUT, Scenes(scene_reach=6)).model.chance for own in tracks]
+        chances = [search_scenes({"s": own}, NAMES, LAYOUT, Scenes(scene_reach=6)).model.chance for own in tracks]
         found, expected = np.mean([(chance.found, chance.expected) for chance in chances], axis=0)
         print(f"{kind}: {found:.1f} found, {expected:.1f} by chance, {np.mean(list(map(beats_chance, chances))):.1%}")
 

@@ -11,7 +11,8 @@ from statsmodels.datasets import co2, elec_equip, elnino, macrodata, nile
 from tercet.miner import forecast
 from tercet.schemas.forecasts import MEMBERS
 
-FITTED, MOST_TESTED = 60, 140
+FITTED = 60
+MOST_TESTED = 140
 
 
 def cases():
@@ -29,7 +30,8 @@ def row(values, months):
     """The error against the best member's, AutoARIMA's and AutoETS's, and the coverage."""
     times = pl.date_range(date(1800, 1, 1), date(2100, 1, 1), f"{months}mo", eager=True)[: len(values)]
     found = forecast(pl.DataFrame({"time": times, "value": values}), step=f"{months}mo", from_=times[FITTED])[:-1]
-    actual, members = values[FITTED:], found["members"].struct.unnest()
+    actual = values[FITTED:]
+    members = found["members"].struct.unnest()
     rivals = [min(np.abs(members[name].fill_null(members["last"]).to_numpy() - actual).mean() for name in MEMBERS)]
     for kind in AutoARIMA, AutoETS:
         peer = kind(season_length=12 // months).fit(values[:FITTED])

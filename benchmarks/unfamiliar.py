@@ -11,12 +11,12 @@ import numpy as np
 from accuracy import TASKS
 
 from tercet.miner import mine
-from tercet.miner.backtesting.walk import hear
-from tercet.miner.examples import Ledger
-from tercet.miner.replaying import read_for
-from tercet.models.bars.batches import CLOSE, FIRST_COVARIATE, MEAN
+from tercet.miner.dataset import Dataset
+from tercet.miner.runner import read_history_for
+from tercet.miner.walk_forward import hear
+from tercet.models.bars.tables import CLOSE, FIRST_COVARIATE, MEAN
 from tercet.schemas.settings import Options
-from tercet.schemas.times import END_OF_DATA_US, parse_time
+from tercet.schemas.time import END_OF_DATA_US, parse_time
 
 COVARIATES = {"traffic": "", "power": "", "air": "wind_ms,water_temp_c"}
 FAULT_BARS = (300, 707, 1213)
@@ -36,7 +36,7 @@ FAULTS = {
 
 def flags(library, history, from_us, until_us=END_OF_DATA_US):
     """Whether each close in that time is unfamiliar."""
-    ledger = Ledger(history, library.layout, library.question, library.model.window)
+    ledger = Dataset(history, library.layout, library.question, library.model.window)
     rows = ledger.usable()
     times_us = ledger.closes.time_us[rows]
     examples = ledger.examples(rows[(times_us > from_us) & (times_us <= until_us)])
@@ -50,7 +50,7 @@ def shares(folder, name):
     library = mine(file, until=split, examples=8000, episodes=512, **question)
     split_us = parse_time(split, "UTC")
     step_us = library.layout.layers.step.us
-    history = read_for(library, [file], Options({}))
+    history = read_history_for(library, [file], Options({}))
     tested = history.bars.end_us > split_us - 400 * step_us
     deviation = np.nanstd(history.bars.values[tested, CLOSE])
 

@@ -14,9 +14,8 @@ from typing import Any
 from ..miner.launcher import RANKS_VARIABLE
 from ..schemas.errors import TercetError
 from ..schemas.settings import Logging
-from .logs import set_up_logs
-from .options import Parser, gather
-from .output import printable_streams
+from .console import printable_streams, set_up_logs
+from .options import Parser, collect_options
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +79,7 @@ def main(words: list[str] | None = None) -> int:
     arguments = parser.parse_args(words, Namespace(words=words))
     set_up_logs(Logging(), timed=False)
     try:
-        options = gather(arguments)
+        options = collect_options(arguments)
         set_up_logs(options.get(Logging), timed=words[0] == "worker" or bool(getattr(arguments, "every", None)))
         if RANKS_VARIABLE not in os.environ:  # or the process that launched this one has said it
             _warn_of_unused_flags(arguments)

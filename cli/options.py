@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from ..schemas.errors import TercetError
-from ..schemas.settings import SETTINGS, Group, Options
-from ..schemas.settings.options import flag, refuse_unknown
+from ..schemas.settings import SETTINGS, Options, SettingsGroup
+from ..schemas.settings.base import flag, refuse_unknown
 from ..schemas.settings.uses import setting_names
 
 FILE_HELP = "A table of any usual kind, a glob, or - for stdin."
@@ -65,7 +65,7 @@ def _note_repeat(action: Action, namespace: Namespace, value: Any) -> None:
     vars(namespace).setdefault("overridden_flags", set()).add(action.option_strings[0])  # the values may be secrets
 
 
-def add_settings(parser: ArgumentParser, *wanted: type[Group] | str) -> None:
+def add_settings(parser: ArgumentParser, *wanted: type[SettingsGroup] | str) -> None:
     """Gives a command a flag for each of these settings, or for each in these groups."""
     names = dict.fromkeys(setting_names(*wanted))
     for name in _SHARED.difference(names):
@@ -96,7 +96,7 @@ def _named(name: str, _value: str) -> str:
     return flag(name)
 
 
-def gather(arguments: Namespace) -> Options:
+def collect_options(arguments: Namespace) -> Options:
     flags = {name: value for name, value in vars(arguments).items() if name in SETTINGS and value is not None}
     variables = {name: value for name in SETTINGS if (value := os.environ.get(f"TERCET_{name.upper()}"))}
     return Options(_read_settings_file() | variables | flags, explicit=flags)

@@ -12,7 +12,8 @@ _SILENT_S = 2.0
 @contextmanager
 def shown_if_slow(name: str) -> Iterator[Callable[[int, int], None]]:
     """Gives a function to call with how much is done, and how much there is."""
-    began, is_shown = time.monotonic(), False
+    began = time.monotonic()
+    is_shown = False
 
     def advance(done: int, total: int) -> None:
         nonlocal is_shown

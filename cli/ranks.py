@@ -17,7 +17,7 @@ from ..miner.launcher import NO_MPI, RANKS_VARIABLE, find_launch
 from ..schemas.errors import TercetError
 
 if TYPE_CHECKING:
-    from ..miner.team import Team
+    from ..miner.mpi import Communicator
 
 _INPUT_VARIABLE = "TERCET_LAUNCHED_INPUT"
 
@@ -38,19 +38,19 @@ def add_ranks(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def on_ranks(arguments: Namespace) -> Iterator["Team"]:
+def on_ranks(arguments: Namespace) -> Iterator["Communicator"]:
     """The block runs on every rank. An error that ends them all is reported by the first alone."""
     launch = find_launch()
     if arguments.ranks > 1 and not launch:
         _launch(arguments.ranks, arguments.words)
 
-    from ..miner.team import Team, TeamFailure
-    from ..models.kernel_cache.cache import QUIET_VARIABLE
+    from ..miner.mpi import Communicator, RankFailure
+    from ..models.jit import QUIET_VARIABLE
 
     try:
         if arguments.ranks < 1:
             raise TercetError("--ranks must be 1 or more")
-        team = Team.join()
+        team = Communicator.join()
     except TercetError:
         if launch and launch.rank:
             time.sleep(1)  # a launcher may kill the first rank, before it has spoken, as soon as another fails
@@ -62,12 +62,12 @@ def on_ranks(arguments: Namespace) -> Iterator["Team"]:
         if team.rank == 0:
             _take_input()
         yield team
-    except TeamFailure:
+    except RankFailure:
         if team.rank == 0:
             raise
         sys.exit(1)
     except BaseException as error:
-        team.abandon(error)
+        team.abort_on_exit(error)
         raise
 
 

@@ -18,16 +18,12 @@ BaseModel.model_config["use_attribute_docstrings"] = True
 
 from tercet.schemas import control
 from tercet.schemas.backtest import Findings
-from tercet.schemas.bars import Bar, Event
 from tercet.schemas.forecasts import Forecast
 from tercet.schemas.library import Library
-from tercet.schemas.records import Decision, Outcome, Record
-from tercet.schemas.regimes import Regime
-from tercet.schemas.rejects import MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason
-from tercet.schemas.scenes import Scene
+from tercet.schemas.records import Bar, Decision, Event, Outcome, Record, Regime, Scene
 from tercet.schemas.settings import GROUPS, SETTINGS
-from tercet.schemas.settings.options import flag
-from tercet.schemas.ticks import MAX_ARRAY_TICKS, Tick
+from tercet.schemas.settings.base import flag
+from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason, Tick
 from tercet.schemas.topics import TOPIC_SETTINGS
 from tercet.streams.worker import metrics
 
@@ -55,7 +51,8 @@ def json_schema(kind):
 def asyncapi():
     kinds = [Tick, Decision, Outcome, Forecast, Regime, Scene, Bar, Event, *CONTROL]
     _, found = models_json_schema([(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}")
-    channels, operations = {}, {}
+    channels = {}
+    operations = {}
     for topic in TOPIC_SETTINGS:
         actions, description, messages = topics()[topic]
         channels[topic] = {

@@ -6,8 +6,10 @@ import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
-rng, minutes = np.random.default_rng(0), np.arange(21 * 1440)
-hour, is_workday = minutes % 1440 / 60, minutes // 1440 % 7 < 5
+rng = np.random.default_rng(0)
+minutes = np.arange(21 * 1440)
+hour = minutes % 1440 / 60
+is_workday = minutes // 1440 % 7 < 5
 rush = is_workday * (np.exp(-((hour - 8) ** 2)) + np.exp(-((hour - 17.5) ** 2) / 2))
 sensors = []
 for name in ("north", "south", "east", "west"):

@@ -15,9 +15,13 @@ from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import TopicAlreadyExistsError
 from scipy.signal import lfilter
 
-START_MS, GAP_MS, TRADES_A_DAY, SYMBOLS = 1_767_225_600_000, 600_000, 144, 12
+START_MS = 1_767_225_600_000
+GAP_MS = 600_000
+TRADES_A_DAY = 144
+SYMBOLS = 12
 
-first, stop = (int(sys.argv[1]) - 1) * TRADES_A_DAY, int(sys.argv[2]) * TRADES_A_DAY
+first = (int(sys.argv[1]) - 1) * TRADES_A_DAY
+stop = int(sys.argv[2]) * TRADES_A_DAY
 shocks, noise = np.random.default_rng(0).standard_normal((stop, 2, SYMBOLS)).transpose(1, 0, 2)
 prices = 3.0 ** np.arange(SYMBOLS) * np.exp((lfilter([0.2], [1, -0.97], shocks, axis=0) + noise).cumsum(axis=0) / 2000)
 

@@ -8,17 +8,17 @@ and so does an option that the function would ignore.
 import os
 from typing import TYPE_CHECKING, Any
 
+from ..models.history import as_sources
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings import Kafka, Options, Question, Testing, uses
 from ..schemas.settings.uses import call_options
-from ..schemas.times import parse_time
-from .explaining import Explanation, explain_decision
-from .history import listed
-from .job import Job
+from ..schemas.time import parse_time
+from .explanation import Explanation, explain_decision
+from .job import MiningJob
 from .mining import mine_history
-from .replaying import read_for, replay_sources
-from .team import Team
+from .mpi import Communicator
+from .runner import read_history_for, replay_sources
 
 if TYPE_CHECKING:
     from .backtesting import Backtest
@@ -28,10 +28,10 @@ Path = str | os.PathLike[str]
 
 def mine(source: Any, *, until: Any = None, out: Path | None = None, progress: bool = False, **options: Any) -> Library:
     """Mines a library, and writes it to `out` if that is given. Under mpiexec, call it on every rank."""
-    team = Team.join(progress)
+    team = Communicator.join(progress)
     job = _job(call_options("mine", options, uses.MINE), team)
-    with team.together():
-        history = team.share(lambda: job.read(listed(source)))
+    with team.failing_together():
+        history = team.share(lambda: job.read(as_sources(source)))
         library = mine_history(history.until(parse_time(until, job.layout.timezone)) if until else history, job, team)
         if out and team.rank == 0:
             library.save(out)
@@ -45,7 +45,7 @@ def replay(source: Any, library: Library | Path, *, from_: Any = None, all: bool
     since = options.pop("from", from_)
     loaded = _loaded(library)
     given = call_options("replay", _without_settings_of(loaded, options), uses.REPLAY)
-    decided = replay_sources(listed(source), loaded, given, since, all)
+    decided = replay_sources(as_sources(source), loaded, given, since, all)
     return _like(source, decision_frame((part.records for part in decided), loaded.question.outcome.classes))
 
 
@@ -56,10 +56,10 @@ def backtest(
     from .backtesting import run_backtest
 
     given = call_options("backtest", options, uses.BACKTEST)
-    team = Team.join(progress)
+    team = Communicator.join(progress)
     job = _job(given, team)
-    with team.together():
-        history = team.share(lambda: job.read(listed(source)))
+    with team.failing_together():
+        history = team.share(lambda: job.read(as_sources(source)))
         split_us = parse_time(split, job.layout.timezone) if split else None
         result = run_backtest(history, job, team, split_us, given.get(Testing).refits, ablations=bool(report))
         if report and team.rank == 0:
@@ -71,12 +71,14 @@ def explain(decision_id: str, source: Any, library: Library | Path, **options: A
     """Why a decision was made. The result prints as text, and shows as a picture in a notebook."""
     library = _loaded(library)
     given = call_options("explain", _without_settings_of(library, options), uses.EXPLAIN)
-    return explain_decision(decision_id, read_for(library, listed(source), given), library, given.get(Kafka).app)
+    return explain_decision(
+        decision_id, read_history_for(library, as_sources(source), given), library, given.get(Kafka).app
+    )
 
 
 def forecast(source: Any, *, step: str | None = None, from_: Any = None, progress: bool = False, **options: Any) -> Any:
     """Fits before `from_`, and gives a frame with the forecast of each bar from then on. Without it, of the next."""
-    from .forecasts.files import forecast_sources
+    from .forecasts import forecast_sources
     from .frames import forecast_frame
 
     since = options.pop("from", from_)
@@ -85,13 +87,13 @@ def forecast(source: Any, *, step: str | None = None, from_: Any = None, progres
     given = call_options("forecast", options, uses.FORECAST)
     if step:
         given.warn_unused(["layers"], "with --step")
-    team = Team.join(progress)
-    with team.together():
-        return _like(source, forecast_frame(forecast_sources(listed(source), step, since, given, team)))
+    team = Communicator.join(progress)
+    with team.failing_together():
+        return _like(source, forecast_frame(forecast_sources(as_sources(source), step, since, given, team)))
 
 
-def _job(options: Options, team: Team) -> Job:
-    job = Job.of(options)
+def _job(options: Options, team: Communicator) -> MiningJob:
+    job = MiningJob.of(options)
     if team.rank == 0:
         job.warn_unused(options)
     return job
@@ -112,4 +114,4 @@ def _loaded(library: Library | Path) -> Library:
 
 
 def _like(source: Any, frame: Any) -> Any:
-    return frame.to_pandas() if type(listed(source)[0]).__module__.startswith("pandas") else frame
+    return frame.to_pandas() if type(as_sources(source)[0]).__module__.startswith("pandas") else frame

@@ -5,15 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ..models.companions.company import build, relied_on
 from ..models.events import as_events
-from ..schemas.library import CompanionModels, Library
+from ..models.history import History, run_task
+from ..models.task_set import build, relied_on
+from ..schemas.library import Library, TaskModels
 from ..schemas.settings import Layout
-from .examples import Examples
-from .history import History
-from .job import Job
-from .team import Team
-from .trails import run_companion
+from .dataset import Examples
+from .job import MiningJob
+from .mpi import Communicator
 
 LABEL_PREFIX = "label:"
 
@@ -21,33 +20,40 @@ Event = tuple[str, str, int]
 
 
 def learn_companions(
-    history: History, until_us: int, check_from_us: int, job: Job, team: Team, examples: Sequence[Examples] = ()
-) -> tuple[CompanionModels, History]:
+    history: History,
+    until_us: int,
+    check_from_us: int,
+    job: MiningJob,
+    team: Communicator,
+    examples: Sequence[Examples] = (),
+) -> tuple[TaskModels, History]:
     """The models, which learn up to `until_us`, and the history with the events to fit and check themes on.
 
     Those events come from other fits, which saw nothing of the stretch that the themes are checked on. With
     `examples`, the regimes that none of them can see are left out.
     """
-    models, found, on = dict[str, object](), list[Event](), job.companions
+    models = dict[str, object]()
+    found = list[Event]()
+    on = job.companions
     if on.forecasts:
-        from .forecasts import fit_forecasts
+        from ..models.forecasts.fit import fit_forecasts
 
         models["forecasts"] = fit_forecasts(
             history.until(until_us), job.layout, job.forecasting, job.evolution, job.mining.seed, team
         )
     if on.regimes:
-        from .regimes import Course, held_out_events
+        from ..models.regimes.fit import RegimeDataset, held_out_events
 
-        course = Course(history.until(until_us), job.layout, job.regimes, job.mining.seed, team)
+        course = RegimeDataset(history.until(until_us), job.layout, job.regimes, job.mining.seed, team)
         models["regimes"] = course.model()
         told = held_out_events(course, check_from_us)
         found += seen_by(told, *examples) if examples else told
     if on.scenes:
-        from .scenes import fit_scenes
+        from ..models.scenes.fit import fit_scenes
 
         checked, models["scenes"] = fit_scenes(history.until(until_us), check_from_us, job, team)
-        found += _events_of(history, job.layout, CompanionModels(scenes=checked), ["scenes"])
-    return CompanionModels.model_validate(models), _with_events(history, found, on.regimes)
+        found += _events_of(history, job.layout, TaskModels(scenes=checked), ["scenes"])
+    return TaskModels.model_validate(models), _with_events(history, found, on.regimes)
 
 
 def with_found_events(history: History, library: Library, examples: Examples | None = None) -> History:
@@ -70,9 +76,9 @@ def seen_by(found: Iterable[Event], *groups: Examples) -> Iterable[Event]:
     return {(event[:2], bisect_left(closes_us[event[0]], event[2])): event for event in found}.values()
 
 
-def _events_of(history: History, layout: Layout, models: CompanionModels, kinds: Collection[str]) -> Iterable[Event]:
+def _events_of(history: History, layout: Layout, models: TaskModels, kinds: Collection[str]) -> Iterable[Event]:
     companions = build(models, layout, kinds).values()
-    return (event for each in companions for said in run_companion(history, layout, each) for event in said.events)
+    return (event for each in companions for said in run_task(history, layout, each) for event in said.events)
 
 
 def _with_events(history: History, found: Iterable[Event], has_regimes: bool) -> History:

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import polars as pl
 
-from ..models.decisions.records import Record
+from ..models.decisions.records import RecordDict
 from ..schemas.forecasts import MEMBERS
 from ..schemas.settings.layout import LAYER_NAMES
 
 
-def decision_frame(batches: Iterable[list[Record]], classes: Sequence[str]) -> pl.DataFrame:
-    text, number = pl.String(), pl.Float64()
+def decision_frame(batches: Iterable[list[RecordDict]], classes: Sequence[str]) -> pl.DataFrame:
+    text = pl.String()
+    number = pl.Float64()
     layer = pl.Struct({"pattern": text, "distance": number, "vote": text})
     episodes = pl.List(pl.Struct({"series": text, "time": text, "outcome": text}))
     schema = {
@@ -33,8 +34,9 @@ def decision_frame(batches: Iterable[list[Record]], classes: Sequence[str]) -> p
     return _frame(batches, schema).with_columns(pl.col("closed_by_heartbeat").fill_null(False))
 
 
-def forecast_frame(batches: Iterable[list[Record]]) -> pl.DataFrame:
-    text, number = pl.String(), pl.Float64()
+def forecast_frame(batches: Iterable[list[RecordDict]]) -> pl.DataFrame:
+    text = pl.String()
+    number = pl.Float64()
     schema = {
         **dict.fromkeys(("series", "time", "target_time"), text),
         **dict.fromkeys(("value", "lower", "upper", "coverage"), number),
@@ -44,7 +46,7 @@ def forecast_frame(batches: Iterable[list[Record]]) -> pl.DataFrame:
     return _frame(batches, schema)
 
 
-def _frame(batches: Iterable[list[Record]], schema: dict[str, pl.DataType]) -> pl.DataFrame:
+def _frame(batches: Iterable[list[RecordDict]], schema: dict[str, pl.DataType]) -> pl.DataFrame:
     encode = msgspec.json.Encoder().encode_lines
     parts = [pl.read_ndjson(io.BytesIO(encode(records)), schema=schema) for records in batches if records]
     frame = pl.concat([pl.DataFrame(schema=schema), *parts])

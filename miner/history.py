@@ -1,130 +1,115 @@
-"""History as the miner takes it: closed C bars and events, whether they came from files or from a topic."""
+"""Finds where a history ends when some of its series have a clock that is ahead."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from itertools import chain
-from typing import Any, Self
+import logging
+from typing import NamedTuple
 
 import numpy as np
 
-from ..models.bars import Bars
-from ..models.engine import Engine
-from ..models.events import EventLog
-from ..schemas.settings import Columns, Extras, Layout
-from ..schemas.times import END_OF_DATA_US
+from ..models.history import History
+from ..schemas.errors import list_names
+from ..schemas.settings import Layout
+from ..schemas.time import EARLIEST_US, END_OF_DATA_US, iso
 
-_BARS_A_PART = 1 << 16
+log = logging.getLogger(__name__)
+
+_TOLERANCE_BARS = 8  # series that end within so many B bars of each other end together
+_LEAST_VOTING_SHARE = 0.1  # of the median series' bars: a few stray bars say nothing about the time
+_LEAST_KEPT_SHARE = 0.4  # of all bars; just under half, so that one of two series can be ahead
+_STRAY_SPACING = 50  # bars that lie so many times further apart than their series' earlier ones are strays
+_BARS_PER_CHUNK = 1 << 20
 
 
-@dataclass(frozen=True)
-class History:
-    series: dict[str, list[str]]
-    """Names, in the order that `bars.series` indexes, each with its attributes."""
-    named: bool
-    """Whether the source named its series."""
-    events: Sequence[tuple[str, str, int]]
-    """Series, name and time."""
-    bars: Bars
-    """By their ends, then by series."""
-    read_at_us: int | None = None
-    """For a live history, the time at which it was read. A bar that ends after that has a wrong time."""
+class SeriesExtents(NamedTuple):
+    """For each series of a history: how many bars it has, and the ends of the first and the last."""
 
-    @classmethod
-    def read(cls, sources: Sequence[Any], layout: Layout, columns: Columns, extras: Extras) -> Self:
-        from . import files  # polars starts threads, and only the first rank needs it
-
-        events = files.read_events(extras.events, layout.timezone, columns) if extras.events else []
-        if not sources:
-            return replace(cls.of([], Bars.none(len(layout.channels)), events), named=False)
-        names, bars, named = files.read_bars(sources, columns, layout)
-        attributes = files.read_attributes(sources, columns, extras.attributes)
-        return cls({name: attributes.get(name, []) for name in names}, named, events, bars)
+    counts: np.ndarray
+    first_us: np.ndarray
+    last_us: np.ndarray
 
     @classmethod
-    def of(cls, names: Sequence[str], bars: Bars, events: Sequence[tuple[str, str, int]]) -> Self:
-        """Takes the bars over, and puts them as files are read, so that the same bars give the same library."""
-        ordered = sorted(names)
-        bars.series[:] = _renumbering(names, ordered)[bars.series]
-        bars.sort()
-        return cls({name: [] for name in ordered}, bool(names), events, bars)
+    def of(cls, history: History, until_us: int | np.ndarray = END_OF_DATA_US) -> "SeriesExtents":
+        """Counts the bars that end by `until_us`, which may be given for each series."""
+        size = len(history.series)
+        limits_us = np.broadcast_to(until_us, size)
+        extents = cls(np.zeros(size, np.int64), np.full(size, END_OF_DATA_US), np.full(size, EARLIEST_US))
+        for first in range(0, len(history.bars), _BARS_PER_CHUNK):
+            bars = history.bars[first : first + _BARS_PER_CHUNK]
+            counted = (bars.end_us > bars.start_us) & (bars.end_us <= limits_us[bars.series])
+            series = bars.series[counted]
+            ends_us = bars.end_us[counted]
+            extents.counts[:] += np.bincount(series, minlength=size)
+            np.minimum.at(extents.first_us, series, ends_us)
+            np.maximum.at(extents.last_us, series, ends_us)
+        return extents
 
-    def continued_by(self, later: Self) -> Self:
-        """Where both have a series, this one's bars count up to the other's first. Neither is changed."""
-        events = sorted({*self.events, *later.events})
-        if not self.series:
-            return replace(later, events=events)
-        names = sorted({*self.series, *later.series})
-        first_us = np.full(len(names), END_OF_DATA_US)
-        for part in later._parts(names):
-            np.minimum.at(first_us, part.series, part.start_us)
-        own = (part[part.end_us <= first_us[part.series]] for part in self._parts(names))
-        bars = Bars.gather(chain([self.bars[:0]], own, later._parts(names)))
-        bars.sort()
-        series = {name: self.series.get(name, []) for name in names}
-        return type(self)(series, self.named or later.named, events, bars, later.read_at_us)
-
-    def _parts(self, names: Sequence[str]) -> Iterator[Bars]:
-        """The bars, a few at a time, with their series numbered as in `names`."""
-        rows = _renumbering(self.series, names)
-        for first in range(0, len(self.bars), _BARS_A_PART):
-            part = self.bars[first : first + _BARS_A_PART]
-            yield replace(part, series=rows[part.series])
-
-    def only(self, glob: str) -> Self:
-        """The series that match. All of it, if the source did not name its series."""
-        names = [name for name in self.series if fnmatchcase(name, glob)]
-        return self.of_series(names) if self.named else self
-
-    def of_series(self, names: list[str]) -> Self:
-        if len(names) == len(self.series):
-            return self
-        rows = _renumbering(self.series, names)[self.bars.series]
-        bars, series = replace(self.bars, series=rows), {name: self.series[name] for name in names}
-        return replace(self, series=series, bars=bars if (rows >= 0).all() else bars[rows >= 0])
-
-    def rows_by_series(self) -> list[np.ndarray]:
-        return rows_by_number(self.bars.series, len(self.series))
-
-    def until(self, time_us: int) -> Self:
-        """What was known then."""
-        events = [event for event in self.events if event[2] < time_us]
-        bars, names = self.bars[: np.searchsorted(self.bars.end_us, time_us, side="right")], list(self.series)
-        begun = [names[row] for row in np.flatnonzero(np.bincount(bars.series))]
-        return replace(self, events=events, bars=bars).of_series(begun)
-
-    def last_end_us(self, limit_us: int = END_OF_DATA_US) -> int | None:
-        """Of the latest bar that had ended by then. Marks are not bars."""
-        bars = self.bars[: np.searchsorted(self.bars.end_us, limit_us, side="right")]
-        real = (bars.end_us > bars.start_us)[::-1]
-        return int(bars.end_us[-1 - real.argmax()]) if real.any() else None
-
-    def event_log(self) -> EventLog:
-        log = EventLog()
-        for event in self.events:
-            log.add(*event)
-        return log
-
-    def engine(self, layout: Layout, app: str = "tercet") -> Engine:
-        """One that knows these series and events, and has seen no bar yet."""
-        engine = Engine(layout, app=app)
-        for name in self.series:
-            engine.add_series(name)
-        engine.tasks.events = self.event_log()
-        return engine
+    def median_end_us(self) -> int:
+        """The time by which half of the series have ended."""
+        counts = self.counts[self.counts > 0]
+        voting = self.counts >= _LEAST_VOTING_SHARE * np.median(counts)
+        return int(np.quantile(self.last_us[voting], 0.5, method="lower"))
 
 
-def listed(source: Any) -> list[Any]:
-    """A Python function's source, which may be one or several."""
-    return list(source) if isinstance(source, list | tuple) else [source]
+class HistoryEnd(NamedTuple):
+    """Where a history ends, by the clock that its series share."""
+
+    end_us: int
+    ahead: list[str]
+    """The series that have bars after that."""
+
+    def warn(self) -> None:
+        if self.ahead:
+            log.warning(
+                f"The clock of {list_names(self.ahead)} seems to be ahead: bars after {iso(self.end_us)} are left out."
+            )
 
 
-def rows_by_number(numbers: np.ndarray, count: int) -> list[np.ndarray]:
-    """For each number below the count, where it stands, in order."""
-    order = np.argsort(numbers, kind="stable")
-    return np.split(order, np.searchsorted(numbers[order], np.arange(1, count)))
+def find_history_end(history: History, layout: Layout) -> HistoryEnd:
+    """Compares the series with each other and, for a live history, with the time at which it was read."""
+    extents = SeriesExtents.of(history)
+    if not extents.counts.any():
+        return HistoryEnd(END_OF_DATA_US, [])
+    step_us = layout.layers.step.us
+    tolerance_us = _TOLERANCE_BARS * step_us
+    end_us = int(extents.last_us.max())
+    candidates_us = [_end_of_the_majority(history, extents, tolerance_us)]
+    if history.read_at_us is not None:
+        now_us = history.last_end_us(history.read_at_us + step_us) or EARLIEST_US
+        is_current = (np.abs(extents.last_us - history.read_at_us) <= tolerance_us).any()
+        if is_current:
+            return _cut_at(now_us, history, extents)
+        candidates_us.append(now_us)
+    for candidate_us in sorted(candidates_us):
+        if SeriesExtents.of(history, candidate_us).counts.sum() >= _LEAST_KEPT_SHARE * extents.counts.sum():
+            end_us = candidate_us
+            break
+    return _cut_at(end_us, history, extents)
 
 
-def _renumbering(old: Iterable[str], new: Sequence[str]) -> np.ndarray:
-    rows = {name: row for row, name in enumerate(new)}
-    return np.array([rows.get(name, -1) for name in old], np.int64)
+def without_bars_ahead(history: History, layout: Layout) -> History:
+    """The history up to its present, with a warning if that leaves bars out."""
+    present = find_history_end(history, layout)
+    present.warn()
+    return history.until(present.end_us) if present.ahead else history
+
+
+def _cut_at(end_us: int, history: History, extents: SeriesExtents) -> HistoryEnd:
+    return HistoryEnd(
+        end_us, [name for name, last in zip(history.series, extents.last_us, strict=True) if last > end_us]
+    )
+
+
+def _end_of_the_majority(history: History, extents: SeriesExtents, tolerance_us: int) -> int:
+    """The last end among the series that show no sign of a wrong clock.
+
+    A wrong clock moves bars, but makes no more of them. So a series that ends after most others is ahead if it lacks
+    earlier bars to match, or if its later bars are strays. One that has all its earlier bars has only run for longer.
+    """
+    median_us = extents.median_end_us()
+    earlier = SeriesExtents.of(history, median_us)
+    later_counts = extents.counts - earlier.counts
+    ended = extents.last_us <= median_us + tolerance_us
+    is_moved = earlier.counts + later_counts / 2 <= extents.counts[ended].max()
+    earlier_spacing_us = (earlier.last_us - earlier.first_us) / np.maximum(earlier.counts - 1, 1)
+    later_spacing_us = (extents.last_us - median_us) / np.maximum(later_counts, 1)
+    has_strays = (earlier.counts > 1) & (later_spacing_us > _STRAY_SPACING * earlier_spacing_us)
+    return int(extents.last_us[ended | ~(is_moved | has_strays)].max())

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+from ..models.history import History
 from ..schemas.errors import TercetError
 from ..schemas.settings import (
     Columns,
-    Companions,
     Evolution,
     Extras,
     Forecasting,
@@ -17,19 +17,19 @@ from ..schemas.settings import (
     Question,
     Regimes,
     Scenes,
+    TaskSwitches,
 )
 from ..schemas.settings.uses import setting_names
-from .history import History
 
 
 @dataclass(frozen=True)
-class Job:
+class MiningJob:
     layout: Layout
     question: Question
     columns: Columns
     extras: Extras
     mining: Mining
-    companions: Companions
+    companions: TaskSwitches
     forecasting: Forecasting
     evolution: Evolution
     regimes: Regimes
@@ -38,7 +38,8 @@ class Job:
     @classmethod
     def of(cls, options: Options) -> Self:
         job = cls(*(options.get(field.type) for field in fields(cls)))  # type: ignore[arg-type]
-        layout, on = job.layout, job.companions
+        layout = job.layout
+        on = job.companions
         trail = max(
             layout.trail,
             job.forecasting.trail(layout.layers) if on.forecasts else 0,
@@ -66,14 +67,14 @@ class Job:
         history = History.read(sources, self.layout, self.columns, self.extras)
         if not (sources and self.companions.regimes and self.regimes.label):
             return history
-        from .regimes import read_labels
+        from ..models.regimes.labels import read_labels
 
         return replace(
             history, events=[*history.events, *read_labels(sources, self.columns, self.layout, self.regimes)]
         )
 
     def __post_init__(self) -> None:
-        least_confidences(self.mining, self.question)
+        min_confidences(self.mining, self.question)
         if self.window > self.layout.points:
             raise TercetError(f"--window {self.window} is longer than the {self.layout.points} --points that are kept")
 
@@ -82,7 +83,7 @@ class Job:
         return self.mining.window or self.layout.points * 2 // 3
 
 
-def least_confidences(mining: Mining, question: Question) -> list[float]:
+def min_confidences(mining: Mining, question: Question) -> list[float]:
     """For each outcome. Raises TercetError if `--min-confidence` names one that the question lacks."""
     classes = question.outcome.classes
     for outcome, _ in mining.min_confidence.by_outcome:

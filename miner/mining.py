@@ -5,32 +5,39 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ..models.decisions.fit import fit_input_limits, fit_model
 from ..models.decisions.policy import apply_policy
-from ..models.statistics import chance_of_shortfall
+from ..models.history import History, group_rows
+from ..models.statistics import overconfidence_p_value
 from ..schemas.library import Library, Model, Policy, Score, Validation
-from .checking import SKILL_P_VALUE, assess, check, score
-from .clocks import find_present
 from .companions import learn_companions
-from .examples import Examples
-from .fitting import fit_model
-from .fitting.inputs import fit_input_limits
-from .history import History, rows_by_number
-from .job import Job
-from .splitting import TooLittleHistory, can_be_fitted, mined_periods, split_history
-from .team import Team
+from .dataset import Examples
+from .history import find_history_end
+from .holdout import (
+    SKILL_P_VALUE,
+    TooLittleHistory,
+    assess,
+    can_be_fitted,
+    evaluate_holdout,
+    mined_periods,
+    score_decisions,
+    split_history,
+)
+from .job import MiningJob
+from .mpi import Communicator
 
 _UNSEEN_SHORTFALL = 0.03
 _TAIL_SHORTFALL_P_VALUE = 0.01
 
 
-def mine_history(history: History, job: Job, team: Team) -> Library:
+def mine_history(history: History, job: MiningJob, team: Communicator) -> Library:
     """Every rank returns the same library."""
-    history = served_part(history, job)
+    history = served_history(history, job)
     if (end_us := history.last_end_us()) is not None:
         history = history.until(end_us)  # a B bar that the end of the file cut short is no example
     with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
         team.progress.stage("cutting windows")
-        present = find_present(history, job.layout)
+        present = find_history_end(history, job.layout)
         if team.rank == 0:
             present.warn()
         split = split_history(history, job, present.end_us)
@@ -43,7 +50,7 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
         companions, history = learn_companions(history, learnt_until_us, check_from_us, job, team, (fitting, checking))
         model, candidates = fit_model(fitting, history, job, team)
         team.progress.stage("checking on data that chose nothing")
-        policy, checked, by_outcome = check(model, checking, history, job, team)
+        policy, checked, by_outcome = evaluate_holdout(model, checking, history, job, team)
         policy = _check_on_tails(model, policy, split.tails, history, job, team)
         unseen = _check_on_unseen_series(fitting, checking, history, job, team) if any(policy.proven) else None
 
@@ -72,29 +79,31 @@ def mine_history(history: History, job: Job, team: Team) -> Library:
     )
 
 
-def served_part(history: History, job: Job) -> History:
+def served_history(history: History, job: MiningJob) -> History:
     served = history.only(job.mining.serves)
     if history.series and not served.series:
         raise TooLittleHistory(f"no series of the history matches --serves {job.mining.serves!r}")
     return served
 
 
-def _check_on_tails(model: Model, policy: Policy, tails: Examples, history: History, job: Job, team: Team) -> Policy:
+def _check_on_tails(
+    model: Model, policy: Policy, tails: Examples, history: History, job: MiningJob, team: Communicator
+) -> Policy:
     """A series that missed the check counts as checked if its calls prove themselves on its own last examples."""
     if not len(tails) or not any(policy.proven):
         return policy
     rulings = apply_policy(assess(model, tails, history, job, team), model, policy)
     called = rulings.confident & np.array(policy.proven)[rulings.outcome]
     passed = set()
-    for name, rows in zip(history.series, rows_by_number(tails.occasions.series, len(history.series)), strict=True):
-        own = score(rulings[rows], called[rows], tails.outcomes[rows], np.array(model.base_rates))
-        if own.p_value <= SKILL_P_VALUE and chance_of_shortfall(own) > _TAIL_SHORTFALL_P_VALUE:
+    for name, rows in zip(history.series, group_rows(tails.occasions.series, len(history.series)), strict=True):
+        own = score_decisions(rulings[rows], called[rows], tails.outcomes[rows], np.array(model.base_rates))
+        if own.p_value <= SKILL_P_VALUE and overconfidence_p_value(own) > _TAIL_SHORTFALL_P_VALUE:
             passed.add(name)
     return policy.model_copy(update={"unchecked": tuple(name for name in policy.unchecked if name not in passed)})
 
 
 def _check_on_unseen_series(
-    fitting: Examples, checking: Examples, history: History, job: Job, team: Team
+    fitting: Examples, checking: Examples, history: History, job: MiningJob, team: Communicator
 ) -> Score | None:
     """Fits afresh on half of the series, and checks on the other half. None if there are too few to try."""
     present = np.unique(fitting.occasions.series)
@@ -110,7 +119,7 @@ def _check_on_unseen_series(
     anonymous = replace(history, series={name: [] for name in history.series})
     job = replace(job, mining=job.mining.model_copy(update={"themes": {}}))
     with team.progress.within("on half the series"):
-        return check(fit_model(fitting, history, job, team).model, checking, anonymous, job, team).score
+        return evaluate_holdout(fit_model(fitting, history, job, team).model, checking, anonymous, job, team).score
 
 
 def _keeps_its_word(score: Score | None) -> bool:

@@ -19,12 +19,12 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtr
 
+from ..models.bars.windows import WindowBatch
+from ..models.history import group_rows
 from ..models.statistics import z_score
-from ..models.windows import Occasions
-from ..schemas.library.validation import NoiseKind
+from ..schemas.library.decisions import NoiseKind
 from ..schemas.settings import Question
-from .examples import Examples
-from .history import rows_by_number
+from .dataset import Examples
 
 _LEAST_LASTING = 1 / 3  # of the skill from the last tick, by the next
 _SURELY_LASTING = 2 / 3
@@ -39,7 +39,7 @@ _NO_SIGN_P_VALUE = 0.5
 
 
 @dataclass(frozen=True)
-class WalkComparison:
+class RandomWalkComparison:
     """How well a model foretold the direction of moves, in standard errors above chance."""
 
     from_last: float
@@ -83,7 +83,7 @@ def lean_of(probabilities: np.ndarray, base_rates: np.ndarray, examples: Example
     return np.nan_to_num(lean)
 
 
-def compare_with_random_walk(lean: np.ndarray, examples: Examples, question: Question) -> WalkComparison:
+def compare_with_random_walk(lean: np.ndarray, examples: Examples, question: Question) -> RandomWalkComparison:
     moves = examples.moves
     times_us = examples.outcomes.time_us
     direction = np.sign(moves.from_last)
@@ -95,7 +95,7 @@ def compare_with_random_walk(lean: np.ndarray, examples: Examples, question: Que
     by_bounce = _owed_to_bounce(lean, direction, examples.occasions)
     exceeds = agreement.sum() >= _BOUNCE_MARGIN * by_bounce.sum()
     beyond_return = z_score(agreement - by_bounce, times_us, moves.until_us) if exceeds else 0.0
-    return WalkComparison(
+    return RandomWalkComparison(
         from_last=z_score(agreement, times_us, moves.until_us),
         from_next=abs(z_score(from_next, times_us, moves.until_us)) if lasts else 0.0,
         beyond_bounce=max(beyond_return, _beyond_any_noise(lean, examples)),
@@ -108,7 +108,7 @@ def bouncing_series(lean: np.ndarray, examples: Examples, question: Question) ->
     numbers = examples.occasions.series
     agreement = lean * np.sign(examples.moves.from_last)
     found = []
-    for rows in rows_by_number(numbers, numbers.max() + 1):
+    for rows in group_rows(numbers, numbers.max() + 1):
         from_last = z_score(agreement[rows], examples.outcomes.time_us[rows], examples.moves.until_us[rows])
         if from_last < _CLEAR_Z_OF_ONE_SERIES:
             continue
@@ -152,7 +152,7 @@ def _decayed_sum(windows: np.ndarray, decay: float) -> np.ndarray:
     return (windows * decay ** np.arange(windows.shape[1])[::-1]).sum(axis=1)
 
 
-def _owed_to_bounce(lean: np.ndarray, direction: np.ndarray, occasions: Occasions) -> np.ndarray:
+def _owed_to_bounce(lean: np.ndarray, direction: np.ndarray, occasions: WindowBatch) -> np.ndarray:
     """The part of `lean * direction` that the last tick's return to the recent level explains.
 
     The level is an exponential moving average, as for a random walk seen through noise (Muth, 1960). Of several such

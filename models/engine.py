@@ -6,14 +6,15 @@ from itertools import chain
 import numpy as np
 
 from ..schemas.settings import Layout
-from ..schemas.times import EARLIEST_US
+from ..schemas.time import EARLIEST_US
 from .bars import NEVER, Bars, Resampler
-from .bars.grid import ends_after, starts_of
+from .bars.grid import bar_starts, ends_after
 from .bars.open_bars import EARLY, FINAL, JUMP, UNDECIDED
-from .bars.resampler import Rewind
-from .decisions import Decided, Panel
-from .task_state import TaskState
-from .windows import Occasions, Windows
+from .bars.resample import RewindRequest
+from .bars.windows import WindowBatch, WindowStore
+from .decisions.task import Decided
+from .engine_state import EngineState
+from .task_set import LibraryRouter
 
 
 class Engine:
@@ -25,11 +26,12 @@ class Engine:
     def __init__(
         self, layout: Layout, lateness_us: int = 0, app: str = "tercet", max_ahead_us: int | None = None
     ) -> None:
-        self.layout, self.app = layout, app
+        self.layout = layout
+        self.app = app
         self.names: list[str] = []
         self.resampler = Resampler(layout, lateness_us, max_ahead_us)
-        self.windows = Windows(layout)
-        self.tasks = TaskState()
+        self.windows = WindowStore(layout)
+        self.tasks = EngineState()
 
     def add_series(self, name: str) -> int:
         """The row that ticks and bars of this series refer to."""
@@ -44,12 +46,12 @@ class Engine:
         self.resampler.state.reset(row)
         self.windows.state.reset(row)
 
-    def decide(self, bars: Bars, panel: Panel, abstentions: bool = False) -> Iterator[Decided]:
+    def decide(self, bars: Bars, panel: LibraryRouter, abstentions: bool = False) -> Iterator[Decided]:
         """Takes the bars in as it is iterated, and yields the records of the B bars that they close."""
         for closed in self.windows.push(bars, panel.lags_us, panel.trail):
             yield from self._run_tasks(closed, panel, self.tasks, abstentions)
 
-    def decide_to_the_end(self, bars: Bars, panel: Panel, abstentions: bool = False) -> Iterator[Decided]:
+    def decide_to_the_end(self, bars: Bars, panel: LibraryRouter, abstentions: bool = False) -> Iterator[Decided]:
         """`decide`, for bars after which each series ends, as it does at the heartbeat that ends a fed file."""
         last_starts_us = np.full(len(self.names), NEVER)
         np.maximum.at(last_starts_us, bars.series, np.where(bars.end_us > bars.start_us, bars.start_us, NEVER))
@@ -58,7 +60,7 @@ class Engine:
             yield from self._run_tasks(closed[~is_last] if is_last.any() else closed, panel, self.tasks, abstentions)
             yield from map(_by_heartbeat, self._run_tasks(closed[is_last], panel, self.tasks, abstentions))
 
-    def decide_live(self, bars: Bars, uses: np.ndarray, panel: Panel, abstentions: bool) -> Iterator[Decided]:
+    def decide_live(self, bars: Bars, uses: np.ndarray, panel: LibraryRouter, abstentions: bool) -> Iterator[Decided]:
         """`decide`, for what the resampler gives. Each B close has its records once, early or when it is final."""
         self._push_undecided(bars[uses & UNDECIDED > 0])
         jumps = np.flatnonzero(uses & JUMP)
@@ -79,19 +81,20 @@ class Engine:
 
     def rebuild_windows(self, layout: Layout, history: Bars, last_ticks_us: Mapping[int, int] = {}) -> None:
         """Replaces all windows by those of a layout whose C bars are made of the resampler's. Nothing is decided."""
-        self.layout, self.windows = layout, Windows(layout)
+        self.layout = layout
+        self.windows = WindowStore(layout)
         self.resampler.follow(layout)
         for row in range(len(self.names)):
             self.windows.state.reset(row)
         # History has no marks, so say again which B bars are closed, or they would be decided twice.
         rows = np.unique(history.series)
-        standings = (self.tasks.docket.standings.get(self.names[row]) for row in rows.tolist())
+        standings = (self.tasks.outcome_tracker.states.get(self.names[row]) for row in rows.tolist())
         decided_us = np.array([standing.time_us if standing else EARLIEST_US for standing in standings], np.int64)
         accepted = self.resampler.accept_history(history, last_ticks_us)
-        marks = Bars.marks(rows, self.resampler.rebuilt_until(rows, decided_us), history)
+        marks = Bars.marks(rows, self.resampler.decided_until_us(rows, decided_us), history)
         self._push_undecided(Bars.join([accepted, marks]))
 
-    def rewind(self, row: int, rewind: Rewind, stored: Bars, now_us: int) -> Bars | None:
+    def rewind(self, row: int, rewind: RewindRequest, stored: Bars, now_us: int) -> Bars | None:
         """Takes back the bars that a wrong clock has made, and builds the series' windows from the others.
 
         Returns those bars, or None if the series stands as it was. The arguments are those of `Resampler.rewind`.
@@ -106,23 +109,25 @@ class Engine:
         self._push_undecided(Bars.join([kept[:-1], Bars.marks(reopened.series, reopened.start_us, kept)]))
         at_us = reopened.start_us if len(kept) else np.array([EARLIEST_US])
         grid = self.windows.grid
-        self.tasks.rewind(name, int(starts_of(grid, at_us)[0]), int(ends_after(grid, at_us, 1)[0]))
+        self.tasks.rewind(name, int(bar_starts(grid, at_us)[0]), int(ends_after(grid, at_us, 1)[0]))
         return rewound.retracted
 
     def _push_undecided(self, bars: Bars) -> None:
         for _ in self.windows.push(bars, windows=False):
             pass
 
-    def _run_tasks(self, closed: Occasions, panel: Panel, state: TaskState, abstentions: bool) -> Iterator[Decided]:
+    def _run_tasks(
+        self, closed: WindowBatch, panel: LibraryRouter, state: EngineState, abstentions: bool
+    ) -> Iterator[Decided]:
         for judge, occasions in panel.assign(closed, self.names) if len(closed) else ():
             said = {}
             if judge.company:  # first, as a regime or a scene may be part of a theme
                 series = [self.names[row] for row in occasions.series.tolist()]
-                said = judge.company.step(occasions.trails, series, state.memories, state.events)
-            decided = judge.decide(occasions, self.names, state.events, state.docket, self.app, abstentions)
+                said = judge.company.step(occasions.lookbacks, series, state.memories, state.events)
+            decided = judge.decide(occasions, self.names, state.events, state.outcome_tracker, self.app, abstentions)
             yield decided._replace(companions=said)
 
-    def _decide_early(self, closed: Occasions, panel: Panel, abstentions: bool) -> Iterator[Decided]:
+    def _decide_early(self, closed: WindowBatch, panel: LibraryRouter, abstentions: bool) -> Iterator[Decided]:
         is_new = [
             not (self.tasks.is_closed_early(*each) or self.tasks.is_decided(*each))
             for each in self._names_and_times(closed)
@@ -132,9 +137,9 @@ class Engine:
         copy = self.tasks.copy_of(series)
         yield from map(_by_heartbeat, self._run_tasks(closed, panel, copy, abstentions))
         for name in series:
-            self.tasks.early_closes.add(name, copy.docket.standings[name])
+            self.tasks.early_closes.add(name, copy.outcome_tracker.states[name])
 
-    def _without_repeats(self, closed: Occasions, panel: Panel) -> Occasions:
+    def _without_repeats(self, closed: WindowBatch, panel: LibraryRouter) -> WindowBatch:
         """Leaves out the closes that have had their records. The state learns from those that were decided early."""
         early: dict[str, int] = {}
         repeated = []
@@ -151,7 +156,7 @@ class Engine:
             self.tasks.finish_early_close(name)
         return closed[np.delete(np.arange(len(closed)), [*early.values(), *repeated])]
 
-    def _names_and_times(self, closed: Occasions) -> Iterator[tuple[str, int]]:
+    def _names_and_times(self, closed: WindowBatch) -> Iterator[tuple[str, int]]:
         return zip(map(self.names.__getitem__, closed.series.tolist()), closed.time_us.tolist(), strict=True)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 EVERY_SERIES = "*"
 EVENT_PREFIXES = {"regimes": "regime:", "scenes": "scene:"}
-MAX_NAMES, MAX_TIMES = 64, 512
+MAX_NAMES = 64
+MAX_TIMES = 512
 """A live series keeps this many kinds of event, and the latest so many times of each."""
 
 

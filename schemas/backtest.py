@@ -44,7 +44,7 @@ class Recall(Record):
     rate: Probability | None
 
 
-class Calibration(Record):
+class CalibrationBin(Record):
     """Occasions whose likeliest outcome was given about the same probability."""
 
     occasions: int
@@ -104,7 +104,7 @@ class Findings(Record):
     """
     abstentions: dict[str, int]
     methods: list[Method]
-    calibration: list[Calibration]
+    calibration: list[CalibrationBin]
     ablations: list[Ablation]
     forecasts: ForecastFindings | None = None
     """With `--forecasts`."""

@@ -13,8 +13,10 @@ CHUNK_BYTES = 512 << 10
 MAX_CHUNKS = 512
 LIBRARIES_KEPT = 8
 """For each glob. A held library is kept besides."""
-CHUNK_PREFIX, MANIFEST_PREFIX = b"chunk/", b"manifest/"
-MINER_KEY, BACKFILL_KEY = b"miner", b"backfill"
+CHUNK_PREFIX = b"chunk/"
+MANIFEST_PREFIX = b"manifest/"
+MINER_KEY = b"miner"
+BACKFILL_KEY = b"backfill"
 
 
 class Manifest(Record):

@@ -9,7 +9,7 @@ class TercetError(Exception):
     """A mistake that the user can mend. Its message names the cause, and is shown with no traceback."""
 
 
-def first_problem(error: ValidationError, field: str = "") -> str:
+def first_error(error: ValidationError, field: str = "") -> str:
     """Pydantic's first complaint, as one line that names the field."""
     problem = error.errors(include_url=False)[0]
     field = field or ".".join(map(str, problem["loc"]))
@@ -17,7 +17,7 @@ def first_problem(error: ValidationError, field: str = "") -> str:
     return f"{field}: {message}" if field else message
 
 
-def few(names: Sequence[str]) -> str:
+def list_names(names: Sequence[str]) -> str:
     """The first five names, and how many more there are, for a message."""
     shown = ", ".join(name if name.isprintable() else repr(name) for name in names[:5])
     return f"{shown} and {len(names) - 5:,} more" if len(names) > 5 else shown

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import AwareDatetime
 
 from .records import BarCloseRecord, Probability
-from .settings.forecasting import Measure
+from .settings.tasks import Measure
 
 ENSEMBLE = "ensemble"
 MEMBERS = ("last", "seasonal_naive", "autoregression", "smoothing", "grey", "gep", "neighbours")

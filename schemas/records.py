@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 RECORD_VERSION = 1
-MOST_CONFIDENCE = 0.999
+MAX_CONFIDENCE = 0.999
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Reason = Literal[
@@ -121,3 +121,110 @@ class Outcome(BarCloseRecord):
     hit: bool | None
     move: float | None
     """To the end of the horizon or, for `below` and `above`, to the value that went furthest that way."""
+
+
+# MERGED schemas/regimes.py: The records of the regimes topic.
+
+
+class Trend(Record):
+    """A stretch of a window that rises, falls or stays level. Bars are counted from 0, the window's first."""
+
+    start: int
+    end: int
+    slope: float
+    """The mean change from one bar to the next, in the channel's units."""
+
+
+class Regime(BarCloseRecord):
+    """The state that a series is in at a B close. It is never revised."""
+
+    version: Literal[1]
+    series: str
+    time: AwareDatetime
+    """The end of the window's last bar."""
+    start: AwareDatetime
+    """The start of its first."""
+    label: str
+    confidence: Probability
+    """How often labels like this one are right."""
+    probabilities: dict[str, Probability]
+    novel: bool
+    """The window is unlike all that were learnt from. Its probabilities then fade toward the base rates."""
+    segments: dict[str, list[Trend]]
+    """For `value` and each covariate."""
+    library: str | None = None
+    """The id of the active library."""
+
+
+# MERGED schemas/scenes.py: Scenes. The engine builds them as plain dictionaries, and tests hold it to these definitions.
+
+
+class Segment(Record):
+    """One channel's part in a scene. Each time is the start of a bar, and the bar at `end` is included."""
+
+    start: AwareDatetime
+    peak: AwareDatetime
+    end: AwareDatetime
+
+
+class Scene(BarCloseRecord):
+    """One event, seen in each channel in turn."""
+
+    version: Literal[1]
+    series: str
+    time: AwareDatetime
+    """The end of the B bar at which the scene became known. That is well after its peaks."""
+    pattern: str | None
+    """The nearest pattern, as in `S2`. Null if the mined history had no scenes."""
+    novel: bool
+    """Whether it lies further from that pattern than 99% of the pattern's members."""
+    channels: dict[str, Segment]
+    """By name, in the order of linking."""
+    final: bool = True
+    """False only from `tercet scenes`, if the bars stop before `time`. More of them could have changed the scene."""
+    library: str | None = None
+    """The id of the active library."""
+
+
+# MERGED schemas/bars.py: The records of the bars topic. The worker writes them without pydantic, and tests hold it to these definitions.
+
+BARS_VERSION = 1
+
+
+class Bar(Record):
+    """A closed C bar. It replaces any earlier record with the same series and time.
+
+    One that had ticks of covariates alone has a count of 0, and nulls for the target.
+    """
+
+    version: Literal[1]
+    series: str
+    time: AwareDatetime
+    """The bar's start."""
+    end: AwareDatetime
+    step: str
+    """The length of a C bar. The one at a clock change may be shorter or longer."""
+    count: int
+    mean: float | None
+    open: float | None
+    high: float | None
+    low: float | None
+    close: float | None
+    channels: dict[str, float | None] | None = None
+    """Each covariate's aggregate, or null if the bar had no tick of it."""
+    closed_by_heartbeat: bool = Field(False, exclude_if=not_)
+    """If ticks still come for this bar, it is written again."""
+    last_tick: AwareDatetime | None = Field(None, exclude_if=not_)
+    """On a series' newest backfilled bar. Live ticks after this time still count in the bar."""
+    retracted: bool = Field(False, exclude_if=not_)
+    """The bar's ticks had a wrong time, so there is no such bar. Its count is 0, and its values are null."""
+
+
+class Event(Record):
+    """An isolated event, written once however often it was announced."""
+
+    version: Literal[1]
+    series: str
+    """`*` if it counts for every series."""
+    time: AwareDatetime
+    event: str

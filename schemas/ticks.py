@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from enum import StrEnum
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -19,7 +20,7 @@ from pydantic import (
 )
 
 from .settings import Feed
-from .times import EARLIEST_US, END_OF_DATA_US, LATEST_US, compact_time, epoch_unit_us, to_us
+from .time import EARLIEST_US, END_OF_DATA_US, LATEST_US, compact_time, epoch_unit_us, to_us
 
 DEFAULT_SERIES = "default"
 MAX_NAME_BYTES = 256
@@ -129,3 +130,31 @@ def tick_model(feed: Feed) -> type[Tick]:
         for number, channel in enumerate(feed.channels)
     }
     return create_model("Tick", __base__=Tick, **fields)
+
+
+# MERGED schemas/rejects.py: The rejects topic: a tick's original bytes, with `version`, `reason`, `detail` and `source` in headers.
+
+REJECTS_VERSION = 1
+MAX_REJECT_BYTES = 512 << 10
+
+
+class RejectReason(StrEnum):
+    MALFORMED = "malformed"
+    BAD_TIME = "bad_time"
+    BAD_VALUE = "bad_value"
+    BAD_NAME = "bad_name"
+    TOO_LARGE = "too_large"
+    UNKEYED = "unkeyed"
+    TOO_MANY_SERIES = "too_many_series"
+    TOO_MANY_EVENTS = "too_many_events"
+    LATE = "late"
+    FAR_AHEAD = "far_ahead"
+
+
+def reject_record(
+    key: bytes, tick: bytes, reason: RejectReason, detail: str, source: str
+) -> tuple[bytes | None, bytes, list[tuple[str, bytes]]]:
+    """Its key, value and headers. `source` is topic/partition/offset."""
+    headers = {"version": REJECTS_VERSION, "reason": reason, "detail": detail, "source": source}
+    spelled = [(name, str(value).encode()) for name, value in headers.items()]
+    return key[:MAX_NAME_BYTES] or None, tick[:MAX_REJECT_BYTES], spelled

@@ -55,7 +55,8 @@ class LocalBroker:
     """As a context manager it is started, ready for clients, and stopped. Its log is `broker.log` in its directory."""
 
     def __init__(self, directory: Path, port: int | None = None, settings: Mapping[str, object] | None = None) -> None:
-        self.directory, self.port = directory.absolute(), port or free_port()
+        self.directory = directory.absolute()
+        self.port = port or free_port()
         self.address = f"{HOST}:{self.port}"
         self.process: subprocess.Popen | None = None
         self._lock: int | None = None

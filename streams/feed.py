@@ -14,15 +14,13 @@ from ..models.bars import FOREVER, Ticks
 from ..models.events import EVERY_SERIES
 from ..schemas.errors import TercetError
 from ..schemas.settings import Feed, Kafka
-from ..schemas.spans import SECOND_US
 from ..schemas.ticks import MAX_NAME_BYTES
-from ..schemas.times import END_OF_DATA_US, iso
-from .archive import iso_times
-from .cluster import connect
-from .producing import writing
-from .transactions import Record
+from ..schemas.time import END_OF_DATA_US, SECOND_US, iso
+from .bars_topic import iso_times
+from .kafka.admin import connect
+from .kafka.produce import ProducerRecord, topic_writer
 
-Event = tuple[str, str, int]
+FeedEvent = tuple[str, str, int]
 """A series, the event's name, and its time in microseconds."""
 
 _VALUES_A_WRITE = 1 << 15  # bounds the memory of Python's numbers
@@ -34,7 +32,7 @@ def home_partition(series: bytes, partitions: int) -> int:
     return (murmur2(series) & 0x7FFFFFFF) % partitions
 
 
-def check_names(series: Iterable[str], events: Iterable[Event]) -> None:
+def check_names(series: Iterable[str], events: Iterable[FeedEvent]) -> None:
     for name in (*series, *(name for event in events for name in event[:2])):
         if len(name.encode()) > MAX_NAME_BYTES:
             raise TercetError(f"the name {name[:40]!r}... is longer than {MAX_NAME_BYTES} bytes")
@@ -45,7 +43,7 @@ def feed(
     names: list[str],
     slices: Iterable[Ticks],
     shape: Feed,
-    events: Sequence[Event] = (),
+    events: Sequence[FeedEvent] = (),
     keep_open: bool = False,
     speed: float | None = None,
     max_ahead_us: int = FOREVER,
@@ -60,10 +58,11 @@ def feed(
     with connect(kafka) as cluster:
         topic = cluster.topics.ticks
         script = _Script(names, shape, events, cluster.ensure_topics()[topic].partitions)
-    step, stored = max(_VALUES_A_WRITE // (1 + len(shape.channels)), 1), 0
+    step = max(_VALUES_A_WRITE // (1 + len(shape.channels)), 1)
+    stored = 0
     pieces = (ticks[first : first + step] for ticks in slices for first in range(0, len(ticks), step))
     ahead = 0
-    with writing(kafka, topic) as write:
+    with topic_writer(kafka, topic) as write:
         for ticks in _when_due(pieces, speed) if speed else pieces:
             ahead += int((ticks.time_us > time.time_ns() // 1000 + max_ahead_us).sum())
             write(script.records(ticks))
@@ -77,10 +76,12 @@ def feed(
 
 
 def _when_due(pieces: Iterable[Ticks], speed: float) -> Iterator[Ticks]:
-    began, first_us = time.monotonic(), None
+    began = time.monotonic()
+    first_us = None
     for ticks in pieces:
         first_us = ticks.time_us[0] if first_us is None else first_us
-        due, start = began + (ticks.time_us - first_us) / speed / SECOND_US, 0
+        due = began + (ticks.time_us - first_us) / speed / SECOND_US
+        start = 0
         while start < len(ticks):
             if due[-1] > (now := time.monotonic()):
                 time.sleep(max(due[start] - now, _LINGER_S))
@@ -93,42 +94,49 @@ def _when_due(pieces: Iterable[Ticks], speed: float) -> Iterator[Ticks]:
 class _Script:
     """What each partition is to be sent. Only partitions that have something are listed."""
 
-    def __init__(self, names: list[str], shape: Feed, events: Sequence[Event], partitions: int) -> None:
-        self._keys, self._partitions = np.array([name.encode() for name in names], object), partitions
+    def __init__(self, names: list[str], shape: Feed, events: Sequence[FeedEvent], partitions: int) -> None:
+        self._keys = np.array([name.encode() for name in names], object)
+        self._partitions = partitions
         self._homes = np.array([home_partition(key, partitions) for key in self._keys])
         self._events = deque(sorted(events, key=lambda event: event[2]))
         fields = {f"v{n}": name for n, name in enumerate(["value", *(channel.name for channel in shape.channels)])}
         optional = [(field, float | None, None) for field in fields]
         self._tick = msgspec.defstruct("Tick", ["time", *optional], rename=fields, omit_defaults=True, gc=False)
 
-    def records(self, ticks: Ticks) -> dict[int, list[Record]]:
+    def records(self, ticks: Ticks) -> dict[int, list[ProducerRecord]]:
         """An event goes before the first tick that is not earlier."""
         values = ticks.values.T.astype(object)
         values[np.isnan(ticks.values.T)] = None
         texts = np.array(list(map(encode, map(self._tick, iso_times(ticks.time_us), *values.tolist()))), object)
-        homes, events, found = self._homes[ticks.series], self._events_until(int(ticks.time_us[-1])), {}
+        homes = self._homes[ticks.series]
+        events = self._events_until(int(ticks.time_us[-1]))
+        found = {}
         for home in {*np.unique(homes).tolist(), *events}:
             rows = np.flatnonzero(homes == home)
-            own: list[Record] = list(zip(self._keys[ticks.series[rows]].tolist(), texts[rows].tolist(), repeat(())))
+            own: list[ProducerRecord] = list(
+                zip(self._keys[ticks.series[rows]].tolist(), texts[rows].tolist(), repeat(()))
+            )
             if home in events:
                 times_us, records = zip(*events[home], strict=True)
-                own, order = [*records, *own], np.argsort(np.r_[times_us, ticks.time_us[rows]], kind="stable")
+                own = [*records, *own]
+                order = np.argsort(np.r_[times_us, ticks.time_us[rows]], kind="stable")
                 own = [own[place] for place in order.tolist()]
             found[home] = own
         return found
 
-    def ending(self, keep_open: bool) -> dict[int, list[Record]]:
+    def ending(self, keep_open: bool) -> dict[int, list[ProducerRecord]]:
         found = {home: [record for _, record in own] for home, own in self._events_until(END_OF_DATA_US).items()}
         heartbeat = encode({"time": iso(END_OF_DATA_US), "heartbeat": True})
         for key, home in () if keep_open else zip(self._keys.tolist(), self._homes.tolist(), strict=True):
             found.setdefault(home, []).append((key, heartbeat, ()))
         return found
 
-    def _events_until(self, time_us: int) -> dict[int, list[tuple[int, Record]]]:
-        found: dict[int, list[tuple[int, Record]]] = {}
+    def _events_until(self, time_us: int) -> dict[int, list[tuple[int, ProducerRecord]]]:
+        found: dict[int, list[tuple[int, ProducerRecord]]] = {}
         while self._events and self._events[0][2] <= time_us:
             series, name, at_us = self._events.popleft()
-            key, is_for_all = series.encode(), series == EVERY_SERIES
+            key = series.encode()
+            is_for_all = series == EVERY_SERIES
             # A worker's copies would land behind the ticks that follow.
             text = encode({"time": iso(at_us), "event": name} | ({"copied": True} if is_for_all else {}))
             for home in range(self._partitions) if is_for_all else [home_partition(key, self._partitions)]:

@@ -11,10 +11,9 @@ from ..schemas.control import MANIFEST_PREFIX
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
 from ..schemas.settings.companions import COMPANION_KINDS
-from .cluster import connect
-from .log import Messages
-from .log.batches import END, KEY_END, KEY_START, OFFSET, START
-from .reading import TopicReader
+from .kafka.admin import connect
+from .kafka.batches import END, KEY_END, KEY_START, OFFSET, START, Messages
+from .kafka.consume import TopicReader
 
 FOLLOWED = ("decisions", "outcomes", *COMPANION_KINDS, "bars", "rejects", "ticks", "libraries")
 
@@ -59,7 +58,7 @@ def follow_lines(kafka: Kafka, topic: str, until: Callable[[], bool], from_start
             yield lines
 
 
-def messages(kafka: Kafka, kind: str, until: Callable[[], bool]) -> Iterator[Message]:
+def read_messages(kafka: Kafka, kind: str, until: Callable[[], bool]) -> Iterator[Message]:
     for number, run in TopicReader(kafka, kind).read(until):
         yield from _one_by_one(number, run)
 

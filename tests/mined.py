@@ -6,7 +6,7 @@ import synthetic
 
 from tercet.cli.main import main
 from tercet.miner import mine
-from tercet.miner.replaying import replay_sources
+from tercet.miner.runner import replay_sources
 from tercet.schemas.settings import Options
 
 LATER = synthetic.START.replace(year=2021)

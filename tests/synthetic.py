@@ -50,7 +50,10 @@ def planted(count=150, seed=0, needs=None):
     """
     rng = np.random.default_rng(seed)
     shape = np.interp(np.arange(65), [0, 14, 30, 40, 50, 56, 60, 64], [0, 20, -4, 14, -2, 10, 1, 5])
-    steps, helper, ends, rises = [], [], [], []
+    steps = []
+    helper = []
+    ends = []
+    rises = []
     for _ in range(count):
         rise = needs is None or rng.random() < 0.5
         quiet = 2 * rng.integers(40, 90)

@@ -80,7 +80,8 @@ def run_shell(script, capsys):
                 assert main(words) == 0, capsys.readouterr().err
                 assert Path(path).write_text(capsys.readouterr().out)
             case ["tercet", *words]:
-                status, (out, err) = main(words), capsys.readouterr()
+                status = main(words)
+                (out, err) = capsys.readouterr()
                 assert status == 0, err
                 shown += err + out
             case _:

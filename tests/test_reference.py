@@ -52,7 +52,8 @@ def test_the_asyncapi_document_has_every_topic(asyncapi):
 
 
 def test_a_mined_library_and_its_decisions_fit_their_schemas():
-    library, decision = mined.wave_library(), validator("decision")
+    library = mined.wave_library()
+    decision = validator("decision")
     validator("library").validate(json.loads(library.to_bytes().partition(b"\n")[2]))
     records = mined.records(mined.later(synthetic.wave(200)), library)
     assert 0 < len(mined.calls(records)) < len(records)

@@ -14,11 +14,14 @@ from kafka.errors import KafkaError
 
 from tercet.schemas.settings import Kafka
 from tercet.streams.broker import LocalBroker
-from tercet.streams.cluster import Cluster, connect
+from tercet.streams.kafka.admin import Cluster, connect
 
 HERE = Path(__file__).resolve().parent
 QUIX_PYTHON = HERE.parents[1] / ".venv-quix/bin/python"
-TOPIC, MESSAGES, SYMBOLS, PARTITIONS = "trades", 800_000, 200, 4
+TOPIC = "trades"
+MESSAGES = 800_000
+SYMBOLS = 200
+PARTITIONS = 4
 TRADES = MESSAGES * 9 // 10  # every tenth message is of a kind that the filter drops
 _MESSAGE = (
     b'{"stream":"s%d@trade","data":{"e":"%s","E":%d,"s":"S%dUSDT","t":%d,"p":"%.2f","q":"0.01200000","T":%d,'
@@ -27,7 +30,8 @@ _MESSAGE = (
 
 
 def message(number: int) -> bytes:
-    symbol, time_ms = number * 7 % SYMBOLS, 1_700_000_000_000 + 3 * number
+    symbol = number * 7 % SYMBOLS
+    time_ms = 1_700_000_000_000 + 3 * number
     kind = b"trade" if number % 10 else b"aggTrade"
     return _MESSAGE % (symbol, kind, time_ms + 1, symbol, number, 100 + number % 997 / 100, time_ms)
 
@@ -48,7 +52,9 @@ async def send_backlog(address: str) -> None:
 
 def measure(contender: str, command: list, cluster: Cluster, group: str, folder: str) -> float:
     """From its first commit to its last, which leaves start-up out. Prints a row, and returns CPU seconds a message."""
-    process, commits, peak = psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL), [(0, 0.0, 0.0)], 0
+    process = psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
+    commits = [(0, 0.0, 0.0)]
+    peak = 0
     try:
         while commits[-1][0] < MESSAGES:
             if process.poll() is not None:

@@ -17,8 +17,8 @@ from workload import PARTITIONS, TERCET, Workload, send_backlog
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Kafka
 from tercet.streams.broker import LocalBroker, fetch_jars, find_java, free_port
-from tercet.streams.cluster import connect
-from tercet.streams.control import publish
+from tercet.streams.kafka.admin import connect
+from tercet.streams.registry import publish
 
 HERE = Path(__file__).parent
 QUIX_PYTHON = HERE.parents[1] / ".venv-quix/bin/python"
@@ -40,7 +40,8 @@ class Bench(ExitStack):
     def __init__(self, broker: LocalBroker, folder: Path, workload: Workload) -> None:
         super().__init__()
         self.kafka = Kafka(broker=broker.address, app=f"bench-{uuid4().hex[:6]}", partitions=PARTITIONS)
-        self.folder, self.workload = folder / self.kafka.app, workload
+        self.folder = folder / self.kafka.app
+        self.workload = workload
         self.folder.mkdir()
         self.cluster = self.enter_context(connect(self.kafka))
         self.topics = self.cluster.topics
@@ -85,7 +86,8 @@ class Bench(ExitStack):
 
     @contextmanager
     def worker(self, wait: bool = True) -> Iterator[tuple[psutil.Popen, Path]]:
-        port, layout = free_port(), self.workload.layout
+        port = free_port()
+        layout = self.workload.layout
         flags = ["--broker", self.kafka.broker, "--app", self.kafka.app, "--metrics-port", str(port)]
         flags += ["--layers", str(layout.layers), "--channels", ",".join(map(str, layout.channels))]
         with self._running([*TERCET, "worker", *flags]) as (process, log):
@@ -109,7 +111,8 @@ class Bench(ExitStack):
 
     def _second_half(self, processes: list[psutil.Popen], group: str, messages: int) -> Cost:
         """Between two rounds of commits, so that start-up and the JIT's warm-up are left out."""
-        rounds, done = [], 0
+        rounds = []
+        done = 0
         while done < messages:
             time.sleep(_POLL_S)
             committed = self.cluster.admin.list_group_offsets(group)[group]

@@ -16,8 +16,11 @@ _SEND_EVERY_S = 0.005
 
 async def live_latencies_ms(bench: Bench, ticks_a_second: float, duration_s: float) -> np.ndarray:
     """Carries on after the backlog, so that every series is warm. A worker must be running."""
-    workload, broker = bench.workload, bench.kafka.broker
-    sender, sent_at, arrivals = Sender(workload, broker, bench.topics.ticks), {}, []
+    workload = bench.workload
+    broker = bench.kafka.broker
+    sender = Sender(workload, broker, bench.topics.ticks)
+    sent_at = {}
+    arrivals = []
     consumer = AIOKafkaConsumer(bench.topics.decisions, bootstrap_servers=broker, isolation_level="read_committed")
 
     async def listen() -> None:
@@ -27,7 +30,8 @@ async def live_latencies_ms(bench: Bench, ticks_a_second: float, duration_s: flo
 
     async with sender.producer, consumer:
         await consumer.seek_to_end()
-        listening, began = asyncio.create_task(listen()), time.monotonic()
+        listening = asyncio.create_task(listen())
+        began = time.monotonic()
         first = sent = workload.first_second + workload.seconds
         while (elapsed_s := time.monotonic() - began) < duration_s:
             due = first + int(elapsed_s * ticks_a_second / workload.series)

@@ -41,10 +41,8 @@ def show(case: str, contender: str, cost: Cost) -> Cost:
 
 
 def run_main(bench: Bench, library: Library) -> list[str]:
-    streams, quix = (
-        show("main", "Kafka Streams, bars", bench.kafka_streams()),
-        show("main", "Quix Streams, bars", bench.quix()),
-    )
+    streams = show("main", "Kafka Streams, bars", bench.kafka_streams())
+    quix = show("main", "Quix Streams, bars", bench.quix())
     bars = show("main", "Tercet, bars", bench.tercet())
     show("main", "Tercet, whole job, 2 workers", bench.tercet(library, workers=2))
     whole = show("main", "Tercet, whole job", bench.tercet(library))
@@ -69,7 +67,8 @@ def run_main(bench: Bench, library: Library) -> list[str]:
 def run_steady(bench: Bench, library: Library, minutes: int = 8, ticks_a_second: int = 100_000) -> list[str]:
     """Whether memory and the time to restore grow with uptime."""
     show("steady", "Tercet, with a library", bench.tercet(library))
-    before, resident_mb = restore_note("steady, before the live run", bench), []
+    before = restore_note("steady, before the live run", bench)
+    resident_mb = []
     with bench.worker() as (process, _):
         for _ in range(minutes):
             asyncio.run(live_latencies_ms(bench, ticks_a_second, duration_s=60))
@@ -86,7 +85,8 @@ def restore_note(case: str, bench: Bench) -> str:
 
 def main(cases: list[str]) -> None:
     print("| case | contender | µs of CPU a tick | ticks a second | peak MB | MB gained |\n|---|---|--:|--:|--:|--:|")
-    notes, libraries = [], {}
+    notes = []
+    libraries = {}
     with TemporaryDirectory() as scratch, LocalBroker(Path(scratch, "broker")) as broker, ExitStack() as stack:
         stack.callback(lambda: print("", *notes, sep="\n"))  # also if a later case fails
         for case in cases:

@@ -13,8 +13,7 @@ from aiokafka import AIOKafkaProducer
 
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Layout
-from tercet.schemas.spans import SECOND_US
-from tercet.schemas.times import iso
+from tercet.schemas.time import SECOND_US, iso
 from tercet.streams.feed import home_partition
 
 PARTITIONS = 4
@@ -65,7 +64,8 @@ class Sender:
     """Writes batches of 64 KiB, as a tuned producer would."""
 
     def __init__(self, workload: Workload, broker: str, topic: str) -> None:
-        self._workload, self._topic = workload, topic
+        self._workload = workload
+        self._topic = topic
         self.producer = AIOKafkaProducer(bootstrap_servers=broker, max_batch_size=64 << 10, enable_idempotence=True)
         self._keys = [b"series-%d" % number for number in range(workload.series)]
         homes = [
@@ -75,12 +75,14 @@ class Sender:
 
     async def send(self, first: int, last: int) -> None:
         """The ticks of these seconds. Returns once they are stored."""
-        workload, receipts = self._workload, []
+        workload = self._workload
+        receipts = []
         values = workload.values(np.arange(first, last), workload.series)
         covariates = b"".join(b',"c%d":%d.25' % (number, number) for number in range(workload.covariates))
         forms = [b'{"time":%s,"value":%%r%s}' % (self._time(second), covariates) for second in range(first, last)]
         for partition, members in enumerate(self._members):
-            keys, batch = [self._keys[member] for member in members], self.producer.create_batch()
+            keys = [self._keys[member] for member in members]
+            batch = self.producer.create_batch()
             texts = [list(map(form.__mod__, row)) for form, row in zip(forms, values[:, members].tolist(), strict=True)]
             if (size := workload.ticks_a_message) > 1:
                 groups = (zip(*texts[at : at + size], strict=True) for at in range(0, len(texts), size))
@@ -99,7 +101,8 @@ class Sender:
 
 
 async def send_backlog(workload: Workload, broker: str, topic: str) -> None:
-    sender, step = Sender(workload, broker, topic), max(1, 200_000 // workload.series)
+    sender = Sender(workload, broker, topic)
+    step = max(1, 200_000 // workload.series)
     last = workload.first_second + workload.seconds
     async with sender.producer:
         for first in range(workload.first_second, last, step):

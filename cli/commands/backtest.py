@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Options, Testing, uses
-from ...schemas.times import parse_time
+from ...schemas.time import parse_time
+from ..console import check_destination
 from ..options import FILE_HELP, add_settings
-from ..output import check_destination
 from ..ranks import add_ranks, on_ranks
 
 
@@ -23,11 +23,12 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    with on_ranks(arguments) as team, team.together():
+    with on_ranks(arguments) as team, team.failing_together():
         from ...miner.backtesting import run_backtest
-        from ...miner.job import Job
+        from ...miner.job import MiningJob
 
-        job, refits = Job.of(options), options.get(Testing).refits
+        job = MiningJob.of(options)
+        refits = options.get(Testing).refits
         if team.rank == 0:
             job.warn_unused(options)
         split_us = parse_time(arguments.split, job.layout.timezone) if arguments.split else None

@@ -21,18 +21,19 @@ def run(arguments: Namespace, options: Options) -> None:
     options.warn_unused(Kafka.model_fields, "with a FILE")
     if arguments.step:
         options.warn_unused(["layers"], "with --step")
-    layout, columns = _layout(arguments.step, options), options.get(Columns)
-    from ...miner import files
+    layout = _layout(arguments.step, options)
+    columns = options.get(Columns)
+    from ... import readers as files
 
     table = files.read_bars(arguments.files, columns, layout)
     files.write_bars(table.names, table.bars, layout, sys.stdout.buffer)
 
 
 def _export_topic(arguments: Namespace, options: Options) -> None:
-    from ...miner import files
-    from ...models.bars.coarsening import coarsen
-    from ...streams.inspecting import StoredBars, collected_layout
-    from ..archive import topic_history
+    from ... import readers as files
+    from ...models.bars.aggregate import coarsen
+    from ...streams.state_topic import BarsTopicReader, collected_layout
+    from ..services.history import read_topic_history
 
     unused = [*Columns.model_fields, *Feed.model_fields, "layers", "session_start"]
     options.warn_unused([name for name in unused if name != "series"], "without a FILE")
@@ -44,7 +45,7 @@ def _export_topic(arguments: Namespace, options: Options) -> None:
     wanted = _layout(step, Options(dict(layout))) if step else layout
     if not wanted.layers.finest.is_tiled_by(layout.layers.finest):
         raise TercetError(f"bars of {step} cannot be made from the topic's bars of {layout.layers.finest}")
-    history = topic_history(StoredBars(kafka, layout))
+    history = read_topic_history(BarsTopicReader(kafka, layout))
     if name := arguments.series:  # only the flag, as `series` in tercet.toml names a column
         history = history.of_series([name]) if name in history.series else history.only(name)
         if not history.series:

@@ -10,6 +10,6 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    from ..demo import run_demo
+    from ..services.demo import run_demo
 
     run_demo()

@@ -17,8 +17,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    from ...miner.explaining import explain_decision
-    from ...miner.replaying import read_for
+    from ...miner.explanation import explain_decision
+    from ...miner.runner import read_history_for
     from ...schemas.library import Library
 
     if bool(arguments.file) != bool(arguments.library):
@@ -26,10 +26,11 @@ def run(arguments: Namespace, options: Options) -> None:
     kafka = options.get(Kafka)
     if arguments.file:
         options.warn_unused(Kafka.model_fields.keys() - {"app"}, "with --file")
-        stored, library = None, Library.load(arguments.library)
-        history = read_for(library, [arguments.file], options)
+        stored = None
+        library = Library.load(arguments.library)
+        history = read_history_for(library, [arguments.file], options)
     else:
-        from ..archive import decision_sources
+        from ..services.history import decision_sources
 
         options.warn_unused([*Columns.model_fields, "events"], "without --file")
         stored, library, history = decision_sources(kafka, arguments.id)

@@ -29,7 +29,7 @@ def run(arguments: Namespace, options: Options) -> None:
     if arguments.backfill and arguments.keep_open:
         raise TercetError("--keep-open does not go with --backfill, after which live ticks can always go on")
     if arguments.backfill:
-        from ..backfill import backfill
+        from ..services.backfill import backfill
 
         written, left_out = backfill(arguments.file, options)
         print(
@@ -37,14 +37,15 @@ def run(arguments: Namespace, options: Options) -> None:
             file=sys.stderr,
         )
         return
-    from ...miner.files import read_events
-    from ...miner.files.ticks import read_tick_slices
+    from ...readers import read_events
+    from ...readers.ticks import read_tick_slices
     from ...streams.feed import feed
-    from ...streams.inspecting import layout_of
+    from ...streams.state_topic import app_layout
     from ..progress import shown_if_slow
 
-    kafka, columns = options.get(Kafka), options.get(Columns)
-    layout = layout_of(kafka)
+    kafka = options.get(Kafka)
+    columns = options.get(Columns)
+    layout = app_layout(kafka)
     shape = options.get(Feed, defaults=layout)
     names, slices, _, total = read_tick_slices([arguments.file], columns, shape)
     events_file = options.get(Extras).events

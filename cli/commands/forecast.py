@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Options, uses
+from ..console import print_records
 from ..options import FILE_HELP, add_settings
-from ..output import print_records
 from ..ranks import add_ranks, on_ranks
 
 
@@ -23,8 +23,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    with on_ranks(arguments) as team, team.together():
-        from ...miner.forecasts.files import forecast_sources
+    with on_ranks(arguments) as team, team.failing_together():
+        from ...miner.forecasts import forecast_sources
 
         if arguments.step and team.rank == 0:
             options.warn_unused(["layers"], "with --step")

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ...schemas.errors import TercetError
-from ...schemas.printable import for_terminal
 from ...schemas.settings import Columns, Feed, Options
-from ...schemas.times import iso
+from ...schemas.text import for_terminal
+from ...schemas.time import iso
 from ..options import FILE_HELP, SETTINGS_FILE, add_settings
 
 if TYPE_CHECKING:
-    from ...miner.files.proposal import Proposal
+    from ...readers.propose import Proposal
 
 _FEW_BARS = 500
 
@@ -28,13 +28,14 @@ def declare(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, options: Options) -> None:
     if SETTINGS_FILE.exists() and not arguments.force:
         raise TercetError(f"{SETTINGS_FILE} exists already: give --force to replace it")
-    from ...miner.files.proposal import propose
+    from ...readers.propose import propose
 
     options = Options(vars(arguments))  # the settings that it replaces were for another file
     feed = options.get(Feed)
     proposal = propose(arguments.files, options.get(Columns), feed)
     SETTINGS_FILE.write_text("\n".join(_lines(proposal, feed)) + "\n", encoding="utf-8")
-    value, files = proposal.columns.value, shlex.join(arguments.files)
+    value = proposal.columns.value
+    files = shlex.join(arguments.files)
     said = [
         _described(proposal),
         f"Wrote {SETTINGS_FILE}: value {value!r}, layers {proposal.layers}, horizon {proposal.horizon}.",

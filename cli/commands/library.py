@@ -47,28 +47,28 @@ def run(arguments: Namespace, options: Options) -> None:
 
 def _show(arguments: Namespace, _: Kafka) -> None:
     """Print what a library file holds, and what its check measured."""
-    from ...miner.summary import detail
+    from ...reports.library import describe_library
     from ...schemas.library import Library
 
     library = Library.load(arguments.library)
-    print(*detail(library), sep="\n")
+    print(*describe_library(library), sep="\n")
     if arguments.picture:
-        from ...miner.reports.pattern_figures import patterns
+        from ...reports.pattern_figures import draw_patterns
 
-        patterns(library).save(arguments.picture)
+        draw_patterns(library).save(arguments.picture)
 
 
 def _publish(arguments: Namespace, kafka: Kafka) -> None:
     """Send a library file to the workers, unless theirs is better. They take it up with no restart."""
     from ...schemas.library import Library
-    from ..promotion import promote
+    from ..services.publish import publish_if_better
 
-    log.info(promote(kafka, Library.load(arguments.library), arguments.force))
+    log.info(publish_if_better(kafka, Library.load(arguments.library), arguments.force))
 
 
 def _list(arguments: Namespace, kafka: Kafka) -> None:
     """List the published libraries, newest first."""
-    from ..listing import library_lines, list_libraries
+    from ..services.status import library_lines, list_libraries
 
     entries = list_libraries(kafka)
     for line in map(json.dumps, entries) if arguments.json else library_lines(entries):
@@ -77,9 +77,9 @@ def _list(arguments: Namespace, kafka: Kafka) -> None:
 
 def _get(arguments: Namespace, kafka: Kafka) -> None:
     """Fetch a published library."""
-    from ...streams.control import read_shelf
+    from ...streams.registry import read_registry
 
-    library = read_shelf(kafka).get(arguments.id)
+    library = read_registry(kafka).get(arguments.id)
     if arguments.out:
         library.save(arguments.out)
     elif sys.stdout.isatty():
@@ -90,18 +90,25 @@ def _get(arguments: Namespace, kafka: Kafka) -> None:
 
 def _activate(arguments: Namespace, kafka: Kafka) -> None:
     """Roll back, or forward, to a published library, and hold it there until it is released."""
-    from ...streams.choosing import check_fit, choose, question_change, warn_of_refusals
-    from ...streams.control import hold, read_shelf
-    from ...streams.inspecting import collected_layout
+    from ...streams.registry import (
+        check_layout_fits,
+        describe_question_change,
+        hold,
+        read_registry,
+        select_libraries,
+        warn_of_refusals,
+    )
+    from ...streams.state_topic import collected_layout
 
-    shelf, collected = read_shelf(kafka), collected_layout(kafka)
+    shelf = read_registry(kafka)
+    collected = collected_layout(kafka)
     try:
         library = shelf.get(arguments.id)
-        check_fit(library.layout, collected)
+        check_layout_fits(library.layout, collected)
     except TercetError as error:
         raise TercetError(f"cannot activate {arguments.id}: {error}") from None
-    active = choose(shelf, collected).active.get(library.policy.serves)
-    if active and (change := question_change(library.question, active)):
+    active = select_libraries(shelf, collected).active.get(library.policy.serves)
+    if active and (change := describe_question_change(library.question, active)):
         log.warning(f"Tell the consumers of library {library.id}: {change}.")
     hold(shelf, arguments.id)
     log.info(f"Library {arguments.id} is active, and is held until `tercet library release`.")
@@ -110,9 +117,9 @@ def _activate(arguments: Namespace, kafka: Kafka) -> None:
 
 def _release(arguments: Namespace, kafka: Kafka) -> None:
     """Let newer libraries replace a held one again."""
-    from ...streams.control import read_shelf, release
+    from ...streams.registry import read_registry, release
 
-    shelf = read_shelf(kafka)
+    shelf = read_registry(kafka)
     held = [each for each in shelf.manifests() if each.held and arguments.id in (None, each.id)]
     if held:
         release(shelf, held)
@@ -121,9 +128,9 @@ def _release(arguments: Namespace, kafka: Kafka) -> None:
 
 def _retire(arguments: Namespace, kafka: Kafka) -> None:
     """Delete the libraries of one glob, so that its series go back to a broader one."""
-    from ...streams.control import read_shelf, retire
+    from ...streams.registry import read_registry, retire
 
-    shelf = read_shelf(kafka)
+    shelf = read_registry(kafka)
     globs = list(shelf.by_preference())
     if arguments.glob not in globs or len(globs) == 1:
         raise TercetError(

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka, Logging, Options, uses
-from ...schemas.spans import Span
-from ...schemas.times import parse_time
+from ...schemas.time import Span, parse_time
+from ..console import check_destination
 from ..options import add_settings
-from ..output import check_destination
 from ..ranks import add_ranks, on_ranks
 
 log = logging.getLogger(__name__)
@@ -28,18 +27,20 @@ def declare(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, options: Options) -> None:
     with on_ranks(arguments) as team:
-        from ...miner.job import Job
-        from ..refresh import Refresh
+        from ...miner.job import MiningJob
+        from ..services.mining_loop import MiningLoop
 
-        with team.together():
-            job, kafka, interval_s = Job.of(options), options.get(Kafka), _interval_s(arguments.every)
+        with team.failing_together():
+            job = MiningJob.of(options)
+            kafka = options.get(Kafka)
+            interval_s = _interval_s(arguments.every)
             until_us = parse_time(arguments.until, job.layout.timezone) if arguments.until else None
             if team.rank == 0:
                 check_destination(arguments.out, arguments.files)
                 job.warn_unused(options)
                 _warn_unused(arguments, options)
         given = arguments.files, arguments.out, until_us, arguments.publish, arguments.force
-        refresh = Refresh(job, kafka, team, *given, interval_s)
+        refresh = MiningLoop(job, kafka, team, *given, interval_s)
         if interval_s:
             refresh.forever()
         refresh.once()

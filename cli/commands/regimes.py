@@ -5,8 +5,8 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Options, uses
+from ..console import check_destination, print_records
 from ..options import add_settings
-from ..output import check_destination, print_records
 from ..ranks import add_ranks, on_ranks
 
 _SOURCE = "Windows in a UCR or UEA file (.ts or .tsv), or a series with a label column."
@@ -41,10 +41,10 @@ def run(arguments: Namespace, options: Options) -> None:
 def _fit(arguments: Namespace, options: Options) -> None:
     """Fit a classifier, and write it to a file."""
     with on_ranks(arguments) as team:
-        from ...miner.regimes.sources import fit_sources
-        from ...miner.regimes.summary import describe_classifier
+        from ...miner.regimes import fit_sources
+        from ...reports.regimes import describe_classifier
 
-        with team.together():
+        with team.failing_together():
             if team.rank == 0:
                 check_destination(arguments.out, arguments.files)
             model = fit_sources(arguments.files, arguments.step, arguments.until, options, team)
@@ -56,8 +56,8 @@ def _fit(arguments: Namespace, options: Options) -> None:
 
 def _classify(arguments: Namespace, options: Options) -> None:
     """Print a line of JSON for each window, with its label."""
-    from ...miner.regimes.classifying import classify_sources
-    from ...schemas.library.regime_file import RegimeFile
+    from ...miner.regimes import classify_sources
+    from ...schemas.library.regimes import RegimeFile
 
     model = RegimeFile.load(arguments.model)
     print(classify_sources(arguments.files, model, arguments.since, options, print_records), file=sys.stderr)

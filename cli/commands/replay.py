@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ...schemas.settings import Options, uses
 from ...schemas.settings.companions import COMPANION_KINDS
+from ..console import print_records
 from ..options import FILE_HELP, add_settings
-from ..output import print_records
 
 log = logging.getLogger(__name__)
 
@@ -28,20 +28,24 @@ def declare(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, options: Options) -> None:
     from collections import Counter
 
-    from ...miner.replaying import replay_sources
+    from ...miner.runner import replay_sources
     from ...schemas.library import Library
 
     library = Library.load(arguments.library)
-    printed, abstained, topic = 0, Counter[str](), arguments.topic or "decisions"
+    printed = 0
+    abstained = Counter[str]()
+    topic = arguments.topic or "decisions"
     companions = [topic] if topic in COMPANION_KINDS else []
     if arguments.all and arguments.topic:
         log.warning(f"--all has no effect with --{topic}.")
     if companions:
         options.warn_unused(["min_confidence", "app"], f"with --{topic}")
     for decided in replay_sources(arguments.files, library, options, arguments.since, arguments.all, companions):
-        records, silent = decided.outcomes if topic == "outcomes" else decided.records, decided.abstained
+        records = decided.outcomes if topic == "outcomes" else decided.records
+        silent = decided.abstained
         if companions:
-            records, silent = decided.companions[topic].records, decided.companions[topic].silent
+            records = decided.companions[topic].records
+            silent = decided.companions[topic].silent
         print_records(records)
         printed += len(records)
         abstained += silent

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Options, uses
+from ..console import check_destination, print_records
 from ..options import FILE_HELP, add_settings
-from ..output import check_destination, print_records
 
 
 def declare(parser: ArgumentParser) -> None:

@@ -13,6 +13,6 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    from ..overview import status_lines
+    from ..services.status import status_lines
 
     print(*status_lines(options.get(Kafka), arguments.which, arguments.wait), sep="\n")

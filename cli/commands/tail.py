@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from ...schemas.settings import Kafka, Options
+from ..console import print_json_lines
 from ..options import add_settings
-from ..output import print_json_lines
 
 
 def declare(parser: ArgumentParser) -> None:

@@ -6,10 +6,8 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from ...schemas.errors import TercetError
-from ...schemas.plan import Plan, planned_topics
-from ...schemas.rights import app_rights
-from ...schemas.settings import Companions, Kafka, Options
-from ...schemas.topics import DEFAULT_PARTITIONS, MOST_REPLICAS
+from ...schemas.settings import Kafka, Options, TaskSwitches
+from ...schemas.topics import DEFAULT_PARTITIONS, MOST_REPLICAS, ClusterPlan, app_acls, planned_topics
 from ..options import add_settings
 
 log = logging.getLogger(__name__)
@@ -35,11 +33,11 @@ def declare(parser: ArgumentParser) -> None:
             own.add_argument("--principal", help="Who gets the ACLs. Default: User: and the SASL user, or the app.")
             own.add_argument("--command-config", metavar="FILE", help="The administrator's file for Kafka's tools.")
             own.add_argument("--json", action="store_true", help="Print JSON in place of commands.")
-        add_settings(own, Kafka, Companions)
+        add_settings(own, Kafka, TaskSwitches)
 
 
 def run(arguments: Namespace, options: Options) -> None:
-    arguments.action(arguments, options.get(Kafka), options.get(Companions).on)
+    arguments.action(arguments, options.get(Kafka), options.get(TaskSwitches).on)
 
 
 def _plan(arguments: Namespace, kafka: Kafka, companions: tuple[str, ...]) -> None:
@@ -49,7 +47,7 @@ def _plan(arguments: Namespace, kafka: Kafka, companions: tuple[str, ...]) -> No
         raise TercetError(f"--principal needs its type, as in User:{principal}")
     partitions = kafka.partitions or DEFAULT_PARTITIONS
     topics = planned_topics(kafka.app, partitions, arguments.replicas or MOST_REPLICAS, companions)
-    plan = Plan(topics, principal, app_rights(kafka.app, partitions, arguments.ingest, companions))
+    plan = ClusterPlan(topics, principal, app_acls(kafka.app, partitions, arguments.ingest, companions))
     if arguments.json:
         print(json.dumps(plan.as_json(), indent=2))
     else:
@@ -58,12 +56,11 @@ def _plan(arguments: Namespace, kafka: Kafka, companions: tuple[str, ...]) -> No
 
 def _check(arguments: Namespace, kafka: Kafka, companions: tuple[str, ...]) -> None:
     """Name each fault in the topics, and each right that is missing. Run it with the app's credentials."""
-    from ...streams.cluster import connect
-    from ...streams.provisioning import find_faults
-    from ...streams.security.access import SEE_PLAN
+    from ...streams.kafka.admin import connect, find_problems
+    from ...streams.kafka.security import SEE_PLAN
 
     with connect(kafka, companions) as cluster:
-        faults = list(find_faults(cluster, arguments.ingest, arguments.replicas))
+        faults = list(find_problems(cluster, arguments.ingest, arguments.replicas))
     if faults:
         print(*faults, sep="\n")
         raise TercetError(f"the cluster is not ready for the app {kafka.app!r}. {SEE_PLAN}")
@@ -72,7 +69,7 @@ def _check(arguments: Namespace, kafka: Kafka, companions: tuple[str, ...]) -> N
 
 def _create(arguments: Namespace, kafka: Kafka, companions: tuple[str, ...]) -> None:
     """Create the topics that are missing. It changes no topic that exists, and no ACL."""
-    from ...streams.cluster import connect
+    from ...streams.kafka.admin import connect
 
     with connect(kafka, companions) as cluster:
         before = cluster.describe()

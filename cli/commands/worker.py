@@ -3,13 +3,13 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from ...schemas.settings import Arrival, Companions, Kafka, Layout, Logging, Options, Running
+from ...schemas.settings import Arrival, Kafka, Layout, Logging, Options, Running, TaskSwitches
 from ..options import add_settings
 
 
 def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="Write abstentions too.")
-    add_settings(parser, Kafka, Running, Companions, Arrival, Layout, Logging)
+    add_settings(parser, Kafka, Running, TaskSwitches, Arrival, Layout, Logging)
 
 
 def run(arguments: Namespace, options: Options) -> None:

@@ -1,8 +1,8 @@
 """Ticks to bars, under the rules of time."""
 
-from .batches import Bars, Ticks
+from .admission import LATE
 from .clock import FOREVER, NEVER
-from .folding import LATE
-from .resampler import Resampler
+from .resample import Resampler
+from .tables import Bars, Ticks
 
 __all__ = ["FOREVER", "LATE", "NEVER", "Bars", "Resampler", "Ticks"]

@@ -7,26 +7,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.spans import MINUTE_US
-from ..kernels import inlined, kernel
+from ...schemas.time import MINUTE_US
+from ..jit import inlined, kernel
 from .grid import Grid, bar_around
 
-NEVER, FOREVER = -(2**62), 2**62
+NEVER = -(2**62)
+FOREVER = 2**62
 
 # The columns of a series' whole numbers. Their order is part of the stored state.
 WATERMARK = 0  # the latest time that has been counted
-LAST_STEP, PRIOR_STEP = 1, 2  # the watermark's last two moves
+# the watermark's last two moves
+LAST_STEP = 1
+PRIOR_STEP = 2
 CLOSED_UNTIL = 3  # earlier ticks are late
 B_END = 4  # the end of the B bar that is waiting to close
 HELD_TIME = 5  # of the latest tick that is held
-START, END = 6, 8  # two of each: the open bars, the earlier first. An empty slot starts and ends FOREVER
+# two of each: the open bars, the earlier first. An empty slot starts and ends FOREVER
+START = 6
+END = 8
 STORED = 10  # whether the earlier open bar is in the bars topic as it stands
 EARLY_B_END = 11  # the end of the latest B bar that a heartbeat closed before the watermark had reached it
 TICKS = 12  # how many have been counted
-WRITTEN, LEAD = 13, 14  # of the tick that last moved the watermark
+# of the tick that last moved the watermark
+WRITTEN = 13
+LEAD = 14
 DELAY = 15  # how much later than expected the series' ticks have been coming, as when they are uploaded in batches
 FIRST_TIME = 16  # of a series that began with old ticks, for as long as they may turn out to be wrong
-LATEST_JUMP, LONGEST_JUMP = 17, 20  # three columns each
+# three columns each
+LATEST_JUMP = 17
+LONGEST_JUMP = 20
 FROM, TO, TICKS_BEFORE = range(3)
 
 FRESH_CLOCK = np.full(LONGEST_JUMP + 3, NEVER)
@@ -46,7 +55,7 @@ _MOST_FIRST_TICKS = 64
 _DELAY_MEMORY = 16  # a delay is forgotten after this many times its length
 
 
-class Rules(NamedTuple):
+class ClockRules(NamedTuple):
     c_grid: Grid
     b_grid: Grid
     lateness_us: int
@@ -61,7 +70,7 @@ class Rules(NamedTuple):
 
 
 @inlined
-def is_in_future(clock: np.ndarray, time: int, written: int, rules: Rules) -> bool:
+def is_in_future(clock: np.ndarray, time: int, written: int, rules: ClockRules) -> bool:
     """A series that has always led its records' timestamps may go on doing so: it may be those that are wrong."""
     if time - rules.max_ahead_us > rules.now_us:
         return True
@@ -76,12 +85,12 @@ def is_longer_step(clock: np.ndarray, time: int, limit_us: int) -> bool:
 
 
 @kernel
-def jumps_ahead_of_writing(clock: np.ndarray, time: int, written: int, rules: Rules) -> bool:
+def jumps_ahead_of_writing(clock: np.ndarray, time: int, written: int, rules: ClockRules) -> bool:
     return clock[WRITTEN] != NEVER and time - written > max(clock[LEAD], 0) + rules.jump_us
 
 
 @kernel
-def is_confirmed_by_writing(clock: np.ndarray, time: int, written: int, rules: Rules) -> bool:
+def is_confirmed_by_writing(clock: np.ndarray, time: int, written: int, rules: ClockRules) -> bool:
     """Whether a step forward took about as long in real time, or brings an older series up to the present."""
     if _is_copied(time - written) and written + rules.max_ahead_us < rules.now_us != FOREVER:
         return False
@@ -97,7 +106,7 @@ def _is_copied(lead_us: int) -> bool:
 
 
 @kernel
-def ticks_to_believe(clock: np.ndarray, time: int, written: int, rules: Rules) -> int:
+def ticks_to_believe(clock: np.ndarray, time: int, written: int, rules: ClockRules) -> int:
     """How many ticks must agree, this one included, before a long step forward is believed."""
     if clock[WATERMARK] == NEVER:
         return 1 if is_confirmed_by_writing(clock, time, written, rules) else 2
@@ -113,7 +122,7 @@ def ticks_to_believe(clock: np.ndarray, time: int, written: int, rules: Rules) -
 
 
 @inlined
-def advance(clock: np.ndarray, time: int, written: int, rules: Rules) -> bool:
+def advance(clock: np.ndarray, time: int, written: int, rules: ClockRules) -> bool:
     """Moves the watermark on to this tick. Returns whether that is a jump, which may be undone."""
     is_jump = is_longer_step(clock, time, rules.jump_us) and not is_confirmed_by_writing(clock, time, written, rules)
     if is_jump:
@@ -159,7 +168,7 @@ def make_jumps_final(clock: np.ndarray) -> None:
 
 
 @kernel
-def is_on_time_again(clock: np.ndarray, time: int, written: int, rules: Rules) -> bool:
+def is_on_time_again(clock: np.ndarray, time: int, written: int, rules: ClockRules) -> bool:
     """Whether this tick lacks the lead that its series has had."""
     if clock[WRITTEN] == NEVER or clock[LEAD] <= rules.lateness_us or written < clock[WRITTEN]:
         return False
@@ -167,7 +176,7 @@ def is_on_time_again(clock: np.ndarray, time: int, written: int, rules: Rules) -
 
 
 @kernel
-def ticks_to_rewind(clock: np.ndarray, time: int, written: int, rules: Rules) -> tuple[int, int]:
+def ticks_to_rewind(clock: np.ndarray, time: int, written: int, rules: ClockRules) -> tuple[int, int]:
     """For a tick that is behind the watermark: whether it may be right, and the series' latest ticks wrong.
 
     Returns how many such ticks must come in a row, or 0 if it is simply late, and the time from which bars are then

@@ -9,9 +9,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from ...schemas.settings import Layout
-from ...schemas.spans import SECOND_US, Span
-from ...schemas.times import from_us, to_us
-from ..kernels import compiled
+from ...schemas.time import SECOND_US, Span, from_us, to_us
+from ..jit import compiled
 
 _ZONE_YEARS = (1840, 2200)
 _PROBE_US = 6 * 86_400 * SECOND_US  # no zone has changed its offset and changed it back within six days
@@ -51,7 +50,8 @@ def clock_changes(zone: str) -> tuple[np.ndarray, np.ndarray]:
         return to_us(from_us(time_us).astimezone(rules).replace(tzinfo=UTC)) - time_us
 
     first, last = (to_us(datetime(year, 1, 1, tzinfo=UTC)) for year in _ZONE_YEARS)
-    changes, offsets = [], [offset_us(first)]
+    changes = []
+    offsets = [offset_us(first)]
     for before, after in pairwise(() if zone == "UTC" else range(first, last, _PROBE_US)):
         if offset_us(after) != offsets[-1]:
             while after - before > SECOND_US:
@@ -69,7 +69,8 @@ def local_us(grid: Grid, times_us: np.ndarray) -> np.ndarray:
 @compiled
 def _count_up_to(ordered: np.ndarray, limit: int) -> int:
     # numba's np.searchsorted takes seconds to compile.
-    low, high = 0, len(ordered)
+    low = 0
+    high = len(ordered)
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if ordered[middle] <= limit else (low, middle)
@@ -83,18 +84,21 @@ def bar_around(grid: Grid, time_us: int) -> tuple[int, int]:
     A bar runs on through a clock change while the local time stays inside it, so a day may last 23 or 25 hours.
     A bar no longer than the step back is not stretched: the repeated hour has bars of its own.
     """
-    changes, offsets = grid.changes_us, grid.offsets_us
+    changes = grid.changes_us
+    offsets = grid.offsets_us
     era = _count_up_to(changes, time_us)
     local = time_us + offsets[era]
     if len(grid.month_edges_us):
         index = _count_up_to(grid.month_edges_us, local)
-        low, high = grid.month_edges_us[index - 1], grid.month_edges_us[index]
+        low = grid.month_edges_us[index - 1]
+        high = grid.month_edges_us[index]
     else:
         low = local - (local - grid.origin_us) % grid.step_us
         high = low + grid.step_us
 
     def runs_through(change: int) -> bool:
-        before, after = changes[change] - 1 + offsets[change], changes[change] + offsets[change + 1]
+        before = changes[change] - 1 + offsets[change]
+        after = changes[change] + offsets[change + 1]
         return low <= before < high and low <= after < high and high - low > offsets[change] - offsets[change + 1]
 
     first = last = era
@@ -102,7 +106,8 @@ def bar_around(grid: Grid, time_us: int) -> tuple[int, int]:
         first -= 1
     while last < len(changes) and runs_through(last):
         last += 1
-    start, end = low - offsets[first], high - offsets[last]
+    start = low - offsets[first]
+    end = high - offsets[last]
     return max(start, changes[first - 1]) if first else start, min(end, changes[last]) if last < len(changes) else end
 
 
@@ -118,7 +123,7 @@ def ends_after(grid: Grid, times_us: np.ndarray, bars: int) -> np.ndarray:
 
 
 @compiled
-def starts_of(grid: Grid, times_us: np.ndarray) -> np.ndarray:
+def bar_starts(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     """The start of the bar that holds each instant."""
     starts = np.empty(len(times_us), np.int64)
     for index, time_us in enumerate(times_us):
@@ -127,7 +132,7 @@ def starts_of(grid: Grid, times_us: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def number_of(grid: Grid, time_us: int) -> int:
+def bar_number(grid: Grid, time_us: int) -> int:
     """Counts bars on the local clock, so that the same hour of every day has the same remainder."""
     local = time_us + grid.offsets_us[_count_up_to(grid.changes_us, time_us)]
     if len(grid.month_edges_us):
@@ -136,8 +141,8 @@ def number_of(grid: Grid, time_us: int) -> int:
 
 
 @compiled
-def numbers_of(grid: Grid, times_us: np.ndarray) -> np.ndarray:
+def bar_numbers(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     numbers = np.empty(len(times_us), np.int64)
     for index, time_us in enumerate(times_us):
-        numbers[index] = number_of(grid, time_us)
+        numbers[index] = bar_number(grid, time_us)
     return numbers

@@ -4,24 +4,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..angles import TURN, mean_direction, unit_vector
-from ..kernels import inlined, kernel
-from .batches import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, MEAN, OPEN, Bars
+from ..jit import inlined, kernel
+from .aggregate import TURN, mean_direction, unit_vector
 from .clock import B_END, CLOSED_UNTIL, EARLY_B_END, END, FOREVER, START, STORED, WATERMARK
 from .grid import Grid, bar_around
+from .tables import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, MEAN, OPEN, Bars
 
 # A series' real numbers: these for each channel of each of its two slots. Times are from the bar's start.
-SUM, SUM_ERROR, OPEN_TIME, CLOSE_TIME = MEAN, 6, 7, 8
+SUM = MEAN
+SUM_ERROR = 6
+OPEN_TIME = 7
+CLOSE_TIME = 8
 SLOT_FIELDS = 9
 
-SINES, COSINES = SUM, SUM_ERROR  # what a direction keeps in their place
+# what a direction keeps in their place
+SINES = SUM
+COSINES = SUM_ERROR
 
-BY_MEAN, BY_ANGLE = -1, -2
+BY_MEAN = -1
+BY_ANGLE = -2
 
 NOT_STORED, BY_HEARTBEAT, BY_BACKFILL = range(3)
 """The values of a clock's STORED."""
 
-STORE, FINAL, EARLY, UNDECIDED, JUMP = 1, 2, 4, 8, 16
+STORE = 1
+FINAL = 2
+EARLY = 4
+UNDECIDED = 8
+JUMP = 16
 """Bits that say what is to be done with a bar or a mark that comes out.
 
 STORE: write it to the bars topic. It replaces any earlier record of the same bar.
@@ -32,7 +42,7 @@ JUMP: a mark at the watermark, from which the series' clock has made a jump that
 """
 
 
-class Closed(NamedTuple):
+class BarBuffer(NamedTuple):
     """Room for the bars that close."""
 
     when: np.ndarray
@@ -50,7 +60,8 @@ def add_value(sums: np.ndarray, offset_us: int, value: float) -> None:
     if sums[COUNT] == 0:
         sums[SUM] = sums[SUM_ERROR] = 0.0
         sums[HIGH] = sums[LOW] = value
-        sums[OPEN_TIME], sums[CLOSE_TIME] = np.inf, -np.inf
+        sums[OPEN_TIME] = np.inf
+        sums[CLOSE_TIME] = -np.inf
     # Knuth's two-sum keeps what rounding drops, so that the mean does not depend on the order of arrival.
     before = sums[SUM]
     total = before + value
@@ -60,9 +71,11 @@ def add_value(sums: np.ndarray, offset_us: int, value: float) -> None:
     sums[COUNT] += 1
     sums[HIGH], sums[LOW] = max(sums[HIGH], value), min(sums[LOW], value)
     if offset_us < sums[OPEN_TIME]:
-        sums[OPEN_TIME], sums[OPEN] = offset_us, value
+        sums[OPEN_TIME] = offset_us
+        sums[OPEN] = value
     if offset_us >= sums[CLOSE_TIME]:
-        sums[CLOSE_TIME], sums[CLOSE] = offset_us, value
+        sums[CLOSE_TIME] = offset_us
+        sums[CLOSE] = value
 
 
 @kernel
@@ -85,7 +98,8 @@ def open_bar(clock: np.ndarray, slots: np.ndarray, start: int, end: int) -> int:
     slot = 0 if start < clock[START] else 1
     if slot == 0:
         _move_slot(clock, slots, slot, 1 - slot)
-    clock[START + slot], clock[END + slot] = start, end
+    clock[START + slot] = start
+    clock[END + slot] = end
     return slot
 
 
@@ -107,10 +121,11 @@ def reopen_bar(clock: np.ndarray, slots: np.ndarray, stored: Bars, reported: np.
 
 
 @kernel
-def close_bars(row: int, clock: np.ndarray, slots: np.ndarray, reached: int, b_grid: Grid, out: Closed) -> None:
+def close_bars(row: int, clock: np.ndarray, slots: np.ndarray, reached: int, b_grid: Grid, out: BarBuffer) -> None:
     """Closes for good a series' open bars that end by `reached`, with a mark if that is what closes their B bar."""
     while clock[END] <= reached:
-        start, end = clock[START], clock[END]
+        start = clock[START]
+        end = clock[END]
         stored = clock[STORED]
         use = FINAL | (STORE if stored == NOT_STORED else UNDECIDED if stored == BY_BACKFILL else 0)
         _report(slots[0], out.reported, out.values[_next_row(out, row, start, end, use)])
@@ -126,7 +141,7 @@ def close_bars(row: int, clock: np.ndarray, slots: np.ndarray, reached: int, b_g
 
 
 @kernel
-def close_by_heartbeat(row: int, clock: np.ndarray, slots: np.ndarray, time: int, b_grid: Grid, out: Closed) -> None:
+def close_by_heartbeat(row: int, clock: np.ndarray, slots: np.ndarray, time: int, b_grid: Grid, out: BarBuffer) -> None:
     """Writes out the bars that end by `time`. The one that holds the watermark stays open for later ticks."""
     close_bars(row, clock, slots, time if clock[END] == FOREVER else min(time, clock[WATERMARK]), b_grid, out)
     if clock[END] > time or clock[STORED] == BY_BACKFILL:
@@ -153,7 +168,7 @@ def _b_end(clock: np.ndarray, b_grid: Grid) -> int:
 
 
 @kernel
-def _next_row(out: Closed, row: int, start: int, end: int, use: int) -> int:
+def _next_row(out: BarBuffer, row: int, start: int, end: int, use: int) -> int:
     at = out.written[0]
     out.written[0] += 1
     out.when[at, 0] = row
@@ -164,7 +179,7 @@ def _next_row(out: Closed, row: int, start: int, end: int, use: int) -> int:
 
 
 @kernel
-def write_mark(out: Closed, row: int, time: int, use: int) -> None:
+def write_mark(out: BarBuffer, row: int, time: int, use: int) -> None:
     mark = out.values[_next_row(out, row, time, time, use)]
     for column in range(len(mark)):
         mark[column] = 0 if column == COUNT else np.nan
@@ -173,7 +188,8 @@ def write_mark(out: Closed, row: int, time: int, use: int) -> None:
 @kernel
 def _report(slot: np.ndarray, reported: np.ndarray, bar: np.ndarray) -> None:
     for channel in range(len(reported)):
-        sums, field = slot[channel], reported[channel]
+        sums = slot[channel]
+        field = reported[channel]
         if not sums[COUNT]:
             value = np.nan
         elif field == SUM:
@@ -196,7 +212,8 @@ def _report(slot: np.ndarray, reported: np.ndarray, bar: np.ndarray) -> None:
 def _move_slot(clock: np.ndarray, slots: np.ndarray, source: int, target: int) -> None:
     """Leaves `source` empty."""
     for field in (START, END):
-        clock[field + target], clock[field + source] = clock[field + source], FOREVER
+        clock[field + target] = clock[field + source]
+        clock[field + source] = FOREVER
     for channel in range(slots.shape[1]):
         for field in range(SLOT_FIELDS):
             slots[target, channel, field] = slots[source, channel, field]

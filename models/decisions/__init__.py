@@ -1,6 +1,1 @@
-"""From windows to records."""
-
-from .judge import Decided, Judge
-from .panel import Panel
-
-__all__ = ["Decided", "Judge", "Panel"]
+"""The weighted rule: small networks read the context, and a logistic blend weighs them against the DTW evidence."""

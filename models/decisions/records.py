@@ -10,21 +10,23 @@ from ...schemas.library import Library
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout, Question
 from ...schemas.settings.layout import LAYER_NAMES
-from ...schemas.times import iso
+from ...schemas.time import iso
 from ..bars.grid import ends_after, grid_of
-from ..themes.candidates import pattern_name
-from .policy import DIGITS, Rulings
-from .predictor import Assessment
+from .policy import DIGITS, Decisions
+from .predictor import Prediction
+from .themes import pattern_name
 
-Record = dict[str, Any]
+RecordDict = dict[str, Any]
 
 
-class Heading:
+class HeaderWriter:
     """Writes the fields that every record has."""
 
     def __init__(self, layout: Layout, question: Question, library_id: str | None) -> None:
         self._grid = grid_of(layout)
-        self._step, self._horizon, self._library_id = str(layout.layers.step), question.horizon, library_id
+        self._step = str(layout.layers.step)
+        self._horizon = question.horizon
+        self._library_id = library_id
         self._asked = f"{layout.layers} {question.horizon} {question.outcome} {question.min_move} {question.entry}"
 
     def id_of(self, app: str, series: str, time_us: int) -> str:
@@ -33,8 +35,9 @@ class Heading:
     def targets(self, times_us: np.ndarray) -> np.ndarray:
         return ends_after(self._grid, times_us, self._horizon)
 
-    def write(self, app: str, series: Sequence[str], times_us: np.ndarray, references: np.ndarray) -> list[Record]:
-        times, targets = times_us.tolist(), self.targets(times_us).tolist()
+    def write(self, app: str, series: Sequence[str], times_us: np.ndarray, references: np.ndarray) -> list[RecordDict]:
+        times = times_us.tolist()
+        targets = self.targets(times_us).tolist()
         spelled = {time: iso(time) for time in {*times, *targets}}
         return [
             {
@@ -53,12 +56,14 @@ class Heading:
         ]
 
 
-class Findings:
+class EvidenceWriter:
     """Writes the fields of a record whose windows were full."""
 
     def __init__(self, library: Library) -> None:
         model = library.model
-        self._model, self._classes, self._series = model, library.question.outcome.classes, list(library.series)
+        self._model = model
+        self._classes = library.question.outcome.classes
+        self._series = list(library.series)
         self._base_rates = np.round(model.base_rates, DIGITS).tolist()
         # Each list ends with what the index -1, for no match, stands for.
         self._themes = [*(theme.name for theme in model.themes), None]
@@ -66,10 +71,11 @@ class Findings:
             [*(pattern_name(layer, index) for index in range(len(patterns.shapes))), None]
             for layer, patterns in zip(LAYER_NAMES, model.layers, strict=True)
         ]
-        self._episodes: dict[int, Record] = {}
+        self._episodes: dict[int, RecordDict] = {}
 
-    def write(self, assessment: Assessment, rulings: Rulings, called: np.ndarray) -> Iterator[Record]:
-        classes, (a_names, b_names, c_names) = self._classes, self._patterns
+    def write(self, assessment: Prediction, rulings: Decisions, called: np.ndarray) -> Iterator[RecordDict]:
+        classes = self._classes
+        (a_names, b_names, c_names) = self._patterns
         columns = (
             called,
             rulings.by_theme,
@@ -84,10 +90,11 @@ class Findings:
         for call, by_theme, outcome, said, theme, patterns, apart, votes, episodes in zip(
             *(column.tolist() for column in columns), strict=True
         ):
-            fields: Record = {}
+            fields: RecordDict = {}
             if call:
                 fields["kind"] = "theme" if by_theme else "joint"
-                fields["outcome"], fields["confidence"] = classes[outcome], said[outcome]
+                fields["outcome"] = classes[outcome]
+                fields["confidence"] = said[outcome]
                 fields["base_rate"] = self._base_rates[outcome]
             if said[0] == said[0]:  # not NaN
                 fields["probabilities"] = dict(zip(classes, said, strict=True))
@@ -102,7 +109,7 @@ class Findings:
             }
             yield fields
 
-    def _episode(self, index: int) -> Record:
+    def _episode(self, index: int) -> RecordDict:
         if index not in self._episodes:
             episodes = self._model.episodes
             self._episodes[index] = {

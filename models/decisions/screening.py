@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.library import Fusion, Library, Patterns
-from ...schemas.library.inputs import UNEVENNESS_MEASURES, UNLIMITED
+from ...schemas.library import Library, Patterns, StackingModel
+from ...schemas.library.decisions import UNEVENNESS_MEASURES, UNLIMITED
 from ...schemas.settings import Layout
-from ..windows import Occasions
+from ..bars.windows import WindowBatch
 from .unevenness import (
     FEWEST_POINTS,
     JUMP,
@@ -85,7 +85,7 @@ class InputScreen:
         self._bounds.high[:, angles] = np.inf
         self._bounds.widest[:, [*angles, *sums]] = np.inf
 
-    def screen(self, occasions: Occasions, series: Sequence[str]) -> np.ndarray:
+    def screen(self, occasions: WindowBatch, series: Sequence[str]) -> np.ndarray:
         """Replaces wild values in place, and returns which occasions are unfamiliar all the same."""
         rows = np.array([self._rows.get(name, -1) for name in series], np.intp)
         is_uneven = self._is_uneven(occasions, rows, strict=False)
@@ -95,14 +95,14 @@ class InputScreen:
             is_still_uneven = self._is_uneven(doubtful, rows[is_uneven], strict=True)
             occasions.points[is_uneven] = doubtful.points
             occasions.closes[is_uneven] = doubtful.closes
-            occasions.recalled[is_uneven] = doubtful.recalled
+            occasions.lagged[is_uneven] = doubtful.lagged
             is_uneven[is_uneven] = is_still_uneven
         latest = occasions.points[:, self._finest, -1].copy()
         latest[:, 0] = occasions.reference
         is_far = (latest < self._bounds.low[rows]) | (latest > self._bounds.high[rows])
         return is_uneven | is_far.any(axis=1) | self._has_collapsed(occasions, rows)
 
-    def _has_collapsed(self, occasions: Occasions, rows: np.ndarray) -> np.ndarray:
+    def _has_collapsed(self, occasions: WindowBatch, rows: np.ndarray) -> np.ndarray:
         """Whether the target has just fallen to nearly zero, or has all but stopped moving.
 
         Being near zero is no fault in itself: a temperature that was mined in summer gets there by winter.
@@ -112,7 +112,7 @@ class InputScreen:
         has_fallen = was_usual & (_COLLAPSE_FACTOR * np.abs(occasions.reference) < least_size)
         return has_fallen | (_COLLAPSE_FACTOR * window_widths(occasions, self._layout)[:, 0] < self._narrowest[rows])
 
-    def _is_uneven(self, occasions: Occasions, rows: np.ndarray, strict: bool) -> np.ndarray:
+    def _is_uneven(self, occasions: WindowBatch, rows: np.ndarray, strict: bool) -> np.ndarray:
         despiking_limits = self._limits.copy()
         if strict:
             despiking_limits[:, _SPIKES] /= _LIMIT_FACTOR
@@ -121,13 +121,13 @@ class InputScreen:
         return (measures > self._limits * np.where(is_wide[:, :, None], _SHARES_IF_WIDE, 1)).any(axis=(1, 2))
 
 
-def window_widths(occasions: Occasions, layout: Layout) -> np.ndarray:
+def window_widths(occasions: WindowBatch, layout: Layout) -> np.ndarray:
     """(occasions, channels): the range of the first scales of A and of B together."""
     windows = occasions.points[:, [0, len(layout.layers.a)]]
     return np.fmax.reduce(windows, axis=(1, 2)) - np.fmin.reduce(windows, axis=(1, 2))
 
 
-def fit_unevenness_limits(occasions: Occasions, layout: Layout) -> np.ndarray:
+def fit_unevenness_limits(occasions: WindowBatch, layout: Layout) -> np.ndarray:
     """(channels, measures). It replaces wild values in place first, or they would make uneven windows look usual."""
     limits = np.full((1 + len(layout.channels), len(UNEVENNESS_MEASURES)), UNLIMITED)
     raw = despike_and_measure(occasions, layout, limits)
@@ -175,7 +175,7 @@ def _ranges_from_episodes(library: Library) -> np.ndarray:
     """(channels, 2). The episodes' contexts hold the covariates' levels, but not the target's."""
     model = library.model
     covariates = len(library.layout.channels)
-    without = model.rule.without if isinstance(model.rule, Fusion) else []
+    without = model.rule.without if isinstance(model.rule, StackingModel) else []
     ranges = np.zeros((1 + covariates, 2))
     contexts = model.episodes.contexts
     stop = contexts.shape[1] - (0 if "events" in without else len(model.context.tags))

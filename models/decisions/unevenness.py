@@ -6,10 +6,10 @@ in a window, and so does a change of scale or offset. Each measure is a ratio, s
 
 import numpy as np
 
-from ...schemas.library.inputs import UNEVENNESS_MEASURES, UNLIMITED
+from ...schemas.library.decisions import UNEVENNESS_MEASURES, UNLIMITED
 from ...schemas.settings import Layout
-from ..kernels import kernel
-from ..windows import Occasions
+from ..bars.windows import WindowBatch
+from ..jit import kernel
 
 SPIKE, SLOW_SPIKE, JUMP, BURST, SLOW_BURST, STALL, SHIFT = range(len(UNEVENNESS_MEASURES))
 
@@ -18,14 +18,14 @@ _ORDINARY_RANK = 5  # two wild values make four steps, so the fifth largest is a
 _MEDIAN_POINTS = 5
 
 
-def despike_and_measure(occasions: Occasions, layout: Layout, limits: np.ndarray, strict: bool = False) -> np.ndarray:
+def despike_and_measure(occasions: WindowBatch, layout: Layout, limits: np.ndarray, strict: bool = False) -> np.ndarray:
     """Replaces wild values in place, and returns (occasions, channels, measures) of what is left.
 
     `limits` is (channels, measures). The newest B and C points are never replaced, as they may begin a lasting change.
     If `strict`, B and C points are judged by B's ordinary step even where A's is larger.
     """
     measures = np.zeros((len(occasions), *limits.shape))
-    windows = occasions.points, occasions.closes, occasions.recalled
+    windows = occasions.points, occasions.closes, occasions.lagged
     _despike_and_measure(*windows, len(layout.layers.a), limits, strict, measures, np.empty(_ORDINARY_RANK))
     return measures
 

@@ -4,7 +4,7 @@ A point costs the squared Euclidean distance over its channels, which are warped
 within `radius` of the diagonal, and is widened by the difference in length so that the two ends can always meet.
 """
 
-from .candidates import Candidates
-from .matrix import distances
+from .distances import distances
+from .search import Candidates
 
 __all__ = ["Candidates", "distances"]

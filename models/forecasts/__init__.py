@@ -1,5 +1,5 @@
 """The next bar's value and a range for it, from seven members and an ensemble that learns online."""
 
-from .companion import ForecastCompanion
+from .task import ForecastTask
 
-__all__ = ["ForecastCompanion"]
+__all__ = ["ForecastTask"]

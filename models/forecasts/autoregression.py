@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from ...schemas.library.forecasts import FEATURES
-from .terms import (
+from .features import (
     DRIFT,
     FIRST_LAGGED,
     FIRST_RATIO,
@@ -17,8 +17,10 @@ from .terms import (
     SEASON_MOVE,
 )
 
-_FEWEST_ROWS, _MOST_ROWS = 10, 10_000
-_FOLDS, _REWEIGHTINGS = 5, 4
+_FEWEST_ROWS = 10
+_MOST_ROWS = 10_000
+_FOLDS = 5
+_REWEIGHTINGS = 4
 _PENALTIES = (1e-4, 1e-2, 1e-1)
 _WORTH_A_TERM = 0.5  # of one row's loss: the validated loss is itself noisy, and many sets are tried
 
@@ -40,7 +42,7 @@ _SETS = np.repeat(_term_sets(), len(_PENALTIES), axis=0)
 _RIDGES = np.resize(_PENALTIES, len(_SETS))
 
 
-def regress(features: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fit_autoregression(features: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients, and the errors that they leave."""
     if len(moves) < _FEWEST_ROWS or not moves.any():
         return np.zeros(FEATURES), moves
@@ -54,7 +56,8 @@ def regress(features: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.nda
         weights = 1 / np.maximum(errors, max(errors.mean() / 2, 1e-9))
 
     folds = [_moments(rows[part], weights[part]) for part in np.array_split(np.arange(len(rows)), _FOLDS)]
-    whole, losses = np.sum(folds, axis=0), np.zeros(len(_SETS))
+    whole = np.sum(folds, axis=0)
+    losses = np.zeros(len(_SETS))
     for fold in folds:
         tried = np.column_stack([_solve(whole - fold, _SETS, _RIDGES), -np.ones(len(_SETS))])
         losses += (tried @ fold * tried).sum(axis=1)
@@ -70,6 +73,7 @@ def _moments(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def _solve(moments: np.ndarray, sets: np.ndarray, ridges: np.ndarray) -> np.ndarray:
     """Ridge regression for each set of terms. The last row and column of the moments are the moves'."""
-    gram, diagonal = moments[:-1, :-1] * sets[:, None] * sets[:, :, None], np.arange(FEATURES)
+    gram = moments[:-1, :-1] * sets[:, None] * sets[:, :, None]
+    diagonal = np.arange(FEATURES)
     gram[:, diagonal, diagonal] += ridges[:, None] * moments.diagonal()[:-1] + 1e-12
     return np.linalg.solve(gram, (moments[:-1, -1] * sets)[:, :, None])[:, :, 0]

@@ -8,9 +8,11 @@ a spike, and are interpolated. If it does not, its level has changed. Until that
 
 import numpy as np
 
-from ..bars.grid import Grid, number_of
-from ..kernels import compiled, inlined, kernel
-from .terms import OFFSET
+from ..bars.grid import Grid, bar_number
+from ..jit import compiled, inlined, kernel
+
+FACTOR, OFFSET, SPREAD = range(3)
+"""The columns of a slot."""
 
 HELD_BARS = 3
 _FAR_LIMITS = 3
@@ -90,7 +92,7 @@ def _median_offsets(values: np.ndarray, numbers: np.ndarray, period: int) -> np.
 
 @inlined
 def _offset_at(grid: Grid, end_us: int, slots: np.ndarray) -> float:
-    return slots[number_of(grid, end_us - 1) % len(slots), OFFSET]
+    return slots[bar_number(grid, end_us - 1) % len(slots), OFFSET]
 
 
 @inlined

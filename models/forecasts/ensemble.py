@@ -7,10 +7,12 @@ import msgspec
 from river import base, optim
 
 from ...schemas.forecasts import MEMBERS
-from ...schemas.library.forecasts import CORRECTION, Learnt
+from ...schemas.library.forecasts import CORRECTION, EnsembleParams
 
-_HEDGE_RATE, _REGRET_MEMORY = 0.5, 0.997
-_USUAL_FADING, _RECENT_FADING = 0.01, 0.06
+_HEDGE_RATE = 0.5
+_REGRET_MEMORY = 0.997
+_USUAL_FADING = 0.01
+_RECENT_FADING = 0.06
 _REACH_RATE = 0.05
 _OUTLIER = 8.0
 """In usual errors. One wild tick, or one wild member, counts for no more than this."""
@@ -37,7 +39,9 @@ class Ensemble(base.Regressor):
     def __init__(
         self, regrets: dict[str, float], weights: dict[str, float], slopes: dict[str, float], usual_error: float
     ) -> None:
-        self.regrets, self.slopes, self.usual_error = dict(regrets), dict(slopes), usual_error
+        self.regrets = dict(regrets)
+        self.slopes = dict(slopes)
+        self.usual_error = usual_error
         self.weights: dict[Any, float] = dict(weights)
         self._optimizer = optim.RMSProp(lr=0.004, rho=0.98, eps=0.05)
         self._optimizer.g2 = self.slopes
@@ -50,7 +54,10 @@ class Ensemble(base.Regressor):
 
     def learn_one(self, x: dict[Any, float], y: float, least_error: float = 1e-300) -> None:
         hedged, departures, correction, forecast = self._combined if x is self._asked else self._combine(x)
-        regrets, unit, missed, self._asked = self.regrets, self.usual_error, abs(y - hedged), None
+        regrets = self.regrets
+        unit = self.usual_error
+        missed = abs(y - hedged)
+        self._asked = None
         for name, said in (*x.items(), (CORRECTION, hedged + correction)):
             regret = (abs(y - said) - missed) / unit
             regret = _OUTLIER if regret > _OUTLIER else -_OUTLIER if regret < -_OUTLIER else regret
@@ -62,11 +69,19 @@ class Ensemble(base.Regressor):
 
     def _combine(self, x: dict[Any, float]) -> tuple[float, dict[str, float], float, float]:
         """The hedge, each member's departure from it, the correction, and the forecast."""
-        regrets, weights, most = self.regrets, self.weights, _OUTLIER * self.usual_error
+        regrets = self.regrets
+        weights = self.weights
+        most = _OUTLIER * self.usual_error
         leader = min(x, key=regrets.__getitem__)
-        departures, total, moved, correction, lead, least = {}, 0.0, 0.0, 0.0, x[leader], regrets[leader]
+        departures = {}
+        total = 0.0
+        moved = 0.0
+        correction = 0.0
+        lead = x[leader]
+        least = regrets[leader]
         for member, forecast in x.items():
-            apart, odds = forecast - lead, math.exp(_HEDGE_RATE * (least - regrets[member]))
+            apart = forecast - lead
+            odds = math.exp(_HEDGE_RATE * (least - regrets[member]))
             departures[member] = apart = most if apart > most else -most if apart < -most else apart
             total += odds
             moved += odds * apart
@@ -78,7 +93,7 @@ class Ensemble(base.Regressor):
         return lead + moved, departures, correction, lead + moved + trust * correction
 
 
-class Shift(msgspec.Struct, array_like=True, gc=False):
+class ScaleShift(msgspec.Struct, array_like=True, gc=False):
     """The evidence that the size of the errors has changed many times over."""
 
     run: int = 0
@@ -89,7 +104,7 @@ class Shift(msgspec.Struct, array_like=True, gc=False):
     """How many errors the recent error rests on, since it last started afresh."""
 
 
-class Range:
+class ConformalInterval:
     """Adaptive conformal inference (Gibbs and Candès, 2021), on errors that are scaled by their recent size.
 
     Each miss widens it and each hit narrows it, by steps that balance only at the stated coverage. Those
@@ -97,8 +112,11 @@ class Range:
     """
 
     def __init__(self, coverage: float, bars: int, recent_error: float, reach: float) -> None:
-        self.coverage, self.bars, self.recent_error, self.reach = coverage, bars, recent_error, reach
-        self.shift = Shift()
+        self.coverage = coverage
+        self.bars = bars
+        self.recent_error = recent_error
+        self.reach = reach
+        self.shift = ScaleShift()
 
     @property
     def is_settling(self) -> bool:
@@ -144,9 +162,9 @@ def _faded(mean: float, error: float, fading: float) -> float:
     return mean + fading * (min(error, _OUTLIER * mean) - mean)
 
 
-def untaught(usual_move: float, coverage: float) -> Learnt:
+def initial_snapshot(usual_move: float, coverage: float) -> EnsembleParams:
     """The range is that of Laplace errors as large as the usual move."""
-    return Learnt(
+    return EnsembleParams(
         bars=0,
         regrets=dict.fromkeys((*MEMBERS, CORRECTION), 0.0),
         weights=dict.fromkeys(MEMBERS, 0.0),
@@ -157,13 +175,15 @@ def untaught(usual_move: float, coverage: float) -> Learnt:
     )
 
 
-def primed(total_errors: dict[str, float], bars: int, usual_move: float, coverage: float) -> Learnt:
+def warm_start_snapshot(
+    total_errors: dict[str, float], bars: int, usual_move: float, coverage: float
+) -> EnsembleParams:
     """A start that suits members which have made these errors over so many bars."""
     least = min(total_errors.values())
     if bars < 2 or least <= 0:
-        return untaught(usual_move, coverage)
+        return initial_snapshot(usual_move, coverage)
     usual_error = min(least / (bars - 1), usual_move)  # a bar fewer, as the best of several was partly lucky
-    start = untaught(usual_error, coverage)
+    start = initial_snapshot(usual_error, coverage)
     # The same bars will add to the regrets again, so a member starts behind only by what chance does not explain.
     regrets = {
         member: min(max((total - least) / usual_error - bars, 0.0), _OUTLIER) for member, total in total_errors.items()

@@ -4,19 +4,17 @@ Trend segments, an HMM for each label, the stationary subspace and relative entr
 Classification Algorithm Based on Continuous Density Hidden Markov", Computer Simulation, 2021(1).
 """
 
-from .companion import RegimeCompanion
-from .entropy import RelativeEntropy
-from .fitting import fit_classifier
+from .classifier import Labeller, fit_classifier
 from .hmm import FactorHmm
-from .labelling import Labeller
-from .subspace import Moments, stationary_subspace
+from .subspace import Moments, RelativeEntropy, stationary_subspace
+from .task import RegimeTask
 from .trends import trend_segments
 
 __all__ = [
     "FactorHmm",
     "Labeller",
     "Moments",
-    "RegimeCompanion",
+    "RegimeTask",
     "RelativeEntropy",
     "fit_classifier",
     "stationary_subspace",

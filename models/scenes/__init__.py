@@ -1,5 +1,5 @@
 """Scenes: events that run across channels, and a library of their patterns (after Wu, Wang, Wei and Feng)."""
 
-from .companion import SceneCompanion
+from .task import SceneTask
 
-__all__ = ["SceneCompanion"]
+__all__ = ["SceneTask"]

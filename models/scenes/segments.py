@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import kernel
+from ..jit import kernel
 
 CHANNEL, START, PEAK, END = range(4)
 """The columns of an array of segments. The last three are rows of the bars, and `END` is included."""
@@ -13,7 +13,7 @@ CHANNEL, START, PEAK, END = range(4)
 _FOOT = 0.1  # of the peak's height
 
 
-class Rules(NamedTuple):
+class SegmentRules(NamedTuple):
     reach: int
     smoothing: int
     gaps: int
@@ -23,16 +23,20 @@ class Rules(NamedTuple):
     """A series starts afresh where neighbouring bars lie further apart than this."""
 
 
-def find_segments(places: np.ndarray, heights: np.ndarray, thresholds: np.ndarray, rules: Rules) -> np.ndarray:
+def find_segments(places: np.ndarray, heights: np.ndarray, thresholds: np.ndarray, rules: SegmentRules) -> np.ndarray:
     """By channel, and then in order of time."""
     segments = np.empty((heights.size, 4), np.int64)  # memory that is never written costs nothing
     return segments[: _fill_segments(places, heights, np.ascontiguousarray(thresholds), rules, segments)].copy()
 
 
 @kernel
-def _side(places: np.ndarray, heights: np.ndarray, peak: int, way: int, rules: Rules) -> tuple[int, int]:
+def _side(places: np.ndarray, heights: np.ndarray, peak: int, way: int, rules: SegmentRules) -> tuple[int, int]:
     """On one side of a peak: the bars within reach that are not missing, and the segment's last. -1 if no peak."""
-    top, known, last, is_open, row = heights[peak], 0, peak, True, peak + way
+    top = heights[peak]
+    known = 0
+    last = peak
+    is_open = True
+    row = peak + way
     while True:
         if not 0 <= row < len(places) or (places[row] - places[row - way]) * way > rules.afresh:
             # An event that is seen down to its foot misses nothing beyond the series' ends.
@@ -47,12 +51,13 @@ def _side(places: np.ndarray, heights: np.ndarray, peak: int, way: int, rules: R
                 return 0, -1
             known += 1
             if is_open:
-                last, is_open = row, rules.windows or height > _FOOT * top
+                last = row
+                is_open = rules.windows or height > _FOOT * top
         row += way
 
 
 @kernel
-def segment_around(places: np.ndarray, heights: np.ndarray, peak: int, rules: Rules) -> tuple[int, int]:
+def segment_around(places: np.ndarray, heights: np.ndarray, peak: int, rules: SegmentRules) -> tuple[int, int]:
     """The first and last rows, for a bar above the threshold. Both are -1 if it is no peak, or gaps cancel it."""
     after, end = _side(places, heights, peak, 1, rules)
     if end < 0:
@@ -63,7 +68,7 @@ def segment_around(places: np.ndarray, heights: np.ndarray, peak: int, rules: Ru
 
 @kernel
 def _fill_segments(
-    places: np.ndarray, heights: np.ndarray, thresholds: np.ndarray, rules: Rules, out: np.ndarray
+    places: np.ndarray, heights: np.ndarray, thresholds: np.ndarray, rules: SegmentRules, out: np.ndarray
 ) -> int:
     count = 0
     for channel in range(len(heights)):
@@ -72,6 +77,9 @@ def _fill_segments(
             if own[row] > thresholds[channel]:
                 start, end = segment_around(places, own, row, rules)
                 if start >= 0:
-                    out[count, CHANNEL], out[count, START], out[count, PEAK], out[count, END] = channel, start, row, end
+                    out[count, CHANNEL] = channel
+                    out[count, START] = start
+                    out[count, PEAK] = row
+                    out[count, END] = end
                     count += 1
     return count

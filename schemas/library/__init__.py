@@ -1,16 +1,25 @@
 """The library: what the miner gives the workers."""
 
-from .file import CompanionModels, Library
-from .inputs import InputLimits
-from .model import VIEWS, Context, Episodes, Fusion, Joint, Model, Patterns, Theme
-from .validation import Policy, Score, Validation
+from .decisions import (
+    VIEWS,
+    Context,
+    Episodes,
+    InputLimits,
+    Joint,
+    Model,
+    Patterns,
+    Policy,
+    Score,
+    StackingModel,
+    Theme,
+    Validation,
+)
+from .file import Library, TaskModels
 
 __all__ = [
     "VIEWS",
-    "CompanionModels",
     "Context",
     "Episodes",
-    "Fusion",
     "InputLimits",
     "Joint",
     "Library",
@@ -18,6 +27,8 @@ __all__ = [
     "Patterns",
     "Policy",
     "Score",
+    "StackingModel",
+    "TaskModels",
     "Theme",
     "Validation",
 ]

@@ -6,20 +6,18 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from ..settings import Columns, Layout, Question
-from ..times import EARLIEST_US, END_OF_DATA_US
-from .arrays import expect_within
+from ..time import EARLIEST_US, END_OF_DATA_US
+from .base import expect_within
+from .decisions import InputLimits, LibraryPart, Model, Policy, Validation
 from .forecasts import ForecastModel
-from .inputs import InputLimits
-from .model import Model, Part
 from .regimes import RegimeModel
 from .scenes import SceneModel
-from .sealed import Sealed
-from .validation import Policy, Validation
+from .sealed import ModelFile
 
 _Time = Annotated[int, Field(ge=EARLIEST_US, le=END_OF_DATA_US)]
 
 
-class CompanionModels(Part):
+class TaskModels(LibraryPart):
     forecasts: ForecastModel | None = None
     regimes: RegimeModel | None = None
     scenes: SceneModel | None = None
@@ -28,7 +26,7 @@ class CompanionModels(Part):
         return any(model is not None for _, model in self)
 
 
-class Library(Sealed):
+class Library(ModelFile):
     """All that a worker needs to decide. Data only."""
 
     KIND = "library"
@@ -49,7 +47,7 @@ class Library(Sealed):
     policy: Policy
     validation: Validation
     model: Model
-    companions: CompanionModels = Field(CompanionModels(), exclude_if=not_)
+    companions: TaskModels = Field(TaskModels(), exclude_if=not_)
 
     @property
     def last_mined_us(self) -> int:
@@ -66,7 +64,8 @@ class Library(Sealed):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        model, outcomes = self.model, len(self.question.outcome.classes)
+        model = self.model
+        outcomes = len(self.question.outcome.classes)
         per_outcome = (
             model.base_rates,
             self.policy.thresholds,
@@ -92,7 +91,8 @@ class Library(Sealed):
 
     @model_validator(mode="after")
     def _suits_its_companions(self) -> Self:
-        companions, channels = self.companions, 1 + len(self.layout.channels)
+        companions = self.companions
+        channels = 1 + len(self.layout.channels)
         expect_within("a companion's trail", [model.trail for _, model in companions if model], 1, self.layout.trail)
         if companions.regimes:
             expect_within(

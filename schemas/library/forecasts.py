@@ -1,36 +1,142 @@
-"""What mining learns for forecasts."""
+"""Evolved forecasting formulas, as symbols and numbers."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from ..forecasts import MEMBERS
 from ..records import Probability
-from ..settings.forecasting import LONGEST_SMOOTHED_SEASON, LOOK_BACK, SMOOTHED_BARS, Measure
-from ..settings.layout import MAX_TRAIL
-from .arrays import Integers, Reals, expect_shape, expect_within
-from .formulas import Formulas
-from .grey import GreyModel, Season
-from .model import Part
+from ..settings.layout import MAX_LOOKBACK
+from ..settings.tasks import MAX_GEP_RUNS, MAX_SMOOTHED_SEASON, RECENT_BARS, SMOOTHED_BARS, GepMethod, Measure
+from .base import Integers, Reals, expect_shape, expect_within
+from .decisions import LibraryPart
+
+FUNCTIONS = "+-*/Q"
+"""Q is the square root of a magnitude."""
+CONSTANTS = {"H": 0.5, "1": 1.0, "2": 2.0}
+VARIABLES = "abcdefghijklmn"
+ALPHABET = FUNCTIONS + "".join(CONSTANTS) + VARIABLES
+
+GENES = 3
+HEAD = 8
+GENE_LENGTH = 2 * HEAD + 1
+"""A head, and a tail with enough terminals for any head."""
+
+SLIDING_WINDOW = 10
+MIN_DIFFERENCES = 3
+MAX_DIFFERENCES = 12
+
+Severity = Literal["mild", "severe"]
+Gene = Annotated[str, Field(min_length=GENE_LENGTH, max_length=GENE_LENGTH)]
+
+
+def variable_count(method: GepMethod, dimension: int) -> int:
+    return {"swpm": SLIDING_WINDOW, "fwaswpm": SLIDING_WINDOW + 1, "dapm": dimension + 2}[method]
+
+
+class Chromosome(LibraryPart):
+    """The best of one run. It forecasts the method's base, plus the intercept, plus the weighted genes."""
+
+    genes: tuple[Gene, Gene, Gene]
+    """Each is a tree, written breadth first. `H` is a half, and the small letters are the method's variables."""
+    weights: tuple[float, float, float]
+    intercept: float
+
+
+class Formulas(LibraryPart):
+    """For a series that has been divided by its standard deviation."""
+
+    kind: Severity
+    method: GepMethod
+    dimension: int = Field(ge=MIN_DIFFERENCES, le=MAX_DIFFERENCES)
+    """n: how many differences DAPM takes."""
+    chromosomes: list[Chromosome] = Field(max_length=MAX_GEP_RUNS)
+    """There are none for a constant series, whose forecast is its last value."""
+    changes: tuple[float, float]
+    """The least and the greatest change from one training bar to the next."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.changes[0] > self.changes[1]:
+            raise ValueError("the least change must come before the greatest")
+        terminals = {*CONSTANTS, *VARIABLES[: variable_count(self.method, self.dimension)]}
+        for chromosome in self.chromosomes:
+            for gene in chromosome.genes:
+                if not set(gene) <= {*FUNCTIONS, *terminals}:
+                    raise ValueError(f"gene {gene!r} holds a symbol that {self.method} lacks")
+                if not set(gene[HEAD:]) <= terminals:
+                    raise ValueError(f"gene {gene!r} holds a function in its tail")
+        return self
+
+
+# MERGED schemas/library/grey.py: What the grey forecaster learns, and a series' season.
+
+MIN_GREY_WINDOW = 4
+MAX_GREY_WINDOW = 12
+WINDOW_LENGTHS = range(MIN_GREY_WINDOW, MAX_GREY_WINDOW + 1)
+ORDERS_PER_LENGTH = 10
+CANDIDATES = len(WINDOW_LENGTHS) * ORDERS_PER_LENGTH
+MAX_SEASON = 1_000_000
+
+
+class GreyModel(LibraryPart):
+    """A candidate is a window length and an order in which that window's values are fitted."""
+
+    orders: Integers
+    """(lengths, orders, 12): the value that takes each position, with 0 for the window's oldest. Padded with 0."""
+    weights: Reals
+    """(lengths, 11): of each position from the second on. Padded with 0."""
+    scores: Reals
+    """(rows, candidates): log weights after training. A row for each hour of day, or one for bars of a day or more."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        expect_shape("orders", self.orders, len(WINDOW_LENGTHS), ORDERS_PER_LENGTH, MAX_GREY_WINDOW)
+        expect_shape("weights", self.weights, len(WINDOW_LENGTHS), MAX_GREY_WINDOW - 1)
+        expect_shape("scores", self.scores, None, CANDIDATES)
+        expect_within("weights", self.weights, 0, 1)
+        for length, orders in zip(WINDOW_LENGTHS, self.orders, strict=True):
+            if (np.sort(orders[:, :length]) != np.arange(length)).any():
+                raise ValueError(f"an order of length {length} does not take each value once")
+        return self
+
+
+class Season(LibraryPart):
+    bars: int = Field(ge=1, le=MAX_SEASON)
+    """The period. A bar's slot is its number on the local clock, modulo this."""
+    profile: Reals | None
+    """Each slot's mean over the overall mean. None if a slot's mean is not positive."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.profile is not None:
+            expect_shape("profile", self.profile, self.bars)
+            if self.profile.min() <= 0:
+                raise ValueError("profile must be positive")
+        return self
+
+
+# MERGED schemas/library/forecasts.py: What mining learns for forecasts.
 
 FEATURES = 27
 """Of the autoregression. `models/forecasts/terms.py` defines them, and so is part of the format."""
 
 CORRECTION = "correction"
-_Lag = Annotated[int, Field(ge=0, le=MAX_TRAIL - LOOK_BACK)]
+_Lag = Annotated[int, Field(ge=0, le=MAX_LOOKBACK - RECENT_BARS)]
 
 
-class Smoothing(Part):
+class Smoothing(LibraryPart):
     """The next move is that of its slot, plus a trend, less a share of the last error."""
 
-    period: int = Field(ge=0, le=LONGEST_SMOOTHED_SEASON)
+    period: int = Field(ge=0, le=MAX_SMOOTHED_SEASON)
     season_gain: float = Field(ge=0, le=1)
     trend_gain: float = Field(ge=0, le=1)
     taken_back: float = Field(ge=0, le=1)
     in_logs: bool
 
 
-class Habits(Part):
+class SeriesParams(LibraryPart):
     """One series' scale, season, closing times, autoregression and smoothing."""
 
     until_us: int
@@ -62,7 +168,7 @@ class Habits(Part):
     @property
     def trail(self) -> int:
         """How many of its latest bars a forecast reads."""
-        return max(SMOOTHED_BARS, LOOK_BACK + max(self.lags))
+        return max(SMOOTHED_BARS, RECENT_BARS + max(self.lags))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -74,7 +180,7 @@ class Habits(Part):
         return self
 
 
-class Methods(Part):
+class SharedModels(LibraryPart):
     """The costly members, which are fitted on one series and lent to those like it."""
 
     series: str
@@ -90,11 +196,11 @@ class Methods(Part):
     def _consistent(self) -> Self:
         expect_shape("past", self.past, None)
         expect_shape("origins", self.origins, self.origins.size)
-        expect_within("origins", self.origins, LOOK_BACK - 1, len(self.past) - 2)
+        expect_within("origins", self.origins, RECENT_BARS - 1, len(self.past) - 2)
         return self
 
 
-class Learnt(Part):
+class EnsembleParams(LibraryPart):
     """Where the ensemble and its range stood after bars that the members had not been fitted on."""
 
     bars: NonNegativeInt
@@ -115,21 +221,21 @@ class Learnt(Part):
         return self
 
 
-class Forecaster(Part):
-    habits: Habits
+class Forecaster(LibraryPart):
+    habits: SeriesParams
     methods: NonNegativeInt
     """An index into the model's."""
-    learnt: Learnt | None
+    learnt: EnsembleParams | None
 
 
-class ForecastModel(Part):
+class ForecastModel(LibraryPart):
     of: Measure
     coverage: float = Field(gt=0, lt=1)
     series: dict[str, Forecaster]
     too_short: list[str]
     serves_any: bool
     """Whether the history had no series field, so that its one series stands for any."""
-    methods: list[Methods]
+    methods: list[SharedModels]
 
     @property
     def trail(self) -> int:

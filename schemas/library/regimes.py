@@ -6,19 +6,22 @@ from typing import Literal, Self, get_args
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from ..records import Probability
-from ..settings.regimes import LONGEST_TRAIL, MemberName
-from ..spans import Span
-from .arrays import Integers, Reals, expect_shape, expect_within
-from .model import Part
+from ..settings import Columns, Layout
+from ..settings.tasks import MAX_REGIME_WINDOW, MemberName
+from ..time import Span
+from .base import Integers, Reals, expect_shape, expect_within
+from .decisions import LibraryPart
+from .sealed import ModelFile
 
-LONGEST_WINDOW = 20_000
-MOST_CHANNELS = 2048
-MOST_FRAMED_CHANNELS = 64
+MAX_WINDOW_LENGTH = 20_000
+MAX_CHANNELS = 2048
+MAX_FRAMED_CHANNELS = 64
 """The HMMs and the relative entropy hold a covariance of all channels, which grows as their square."""
-MOST_LABELS = 256
-KERNELS, TAPS = 96, 9
+MAX_LABELS = 256
+KERNELS = 96
+TAPS = 9
 SKETCH_POINTS = 16
-LEAST_NOISE = 0.01
+MIN_NOISE = 0.01
 _MOST_LOADING = 10_000  # ten times the largest standardised value
 
 
@@ -27,12 +30,12 @@ def lags_of(length: int, channels: int) -> list[int]:
     return sorted({1, length // 32, length // 16, length // 8, length // 4} - {0}) if channels == 1 else []
 
 
-class Scaling(Part):
+class Scaling(LibraryPart):
     levels: list[float]
     scales: list[PositiveFloat]
 
 
-class Hmms(Part):
+class Hmms(LibraryPart):
     """One for each label."""
 
     initial: Reals
@@ -54,11 +57,11 @@ class Hmms(Part):
         expect_shape("loadings", self.loadings, labels, states, columns, None)
         expect_within("the number of factors", self.loadings.shape[3], 1, columns)
         expect_within("a loading", self.loadings, -_MOST_LOADING, _MOST_LOADING)
-        if min(self.initial.min(), self.transitions.min()) <= 0 or self.noise.min() < LEAST_NOISE / 2:
+        if min(self.initial.min(), self.transitions.min()) <= 0 or self.noise.min() < MIN_NOISE / 2:
             raise ValueError("an HMM's probabilities must be above 0, and its noise above its floor")
 
 
-class Gaussians(Part):
+class Gaussians(LibraryPart):
     """The training windows, each as a Gaussian in the stationary subspace."""
 
     projection: Reals
@@ -75,13 +78,13 @@ class Gaussians(Part):
         expect_shape("roots", self.roots, windows, directions, directions)
 
 
-class Neighbours(Part):
+class Neighbours(LibraryPart):
     windows: Reals
     """(windows, length, channels)"""
-    radius: int = Field(ge=0, le=LONGEST_WINDOW)
+    radius: int = Field(ge=0, le=MAX_WINDOW_LENGTH)
 
 
-class Filters(Part):
+class Filters(LibraryPart):
     """Groups of `KERNELS` fixed kernels. A group has one dilation, and sees the values or their changes."""
 
     dilations: Integers
@@ -105,13 +108,13 @@ class Filters(Part):
         expect_within("the number of biases", self.bias_counts.sum(), len(self.biases), len(self.biases))
 
 
-class Convolutions(Part):
+class Convolutions(LibraryPart):
     filters: Filters
     weights: Reals
     """(features + 1, labels): a ridge regression, its intercepts last."""
 
 
-class Outlines(Part):
+class NoveltyModel(LibraryPart):
     """The training windows in a few numbers each, by which a window unlike them all is known."""
 
     units: Reals
@@ -129,7 +132,7 @@ class Outlines(Part):
         expect_within("a unit", self.units, 1e-3, 1e4)
 
 
-class Calibration(Part):
+class Calibration(LibraryPart):
     """Turns scores into log odds. The default gives the base rates."""
 
     sharpness: float = Field(0, ge=0, le=1e15)
@@ -138,12 +141,12 @@ class Calibration(Part):
     """The share of the base rates' logs that is added."""
 
 
-class Vote(Part):
+class Vote(LibraryPart):
     calibration: Calibration
     weight: Probability
 
 
-class Check(Part):
+class CrossValidation(LibraryPart):
     """Measured on training windows, each while it was left out."""
 
     windows: NonNegativeInt
@@ -153,10 +156,10 @@ class Check(Part):
     """The accuracy of each that was tried, alone."""
 
 
-class Classifier(Part):
-    labels: list[str] = Field(min_length=1, max_length=MOST_LABELS)
+class Classifier(LibraryPart):
+    labels: list[str] = Field(min_length=1, max_length=MAX_LABELS)
     base_rates: list[Probability]
-    length: int = Field(ge=1, le=LONGEST_WINDOW)
+    length: int = Field(ge=1, le=MAX_WINDOW_LENGTH)
     """Of the median training window."""
     wandering: list[int] = Field(default_factory=list)
     """Channels whose level says nothing, as with prices. Each window is measured from its own."""
@@ -172,18 +175,19 @@ class Classifier(Part):
     votes: dict[MemberName, Vote] = Field(default_factory=dict)
     calibration: Calibration = Calibration()
     """Of the members' pooled opinion."""
-    check: Check | None = None
+    check: CrossValidation | None = None
     """None unless two labels could be checked."""
     unchecked: list[int] = Field(default_factory=list, exclude_if=not_)
     """The labels that had no example to leave out while another was learnt from. They get no confidence."""
-    sizes: Outlines | None = None
+    sizes: NoveltyModel | None = None
     """Each channel's level, spread, short moves and long moves."""
-    sketches: Outlines | None = None
+    sketches: NoveltyModel | None = None
     """Each channel's rough shape."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        labels, channels = len(self.labels), len(self.channels.levels)
+        labels = len(self.labels)
+        channels = len(self.channels.levels)
         columns = 2 * channels + len(lags_of(self.length, channels))
         expect_within("the number of labels", [len(set(self.labels)), len(self.base_rates)], labels, labels)
         expect_within("the number of channels", [channels, len(self.channels.scales)], channels or 1, channels)
@@ -212,12 +216,12 @@ class Classifier(Part):
         return self
 
     @property
-    def has_checks_by_label(self) -> bool:
+    def has_validation_by_label(self) -> bool:
         """Whether it needs format 3 of a library, or format 2 of a regime model."""
         return bool(self.unchecked) or any(outlines and outlines.reaches for outlines in (self.sizes, self.sketches))
 
 
-class RegimeModel(Part):
+class RegimeModel(LibraryPart):
     """A classifier of a series' latest B bars."""
 
     classifier: Classifier
@@ -227,7 +231,7 @@ class RegimeModel(Part):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        expect_within("the window", self.trail, 2, LONGEST_TRAIL)
+        expect_within("the window", self.trail, 2, MAX_REGIME_WINDOW)
         if self.every and not self.every.us:
             raise ValueError("every cannot be of no length")
         return self
@@ -239,4 +243,39 @@ class RegimeModel(Part):
     @property
     def format_version(self) -> int:
         """The oldest library format that can hold it."""
-        return 3 if self.classifier.has_checks_by_label else 2
+        return 3 if self.classifier.has_validation_by_label else 2
+
+
+# MERGED schemas/library/regime_file.py: The file that `tercet regimes fit` writes.
+
+
+class FittedSeries(LibraryPart):
+    """A classifier of windows that are cut from a series, and how that series was read."""
+
+    model: RegimeModel
+    layout: Layout
+    columns: Columns
+    label: str
+    serves: str
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        expect_within("the window", self.model.trail, 2, self.layout.trail)
+        return self
+
+
+class RegimeFile(ModelFile):
+    KIND = "regime model"
+    NEWEST_VERSION = 2
+
+    fitted: Classifier | FittedSeries
+    versus: str | None = None
+    """The label that was told from all others."""
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.classifier.has_validation_by_label else 1
+
+    @property
+    def classifier(self) -> Classifier:
+        return self.fitted if isinstance(self.fitted, Classifier) else self.fitted.model.classifier

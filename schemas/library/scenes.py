@@ -7,25 +7,25 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from ..records import Probability
 from ..settings.layout import Layout
-from ..settings.scenes import (
-    MOST_PATTERNS,
-    MOST_WINDOW_REACH,
+from ..settings.tasks import (
+    MAX_SCENE_PATTERNS,
+    MAX_WINDOW_REACH,
     Cycle,
-    Reach,
+    ReachBars,
     SegmentRule,
-    Smoothing,
+    SmoothingBars,
     channel_names,
-    trail_bars,
+    scene_lookback_bars,
 )
-from ..times import EARLIEST_US, END_OF_DATA_US
-from .arrays import expect_within
-from .model import Part
+from ..time import EARLIEST_US, END_OF_DATA_US
+from .base import expect_within
+from .decisions import LibraryPart
 
 SPECTRAL_FEATURES = 5
 MOST_BINS = 168
 
 
-class SceneChannel(Part):
+class SceneChannel(LibraryPart):
     name: str
     trough: bool
     logarithm: bool
@@ -33,7 +33,7 @@ class SceneChannel(Part):
     """In robust deviations."""
 
 
-class SceneScale(Part):
+class SceneScale(LibraryPart):
     """Of one channel of one series. The median and the robust deviation are of what its cycle and drift leave."""
 
     median: float
@@ -46,7 +46,7 @@ class SceneScale(Part):
     """The cycle's usual level in equal parts of it. Empty if there is no cycle."""
 
 
-class SceneExample(Part):
+class SceneExample(LibraryPart):
     """A real scene."""
 
     series: str
@@ -56,7 +56,7 @@ class SceneExample(Part):
     """Each channel's segment, as bars from that peak and robust deviations."""
 
 
-class ScenePattern(Part):
+class ScenePattern(LibraryPart):
     centre: list[float]
     count: PositiveInt
     radius: NonNegativeFloat
@@ -69,7 +69,7 @@ class ScenePattern(Part):
     """The member nearest the centre."""
 
 
-class SceneChance(Part):
+class SceneChance(LibraryPart):
     """The count of scenes, beside the counts with the channels shifted against each other."""
 
     found: NonNegativeInt
@@ -79,11 +79,11 @@ class SceneChance(Part):
     """What the shifts were multiples of. Empty if every series was too short to shift."""
 
 
-class SceneModel(Part):
+class SceneModel(LibraryPart):
     channels: list[SceneChannel] = Field(min_length=2, max_length=33)
     """In the order of linking."""
-    reach: Reach
-    smoothing: Smoothing
+    reach: ReachBars
+    smoothing: SmoothingBars
     gaps: NonNegativeInt
     segments: SegmentRule
     calendar: list[Cycle] = Field(max_length=3)
@@ -96,14 +96,14 @@ class SceneModel(Part):
     means: list[float]
     weights: list[NonNegativeFloat]
     """A feature, less its mean, is multiplied by this."""
-    patterns: list[ScenePattern] = Field(max_length=MOST_PATTERNS)
+    patterns: list[ScenePattern] = Field(max_length=MAX_SCENE_PATTERNS)
     """The most common first."""
     chance: SceneChance
 
     @property
     def trail(self) -> int:
         drifts = any(scale.drifts for own in self.scales.values() for scale in own)
-        return trail_bars(len(self.channels), self.reach, self.smoothing, drifts)
+        return scene_lookback_bars(len(self.channels), self.reach, self.smoothing, drifts)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -116,7 +116,7 @@ class SceneModel(Part):
         expect_within("the number of a scene's features", list(map(len, per_feature)), features, features)
         expect_within("a scene's gaps", self.gaps, 0, self.reach - 1)
         if self.segments == "window":
-            expect_within("the reach of a scene's windows", self.reach, 1, MOST_WINDOW_REACH)
+            expect_within("the reach of a scene's windows", self.reach, 1, MAX_WINDOW_REACH)
         if self.serves_any and len(self.scales) != 1:
             raise ValueError("scenes that serve any series need exactly one scale")
         if self.positions and self.positions.keys() != self.scales.keys():

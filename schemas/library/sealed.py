@@ -9,14 +9,14 @@ from typing import ClassVar, Self
 
 from pydantic import ValidationError
 
-from ..errors import TercetError, first_problem
-from .model import Part
+from ..errors import TercetError, first_error
+from .decisions import LibraryPart
 
 MAX_BYTES = 256 << 20
 _HEADER = re.compile(rb"tercet-([a-z-]{1,40}) (\d{1,9}) ([0-9a-f]{64})\r?\n")
 
 
-class Sealed(Part):
+class ModelFile(LibraryPart):
     KIND: ClassVar[str]
     """What messages call it, as in `regime model`. The first line has it too."""
     NEWEST_VERSION: ClassVar[int] = 1
@@ -42,7 +42,8 @@ class Sealed(Part):
     @classmethod
     def from_bytes(cls, data: bytes, label: str | None = None) -> Self:
         """Raises TercetError unless the bytes are a whole one that this version can use."""
-        header, label = _HEADER.match(data), label or f"the {cls.KIND}"
+        header = _HEADER.match(data)
+        label = label or f"the {cls.KIND}"
         if not header or header[1].decode() != cls.KIND.replace(" ", "-"):
             raise TercetError(f"{label} is damaged or is not a Tercet {cls.KIND}: its first line is wrong")
         version = int(header[2])
@@ -56,7 +57,7 @@ class Sealed(Part):
         try:
             opened = cls.model_validate_json(body)
         except ValidationError as error:
-            raise TercetError(f"{label} is damaged: {first_problem(error)}") from None
+            raise TercetError(f"{label} is damaged: {first_error(error)}") from None
         vars(opened)["_body"] = body  # its id must not depend on how this version would write it
         return opened
 

@@ -1,30 +1,20 @@
 """Every setting, defined once, in the groups that travel together."""
 
+from .base import Options, SettingsGroup
 from .columns import Columns, Extras
-from .companions import Companions
-from .evolution import Evolution
-from .forecasting import Forecasting
-from .group import Group
-from .kafka import Kafka
+from .companions import TaskSwitches
 from .layout import Arrival, Feed, Layout
-from .logs import Logging
-from .mining import Mining, Testing
-from .options import Options
-from .question import Question
-from .regimes import Regimes
-from .relay import Relay
-from .scenes import Scenes
-from .worker import Running
+from .mining import Mining, Question, Testing
+from .streaming import Kafka, Logging, Relay, Running
+from .tasks import Evolution, Forecasting, Regimes, Scenes
 
 __all__ = [
     "Arrival",
     "Columns",
-    "Companions",
     "Evolution",
     "Extras",
     "Feed",
     "Forecasting",
-    "Group",
     "Kafka",
     "Layout",
     "Logging",
@@ -35,11 +25,13 @@ __all__ = [
     "Relay",
     "Running",
     "Scenes",
+    "SettingsGroup",
+    "TaskSwitches",
     "Testing",
 ]
 
-COMPANION_GROUPS: tuple[type[Group], ...] = (Companions, Forecasting, Evolution, Regimes, Scenes)
-GROUPS: tuple[type[Group], ...] = (
+COMPANION_GROUPS: tuple[type[SettingsGroup], ...] = (TaskSwitches, Forecasting, Evolution, Regimes, Scenes)
+GROUPS: tuple[type[SettingsGroup], ...] = (
     Kafka,
     Columns,
     Extras,

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
-from .group import CommaSeparated, Group
+from .base import CommaSeparated, SettingsGroup
 
 
 def _known_encoding(name: str) -> str:
@@ -27,7 +27,7 @@ def _listed(given: Any) -> Any:
     return [given] if isinstance(given, int | float) else given
 
 
-class Columns(Group):
+class Columns(SettingsGroup):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     time: str = "time"
@@ -60,17 +60,17 @@ class Columns(Group):
     """Read rows that share a time as one series, even if a column tells them apart."""
 
     @property
-    def names_value(self) -> bool:
+    def has_explicit_value(self) -> bool:
         """Whether `value` was chosen. If not, the reader may take a price instead of a turnover called `value`."""
         return "value" in self.model_fields_set
 
     @model_serializer(mode="wrap")
     def _without_unchosen_value(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
         """So that a library remembers whether it was chosen. A return type would replace the fields in the schema."""
-        return {name: value for name, value in serialize(self).items() if name != "value" or self.names_value}
+        return {name: value for name, value in serialize(self).items() if name != "value" or self.has_explicit_value}
 
 
-class Extras(Group):
+class Extras(SettingsGroup):
     """What is known beside the ticks."""
 
     events: Path | None = None

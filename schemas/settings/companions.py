@@ -1,9 +1,9 @@
 """Which companion methods are switched on."""
 
-from .group import Group
+from .base import SettingsGroup
 
 
-class Companions(Group):
+class TaskSwitches(SettingsGroup):
     """`mine` fits those that are on, and `topics` plans for them. A worker writes any that is not switched off."""
 
     forecasts: bool = False
@@ -18,4 +18,4 @@ class Companions(Group):
         return tuple(kind for kind, is_on in self if is_on)
 
 
-COMPANION_KINDS = tuple(Companions.model_fields)
+COMPANION_KINDS = tuple(TaskSwitches.model_fields)

@@ -10,16 +10,15 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, Field, model_validator
 
 from ..errors import TercetError
-from ..spans import DAY_US, HOUR_US, MINUTE_US, SECOND_US, WEEK_US, Span
-from ..spelled import Spelled
-from .group import CommaSeparated, Group
-from .options import Options
+from ..text import TextValue
+from ..time import DAY_US, HOUR_US, MINUTE_US, SECOND_US, WEEK_US, Span
+from .base import CommaSeparated, Options, SettingsGroup
 
 LAYER_NAMES = ("A", "B", "C")
 AGGREGATES = ("mean", "sum", "last", "min", "max", "angle")
 RESERVED_FIELDS = ("time", "series", "value", "event", "heartbeat")
 MAX_STATE_NUMBERS = 100_000  # a series' windows travel in one Kafka message, which holds about 1 MB
-MAX_TRAIL = 8192
+MAX_LOOKBACK = 8192
 _MAX_SEASON_BARS = 340
 
 
@@ -33,7 +32,7 @@ class Scale(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layers(Spelled):
+class Layers(TextValue):
     """`6d,1d,2h`. With `6d+3d` a layer has two granularities. Decisions fall at the closes of B's first."""
 
     a: tuple[Span, ...]
@@ -85,7 +84,7 @@ class Layers(Spelled):
 
 
 @dataclass(frozen=True)
-class Channel(Spelled):
+class Channel(TextValue):
     """A covariate, and how its ticks are folded into a bar: `temp` (the mean) or `rain:sum`."""
 
     name: str
@@ -117,7 +116,7 @@ def _distinct(channels: tuple[Channel, ...]) -> tuple[Channel, ...]:
     return channels
 
 
-class Feed(Group):
+class Feed(SettingsGroup):
     """What a tick carries, and the clock that it is read by."""
 
     channels: Annotated[tuple[Channel, ...], CommaSeparated, AfterValidator(_distinct)] = Field((), max_length=32)
@@ -142,7 +141,7 @@ class Layout(Feed):
     """A longer hole starts the windows afresh. By default, 10 days or three A points, whichever is longer."""
     points: int = Field(24, ge=8, le=256)
     """How many points of each layer a series keeps. The miner chooses its windows within that."""
-    trail: int = Field(0, ge=0, le=MAX_TRAIL, exclude_if=not_)
+    trail: int = Field(0, ge=0, le=MAX_LOOKBACK, exclude_if=not_)
     """How many raw B bars a series keeps for forecasts, regimes and scenes. Mining raises it to what they need."""
 
     @classmethod
@@ -177,10 +176,10 @@ class Layout(Feed):
     @property
     def b_bars(self) -> int:
         """The B bars a series keeps."""
-        return max(self.trail, self.deciding_bars)
+        return max(self.trail, self.decision_bars)
 
     @property
-    def deciding_bars(self) -> int:
+    def decision_bars(self) -> int:
         """The B bars a decision sees: its windows and, where that is cheap, the same time yesterday or last week."""
         seasons = [season // self.layers.step.us + 2 for season in (DAY_US, WEEK_US)]
         windows = [self.points * scale.bars for scale in self.layers.scales if scale.from_b]
@@ -195,7 +194,7 @@ class Layout(Feed):
         return max(self.points * scale.bars for scale in self.layers.scales if not scale.from_b)
 
 
-class Arrival(Group):
+class Arrival(SettingsGroup):
     lateness: Span = Span(2 * SECOND_US)
     """How long a bar stays open after its end, for ticks that are out of order. At most one C bar."""
     max_ahead: Span | None = None

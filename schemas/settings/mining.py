@@ -1,21 +1,100 @@
-"""How a library is mined, and when it speaks."""
+"""What a decision is about."""
 
+import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ..records import MOST_CONFIDENCE
-from ..spans import Span
-from ..spelled import Spelled
-from .group import CommaSeparated, Group
+from ..records import MAX_CONFIDENCE
+from ..text import TextValue
+from ..time import Span
+from .base import CommaSeparated, SettingsGroup
+
+
+@dataclass(frozen=True)
+class Amount(TextValue):
+    """A number in the series' own unit or, with `%`, in hundredths of the reference value."""
+
+    number: float
+    percent: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            number = float(text.removesuffix("%"))
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise ValueError(f"{text!r} is not a number or a percentage")
+        return cls(number, text.endswith("%"))
+
+    def __str__(self) -> str:
+        return repr(self.number).removesuffix(".0") + "%" * self.percent
+
+
+@dataclass(frozen=True)
+class OutcomeSpec(TextValue):
+    """`direction`, `bands:-1%,1%`, `below:40` or `above:40`."""
+
+    kind: str = "direction"
+    edges: tuple[Amount, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        kind, _, rest = text.partition(":")
+        edges = tuple(Amount.parse(word.strip()) for word in rest.split(",")) if rest else ()
+        if len(edges) not in {"direction": [0], "bands": range(1, 9), "below": [1], "above": [1]}.get(kind, []):
+            raise ValueError(f"{text!r} is not an outcome: use direction, bands:-1%,1%, below:40 or above:40")
+        if kind != "bands" and any(edge.percent for edge in edges):
+            raise ValueError(f"{kind} takes a level in the series' own unit, not a percentage")
+        if any(low.percent != high.percent or low.number >= high.number for low, high in pairwise(edges)):
+            raise ValueError("the edges of bands must rise, and be all percentages or all plain numbers")
+        return cls(kind, edges)
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{','.join(map(str, self.edges))}" if self.edges else self.kind
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the possible results."""
+        if self.kind == "direction":
+            return ("up", "down", "flat")
+        if self.kind == "bands":
+            between = (f"{low} to {high}" for low, high in pairwise(self.edges))
+            return (f"under {self.edges[0]}", *between, f"{self.edges[-1]} or more")
+        return (self.kind, f"not_{self.kind}")
+
+    @property
+    def is_crossing(self) -> bool:
+        return self.kind in ("below", "above")
+
+    @property
+    def asked(self) -> str | None:
+        """The one result that the user wants to hear about, if there is one."""
+        return self.kind if self.is_crossing else None
+
+
+class Question(SettingsGroup):
+    horizon: int = Field(1, ge=1, le=1000)
+    """How many B bars ahead a decision looks."""
+    outcome: OutcomeSpec = OutcomeSpec()
+    """What is predicted: `direction`, `bands:-1%,1%`, `below:40` or `above:40`."""
+    min_move: Amount = Amount(0.0)
+    """A smaller move is `flat`: a number, or a percentage as in `0.1%`."""
+    entry: Literal["last", "next"] = "last"
+    """Measure the move from the `last` tick before the decision, or from the `next` one after it."""
+
+
+# MERGED schemas/settings/mining.py: How a library is mined, and when it speaks.
 
 EvidenceKind = Literal["patterns", "recent", "seasons", "calendar", "covariates", "events"]
 Sketch = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
 
 
 @dataclass(frozen=True)
-class Confidences(Spelled):
+class Confidences(TextValue):
     """`0.7`, or with exceptions for some outcomes, `0.9,below=0.4`."""
 
     usual: float = 0.7
@@ -30,8 +109,8 @@ class Confidences(Spelled):
                 given[outcome.strip()] = float(number)
             except ValueError:
                 raise ValueError(f"{number!r} is not a probability such as 0.7") from None
-        if not all(0 < probability <= MOST_CONFIDENCE for probability in given.values()):
-            raise ValueError(f"a confidence lies between 0 and {MOST_CONFIDENCE}, as in 0.7")
+        if not all(0 < probability <= MAX_CONFIDENCE for probability in given.values()):
+            raise ValueError(f"a confidence lies between 0 and {MAX_CONFIDENCE}, as in 0.7")
         return cls(given.pop("", cls.usual), tuple(sorted(given.items())))
 
     def __str__(self) -> str:
@@ -41,7 +120,7 @@ class Confidences(Spelled):
         return dict(self.by_outcome).get(outcome, self.usual)
 
 
-class ExpertTheme(Group):
+class ExpertTheme(SettingsGroup):
     """A candidate that someone who knows the field proposes. A layer that is left out may show any pattern."""
 
     A: str | Sketch | None = None
@@ -58,7 +137,7 @@ class ExpertTheme(Group):
         return self
 
 
-class Mining(Group):
+class Mining(SettingsGroup):
     min_confidence: Confidences = Confidences()
     """The least confidence at which to call. Outcomes may differ, as in `0.9,below=0.4`."""
     rule: Literal["weighted", "unanimous"] = "weighted"
@@ -99,6 +178,6 @@ class Mining(Group):
     """The most occasions that are fitted on. A longer history is sampled."""
 
 
-class Testing(Group):
+class Testing(SettingsGroup):
     refits: int = Field(3, ge=1, le=1000)
     """How many libraries a backtest mines as it walks forward."""

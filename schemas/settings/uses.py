@@ -4,27 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import TercetError
-from . import (
-    COMPANION_GROUPS,
-    SETTINGS,
-    Columns,
-    Evolution,
-    Extras,
-    Feed,
-    Forecasting,
-    Group,
-    Layout,
-    Mining,
-    Options,
-    Question,
-    Regimes,
-    Scenes,
-    Testing,
-)
-from .options import refuse_unknown
+from . import COMPANION_GROUPS, SETTINGS
+from .base import Options, SettingsGroup, refuse_unknown
+from .columns import Columns, Extras
+from .layout import Feed, Layout
+from .mining import Mining, Question, Testing
+from .tasks import Evolution, Forecasting, Regimes, Scenes
 
 
-def setting_names(*items: type[Group] | str) -> tuple[str, ...]:
+def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:
     """Each item is a setting's name, or a group that stands for all of its settings."""
     return tuple(name for item in items for name in ([item] if isinstance(item, str) else item.model_fields))
 

@@ -9,8 +9,7 @@ from math import isclose
 from typing import Any
 
 from ...schemas.errors import TercetError
-from .envelopes import MEASUREMENT, is_change_event
-from .paths import KEY, Row, field_at, paths_in
+from .formats import KEY, MEASUREMENT, Row, field_at, is_change_event, paths_in
 
 _MOST_SERIES = 200_000
 _MOST_TAG_SETS = 8  # of one series

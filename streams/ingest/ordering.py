@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...models.bars import FOREVER
-from ...models.kernels import compiled, inlined, kernel
-from ...schemas.spans import MINUTE_US
+from ...models.jit import compiled, inlined, kernel
+from ...schemas.time import MINUTE_US
 
 _PROOF_TICKS = 15  # so many later ticks show that a series has no earlier one to come. Fewer might all be wrong
 _MOST_AHEAD_US = 5 * MINUTE_US  # a tick that is further ahead of its record's timestamp shows nothing

@@ -10,18 +10,17 @@ from contextlib import suppress
 from aiokafka import TopicPartition
 from faust.types import TP
 
-from ...models.decisions import Panel
+from ...models.task_set import LibraryRouter
 from ...schemas.settings import Layout, Running
-from ..log import LogReader, Run
+from ..kafka.fetch import Fetcher, FetchResult
 from . import metrics
-from .holdings import Holdings
-from .libraries import Libraries
+from .health import TopicMonitor, Watchdog, fatal_errors
+from .libraries import ActiveLibraries
 from .partition import Partition
-from .store import Store
-from .survey import Survey
-from .watchdog import Watchdog, fatal_errors
+from .partition_manager import PartitionManager
+from .store import StateStore
 
-Batch = dict[TopicPartition, Run]
+FetchBatch = dict[TopicPartition, FetchResult]
 """One fetch: a run of each ready partition of the ticks, and one of the control topic."""
 
 log = logging.getLogger(__name__)
@@ -39,23 +38,31 @@ class Agent:
         topic: str,
         layout: Layout,
         running: Running,
-        panel: Panel | None,
-        reader: LogReader,
-        holdings: Holdings,
-        libraries: Libraries,
-        survey: Survey,
+        panel: LibraryRouter | None,
+        reader: Fetcher,
+        holdings: PartitionManager,
+        libraries: ActiveLibraries,
+        survey: TopicMonitor,
         watchdog: Watchdog,
     ) -> None:
-        self._topic, self._layout, self._idle_us, self._panel = topic, layout, running.idle.us, panel
-        self._reader, self._holdings, self._libraries = reader, holdings, libraries
-        self._survey, self._watchdog = survey, watchdog
-        self._turn, self._taken = asyncio.Lock(), asyncio.Event()
+        self._topic = topic
+        self._layout = layout
+        self._idle_us = running.idle.us
+        self._panel = panel
+        self._reader = reader
+        self._holdings = holdings
+        self._libraries = libraries
+        self._survey = survey
+        self._watchdog = watchdog
+        self._turn = asyncio.Lock()
+        self._taken = asyncio.Event()
         self._taken.set()
-        self._is_stopping, self._backfill = False, libraries.shelf.backfill_token
+        self._is_stopping = False
+        self._backfill = libraries.shelf.backfill_token
         self._behind: set[int] = set()
         self._reject_metrics_due = 0.0
 
-    async def run(self, batches: AsyncIterable[Batch]) -> None:
+    async def run(self, batches: AsyncIterable[FetchBatch]) -> None:
         holdings = self._holdings
         async for batch in batches:
             async with self._turn:  # a rebalance or a shutdown comes between batches
@@ -63,7 +70,7 @@ class Agent:
                 with fatal_errors(), holdings.restoring_damaged_stores():
                     # 1. Swap libraries, if one was published.
                     control = batch.pop(self._libraries.partition, None)
-                    if control and control.readable_end > self._libraries.offset:
+                    if control and control.last_stable_offset > self._libraries.offset:
                         await self._swap_library()
                     # 2. Ticks to bars, windows and decisions. All of it stays in memory for now.
                     stop_at = time.monotonic() + _BATCH_S
@@ -81,7 +88,7 @@ class Agent:
                     await holdings.checkpoint_if_due(self._behind)
                     self._update_reject_metrics()
 
-    async def fetch(self) -> tuple[TP, Batch] | None:
+    async def fetch(self) -> tuple[TP, FetchBatch] | None:
         """Always from where the partitions stand, so a batch that Faust drops in a rebalance is simply read again."""
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
@@ -102,13 +109,15 @@ class Agent:
         self._watchdog.hint = self._reader.problem
         if len(batch) == len(wanted):
             self._watchdog.expect(READING)
-        lags = {source.partition: run.readable_end - run.end for source, run in batch.items() if source in offsets}
+        lags = {
+            source.partition: run.last_stable_offset - run.end for source, run in batch.items() if source in offsets
+        }
         self._behind = {number for number, lag in lags.items() if lag > 0}
         metrics.LAG.set(sum(lags[number] for number in self._behind))
         self._taken.clear()
         return TP(*min(offsets)), batch
 
-    async def reassign(self, active: set[int], standby: set[int], store_of: Callable[[int], Store]) -> None:
+    async def reassign(self, active: set[int], standby: set[int], store_of: Callable[[int], StateStore]) -> None:
         async with self._turn:
             await self._holdings.release()
             self._taken.set()  # Faust has dropped any batch that was on its way
@@ -120,7 +129,7 @@ class Agent:
         async with self._turn:
             await self._holdings.release()
 
-    async def _take(self, partition: Partition, run: Run) -> None:
+    async def _take(self, partition: Partition, run: FetchResult) -> None:
         steps = partition.take(run, self._panel or partition.no_library, time.time_ns() // 1000)
         wanted = next(steps, None)
         while wanted:

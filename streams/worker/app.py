@@ -9,12 +9,12 @@ from faust.types import TP, TableT
 
 from ...schemas.settings import Kafka, Running
 from ...schemas.topics import Topics
-from ..cluster import MAX_IDLE_MS
-from ..security.credentials import faust_credentials
+from ..kafka.admin import MAX_IDLE_MS
+from ..kafka.security import faust_credentials
 from .agent import Agent
-from .faust_parts import SCHEME, App, Tables, Untouched, close_databases, database, delete_database
-from .store import DamagedStore, Store
-from .watchdog import fatal_errors
+from .faust_internals import SCHEME, App, Tables, Untouched, close_databases, database, delete_database
+from .health import fatal_errors
+from .store import DamagedStore, StateStore
 
 # For each partition. Faust would give each one 2 GiB of cache, and nine tenths of the files that the process may open.
 _ROCKSDB = {
@@ -26,7 +26,8 @@ _ROCKSDB = {
 
 
 def build_app(kafka: Kafka, running: Running, data_dir: Path, agent: Agent) -> faust.App:
-    topics, session_s = Topics.of(kafka.app), running.session_timeout.seconds
+    topics = Topics.of(kafka.app)
+    session_s = running.session_timeout.seconds
     app = App(
         kafka.app,
         env={},  # or variables such as APP_VERSION and BROKER_URL would override these settings
@@ -70,7 +71,7 @@ def build_app(kafka: Kafka, running: Running, data_dir: Path, agent: Agent) -> f
     return app
 
 
-def open_store(table: TableT, number: int, *, empty: bool = False) -> Store:
+def open_store(table: TableT, number: int, *, empty: bool = False) -> StateStore:
     """With `empty`, whatever the folder holds is deleted first."""
     try:
         if empty:
@@ -78,4 +79,4 @@ def open_store(table: TableT, number: int, *, empty: bool = False) -> Store:
         opened = database(table, number)
     except Exception as error:  # rocksdict raises nothing narrower
         raise DamagedStore(f"cannot open the copy of the state in --data-dir ({error})") from None
-    return Store(opened)
+    return StateStore(opened)

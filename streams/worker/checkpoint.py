@@ -7,18 +7,20 @@ from collections.abc import Mapping
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from ...schemas.topics import Topics
-from ..cluster import TopicFacts
-from ..transactions import send_batches
+from ..kafka.admin import TopicInfo
+from ..kafka.produce import send_batches
 from .partition import Partition
 
-_URGENT_S, _OUTPUT_S, _QUIET_S = 0.04, 0.25, 1.0
+_URGENT_S = 0.04
+_OUTPUT_S = 0.25
+_QUIET_S = 1.0
 _BACKLOG_S = (1.0, 10.0)
 _BACKLOG_WORK_RATIO = 8
 _MOST_OUTBOX_BYTES = 32 << 20
 _RENEW_S = 3600  # brokers forget a transactional id that goes unused, by default after a week
 
 
-async def commit(partition: Partition, producer: AIOKafkaProducer, facts: Mapping[str, TopicFacts]) -> None:
+async def commit(partition: Partition, producer: AIOKafkaProducer, facts: Mapping[str, TopicInfo]) -> None:
     """The partition must not change meanwhile. After an error it is unusable, and the process must end."""
     app = partition.job.app
     topics = Topics.of(app)
@@ -40,11 +42,14 @@ async def commit(partition: Partition, producer: AIOKafkaProducer, facts: Mappin
     partition.note_committed(last_batch.offset + in_last_batch)
 
 
-class Schedule:
+class CheckpointSchedule:
     """Checkpoints come soon when a reader waits, and seldom in a backlog, where each would save much the same state."""
 
     def __init__(self) -> None:
-        self._ended, self._took_s, self._live_picked, self._renewed = 0.0, 0.0, 0.0, time.monotonic()
+        self._ended = 0.0
+        self._took_s = 0.0
+        self._live_picked = 0.0
+        self._renewed = time.monotonic()
 
     def pick(self, partitions: list[Partition]) -> list[Partition]:
         """Those that have changed, and now and then all."""

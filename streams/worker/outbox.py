@@ -10,12 +10,12 @@ import numpy as np
 from prometheus_client import Counter as Metric
 
 from ...models.bars import Bars
-from ...models.decisions import Decided
-from ...schemas.rejects import RejectReason, reject_record
+from ...models.decisions.task import Decided
 from ...schemas.settings import Layout
+from ...schemas.ticks import RejectReason, reject_record
 from ...schemas.topics import Topics
-from ..archive import encode_bars, encode_event, encode_retractions
-from ..transactions import Record
+from ..bars_topic import encode_bars, encode_event, encode_retractions
+from ..kafka.produce import ProducerRecord
 from . import metrics
 
 _encode = msgspec.json.Encoder().encode
@@ -26,8 +26,10 @@ _RESULTS = {hit: metrics.OUTCOMES.labels(name) for hit, name in ((True, "hit"), 
 
 class Outbox:
     def __init__(self, app: str, number: int) -> None:
-        self._app, self._topics, self._number = app, Topics.of(app), number
-        self.records: defaultdict[tuple[str, int], list[Record]] = defaultdict(list)
+        self._app = app
+        self._topics = Topics.of(app)
+        self._number = number
+        self.records: defaultdict[tuple[str, int], list[ProducerRecord]] = defaultdict(list)
         """By topic and partition."""
         self.size = 0
         self.is_urgent = False

@@ -7,49 +7,55 @@ import resource
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 import faust
+import numpy as np
+import rocksdict
 
+from ...models.decisions.task import DecisionTask
+from ...models.task_set import LibraryRouter
 from ...schemas.errors import TercetError
-from ...schemas.rights import worker_rights
-from ...schemas.settings import Arrival, Companions, Kafka, Layout, Options, Running
-from ..cluster import Cluster, TopicFacts, connect
+from ...schemas.settings import Arrival, Kafka, Layout, Options, Running, TaskSwitches
+from ...schemas.topics import worker_acls
 from ..folder_lock import try_lock
-from ..log import LogReader, TransactionBudget
-from ..provisioning import require_rights
-from . import faust_parts
+from ..kafka.admin import Cluster, TopicInfo, connect, require_acls
+from ..kafka.batches import Messages
+from ..kafka.fetch import Fetcher, FetchResult, TransactionBudget
+from . import faust_internals as faust_parts
 from .agent import READING, Agent
 from .app import build_app
-from .charter import settle_layout
-from .endpoints import serve
-from .holdings import Holdings
-from .job import Job
-from .libraries import Libraries
-from .outlets import Outlets
-from .rehearsal import rehearse
-from .survey import Survey
-from .watchdog import Watchdog, end_process, fatal_errors
+from .health import TopicMonitor, Watchdog, end_process, fatal_errors
+from .libraries import ActiveLibraries, OutputTopics
+from .metrics import serve
+from .partition import Partition, PartitionConfig
+from .partition_manager import PartitionManager
+from .recovery import resolve_layout
+from .store import StateStore
 
 log = logging.getLogger(__name__)
 
-_STOP_S, _LEAVE_GROUP_S = 20, 3
+_STOP_S = 20
+_LEAVE_GROUP_S = 3
 _FILES = 10_240  # where there is no hard limit, as on macOS, which allows this many
 
 
 def run_worker(options: Options, abstentions: bool) -> NoReturn:
     """Ends the process: with 0 after SIGTERM or SIGINT, once all is committed, and with 1 on any failure."""
-    kafka, running = options.get(Kafka), options.get(Running)
+    kafka = options.get(Kafka)
+    running = options.get(Running)
     if "layers" in options.given:  # a mistake is reported before anything is created
         options.get(Arrival).lateness_us(options.get(Layout).layers)
     _allow_many_files()
     for name in ("faust", "mode", faust_parts.__name__):  # a Faust service logs under the module of its class
         logging.getLogger(name).setLevel(logging.ERROR)
-    with connect(kafka, options.get(Companions).on) as cluster:
+    with connect(kafka, options.get(TaskSwitches).on) as cluster:
         facts = cluster.ensure_topics()
-        require_rights(cluster, worker_rights(kafka.app, facts[cluster.topics.ticks].partitions, cluster.companions))
+        require_acls(cluster, worker_acls(kafka.app, facts[cluster.topics.ticks].partitions, cluster.companions))
         worker = _Worker(options, abstentions, cluster, facts)
         if running.metrics_port:
             serve(running.metrics_host, running.metrics_port, lambda: worker.is_ready)
@@ -57,13 +63,16 @@ def run_worker(options: Options, abstentions: bool) -> NoReturn:
 
 
 class _Worker:
-    def __init__(self, options: Options, abstentions: bool, cluster: Cluster, facts: dict[str, TopicFacts]) -> None:
-        self._options, self._abstentions, self._cluster, self._facts = options, abstentions, cluster, facts
+    def __init__(self, options: Options, abstentions: bool, cluster: Cluster, facts: dict[str, TopicInfo]) -> None:
+        self._options = options
+        self._abstentions = abstentions
+        self._cluster = cluster
+        self._facts = facts
         self._running = running = options.get(Running)
         # The changelog's id is in the path, so that files from before a topic was recreated are never read.
         self._data_dir = _claim_folder(running.data_dir / f"{cluster.kafka.app}-{facts[cluster.topics.state].id}")
         self._watchdog = Watchdog(running.stall_timeout.seconds + running.session_timeout.seconds)
-        self._holdings: Holdings | None = None
+        self._holdings: PartitionManager | None = None
 
     @property
     def is_ready(self) -> bool:
@@ -89,21 +98,24 @@ class _Worker:
             await asyncio.wait([asyncio.create_task(app.consumer.stop())], timeout=_LEAVE_GROUP_S)
             end_process()
 
-    async def _prepare(self) -> tuple[Agent, Survey]:
+    async def _prepare(self) -> tuple[Agent, TopicMonitor]:
         """All that may be slow comes before joining the group, whose other members would wait for it."""
-        cluster, facts, running, watchdog = self._cluster, self._facts, self._running, self._watchdog
+        cluster = self._cluster
+        facts = self._facts
+        running = self._running
+        watchdog = self._watchdog
         topics = cluster.topics
         budget = TransactionBudget(running.stall_timeout.seconds)
-        ticks_reader = LogReader(cluster.kafka, budget.trim)
-        state_reader = LogReader(cluster.kafka)
+        ticks_reader = Fetcher(cluster.kafka, budget.trim)
+        state_reader = Fetcher(cluster.kafka)
         with watchdog.watching("connecting"):
             await asyncio.gather(ticks_reader.start(), state_reader.start())
             start, _ = cluster.extent(topics.libraries, 0)
-        outlets = Outlets(cluster.kafka, self._options.get(Companions), facts)
-        libraries = Libraries(topics.libraries, state_reader, start, outlets)
-        layout = await settle_layout(self._options, cluster, facts, state_reader, libraries, watchdog)
+        outlets = OutputTopics(cluster.kafka, self._options.get(TaskSwitches), facts)
+        libraries = ActiveLibraries(topics.libraries, state_reader, start, outlets)
+        layout = await resolve_layout(self._options, cluster, facts, state_reader, libraries, watchdog)
         lateness_us = self._options.get(Arrival).lateness_us(layout.layers)
-        job = Job(
+        job = PartitionConfig(
             cluster.kafka.app,
             layout,
             lateness_us,
@@ -115,9 +127,9 @@ class _Worker:
         panel = await libraries.panel(layout)
         if not panel:
             log.info("no library yet, so building bars only")
-        await asyncio.to_thread(rehearse, job)
-        self._holdings = Holdings(job, running, cluster, facts, state_reader, watchdog, budget)
-        survey = Survey(cluster, facts)
+        await asyncio.to_thread(warm_up_kernels, job)
+        self._holdings = PartitionManager(job, running, cluster, facts, state_reader, watchdog, budget)
+        survey = TopicMonitor(cluster, facts)
         agent = Agent(topics.ticks, layout, running, panel, ticks_reader, self._holdings, libraries, survey, watchdog)
         return agent, survey
 
@@ -148,3 +160,18 @@ def _claim_folder(parent: Path) -> Path:
     """The first numbered folder that no other worker has."""
     folders = (parent.absolute() / str(number) for number in count())
     return next(folder for folder in folders if try_lock(folder) is not None)
+
+
+# MERGED streams/worker/rehearsal.py: Has numba compile or load the worker's kernels, by running a few made-up ticks through a scratch partition.
+
+_SERIES = b"abcd"  # some are at home on the first of two partitions, and some are forwarded
+
+
+def warm_up_kernels(job: PartitionConfig) -> None:
+    ticks = b'[{"time":0,"value":1},{"time":"9999-01-01T00:00:00Z","heartbeat":true}]'
+    spans = [(0, at, at + 1, len(_SERIES), len(_SERIES) + len(ticks)) for at in range(len(_SERIES))]
+    with TemporaryDirectory() as folder, rocksdict.Rdict(folder, rocksdict.Options(raw_mode=True)) as database:
+        partition = Partition(replace(job, partitions=2), 0, StateStore(database))
+        run = FetchResult(0, 1, Messages(_SERIES + ticks, np.array(spans)), 1)
+        next(partition.take(run, LibraryRouter(DecisionTask(job.layout)), now_us=0), None)
+        partition.send_heartbeats(due_by_us=0)

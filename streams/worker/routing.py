@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ...models.events import EVERY_SERIES
-from ...schemas.rejects import RejectReason
-from ...schemas.ticks import MAX_NAME_BYTES
-from ..decoding import Decoded
-from ..log.batches import KEY_END, KEY_START
+from ...schemas.ticks import MAX_NAME_BYTES, RejectReason
+from ..decode import DecodedTicks
+from ..kafka.batches import KEY_END, KEY_START
 
 ELSEWHERE, EVERYWHERE, REFUSED, _BAD_NAME, _NO_ROOM = range(-1, -6, -1)
 
@@ -22,7 +21,7 @@ _WHY = {
 
 
 def route(
-    decoded: Decoded, number: int, partitions: int, row_for: Callable[[bytes], int | None], resident: np.ndarray
+    decoded: DecodedTicks, number: int, partitions: int, row_for: Callable[[bytes], int | None], resident: np.ndarray
 ) -> np.ndarray:
     """Each tick's row, or ELSEWHERE, or EVERYWHERE for an event of every series. Refusals are added to `decoded`.
 
@@ -52,7 +51,8 @@ def route(
     rows = resident[decoded.series]
     rows[refused] = REFUSED
     for index in np.flatnonzero((rows < REFUSED) | ((rows == EVERYWHERE) & is_tick)).tolist():
-        decoded.refused[index], rows[index] = _WHY[rows[index]], REFUSED
+        decoded.refused[index] = _WHY[rows[index]]
+        rows[index] = REFUSED
     return rows
 
 

@@ -21,7 +21,7 @@ class DamagedStore(TercetError):
     """The local copy cannot be trusted. It can be deleted and restored from the changelog."""
 
 
-class Store:
+class StateStore:
     """Raises DamagedStore when it meets damage, which may be long after it was opened."""
 
     def __init__(self, database: Rdict) -> None:

@@ -106,7 +106,8 @@ def test_a_warm_replay_loads_no_compiler_and_leaves_no_copy_of_its_input(tmp_pat
     script = "import sys; from tercet.cli.main import main; main(); print(*sys.modules, file=sys.stderr)"
     (scratch := tmp_path / "scratch").mkdir()
     words = [sys.executable, "-c", script, "replay", "-", "--library", "good", "--all"]
-    ticks, environment = (tmp_path / "ticks.csv").read_text(), os.environ | {"TMPDIR": str(scratch)}
+    ticks = (tmp_path / "ticks.csv").read_text()
+    environment = os.environ | {"TMPDIR": str(scratch)}
     ran = subprocess.run(words, input=ticks, env=environment, capture_output=True, text=True, check=True)
     assert ran.stdout == expected != ""
     assert not set(ran.stderr.split()) & {"numba.np.arraymath", "scipy.linalg", "scipy.special", "river", "matplotlib"}

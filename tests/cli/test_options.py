@@ -9,7 +9,7 @@ from mined import later, run, wave_library
 
 from tercet import miner
 from tercet.cli.main import build_parser
-from tercet.miner.job import Job
+from tercet.miner.job import MiningJob
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Options
 
@@ -127,7 +127,7 @@ def test_a_forecast_refuses_a_longer_horizon_and_windows_refuse_times():
 )
 def test_an_option_that_another_leaves_idle_is_named_unless_it_came_from_the_settings_file(given, warning, caplog):
     given = {"layers": synthetic.LAYERS} | given
-    job = Job.of(Options(given))
+    job = MiningJob.of(Options(given))
     job.warn_unused(Options(given, explicit=()))
     assert not caplog.messages
     job.warn_unused(Options(given))

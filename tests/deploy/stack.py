@@ -21,7 +21,9 @@ from tercet.streams.broker import HOST, free_port
 class Stack(App):
     def __init__(self, address, folder):
         super().__init__(address, folder, partitions=2)
-        self.worker_port, self.prometheus_port, self._services = free_port(), free_port(), []
+        self.worker_port = free_port()
+        self.prometheus_port = free_port()
+        self._services = []
         self.environment = os.environ | variables("tercet.env")
         self.environment |= {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),

@@ -12,7 +12,8 @@ from jsonschema import validate
 from tercet.schemas.settings import SETTINGS
 from tercet.streams.broker import KAFKA_VERSION
 
-SERVICES, KUSTOMIZATION = COMPOSE["services"], read("kubernetes/kustomization.yaml")
+SERVICES = COMPOSE["services"]
+KUSTOMIZATION = read("kubernetes/kustomization.yaml")
 OBJECTS = [
     item
     for name in KUSTOMIZATION["resources"]

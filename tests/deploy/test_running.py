@@ -15,12 +15,13 @@ from deploy.stack import Stack
 from streams.rig import PATIENCE_S
 
 from tercet.schemas.library import Library
-from tercet.streams.tail import messages
+from tercet.streams.tail import read_messages
 
 pytestmark = needs("prometheus")
 
 TICKS = [f"wave,{time.isoformat()},{value}\n" for time, value in synthetic.wave(2400).iter_rows()]
-HISTORY, LIVE = TICKS[:2000], TICKS[2000:]
+HISTORY = TICKS[:2000]
+LIVE = TICKS[2000:]
 
 
 def example(name, stack):
@@ -103,7 +104,7 @@ def test_the_topics_hold_what_the_asyncapi_document_says(stack):
         jsonschema.validate(stack.read(topic)[-1], {"oneOf": payloads, "components": document["components"]})
     stack.send([(b"wave", b"not JSON")])
     stack.wait_for(lambda: stack.cluster.lag() == 0)
-    *_, reject = messages(stack.kafka, "rejects", until=lambda: True)
+    *_, reject = read_messages(stack.kafka, "rejects", until=lambda: True)
     described = document["channels"]["rejects"]["messages"]["Reject"]["headers"]
     headers = {name: value.decode() for name, value in reject.headers}
     jsonschema.validate(headers, described | {"additionalProperties": False})

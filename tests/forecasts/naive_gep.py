@@ -53,7 +53,9 @@ def base_and_variables(window, method, dimension):
 def forecast(formulas, window):
     base, variables = base_and_variables(window, formulas.method, formulas.dimension)
     least, greatest = formulas.changes
-    margin, last, members = (greatest - least) / 4, window[-1], []
+    margin = (greatest - least) / 4
+    last = window[-1]
+    members = []
     for chromosome in formulas.chromosomes:
         pairs = zip(chromosome.weights, chromosome.genes, strict=True)
         terms = [(weight, gene_value(gene, variables)) for weight, gene in pairs if weight]
@@ -69,7 +71,8 @@ def fitness(genes, windows, following, method, dimension, fitted):
     outputs = np.array([[gene_value(gene, row) for gene in genes] for row in rows])
     if not (np.abs(outputs) < 1e12).all():
         return math.inf, None
-    target, forecasts = following - bases, outputs.sum(axis=1)
+    target = following - bases
+    forecasts = outputs.sum(axis=1)
     if fitted:
         centred = outputs - outputs.mean(axis=0)
         gram = centred.T @ centred

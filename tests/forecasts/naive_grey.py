@@ -29,10 +29,14 @@ def hits(forecasts, actual):
 
 def stream(model, scores, values, hours):
     """Keeps its pending forecasts. `hours` runs one bar further than `values`."""
-    scores, window, pending, emitted = scores.astype(float), [], None, []
+    scores = scores.astype(float)
+    window = []
+    pending = None
+    emitted = []
     for value, (hour, next_hour) in zip(values, pairwise(hours), strict=True):
         if math.isnan(value):
-            window, pending = [], None
+            window = []
+            pending = None
         else:
             window.append(value)
         if pending:
@@ -64,10 +68,14 @@ def kept_orders(values):
 
 
 def _rows(values, wanted):
-    row_of, row, held, target = {}, 0, 0, len(values) / wanted
+    row_of = {}
+    row = 0
+    held = 0
+    target = len(values) / wanted
     for value, size in sorted(Counter(values).items()):
         if held and abs(held + size - target) >= abs(held - target):
-            row, held = row + 1, 0
+            row = row + 1
+            held = 0
             target = sum(other >= value for other in values) / (wanted - row)
         row_of[value] = row
         held += size
@@ -80,7 +88,8 @@ def _entropy(labels):
 
 def mic(x, y):
     """Tries every set of cuts. Only for so few pairs that clumps are never regrouped."""
-    best, cells = 0, max(len(x) ** 0.6, 4)
+    best = 0
+    cells = max(len(x) ** 0.6, 4)
     for across, up in ((x, y), (y, x)):
         for wanted in range(2, int(cells / 2) + 1):
             rows = _rows(up, wanted)

@@ -7,18 +7,16 @@ import pytest
 from models.naive_dtw import cheapest_path
 
 from tercet.models.bars.grid import make_grid
-from tercet.models.forecasts.autoregression import regress
-from tercet.models.forecasts.closures import find_skips
-from tercet.models.forecasts.continuations import Continuations
-from tercet.models.forecasts.ensemble import untaught
-from tercet.models.forecasts.habits import learn_habits
-from tercet.models.forecasts.outlook import Outlook
-from tercet.models.forecasts.reading import Reader
-from tercet.models.forecasts.terms import FIRST_SURPRISE
-from tercet.models.windows.lines import Line
+from tercet.models.bars.windows import BarSeries
+from tercet.models.forecasts.autoregression import fit_autoregression
+from tercet.models.forecasts.ensemble import initial_snapshot
+from tercet.models.forecasts.features import FIRST_SURPRISE, InputBuilder, find_skips
+from tercet.models.forecasts.neighbours import NeighbourForecaster
+from tercet.models.forecasts.series_params import fit_series_params
+from tercet.models.forecasts.state import ForecastState
 from tercet.schemas.forecasts import MEMBERS
 from tercet.schemas.library.forecasts import Smoothing
-from tercet.schemas.spans import HOUR_US, Span
+from tercet.schemas.time import HOUR_US, Span
 
 HOUR = Span(HOUR_US)
 
@@ -27,16 +25,21 @@ def test_readings_equal_the_twins():
     rng = np.random.default_rng(0)
     numbers = np.flatnonzero(rng.random(1500) < 0.9) - 700  # either side of 1970
     values = 50 + 9 * np.sin(numbers * 2 * np.pi / 24) + rng.standard_normal(len(numbers))
-    line, grid = Line((numbers + 1) * HOUR_US, values, np.arange(len(values)) % 900), make_grid(HOUR)
-    habits = learn_habits(line, grid, HOUR, 200, 168).model_copy(update={"coefficients": rng.random(27).tolist()})
+    line = BarSeries((numbers + 1) * HOUR_US, values, np.arange(len(values)) % 900)
+    grid = make_grid(HOUR)
+    habits = fit_series_params(line, grid, HOUR, 200, 168).model_copy(update={"coefficients": rng.random(27).tolist()})
     assert habits.lags == (168, 24)
-    found = Reader(grid, [habits]).read(line, np.arange(len(line)), np.zeros(len(line), int))
-    profile, offsets = habits.season.profile.astype(float), habits.offsets.astype(float) * habits.unit
+    found = InputBuilder(grid, [habits]).read(line, np.arange(len(line)), np.zeros(len(line), int))
+    profile = habits.season.profile.astype(float)
+    offsets = habits.offsets.astype(float) * habits.unit
 
     for close in range(0, len(line), 7):
-        known, target = slice(close - line.reach[close], close + 1), numbers[close] + 1
-        seen, when = values[known], numbers[known]
-        ratios, surprises = seen / profile[when % 168] * profile[target % 168], np.diff(seen - offsets[when % 168])
+        known = slice(close - line.reach[close], close + 1)
+        target = numbers[close] + 1
+        seen = values[known]
+        when = numbers[known]
+        ratios = seen / profile[when % 168] * profile[target % 168]
+        surprises = np.diff(seen - offsets[when % 168])
         now = offsets[when[-1] % 168]
         expected = [offsets[target % 168] - now, ratios[-1] - seen[-1], habits.level + now - seen[-1]]
         expected += [ratios[-16:].mean() - ratios[-1], habits.unit, *padded(surprises, 12), *padded(np.diff(ratios), 4)]
@@ -55,18 +58,24 @@ def test_smoothing_equals_the_twins(period, in_logs):
     rng = np.random.default_rng(7)
     numbers = np.flatnonzero(rng.random(300) < 0.9) - 100
     values = np.where(numbers == -60, -1, 20 + numbers % 7 + rng.random(len(numbers)))
-    line, grid = Line((numbers + 1) * HOUR_US, values, np.arange(len(values))), make_grid(HOUR)
+    line = BarSeries((numbers + 1) * HOUR_US, values, np.arange(len(values)))
+    grid = make_grid(HOUR)
     smoothing = Smoothing(period=period, season_gain=0.3, trend_gain=0.1, taken_back=0.6, in_logs=in_logs)
-    habits = learn_habits(line, grid, HOUR, 200, 0).model_copy(update={"smoothing": smoothing})
-    found = Reader(grid, [habits]).read(line, np.arange(len(line)), np.zeros(len(line), int)).said[:, 3]
+    habits = fit_series_params(line, grid, HOUR, 200, 0).model_copy(update={"smoothing": smoothing})
+    found = InputBuilder(grid, [habits]).read(line, np.arange(len(line)), np.zeros(len(line), int)).said[:, 3]
 
     for close in range(0, len(line), 11):
-        seen, when = values[: close + 1][-160:], numbers[: close + 1][-160:]
+        seen = values[: close + 1][-160:]
+        when = numbers[: close + 1][-160:]
         forth, back = (np.log, np.exp) if in_logs and seen.min() > 0 else (np.array, float)
-        usual, sightings, trend, error = defaultdict(float), defaultdict(int), 0, 0
+        usual = defaultdict(float)
+        sightings = defaultdict(int)
+        trend = 0
+        error = 0
         for move, slot in zip(np.diff(forth(seen)), when[1:] % (period or 1), strict=True):
             sightings[slot] += 1
-            surprise, first = move - usual[slot], period and sightings[slot] == 1
+            surprise = move - usual[slot]
+            first = period and sightings[slot] == 1
             error = 0 if first else surprise - trend + 0.6 * error
             usual[slot] += max(0.3, 1 / sightings[slot]) * surprise if period else 0
             trend += 0 if first else max(0.1, 0 if period else 1 / (sightings[slot] + 3)) * (surprise - trend)
@@ -75,7 +84,8 @@ def test_smoothing_equals_the_twins(period, in_logs):
 
 
 def test_closed_hours_are_found_in_spite_of_strays_and_not_in_random_holes():
-    rng, hours = np.random.default_rng(8), np.arange(168 * 30)
+    rng = np.random.default_rng(8)
+    hours = np.arange(168 * 30)
     skips = find_skips(hours[(hours % 24 < 8) | (rng.random(len(hours)) < 0.005)], 24, 168)
     assert skips[:8].tolist() == [0] * 7 + [16]
     holed = [hours[:length][rng.random(length) < share] for length in (60, 400, 5000) for share in (0.3, 0.6, 0.9) * 20]
@@ -88,31 +98,34 @@ def padded(values, count):
 
 def test_continuations_equal_the_twins():
     rng = np.random.default_rng(1)
-    past, asked = rng.standard_normal(120).cumsum().astype(np.float32), rng.standard_normal((4, 16)).cumsum(axis=1)
+    past = rng.standard_normal(120).cumsum().astype(np.float32)
+    asked = rng.standard_normal((4, 16)).cumsum(axis=1)
     origins = np.arange(15, 119)
 
     def shape(window):
         return ((window - 0.7 * window[-1]) * np.geomspace(0.25, 1, 16))[:, None]
 
-    for window, found in zip(asked, Continuations(past, origins).moves(asked + 3, np.full(4, 3.0)), strict=True):
+    for window, found in zip(asked, NeighbourForecaster(past, origins).moves(asked + 3, np.full(4, 3.0)), strict=True):
         near = sorted(origins, key=lambda at: cheapest_path(shape(window), shape(past[at - 15 : at + 1]), 1))[:5]
         assert found == pytest.approx(np.mean(sorted(past[at + 1] - past[at] for at in near)[1:4]), abs=1e-5)
 
 
 def test_the_regression_finds_a_true_term_through_outliers_and_none_in_noise():
     rng = np.random.default_rng(2)
-    features, noise = rng.standard_normal((3000, 27)), rng.standard_t(1.5, 3000)
-    coefficients, _ = regress(features, 0.8 * features[:, FIRST_SURPRISE] + noise)
+    features = rng.standard_normal((3000, 27))
+    noise = rng.standard_t(1.5, 3000)
+    coefficients, _ = fit_autoregression(features, 0.8 * features[:, FIRST_SURPRISE] + noise)
     assert coefficients == pytest.approx(0.8 * (np.arange(27) == FIRST_SURPRISE), abs=0.1)
-    assert np.abs(regress(features, noise)[0]).sum() < 0.1
+    assert np.abs(fit_autoregression(features, noise)[0]).sum() < 0.1
 
 
 def followed(actuals, members, coverage=0.9):
     """Each forecast's error and whether its range held, with the state stored and read back along the way."""
-    outlook, results = Outlook.begin("", coverage, untaught(1, coverage)), []
+    outlook = ForecastState.begin("", coverage, initial_snapshot(1, coverage))
+    results = []
     for number, (actual, said) in enumerate(zip(actuals.tolist(), members.tolist(), strict=True)):
         made = outlook.forecast(number, said, 1, never_negative=False)
-        outlook = Outlook.read(bytes(outlook)) if number % 50 == 0 else outlook
+        outlook = ForecastState.read(bytes(outlook)) if number % 50 == 0 else outlook
         outlook.learn(number, actual, 1, defaultdict(float))
         results.append((abs(made.value - actual), made.lower <= actual <= made.upper))
     return np.array(results).T
@@ -123,7 +136,8 @@ def test_it_follows_the_best_member_when_that_changes_and_ignores_a_wild_one():
     noise = rng.standard_normal(3000)
     members = 5 * rng.standard_normal((3000, 7))
     members[:1500, 2] = members[1500:, 4] = 0
-    members[:, 1], members[::3, 3] = 1e12, np.nan
+    members[:, 1] = 1e12
+    members[::3, 3] = np.nan
     errors, _ = followed(noise, members)
     for settled in slice(100, 1500), slice(2200, None):
         assert errors[settled].mean() < 1.03 * np.abs(noise[settled]).mean()
@@ -132,7 +146,8 @@ def test_it_follows_the_best_member_when_that_changes_and_ignores_a_wild_one():
 def test_a_member_that_was_bad_for_long_soon_leads_once_it_is_good():
     rng = np.random.default_rng(9)
     members = np.full((1300, 7), 100.0)
-    members[:, 0], members[1000:, 2] = 3 * rng.standard_normal(1300), 0
+    members[:, 0] = 3 * rng.standard_normal(1300)
+    members[1000:, 2] = 0
     errors, _ = followed(rng.standard_normal(1300), members)
     assert errors[1050:].mean() < 1
 
@@ -167,7 +182,8 @@ def test_a_series_that_stands_still_for_ever_so_long_recovers():
 
 
 def test_a_wild_tick_leaves_the_error_metrics_able_to_move():
-    outlook, measures = Outlook.begin("", 0.9, untaught(1, 0.9)), defaultdict(float)
+    outlook = ForecastState.begin("", 0.9, initial_snapshot(1, 0.9))
+    measures = defaultdict(float)
     outlook.forecast(0, [0.0] * len(MEMBERS), 1, never_negative=False)
     outlook.learn(0, 1e100, 1, measures)
     assert measures["ensemble"] == measures["grey"] == 1000

@@ -12,16 +12,16 @@ import synthetic
 from mined import run
 
 from tercet.miner import backtest, forecast
-from tercet.miner.forecasts import fit_forecasts, following
+from tercet.miner import forecasts as following
 from tercet.miner.frames import forecast_frame
-from tercet.miner.history import History
-from tercet.miner.team import Team
-from tercet.miner.trails import run_companion
-from tercet.models.forecasts import ForecastCompanion
+from tercet.miner.mpi import Communicator
+from tercet.models.forecasts import ForecastTask
+from tercet.models.forecasts.fit import fit_forecasts
+from tercet.models.history import History, run_task
 from tercet.schemas.errors import TercetError
 from tercet.schemas.forecasts import MEMBERS, Forecast
 from tercet.schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Options
-from tercet.schemas.times import to_us
+from tercet.schemas.time import to_us
 
 QUICK = {"gep_runs": 3, "gep_generations": 10}
 NOISE = np.random.default_rng(0).standard_normal(600)
@@ -129,7 +129,8 @@ def test_a_market_that_closes_has_its_next_open_day_forecast():
 
 
 def test_a_fortnight_shows_a_markets_hours_which_hold_through_a_clock_change(caplog):
-    zone, rng = "America/New_York", np.random.default_rng(3)
+    zone = "America/New_York"
+    rng = np.random.default_rng(3)
     hours = pl.datetime_range(date(2021, 1, 4), date(2021, 12, 1), "1h", time_zone=zone, eager=True)
     is_open = (hours.dt.weekday() < 6) & hours.dt.hour().is_between(9, 15)
     frame = pl.DataFrame({"time": hours.dt.convert_time_zone("UTC"), "value": rng.standard_normal(len(hours)).cumsum()})
@@ -159,12 +160,13 @@ def test_a_spike_at_one_time_each_day_is_no_fault():
 
 def test_a_file_gets_what_the_engine_would_say(monkeypatch):
     monkeypatch.setattr(following, "_CLOSES_A_ROUND", 100)
-    frame, options = synthetic.waves(2, 500), Options(QUICK)
+    frame = synthetic.waves(2, 500)
+    options = Options(QUICK)
     layout = Layout.of_step("1m", options, Forecasting().trail(Layout.of_step("1m", options).layers))
     history = History.read([frame], layout, Columns(), Extras())
     before = history.until(to_us(at(250)))
-    model = fit_forecasts(before, layout, Forecasting(), options.get(Evolution), 0, Team(shown=False))
-    live = forecast_frame(said.records for said in run_companion(history, layout, ForecastCompanion(model, layout)))
+    model = fit_forecasts(before, layout, Forecasting(), options.get(Evolution), 0, Communicator(shown=False))
+    live = forecast_frame(said.records for said in run_task(history, layout, ForecastTask(model, layout)))
     assert live.sort("series", "time").equals(forecast(frame, step="1m", from_=at(250), **QUICK).sort("series", "time"))
 
 

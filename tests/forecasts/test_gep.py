@@ -9,14 +9,20 @@ from forecasts import naive_gep as naive
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import ValidationError
 
-from tercet.models.gep import Evaluator, autocorrelations, classify, describe, evolve, operators
-from tercet.models.gep.chance import random_state
-from tercet.models.gep.evolution import generations, training_rows
-from tercet.models.gep.fitness import Fitness
-from tercet.models.gep.genes import encoded, spelled
-from tercet.models.gep.terminals import values_needed
-from tercet.schemas.library.formulas import Chromosome, Formulas
-from tercet.schemas.settings.evolution import Evolution
+from tercet.models.forecasts.gep import (
+    FormulaEvaluator,
+    autocorrelations,
+    classify,
+    describe_formulas,
+    evolve,
+    operators,
+)
+from tercet.models.forecasts.gep.evolution import generations, training_rows
+from tercet.models.forecasts.gep.fitness import Fitness
+from tercet.models.forecasts.gep.genes import decode_genes, encode_genes, values_needed
+from tercet.models.forecasts.gep.operators import random_state
+from tercet.schemas.library.forecasts import Chromosome, Formulas
+from tercet.schemas.settings.tasks import Evolution
 
 METHODS = ["swpm", "fwaswpm", "dapm"]
 CHOICES = (5, 13)  # every function, the constants, and ten variables
@@ -47,18 +53,18 @@ def formulas(*chromosomes, method="swpm", dimension=8, changes=(-1e300, 1e300)):
 def random_formulas(method, count, **rest):
     numbers = np.random.default_rng(count).normal(size=(count, 4))
     pairs = zip(random_population(count, count), numbers, strict=True)
-    found = [chromosome(*spelled(genes), weights=row[:3], intercept=row[3]) for genes, row in pairs]
+    found = [chromosome(*decode_genes(genes), weights=row[:3], intercept=row[3]) for genes, row in pairs]
     return formulas(*found, method=method, **rest)
 
 
 def after(made, *values):
-    return Evaluator(made).forecast(np.array([[np.nan] * (13 - len(values)) + list(values)]))[0]
+    return FormulaEvaluator(made).forecast(np.array([[np.nan] * (13 - len(values)) + list(values)]))[0]
 
 
 def test_a_gene_is_read_breadth_first():
     made = formulas(chromosome("Q*-+abcde"))
     assert after(made, *[9] * 6, 6, 3, 1, 5) == 6
-    assert describe(made)[-1] == "  1. root((x0 - x1)*(x2 + x3))"
+    assert describe_formulas(made)[-1] == "  1. root((x0 - x1)*(x2 + x3))"
 
 
 def test_autocorrelations_have_their_known_values():
@@ -93,7 +99,7 @@ def test_forecasts_equal_the_twins_however_they_are_batched(method, runs):
     made = random_formulas(method, runs, changes=(-2, 3))
     windows = np.random.default_rng(1).normal(size=(70, 13))
     windows[::3] = windows[::3].round()  # so that some divisors are zero
-    evaluator = Evaluator(made)
+    evaluator = FormulaEvaluator(made)
     found = evaluator.forecast(windows)
     assert found == pytest.approx([naive.forecast(made, window) for window in windows])
     for size in (1, 9):
@@ -107,7 +113,7 @@ def test_forecasts_equal_the_twins_however_they_are_batched(method, runs):
 @pytest.mark.parametrize(("method", "needed"), [("swpm", 10), ("fwaswpm", 10), ("dapm", 9)])
 @pytest.mark.parametrize("missing", [np.nan, np.inf])
 def test_only_a_needed_value_is_missed(method, needed, missing):
-    found = Evaluator(random_formulas(method, 3)).forecast(np.where(np.eye(13), missing, 1.0))
+    found = FormulaEvaluator(random_formulas(method, 3)).forecast(np.where(np.eye(13), missing, 1.0))
     assert np.isfinite(found).tolist() == [True] * (13 - needed) + [False] * needed
 
 
@@ -123,13 +129,13 @@ def test_fitness_equals_the_twins(method, fitted):
     windows, following = training_rows(wave(55), needed)
     population = random_population(30)
     population[1, :17] = population[1, 17:34]
-    population[2, :17] = encoded("/aa".ljust(17, "b"))
+    population[2, :17] = encode_genes("/aa".ljust(17, "b"))
     errors, coefficients = Fitness(windows, following, method, needed, fitted)(population)
-    for genes, error, numbers in zip(map(spelled, population), errors, coefficients, strict=True):
+    for genes, error, numbers in zip(map(decode_genes, population), errors, coefficients, strict=True):
         expected, forecasts = naive.fitness(genes, windows, following, method, 8, fitted)
         assert error == pytest.approx(expected, rel=1e-5)
         made = formulas(chromosome(*genes, weights=numbers[:3], intercept=numbers[3]), method=method)
-        assert Evaluator(made).forecast(windows) == pytest.approx(forecasts, abs=1e-6)
+        assert FormulaEvaluator(made).forecast(windows) == pytest.approx(forecasts, abs=1e-6)
     assert coefficients[2, 0] == (0 if fitted else 1)
 
 
@@ -137,7 +143,7 @@ def test_fitness_equals_the_twins(method, fitted):
 def test_a_gene_that_grows_too_large_is_unfit(peak, fails):
     values = wave(60)
     values[30] = peak
-    square = encoded("".join(chromosome("*aa").genes))[None]
+    square = encode_genes("".join(chromosome("*aa").genes))[None]
     with np.errstate(over="ignore"):
         errors, _ = Fitness(*training_rows(values, 10), "swpm", 10, True)(square)
     assert np.isposinf(errors[0]) == fails
@@ -146,7 +152,9 @@ def test_a_gene_that_grows_too_large_is_unfit(peak, fails):
 
 def test_what_is_remembered_changes_no_score():
     rows = training_rows(wave(60), 10)
-    seasoned, population, state = Fitness(*rows, "swpm", 10, True), random_population(200), random_state(0, 1)
+    seasoned = Fitness(*rows, "swpm", 10, True)
+    population = random_population(200)
+    state = random_state(0, 1)
     for _ in range(30):
         operators.mutate(population, 0.044, CHOICES, state)
         operators.recombine(population, state)
@@ -197,13 +205,15 @@ def outcomes(name, one, other):
     ],
 )
 def test_an_operator_does_what_its_twin_can_and_keeps_genes_valid(name):
-    parents, state, made = random_population(2), random_state(0, 0), set()
-    possible = outcomes(name, *("".join(spelled(parent)) for parent in parents))
+    parents = random_population(2)
+    state = random_state(0, 0)
+    made = set()
+    possible = outcomes(name, *("".join(decode_genes(parent)) for parent in parents))
     for _ in range(3 * len(possible) + 200):
         children = parents.copy()
         getattr(operators, name)(*children[: 2 if name.startswith("cross") else 1], state)
-        formulas(*(chromosome(*spelled(child)) for child in children))
-        made.add("".join(spelled(children)))
+        formulas(*(chromosome(*decode_genes(child)) for child in children))
+        made.add("".join(decode_genes(children)))
     assert made <= possible
     assert len(made) >= 0.8 * (len(possible) - 1)
 
@@ -241,7 +251,7 @@ def test_evolution_learns_a_chaotic_map(method):
     values = np.array(values) / np.std(values[:300])
     made = evolve(values[:300], Evolution(gep_method=method, gep_runs=5), 0)
     assert (made.kind, made.method) == ("severe", method.replace("auto", "dapm"))
-    errors = Evaluator(made).forecast(sliding_window_view(values[287:-1], 13)) - values[300:]
+    errors = FormulaEvaluator(made).forecast(sliding_window_view(values[287:-1], 13)) - values[300:]
     assert np.sqrt(np.mean(errors**2)) < 0.4  # a linear model's is about 0.8
 
 
@@ -290,7 +300,7 @@ def test_a_constant_series_gives_the_last_value(level):
     made = evolve(np.full(100, level), QUICK, 0, spread=None)
     assert after(made, 7.5) == 7.5
     assert np.isnan(after(made, 1, np.nan))
-    assert "last value" in describe(made)[0]
+    assert "last value" in describe_formulas(made)[0]
 
 
 @pytest.mark.parametrize(
@@ -323,9 +333,11 @@ def read(node, names):
 def test_a_printed_formula_evaluates_to_what_the_kernel_gives(method):
     made = random_formulas(method, 60)
     windows = np.random.default_rng(2).integers(-2, 3, (8, 13)).astype(float)  # with many zero divisors
-    for one, line in zip(made.chromosomes, describe(made, digits=17)[-60:], strict=True):
+    for one, line in zip(made.chromosomes, describe_formulas(made, digits=17)[-60:], strict=True):
         tree = ast.parse(re.sub(r"^ *\d+\. ", "", line), mode="eval").body
-        for window, expected in zip(windows, Evaluator(formulas(one, method=method)).forecast(windows), strict=True):
+        for window, expected in zip(
+            windows, FormulaEvaluator(formulas(one, method=method)).forecast(windows), strict=True
+        ):
             x = window[::-1]
             names = {"F": x[:10] @ naive.FIBONACCI[::-1] / 143, "D": (x[0] - x[8]) / 8}
             for lag in range(10):
@@ -344,7 +356,7 @@ def test_a_printed_formula_evaluates_to_what_the_kernel_gives(method):
     ],
 )
 def test_nothing_needless_is_printed(one, text):
-    assert describe(formulas(one))[-1] == f"  1. {text}"
+    assert describe_formulas(formulas(one))[-1] == f"  1. {text}"
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ from forecasts import naive_grey
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import ValidationError
 
-from tercet.models.grey import Grey, fit_grey, fit_window, length_probabilities, mic
-from tercet.models.grey.posterior import average, reward
+from tercet.models.forecasts.grey import GreyForecaster, average, fit_grey, fit_window, length_probabilities, reward
+from tercet.models.forecasts.mic import mic
 from tercet.schemas.errors import TercetError
-from tercet.schemas.library.grey import GreyModel
+from tercet.schemas.library.forecasts import GreyModel
 
 ROWS = 3
 
@@ -25,8 +25,9 @@ def windows_of(values):
 
 
 def run(model, values):
-    scores, hours = model.scores[None].copy(), hours_of(values)
-    return Grey(model).step(scores, 0 * hours, windows_of(values), hours, (hours + 1) % ROWS), scores[0]
+    scores = model.scores[None].copy()
+    hours = hours_of(values)
+    return GreyForecaster(model).step(scores, 0 * hours, windows_of(values), hours, (hours + 1) % ROWS), scores[0]
 
 
 def fitted(values, **options):
@@ -133,10 +134,13 @@ def test_batching_changes_no_bit(model, seed):
     random = np.random.default_rng(seed)
     series = [wavy(80, 1), wavy(80, 1), np.where(np.arange(80) == 30, np.nan, wavy(80, 2).round() // 8)]
     seats = random.permutation(np.repeat([0, 1, 2], 80))
-    windows, hours = np.empty((240, 13)), np.empty(240, int)
+    windows = np.empty((240, 13))
+    hours = np.empty(240, int)
     for seat, values in enumerate(series):
-        windows[seats == seat], hours[seats == seat] = windows_of(values), hours_of(values)
-    scores, grey = np.stack([model.scores] * 3), Grey(model)
+        windows[seats == seat] = windows_of(values)
+        hours[seats == seat] = hours_of(values)
+    scores = np.stack([model.scores] * 3)
+    grey = GreyForecaster(model)
     batches = np.split(np.arange(240), np.sort(random.integers(0, 240, 100 * seed)))
     forecasts = np.concatenate([grey.step(scores, seats[b], windows[b], hours[b], (hours[b] + 1) % 3) for b in batches])
     for seat, values in enumerate(series):
@@ -194,7 +198,7 @@ def test_the_step_measures_what_it_is_given(model):
     good |= {name: np.zeros(1, int) for name in ("seats", "hours", "next_hours")}
     for name, bad in (("seats", np.array([1])), ("next_hours", np.array([ROWS])), ("windows", np.ones((1, 12)))):
         with pytest.raises(ValueError, match=name):
-            Grey(model).step(**good | {name: bad})
+            GreyForecaster(model).step(**good | {name: bad})
 
 
 def test_a_stored_model_is_the_same_and_is_measured(model):

@@ -11,9 +11,9 @@ import pytest
 from tercet.miner import forecast
 from tercet.models.bars.grid import make_grid
 from tercet.models.forecasts.despiking import despike_history, despike_window, find_jump_limit
-from tercet.models.forecasts.ensemble import untaught
-from tercet.models.forecasts.outlook import Outlook
-from tercet.schemas.spans import DAY_US, Span
+from tercet.models.forecasts.ensemble import initial_snapshot
+from tercet.models.forecasts.state import ForecastState
+from tercet.schemas.time import DAY_US, Span
 
 BARS = 420
 FITTED = 300
@@ -93,12 +93,12 @@ def test_the_range_recovers_after_a_constant_start(start, unit):
 
 @pytest.mark.parametrize("factor", [1e-3, 30, 1e4])
 def test_the_range_recovers_after_a_change_of_spread(factor):
-    outlook = Outlook.begin("", 0.9, untaught(12, 0.9))
+    outlook = ForecastState.begin("", 0.9, initial_snapshot(12, 0.9))
     widths = []
     misses = []
     for number, actual in enumerate((NOISE * np.where(DAYS < CHANGE, 1, factor)).tolist()):
         made = outlook.forecast(number, [0.0] * 7, 1, never_negative=False)
-        outlook = Outlook.read(bytes(outlook))
+        outlook = ForecastState.read(bytes(outlook))
         outlook.learn(number, actual, 12, defaultdict(float))
         widths.append(made.upper - made.lower)
         misses.append(not made.lower <= actual <= made.upper)
@@ -107,11 +107,11 @@ def test_the_range_recovers_after_a_change_of_spread(factor):
 
 
 def test_a_state_without_the_evidence_of_a_shift_is_read():
-    outlook = Outlook.begin("", 0.9, untaught(1, 0.9))
+    outlook = ForecastState.begin("", 0.9, initial_snapshot(1, 0.9))
     outlook.forecast(0, [0.0] * 7, 1, never_negative=False)
     stored = msgspec.msgpack.decode(bytes(outlook))
     del stored[-1][-1]
-    older = Outlook.read(msgspec.msgpack.encode(stored))
+    older = ForecastState.read(msgspec.msgpack.encode(stored))
     assert older.forecast(1, [0.0] * 7, 1, never_negative=False) == outlook.forecast(1, [0.0] * 7, 1, False)
 
 

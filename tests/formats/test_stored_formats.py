@@ -10,12 +10,12 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from streams.test_partition import Bench
+from streams.test_partition import PartitionHarness
 
 from tercet.miner import classify_regimes
 from tercet.schemas.library import Library
 from tercet.schemas.settings.companions import COMPANION_KINDS
-from tercet.streams.worker.job import Job
+from tercet.streams.worker.partition import PartitionConfig
 
 EXACT = ("id", "library", "time", "kind", "outcome", "actual", "target_time", "label", "pattern", "novel", "channels")
 CLOSE = ("confidence", "value", "lower", "upper", "members")
@@ -30,7 +30,9 @@ def test_a_stored_library_carries_on_from_stored_state(version, tmp_path):
     stored = Path(__file__).with_name(f"version-{version}")
     library = Library.load(stored / "library.tercet")
     assert library.format_version == version
-    bench = Bench(tmp_path, Job("app", library.layout, 2_000_000, 1, 100, abstentions=False), library, COMPANION_KINDS)
+    bench = PartitionHarness(
+        tmp_path, PartitionConfig("app", library.layout, 2_000_000, 1, 100, abstentions=False), library, COMPANION_KINDS
+    )
     bench.store.apply(msgspec.msgpack.decode((stored / "state.msgpack").read_bytes()), 1)
     bench.restart()
     bench.take(*((b"a", tick) for tick in lines(stored / "ticks.jsonl")[150:]))

@@ -13,15 +13,15 @@ import msgspec
 import numpy as np
 import polars as pl
 import pytest
-from streams.producers import MINUTE, assert_bars, bench_of, ending, message
+from streams.producers import MINUTE, assert_bars, ending, harness_of, message
 from streams.test_clocks import later_wave, replayed
 
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Layout
-from tercet.schemas.state import Charter
-from tercet.schemas.times import to_us
-from tercet.streams.archive import Archive
-from tercet.streams.shelf import Shelf
+from tercet.schemas.time import to_us
+from tercet.streams.bars_topic import BarArchive
+from tercet.streams.registry import LibraryRegistry
+from tercet.streams.worker.state_format import StateHeader
 
 HERE = Path(__file__).parent
 LAYOUT = Layout(layers="4m,2m,1m", channels="temp,rain:sum", timezone="Europe/Paris")
@@ -34,12 +34,13 @@ def stored(topic):
 
 
 def test_the_state_header():
-    header = Charter.read(*stored("state")[0], "app.state")
+    header = StateHeader.read(*stored("state")[0], "app.state")
     assert (header.layout, header.partitions, header.ticks_topic_id) == (LAYOUT, 4, "kq3RkVxQTeiJb1Xk0m8Z2w")
 
 
 def test_the_control_records():
-    shelf, path = Shelf(), HERE / "version-1/library.tercet"
+    shelf = LibraryRegistry()
+    path = HERE / "version-1/library.tercet"
     library = Library.load(path)
     for key, value in [(f"chunk/{library.id}/0".encode(), path.read_bytes()), *stored("libraries")]:
         shelf.add(key, value)
@@ -49,7 +50,7 @@ def test_the_control_records():
 
 
 def test_the_bars_and_events():
-    archive = Archive(LAYOUT)
+    archive = BarArchive(LAYOUT)
     archive.add(value for _, value in stored("bars"))
     bars = archive.bars()
     assert (archive.names, archive.events) == (["a", "é"], {("*", "holiday", 0)})
@@ -60,9 +61,10 @@ def test_the_bars_and_events():
 
 @pytest.mark.parametrize("series", ["held", "jumped", "closed early", "rejected"])
 def test_state_of_version_2_carries_on(tmp_path, series):
-    library, frame = Library.load(HERE / "version-1/library.tercet"), later_wave()[0]
+    library = Library.load(HERE / "version-1/library.tercet")
+    frame = later_wave()[0]
     saved = msgspec.msgpack.decode((HERE / "version-3/clocks.msgpack").read_bytes())
-    bench = bench_of(tmp_path, library.layout, library)
+    bench = harness_of(tmp_path, library.layout, library)
     bench.store.apply(saved["state"], 1)
     bench.topics["bars"] += saved["bars"]
     bench.restart()

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from streams.producers import SECOND, assert_bars, bench_of, ending, message
+from streams.producers import SECOND, assert_bars, ending, harness_of, message
 from streams.test_clocks import C_BAR, PAST_US
 
 from tercet.schemas.settings import Layout
-from tercet.schemas.times import iso
+from tercet.schemas.time import iso
 
 STUCK = ["two in 2099", "sent twice", "many in 2099", "a past year", "a mistyped year", "ended"]
 LAYOUT = Layout(layers="2m,1m,10s", points=8)
@@ -21,7 +21,7 @@ LAYOUT = Layout(layers="2m,1m,10s", points=8)
 @pytest.mark.parametrize("series", [*STUCK, "held", "sound"])
 def test_the_next_right_ticks_are_counted_and_the_bars_are_clean(tmp_path, series):
     stored = msgspec.msgpack.decode((Path(__file__).with_name("version-1") / "stuck.msgpack").read_bytes())
-    bench = bench_of(tmp_path / "upgraded", LAYOUT)
+    bench = harness_of(tmp_path / "upgraded", LAYOUT)
     bench.store.apply(stored["state"], 1)
     bench.topics["bars"] += stored["bars"]
     bench.restart()
@@ -35,7 +35,7 @@ def test_the_next_right_ticks_are_counted_and_the_bars_are_clean(tmp_path, serie
     assert bool(bench.bar_readings) == (series in STUCK)
 
     # The second B bar has been decided on if the series was stuck. All later ones are as if nothing had happened.
-    clean = bench_of(tmp_path / "clean", LAYOUT)
+    clean = harness_of(tmp_path / "clean", LAYOUT)
     clean.take(*messages, ending(series))
     first = iso(PAST_US + (180 if series in STUCK else 120) * SECOND)
     assert bench.records("decisions") == [record for record in clean.records("decisions") if record["time"] >= first]

@@ -9,10 +9,10 @@ import pytest
 
 from tercet.cli.main import main
 from tercet.schemas.settings import Kafka
-from tercet.streams.cluster import connect
 from tercet.streams.feed import home_partition
-from tercet.streams.producing import produce
-from tercet.streams.tail import messages
+from tercet.streams.kafka.admin import connect
+from tercet.streams.kafka.produce import produce
+from tercet.streams.tail import read_messages
 
 PATIENCE_S = 200
 
@@ -22,8 +22,10 @@ class Foreign(ExitStack):
 
     def __init__(self, address, capsys):
         super().__init__()
-        self.kafka, self.topic = Kafka(broker=address, app=f"app-{uuid4().hex[:8]}", partitions=2), uuid4().hex[:8]
-        self.cluster, self._capsys = self.enter_context(connect(self.kafka)), capsys
+        self.kafka = Kafka(broker=address, app=f"app-{uuid4().hex[:8]}", partitions=2)
+        self.topic = uuid4().hex[:8]
+        self.cluster = self.enter_context(connect(self.kafka))
+        self._capsys = capsys
         self.cluster.admin.create_topics({self.topic: {"num_partitions": 3}})
         self.cluster.ensure_topics()
         self.cluster.end_offsets(self.topic, 3)
@@ -33,7 +35,8 @@ class Foreign(ExitStack):
         produce(self.kafka, self.topic, ((number % 7 % 3, None, text) for number, text in enumerate(texts)))
 
     def relay(self, *flags, status=0):
-        exited, said = main([*self.words, "--exit", *flags]), self._capsys.readouterr().err
+        exited = main([*self.words, "--exit", *flags])
+        said = self._capsys.readouterr().err
         assert exited == status, said
         return said
 
@@ -46,7 +49,7 @@ class Foreign(ExitStack):
     def ticks(self):
         """Each series' values, in the order in which a worker would meet them."""
         found = {}
-        for message in messages(self.kafka, "ticks", lambda: True):
+        for message in read_messages(self.kafka, "ticks", lambda: True):
             assert message.partition == home_partition(message.key, 2)
             found.setdefault(message.key.decode(), []).append(int(json.loads(message.value)["value"]))
         return found

@@ -7,9 +7,9 @@ from itertools import islice
 from ingest.conftest import PATIENCE_S
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from tercet.streams.ingest import tally
-from tercet.streams.log import reader
-from tercet.streams.producing import produce
+from tercet.streams.ingest import relay as tally
+from tercet.streams.kafka import fetch as reader
+from tercet.streams.kafka.produce import produce
 from tercet.streams.tail import follow
 
 MS = 1705138200000

@@ -11,11 +11,11 @@ from ingest.test_sources import CORES
 from kafka import KafkaConsumer
 from streams.managed import set_quota
 
-from tercet.streams.cluster import connect
 from tercet.streams.feed import home_partition
-from tercet.streams.ingest import merging
-from tercet.streams.log import reader
-from tercet.streams.producing import produce
+from tercet.streams.ingest import merge as merging
+from tercet.streams.kafka import fetch as reader
+from tercet.streams.kafka.admin import connect
+from tercet.streams.kafka.produce import produce
 from tercet.streams.tail import follow
 
 DAY_MS = 86_400_000

@@ -4,10 +4,10 @@ import json
 import random
 
 import pytest
-from ingest.test_shapes import ISO, MS, US, change, ticks, translate
+from ingest.test_formats import ISO, MS, US, change, ticks, translate
 
 from tercet.schemas.errors import TercetError
-from tercet.schemas.spans import DAY_US
+from tercet.schemas.time import DAY_US
 
 SECOND = MS // 1000
 

@@ -16,8 +16,10 @@ from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCPUCodegen
 from numba.core.dispatcher import Dispatcher
 
+from tercet.models import jit as cache
+from tercet.models import jit as folder
+from tercet.models import jit as sources
 from tercet.models.bars import grid
-from tercet.models.kernel_cache import cache, folder, sources
 
 SOURCES = {
     "__init__.py": "",
@@ -46,7 +48,7 @@ def package(tmp_path, monkeypatch):
 def forget():
     for name in [name for name in sys.modules if name.split(".")[0] == "toy"]:
         del sys.modules[name]
-    for remembered in (folder.find_folder, sources.source_digest, sources._read):
+    for remembered in (folder.find_folder, sources.source_digest, sources._read_source):
         remembered.cache_clear()
     invalidate_caches()
 
@@ -116,7 +118,8 @@ def test_a_file_that_is_damaged_or_that_others_could_write_is_replaced(spoil):
 
 
 def test_writers_at_once_leave_a_whole_file(tmp_path):
-    path, contents = tmp_path / "at-once" / "kernel", [bytes([number]) * 200_000 for number in range(40)]
+    path = tmp_path / "at-once" / "kernel"
+    contents = [bytes([number]) * 200_000 for number in range(40)]
 
     def write_and_read(content):
         folder.write_whole(path, content)

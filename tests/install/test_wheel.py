@@ -36,7 +36,9 @@ def wheel(place):
 
 @pytest.fixture(scope="module")
 def tercet(place, wheel):
-    installed, home, temporary = place / "installed", place / "home", place / "tmp"
+    installed = place / "installed"
+    home = place / "home"
+    temporary = place / "tmp"
     uv("venv", "--python", sys.executable, installed)
     uv("pip", "install", "--compile-bytecode", "--python", installed / "bin" / "python", f"{wheel}[mpich]")
     home.mkdir()
@@ -101,7 +103,8 @@ def test_forecasts_and_a_second_run_that_compiles_nothing(tercet, ticks, place):
     def kernels():
         return {path: path.stat().st_mtime_ns for path in place.glob("tmp/tercet-kernels-*/*")}
 
-    first, compiled = tercet(f"forecast {ticks} --step 1h"), kernels()
+    first = tercet(f"forecast {ticks} --step 1h")
+    compiled = kernels()
     second = tercet(f"forecast {ticks} --step 1h")
     assert second.stdout == first.stdout != ""
     assert kernels() == compiled != {}

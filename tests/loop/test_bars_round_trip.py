@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from mined import run
 
-from tercet.streams.inspecting import collected_layout
+from tercet.streams.state_topic import collected_layout
 
 CHANNELS = ["--channels", "rain:sum"]
 

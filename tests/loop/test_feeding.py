@@ -14,20 +14,21 @@ from aiokafka.protocol.produce import ProduceRequest
 from mined import run
 
 from tercet.cli import progress
-from tercet.miner.files import sorting
 from tercet.models.bars import Ticks
+from tercet.readers import ticks as sorting
 from tercet.schemas.errors import TercetError
-from tercet.schemas.times import EARLIEST_US, END_OF_DATA_US, iso, to_us
-from tercet.streams import feed, producing
-from tercet.streams.archive import iso_times
+from tercet.schemas.time import EARLIEST_US, END_OF_DATA_US, iso, to_us
+from tercet.streams import feed
+from tercet.streams.bars_topic import iso_times
 from tercet.streams.feed import home_partition
-from tercet.streams.producing import produce
-from tercet.streams.tail import messages
+from tercet.streams.kafka import produce as producing
+from tercet.streams.kafka.produce import produce
+from tercet.streams.tail import read_messages
 
 
 def stored(app):
     found = defaultdict(list)
-    for message in messages(app.kafka, "ticks", lambda: True):
+    for message in read_messages(app.kafka, "ticks", lambda: True):
         found[message.partition].append((message.key.decode(), json.loads(message.value)))
     return found
 
@@ -36,7 +37,8 @@ def test_each_partition_gets_its_ticks_and_events_by_time_however_they_are_cut(a
     monkeypatch.setattr(feed, "_VALUES_A_WRITE", 250)
     monkeypatch.setattr(sorting, "SLICE_TICKS", 256)
     monkeypatch.setattr(progress, "_SILENT_S", 0)
-    rng, names = np.random.default_rng(0), ["a", "b", "é", "d", "e"]
+    rng = np.random.default_rng(0)
+    names = ["a", "b", "é", "d", "e"]
     times_us = to_us(synthetic.START) + 250_000 * rng.integers(0, 400, 900)
     rows = [
         (int(at), str(rng.choice(names)), None if n % 7 == 0 else float(n), None if n % 7 == 1 else n / 3)
@@ -81,7 +83,8 @@ def test_paced_ticks_leave_when_due_and_close_ones_together(monkeypatch):
 
 
 def test_a_write_whose_answer_is_lost_is_stored_once(app, monkeypatch):
-    send, answers = AIOKafkaClient.send, []
+    send = AIOKafkaClient.send
+    answers = []
 
     async def lose_the_first_answer(client, node, request, **options):
         answer = await send(client, node, request, **options)

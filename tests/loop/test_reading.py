@@ -10,16 +10,16 @@ from aiokafka.protocol.fetch import FetchRequest
 from kafka import KafkaProducer, TopicPartition
 from mined import run
 
-from tercet.cli.archive import topic_history
-from tercet.miner.files import read_bars
+from tercet.cli.services.history import read_topic_history
+from tercet.readers import read_bars
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Columns, Layout
-from tercet.streams import reading
-from tercet.streams.archive import Archive, encode_bars
-from tercet.streams.inspecting import StoredBars
-from tercet.streams.producing import produce
-from tercet.streams.reading import TopicReader
-from tercet.streams.tail import follow, messages
+from tercet.streams.bars_topic import BarArchive, encode_bars
+from tercet.streams.kafka import consume as reading
+from tercet.streams.kafka.consume import TopicReader
+from tercet.streams.kafka.produce import produce
+from tercet.streams.state_topic import BarsTopicReader
+from tercet.streams.tail import follow, read_messages
 
 
 def write(app, *values, partition=0):
@@ -31,14 +31,17 @@ def delete_before(app, offset):
 
 
 def test_stored_bars_fetch_only_what_is_new_and_forget_what_is_gone(app, monkeypatch):
-    layout, added, add = Layout(layers=synthetic.LAYERS), [], Archive.add
+    layout = Layout(layers=synthetic.LAYERS)
+    added = []
+    add = BarArchive.add
     bars = read_bars([synthetic.wave(30)], Columns(), layout).bars.without_marks()
     bars.series[:15] = 1  # the later name is met first, so the history numbers the series anew
-    records, stored = encode_bars(bars, ["a", "b"], layout), StoredBars(app.kafka, layout)
-    monkeypatch.setattr(Archive, "add", lambda archive, values: add(archive, (added.append(v) or v for v in values)))
+    records = encode_bars(bars, ["a", "b"], layout)
+    stored = BarsTopicReader(app.kafka, layout)
+    monkeypatch.setattr(BarArchive, "add", lambda archive, values: add(archive, (added.append(v) or v for v in values)))
 
     def assert_holds(rows):
-        history = topic_history(stored)
+        history = read_topic_history(stored)
         assert history.bars.values.tolist() == bars.values[rows].tolist()
         assert [list(history.series)[row] for row in history.bars.series] == ["ab"[row] for row in bars.series[rows]]
 
@@ -65,7 +68,9 @@ def test_keys_values_and_headers_are_those_that_another_client_wrote(app):
     with closing(KafkaProducer(bootstrap_servers=app.kafka.broker, compression_type="gzip")) as producer:
         for key, value, headers in written:
             producer.send(app.topics.rejects, value, key, headers, partition=1)
-    assert [tuple(each) for each in messages(app.kafka, "rejects", lambda: True)] == [(1, *each) for each in written]
+    assert [tuple(each) for each in read_messages(app.kafka, "rejects", lambda: True)] == [
+        (1, *each) for each in written
+    ]
     assert app.read("rejects")[2] == {"detail": "", "key": "\x01", "tick": "\\xff"}
 
 

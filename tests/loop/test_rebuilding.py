@@ -6,11 +6,11 @@ from mined import calls, later, records, run, wave_library
 from streams.story import by_series
 
 from tercet.miner import mine
-from tercet.miner.files import read_bars
-from tercet.models.windows import Windows
+from tercet.models.bars.windows import WindowStore
+from tercet.readers import read_bars
 from tercet.schemas.settings import Columns, Layout
-from tercet.streams.archive import Archive, encode_bars
-from tercet.streams.control import publish
+from tercet.streams.bars_topic import BarArchive, encode_bars
+from tercet.streams.registry import publish
 
 TICKS = later(synthetic.waves(3, 700, seed=20))
 
@@ -24,7 +24,8 @@ def feed(app, capsys, ticks, *flags):
 
 
 def assert_ends_like_replay(app, library, count, series=("s0", "s1", "s2")):
-    found, expected = by_series(app.read("decisions")), by_series(records(TICKS, library, app=app.kafka.app))
+    found = by_series(app.read("decisions"))
+    expected = by_series(records(TICKS, library, app=app.kafka.app))
     for name in series:
         assert found[name][-count:] == expected[name][-count:]
         assert calls(found[name][-count:])
@@ -52,7 +53,8 @@ def test_other_layers_take_over_with_no_new_warm_up(app, capsys):
 
 
 def test_a_backfill_warms_live_and_new_series_and_decides_nothing(app, capsys):
-    general, special = wave_library(), wave_library(horizon=3, serves="s1")
+    general = wave_library()
+    special = wave_library(horizon=3, serves="s1")
     publish(app.kafka, general)
     publish(app.kafka, special)
     app.worker()
@@ -81,16 +83,17 @@ def test_a_backfill_warms_live_and_new_series_and_decides_nothing(app, capsys):
 
 def test_the_bars_kept_for_a_rebuild_give_the_windows_that_all_would():
     """The target ticks a quarter of the time, one covariate all the time, and the other once."""
-    layout, minute = Layout(layers="8m,4m,2m", channels="busy,slow"), pl.int_range(pl.len())
+    layout = Layout(layers="8m,4m,2m", channels="busy,slow")
+    minute = pl.int_range(pl.len())
     ticks = synthetic.wave(4000).with_columns(
         value=pl.when(minute % 40 < 10).then("value"), busy="value", slow=pl.when(minute == 3).then(7.0)
     )
     bars = read_bars([ticks], Columns(), layout).bars.without_marks()
-    archive = Archive(layout, latest=250)
+    archive = BarArchive(layout, latest=250)
     archive.add(reversed(encode_bars(bars, ["a"], layout)))
 
     def last_close(given):
-        windows = Windows(layout)
+        windows = WindowStore(layout)
         windows.state.reset(0)
         return list(windows.push(given))[-1].points[-1]
 

@@ -20,7 +20,8 @@ def test_a_path_and_both_kinds_of_frame_give_one_library(tmp_path):
 
 def test_replay_gives_back_the_kind_of_frame_that_it_was_given():
     made = calls(records(TICKS, wave_library()))
-    frame, other = replay(TICKS, wave_library()), replay(TICKS.to_pandas(), wave_library())
+    frame = replay(TICKS, wave_library())
+    other = replay(TICKS.to_pandas(), wave_library())
     assert isinstance(frame, pl.DataFrame)
     assert isinstance(other, pd.DataFrame)
     assert frame["evidence"].to_list() == [call["evidence"] for call in made]

@@ -11,7 +11,7 @@ from synthetic import LAYERS
 
 from tercet.miner import backtest
 from tercet.schemas.backtest import Findings
-from tercet.schemas.times import to_us
+from tercet.schemas.time import to_us
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac$ {{7*7}}"
 
@@ -64,7 +64,8 @@ def test_the_report_in_a_browser(make, headline, tmp_path):
     backtest(ticks, value=HOSTILE, layers=LAYERS, refits=1, report=tmp_path / "report.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, fetched = browser.new_page(viewport={"width": 400, "height": 800}), []
+        page = browser.new_page(viewport={"width": 400, "height": 800})
+        fetched = []
         page.on("request", lambda request: fetched.append(request.url))
         page.goto((tmp_path / "report.html").as_uri())
         assert page.inner_text("h1").startswith(headline)

@@ -11,11 +11,11 @@ from mined import calls, records, wave_library
 from synthetic import LAYERS, START
 
 from tercet.miner import backtest, mine
-from tercet.miner.clocks import find_present
-from tercet.miner.comparing import compare
-from tercet.miner.replaying import read_for
+from tercet.miner.compare import compare
+from tercet.miner.history import find_history_end
+from tercet.miner.runner import read_history_for
 from tercet.schemas.settings import Options
-from tercet.schemas.times import to_us
+from tercet.schemas.time import to_us
 
 MINED = 1500
 END = START + timedelta(minutes=MINED)
@@ -30,7 +30,7 @@ def sensor(name, shift=timedelta(), ticks=MINED, wrong_from=0):
 
 
 def history_of(*sensors):
-    return read_for(wave_library(), [pl.concat(sensors)], Options({}))
+    return read_history_for(wave_library(), [pl.concat(sensors)], Options({}))
 
 
 def reasons_after_mining(library, ticks):
@@ -93,13 +93,13 @@ def test_a_series_that_missed_the_check_is_checked_on_its_own_last_bars():
     ],
 )
 def test_which_series_count_as_ahead(others, ahead):
-    assert find_present(history_of(sensor("a"), *others), wave_library().layout).ahead == ahead
+    assert find_history_end(history_of(sensor("a"), *others), wave_library().layout).ahead == ahead
 
 
 def test_a_live_history_is_judged_by_the_time_at_which_it_was_read():
     def ahead(*sensors):
         live = replace(history_of(*sensors), read_at_us=to_us(END))
-        return find_present(live, wave_library().layout).ahead
+        return find_history_end(live, wave_library().layout).ahead
 
     assert ahead(sensor("a"), sensor("x", HOURS), sensor("y", HOURS)) == ["x", "y"]
     assert ahead(sensor("a", YEAR, wrong_from=1200)) == ["a"]
@@ -115,7 +115,8 @@ def test_a_backtest_tests_the_series_whose_clocks_are_right(caplog):
 def test_the_gate_is_blind_to_bars_that_are_ahead():
     later = [sensor("a", ticks=MINED + 600), sensor("b", ticks=MINED + 600)]
     noise = synthetic.walk(MINED, name="odd").with_columns(pl.col("time") + YEAR)
-    one, other = library_with(HOURS), library_with(YEAR)
+    one = library_with(HOURS)
+    other = library_with(YEAR)
     assert compare(one, other, history_of(*later, noise)) == compare(one, other, history_of(*later))
 
 

@@ -6,12 +6,12 @@ import tracemalloc
 import numpy as np
 import synthetic
 
-from tercet.miner import history as histories
 from tercet.miner.companions import seen_by
-from tercet.miner.examples import Ledger
-from tercet.miner.history import History
+from tercet.miner.dataset import Dataset
+from tercet.models import history as histories
 from tercet.models.bars import Bars
 from tercet.models.events import EventLog
+from tercet.models.history import History
 from tercet.schemas.settings import Columns, Extras, Layout, Question
 
 
@@ -34,11 +34,13 @@ def test_a_seed_counts_up_to_each_live_series_first_bar(monkeypatch):
 def test_no_bars_are_copied_but_to_join_two_histories(monkeypatch):
     monkeypatch.setattr(histories, "_BARS_A_PART", 1000)
     numbers = np.arange(100_000)
-    earlier, later = bars_of(numbers % 2, numbers, 1.0), bars_of(numbers % 2, numbers + len(numbers), 2.0)
+    earlier = bars_of(numbers % 2, numbers, 1.0)
+    later = bars_of(numbers % 2, numbers + len(numbers), 2.0)
     size = sum(column.nbytes for column in vars(earlier).values())
     tracemalloc.start()
     try:
-        seed, live = History.of(["b", "a"], earlier, []), History.of(["b", "a"], later, [])
+        seed = History.of(["b", "a"], earlier, [])
+        live = History.of(["b", "a"], later, [])
         assert History.of([], Bars.none(0), []).continued_by(live).bars is later
         assert tracemalloc.get_traced_memory()[1] < size / 2
         seed.continued_by(live)
@@ -48,9 +50,11 @@ def test_no_bars_are_copied_but_to_join_two_histories(monkeypatch):
 
 
 def test_examples_see_the_same_among_far_fewer_events():
-    layout, random = Layout(layers=synthetic.LAYERS), np.random.default_rng(0)
+    layout = Layout(layers=synthetic.LAYERS)
+    random = np.random.default_rng(0)
     history = History.read([synthetic.waves(3, 3000)], layout, Columns(), Extras())
-    ledger, names = Ledger(history, layout, Question(), 16), list(history.series)
+    ledger = Dataset(history, layout, Question(), 16)
+    names = list(history.series)
     examples = ledger.examples(ledger.usable()[::47])
     closes = zip(ledger.closes.series.tolist(), ledger.closes.time_us.tolist(), strict=True)
     found = [(names[row], f"regime:{random.integers(3)}", time_us) for row, time_us in closes]

@@ -12,10 +12,10 @@ from mined import calls, later, records
 from scipy.signal import lfilter
 
 from tercet.miner import backtest, mine
-from tercet.miner.examples import Ledger
-from tercet.miner.job import Job
+from tercet.miner.dataset import Dataset
+from tercet.miner.job import MiningJob
 from tercet.miner.random_walk import compare_with_random_walk
-from tercet.miner.summary import describe_policy
+from tercet.reports.library import describe_policy
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Options
@@ -55,8 +55,8 @@ def test_a_return_to_the_mean_that_takes_many_ticks_is_skill(decay, sensor_noise
 
 
 def test_a_lean_that_is_always_wrong_is_no_skill():
-    job = Job.of(Options({"layers": synthetic.LAYERS}))
-    ledger = Ledger(job.read([synthetic.wave(2000)]), job.layout, job.question, job.window)
+    job = MiningJob.of(Options({"layers": synthetic.LAYERS}))
+    ledger = Dataset(job.read([synthetic.wave(2000)]), job.layout, job.question, job.window)
     examples = ledger.examples(ledger.usable())
     lean = np.sign(examples.moves.from_next)
     assert compare_with_random_walk(lean, examples, job.question).p_value < 0.01
@@ -107,7 +107,8 @@ def test_a_bouncing_series_does_not_ride_on_the_skill_of_its_pool():
 def test_at_most_5_of_100_random_walks_yield_a_library_that_can_call(options):
     speaking = 0
     for seed in range(100):
-        kind, ticks = ("gaussian", "heavy_tailed", "clustered")[seed % 3], (600, 2000, 6000, 12_000)[seed % 4]
+        kind = ("gaussian", "heavy_tailed", "clustered")[seed % 3]
+        ticks = (600, 2000, 6000, 12_000)[seed % 4]
         library = mine(synthetic.walk(ticks, seed, kind=kind), layers=synthetic.LAYERS, horizon=1 + seed % 5, **options)
         speaking += any(library.policy.proven)
     print(f"{speaking} of 100 random walks can call with {options}")

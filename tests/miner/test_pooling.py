@@ -41,7 +41,8 @@ def test_a_series_that_stopped_being_like_the_rest_is_muted():
 
 
 def test_a_series_that_the_check_never_saw_is_not_served_on_its_name():
-    early, late = synthetic.walk(600, name="early"), synthetic.walk(3000, name="late")[2500:]
+    early = synthetic.walk(600, name="early")
+    late = synthetic.walk(3000, name="late")[2500:]
     ticks = pl.concat([synthetic.wave(3000, name="whole"), early, late])
     library = mine(ticks, layers=LAYERS, until=late["time"][0])
     assert list(library.series) == ["early", "whole"]

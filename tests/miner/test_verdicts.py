@@ -10,15 +10,16 @@ import synthetic
 from mined import records
 from synthetic import LAYERS
 
-from tercet.miner import backtest, examples, mine
-from tercet.miner.backtesting import walk
-from tercet.miner.backtesting.verdict import VerdictInputs, verdict_on
-from tercet.miner.random_walk import WalkComparison
-from tercet.miner.summary import describe_policy, summarise
+from tercet.miner import backtest, mine
+from tercet.miner import dataset as examples
+from tercet.miner import walk_forward as walk
+from tercet.miner.random_walk import RandomWalkComparison
 from tercet.models.statistics import score_calls, z_score
+from tercet.reports.library import describe_policy, summarise_library
+from tercet.reports.verdict import VerdictInputs, reach_verdict
 from tercet.schemas.backtest import Recall
-from tercet.schemas.settings.question import Outcome
-from tercet.schemas.spans import DAY_US
+from tercet.schemas.settings.mining import OutcomeSpec
+from tercet.schemas.time import DAY_US
 
 
 @cache
@@ -27,7 +28,8 @@ def crossing():
 
 
 def test_a_crossings_verdict_leads_with_the_crossing_and_gives_its_recall():
-    found, frame = crossing().findings, crossing().frame()
+    found = crossing().findings
+    frame = crossing().frame()
     happened = frame.filter(actual="above")
     recall = found.recall["above"]
     assert (recall.happened, recall.called) == (len(happened), len(happened.filter(outcome="above")))
@@ -41,9 +43,9 @@ def test_a_crossings_verdict_leads_with_the_crossing_and_gives_its_recall():
 
 def test_a_librarys_summary_gives_the_crossings_own_check():
     library = crossing().trial.libraries[0]
-    assert f"above: {library.validation.by_outcome[0].calls} calls" in " ".join(summarise(library))
+    assert f"above: {library.validation.by_outcome[0].calls} calls" in " ".join(summarise_library(library))
     unproven = library.model_copy(update={"policy": library.policy.model_copy(update={"proven": [False, True]})})
-    assert "It never calls above" in " ".join(summarise(unproven))
+    assert "It never calls above" in " ".join(summarise_library(unproven))
 
 
 def test_base_rates_are_those_of_the_test_and_add_up():
@@ -71,12 +73,12 @@ def scored(calls, hits, stated, base):
 )
 def test_easy_calls_of_the_opposite_do_not_carry_a_finding(calls, hits, finding, words):
     evidence = VerdictInputs(
-        outcome=Outcome.parse("above:5"),
+        outcome=OutcomeSpec.parse("above:5"),
         calls=scored(4000 + calls, 3980 + hits, 0.99, 0.9),
         by_outcome={"above": scored(calls, hits, 0.81, 0.1), "not_above": scored(4000, 3980, 0.995, 0.9)},
         recall={"above": Recall(happened=500, called=hits, rate=hits / 500)},
         unproven=scored(0, 0, 0, 0),
-        walk=WalkComparison(9, 9, 9),
+        walk=RandomWalkComparison(9, 9, 9),
         rivals=[],
         by_entry={},
         drifted=0,
@@ -85,7 +87,7 @@ def test_easy_calls_of_the_opposite_do_not_carry_a_finding(calls, hits, finding,
         history_us=DAY_US,
         history_needed_us=None,
     )
-    found, verdict = verdict_on(evidence)
+    found, verdict = reach_verdict(evidence)
     assert found == finding
     assert words in verdict.split(". ")[0]
 

@@ -7,7 +7,10 @@ from zoneinfo import ZoneInfo
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
-SECOND, MINUTE, HOUR, DAY = 10**6, 60 * 10**6, 3600 * 10**6, 86400 * 10**6
+SECOND = 10**6
+MINUTE = 60 * 10**6
+HOUR = 3600 * 10**6
+DAY = 86400 * 10**6
 FOLDS = {"sum": math.fsum, "min": min, "max": max, "last": lambda values: values[-1]}
 FOLDS["mean"] = lambda values: math.fsum(values) / len(values)
 
@@ -29,7 +32,8 @@ def borders(first, last, step, zone, session=0):
 
     found = []
     for time in range(first, last, 15 * MINUTE):
-        (bar_before, offset_before), (bar, offset) = look(time - 1), look(time)
+        (bar_before, offset_before) = look(time - 1)
+        (bar, offset) = look(time)
         if bar != bar_before or offset_before - offset >= step.us * MICROSECOND:
             found.append(time)
     return found
@@ -52,7 +56,8 @@ def bars(ticks, step, aggregates=()):
 
 def occasions(rows, c_step, b_step, a_bars, points, max_gap, aggregates=()):
     """From one series' `bars`: at each B close its time, its age, its windows (layer, point, channel), and its bar."""
-    known, c_bars = [math.nan] * len(aggregates), []
+    known = [math.nan] * len(aggregates)
+    c_bars = []
     for start, count, mean, first, high, low, close, *covariates in rows:
         known = [
             new if not math.isnan(new) else 0.0 if how == "sum" else old
@@ -66,7 +71,8 @@ def occasions(rows, c_step, b_step, a_bars, points, max_gap, aggregates=()):
     def merged(parts):
         channels = []
         for channel, how in enumerate(("mean", *aggregates)):
-            values, counts = [part["channels"][channel] for part in parts], [part["count"] for part in parts]
+            values = [part["channels"][channel] for part in parts]
+            counts = [part["count"] for part in parts]
             weighted = math.fsum(v * n for v, n in zip(values, counts, strict=True)) / sum(counts)
             channels.append(weighted if how == "mean" else FOLDS[how](values))
         return {"count": sum(part["count"] for part in parts), "channels": channels}
@@ -76,11 +82,14 @@ def occasions(rows, c_step, b_step, a_bars, points, max_gap, aggregates=()):
         blank = [[math.nan] * (1 + len(aggregates))] * (points - len(newest_first))
         return blank + [merged(part)["channels"] for part in reversed(newest_first)]
 
-    found, c_seen, b_seen = [], [], []
+    found = []
+    c_seen = []
+    b_seen = []
     for number, inside in groupby(c_bars, lambda bar: bar["start"] // b_step):
         inside = list(inside)
         if c_seen and inside[0]["start"] - (c_seen[-1]["start"] + c_step) > max_gap:
-            c_seen, b_seen = [], []
+            c_seen = []
+            b_seen = []
         c_seen += inside
         b_seen.append(merged(inside))
         opens, highs, lows, closes = zip(*(bar["ohlc"] for bar in inside), strict=True)

@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 
 from tercet.cli.main import main
-from tercet.models.angles import unwrapped
 from tercet.models.bars import Resampler, Ticks
-from tercet.models.bars.batches import FIRST_COVARIATE
-from tercet.models.bars.coarsening import coarsen
-from tercet.models.windows import Occasions, Windows
-from tercet.models.windows.shapes import Shapes
+from tercet.models.bars.aggregate import coarsen, unwrap_degrees
+from tercet.models.bars.normalise import NormalisedWindows
+from tercet.models.bars.tables import FIRST_COVARIATE
+from tercet.models.bars.windows import WindowBatch, WindowStore
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Layout, Scenes
-from tercet.schemas.spans import MINUTE_US
+from tercet.schemas.time import MINUTE_US
 
 LAYOUT = Layout(layers="4m,2m,1m", channels="wind:angle", trail=6)
 
@@ -35,7 +34,7 @@ def bars_of(directions):
     values = np.column_stack([np.sin(time_us / 3e8), directions.ravel()])
     resampler = Resampler(LAYOUT, 0)
     resampler.state.reset(0)
-    bars = resampler.fold(Ticks(np.zeros(len(time_us), np.int64), time_us, values))[0].without_marks()
+    bars = resampler.resample(Ticks(np.zeros(len(time_us), np.int64), time_us, values))[0].without_marks()
     return bars[: len(directions) - 2]
 
 
@@ -56,9 +55,9 @@ def test_coarser_bars_have_the_circular_mean():
 
 
 def occasions_of(directions):
-    windows = Windows(LAYOUT)
+    windows = WindowStore(LAYOUT)
     windows.state.reset(0)
-    return Occasions.join(list(windows.push(bars_of(directions[:, None] % 360), trail=6)))
+    return WindowBatch.join(list(windows.push(bars_of(directions[:, None] % 360), trail=6)))
 
 
 def test_windows_have_the_same_shape_wherever_north_is():
@@ -66,15 +65,19 @@ def test_windows_have_the_same_shape_wherever_north_is():
     turning[50:53] = np.nan
     across_north = occasions_of(turning)
     elsewhere = occasions_of(turning + 137)
-    np.testing.assert_allclose(Shapes.of(across_north, LAYOUT).points, Shapes.of(elsewhere, LAYOUT).points, atol=1e-6)
-    np.testing.assert_allclose(*(np.diff(each.trail_values, axis=1) for each in (across_north, elsewhere)), atol=1e-6)
+    np.testing.assert_allclose(
+        NormalisedWindows.of(across_north, LAYOUT).points, NormalisedWindows.of(elsewhere, LAYOUT).points, atol=1e-6
+    )
+    np.testing.assert_allclose(
+        *(np.diff(each.lookback_values, axis=1) for each in (across_north, elsewhere)), atol=1e-6
+    )
     newest = across_north.points[-1, :, -1, 1]
     assert apart(newest, [naive_mean(turning[-minutes:]) for minutes in (4, 2, 1)]).max() < 0.1
 
 
 def test_unwrapping_passes_over_holes_and_keeps_the_last_direction():
     degrees = np.array([np.nan, 340, np.nan, 355, 10, np.nan])
-    np.testing.assert_array_equal(unwrapped(degrees), [np.nan, -20, np.nan, -5, 10, np.nan])
+    np.testing.assert_array_equal(unwrap_degrees(degrees), [np.nan, -20, np.nan, -5, 10, np.nan])
 
 
 def test_bars_from_a_file(tmp_path, capsys, monkeypatch):

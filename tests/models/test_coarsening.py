@@ -3,13 +3,14 @@ import polars as pl
 import pytest
 import synthetic
 
-from tercet.miner.files import read_bars
-from tercet.models.bars.coarsening import coarsen
-from tercet.models.windows import Occasions, Windows
+from tercet.models.bars.aggregate import coarsen
+from tercet.models.bars.windows import WindowBatch, WindowStore
+from tercet.readers import read_bars
 from tercet.schemas.settings import Columns, Layout
 
 CHANNELS = "a,b:sum,c:last,d:min,e:max"
-FINE, COARSE = Layout(layers="4m,2m,2m", channels=CHANNELS), Layout(layers="24m,12m,6m", channels=CHANNELS)
+FINE = Layout(layers="4m,2m,2m", channels=CHANNELS)
+COARSE = Layout(layers="24m,12m,6m", channels=CHANNELS)
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +30,9 @@ def test_merged_bars_equal_those_made_from_the_ticks(bars):
 
 def test_windows_from_finer_bars_equal_those_from_their_own(bars):
     def closes(given):
-        windows = Windows(COARSE)
+        windows = WindowStore(COARSE)
         windows.state.reset(0)
-        return Occasions.join(list(windows.push(given.without_marks()[given.without_marks().series == 0])))[:70]
+        return WindowBatch.join(list(windows.push(given.without_marks()[given.without_marks().series == 0])))[:70]
 
     for fine, own in zip(*(vars(closes(each)).values() for each in bars), strict=True):
         np.testing.assert_allclose(fine, own, rtol=1e-12)

@@ -29,14 +29,16 @@ def test_distances_equal_those_of_dtaidistance_and_tslearn(one, other, expected)
 @pytest.mark.parametrize(("channels", "radius"), [(1, 0), (1, 1), (1, 3), (1, 5), (1, None), (3, 2), (3, 99), (9, 0)])
 @pytest.mark.parametrize(("rows", "columns"), [(9, 9), (4, 10), (10, 7), (1, 1), (2, 2), (1, 6)])
 def test_distances_equal_the_twin(channels, radius, rows, columns):
-    queries, candidates = walks(1, 2, rows, channels), walks(2, 67, columns, channels)
+    queries = walks(1, 2, rows, channels)
+    candidates = walks(2, 67, columns, channels)
     expected = np.sqrt(squared_matrix(queries, candidates, radius))
     np.testing.assert_allclose(distances(queries, candidates, radius), expected, rtol=1e-4)
     np.testing.assert_allclose(distances(candidates, queries, radius), expected.T, rtol=1e-4)
 
 
 def test_a_matrix_made_in_several_parts_equals_its_rows():
-    queries, candidates = walks(1, 150, 5), walks(2, 2000, 5)
+    queries = walks(1, 150, 5)
+    candidates = walks(2, 2000, 5)
     candidates[-1] = queries[-1] + 1e-9
     rows = [distances(query[None], candidates, 1)[0] for query in queries]
     np.testing.assert_allclose(distances(queries, candidates, 1), rows, rtol=2e-4)
@@ -44,7 +46,8 @@ def test_a_matrix_made_in_several_parts_equals_its_rows():
 
 @pytest.mark.parametrize("scale", [1e-310, 1e-200, 1e-25, 1e25, 1e300])
 def test_distances_scale_with_the_values(scale):
-    queries, candidates = walks(1, 3, 8), walks(2, 5, 8)
+    queries = walks(1, 3, 8)
+    candidates = walks(2, 5, 8)
     expected = np.sqrt(squared_matrix(queries, candidates, 1)) * scale
     np.testing.assert_allclose(distances(queries * scale, candidates * scale, 1), expected, rtol=1e-4)
 
@@ -62,7 +65,8 @@ def test_distances_scale_with_the_values(scale):
 @pytest.mark.parametrize("columns", [8, 5])
 def test_detail_too_fine_for_float32_is_kept(distort, columns):
     values = distort(walks(1, 12, 8, 3))
-    queries, candidates = values[:5], values[4:, :columns]
+    queries = values[:5]
+    candidates = values[4:, :columns]
     expected = np.sqrt(squared_matrix(queries, candidates, 2))
     np.testing.assert_allclose(distances(queries, candidates, 2), expected, rtol=1e-4)
 
@@ -75,7 +79,8 @@ def test_any_real_type_and_memory_order_will_do(dtype):
 
 @pytest.mark.parametrize(("asked", "stored"), [(0, 3), (3, 0), (0, 0)])
 def test_no_windows_give_an_empty_matrix(asked, stored):
-    queries, candidates = np.ones((asked, 4)), np.ones((stored, 5))
+    queries = np.ones((asked, 4))
+    candidates = np.ones((stored, 5))
     assert distances(queries, candidates, 1).shape == (asked, stored)
     assert Candidates(candidates).squared(queries, 1).shape == (asked, stored)
 
@@ -110,7 +115,8 @@ def ragged(seed, count, channels):
 @pytest.mark.parametrize(("channels", "radius"), [(1, 0), (1, 1), (3, 2), (9, None)])
 def test_windows_of_unequal_lengths_equal_the_twin(channels, radius):
     values, lengths = ragged(1, 140, channels)
-    queries, query_lengths = walks(2, 3, 12, channels).astype(np.float32), [8, 12, 2]
+    queries = walks(2, 3, 12, channels).astype(np.float32)
+    query_lengths = [8, 12, 2]
     expected = squared_matrix(trimmed(queries, query_lengths), trimmed(values, lengths), radius)
     np.testing.assert_allclose(Candidates(values, lengths).squared(queries, radius, query_lengths), expected, rtol=1e-5)
 

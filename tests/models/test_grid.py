@@ -5,7 +5,7 @@ import pytest
 from models.naive_bars import DAY, HOUR, MINUTE, borders, us
 
 from tercet.models.bars.grid import bar_around, ends_after, make_grid
-from tercet.schemas.spans import Span
+from tercet.schemas.time import Span
 
 CLOCK_CHANGES = [
     ("UTC", "1970-01-01"),
@@ -21,7 +21,8 @@ CLOCK_CHANGES = [
 
 
 def assert_same_bars(step, zone, session, first, last):
-    grid, expected = make_grid(step, zone, session), borders(first, last, step, zone, session)
+    grid = make_grid(step, zone, session)
+    expected = borders(first, last, step, zone, session)
     assert len(expected) > 2
     for start, end in pairwise(expected):
         for time in (start, (start + end) // 2, end - 1):

@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 from models.naive_dtw import cheapest_path, squared_matrix, trimmed
 
-from tercet.models.kmeans import cluster
-from tercet.models.kmeans.averaging import settle
-from tercet.models.kmeans.windows import Piece, Windows
+from tercet.models.dtw.kmeans import WindowChunk, WindowSet, cluster, run_lloyd
 
 SHAPES = [lambda time: 4 * time - 2, lambda time: 2 - 4 * time, lambda time: 2 * np.cos(2 * np.pi * time)]
 
@@ -44,7 +42,8 @@ def test_a_tally_equals_the_twin(channels, radius, shortest, centre_length):
     values, lengths = walks(90, channels, shortest, longest=9)
     centres = np.random.default_rng(0).standard_normal((3, centre_length, channels)).astype(np.float32)
     members = np.arange(10, 90)
-    costs, totals = {}, np.zeros((3, centre_length, channels + 1))
+    costs = {}
+    totals = np.zeros((3, centre_length, channels + 1))
     for member in members:
         window = values[member, : lengths[member]]
         (squared, path), label = min((cheapest_path(window, centres[label], radius), label) for label in range(3))
@@ -53,7 +52,7 @@ def test_a_tally_equals_the_twin(channels, radius, shortest, centre_length):
         for row, column in path:
             totals[label, column] += weight * np.append(window[row], 1)
     expected = [sum(costs.values()), max(costs.values()), max(costs, key=costs.get), *totals.flat]
-    tally = Piece(Windows(values, lengths, centre_length, radius), members).tally(centres)
+    tally = WindowChunk(WindowSet(values, lengths, centre_length, radius), members).tally(centres)
     np.testing.assert_allclose(tally, expected, rtol=1e-5, atol=1e-5)
 
 
@@ -64,7 +63,7 @@ def test_a_window_becomes_a_centre_by_linear_interpolation(centre_length):
         np.interp(np.linspace(0, len(window) - 1, centre_length), range(len(window)), window[:, 0])
         for window in trimmed(values, lengths)
     ]
-    centres = Windows(values, lengths, centre_length, 1).as_centres(np.arange(30))
+    centres = WindowSet(values, lengths, centre_length, 1).as_centres(np.arange(30))
     np.testing.assert_allclose(centres[:, :, 0], expected, atol=1e-5)
 
 
@@ -93,7 +92,7 @@ def test_clusters_do_not_sort_windows_by_length():
 def test_momentum_ends_at_lower_inertia_than_plain_averaging(monkeypatch):
     values, _ = walks(1000, 1, shortest=24)
     with_momentum = cluster(values, None, 6, 1, seed=0).squared.sum()
-    monkeypatch.setattr("tercet.models.kmeans.averaging._MOMENTUM", 0)
+    monkeypatch.setattr("tercet.models.dtw.kmeans._MOMENTUM", 0)
     assert with_momentum < cluster(values, None, 6, 1, seed=0).squared.sum()
 
 
@@ -114,10 +113,10 @@ def test_the_order_and_place_of_the_work_change_no_bit():
 
 def test_centres_with_no_members_move_to_where_they_are_needed():
     values, lengths, kinds = planted(200, 0)
-    windows = Windows(values, lengths, 16, 1)
-    piece = Piece(windows, np.arange(200))
+    windows = WindowSet(values, lengths, 16, 1)
+    piece = WindowChunk(windows, np.arange(200))
     stranded = np.array([0, 100, 200], np.float32)[:, None, None].repeat(16, axis=1)
-    centres, _ = settle(windows, stranded, lambda centres: [piece.tally(centres)], rounds=16)
+    centres, _ = run_lloyd(windows, stranded, lambda centres: [piece.tally(centres)], rounds=16)
     labels = piece.squared(centres).argmin(axis=0)
     assert len(set(zip(kinds, labels, strict=True))) == len(set(labels)) == 3
 

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from tercet.models.bars.grid import make_grid
-from tercet.models.outcomes import VOID, Closes, classify, settle
+from tercet.models.decisions.outcomes import VOID, Closes, classify_outcomes, label_outcomes
 from tercet.schemas.settings import Question
-from tercet.schemas.spans import HOUR_US, Span
+from tercet.schemas.time import HOUR_US, Span
 
 
 def random_closes(seed):
     """Rows of series, time, age, open, high, low, close and ticks, with skipped bars and fresh starts."""
-    rng, rows = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    rows = []
     for series in range(3):
         time = age = 0
         for _ in range(60):
@@ -31,7 +32,8 @@ def obvious_outcome(row, after, question):
         if each[2] != age + len(following) + 1:
             break
         following.append(each)
-    kind, edges = question.outcome.kind, [edge.number for edge in question.outcome.edges]
+    kind = question.outcome.kind
+    edges = [edge.number for edge in question.outcome.edges]
     if kind in ("below", "above"):
         end = time + question.horizon * HOUR_US
         inside = [each for each in following if each[1] <= end]
@@ -63,10 +65,11 @@ def obvious_outcome(row, after, question):
     ],
 )
 def test_outcomes_equal_their_obvious_twin(asked, horizon):
-    question, rows = Question(horizon=horizon, **asked), random_closes(horizon)
+    question = Question(horizon=horizon, **asked)
+    rows = random_closes(horizon)
     table = np.array(rows)
     closes = Closes(table[:, 0], table[:, 1], table[:, 2], np.c_[table[:, 7], np.ones(len(rows)), table[:, 3:7]])
-    actual = settle(closes, question, make_grid(Span.parse("1h"))).actual
+    actual = label_outcomes(closes, question, make_grid(Span.parse("1h"))).actual
     expected = []
     for _, own in groupby(rows, key=lambda row: row[0]):
         series = list(own)
@@ -76,9 +79,9 @@ def test_outcomes_equal_their_obvious_twin(asked, horizon):
 
 
 def test_a_move_of_exactly_the_least_counts_despite_rounding():
-    assert classify(Question(min_move="0.05"), np.array([1.1]), np.array([1.15])).tolist() == [0]
+    assert classify_outcomes(Question(min_move="0.05"), np.array([1.1]), np.array([1.15])).tolist() == [0]
 
 
 def test_a_percentage_of_a_negative_value_keeps_its_direction():
     question = Question(outcome="bands:-1%,1%")
-    assert classify(question, np.full(3, -100.0), np.array([-102, -100.5, -98])).tolist() == [0, 1, 2]
+    assert classify_outcomes(question, np.full(3, -100.0), np.array([-102, -100.5, -98])).tolist() == [0, 1, 2]

@@ -6,11 +6,11 @@ from models.naive_bars import DAY, HOUR, MINUTE, SECOND, us
 
 from models import naive_bars
 from tercet.models.bars import FOREVER, LATE, Bars, Ticks
-from tercet.models.bars.folding import DISPROVED, HELD
+from tercet.models.bars.admission import DISPROVED, HELD
 from tercet.models.bars.open_bars import JUMP, STORE
 from tercet.models.engine import Engine
 from tercet.schemas.settings import Layout
-from tercet.schemas.times import END_OF_DATA_US
+from tercet.schemas.time import END_OF_DATA_US
 
 AGGREGATES = ("mean", "sum", "last", "min", "max")
 WIDE = Layout(layers="20m,10m,1m", channels=[f"{how}:{how}" for how in AGGREGATES])
@@ -37,7 +37,8 @@ def all_bars(ticks, cuts=()):
     ends = Ticks(np.arange(3), np.full(3, END_OF_DATA_US), np.full((3, 6), nan))
     engine = engine_of(WIDE, 3, LATENESS)
     results = [
-        engine.resampler.fold(part) for part in [*(ticks[rows] for rows in np.split(np.arange(len(ticks)), cuts)), ends]
+        engine.resampler.resample(part)
+        for part in [*(ticks[rows] for rows in np.split(np.arange(len(ticks)), cuts)), ends]
     ]
     assert not any(verdicts.any() for _, verdicts in results)
     bars = Bars.join([bars for bars, _ in results]).without_marks()
@@ -69,14 +70,16 @@ class Series:
     """One series of one-minute bars, told in seconds. Its ticks are long past."""
 
     def __init__(self, *seconds):
-        self.engine, self.closed, self.held = engine_of(Layout(layers="20m,10m,1m")), [], []
+        self.engine = engine_of(Layout(layers="20m,10m,1m"))
+        self.closed = []
+        self.held = []
         self.tick(*seconds)
 
     def tick(self, *seconds, value=1.0):
         """The verdicts on the ticks that were held, and then on these."""
         given = np.array([*self.held, *((second, value) for second in seconds)]).reshape(-1, 2)
         ticks = Ticks(np.zeros(len(given), int), given[:, 0].astype(int) * SECOND, given[:, 1:])
-        bars, uses, verdicts, _ = self.engine.resampler.fold_live(ticks, np.full(len(ticks), NOW), NOW)
+        bars, uses, verdicts, _ = self.engine.resampler.resample_live(ticks, np.full(len(ticks), NOW), NOW)
         bars = bars[(uses & STORE > 0) | ((bars.start_us == bars.end_us) & (uses != JUMP))]
         self.closed += zip((bars.start_us // SECOND).tolist(), bars.values[:, 0].tolist(), strict=True)
         self.held = given[verdicts == HELD].tolist()
@@ -103,7 +106,7 @@ def test_a_bar_that_had_no_ticks_closes_too():
 
 def test_one_series_does_not_make_another_late():
     ticks = Ticks(np.array([0, 0, 1, 1]), np.array([DAY, DAY + MINUTE, 0, SECOND]), np.ones((4, 1)))
-    assert not (engine_of(Layout(layers="20m,10m,1m"), 2).resampler.fold(ticks)[1] & LATE).any()
+    assert not (engine_of(Layout(layers="20m,10m,1m"), 2).resampler.resample(ticks)[1] & LATE).any()
 
 
 @pytest.mark.parametrize("before", [(), (0,), (0, 1, 2), (-(10**5), -(10**5) + 1, *range(8))], ids=str)
@@ -159,19 +162,19 @@ def test_a_heartbeat_confirms_a_held_tick_only_if_it_is_not_in_the_future():
 @pytest.mark.parametrize(("day", "hours"), [("2021-03-14T05:00Z", 23), ("2021-11-07T04:00Z", 25)])
 def test_the_day_of_a_clock_change(day, hours):
     engine = engine_of(Layout(layers="2w,1w,1d", timezone="America/New_York"))
-    bars, _ = engine.resampler.fold(Ticks(np.zeros(30, int), us(day) + np.arange(30) * HOUR, np.ones((30, 1))))
+    bars, _ = engine.resampler.resample(Ticks(np.zeros(30, int), us(day) + np.arange(30) * HOUR, np.ones((30, 1))))
     assert (bars.end_us[0] - bars.start_us[0], bars.values[0, 0]) == (hours * HOUR, hours)
 
 
 def test_more_bars_than_one_pass_has_room_for():
     count = 200_000
     ticks = Ticks(np.zeros(count, int), np.arange(count) * 10 * MINUTE, np.ones((count, 1)))
-    assert len(engine_of(Layout(layers="20m,10m,1m")).resampler.fold(ticks)[0].without_marks()) == count - 1
+    assert len(engine_of(Layout(layers="20m,10m,1m")).resampler.resample(ticks)[0].without_marks()) == count - 1
 
 
 def test_rows_and_channels_are_checked_because_kernels_do_not():
     engine = engine_of(Layout(layers="20m,10m,1m"))
     with pytest.raises(IndexError):
-        engine.resampler.fold(Ticks(np.array([99]), np.array([0]), np.ones((1, 1))))
+        engine.resampler.resample(Ticks(np.array([99]), np.array([0]), np.ones((1, 1))))
     with pytest.raises(ValueError, match="channels"):
-        engine.resampler.fold(Ticks(np.array([0]), np.array([0]), np.ones((1, 2))))
+        engine.resampler.resample(Ticks(np.array([0]), np.array([0]), np.ones((1, 2))))

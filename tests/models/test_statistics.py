@@ -2,10 +2,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tercet.models.decisions.joint import joint_confidence
-from tercet.models.folds import Folds
-from tercet.models.outcomes import Outcomes
-from tercet.models.statistics import chance_of_rate, discoveries, effective_trials, independent_count, interval
+from tercet.models.decisions.outcomes import Outcomes
+from tercet.models.decisions.unanimous import joint_confidence
+from tercet.models.statistics import (
+    benjamini_hochberg,
+    binomial_p_value,
+    clopper_pearson_interval,
+    effective_trials,
+    independent_count,
+)
+from tercet.models.validation import PurgedFolds
 
 
 def test_the_published_example_of_a_joint_decision():
@@ -14,13 +20,15 @@ def test_the_published_example_of_a_joint_decision():
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 9), (7, 10), (90, 150), (12, 12)])
 def test_tests_and_intervals_equal_scipys(hits, trials):
-    assert chance_of_rate(hits / trials, trials, 0.4) == pytest.approx(stats.binom.sf(hits - 1, trials, 0.4))
-    assert interval(hits / trials, trials) == pytest.approx(tuple(stats.binomtest(hits, trials).proportion_ci()))
+    assert binomial_p_value(hits / trials, trials, 0.4) == pytest.approx(stats.binom.sf(hits - 1, trials, 0.4))
+    assert clopper_pearson_interval(hits / trials, trials) == pytest.approx(
+        tuple(stats.binomtest(hits, trials).proportion_ci())
+    )
 
 
 def test_discoveries_equal_scipys():
     p_values = np.random.default_rng(0).random(200) ** 4
-    assert (discoveries(p_values, 0.05) == (stats.false_discovery_control(p_values) <= 0.05)).all()
+    assert (benjamini_hochberg(p_values, 0.05) == (stats.false_discovery_control(p_values) <= 0.05)).all()
 
 
 def test_overlapping_and_simultaneous_horizons_count_as_few():
@@ -31,10 +39,12 @@ def test_overlapping_and_simultaneous_horizons_count_as_few():
 
 
 def test_intervals_keep_their_coverage_when_hits_come_in_runs():
-    rng, times, covered = np.random.default_rng(0), np.arange(2000), 0
+    rng = np.random.default_rng(0)
+    times = np.arange(2000)
+    covered = 0
     for _ in range(200):
         hits = (rng.random(100) < 0.7).repeat(20)
-        low, high = interval(hits.mean(), effective_trials(hits, times, times + 1))
+        low, high = clopper_pearson_interval(hits.mean(), effective_trials(hits, times, times + 1))
         covered += low <= 0.7 <= high
     assert covered >= 180
 
@@ -44,10 +54,11 @@ def test_no_horizon_crosses_from_a_fold_into_its_training_rows(seed):
     rng = np.random.default_rng(seed)
     times = np.sort(rng.integers(0, 900, 600))
     untils = times + rng.integers(1, 12, 600)
-    folds = Folds(Outcomes(times, untils, times * 0, times * 0))
+    folds = PurgedFolds(Outcomes(times, untils, times * 0, times * 0))
     overlap = (times[:, None] < untils) & (times < untils[:, None])
     for fold in range(folds.count):
-        left_out, training = folds.of_row == fold, folds.training(fold)
+        left_out = folds.fold_of_row == fold
+        training = folds.training(fold)
         assert left_out.any()
         assert training.mean() > 0.6
         assert not overlap[np.ix_(left_out, training)].any()

@@ -36,7 +36,8 @@ def _passes(model, frames):
         covariance = loadings @ loadings.T + np.diag(noise)
         squares = [(frame - mean) @ np.linalg.inv(covariance) @ (frame - mean) for frame in frames]
         densities[:, state] = np.exp(-np.array(squares) / 2) / np.sqrt(np.linalg.det(2 * np.pi * covariance))
-    forward, backward = [model.initial * densities[0]], [np.ones(len(model.means))]
+    forward = [model.initial * densities[0]]
+    backward = [np.ones(len(model.means))]
     for density, later in zip(densities[1:], densities[:0:-1], strict=True):
         forward.append(forward[-1] @ model.transitions * density)
         backward.insert(0, model.transitions @ (later * backward[0]))
@@ -48,14 +49,17 @@ def log_likelihood(model, frames):
 
 
 def baum_welch_step(model, windows):
-    shares, moves = [], 0.01
+    shares = []
+    moves = 0.01
     for frames in windows:
         densities, forward, backward = _passes(model, frames)
         shares.append(forward * backward / forward[-1].sum())
         for time in range(1, len(frames)):
             ahead = densities[time] * backward[time]
             moves = moves + np.outer(forward[time - 1], ahead) * model.transitions / forward[-1].sum()
-    initial, every, states = sum(own[0] for own in shares) + 0.01, np.concatenate(windows), []
+    initial = sum(own[0] for own in shares) + 0.01
+    every = np.concatenate(windows)
+    states = []
     for weights, old, noise in zip(np.concatenate(shares).T, model.loadings, model.noise, strict=True):
         covariance = np.cov(every.T, aweights=weights, bias=True)
         beta = old.T @ np.linalg.inv(old @ old.T + np.diag(noise))
@@ -72,7 +76,8 @@ def gaussian(frames, projection):
 
 def divergence(one, other):
     """Kullback-Leibler, one way."""
-    shift, precision = one[0] - other[0], np.linalg.inv(other[1])
+    shift = one[0] - other[0]
+    precision = np.linalg.inv(other[1])
     volumes = np.log(np.linalg.det(other[1]) / np.linalg.det(one[1]))
     return (np.trace(precision @ one[1]) + shift @ precision @ shift - len(shift) + volumes) / 2
 
@@ -81,7 +86,9 @@ def convolution_features(window, filters):
     """(bias rows, count and mean excess, kernels)"""
     choices = list(combinations(range(9), 3))
     kernels = np.array([[2 if tap in own else -1 for tap in range(9)] for own in choices + choices[3::7]])
-    groups, length, rows = np.repeat(range(len(filters.mixes)), filters.bias_counts), len(window), []
+    groups = np.repeat(range(len(filters.mixes)), filters.bias_counts)
+    length = len(window)
+    rows = []
     for row, (group, biases) in enumerate(zip(groups, filters.biases, strict=True)):
         dilation = filters.dilations[group]
         seen = np.diff(window, axis=0, prepend=window[:1]) if filters.of_changes[group] else window

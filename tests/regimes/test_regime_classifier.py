@@ -7,10 +7,9 @@ from pydantic import ValidationError
 from regimes import labelled
 
 from tercet.models.regimes import Labeller, fit_classifier
-from tercet.models.regimes.familiarity import faded
-from tercet.models.regimes.folds import blocked_folds
-from tercet.models.regimes.sampling import sample_of
-from tercet.models.regimes.windows import Windows
+from tercet.models.regimes.novelty import flatten_probabilities
+from tercet.models.regimes.sampling import blocked_folds, sample_windows
+from tercet.models.regimes.windows import RaggedWindows
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library.regimes import Classifier
 from tercet.schemas.settings import Regimes
@@ -36,7 +35,8 @@ def right_and_stated(classifier, windows, labels):
 
 @pytest.mark.parametrize("member", MEMBERS)
 def test_each_member_works_alone_and_whatever_the_batch(member):
-    classifier, (windows, labels) = alone(member), labelled.windows(140, 1, channels=2, lengths=(16, 25))
+    classifier = alone(member)
+    (windows, labels) = labelled.windows(140, 1, channels=2, lengths=(16, 25))
     assert list(classifier.votes) == [member]
     assert right_and_stated(classifier, windows, labels)[0] > 0.75
     labeller = Labeller(Classifier.model_validate_json(classifier.model_dump_json()))
@@ -62,7 +62,8 @@ def test_random_labels_get_about_the_base_rates():
 
 
 def test_dtw_is_used_only_where_it_helps():
-    rng, labels = np.random.default_rng(0), np.arange(60) % 2
+    rng = np.random.default_rng(0)
+    labels = np.arange(60) % 2
     placed = rng.standard_normal((60, 40)) + 3 * np.eye(40)[labels + 20] + 3 * np.eye(40)[labels + 30]
     louder = rng.standard_normal((60, 40)) * (1 + labels[:, None])
     settings = Regimes(regime_members="hmm,dtw")
@@ -100,7 +101,8 @@ def test_a_label_with_one_window_is_still_learnt():
 
 @pytest.mark.parametrize("member", ["", *MEMBERS])
 def test_one_window_of_each_label_gives_labels_and_promises_little(member):
-    windows, labels = [np.arange(20), np.arange(20) % 2 * 9, -np.arange(20)], ["rise", "buzz", "sink"]
+    windows = [np.arange(20), np.arange(20) % 2 * 9, -np.arange(20)]
+    labels = ["rise", "buzz", "sink"]
     classifier = fit_classifier(windows, labels, Regimes(regime_members=member))
     right, stated = right_and_stated(classifier, np.array(windows) * 1.05, labels)
     assert (right, classifier.check) == (1, None)
@@ -111,8 +113,9 @@ def test_one_window_of_each_label_gives_labels_and_promises_little(member):
     "change", [lambda w: w + 20, lambda w: w * 100, lambda w: w * 0, lambda w: w + 3 * (-1) ** np.arange(20)[:, None]]
 )
 def test_a_window_unlike_any_that_was_learnt_is_novel_and_promises_little(change):
-    labeller, windows = Labeller(waves()), labelled.windows(100, 1)[0]
-    usual, odd = (next(labeller.records(Windows.of(own), "0")) for own in (windows, map(change, windows)))
+    labeller = Labeller(waves())
+    windows = labelled.windows(100, 1)[0]
+    usual, odd = (next(labeller.records(RaggedWindows.of(own), "0")) for own in (windows, map(change, windows)))
     assert sum(record["novel"] for record in usual) <= 1
     assert all(record["novel"] for record in odd)
     assert np.mean([record["confidence"] for record in odd]) < 0.55
@@ -123,12 +126,12 @@ def test_a_shape_that_was_never_learnt_is_novel_though_its_sizes_are_usual():
         0, 0.05, (20, 30, 1)
     )
     labeller = Labeller(fit_classifier(hills, "ab" * 10))
-    assert (labeller.familiar_labels(Windows.of(hills[1::2, ::-1])) == -1).all()
+    assert (labeller.familiar_labels(RaggedWindows.of(hills[1::2, ::-1])) == -1).all()
 
 
 def test_fading_keeps_the_label():
     said = np.array([[0.001, 0.998, 0.001], [0.9, 0.05, 0.05]])
-    doubted, trusted = faded(said, np.array([True, False]))
+    doubted, trusted = flatten_probabilities(said, np.array([True, False]))
     assert doubted[0] < doubted[1] < 0.45
     assert (trusted == said[1]).all()
 
@@ -151,10 +154,10 @@ def test_unusable_windows_are_refused(windows, labels, cause):
 
 
 def test_a_sample_is_bounded_and_keeps_rare_labels():
-    sample = sample_of(["common"] * 50_000 + ["rare"] * 30, 24, 1, 500, 0)
+    sample = sample_windows(["common"] * 50_000 + ["rare"] * 30, 24, 1, 500, 0)
     assert np.bincount(sample.classes).tolist() == [470, 30]
     assert sample.base_rates[1] == pytest.approx(30 / 50_030)
-    assert len(sample_of(["a", "b"] * 2000, 10_000, 4, 2000, 0).rows) == 100
+    assert len(sample_windows(["a", "b"] * 2000, 10_000, 4, 2000, 0).rows) == 100
 
 
 def test_blocked_folds_learn_from_nothing_that_they_overlap():

@@ -9,15 +9,17 @@ from mined import calls, records
 
 from tercet.miner import mine
 from tercet.miner.companions import learn_companions
-from tercet.miner.job import Job
-from tercet.miner.team import Team
+from tercet.miner.job import MiningJob
+from tercet.miner.mpi import Communicator
 from tercet.schemas.settings import Options
-from tercet.schemas.times import END_OF_DATA_US, to_us
+from tercet.schemas.time import END_OF_DATA_US, to_us
 
 PLAIN = {"layers": "1m,1m,1m", "channels": "hum", "episodes": 256, "clusters": 2, "motifs": 0, "event_window": "1m"}
 REGIMES = {"regimes": True, "label": "state", "regime_samples": 1000, "regime_members": "dtw"}
-WINDOW, DELAY = 40, 30
-MINUTE_US, START_US = 60_000_000, to_us(synthetic.START)
+WINDOW = 40
+DELAY = 30
+MINUTE_US = 60_000_000
+START_US = to_us(synthetic.START)
 
 
 def planted(spells, seed, start=synthetic.START):
@@ -35,7 +37,8 @@ def planted(spells, seed, start=synthetic.START):
 
 
 def test_a_regime_helps_the_decisions_and_is_told_from_past_bars_alone():
-    history, later = planted(40, 0), planted(30, 1, synthetic.START + timedelta(days=30))
+    history = planted(40, 0)
+    later = planted(30, 1, synthetic.START + timedelta(days=30))
     library = mine(history, **PLAIN, **REGIMES, regime_window=WINDOW)
     found = records(later.drop("state"), library)
     rises = np.diff(later["value"].to_numpy()) > 0
@@ -52,9 +55,9 @@ def test_a_regime_helps_the_decisions_and_is_told_from_past_bars_alone():
 
 
 def learnt(frame, check_from):
-    job = Job.of(Options(PLAIN | REGIMES | {"regime_window": 8}))
+    job = MiningJob.of(Options(PLAIN | REGIMES | {"regime_window": 8}))
     return learn_companions(
-        job.read([frame]), END_OF_DATA_US, START_US + check_from * MINUTE_US, job, Team(shown=False)
+        job.read([frame]), END_OF_DATA_US, START_US + check_from * MINUTE_US, job, Communicator(shown=False)
     )
 
 

@@ -7,11 +7,11 @@ import pytest
 from mined import run
 from regimes import labelled
 
-from tercet.miner.files.windows import Known, holds_windows, read_windows
 from tercet.miner.regimes import classify_regimes, fit_regime_model
+from tercet.readers.ucr import ExpectedWindows, holds_windows, read_windows
 from tercet.schemas.errors import TercetError
 
-KNOWN = Known(["1", "2"], 3, 1)
+KNOWN = ExpectedWindows(["1", "2"], 3, 1)
 
 
 @pytest.fixture(autouse=True)

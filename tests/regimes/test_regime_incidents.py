@@ -6,8 +6,8 @@ import pytest
 import synthetic
 
 from tercet.miner import classify_regimes, fit_regime_model
-from tercet.miner.regimes.summary import describe_classifier
-from tercet.schemas.library.regime_file import RegimeFile
+from tercet.reports.regimes import describe_classifier
+from tercet.schemas.library.regimes import RegimeFile
 
 QUICK = {"regime_window": 8, "regime_samples": 300, "regime_members": "entropy"}
 NOISE = np.random.default_rng(5).standard_normal(1500)

@@ -6,9 +6,9 @@ from regimes import naive_regimes as naive
 from scipy.linalg import eigh
 
 from tercet.models.regimes import FactorHmm, Moments, RelativeEntropy, stationary_subspace, trend_segments
-from tercet.models.regimes.convolutions import convolution_features, draw_filters, ridge_scores
-from tercet.models.regimes.frames import frames_of, trends_for
-from tercet.models.regimes.windows import Windows
+from tercet.models.regimes.rocket import convolution_features, draw_filters, ridge_scores
+from tercet.models.regimes.trends import make_frames, smoothed_trends
+from tercet.models.regimes.windows import RaggedWindows
 from tercet.schemas.errors import TercetError
 
 
@@ -44,8 +44,8 @@ def test_the_leftmost_of_equal_merges_is_made():
 
 
 def test_frames_hold_values_slopes_and_lags_of_their_own_window():
-    windows = Windows.of([[0, 1, 2, 1], [9, 5]])
-    frames = frames_of(windows, trends_for(windows, 8), 8).values
+    windows = RaggedWindows.of([[0, 1, 2, 1], [9, 5]])
+    frames = make_frames(windows, smoothed_trends(windows, 8), 8).values
     assert frames.T.tolist() == [[0, 1, 2, 1, 9, 5], [1, 1, 1, -1, -4, -4], [0, 1, 1, -1, 0, -4], [0, 1, 2, 0, 0, -4]]
 
 
@@ -78,7 +78,7 @@ def test_baum_welch_matches_its_twin(seed):
 
 def test_an_idle_state_keeps_its_parameters():
     model = replace(WORKED_HMM, means=np.array([[0.0, 0], [90, 90]]))
-    improved = model._improved(Windows.of(random_windows(0, columns=2)))
+    improved = model._improved(RaggedWindows.of(random_windows(0, columns=2)))
     assert improved.means[1].tolist() == [90, 90]
     assert improved.noise[1].tolist() == [1, 1]
 
@@ -91,13 +91,16 @@ def test_constant_frames_get_the_least_noise(shape):
 
 
 def test_the_worked_relative_entropy():
-    one, other = Moments(np.array([[0]]), np.array([[[1]]])), Moments(np.array([[1]]), np.array([[[4]]]))
+    one = Moments(np.array([[0]]), np.array([[[1]]]))
+    other = Moments(np.array([[1]]), np.array([[[4]]]))
     assert RelativeEntropy(one).to(other) == pytest.approx(np.array([[0.875]]))
 
 
 def test_relative_entropy_matches_its_twin():
-    windows, projection = random_windows(1), np.random.default_rng(0).standard_normal((4, 3))
-    moments, twins = Moments.of(windows, projection), [naive.gaussian(own, projection) for own in windows]
+    windows = random_windows(1)
+    projection = np.random.default_rng(0).standard_normal((4, 3))
+    moments = Moments.of(windows, projection)
+    twins = [naive.gaussian(own, projection) for own in windows]
     expected = np.array([[naive.divergence(one, other) for other in twins] for one in twins])
     found = RelativeEntropy(moments).to(Moments.of(windows).projected(projection))
     np.testing.assert_allclose(found, (expected + expected.T) / 2, atol=1e-8)
@@ -112,10 +115,13 @@ def test_the_worked_subspace():
 
 
 def test_the_subspace_solves_its_eigenproblem():
-    moments, classes = Moments.of(random_windows(2)), np.arange(8) % 2
-    usual, scatter = moments.covariances.mean(0), 0
+    moments = Moments.of(random_windows(2))
+    classes = np.arange(8) % 2
+    usual = moments.covariances.mean(0)
+    scatter = 0
     for mean, covariance, own in zip(moments.means, moments.covariances, classes, strict=True):
-        shift, change = mean - moments.means[own::2].mean(0), covariance - moments.covariances[own::2].mean(0)
+        shift = mean - moments.means[own::2].mean(0)
+        change = covariance - moments.covariances[own::2].mean(0)
         scatter += (np.outer(shift, shift) + change @ np.linalg.inv(usual) @ change / 2) / 8
     directions, unsteadiness = stationary_subspace(moments, classes)
     assert unsteadiness == pytest.approx(eigh(scatter, usual)[0])
@@ -132,7 +138,7 @@ def test_convolutions_match_their_twin(length, channels):
 
 
 def test_windows_are_filled_and_stretched():
-    windows = Windows.of([[np.nan, 1, np.nan, 3, 5], [np.nan], [0, 2]]).filled([7])
+    windows = RaggedWindows.of([[np.nan, 1, np.nan, 3, 5], [np.nan], [0, 2]]).filled([7])
     assert windows.stretched(3)[:, :, 0].tolist() == [[1, 2, 5], [7, 7, 7], [0, 1, 2]]
 
 

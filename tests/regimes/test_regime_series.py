@@ -11,22 +11,23 @@ import synthetic
 from mined import run
 from regimes import labelled
 
-from tercet.miner.job import Job
-from tercet.miner.regimes import Course, classify_regimes, describe_regimes, fit_regime_model, read_labels
-from tercet.miner.regimes.classifying import classify_sources
-from tercet.miner.regimes.defaults import missing_settings
-from tercet.miner.regimes.labels import Timeline
-from tercet.miner.team import Team
-from tercet.miner.trails import trails_of
-from tercet.models.companions import Memory
-from tercet.models.regimes import RegimeCompanion
+from tercet.miner.job import MiningJob
+from tercet.miner.mpi import Communicator
+from tercet.miner.regimes import classify_regimes, classify_sources, fit_regime_model, infer_settings
+from tercet.models.history import lookbacks_of
+from tercet.models.regimes import RegimeTask
+from tercet.models.regimes.fit import RegimeDataset
+from tercet.models.regimes.labels import LabelTimeline, read_labels
+from tercet.models.task import KeyedState
+from tercet.reports.regimes import describe_regimes
 from tercet.schemas.errors import TercetError
-from tercet.schemas.regimes import Regime
+from tercet.schemas.records import Regime
 from tercet.schemas.settings import Columns, Layout, Options, Regimes
-from tercet.schemas.times import to_us
+from tercet.schemas.time import to_us
 
 QUICK = {"regime_window": 8, "regime_samples": 210}
-MINUTE_US, START_US = 60_000_000, to_us(synthetic.START)
+MINUTE_US = 60_000_000
+START_US = to_us(synthetic.START)
 LAYOUT = Layout.of_step("1m", Options({}))
 
 
@@ -86,15 +87,16 @@ def test_a_silent_channel_is_a_reason():
 
 
 def test_the_miner_fits_a_companion_that_ignores_batching():
-    job = Job.of(Options({"layers": synthetic.LAYERS, "regimes": True, "label": "mood"} | QUICK))
+    job = MiningJob.of(Options({"layers": synthetic.LAYERS, "regimes": True, "label": "mood"} | QUICK))
     history = job.read([pl.concat([labelled.series(500, seed, name) for seed, name in enumerate("ab")])])
-    model = Course(history, job.layout, job.regimes, 0, Team(shown=False)).model()
+    model = RegimeDataset(history, job.layout, job.regimes, 0, Communicator(shown=False)).model()
     assert "last 8 B bars" in describe_regimes(model)[0]
     assert model.classifier.check.accuracy > 0.85
-    companion, (rows, trails) = RegimeCompanion(model, job.layout), next(trails_of(history, job.layout, 8))
+    companion = RegimeTask(model, job.layout)
+    (rows, trails) = next(lookbacks_of(history, job.layout, 8))
     names = ["ab"[row] for row in rows]
-    whole = companion.step(trails, names, Memory())
-    singly = [companion.step(trails[row : row + 1], names[row : row + 1], Memory()) for row in range(40)]
+    whole = companion.step(trails, names, KeyedState())
+    singly = [companion.step(trails[row : row + 1], names[row : row + 1], KeyedState()) for row in range(40)]
     assert [record for said in singly for record in said.records] == whole.records[:26]
     assert whole.events[0] == ("a", "regime:calm", START_US + 16 * MINUTE_US)
 
@@ -116,14 +118,17 @@ def test_labels_are_read_as_changes_in_any_order_of_rows():
 
 
 def test_a_label_holds_until_the_next_and_is_not_known_before_its_time():
-    timeline = Timeline([("s", "label:a", 10), ("*", "label:b", 20), ("s", "label:", 30), ("s", "storm", 40)], None)
+    timeline = LabelTimeline(
+        [("s", "label:a", 10), ("*", "label:b", 20), ("s", "label:", 30), ("s", "storm", 40)], None
+    )
     found = timeline.of_windows("st", np.array([0, 0, 0, 0, 1, 0]), np.array([10, 11, 21, 31, 31, 50]), LAYOUT, None)
     assert found.tolist() == ["", "a", "b", "", "b", ""]
 
 
 def test_labelled_days_need_no_flags(tmp_path, capsys):
     labelled.days().write_csv(file := tmp_path / "days.csv")
-    model, split = tmp_path / "model", "2020-02-03T05:00Z"
+    model = tmp_path / "model"
+    split = "2020-02-03T05:00Z"
     run(capsys, "regimes", "fit", file, "--until", split, "--regime-versus", "weekday", "--out", model)
     _, out, err = run(capsys, "regimes", "classify", file, "--model", model, "--from", split)
     records = list(map(json.loads, out.splitlines()))
@@ -134,7 +139,7 @@ def test_labelled_days_need_no_flags(tmp_path, capsys):
 
 def test_a_daily_rush_hour_is_not_taken_for_labelled_days():
     ticks = labelled.days(9).with_columns(label=pl.int_range(9 * 24) % 24 == 8)
-    assert missing_settings([ticks], None, Options({"value": "trips"})) == {"label": "label", "step": "1h"}
+    assert infer_settings([ticks], None, Options({"value": "trips"})) == {"label": "label", "step": "1h"}
 
 
 @pytest.mark.parametrize(
@@ -156,9 +161,9 @@ def test_a_series_that_cannot_be_learnt_says_why(ticks, options, cause):
 
 
 def test_a_history_without_labels_says_how_to_give_them():
-    job = Job.of(Options({"layers": synthetic.LAYERS, "regimes": True}))
+    job = MiningJob.of(Options({"layers": synthetic.LAYERS, "regimes": True}))
     with pytest.raises(TercetError, match="--label"):
-        Course(job.read([synthetic.wave(99)]), job.layout, job.regimes, 0, Team(shown=False))
+        RegimeDataset(job.read([synthetic.wave(99)]), job.layout, job.regimes, 0, Communicator(shown=False))
 
 
 def test_ranks_give_the_same_bytes(tmp_path):

@@ -63,7 +63,8 @@ def dtw_corr(x, y):
 
 
 def chains(channels, found, reach):
-    free, complete = [list(own) for own in found], []
+    free = [list(own) for own in found]
+    complete = []
     for driver in found[0]:
         chain = [driver]
         for channel in range(1, len(channels)):
@@ -94,6 +95,7 @@ def dated(values, segment, width, trough):
     def back(bar, most):
         return bar if not most or not bar or np.isnan(values[bar - 1]) else back(bar - 1, most - 1)
 
-    start, end = back(segment[0], (width - 1) // 2), back(segment[2], (width - 1) // 2)
+    start = back(segment[0], (width - 1) // 2)
+    end = back(segment[2], (width - 1) // 2)
     averaged = [bar for bar in range(back(segment[1], width - 1), segment[1] + 1) if start <= bar <= end]
     return start, (min if trough else max)(averaged, key=lambda bar: values[bar]), end

@@ -49,7 +49,8 @@ def plant(seed=0, events=60, shape="triangle", noise=0.08, apart=(60, 100), kind
     random = np.random.default_rng(seed)
     centres = np.cumsum(random.integers(*apart, events))
     chosen = random.permutation(events) % len(kinds)
-    values, spans = random.normal(0, noise, (centres[-1] + 100, 3)), np.empty((events, 3, 2), int)
+    values = random.normal(0, noise, (centres[-1] + 100, 3))
+    spans = np.empty((events, 3, 2), int)
     for event, (centre, kind) in enumerate(zip(centres, chosen, strict=True)):
         half, lag = kinds[kind]
         for channel in range(3):
@@ -72,7 +73,8 @@ def spans_of(records):
 
 def overlap(one, other):
     """Intersection over union of spans whose last axis holds the first and last bar."""
-    one, other = np.asarray(one), np.asarray(other)
+    one = np.asarray(one)
+    other = np.asarray(other)
     shared = np.maximum(np.minimum(one[..., 1], other[..., 1]) - np.maximum(one[..., 0], other[..., 0]) + 1, 0)
     return shared / (np.ptp(one, axis=-1) + np.ptp(other, axis=-1) + 2 - shared)
 

@@ -6,20 +6,16 @@ from scenes import naive_scenes
 from scenes.planted_scenes import HOUR_US, START_US, adjusted_rand, bar_of, overlap
 
 from tercet.models.bars.grid import ends_after, make_grid
-from tercet.models.scenes.distance import dtw_corr
-from tercet.models.scenes.features import fill_spectrum, standardising
-from tercet.models.scenes.heights import DEVIATION, DRIFT, MEDIAN, PROFILE, heights_of
-from tercet.models.scenes.linking import link
-from tercet.models.scenes.measuring import measure
+from tercet.models.parallel import serial_map
+from tercet.models.scenes.baseline import SeriesBars, fit_scale, threshold_above_noise
+from tercet.models.scenes.features import fill_spectrum, fit_standardisation
+from tercet.models.scenes.fit import search_scenes
+from tercet.models.scenes.heights import DEVIATION, DRIFT, MEDIAN, PROFILE, compute_heights, number_bars
+from tercet.models.scenes.linking import dtw_corr, link_segments
 from tercet.models.scenes.patterns import find_centres, nearest_centres
-from tercet.models.scenes.placing import clock_of
-from tercet.models.scenes.scaling import SeriesBars
-from tercet.models.scenes.segments import Rules, find_segments
-from tercet.models.scenes.survey import survey
-from tercet.models.scenes.thresholds import threshold_above_noise
-from tercet.models.spread import alone
+from tercet.models.scenes.segments import SegmentRules, find_segments
 from tercet.schemas.settings import Layout, Scenes
-from tercet.schemas.spans import Span
+from tercet.schemas.time import Span
 
 EXAMPLE = [0, 0, 0, 1, 5, 3, 4, 0, 0, 0, 0]
 HILL = np.array([0.0, 1, 2, 1, 0])
@@ -27,7 +23,7 @@ HILL = np.array([0.0, 1, 2, 1, 0])
 
 def segments(heights, gaps=0, windows=False, places=None):
     places = np.arange(len(heights)) if places is None else np.array(places)
-    found = find_segments(places, np.array([heights], float), np.array([2.0]), Rules(3, 1, gaps, windows))
+    found = find_segments(places, np.array([heights], float), np.array([2.0]), SegmentRules(3, 1, gaps, windows))
     return found[:, 1:].tolist()
 
 
@@ -54,16 +50,17 @@ def test_the_ends_of_a_series_cancel_only_a_peak_whose_foot_they_hide():
 
 
 def hours(rows):
-    return clock_of(make_grid(Span.parse("1h")), START_US + HOUR_US * (rows + 1))
+    return number_bars(make_grid(Span.parse("1h")), START_US + HOUR_US * (rows + 1))
 
 
 def test_the_drift_matches_the_twin():
-    random, scale = np.random.default_rng(0), np.zeros((1, PROFILE))
+    random = np.random.default_rng(0)
+    scale = np.zeros((1, PROFILE))
     scale[0, [DEVIATION, DRIFT]] = 1, 24
     values = np.where(random.random(400) < 0.2, np.nan, random.integers(9, size=400).cumsum() % 17.0)
     values[200:240] = np.nan
     rows = np.flatnonzero(~np.isnan(values) | (random.random(400) < 0.5))
-    found = heights_of(hours(rows), values[rows, None], Rules(3, 2, 0, False), scale)[0]
+    found = compute_heights(hours(rows), values[rows, None], SegmentRules(3, 2, 0, False), scale)[0]
     assert found == pytest.approx(naive_scenes.smooth(naive_scenes.less_drift(values, 24), 2)[rows], nan_ok=True)
 
 
@@ -101,13 +98,15 @@ def test_the_scores_of_worked_examples():
 def test_ties_go_to_the_earliest_and_a_segment_serves_one_scene():
     heights = np.array([np.tile(HILL, 3)] * 2)
     found = np.array([[channel, start, start + 2, start + 4] for channel in (0, 1) for start in (0, 5, 10)])[:5]
-    assert link(heights, found, found[:, 2].copy(), 12, np.ones(5, bool)).tolist() == [[0, 3], [1, 4]]
+    assert link_segments(heights, found, found[:, 2].copy(), 12, np.ones(5, bool)).tolist() == [[0, 3], [1, 4]]
 
 
 def test_the_scale_falls_back_to_the_deviation_and_then_to_nothing():
     values = np.array([[1.0, 2, 3, 4, 100], [0, 0, 0, 0, 10], [0.1] * 5, [np.nan] * 5]).T
     plain, logged = (
-        np.array([measure(hours(np.arange(5)), own, Rules(3, 1, 0, False), log, False, True) for own in values.T])
+        np.array(
+            [fit_scale(hours(np.arange(5)), own, SegmentRules(3, 1, 0, False), log, False, True) for own in values.T]
+        )
         for log in (False, True)
     )
     assert plain[:, [MEDIAN, DEVIATION]].tolist() == [[3, 1.4826], [0, 4], [0.1, 0], [0, 0]]
@@ -116,12 +115,13 @@ def test_the_scale_falls_back_to_the_deviation_and_then_to_nothing():
 
 def test_each_block_of_features_weighs_the_same_and_constants_nothing():
     features = np.column_stack([np.random.default_rng(0).normal(5, 3, (50, 5)), np.full(50, 0.1)])
-    means, weights = standardising(features, (4, 1, 1))
+    means, weights = fit_standardisation(features, (4, 1, 1))
     assert ((features - means) * weights).var(axis=0) == pytest.approx([0.25] * 4 + [1, 0])
 
 
 def test_the_threshold_rises_above_noise_but_not_above_events_that_go_both_ways():
-    noise, events = np.linspace(2, 3.1, 200), np.full(30, 8.0)
+    noise = np.linspace(2, 3.1, 200)
+    events = np.full(30, 8.0)
     assert threshold_above_noise(np.append(noise, events), noise) == 3.125
     assert threshold_above_noise(np.append(noise, events), np.append(noise, events)) == 2
     assert threshold_above_noise(events, noise[:0]) == 2
@@ -129,10 +129,10 @@ def test_the_threshold_rises_above_noise_but_not_above_events_that_go_both_ways(
 
 def test_centres_are_their_members_means_and_no_more_than_the_distinct_scenes():
     points = np.random.default_rng(0).normal(size=(700, 20))
-    centres = find_centres(points, 4, 0, alone)
+    centres = find_centres(points, 4, 0, serial_map)
     nearest = nearest_centres(points, centres)[0]
     assert centres == pytest.approx(np.array([points[nearest == index].mean(axis=0) for index in range(4)]), abs=1e-4)
-    assert find_centres(points[[0, 1, 1]], 4, 0, alone) == pytest.approx(points[[1, 0]], abs=1e-6)
+    assert find_centres(points[[0, 1, 1]], 4, 0, serial_map) == pytest.approx(points[[1, 0]], abs=1e-6)
 
 
 @pytest.mark.parametrize(("step", "zone"), [("1mo", "UTC"), ("1d", "Europe/Paris"), ("2h", "America/New_York")])
@@ -142,13 +142,16 @@ def test_bars_of_unequal_length_are_neighbours(step, zone):
     for _ in range(4000):
         ends_us.append(ends_after(grid, np.array(ends_us[-1:]), 1)[0])
     kept = np.delete(np.arange(4000), [5, 20, 21, 22])
-    assert np.array_equal(np.diff(clock_of(grid, np.array(ends_us)[kept]).places), np.diff(kept))
+    assert np.array_equal(np.diff(number_bars(grid, np.array(ends_us)[kept]).places), np.diff(kept))
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_whole_method_matches_the_twin(seed):
     random = np.random.default_rng(seed)
-    count, reach, width, windows = 2 + seed % 3, 3 + seed % 2, 1 + seed % 5, seed in (2, 5)
+    count = 2 + seed % 3
+    reach = 3 + seed % 2
+    width = 1 + seed % 5
+    windows = seed in (2, 5)
     gaps = seed % 3 if seed > 3 else 0
     values = random.standard_t(4, (900, count))
     values[random.random(values.shape) < 0.015] = np.nan
@@ -163,7 +166,7 @@ def test_the_whole_method_matches_the_twin(seed):
         scene_segments="window" if windows else "extent",
     )
     bars = {"s": SeriesBars(START_US + HOUR_US * (present + 1), values[present])}
-    found = survey(bars, "abcd"[:count], Layout(layers="1h,1h,1h"), settings)
+    found = search_scenes(bars, "abcd"[:count], Layout(layers="1h,1h,1h"), settings)
 
     heights = [naive_scenes.heights(own, width, channel == 1) for channel, own in enumerate(values.T)]
     chains = naive_scenes.chains(heights, [naive_scenes.segments(s, reach, 0.8, gaps, windows) for s in heights], reach)

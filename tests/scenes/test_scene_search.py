@@ -10,7 +10,7 @@ from scenes.planted_scenes import GROUNDS, OPTIONS, SHAPES, Planted, plant, scor
 
 from tercet.miner.scenes import find_scenes
 from tercet.schemas.errors import TercetError
-from tercet.schemas.scenes import Scene
+from tercet.schemas.records import Scene
 
 
 def search(source, **options):
@@ -41,7 +41,8 @@ def test_patterns_have_the_planted_lags():
 
 
 def test_the_command_prints_records_and_draws_each_pattern(tmp_path, capsys):
-    planted, names = plant(events=12), ["value", "<b>$x$", "c"]
+    planted = plant(events=12)
+    names = ["value", "<b>$x$", "c"]
     planted.frame(names).write_csv(tmp_path / "ticks.csv")
     flags = ["--channels", ",".join(names), "--step", "1h", "--scene-troughs", "c", "--patterns", 3]
     status, out, err = run(capsys, "scenes", tmp_path / "ticks.csv", *flags, "--report", tmp_path / "page.html")
@@ -115,9 +116,11 @@ def test_a_shared_stormy_season_does_not_pass_for_a_link():
 
 def test_unrelated_channels_are_called_no_more_than_chance():
     """Though they share a daily cycle and their holes, either of which could pass for a link."""
-    verdicts, ratios = [], []
+    verdicts = []
+    ratios = []
     for seed in range(20):
-        random, bars = np.random.default_rng(seed), np.arange(6000)
+        random = np.random.default_rng(seed)
+        bars = np.arange(6000)
         values = random.standard_t(3, (6000, 3)) + np.sin(2 * np.pi * bars / 24)[:, None] * [1, 1, -1]
         values[(bars > 1000) & (bars < 3500)] = np.nan
         found = search(frame_of(values), scene_reach=4, scene_threshold=1.5, patterns=1)

@@ -9,27 +9,29 @@ import pytest
 from pydantic import ValidationError
 from scenes.planted_scenes import Planted, bar_of, plant
 
-from tercet.miner.job import Job
-from tercet.miner.scenes import describe_scenes, find_scenes, fit_scenes
-from tercet.miner.team import Team
-from tercet.miner.trails import run_companion, trails_of
-from tercet.models.companions import Memory
-from tercet.models.scenes import SceneCompanion
-from tercet.models.scenes.taken import Taken
+from tercet.miner.job import MiningJob
+from tercet.miner.mpi import Communicator
+from tercet.miner.scenes import find_scenes
+from tercet.models.history import lookbacks_of, run_task
+from tercet.models.scenes import SceneTask
+from tercet.models.scenes.fit import fit_scenes
+from tercet.models.scenes.linking import UsedSegments
+from tercet.models.task import KeyedState
+from tercet.reports.scenes import describe_scenes
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library.scenes import SceneModel
-from tercet.schemas.scenes import Scene
+from tercet.schemas.records import Scene
 from tercet.schemas.settings import Options
-from tercet.schemas.times import END_OF_DATA_US, iso
+from tercet.schemas.time import END_OF_DATA_US, iso
 
 NAMES = ("value", "b", "c")
 
 
 def fitted(source, team=None, check_from_us=END_OF_DATA_US, **options):
     given = {"layers": "1h,1h,1h", "channels": "b,c", "scenes": True, "scene_troughs": "c"} | options
-    job = Job.of(Options(given))
+    job = MiningJob.of(Options(given))
     history = job.read([source])
-    return job, history, fit_scenes(history, check_from_us, job, team or Team(shown=False))[1]
+    return job, history, fit_scenes(history, check_from_us, job, team or Communicator(shown=False))[1]
 
 
 @cache
@@ -38,13 +40,14 @@ def planted_fit():
 
 
 def streamed(job, history, model, memory=None):
-    parts = run_companion(history, job.layout, SceneCompanion(model, job.layout), memory)
+    parts = run_task(history, job.layout, SceneTask(model, job.layout), memory)
     return [record for said in parts for record in said.records]
 
 
 def crowded(seed, ground=0):
     """Two series of wild noise, so that chains compete for segments, with holes in single channels and in all."""
-    random, frames = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    frames = []
     for name in ("s0", "s1"):
         values = random.standard_t(4, (700, 3)) + ground * (np.arange(700) / 30 + np.arange(700) % 24 // 3)[:, None]
         values *= random.uniform(1, 100)
@@ -77,11 +80,15 @@ def test_streaming_gives_the_batch_however_batched_and_restarted(options):
     assert len(final) > 25
     assert streamed(job, history, model) == final
 
-    model, names = SceneModel.model_validate_json(model.model_dump_json()), np.array(list(history.series))
-    companion, random, saved, records = SceneCompanion(model, job.layout), np.random.default_rng(0), {}, []
-    for rows, trails in trails_of(history, job.layout, companion.trail):
+    model = SceneModel.model_validate_json(model.model_dump_json())
+    names = np.array(list(history.series))
+    companion = SceneTask(model, job.layout)
+    random = np.random.default_rng(0)
+    saved = {}
+    records = []
+    for rows, trails in lookbacks_of(history, job.layout, companion.trail):
         for part in np.split(np.arange(len(rows)), np.flatnonzero(random.random(len(rows)) < 0.5)):
-            memory = Memory()
+            memory = KeyedState()
             for series, state in saved.items():
                 memory.load(series, state)
             records += companion.step(trails[part], names[rows[part]].tolist(), memory).records
@@ -101,13 +108,15 @@ def test_a_scene_whose_closing_bar_is_missing_comes_out_once_at_the_next_close()
 
 def test_a_new_library_does_not_tell_a_scene_again():
     job, history, slower = fitted(plant().frame(NAMES), scene_reach=14, scene_smoothing=5)
-    model, memory, records = planted_fit()[2], Memory(), []
+    model = planted_fit()[2]
+    memory = KeyedState()
+    records = []
     swap = bar_of(streamed(job, history, model)[5]["time"])
-    ((_, trails),) = trails_of(replace(history, bars=history.bars[: swap + 50]), job.layout, slower.trail)
+    ((_, trails),) = lookbacks_of(replace(history, bars=history.bars[: swap + 50]), job.layout, slower.trail)
     for own, part in ((model, trails[:swap]), (slower, trails[swap:])):
-        records += SceneCompanion(own, job.layout).step(part.latest(own.trail), ["default"] * len(part), memory).records
+        records += SceneTask(own, job.layout).step(part.latest(own.trail), ["default"] * len(part), memory).records
     assert len(records) == 6
-    unaware = SceneCompanion(slower, job.layout).step(trails[swap:], ["default"] * 50, Memory())
+    unaware = SceneTask(slower, job.layout).step(trails[swap:], ["default"] * 50, KeyedState())
     assert len(unaware.records) == 1
 
 
@@ -118,7 +127,7 @@ def test_a_new_kind_of_scene_is_novel_and_each_scene_is_an_event():
     assert sum(record["novel"] for record in usual) < 15
 
     odd = job.read([plant(2, 6, kinds=[(4, 16)]).frame(NAMES).with_columns(series=pl.lit("any name"))])
-    (said,) = run_companion(odd, job.layout, SceneCompanion(model, job.layout))
+    (said,) = run_task(odd, job.layout, SceneTask(model, job.layout))
     assert [Scene.model_validate(record).novel for record in said.records] == [True] * 6
     assert [(series, name, iso(time_us)) for series, name, time_us in said.events] == [
         ("any name", f"scene:{kind}", record["time"])
@@ -131,13 +140,14 @@ def test_a_series_that_was_not_mined_is_silent():
     frame = plant(events=6).frame(NAMES)
     job, _, model = fitted(frame.with_columns(series=pl.lit("known")))
     other = job.read([frame.with_columns(series=pl.lit("other"))])
-    (said,) = run_companion(other, job.layout, SceneCompanion(model, job.layout))
+    (said,) = run_task(other, job.layout, SceneTask(model, job.layout))
     assert (said.records, said.silent) == ([], {"unknown_series": len(frame)})
     assert "Only the mined series" in describe_scenes(model)[-1]
 
 
 def test_a_series_that_begins_in_the_check_gets_a_scale_of_its_own_and_shapes_no_pattern():
-    old, new = plant(events=9), plant(1, events=6).frame(NAMES)
+    old = plant(events=9)
+    new = plant(1, events=6).frame(NAMES)
     new = new.with_columns(pl.col("time").dt.offset_by("1y"), pl.col("b") * 50, series=pl.lit("new"))
     frame = old.frame(NAMES).with_columns(series=pl.lit("old"))
     job, history, model = fitted(pl.concat([frame, new]), check_from_us=old.ends_us[-1])
@@ -152,7 +162,7 @@ def test_with_an_empty_library_every_scene_is_novel():
 
 
 def test_the_order_in_which_ranks_work_changes_nothing():
-    class Backwards(Team):
+    class Backwards(Communicator):
         def spread(self, task, count):
             return [task(number) for number in reversed(range(count))][::-1]
 
@@ -182,7 +192,7 @@ def test_a_model_whose_parts_do_not_fit_is_refused(damage):
 def test_other_channels_and_other_states_are_refused():
     job, _, model = planted_fit()
     with pytest.raises(ValueError, match="need the channel 'b'"):
-        SceneCompanion(model, job.layout.model_copy(update={"channels": ()}))
+        SceneTask(model, job.layout.model_copy(update={"channels": ()}))
     for state, cause in ((b"[2,[]]", "format 2"), (b"[1,[3]]", "damaged")):
         with pytest.raises(TercetError, match=cause):
-            Taken.read(state)
+            UsedSegments.read(state)

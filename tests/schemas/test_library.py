@@ -5,7 +5,7 @@ import random
 import pytest
 from mined import wave_library
 
-from tercet.models.decisions import Judge
+from tercet.models.decisions.task import DecisionTask
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
 
@@ -29,7 +29,8 @@ def test_windows_line_ends_do_not_damage_it():
 
 
 def test_any_changed_or_missing_byte_is_noticed():
-    data, rng = wave_library().to_bytes(), random.Random(0)
+    data = wave_library().to_bytes()
+    rng = random.Random(0)
     for place in [*range(1, 82, 3), *rng.sample(range(len(data) - 1), 30)]:
         for broken in (data[:place], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):
             with pytest.raises(TercetError, match=r"damaged|format"):
@@ -52,7 +53,9 @@ def places(node):
 @pytest.mark.parametrize("options", [{}, {"rule": "unanimous"}])
 def test_a_wrong_library_with_a_right_checksum_is_refused_or_harmless(options):
     """Kernels check no bounds, so nothing ill-shaped may reach them."""
-    document, rng, refused = json.loads(wave_library(**options).model_dump_json()), random.Random(1), 0
+    document = json.loads(wave_library(**options).model_dump_json())
+    rng = random.Random(1)
+    refused = 0
     for node, key in list(places(document)):
         right = node[key]
         wrong = [None, "x", [], -1, 10**6]
@@ -61,7 +64,7 @@ def test_a_wrong_library_with_a_right_checksum_is_refused_or_harmless(options):
         node[key] = rng.choice(wrong)
         try:
             library = Library.from_bytes(sealed(document))
-            Judge(library.layout, library).warm_up()
+            DecisionTask(library.layout, library).warm_up()
         except TercetError:
             refused += 1
         node[key] = right

@@ -1,10 +1,10 @@
 import pytest
 
 from tercet.cli.main import build_parser
-from tercet.cli.options import gather
+from tercet.cli.options import collect_options
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import SETTINGS, Layout, Mining, Options, Question
-from tercet.schemas.spans import Span
+from tercet.schemas.time import Span
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
     (tmp_path / "tercet.toml").write_text('horizon = 2\nmin-move = 0.5\nentry = "next"\n', encoding="utf-8-sig")
     monkeypatch.setenv("TERCET_HORIZON", "3")
     monkeypatch.setenv("TERCET_MIN_MOVE", "1%")
-    question = gather(build_parser().parse_args(["mine", "file", "--horizon", "4"])).get(Question)
+    question = collect_options(build_parser().parse_args(["mine", "file", "--horizon", "4"])).get(Question)
     assert (question.horizon, str(question.min_move), question.entry) == (4, "1%", "next")
 
 
@@ -69,7 +69,7 @@ def test_a_misspelled_setting_is_not_ignored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tercet.toml").write_text("horizn = 2")
     with pytest.raises(TercetError, match="Did you mean 'horizon'"):
-        gather(build_parser().parse_args(["mine", "file"]))
+        collect_options(build_parser().parse_args(["mine", "file"]))
 
 
 def test_every_setting_is_described():

@@ -6,7 +6,7 @@ from kafka import KafkaAdminClient
 from security.secured import SecuredBroker, Tenant, assert_no_secret
 from streams.rig import wait_for
 
-from tercet.cli.logs import _handler
+from tercet.cli.console import _handler
 
 
 @pytest.fixture(scope="package")

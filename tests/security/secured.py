@@ -21,7 +21,9 @@ from streams.rig import wait_for
 
 from tercet.streams.broker import HOST, LocalBroker, free_port
 
-USER, PASSWORD, PASSPHRASE = "svc", "pa55 wörd=$ecret", "open-sesame-42"
+USER = "svc"
+PASSWORD = "pa55 wörd=$ecret"
+PASSPHRASE = "open-sesame-42"
 _PROTOCOLS = {"TLS": "SSL", "MUTUAL": "SSL", "LOGIN": "SASL_SSL", "CLEAR": "SASL_PLAINTEXT"}
 _OPERATIONS = {"DescribeConfigs": "DESCRIBE_CONFIGS"}
 
@@ -35,7 +37,8 @@ def pkcs8(certificate, passphrase=None):
 
 def write_secrets(folder):
     authority = trustme.CA()
-    server, client = authority.issue_cert(HOST), authority.issue_cert("svc.example", common_name=USER)
+    server = authority.issue_cert(HOST)
+    client = authority.issue_cert("svc.example", common_name=USER)
     authority.cert_pem.write_to_path(folder / "ca.pem")
     trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
     (folder / "server.pem").write_bytes(pkcs8(server) + server.cert_chain_pems[0].bytes())
@@ -50,7 +53,8 @@ class SecuredBroker(LocalBroker):
     def __init__(self, folder):
         super().__init__(folder / "broker")
         write_secrets(folder)
-        self.secrets, ports = folder, set()
+        self.secrets = folder
+        ports = set()
         while len(ports) < len(_PROTOCOLS):
             ports |= {port for port in [free_port()] if f":{port}" not in self.settings["listeners"]}
         self.listeners = {name: f"{HOST}:{port}" for name, port in zip(_PROTOCOLS, ports, strict=True)}
@@ -107,7 +111,10 @@ class Tenant:
     """An app of two partitions. Its commands run in this process, and none may show a secret."""
 
     def __init__(self, broker, admin, monkeypatch, capsys):
-        self.broker, self.admin, self._monkeypatch, self._capsys = broker, admin, monkeypatch, capsys
+        self.broker = broker
+        self.admin = admin
+        self._monkeypatch = monkeypatch
+        self._capsys = capsys
         self.app = f"app-{uuid4().hex[:8]}"
         self.source = f"theirs-{self.app}"
         self.set(app=self.app, partitions=2)

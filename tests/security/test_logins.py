@@ -7,10 +7,10 @@ from mined import run
 from security.secured import PASSPHRASE, PASSWORD, assert_no_secret, write_secrets
 
 from tercet.cli.main import build_parser
-from tercet.cli.options import gather
+from tercet.cli.options import collect_options
 from tercet.schemas.settings import Kafka
-from tercet.streams import cluster
-from tercet.streams.security.credentials import credentials, faust_credentials
+from tercet.streams.kafka import admin as cluster
+from tercet.streams.kafka.security import credentials, faust_credentials
 
 LOGIN = "--sasl-username svc --sasl-mechanism PLAIN"
 PAIR = "--tls-cert client.pem --tls-key client.key"
@@ -104,7 +104,7 @@ def test_a_secret_is_neither_a_flag_nor_in_the_settings_file(secrets, capsys, na
 
 def test_a_login_is_encrypted_by_default_and_has_no_secret_in_a_repr(secrets, monkeypatch):
     monkeypatch.setenv("TERCET_SASL_PASSWORD", PASSWORD)
-    options = gather(build_parser().parse_args(["status", *LOGIN.split()]))
+    options = collect_options(build_parser().parse_args(["status", *LOGIN.split()]))
     kafka = options.get(Kafka)
     assert credentials(kafka)["security_protocol"] == faust_credentials(kafka).protocol.value == "SASL_SSL"
     assert_no_secret(repr([vars(options), kafka, kafka.model_dump(), faust_credentials(kafka)]))

@@ -9,8 +9,8 @@ import pytest
 from mined import run
 
 from tercet.schemas.topics import Topics
-from tercet.streams.creating import create_topic
-from tercet.streams.security.access import NotAllowed
+from tercet.streams.kafka.security import NotAllowed
+from tercet.streams.kafka.topic_creation import create_topic
 
 
 def test_the_commands_say_what_the_json_says_once_a_shell_has_read_them(capsys):
@@ -19,9 +19,11 @@ def test_the_commands_say_what_the_json_says_once_a_shell_has_read_them(capsys):
     plan = json.loads(run(capsys, *words, "--json")[1])
     tools = "".join(f"{tool}() {{ printf '%s\\t' \"$@\"; echo; }}\n" for tool in ("kafka-topics.sh", "kafka-acls.sh"))
     script = tools + run(capsys, *words, "--command-config", "my admin")[1]
-    topics, acls = [], []
+    topics = []
+    acls = []
     for line in subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout.splitlines():
-        given, parts = defaultdict(list), line.split("\t")
+        given = defaultdict(list)
+        parts = line.split("\t")
         for flag, value in pairwise(parts):
             given[flag.removeprefix("--")].append(value)
         assert given["command-config"] == ["my admin"]

@@ -4,7 +4,7 @@ from streams.rig import App, tercet
 from streams.story import Story
 
 from tercet.schemas.library import Library
-from tercet.streams.control import publish
+from tercet.streams.registry import publish
 
 
 @pytest.fixture(scope="session")

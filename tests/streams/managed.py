@@ -10,7 +10,7 @@ from streams.rig import wait_for
 from tercet.schemas.settings import Kafka
 from tercet.streams import broker as brokers
 from tercet.streams.broker import HOST, LocalBroker, find_java, free_port
-from tercet.streams.security.login import ask_any_broker
+from tercet.streams.kafka.security import ask_any_broker
 
 
 def set_quota(app, **rates):

@@ -6,13 +6,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from streams.test_partition import JOB, NOW_US, Bench
+from streams.test_partition import CONFIG, NOW_US, PartitionHarness
 
 from models import naive_bars
-from tercet.schemas.times import END_OF_DATA_US, iso
+from tercet.schemas.time import END_OF_DATA_US, iso
 
 SECOND = 10**6
-MINUTE, HOUR, DAY, YEAR = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND, 365 * 86_400 * SECOND
+MINUTE = 60 * SECOND
+HOUR = 3600 * SECOND
+DAY = 86_400 * SECOND
+YEAR = 365 * 86_400 * SECOND
 WRONG = 1000.0
 """Ticks with a wrong time have values from here up."""
 FIELDS = ("count", "mean", "open", "high", "low", "close")
@@ -39,7 +42,11 @@ def draw_producer(dice, series, is_live, seconds=1800):
     upload = dice.choice([1, 1, 17 * SECOND, MINUTE])
     skew = dice.choice([0, 0, 3, -3, 40, -900]) * SECOND if is_live else -9 * YEAR
     jumps = [HOUR, DAY, YEAR, 5 * YEAR, 72 * YEAR, -HOUR, -YEAR, -NOW_US]
-    sent, right, down_until, wrong_for, calm = [], [], 0, 0, 90
+    sent = []
+    right = []
+    down_until = 0
+    wrong_for = 0
+    calm = 90
     for now in range(NOW_US, NOW_US + seconds * SECOND, every):
         calm -= 1
         if calm < 0 and dice.random() < 0.03:
@@ -107,13 +114,14 @@ def latest_bars(records):
 
 
 def assert_bars(records, series, right, step_us):
-    found, expected = latest_bars(records)[series], naive_bars.bars(right, step_us)
+    found = latest_bars(records)[series]
+    expected = naive_bars.bars(right, step_us)
     assert [bar[:2] for bar in found] == [bar[:2] for bar in expected]
     np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
-def bench_of(folder, layout, library=None, companions=()):
-    return Bench(folder, replace(JOB, layout=layout), library, companions)
+def harness_of(folder, layout, library=None, companions=()):
+    return PartitionHarness(folder, replace(CONFIG, layout=layout), library, companions)
 
 
 def rejected_values(bench):

@@ -15,9 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tercet.schemas.settings import Kafka
 from tercet.streams.broker import free_port
-from tercet.streams.cluster import connect
 from tercet.streams.feed import home_partition
-from tercet.streams.producing import produce
+from tercet.streams.kafka.admin import connect
+from tercet.streams.kafka.produce import produce
 from tercet.streams.tail import follow
 
 TERCET = [sys.executable, "-m", "tercet.cli"]
@@ -38,7 +38,9 @@ def tercet(*words, **settings):
 
 class Worker:
     def __init__(self, command, folder):
-        self.command, self.folder, self.data_dir = command, folder, folder / "tercet-data"
+        self.command = command
+        self.folder = folder
+        self.data_dir = folder / "tercet-data"
         folder.mkdir()
         self.start()
 
@@ -96,7 +98,10 @@ class App(ExitStack):
     def __init__(self, address, folder, partitions=3):
         super().__init__()
         self.kafka = Kafka(broker=address, app=f"app-{uuid4().hex[:8]}", partitions=partitions)
-        self.folder, self.partitions, self.workers, self._numbers = folder, partitions, [], count()
+        self.folder = folder
+        self.partitions = partitions
+        self.workers = []
+        self._numbers = count()
         self.flags = ["--broker", address, "--app", self.kafka.app]
         self.cluster = self.enter_context(connect(self.kafka))
         self.cluster.ensure_topics()

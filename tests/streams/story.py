@@ -9,9 +9,9 @@ import polars as pl
 import synthetic
 
 from models import naive_bars
-from tercet.miner.replaying import replay_sources
+from tercet.miner.runner import replay_sources
 from tercet.schemas.settings import Options
-from tercet.schemas.times import END_OF_DATA_US, iso, to_us
+from tercet.schemas.time import END_OF_DATA_US, iso, to_us
 
 
 class Story:
@@ -21,14 +21,17 @@ class Story:
     """
 
     def __init__(self, library, busy=6, ticks=400, seed=0):
-        dice, self.library = random.Random(seed), library
+        dice = random.Random(seed)
+        self.library = library
         frames = [synthetic.wave(ticks, seed + 50 + number, f"s{number}") for number in range(busy)]
         for number in range(3 * busy):
             rows = sorted(dice.sample(range(ticks), dice.choice([1, 2, 5, ticks // 20])))
             frames.append(synthetic.wave(ticks, number, f"sparse-é{number}")[rows])
         after_mining = pl.col("time") + timedelta(days=30)
         self.frame = pl.concat(frames).with_columns(after_mining).sort("time", maintain_order=True)
-        self.messages, self.rejects, self.ticks = [], Counter(), defaultdict(list)
+        self.messages = []
+        self.rejects = Counter()
+        self.ticks = defaultdict(list)
         for time, value, series in self.frame.iter_rows():
             self.ticks[series].append((to_us(time), [value]))
             self.messages.append((series.encode(), {"time": iso(to_us(time)), "value": value}))
@@ -72,7 +75,8 @@ def by_series(records):
 
 def assert_same(topic, found, expected):
     for series in sorted({*found, *expected}):
-        ours, theirs = found.get(series, []), expected.get(series, [])
+        ours = found.get(series, [])
+        theirs = expected.get(series, [])
         assert len(ours) == len(theirs), f"{topic} of {series}: {len(ours)} records, not {len(theirs)}"
         for one, other in zip(ours, theirs, strict=True):
             assert one == other, f"{topic} of {series}:\n{one}\n{other}"

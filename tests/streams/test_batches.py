@@ -6,8 +6,9 @@ from aiokafka.errors import CorruptRecordException, UnsupportedCodecError
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
-from tercet.streams.log import batches, inflating
-from tercet.streams.log.batches import unpack
+from tercet.streams.kafka import batches
+from tercet.streams.kafka import batches as inflating
+from tercet.streams.kafka.batches import unpack_batches
 
 CODECS = {
     "gzip": (1, lambda body: gzip_encode(body, 1)),
@@ -34,19 +35,19 @@ def batch(first, records, producer=-1, is_marker=False, codec=(0, bytes), count=
 
 def test_a_fetch_starts_within_one_batch_and_ends_within_another():
     whole = batch(10, [(b"old", b"1"), (None, b"2" * 300), (b"key", None), (b"", b"4")])
-    messages, end = unpack(whole + batch(14, [(b"cut", b"5")])[:-1], start=11)
+    messages, end = unpack_batches(whole + batch(14, [(b"cut", b"5")])[:-1], start=11)
     assert (list(messages.items()), end) == ([(b"", b"2" * 300), (b"key", b""), (b"", b"4")], 14)
     assert (messages.spans[:, 1] < 0).tolist() == [True, False, False]
 
 
 def test_each_message_has_its_producers_timestamp_or_its_brokers():
     by_producer = batch(10, [(b"a", b"1")] * 3)
-    assert unpack(by_producer, start=11)[0].timestamps_ms.tolist() == [10**12, 2 * 10**12]
+    assert unpack_batches(by_producer, start=11)[0].timestamps_ms.tolist() == [10**12, 2 * 10**12]
     by_broker = bytearray(by_producer)
     by_broker[22] |= 0x08
     struct.pack_into(">q", by_broker, 35, 777)
     struct.pack_into(">I", by_broker, 17, calc_crc32c(bytes(by_broker[21:])))
-    assert unpack(bytes(by_broker), start=11)[0].timestamps_ms.tolist() == [777, 777]
+    assert unpack_batches(bytes(by_broker), start=11)[0].timestamps_ms.tolist() == [777, 777]
 
 
 def test_only_the_aborted_transaction_of_a_producer_is_left_out():
@@ -61,45 +62,49 @@ def test_only_the_aborted_transaction_of_a_producer_is_left_out():
         (7, None),
     ]
     fetched = b"".join(batch(at, [(b"", value)], producer, value is None) for at, (producer, value) in enumerate(log))
-    messages, end = unpack(fetched, start=0, aborted=[(7, 2)])
+    messages, end = unpack_batches(fetched, start=0, aborted=[(7, 2)])
     assert ([value for _, value in messages.items()], end) == ([b"kept", b"other", b"again"], 8)
 
 
 def test_batches_that_compaction_has_emptied_and_offsets_that_it_has_removed_are_passed():
     emptied = batch(5, [(b"gone", b"1")] * 3, producer=7, codec=(0, lambda _: b""), count=0)
-    messages, end = unpack(emptied + batch(20, [(b"kept", b"2")]), start=2)
+    messages, end = unpack_batches(emptied + batch(20, [(b"kept", b"2")]), start=2)
     assert (list(messages.items()), messages.spans[:, 0].tolist(), end) == ([(b"kept", b"2")], [20], 21)
-    assert unpack(emptied, start=2)[1] == 8
+    assert unpack_batches(emptied, start=2)[1] == 8
 
 
 @pytest.mark.parametrize("codec", CODECS.values(), ids=CODECS)
 def test_a_batch_is_inflated_up_to_the_limit_and_past_it_comes_alone_and_whole(monkeypatch, codec):
     records = [(b"key", b"1" * 40_000)] * 3
     size = len(batch(0, records)) - HEADER_BYTES
-    before, large, after = batch(0, [(b"a", b"1")], codec=codec), batch(1, records, codec=codec), batch(4, records[:1])
+    before = batch(0, [(b"a", b"1")], codec=codec)
+    large = batch(1, records, codec=codec)
+    after = batch(4, records[:1])
     monkeypatch.setattr(inflating, "MAX_BATCH_BYTES", size)
-    assert list(unpack(before + large, start=0)[0].items()) == [(b"a", b"1"), *records]
+    assert list(unpack_batches(before + large, start=0)[0].items()) == [(b"a", b"1"), *records]
 
     monkeypatch.setattr(inflating, "MAX_BATCH_BYTES", size - 1)
-    messages, end = unpack(before + large + after, start=0)
+    messages, end = unpack_batches(before + large + after, start=0)
     assert (list(messages.items()), messages.oversized, end) == ([(b"a", b"1")], 0, 1)
-    messages, end = unpack(large + after, start=1)
+    messages, end = unpack_batches(large + after, start=1)
     assert (list(messages.items()), messages.oversized, end) == ([(b"", large)], 3, 4)
 
 
 def test_a_large_batch_is_handed_over_in_parts(monkeypatch):
     monkeypatch.setattr(batches, "_MOST_INFLATED_BYTES", 250)
     records = [(b"%d" % number, b"1" * 100) for number in range(10)]
-    fetched, start, parts = batch(0, records, codec=CODECS["zstd"]), 0, []
+    fetched = batch(0, records, codec=CODECS["zstd"])
+    start = 0
+    parts = []
     while start < len(records):
-        messages, start = unpack(fetched, start)
+        messages, start = unpack_batches(fetched, start)
         parts.append(list(messages.items()))
     assert [len(part) for part in parts] == [3, 3, 3, 1]
     assert [record for part in parts for record in part] == records
 
 
 def test_an_aborted_batch_is_not_inflated():
-    assert unpack(batch(0, [(b"a", b"1")], producer=7, codec=(4, bytes)), start=0, aborted=[(7, 0)])[1] == 1
+    assert unpack_batches(batch(0, [(b"a", b"1")], producer=7, codec=(4, bytes)), start=0, aborted=[(7, 0)])[1] == 1
 
 
 @pytest.mark.parametrize(
@@ -115,9 +120,9 @@ def test_an_aborted_batch_is_not_inflated():
 )
 def test_a_damaged_batch_is_not_read(damaged):
     with pytest.raises(CorruptRecordException):
-        unpack(damaged, start=0)
+        unpack_batches(damaged, start=0)
 
 
 def test_an_unknown_codec_is_named():
     with pytest.raises(UnsupportedCodecError, match="codec 5"):
-        unpack(batch(0, [(b"key", b"1")], codec=(5, bytes)), start=0)
+        unpack_batches(batch(0, [(b"key", b"1")], codec=(5, bytes)), start=0)

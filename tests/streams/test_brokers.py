@@ -6,16 +6,16 @@ import pytest
 from aiokafka import TopicPartition
 from streams.rig import App, wait_for
 from streams.test_exactly_once import crc32_partition, parts
-from streams.test_partition import Bench
+from streams.test_partition import PartitionHarness
 
 from tercet.schemas.settings import Layout
-from tercet.schemas.settings.layout import MAX_TRAIL
+from tercet.schemas.settings.layout import MAX_LOOKBACK
 from tercet.schemas.ticks import MAX_MESSAGE_BYTES, MAX_NAME_BYTES
 from tercet.streams import broker as brokers
-from tercet.streams.control import publish
-from tercet.streams.log import LogReader
-from tercet.streams.transactions import send_batches, transactional_producer
-from tercet.streams.worker.job import Job
+from tercet.streams.kafka.fetch import Fetcher
+from tercet.streams.kafka.produce import send_batches, transactional_producer
+from tercet.streams.registry import publish
+from tercet.streams.worker.partition import PartitionConfig
 
 UNUSUAL = {
     "auto.create.topics.enable": "true",
@@ -34,7 +34,9 @@ FORGETFUL = {
 
 def fullest(layers_of, channels, **more):
     """The layout with the most bars that is allowed."""
-    names, low, high = ",".join(f"c{number}" for number in range(channels)), 1, MAX_TRAIL
+    names = ",".join(f"c{number}" for number in range(channels))
+    low = 1
+    high = MAX_LOOKBACK
     while low < high:
         middle = (low + high + 1) // 2
         try:
@@ -46,7 +48,8 @@ def fullest(layers_of, channels, **more):
 
 
 def test_the_largest_records_fit_a_broker_as_it_comes(empty_app, tmp_path):
-    name, records = b"x" * MAX_NAME_BYTES, []
+    name = b"x" * MAX_NAME_BYTES
+    records = []
     layouts = [
         fullest(lambda size: {"layers": f"{size}m,1m,1m"}, channels=1, trail=1),  # a trail adds a column
         fullest(lambda size: {"layers": f"{size}m,{size}m,1m"}, channels=1, trail=1),
@@ -54,7 +57,7 @@ def test_the_largest_records_fit_a_broker_as_it_comes(empty_app, tmp_path):
         fullest(lambda size: {"layers": "1m,1m,1m", "trail": size}, channels=32),
     ]
     for number, layout in enumerate(layouts):
-        bench = Bench(tmp_path / str(number), Job("app", layout, 0, 1, 9, abstentions=False))
+        bench = PartitionHarness(tmp_path / str(number), PartitionConfig("app", layout, 0, 1, 9, abstentions=False))
         held = b'{"time":9e8,"value":1}'.ljust(MAX_MESSAGE_BYTES)
         bench.take((name, {"time": 0, "value": 1}), (name, {"time": 60, "value": 1}), (name, held))
         records += bench.store.scan(b"")
@@ -64,7 +67,7 @@ def test_the_largest_records_fit_a_broker_as_it_comes(empty_app, tmp_path):
     async def there_and_back(kafka, topic):
         async with transactional_producer(kafka, 0) as producer, producer.transaction():
             await asyncio.gather(*(await send_batches(producer, topic, 0, [(*each, ()) for each in records]))[0])
-        await (reader := LogReader(kafka)).start()
+        await (reader := Fetcher(kafka)).start()
         runs = [run async for run in reader.read(TopicPartition(topic, 0), 0, len(records))]
         await reader.stop()
         return [item for run in runs for item in run.messages.items()]

@@ -18,13 +18,13 @@ from streams.managed import set_quota
 from streams.rig import wait_for
 
 from tercet.schemas.settings import Running
-from tercet.streams import clients
-from tercet.streams.clients import Producer
-from tercet.streams.cluster import client_settings
-from tercet.streams.log import LogReader, Messages, Run, TransactionBudget, budget
-from tercet.streams.log.batches import END, OFFSET, START
-from tercet.streams.producing import produce
-from tercet.streams.transactions import send_batches, transactional_producer
+from tercet.streams.kafka import client as clients
+from tercet.streams.kafka import fetch as budget
+from tercet.streams.kafka.admin import client_settings
+from tercet.streams.kafka.batches import END, OFFSET, START, Messages
+from tercet.streams.kafka.client import Producer
+from tercet.streams.kafka.fetch import Fetcher, FetchResult, TransactionBudget
+from tercet.streams.kafka.produce import produce, send_batches, transactional_producer
 from tercet.streams.worker.app import build_app
 
 EVENT_HUBS_REQUEST_BYTES = 1_046_528
@@ -47,7 +47,7 @@ def requests(monkeypatch):
 
 
 async def fetch(kafka, offsets):
-    reader = LogReader(kafka)
+    reader = Fetcher(kafka)
     await reader.start()
     try:
         return await reader.fetch(offsets)
@@ -122,7 +122,7 @@ def run_of(count, start=0):
     spans[:, OFFSET] = start + 2 * np.arange(count)
     spans[:, START] = 100 * np.arange(count)
     spans[:, END] = spans[:, START] + 100
-    return Run(start, start + 2 * count, Messages(b"", spans), start + 2 * count)
+    return FetchResult(start, start + 2 * count, Messages(b"", spans), start + 2 * count)
 
 
 def test_a_budget_cuts_runs_between_messages_and_starves_none():
@@ -159,7 +159,7 @@ def test_every_client_closes_idle_connections_before_azure_does(empty_app, tmp_p
         agent = SimpleNamespace(fetch=None, run=lambda _: None)
         return [
             producer.client._connections_max_idle_ms,
-            LogReader(empty_app.kafka)._client._connections_max_idle_ms,
+            Fetcher(empty_app.kafka)._client._connections_max_idle_ms,
             empty_app.admin.config["connections_max_idle_ms"],
             build_app(empty_app.kafka, Running(), tmp_path, agent).conf.consumer_connections_max_idle_ms,
         ]

@@ -11,9 +11,9 @@ from streams.producers import (
     WRONG,
     YEAR,
     assert_bars,
-    bench_of,
     deliver,
     ending,
+    harness_of,
     message,
     rejected_values,
     send_heartbeats,
@@ -70,7 +70,7 @@ HISTORIES = {
 @pytest.mark.parametrize("batch", [3, 10_000])
 @pytest.mark.parametrize("name", HISTORIES)
 def test_a_history_keeps_its_right_ticks_and_no_others(tmp_path, name, batch):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     ticks = HISTORIES[name]
     for first in range(0, len(ticks), batch):
         bench.take(*messages(ticks[first : first + batch]))
@@ -80,14 +80,14 @@ def test_a_history_keeps_its_right_ticks_and_no_others(tmp_path, name, batch):
 
 
 def test_right_ticks_that_run_into_the_wrong_bars_still_undo_them(tmp_path):
-    bench = bench_of(tmp_path, HOURLY)
+    bench = harness_of(tmp_path, HOURLY)
     ticks = right(0, 50, HOUR) + wrong(50, 55, 9 * HOUR, HOUR) + right(55, 90, HOUR)
     bench.take(*messages(ticks), ending("a"))
     assert_only_right_ticks(bench, ticks, HOUR)
 
 
 def test_the_bars_topic_is_read_once_for_all_of_a_series_rewinds_in_a_fetch(tmp_path):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     ticks = right(0, 1000)
     for at in range(50, 1000, 50):
         ticks[at] = wrong(at, at + 1, MINUTE)[0]
@@ -99,7 +99,7 @@ def test_the_bars_topic_is_read_once_for_all_of_a_series_rewinds_in_a_fetch(tmp_
 
 @pytest.mark.parametrize("first", [0, 100])
 def test_timestamps_that_are_copies_of_the_ticks_times_confirm_no_jump(tmp_path, first):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     start_us = NOW_US - 5 * DAY
     ticks = right(0, 600, start_us=start_us)
     end = 2 * first + 1
@@ -109,7 +109,7 @@ def test_timestamps_that_are_copies_of_the_ticks_times_confirm_no_jump(tmp_path,
 
 
 def test_a_gateway_whose_clock_falls_behind_loses_no_tick(tmp_path):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     sent = live_ticks(lambda time_us: time_us - HOUR * (time_us > NOW_US + 50 * SECOND), seconds=500)
     for first in range(0, len(sent), 10):
         batch = sent[first : first + 10]
@@ -121,7 +121,7 @@ def test_a_gateway_whose_clock_falls_behind_loses_no_tick(tmp_path):
 
 @pytest.mark.parametrize("count", [1, 20])
 def test_ticks_that_are_sent_again_do_not_pass_for_a_clock_that_was_set_right(tmp_path, count):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     sent = live_ticks(lambda time_us: time_us - 40 * SECOND)
     again = [tick._replace(written_us=sent[150].written_us) for tick in sent[105 : 105 + count]]
     deliver(bench, [*sent, *again], random.Random(0))
@@ -131,7 +131,7 @@ def test_ticks_that_are_sent_again_do_not_pass_for_a_clock_that_was_set_right(tm
 
 def test_a_slow_series_finds_its_way_back_between_heartbeats(tmp_path):
     """A feed of one tick an hour, which is a month behind."""
-    bench = bench_of(tmp_path, HOURLY)
+    bench = harness_of(tmp_path, HOURLY)
     start_us = NOW_US // HOUR * HOUR - 30 * DAY
     ticks = right(0, 60, HOUR, start_us)
     ticks[30:33] = wrong(30, 33, 5 * DAY, HOUR, start_us)
@@ -145,7 +145,7 @@ def test_a_slow_series_finds_its_way_back_between_heartbeats(tmp_path):
 
 
 def test_files_that_are_each_too_short_to_undo_a_jump_do_so_together(tmp_path):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     bench.take(*messages(right(0, 100) + wrong(100, 120, YEAR)), ending("a"))
     for first in range(120, 150, 5):
         bench.take(*messages(right(first, first + 5)), ending("a"))
@@ -154,9 +154,9 @@ def test_files_that_are_each_too_short_to_undo_a_jump_do_so_together(tmp_path):
 
 
 def test_ticks_that_overlap_a_backfill_are_not_counted_twice(tmp_path):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     history = right(0, 600) + right(9000, 9020)
-    source = bench_of(tmp_path / "source", QUICK)
+    source = harness_of(tmp_path / "source", QUICK)
     source.take(*messages(history), ending("a"))
     bench.topics["bars"] += source.topics["bars"]
     bench.rebuild(QUICK)

@@ -16,10 +16,10 @@ from streams.producers import (
     YEAR,
     Sent,
     assert_bars,
-    bench_of,
     deliver,
     draw_producer,
     ending,
+    harness_of,
     latest_bars,
     message,
     rejected_values,
@@ -27,10 +27,10 @@ from streams.producers import (
 )
 from streams.test_partition import NOW_US
 
-from tercet.miner.replaying import replay_sources
-from tercet.schemas.bars import Bar
+from tercet.miner.runner import replay_sources
+from tercet.schemas.records import Bar
 from tercet.schemas.settings import Layout, Options
-from tercet.schemas.times import iso, to_us
+from tercet.schemas.time import iso, to_us
 
 QUICK = Layout(layers="2m,1m,10s")
 C_BAR = 10 * SECOND
@@ -40,7 +40,7 @@ PAST_US = NOW_US // DAY * DAY - 9 * YEAR
 def check_producers(folder, seed):
     dice = random.Random(seed)
     drawn = {f"s{number}": draw_producer(dice, f"s{number}", is_live=seed % 2) for number in range(4)}
-    bench = bench_of(folder, QUICK)
+    bench = harness_of(folder, QUICK)
     deliver(bench, [tick for sent, _ in drawn.values() for tick in sent], dice)
     for series, (_, right) in drawn.items():
         assert_bars(bench.records("bars"), series, right, C_BAR)
@@ -75,7 +75,8 @@ def right_ones(sent):
     ids=["down for 100 s", "uploads every minute"],
 )
 def test_ticks_that_come_after_a_heartbeat_are_counted(tmp_path, written_us):
-    bench, sent = bench_of(tmp_path, QUICK), live_ticks(written_us)
+    bench = harness_of(tmp_path, QUICK)
+    sent = live_ticks(written_us)
     deliver(bench, sent, random.Random(0))
     assert bench.rejects() == []
     assert_bars(bench.records("bars"), "a", right_ones(sent), C_BAR)
@@ -85,7 +86,8 @@ def test_ticks_that_come_after_a_heartbeat_are_counted(tmp_path, written_us):
 
 
 def test_heartbeats_learn_to_wait_for_a_producer_that_uploads_in_batches(tmp_path):
-    bench, beats = bench_of(tmp_path, QUICK), []
+    bench = harness_of(tmp_path, QUICK)
+    beats = []
     for upload in range(1, 9):
         now_us = NOW_US + upload * 5 * MINUTE + 5 * SECOND
         beats.append(send_heartbeats(bench, now_us))
@@ -114,7 +116,8 @@ def test_files_split_inside_a_bar_give_replays_records_but_for_those_that_say_ot
     tmp_path, library, in_one_batch
 ):
     frame, messages = later_wave()
-    bench, cuts = bench_of(tmp_path, library.layout, library), [0, 700, 703, 851, 1000, 1201, 1204, len(messages)]
+    bench = harness_of(tmp_path, library.layout, library)
+    cuts = [0, 700, 703, 851, 1000, 1201, 1204, len(messages)]
     files = [[*messages[first:end], ending("a")] for first, end in pairwise(cuts)]
     for batch in [chain(*files)] if in_one_batch else files:
         bench.take(*batch)
@@ -137,7 +140,8 @@ def test_files_split_inside_a_bar_give_replays_records_but_for_those_that_say_ot
 
 
 def test_a_file_that_is_fed_twice_counts_once(tmp_path):
-    bench, right = bench_of(tmp_path, QUICK), [(PAST_US + second * SECOND, [1.0]) for second in range(95)]
+    bench = harness_of(tmp_path, QUICK)
+    right = [(PAST_US + second * SECOND, [1.0]) for second in range(95)]
     for _ in range(2):
         bench.take(*(message("a", time_us, 1.0) for time_us, _ in right), ending("a"))
     assert_bars(bench.records("bars"), "a", right, C_BAR)
@@ -150,7 +154,7 @@ def test_after_a_wrong_time_in_a_history_the_records_are_replays(tmp_path, libra
     frame, messages = later_wave()
     at_us = to_us(frame["time"][901])
     wrong = [message("a", at_us + jump_us + 20 * SECOND * number, WRONG) for number in range(count)]
-    bench = bench_of(tmp_path, library.layout, library)
+    bench = harness_of(tmp_path, library.layout, library)
     bench.take(*messages[:902], *wrong)
     before = len(bench.records("decisions"))
     bench.restart()
@@ -179,7 +183,7 @@ def test_live_ticks_that_are_ahead_of_their_records_harm_no_others(tmp_path, ahe
     sent[100 : 100 + count] = [
         tick._replace(time_us=tick.time_us + ahead_us, value=WRONG) for tick in sent[100 : 100 + count]
     ]
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     # The worker is a day behind, so only the records' timestamps can tell.
     bench.take(
         *(message(*tick[1:]) for tick in sent),
@@ -195,7 +199,7 @@ def test_live_ticks_that_are_ahead_of_their_records_harm_no_others(tmp_path, ahe
 def test_a_clock_that_ran_a_little_ahead_is_set_right(tmp_path, ahead_us):
     sent = live_ticks(lambda time_us: time_us, seconds=900)
     sent[:400] = [tick._replace(time_us=tick.time_us + ahead_us, value=WRONG) for tick in sent[:400]]
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     deliver(bench, sent, random.Random(0))
     assert not [value for _, value in rejected_values(bench) if value]
     clean_from_us = sent[400].time_us + C_BAR
@@ -205,14 +209,16 @@ def test_a_clock_that_ran_a_little_ahead_is_set_right(tmp_path, ahead_us):
 
 @pytest.mark.parametrize("written_us", [0, -1000, NOW_US // 1000, NOW_US + YEAR], ids=str)
 def test_a_timestamp_that_is_no_time_of_writing_is_ignored(tmp_path, written_us):
-    bench, sent = bench_of(tmp_path, QUICK), live_ticks(lambda _: written_us)
+    bench = harness_of(tmp_path, QUICK)
+    sent = live_ticks(lambda _: written_us)
     messages = [*(message(*tick[1:]) for tick in sent), message("a", NOW_US + DAY, WRONG), ending("a")]
     bench.take(*messages, now_us=sent[-1].time_us, written_us=[written_us] * len(messages))
     assert_bars(bench.records("bars"), "a", right_ones(sent), C_BAR)
 
 
 def test_a_gateway_whose_own_clock_is_behind_loses_no_tick(tmp_path):
-    bench, sent = bench_of(tmp_path, QUICK), live_ticks(lambda time_us: time_us - HOUR)
+    bench = harness_of(tmp_path, QUICK)
+    sent = live_ticks(lambda time_us: time_us - HOUR)
     for tick in sent[:50] + sent[190:]:
         bench.take(message(*tick[1:]), now_us=tick.time_us, written_us=[tick.written_us])
     bench.take(ending("a"))
@@ -238,7 +244,7 @@ def history(first_us, count, value=1.0):
     ids=["a file that fills a gap", "an older file", "a clock reset", "a second reset", "a few stragglers"],
 )
 def test_old_ticks_do_not_undo_right_bars(tmp_path, first, second):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     bench.take(*first)
     bench.take(*second, ending("a"))
     assert [reason for reason, _ in bench.rejects()] == ["late"] * len(second)
@@ -248,7 +254,7 @@ def test_old_ticks_do_not_undo_right_bars(tmp_path, first, second):
 def test_a_buffer_that_is_sent_after_live_ticks_does_not_undo_them(tmp_path):
     sent = live_ticks(lambda time_us: time_us, seconds=4000)
     buffer = [tick._replace(written_us=sent[3905].written_us) for tick in sent[100:3900]]
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     deliver(bench, [*sent[:100], *sent[3900:], *buffer], random.Random(0))
     assert_bars(bench.records("bars"), "a", right_ones(sent[:100] + sent[3900:]), C_BAR)
 
@@ -257,13 +263,13 @@ def test_a_buffer_that_is_sent_after_live_ticks_does_not_undo_them(tmp_path):
     "wrong", [history(0, 1, WRONG), history(PAST_US + YEAR, 1, WRONG), history(PAST_US + YEAR, 30, WRONG)]
 )
 def test_a_series_that_begins_with_a_wrong_time(tmp_path, wrong):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     bench.take(*wrong, *history(PAST_US, 100), ending("a"))
     assert_bars(bench.records("bars"), "a", [(PAST_US + second * SECOND, [1.0]) for second in range(100)], C_BAR)
 
 
 def test_a_series_whose_ticks_are_rejected_is_listed_until_they_have_stopped(tmp_path):
-    bench = bench_of(tmp_path, QUICK)
+    bench = harness_of(tmp_path, QUICK)
     bench.take(message("a", NOW_US, 1.0), message("b", NOW_US, 1.0))
     bench.take(*[message("a", NOW_US + DAY, 1.0)] * 3, (b"b", b"junk"), now_us=NOW_US + 1)
     bench.take(message("b", NOW_US + 1, 1.0), now_us=NOW_US + 2)

@@ -12,10 +12,10 @@ from streams.rig import wait_for
 from streams.story import by_series
 from streams.test_clocks import replayed
 
-from tercet.cli.archive import _find_decision
-from tercet.schemas.times import iso, to_us
-from tercet.streams.producing import produce
-from tercet.streams.reading import TopicReader
+from tercet.cli.services.history import _find_decision
+from tercet.schemas.time import iso, to_us
+from tercet.streams.kafka.consume import TopicReader
+from tercet.streams.kafka.produce import produce
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +63,8 @@ def test_no_right_tick_is_lost_and_later_records_are_replays(app, library, capsy
         app.send([*right[903:], ending(name)])
     app.catch_up()
 
-    bars, decisions = app.read("bars"), by_series(app.read("decisions"))
+    bars = app.read("bars")
+    decisions = by_series(app.read("decisions"))
     for name, frame in frames.items():
         assert_bars(bars, name, [(to_us(at), [value]) for at, value, _ in frame.iter_rows()], MINUTE)
         expected = replayed(frame, library, app.kafka.app)[0]
@@ -80,7 +81,8 @@ def test_no_right_tick_is_lost_and_later_records_are_replays(app, library, capsy
 
 
 def test_status_and_the_metrics_show_a_series_whose_ticks_are_rejected(empty_app, capsys):
-    app, now_us = empty_app, time.time_ns() // 1000
+    app = empty_app
+    now_us = time.time_ns() // 1000
     worker = app.worker("--layers", "2m,1m,10s")
     app.send(
         [message("sound", now_us, 1.0), *(message("ahead", now_us + 9 * 3600 * SECOND + n, 1.0) for n in range(3))]

@@ -19,13 +19,14 @@ from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Kafka
 from tercet.schemas.topics import settings_of
 from tercet.streams import broker as brokers
-from tercet.streams import clients, producing
-from tercet.streams.cluster import connect
-from tercet.streams.control import publish
-from tercet.streams.creating import create_topic
-from tercet.streams.log import LogReader
-from tercet.streams.producing import produce
-from tercet.streams.security.access import NotAllowed
+from tercet.streams.kafka import client as clients
+from tercet.streams.kafka import produce as producing
+from tercet.streams.kafka.admin import connect
+from tercet.streams.kafka.fetch import Fetcher
+from tercet.streams.kafka.produce import produce
+from tercet.streams.kafka.security import NotAllowed
+from tercet.streams.kafka.topic_creation import create_topic
+from tercet.streams.registry import publish
 
 soak = pytest.mark.soak
 
@@ -49,7 +50,8 @@ public class Managed implements org.apache.kafka.server.policy.CreateTopicPolicy
 
 
 def test_a_refused_setting_is_left_out_if_it_is_optional_and_the_reason_is_given(empty_app, caplog):
-    app, name = empty_app, uuid4().hex
+    app = empty_app
+    name = uuid4().hex
     assert int(settings_of("state", 3)["segment.bytes"]) >= 50 << 20
     create_topic(app.admin, name, 1, 1, settings_of("state", 1) | {"segment.bytes": "1"})
     assert "the cluster's own segment.bytes, as" in caplog.text
@@ -63,7 +65,7 @@ def test_a_refused_setting_is_left_out_if_it_is_optional_and_the_reason_is_given
 
 
 def test_a_broker_without_topic_ids_is_refused_in_words(broker, monkeypatch):
-    monkeypatch.setattr("tercet.streams.cluster.KafkaAdminClient", partial(KafkaAdminClient, api_version=(2, 7)))
+    monkeypatch.setattr("tercet.streams.kafka.admin.KafkaAdminClient", partial(KafkaAdminClient, api_version=(2, 7)))
     with pytest.raises(TercetError, match=r"needs Kafka 2\.8"), connect(Kafka(broker=broker.address)) as old:
         old.ensure_topics()
 
@@ -114,7 +116,7 @@ def test_a_reader_follows_a_leader_that_moves(tmp_path):
             wait_for(lambda: app.admin.elect_leaders(0, {moved.topic: [0]}, raise_errors=False) and leader() != old)
 
         async def read_across_the_move():
-            reader = LogReader(app.kafka)
+            reader = Fetcher(app.kafka)
             await reader.start()
             while not await reader.fetch({partition: 0}):
                 pass
@@ -131,7 +133,9 @@ def test_a_reader_follows_a_leader_that_moves(tmp_path):
 @soak
 @pytest.mark.timeout(900)
 def test_a_backlog_drains_under_a_produce_quota(empty_app):
-    app, series, minutes = empty_app, 100, 500
+    app = empty_app
+    series = 100
+    minutes = 500
     app.send((b"s%d" % number, {"time": 60 * at, "value": at}) for at in range(minutes) for number in range(series))
     set_quota(app, producer_byte_rate=256_000)
     worker = app.worker("--layers", "4m,2m,1m", "--stall-timeout", "30s")
@@ -187,7 +191,7 @@ def test_records_in_the_tiered_storage_of_kafka_3_7(tmp_path, monkeypatch):
         wait_for(lambda: not list(broker.directory.glob(f"log/{topic}-*/{0:020}.log")))
 
         async def read_without_waiting():
-            reader = LogReader(app.kafka)
+            reader = Fetcher(app.kafka)
             await reader.start()
             offsets = {TopicPartition(topic, number): 0 for number in range(2)}
             values = []

@@ -17,12 +17,12 @@ from streams.story import by_series
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Kafka, Layout
-from tercet.schemas.state import Charter
 from tercet.streams.broker import LocalBroker, free_port
-from tercet.streams.cluster import connect
-from tercet.streams.control import publish
-from tercet.streams.inspecting import layout_of
-from tercet.streams.producing import produce
+from tercet.streams.kafka.admin import connect
+from tercet.streams.kafka.produce import produce
+from tercet.streams.registry import publish
+from tercet.streams.state_topic import app_layout
+from tercet.streams.worker.state_format import StateHeader
 
 
 def lines_of(result):
@@ -41,7 +41,8 @@ def assert_one_message(result, words):
 def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path, capsys, monkeypatch):
     """With a covariate and events, and with a worker that is up before there is any library."""
     monkeypatch.chdir(tmp_path)
-    app, worker = empty_app, empty_app.worker()
+    app = empty_app
+    worker = empty_app.worker()
     ticks, events, _ = synthetic.planted(60, needs="event")
     ticks = ticks.with_columns(helper=pl.col("value").diff().abs())
     ticks.write_csv(tmp_path / "history.csv")
@@ -77,12 +78,12 @@ def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path, capsys
 
 
 def test_the_layout_for_feed_is_the_states_or_else_the_librarys(empty_app, library):
-    assert layout_of(empty_app.kafka) is None
+    assert app_layout(empty_app.kafka) is None
     publish(empty_app.kafka, library)
-    assert layout_of(empty_app.kafka) == library.layout
-    charter = Charter(layout=Layout(layers="6d,1d,2h", timezone="Asia/Tokyo"), partitions=3, ticks_topic_id="")
+    assert app_layout(empty_app.kafka) == library.layout
+    charter = StateHeader(layout=Layout(layers="6d,1d,2h", timezone="Asia/Tokyo"), partitions=3, ticks_topic_id="")
     produce(empty_app.kafka, empty_app.topics.state, [(0, b"charter/0", charter.model_dump_json().encode())])
-    assert layout_of(empty_app.kafka) == charter.layout
+    assert app_layout(empty_app.kafka) == charter.layout
 
 
 def test_no_java(tmp_path):

@@ -10,10 +10,9 @@ from kafka.partitioner import murmur2
 
 from tercet.schemas.settings import Feed
 from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_MESSAGE_BYTES
-from tercet.streams.decoding import Decoder
-from tercet.streams.decoding.arrays import bundle
-from tercet.streams.decoding.decoder import Refusal
-from tercet.streams.log import Messages
+from tercet.streams.decode import TickDecoder
+from tercet.streams.decode.decoder import InvalidTick, join_into_arrays
+from tercet.streams.kafka.batches import Messages
 
 FEED = Feed(channels="temp,rain:sum", timezone="America/New_York")
 GOOD = b'{"time":0,"value":1}'
@@ -56,13 +55,13 @@ def mutated(dice, text):
 
 
 def assert_as_the_schema_reads(texts):
-    decoder = Decoder(FEED)
+    decoder = TickDecoder(FEED)
     decoded = decoder.decode(messages_of(texts))
     for index, (key, text) in enumerate(decoded.pieces.items()):
         name = decoded.names[decoded.series[index]]
         try:
             tick, time_us = decoder.judge(text)
-        except Refusal:
+        except InvalidTick:
             assert index in decoded.refused or name.decode(errors="replace").encode() != name, text  # routing's job
             continue
         assert index not in decoded.refused, text
@@ -78,8 +77,8 @@ def test_usual_ticks_never_reach_the_schema_and_are_read_exactly(monkeypatch):
     dice = random.Random(0)
     texts = [random_tick(dice) for _ in range(20_000)]
     assert not assert_as_the_schema_reads(texts).refused
-    monkeypatch.setattr(Decoder, "judge", lambda _, text: pytest.fail(f"{text} took the slow path"))
-    Decoder(FEED).decode(messages_of(texts))
+    monkeypatch.setattr(TickDecoder, "judge", lambda _, text: pytest.fail(f"{text} took the slow path"))
+    TickDecoder(FEED).decode(messages_of(texts))
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 20))])
@@ -120,14 +119,14 @@ def test_mutated_ticks_are_read_or_refused_as_the_schema_does(seed):
     ids=lambda case: str(case[:40]),
 )
 def test_a_bad_tick_has_its_reason_and_spoils_no_other(text, reason):
-    decoded = Decoder(FEED).decode(messages_of([GOOD, text, GOOD]))
+    decoded = TickDecoder(FEED).decode(messages_of([GOOD, text, GOOD]))
     assert len(decoded.series) == 3
     assert {index: found for index, (found, _) in decoded.refused.items()} == {1: reason}
 
 
 def test_each_element_of_an_array_stands_alone():
     longest = b"[%s]" % b",".join([GOOD] * MAX_ARRAY_TICKS)
-    decoded = Decoder(FEED).decode(
+    decoded = TickDecoder(FEED).decode(
         messages_of([b' [%s , {"time":NaN,"x":"]\\","},%s]' % (GOOD, GOOD), b"[]", longest] * 2)
     )
     assert len(decoded.series) == 2 * (3 + MAX_ARRAY_TICKS)
@@ -137,10 +136,11 @@ def test_each_element_of_an_array_stands_alone():
 def test_bundles_keep_each_groups_ticks_in_order():
     dice = random.Random(1)
     texts = [random_tick(dice) for _ in range(5000)] + [GOOD.ljust(MAX_MESSAGE_BYTES)]
-    groups, source = np.array([dice.choice([0, 3, 700]) for _ in texts]), messages_of(texts)
-    bundles = bundle(source.array, source.spans, groups)
+    groups = np.array([dice.choice([0, 3, 700]) for _ in texts])
+    source = messages_of(texts)
+    bundles = join_into_arrays(source.array, source.spans, groups)
     assert len(bundles) < 20
     for group in (0, 3, 700):
-        decoded = Decoder(FEED).decode(messages_of([text for own, text in bundles if own == group]))
+        decoded = TickDecoder(FEED).decode(messages_of([text for own, text in bundles if own == group]))
         assert not decoded.refused
         assert [text for _, text in decoded.pieces.items()] == [texts[at] for at in np.flatnonzero(groups == group)]

@@ -12,7 +12,7 @@ from aiokafka import AIOKafkaProducer
 from streams.rig import App, wait_for
 
 from tercet.streams import tail
-from tercet.streams.control import publish
+from tercet.streams.registry import publish
 
 
 def crc32_partition(key, partitions):
@@ -155,7 +155,7 @@ def test_a_restore_from_a_compacted_changelog_with_an_aborted_checkpoint_in_it(a
     worker.stop()
 
     def is_compacted():
-        keys = [message.key for message in tail.messages(app.kafka, "state", lambda: True)]
+        keys = [message.key for message in tail.read_messages(app.kafka, "state", lambda: True)]
         return keys.count(b"progress") <= 2 * app.partitions
 
     wait_for(is_compacted)

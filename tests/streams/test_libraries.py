@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 import synthetic
 
-from tercet.models.decisions import Judge
+from tercet.models.decisions.task import DecisionTask
 from tercet.schemas.control import CHUNK_BYTES, Manifest
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
 from tercet.schemas.settings.companions import COMPANION_KINDS
-from tercet.streams.control import publish
-from tercet.streams.producing import produce
+from tercet.streams.kafka.produce import produce
+from tercet.streams.registry import publish
 
 
 def sealed(body):
@@ -28,7 +28,8 @@ def variant(library, **parts):
 
 
 def test_a_worker_swaps_to_good_libraries_and_keeps_the_last_good_one(app, library):
-    worker, minutes = app.worker(), iter(range(10**6))
+    worker = app.worker()
+    minutes = iter(range(10**6))
 
     def has_said(words):
         """Nothing orders a library before the ticks that follow it, as they are in two topics."""
@@ -99,13 +100,15 @@ def mutate(body, dice):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 8))])
 def test_a_mutated_library_with_a_true_checksum_is_refused_or_works(library, seed):
-    dice, text, refused = random.Random(seed), library.model_dump_json(), 0
+    dice = random.Random(seed)
+    text = library.model_dump_json()
+    refused = 0
     for _ in range(300):
         body = json.loads(text)
         mutate(body, dice)
         try:
             mutant = Library.from_bytes(sealed(body))
-            Judge(mutant.layout, mutant).warm_up()
+            DecisionTask(mutant.layout, mutant).warm_up()
         except TercetError:
             refused += 1
     assert 0 < refused < 300
@@ -115,14 +118,16 @@ def test_a_mutated_library_with_a_true_checksum_is_refused_or_works(library, see
 @pytest.mark.parametrize("kind", COMPANION_KINDS)
 def test_a_mutated_companion_is_refused_or_works(kind, seed):
     stored = Library.load(Path(__file__).parents[1] / "formats/version-2/library.tercet")
-    dice, body, refused = random.Random(seed), json.loads(stored.model_dump_json()), 0
+    dice = random.Random(seed)
+    body = json.loads(stored.model_dump_json())
+    refused = 0
     text = json.dumps(body["companions"][kind])
     for _ in range(100):
         body["companions"] = {kind: json.loads(text)}
         mutate(body["companions"][kind], dice)
         try:
             mutant = Library.from_bytes(sealed(body))
-            Judge(mutant.layout, mutant, [kind]).warm_up()
+            DecisionTask(mutant.layout, mutant, [kind]).warm_up()
         except TercetError:
             refused += 1
     assert 0 < refused < 100

@@ -12,29 +12,34 @@ from rocksdict import Options, Rdict
 from streams.story import by_series
 from streams.test_decoding import messages_of
 
-from tercet.models.decisions import Judge, Panel
+from tercet.models.decisions.task import DecisionTask
 from tercet.models.events import MAX_NAMES, MAX_TIMES
-from tercet.schemas.bars import Bar, Event
-from tercet.schemas.rejects import MAX_REJECT_BYTES
+from tercet.models.task_set import LibraryRouter
+from tercet.schemas.records import Bar, Event
 from tercet.schemas.settings import Layout
-from tercet.schemas.spans import HOUR_US, WEEK_US
-from tercet.streams.archive import Archive, bars_to_fill
+from tercet.schemas.ticks import MAX_REJECT_BYTES
+from tercet.schemas.time import HOUR_US, WEEK_US
+from tercet.streams.bars_topic import BarArchive, bars_to_fill
 from tercet.streams.feed import home_partition
-from tercet.streams.log import Messages, Run
+from tercet.streams.kafka.batches import Messages
+from tercet.streams.kafka.fetch import FetchResult
 from tercet.streams.worker import partition
-from tercet.streams.worker.job import Job
-from tercet.streams.worker.partition import Partition
-from tercet.streams.worker.store import Store
+from tercet.streams.worker.partition import Partition, PartitionConfig
+from tercet.streams.worker.store import StateStore
 
-JOB = Job("app", Layout(layers="4m,2m,1m", channels="temp"), 2_000_000, partitions=1, max_series=100, abstentions=True)
+CONFIG = PartitionConfig(
+    "app", Layout(layers="4m,2m,1m", channels="temp"), 2_000_000, partitions=1, max_series=100, abstentions=True
+)
 NOW_US = 1_700_000_000 * 10**6
 HOME, AWAY = (next(key for key in (b"s%d" % n for n in range(99)) if home_partition(key, 3) == at) for at in (0, 2))
 
 
-class Bench:
-    def __init__(self, folder, job=JOB, library=None, companions=()):
-        self.job, self.judge = job, Judge(job.layout, library, companions)
-        self.store, self.topics = Store(Rdict(str(folder), Options(raw_mode=True))), defaultdict(list)
+class PartitionHarness:
+    def __init__(self, folder, job=CONFIG, library=None, companions=()):
+        self.job = job
+        self.judge = DecisionTask(job.layout, library, companions)
+        self.store = StateStore(Rdict(str(folder), Options(raw_mode=True)))
+        self.topics = defaultdict(list)
         self.bar_readings = 0
         self.restart()
 
@@ -43,14 +48,17 @@ class Bench:
 
     def take(self, *messages, now_us=NOW_US, written_us=None):
         """`written_us` has the Kafka timestamp of each message."""
-        data, spans, start = b"", [], self.partition.progress.offset
+        data = b""
+        spans = []
+        start = self.partition.progress.offset
         for offset, (key, value) in enumerate(messages, start):
-            at, text = len(data) + len(key or b""), value if isinstance(value, bytes) else json.dumps(value).encode()
+            at = len(data) + len(key or b"")
+            text = value if isinstance(value, bytes) else json.dumps(value).encode()
             spans.append((offset, *((-1, -1) if key is None else (len(data), at)), at, at + len(text)))
             data += (key or b"") + text
         timestamps_ms = None if written_us is None else np.array(written_us, np.int64) // 1000
         taken = Messages(data, np.array(spans, np.int64).reshape(-1, 5), timestamps_ms=timestamps_ms)
-        steps = self.partition.take(Run(start, start + len(spans), taken, 0), Panel(self.judge), now_us)
+        steps = self.partition.take(FetchResult(start, start + len(spans), taken, 0), LibraryRouter(self.judge), now_us)
         with suppress(StopIteration):
             wanted = next(steps)
             while True:
@@ -65,7 +73,7 @@ class Bench:
 
     def rebuild(self, layout, *backfilled):
         """As a worker does, from what it has written to the bars topic."""
-        archive = Archive(layout, bars_to_fill(layout, self.job.layout))
+        archive = BarArchive(layout, bars_to_fill(layout, self.job.layout))
         archive.add([*(value for _, _, value, _ in self.topics["bars"]), *backfilled])
         self.partition.rebuild(layout, "", archive, NOW_US)
         self.commit()
@@ -82,8 +90,9 @@ def tick(second, **fields):
 
 
 def test_batches_arrays_restarts_and_evictions_change_nothing(tmp_path, story):
-    job, dice = replace(JOB, layout=story.library.layout), random.Random(0)
-    whole, pieces = (Bench(tmp_path / name, job, story.library) for name in "ab")
+    job = replace(CONFIG, layout=story.library.layout)
+    dice = random.Random(0)
+    whole, pieces = (PartitionHarness(tmp_path / name, job, story.library) for name in "ab")
     whole.take(*story.messages)
     waiting = story.messages[::-1]
     while waiting:
@@ -100,13 +109,15 @@ def test_batches_arrays_restarts_and_evictions_change_nothing(tmp_path, story):
 
 
 def test_a_run_from_another_offset_is_ignored(tmp_path):
-    bench = Bench(tmp_path)
-    assert not list(bench.partition.take(Run(5, 6, messages_of([b"junk"]), 6), Panel(bench.judge), NOW_US))
+    bench = PartitionHarness(tmp_path)
+    assert not list(
+        bench.partition.take(FetchResult(5, 6, messages_of([b"junk"]), 6), LibraryRouter(bench.judge), NOW_US)
+    )
     assert not bench.partition.has_changed
 
 
 def test_bars_and_events_fit_their_schemas(tmp_path):
-    bench = Bench(tmp_path)
+    bench = PartitionHarness(tmp_path)
     event = b"a", {"time": 500, "event": "opec"}
     bench.take((b"a", tick(0, temp=3)), (b"a", {"time": 60, "temp": 4}), event, event, (b"a", tick(130)))
     bench.restart()
@@ -124,7 +135,8 @@ def test_bars_and_events_fit_their_schemas(tmp_path):
 
 
 def test_a_decision_sees_the_events_before_it_in_the_log_and_no_later_ones(tmp_path, monkeypatch):
-    bench, seen = Bench(tmp_path), []
+    bench = PartitionHarness(tmp_path)
+    seen = []
     decide = bench.judge.decide
 
     def spy(occasions, names, events, *rest):
@@ -132,7 +144,8 @@ def test_a_decision_sees_the_events_before_it_in_the_log_and_no_later_ones(tmp_p
         return decide(occasions, names, events, *rest)
 
     monkeypatch.setattr(bench.judge, "decide", spy)
-    own, for_all = (b"a", {"time": 5, "event": "own"}), (b"*", {"time": 5, "event": "all"})
+    own = (b"a", {"time": 5, "event": "own"})
+    for_all = (b"*", {"time": 5, "event": "all"})
     bench.take((b"a", tick(0)), (b"a", tick(130)), own, (b"a", tick(250)), for_all)
     bench.restart()
     bench.take((b"a", tick(370)))
@@ -140,7 +153,7 @@ def test_a_decision_sees_the_events_before_it_in_the_log_and_no_later_ones(tmp_p
 
 
 def test_an_event_for_every_series_is_copied_once_to_each_other_partition(tmp_path):
-    bench = Bench(tmp_path, replace(JOB, partitions=3))
+    bench = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
     bench.take((None, {"time": 5, "event": "opec", "series": "*"}))
     assert [number for number, *_ in bench.topics["ticks"]] == [1, 2]
     bench.take(bench.topics["ticks"][0][1:3])
@@ -148,7 +161,7 @@ def test_an_event_for_every_series_is_copied_once_to_each_other_partition(tmp_pa
 
 
 def test_events_have_limits_that_keep_them_within_one_message(tmp_path):
-    bench = Bench(tmp_path)
+    bench = PartitionHarness(tmp_path)
     names = [f"{number:\x01>256}" for number in range(MAX_NAMES + 1)]
     bench.take(*((b"a", {"time": 0, "event": name}) for name in names))
     assert [reason for reason, _ in bench.rejects()] == ["too_many_events"]
@@ -158,7 +171,7 @@ def test_events_have_limits_that_keep_them_within_one_message(tmp_path):
 
 
 def test_ticks_of_other_partitions_are_forwarded_in_order_and_keyed_by_series(tmp_path):
-    bench = Bench(tmp_path, replace(JOB, partitions=3))
+    bench = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
     ticks = [tick(second, series=AWAY.decode()) for second in range(3)]
     event = {"time": 1, "event": "opec"}
     bench.take((b"x", ticks[0]), (HOME, tick(0)), (b"x", [ticks[1]]), (AWAY, event), (b"x", ticks[2]))
@@ -180,7 +193,8 @@ def test_ticks_of_other_partitions_are_forwarded_in_order_and_keyed_by_series(tm
     ids=lambda case: str(case)[:20],
 )
 def test_unusable_keys_and_names(tmp_path, key, fields, reason):
-    bench, text = Bench(tmp_path, replace(JOB, partitions=3)), json.dumps(tick(0, **fields)).encode()
+    bench = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
+    text = json.dumps(tick(0, **fields)).encode()
     bench.take((HOME, tick(0)), (key, text), (HOME, tick(70)))
     assert bench.rejects() == [(reason, text)]
     assert dict(bench.topics["rejects"][0][3])["source"] == b"app.ticks/0/1"
@@ -188,13 +202,13 @@ def test_unusable_keys_and_names(tmp_path, key, fields, reason):
 
 
 def test_with_no_name_the_series_is_default(tmp_path):
-    bench = Bench(tmp_path)
+    bench = PartitionHarness(tmp_path)
     bench.take((None, tick(0)), (b"default", tick(1)), (b"", tick(2, note=[])), (None, tick(70)))
     assert [(bar["series"], bar["count"]) for bar in bench.records("bars")] == [("default", 3)]
 
 
 def test_series_past_the_limit_are_rejected_and_known_ones_go_on(tmp_path):
-    bench = Bench(tmp_path, replace(JOB, max_series=5000))
+    bench = PartitionHarness(tmp_path, replace(CONFIG, max_series=5000))
     bench.take((b"bad", b"{"), *((b"%d" % number, tick(0)) for number in range(5001)))
     bench.restart()
     bench.take((b"new", tick(0)), (b"4999", tick(70)))
@@ -202,9 +216,9 @@ def test_series_past_the_limit_are_rejected_and_known_ones_go_on(tmp_path):
     assert [bar["series"] for bar in bench.records("bars")] == ["4999"]
 
 
-@pytest.mark.parametrize("leave", [Bench.restart, lambda bench: bench.partition.roster.evict(0, keep=0)])
+@pytest.mark.parametrize("leave", [PartitionHarness.restart, lambda bench: bench.partition.roster.evict(0, keep=0)])
 def test_a_dormant_series_gives_up_its_place_and_keeps_its_state(tmp_path, leave):
-    bench = Bench(tmp_path, replace(JOB, max_series=2))
+    bench = PartitionHarness(tmp_path, replace(CONFIG, max_series=2))
     bench.take((b"dormant", tick(0)), (b"awake", tick(0)))
     leave(bench)
     bench.take((b"awake", tick(1)), (b"early", tick(2)), now_us=NOW_US + WEEK_US - HOUR_US)
@@ -217,7 +231,8 @@ def test_a_dormant_series_gives_up_its_place_and_keeps_its_state(tmp_path, leave
 
 def test_a_flood_of_junk_is_taken_a_part_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(partition, "_MOST_SLOW_TICKS", 5)
-    bench, steps = Bench(tmp_path), []
+    bench = PartitionHarness(tmp_path)
+    steps = []
     log = [(b"a", [1, tick(60 * minute), 2, 3]) for minute in range(7)]
     while (offset := bench.partition.progress.offset) < len(log):
         bench.take(*log[offset:])
@@ -227,14 +242,16 @@ def test_a_flood_of_junk_is_taken_a_part_at_a_time(tmp_path, monkeypatch):
 
 
 def test_a_huge_message_is_cut_short_in_the_rejects(tmp_path):
-    bench = Bench(tmp_path)
+    bench = PartitionHarness(tmp_path)
     bench.take((b"a", b"x" * 3_000_000))
     assert bench.rejects() == [("too_large", b"x" * MAX_REJECT_BYTES)]
 
 
-@pytest.mark.parametrize("leave", [Bench.restart, lambda bench: bench.partition.roster.evict(NOW_US + 1, keep=9)])
+@pytest.mark.parametrize(
+    "leave", [PartitionHarness.restart, lambda bench: bench.partition.roster.evict(NOW_US + 1, keep=9)]
+)
 def test_a_series_out_of_memory_still_gets_its_heartbeat(tmp_path, leave):
-    bench = Bench(tmp_path)
+    bench = PartitionHarness(tmp_path)
     bench.take((b"a", tick(0)), (b"a", tick(10)))
     leave(bench)
     bench.partition.send_heartbeats(NOW_US + 54 * 10**6)
@@ -245,7 +262,7 @@ def test_a_series_out_of_memory_still_gets_its_heartbeat(tmp_path, leave):
 
 
 def test_a_hole_in_the_log_starts_the_windows_afresh_in_memory_and_out_of_it(tmp_path, library):
-    bench = Bench(tmp_path, replace(JOB, layout=library.layout), library)
+    bench = PartitionHarness(tmp_path, replace(CONFIG, layout=library.layout), library)
     bench.take(*((key, tick(60 * minute)) for minute in range(200) for key in (b"a", b"b")))
     assert "warming_up" not in {record["reason"] for record in bench.records("decisions")[-2:]}
     bench.partition.roster.evict(0, keep=1)

@@ -15,8 +15,8 @@ from streams.story import Story
 from streams.test_exactly_once import crc32_partition, parts
 
 from tercet.streams.broker import LocalBroker, free_port
-from tercet.streams.control import publish
 from tercet.streams.feed import home_partition
+from tercet.streams.registry import publish
 
 soak = pytest.mark.soak
 
@@ -25,7 +25,9 @@ class Fleet:
     """Starts again any worker that has ended, as a supervisor would."""
 
     def __init__(self, app, dice):
-        self.app, self.dice, self.wanted = app, dice, []
+        self.app = app
+        self.dice = dice
+        self.wanted = []
         self.scale_up()
         self.scale_up()
 
@@ -74,7 +76,9 @@ def partitioner_mix(key, partitions):
 
 
 def run_faults(app, story, faults, seed, backlog=False):
-    fleet, slices, struck = Fleet(app, random.Random(seed)), parts(story.messages, faults), Counter()
+    fleet = Fleet(app, random.Random(seed))
+    slices = parts(story.messages, faults)
+    struck = Counter()
     has_struck = Event()
 
     def trickle(messages):
@@ -133,7 +137,8 @@ def test_the_broker_killed_and_then_away_for_longer_than_every_timeout(tmp_path,
             app.catch_up(fleet.supervise)
             for worker in fleet.wanted:
                 worker.kill()
-            impatient, stopped = app.worker("--stall-timeout", "8s"), app.worker()
+            impatient = app.worker("--stall-timeout", "8s")
+            stopped = app.worker()
             for worker in impatient, stopped:
                 worker.wait_for(lambda worker=worker: worker.is_ready() and "is ready" in worker.log)
             app.send(third)
@@ -164,7 +169,8 @@ def test_three_brokers_with_a_leader_killed(tmp_path, story):
             broker.wait_until_ready()
         app = stack.enter_context(App(",".join(broker.address for broker in brokers), tmp_path))
         publish(app.kafka, story.library)
-        fleet, (first, *rest) = Fleet(app, random.Random(0)), parts(story.messages, 4)
+        fleet = Fleet(app, random.Random(0))
+        (first, *rest) = parts(story.messages, 4)
         app.send(first, partitioner_mix)
         for broker, messages in zip(brokers, rest, strict=True):  # in turn, so that every leader and coordinator goes
             app.catch_up(fleet.supervise)

@@ -6,15 +6,17 @@ from types import SimpleNamespace
 import pytest
 
 from tercet.schemas.settings import Running
-from tercet.streams.log import TransactionBudget
-from tercet.streams.worker import checkpoint, holdings
-from tercet.streams.worker.watchdog import Watchdog
+from tercet.streams.kafka.fetch import TransactionBudget
+from tercet.streams.worker import checkpoint
+from tercet.streams.worker import partition_manager as holdings
+from tercet.streams.worker.health import Watchdog
 
 
 @pytest.fixture
 def committed_after(monkeypatch):
     """Of three partitions, the first two always have a decision waiting, and the last never changes."""
-    clock, committed = SimpleNamespace(now=1000.0), []
+    clock = SimpleNamespace(now=1000.0)
+    committed = []
     for module in checkpoint, holdings:
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now, time_ns=lambda: 0))
 
@@ -22,10 +24,11 @@ def committed_after(monkeypatch):
         committed.append(partition.number)
 
     class Roster(list):
-        memory_bytes, evict = 0, staticmethod(lambda *_, **__: None)
+        memory_bytes = 0
+        evict = staticmethod(lambda *_, **__: None)
 
     monkeypatch.setattr(holdings, "commit", commit)
-    held = holdings.Holdings(
+    held = holdings.PartitionManager(
         None, Running(), SimpleNamespace(topics=None), {}, None, Watchdog(1e9), TransactionBudget(60)
     )
     for number, is_busy in enumerate([True, True, False]):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from streams.test_decoding import FEED, GOOD, assert_as_the_schema_reads, messages_of
 
-from tercet.schemas.times import iso, parse_time
-from tercet.streams.decoding import Decoder
+from tercet.schemas.time import iso, parse_time
+from tercet.streams.decode import TickDecoder
 from tercet.streams.worker.routing import ELSEWHERE, route
 
 
@@ -83,8 +83,8 @@ def test_the_scanner_reads_compact_times_and_agrees_with_the_schema_on_any_digit
     spelled = [f"{moment:%Y%m%d%H%M%S%f}"[:length] for moment in moments for length in (8, 12, 14, 17)]
     texts = [json.dumps({"time": kind(time), "value": 1}).encode() for time in spelled for kind in (int, str)]
     assert not assert_as_the_schema_reads(texts).refused
-    monkeypatch.setattr(Decoder, "judge", lambda _, text: pytest.fail(f"{text} took the slow path"))
-    Decoder(FEED).decode(messages_of(texts))
+    monkeypatch.setattr(TickDecoder, "judge", lambda _, text: pytest.fail(f"{text} took the slow path"))
+    TickDecoder(FEED).decode(messages_of(texts))
 
 
 USUAL_GAPS = [b"NaN", b'"NaN"', b'""', b"null"]
@@ -101,13 +101,13 @@ def test_an_unusable_covariate_is_missing_and_the_other_values_count(extra, capl
 
 
 def test_usual_gaps_stay_on_the_fast_path(monkeypatch):
-    monkeypatch.setattr(Decoder, "judge", lambda _, text: pytest.fail(f"{text} took the slow path"))
+    monkeypatch.setattr(TickDecoder, "judge", lambda _, text: pytest.fail(f"{text} took the slow path"))
     texts = [b'{"time":0,"value":1,"temp":%s,"other":%s}' % (gap, gap) for gap in USUAL_GAPS]
-    assert Decoder(FEED).decode(messages_of(texts)).values[:, 0].tolist() == [1] * len(texts)
+    assert TickDecoder(FEED).decode(messages_of(texts)).values[:, 0].tolist() == [1] * len(texts)
 
 
 @pytest.mark.parametrize(("partitions", "reasons"), [(1, []), (3, ["unkeyed", "unkeyed"])])
 def test_an_empty_key_is_no_key(partitions, reasons):
-    decoded = Decoder(FEED).decode(messages_of([GOOD, b'{"time":0,"value":1,"series":"a"}'], key=b""))
+    decoded = TickDecoder(FEED).decode(messages_of([GOOD, b'{"time":0,"value":1,"series":"a"}'], key=b""))
     route(decoded, 0, partitions, lambda _: 0, np.full(len(decoded.names), ELSEWHERE))
     assert [reason for reason, _ in decoded.refused.values()] == reasons

@@ -7,11 +7,10 @@ from kafka import KafkaProducer, TopicPartition
 from streams.rig import wait_for
 
 from tercet.schemas.errors import TercetError
-from tercet.streams.cluster import connect
 from tercet.streams.feed import home_partition
-from tercet.streams.log.inflating import MAX_BATCH_BYTES
-from tercet.streams.producing import produce
-from tercet.streams.transactions import send_batches, transactional_producer
+from tercet.streams.kafka.admin import connect
+from tercet.streams.kafka.batches import MAX_BATCH_BYTES
+from tercet.streams.kafka.produce import produce, send_batches, transactional_producer
 
 LAYERS = "--layers", "4m,2m,1m"
 
@@ -29,7 +28,8 @@ def run_over(app, messages):
 
 
 def test_ticks_deleted_unread_or_too_large_to_inflate_are_counted_and_the_stream_goes_on(empty_app):
-    app, home = empty_app, home_partition(b"a", empty_app.partitions)
+    app = empty_app
+    home = home_partition(b"a", empty_app.partitions)
     run_over(app, minutes(0, 10)).stop()
     app.send(minutes(10, 15))
     app.admin.delete_records({TopicPartition(app.topics.ticks, home): 15})

@@ -1,0 +1,145 @@
+"""Works one decision out again, keeping what it was made from."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..models.bars.normalise import NormalisedWindows, anchored, standardised
+from ..models.bars.windows import WindowBatch
+from ..models.decisions.patterns import NO_MATCH
+from ..models.decisions.records import RecordDict
+from ..models.decisions.task import DecisionTask
+from ..models.history import History
+from ..reports.library import describe_theme, sparkline
+from ..schemas.errors import TercetError
+from ..schemas.library import Library
+from ..schemas.records import REASONS
+from ..schemas.settings.layout import LAYER_NAMES
+from ..schemas.time import Span
+from .companions import with_found_events
+
+if TYPE_CHECKING:
+    from ..reports.style import Picture
+
+
+class LayerView(NamedTuple):
+    span: Span
+    pattern: int
+    window: np.ndarray
+    """The target, as it was matched with the patterns."""
+    recent: np.ndarray
+    """The target, as it was matched with past episodes."""
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    record: RecordDict
+    library: Library
+    layers: list[LayerView]
+    """Empty if the windows were not full."""
+    episodes: list[int]
+    is_outdated: bool = False
+    """The history has changed since, as by a backfill, so the windows cannot be shown."""
+
+    @property
+    def headline(self) -> str:
+        record = self.record
+        where = f"{record['series']} at {record['time']}"
+        if record["kind"] == "abstain":
+            return f"{where}: no call, because {REASONS[record['reason']]}."
+        return (
+            f"{where}: {record['outcome']} from {record['reference']:g} by {record['target_time']}, with confidence "
+            f"{record['confidence']:.1%} (base rate {record['base_rate']:.1%})."
+        )
+
+    def picture(self) -> "Picture":
+        from ..reports.pattern_figures import draw_decision
+
+        if not self.layers:
+            raise TercetError("there is nothing to draw: the windows were not yet full, or have changed since")
+        return draw_decision(self)
+
+    def _repr_svg_(self) -> str | None:
+        return self.picture()._repr_svg_() if self.layers else None
+
+    def __repr__(self) -> str:
+        record = self.record
+        model = self.library.model
+        lines = [self.headline]
+        if "probabilities" in record:
+            lines.append(
+                "Probabilities: " + ", ".join(f"{name} {p:.1%}" for name, p in record["probabilities"].items())
+            )
+        if not self.layers:
+            return "\n".join(lines + ["The bars or events before it have changed since."] * self.is_outdated)
+        evidence = record["evidence"]
+        theme = next((theme for theme in model.themes if theme.name == evidence["theme"]), None)
+        lines += [f"Theme {describe_theme(theme, self.library)}." if theme else "No theme matched.", ""]
+        for name, seen, patterns in zip(LAYER_NAMES, self.layers, model.layers, strict=True):
+            found = evidence["layers"][name]
+            lines.append(f"{name}  now  {sparkline(seen.window)}  points of {seen.span}; votes {found['vote']}")
+            if seen.pattern == NO_MATCH:
+                lines.append(f"   like no pattern: the nearest is at distance {found['distance']:.2f}")
+            else:
+                shape = sparkline(patterns.shapes[seen.pattern, :, 0])
+                lines.append(f"   {found['pattern']:4} {shape}  at distance {found['distance']:.2f}")
+        lines += ["", "The nearest past episodes, and what followed:"]
+        lines += [f"   {each['series']} at {each['time']}: {each['outcome']}" for each in evidence["episodes"]]
+        return "\n".join(lines)
+
+
+def explain_decision(
+    decision_id: str, history: History, library: Library, app: str, stored: RecordDict | None = None
+) -> Explanation:
+    """`stored` is the record that a worker wrote. It stands: only the worker knew its earlier calls."""
+    judge = DecisionTask(library.layout, library)
+    judge.warm_up()
+    series, time_us = _find(decision_id, history, judge, app)
+    history = with_found_events(history.of_series([series]), library)
+    engine = history.engine(library.layout, app)
+    names = engine.names
+    events = engine.tasks.events
+    docket = engine.tasks.outcome_tracker
+    for occasions in engine.windows.push(history.bars, judge.lags_us):
+        earlier = occasions[occasions.time_us < time_us]
+        if len(earlier) and not stored:  # its calls may have silenced the series
+            judge.decide(earlier, names, events, docket, app, abstentions=False)
+        if len(one := occasions[occasions.time_us == time_us]):
+            break
+    (record,) = judge.decide(one, names, events, docket, app, abstentions=True).records
+    if stored and stored.get("evidence") != record.get("evidence"):
+        return Explanation(stored, library, [], [], is_outdated=True)
+    found = judge.predict(one, np.array([series], object), events, assess_all=True).prediction
+    judge.inputs.screen(one, [series])  # the windows are shown as they were matched, without wild values
+    layers = _views(one, found.patterns[0], library) if len(found) else []
+    return Explanation(stored or record, library, layers, found.episodes.ravel().tolist())
+
+
+def _find(decision_id: str, history: History, judge: DecisionTask, app: str) -> tuple[str, int]:
+    """Its series and time. An id is a hash, so each close is tried, the latest first."""
+    names = list(history.series)
+    windows = history.engine(judge.layout).windows
+    closes = [np.column_stack([part.series, part.time_us]) for part in windows.push(history.bars, windows=False)]
+    for part in reversed(closes):
+        for row, time_us in part.tolist():
+            if judge.heading.id_of(app, names[row], time_us) == decision_id:
+                return names[row], time_us
+    raise TercetError(
+        f"no decision has the id {decision_id!r}. An id depends on the --app ({app}), the series' name, the question "
+        "and the time"
+    )
+
+
+def _views(occasion: WindowBatch, patterns: np.ndarray, library: Library) -> list[LayerView]:
+    layout = library.layout
+    model = library.model
+    views = []
+    shapes = NormalisedWindows.of(occasion, layout)
+    layers = layout.layers
+    for index, (name, spans) in enumerate(zip(LAYER_NAMES, (layers.a, layers.b, layers.c), strict=True)):
+        target = shapes.layer(layout, name)[:, :1]
+        window = standardised(target[:, :, -model.layers[index].shapes.shape[1] :])
+        recent = anchored(target[:, :, -model.episodes.windows[index].shape[1] :])
+        views.append(LayerView(spans[0], int(patterns[index]), window.ravel(), recent.ravel()))
+    return views

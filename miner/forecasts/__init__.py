@@ -1,5 +1,0 @@
-"""Fits forecasts on a history, and runs them over one."""
-
-from .fitting import fit_forecasts
-
-__all__ = ["fit_forecasts"]

@@ -1,0 +1,176 @@
+"""The DTW recurrence for one query against a block of candidates, one candidate per SIMD lane.
+
+Within a pair each cell waits for the one before it, but all pairs of one shape take the same steps. Numba's vectoriser
+does not see that, so the recurrence is written here as LLVM vector code, which LLVM lowers for whatever CPU it is on.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+LANES = 64  # four AVX-512 registers: enough independent work to hide the latency of a cell
+
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_BITS = ir.VectorType(ir.IntType(32), LANES)
+_INFINITY = FLOATS([np.inf] * LANES)
+ZERO = FLOATS([0.0] * LANES)
+_index = cgutils.intp_t
+
+intrinsic: Any = extending.intrinsic  # Numba's annotations ask callers for the typing context, which it supplies itself
+
+
+def aligned_floats(count: int) -> np.ndarray:
+    """Unset float32 values that start on a cache line, so that no vector load straddles two."""
+    spare = np.empty(count + 16, np.float32)
+    skip = -spare.ctypes.data % 64 // 4
+    return spare[skip : skip + count]
+
+
+def broadcast(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    return builder.shuffle_vector(builder.insert_element(ZERO, value, _index(0)), ZERO, _BITS(None))
+
+
+class _Recurrence:
+    """Emits the code for a query of `rows` points and a block, laid out [time][channel][lane], of `columns` points.
+
+    Only one row of the band is kept. Its slot k holds column `row - lag + k`, so the slot's old value is the cell's
+    diagonal neighbour, and the next slot's is the one above. A count given as a Python int is unrolled.
+    """
+
+    def __init__(self, builder: ir.IRBuilder, query: ir.Value, block: ir.Value, channels: int | ir.Value) -> None:
+        self.builder = builder
+        self.query = query
+        self.block = block
+        self.channels = channels
+        self.left = cgutils.alloca_once(builder, FLOATS)
+        self.cost = cgutils.alloca_once(builder, FLOATS)
+
+    def in_registers(self, length: ir.Value, radius: int) -> ir.Value:
+        """Equal lengths and a radius known at compile time: the band never touches memory."""
+        builder = self.builder
+        band = [cgutils.alloca_once(builder, FLOATS) for _ in range(2 * radius + 2)]
+        for slot, cell in enumerate(band):
+            builder.store(ZERO if slot == radius else _INFINITY, cell)
+        with cgutils.for_range(builder, length) as row:
+            for slot in range(2 * radius + 1):
+                column = builder.add(row.index, _index(slot - radius))
+                # Unsigned, so that a negative column is out of range too.
+                with builder.if_then(builder.icmp_unsigned("<", column, length), likely=True):
+                    neighbours = band[slot : min(slot + 2, 2 * radius + 1)] + band[max(slot - 1, 0) : slot]
+                    builder.store(self._cell(row.index, column, neighbours), band[slot])
+        return builder.load(band[radius])
+
+    def in_memory(self, rows: ir.Value, columns: ir.Value, radius: ir.Value, band: ir.Value) -> ir.Value:
+        """Any lengths and radius. `band` has room for the band's width and one slot more."""
+        builder = self.builder
+        surplus = builder.sub(columns, rows)
+        lag = builder.sub(radius, self._smaller(surplus, _index(0)))
+        lead = builder.add(lag, surplus)
+        width = builder.add(builder.add(lag, lead), _index(1))
+        with cgutils.for_range(builder, builder.add(width, _index(1))) as slot:
+            builder.store(_INFINITY, builder.gep(band, [slot.index]), align=4)
+        builder.store(ZERO, builder.gep(band, [lag]), align=4)
+        with cgutils.for_range(builder, rows) as row:
+            shift = builder.sub(row.index, lag)
+            first = builder.neg(self._smaller(shift, _index(0)))
+            stop = self._smaller(width, builder.sub(columns, shift))
+            builder.store(_INFINITY, self.left)
+            with cgutils.for_range(builder, stop, start=first) as slot:
+                diagonal = builder.gep(band, [slot.index])
+                neighbours = [diagonal, builder.gep(diagonal, [_index(1)]), self.left]
+                cell = self._cell(row.index, builder.add(shift, slot.index), neighbours)
+                builder.store(cell, diagonal, align=4)
+                builder.store(cell, self.left)
+        return builder.load(builder.gep(band, [lead]), align=4)
+
+    def _cell(self, row: ir.Value, column: ir.Value, neighbours: list[ir.Value]) -> ir.Value:
+        builder = self.builder
+        # Costs are never negative, so their bits sort as they do, and more CPU ports compare integers than floats.
+        best, *others = (builder.bitcast(builder.load(neighbour, align=4), _BITS) for neighbour in neighbours)
+        for other in others:
+            best = self._smaller(best, other)
+        best = builder.bitcast(best, FLOATS)
+        gap = self._gap(row, column, _index(0))
+        if isinstance(self.channels, int) and self.channels == 1:
+            return self._add_square(gap, best)
+
+        # The channels are summed apart from `best`, which lets them run ahead of the chain of cells.
+        def add_channel(channel: ir.Value) -> None:
+            builder.store(self._add_square(self._gap(row, column, channel), builder.load(self.cost)), self.cost)
+
+        builder.store(builder.fmul(gap, gap), self.cost)
+        self._for_later_channels(add_channel)
+        return builder.fadd(builder.load(self.cost), best)
+
+    def _for_later_channels(self, emit: Callable[[ir.Value], None]) -> None:
+        if isinstance(self.channels, int):
+            for channel in range(1, self.channels):
+                emit(_index(channel))
+        else:
+            with cgutils.for_range(self.builder, self.channels, start=_index(1)) as loop:
+                emit(loop.index)
+
+    def _gap(self, row: ir.Value, column: ir.Value, channel: ir.Value) -> ir.Value:
+        builder = self.builder
+        stride = _index(self.channels) if isinstance(self.channels, int) else self.channels
+        asked, stored = (
+            builder.load(builder.gep(values, [builder.add(builder.mul(time, stride), channel)]), align=4)
+            for values, time in ((self.query, row), (self.block, column))
+        )
+        return builder.fsub(broadcast(builder, asked), stored)
+
+    def _add_square(self, gap: ir.Value, total: ir.Value) -> ir.Value:
+        # Fused wherever the CPU can, never at the optimiser's whim: both forms of the band give the same bits.
+        signature = ir.FunctionType(FLOATS, [FLOATS] * 3)
+        fused = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.fmuladd.v{LANES}f32")
+        return self.builder.call(fused, [gap, gap, total])
+
+    def _smaller(self, one: ir.Value, other: ir.Value) -> ir.Value:
+        return self.builder.select(self.builder.icmp_signed("<", one, other), one, other)
+
+
+@intrinsic
+def address(typing_context: Any, array: Any, offset: Any) -> Any:
+    """Where a contiguous array's element is. Unlike a slice, this counts no references in the inner loop."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        return builder.ptrtoint(builder.gep(start, [arguments[1]]), _index)
+
+    return types.intp(array, types.intp), emit
+
+
+@intrinsic
+def warp_block(
+    typing_context: Any,
+    query: Any,
+    block: Any,
+    sizes: Any,
+    band: Any,
+    out: Any,
+    fixed_radius: Any,
+    fixed_channels: Any,
+) -> Any:
+    """Writes `LANES` squared distances to `out`.
+
+    `query`, `block`, `band` and `out` are addresses of float32 values, and `sizes` is (rows, columns, channels,
+    radius). The last two are tuples whose length makes that size known at compile time, unless it is zero.
+    """
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        query, block, sizes, band, out, *_ = arguments
+        query = builder.inttoptr(query, ir.FloatType().as_pointer())
+        block, band, out = (builder.inttoptr(vectors, FLOATS.as_pointer()) for vectors in (block, band, out))
+        rows, columns, channels, radius = cgutils.unpack_tuple(builder, sizes)
+        recurrence = _Recurrence(builder, query, block, len(fixed_channels) or channels)
+        if len(fixed_radius):
+            result = recurrence.in_registers(rows, len(fixed_radius))
+        else:
+            result = recurrence.in_memory(rows, columns, radius, band)
+        builder.store(result, out, align=4)
+
+    return types.void(query, block, sizes, band, out, fixed_radius, fixed_channels), emit

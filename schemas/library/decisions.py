@@ -1,0 +1,266 @@
+"""What mining learns: patterns, themes, remembered episodes, and how their evidence is weighed."""
+
+from itertools import pairwise
+from operator import not_
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from ..records import Probability
+from ..settings.mining import EvidenceKind
+from ..time import EARLIEST_US, END_OF_DATA_US
+from .base import Integers, Reals, Shapes, expect_shape, expect_within
+
+VIEWS = ("A", "B", "C", "layers", "layers and context")
+"""The ways in which a past episode can be near: in one layer, in all three, or in those and its context too."""
+
+
+class LibraryPart(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Patterns(LibraryPart):
+    """One layer's patterns and its residual set. A window has a column for each granularity of each channel."""
+
+    shapes: Shapes
+    """(patterns, points, columns), the most common first."""
+    origins: list[Literal["centre", "motif"]]
+    shares: list[Probability]
+    """Of the mined windows."""
+    radius: float = Field(ge=0)
+    """d0, as a mean square per point."""
+    residual: Shapes
+    """(windows, longest, columns)"""
+    residual_lengths: Integers
+    residual_patterns: Integers
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        expect_shape("shapes", self.shapes, len(self.origins) or None, None, None)
+        expect_within("the number of shares", len(self.shares), len(self.origins), len(self.origins))
+        expect_shape("residual", self.residual, None, None, self.shapes.shape[2])
+        for numbers, low, high in (
+            (self.residual_lengths, 2, self.residual.shape[1]),
+            (self.residual_patterns, 0, len(self.origins) - 1),
+        ):
+            expect_shape("a column of the residual set", numbers, len(self.residual))
+            expect_within("a column of the residual set", numbers, low, high)
+        return self
+
+
+class Theme(LibraryPart):
+    name: str
+    patterns: tuple[int, int, int]
+    """The index of the pattern in A, B and C, or -1 for any."""
+    tags: list[str]
+    """Events and attributes that must be present."""
+    outcome: NonNegativeInt
+    """An index into the question's outcomes."""
+    occurrences: NonNegativeInt
+    rate: Probability
+    """How often the outcome followed, where the theme was found."""
+    held_out_occurrences: NonNegativeInt
+    held_out_hits: NonNegativeInt
+    """Its record on stretches that had no part in choosing it."""
+    probabilities: list[Probability]
+    """Of each outcome, from that record."""
+
+
+class Context(LibraryPart):
+    """What besides shape is looked at."""
+
+    daily_harmonics: int = Field(ge=0, le=12)
+    weekly: bool
+    yearly: bool
+    cycles_us: list[PositiveFloat]
+    """Periods that were found in the history, such as the tide's."""
+    events: list[str]
+    event_window_us: PositiveInt
+    attributes: list[str]
+    covariate_levels: list[tuple[float, PositiveFloat]]
+    """Each covariate's mean and standard deviation."""
+
+    @property
+    def tags(self) -> list[str]:
+        return self.events + self.attributes
+
+
+class Episodes(LibraryPart):
+    """Past occasions with what followed them, in order of time."""
+
+    series: Integers
+    """Indices into the library's series."""
+    times_us: Integers
+    outcomes: Integers
+    surprises: Reals
+    """(episodes, outcomes): what happened, less what a network that had not seen it expected."""
+    windows: tuple[Shapes, Shapes, Shapes]
+    """(episodes, points, columns) for each layer, measured from the episode's reference value."""
+    contexts: Shapes
+    neighbours: Annotated[list[Annotated[int, Field(ge=1, le=1024)]], Field(min_length=5, max_length=5)]
+    """How many vote in each view."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        expect_shape("series", self.series, None)
+        count = len(self.series)
+        expect_shape("times_us", self.times_us, count)
+        expect_within("times_us", self.times_us, EARLIEST_US, END_OF_DATA_US)
+        expect_shape("outcomes", self.outcomes, count)
+        expect_shape("surprises", self.surprises, count, None)
+        expect_within("outcomes", self.outcomes, 0, self.surprises.shape[1] - 1)
+        expect_shape("contexts", self.contexts, count, None)
+        for windows in self.windows:
+            expect_shape("windows", windows, count, None, None)
+        return self
+
+
+class StackingModel(LibraryPart):
+    """The weighted rule."""
+
+    without: list[EvidenceKind]
+    centre: Reals
+    """Subtracted from the features."""
+    networks: Annotated[list[Reals], Field(min_length=1)]
+    """For each depth, (members, inputs + 1, outputs). The last input is the bias."""
+    sparsity: float
+    """The penalty that validation chose."""
+    weights: list[float]
+    """Of each piece of evidence."""
+    biases: list[float]
+    """Of each outcome."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        expect_shape("centre", self.centre, None)
+        expect_shape("a network", self.networks[0], None, len(self.centre) + 1, None)
+        for before, after in pairwise(self.networks):
+            expect_shape("a network", after, len(before), before.shape[2] + 1, None)
+        expect_within("a network's outputs", self.networks[-1].shape[2], len(self.biases), len(self.biases))
+        return self
+
+
+class Joint(LibraryPart):
+    """The unanimous rule."""
+
+    prefix_share: float = Field(ge=0.5, le=0.9)
+    accuracies: tuple[Probability, Probability, Probability]
+    """Of each layer's vote, on a stretch after the one that the patterns came from."""
+    ceilings: list[Probability]
+    """How often a unanimous vote for each outcome came true there. Layers are not independent, as the formula takes."""
+
+
+class Model(LibraryPart):
+    base_rates: list[Annotated[float, Field(gt=0, lt=1)]]
+    context: Context
+    layers: tuple[Patterns, Patterns, Patterns]
+    themes: list[Theme]
+    """The most frequent first."""
+    episodes: Episodes
+    rule: StackingModel | Joint
+
+    @property
+    def window(self) -> int:
+        """The length of the patterns."""
+        return self.layers[0].shapes.shape[1]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        per_outcome = [theme.probabilities for theme in self.themes]
+        per_outcome.append(self.rule.biases if isinstance(self.rule, StackingModel) else self.rule.ceilings)
+        count = len(self.base_rates)
+        expect_within(
+            "the number of outcomes", [self.episodes.surprises.shape[1], *map(len, per_outcome)], count, count
+        )
+        for theme in self.themes:
+            expect_within("a theme's outcome", theme.outcome, 0, count - 1)
+            for pattern, layer in zip(theme.patterns, self.layers, strict=True):
+                expect_within("a theme's pattern", pattern, -1, len(layer.shapes) - 1)
+            if not set(theme.tags) <= set(self.context.tags):
+                raise ValueError(f"theme {theme.name} needs an unknown event")
+        return self
+
+
+# MERGED schemas/library/inputs.py: What the mined input looked like, so that input of another kind gets no call.
+
+UNEVENNESS_MEASURES = ("spike", "slow_spike", "jump", "burst", "slow_burst", "stall", "shift")
+UNLIMITED = 1e9
+"""A ratio to nothing counts as this much, so a limit of this size is never passed."""
+
+_Limit = Annotated[float, Field(gt=0, le=UNLIMITED)]
+_Limits = Annotated[list[_Limit], Field(min_length=len(UNEVENNESS_MEASURES), max_length=len(UNEVENNESS_MEASURES))]
+
+
+class InputLimits(LibraryPart):
+    """Channels are the target and then each covariate."""
+
+    unevenness: list[_Limits]
+    """For each channel, the most that its windows may show of seven ratios, in this order.
+
+    Spike and slow spike: how far a B or C point, or an A point, lies from its neighbours' median, in ordinary steps.
+    Jump: the largest step in the B window, in ordinary steps.
+    Burst and slow burst: the range of the B window over that of its older half, and of A over its oldest third.
+    Stall: the range of the B window over that of its newest quarter. It is unlimited if B is constant.
+    Shift: the range of the A and B windows together, over that of B.
+    """
+    ranges: dict[str, list[tuple[float, float]]]
+    """For each series with enough bars, and each channel, the lowest and highest mined values but for a few."""
+    narrowest: dict[str, float] = Field({}, exclude_if=not_)
+    """For each series, the least range of the target's A and B windows together, but for a few."""
+
+
+# MERGED schemas/library/validation.py: What a library may say, and the measurements behind that.
+
+NoiseKind = Literal["bounce", "random_walk"]
+"""What can make calls come true without skill: a last tick that is off the level, or a walk's place and volatility."""
+
+
+class Policy(LibraryPart):
+    thresholds: list[Probability]
+    """The least confidence at which each outcome is called."""
+    proven: list[bool]
+    """Whether calls of each outcome beat its base rate in the check. Others are never made."""
+    trust: list[Probability]
+    """For calls of each outcome, the share of the evidence, in log odds, that is kept. Below 1 if they fell short."""
+    serves: str = "*"
+    serves_unseen: bool = True
+    """Whether series that were not mined get decisions."""
+    unchecked: tuple[str, ...] = ()
+    """Mined series that had too few occasions in the check. They are treated like those that were not mined."""
+    muted: tuple[str, ...] = ()
+    """Mined series on which the check's calls fell clearly short, or owed their hits to bounce."""
+    explained_by: NoiseKind | None = Field(None, exclude_if=not_)
+    """Set if calls beat their base rate in the check, but only as they would on noise. Then nothing is proven."""
+
+
+class Score(LibraryPart):
+    """How a set of calls fared."""
+
+    occasions: NonNegativeInt
+    calls: NonNegativeInt
+    independent_calls: float
+    """What the calls are worth as evidence, given that they overlap and come in runs."""
+    stated: Probability | None
+    """The mean confidence."""
+    hit_rate: Probability | None
+    hit_interval: tuple[Probability, Probability] | None
+    """At 95%."""
+    base_rate: Probability | None
+    """How often the outcomes that were called happened, on all of these occasions."""
+    p_value: Probability
+    """The chance of so many hits if calls came true only at their base rate, or at the mined one if that is higher."""
+
+
+class Validation(LibraryPart):
+    fitted_occasions: NonNegativeInt
+    check_from_us: int
+    """Nothing from here on took part in fitting."""
+    check: Score
+    """Every call that the model would make from there on, proven or not."""
+    by_outcome: list[Score]
+    unseen_series: Score | None
+    """The check of a model that was fitted on half of the series, on the other half."""
+    candidates: NonNegativeInt
+    """How many possible themes were tested."""
+    refused_themes: list[str]
+    """Those named in the settings that failed the test."""

@@ -1,0 +1,197 @@
+"""What a forecast is about."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from ..errors import TercetError
+from ..time import DAY_US, WEEK_US, YEAR_US, Span
+from .base import CommaSeparated, SettingsGroup
+from .layout import Layers, Layout
+
+Measure = Literal["close", "mean", "sum"]
+
+RECENT_BARS = 16
+"""How many bars the members look at, beyond a season."""
+SMOOTHED_BARS = 160
+MAX_SMOOTHED_SEASON = 53
+_LONGEST_KEPT = 750
+_LONGEST_CYCLE = 150
+
+
+class Forecasting(SettingsGroup):
+    forecast_of: Measure = "close"
+    """What is forecast of the next bar: its last value (`close`), or the `mean` or the `sum` of its ticks."""
+    coverage: float = Field(0.9, ge=0.5, le=0.995)
+    """How often the value should fall between `lower` and `upper`."""
+    season: int | None = Field(None, ge=0, le=100_000)
+    """The length of the season in bars, or 0 for none. By default it is found from the data."""
+    forecast_models: int = Field(8, ge=1, le=256)
+    """How many series get formulas, grey orders and neighbours of their own. The rest borrow the most similar's."""
+
+    def trail(self, layers: Layers) -> int:
+        """Room for the season. It must not depend on the data, or a refresh would have to rebuild the windows."""
+        calendar = [-(-period // layers.step.us) for period in (DAY_US, WEEK_US, YEAR_US)]
+        seasons = [_LONGEST_CYCLE, *(calendar if self.season is None else [self.season])]
+        return RECENT_BARS + max(bars for bars in seasons if bars <= _LONGEST_KEPT)
+
+
+# MERGED schemas/settings/evolution.py: How forecasting formulas are evolved.
+
+GepMethod = Literal["swpm", "fwaswpm", "dapm"]
+MAX_GEP_RUNS = 101
+
+
+class Evolution(SettingsGroup):
+    gep_method: Literal["auto", GepMethod] = "auto"
+    """What formulas are made of: values (`swpm`), their distances from a Fibonacci-weighted mean (`fwaswpm`), or
+    their differences (`dapm`). `auto` takes `fwaswpm` for a mild series and `dapm` for a severe one."""
+    gep_runs: int = Field(15, ge=1, le=MAX_GEP_RUNS)
+    """Independent runs of evolution. Each gives a formula, and the forecast is their median."""
+    gep_population: int = Field(100, ge=4, le=2000)
+    """Chromosomes in each run."""
+    gep_generations: int = Field(100, ge=1, le=2000)
+    """Generations in each run."""
+    gep_linking: Literal["fitted", "sum"] = "fitted"
+    """`fitted` weighs a chromosome's genes by least squares. `sum` adds them."""
+    gep_root: bool = False
+    """Whether formulas may take the square root of a magnitude."""
+
+
+# MERGED schemas/settings/regimes.py: What a regime is called, and which windows it is told from.
+
+MemberName = Literal["hmm", "entropy", "dtw", "convolutions"]
+MAX_REGIME_WINDOW = 4096
+
+
+class Regimes(SettingsGroup):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    label: str | None = Field(None, min_length=1)
+    """The column that names each tick's regime."""
+    regime_versus: str | None = Field(None, min_length=1)
+    """Tell this one label from all others, which become `not` and the label."""
+    regime_window: int = Field(24, ge=2, le=MAX_REGIME_WINDOW)
+    """How many of the latest B bars a regime is told from. `regimes fit` takes a day's if labels change daily."""
+    regime_every: Span | None = None
+    """Label only the closes that end such a stretch, as in `1d`. By default, every B close."""
+    regime_gaps: Literal["wait", "join"] | None = None
+    """After a gap, `wait` for a whole window, or `join` the bars on either side. By default, join if most have one."""
+    regime_members: Annotated[tuple[MemberName, ...], CommaSeparated] = ()
+    """Use just these of hmm, entropy, dtw and convolutions. By default, cross-validation chooses."""
+    regime_samples: int = Field(2000, ge=2, le=10_000)
+    """The most windows to learn from. More are thinned, so that labelling costs the same for any history."""
+
+    @property
+    def trail(self) -> int:
+        """How many B bars the live classifier looks at."""
+        return self.regime_window
+
+
+# MERGED schemas/settings/scenes.py: How scenes are found, and sorted into patterns.
+
+TARGET = "value"
+MAX_SCENE_PATTERNS = 64
+MAX_WINDOW_REACH = 48  # windows crowd together, so the cost of linking them grows with the cube of their reach
+
+Names = Annotated[tuple[str, ...], CommaSeparated]
+ReachBars = Annotated[int, Field(ge=1, le=256)]
+SmoothingBars = Annotated[int, Field(ge=1, le=256)]
+SegmentRule = Literal["extent", "window"]
+Cycle = Literal["year", "week", "day"]
+CYCLES_US = {"year": YEAR_US, "week": WEEK_US, "day": DAY_US}
+
+
+def channel_names(layout: Layout) -> list[str]:
+    return [TARGET, *(channel.name for channel in layout.channels)]
+
+
+def refuse_angles(names: Collection[str], layout: Layout) -> None:
+    """Scenes are made of peaks, which a direction does not have."""
+    for channel in layout.channels:
+        if channel.aggregate == "angle" and channel.name in names:
+            raise TercetError(f"{channel.name!r} is an angle, which has no peaks: name others with --scene-channels")
+
+
+def delay_bars(channels: int, reach: int) -> int:
+    """From a chain's first peak to the bar by which every segment that it could take is known."""
+    return (2 * channels - 1) * reach
+
+
+def drift_bars(reach: int) -> int:
+    """A channel that drifts is measured from the median of so many bars, of which an event fills a quarter at most."""
+    return 8 * reach
+
+
+def scene_lookback_bars(channels: int, reach: int, smoothing: int, drifts: bool) -> int:
+    """A chain can run as far back from its first peak as forward."""
+    return 2 * delay_bars(channels, reach) + smoothing + drifts * drift_bars(reach)
+
+
+class Scenes(SettingsGroup):
+    patterns: int = Field(4, ge=1, le=MAX_SCENE_PATTERNS)
+    """How many patterns the scenes are sorted into."""
+    scene_channels: Names = ()
+    """The channels that a scene runs through, the driver first. By default `value`, then all of `channels`."""
+    scene_troughs: Names = ()
+    """Channels whose events are dips. Those of the others are peaks."""
+    scene_logs: Names = ()
+    """Channels whose logarithm is taken first, such as concentrations. A value of 0 or less is then missing."""
+    scene_smoothing: SmoothingBars = 3
+    """Bars in the trailing mean that peaks are sought in. Use 1 for sparse samples."""
+    scene_baseline: Literal["auto", "fixed"] = "auto"
+    """What heights are measured from. `auto` follows a channel's drift and its daily, weekly or yearly cycle."""
+    scene_threshold: float | None = Field(None, gt=0)
+    """How many robust deviations a peak must pass. By default 2, or up to 4 in a channel whose noise passes that."""
+    scene_reach: ReachBars = 12
+    """The most bars that a segment runs on each side of its peak. Linked peaks lie within twice this."""
+    scene_gaps: int | None = Field(None, ge=0)
+    """How many bars within reach of a peak may be missing. By default none, unless bars go missing all the time."""
+    scene_segments: SegmentRule = "extent"
+    """`extent` follows each dominant peak down to its feet. `window` takes the whole reach of every local maximum."""
+    scene_calendar: Annotated[tuple[Cycle, ...], CommaSeparated] = Field((), max_length=3)
+    """Cycles whose phase tells patterns apart too: year, week or day."""
+    scene_stations: Path | None = None
+    """A file with `series`, `latitude` and `longitude`. Position then tells patterns apart too."""
+    scene_season: Span | None = None
+    """The chance count shifts channels by multiples of this. By default the longest of 1y, 1w and 1d that fits."""
+
+    @model_validator(mode="after")
+    def _suits_the_reach(self) -> Self:
+        if (self.scene_gaps or 0) >= self.scene_reach:
+            raise ValueError(f"--scene-gaps must be less than --scene-reach, which is {self.scene_reach}")
+        if self.scene_segments == "window" and self.scene_reach > MAX_WINDOW_REACH:
+            raise ValueError(f"--scene-segments window allows a --scene-reach of at most {MAX_WINDOW_REACH}")
+        return self
+
+    def chain(self, layout: Layout) -> list[str]:
+        """The channels in the order of linking."""
+        names = self.chosen_from(channel_names(layout))
+        refuse_angles(names, layout)
+        return names
+
+    def chosen_from(self, known: list[str]) -> list[str]:
+        """Raises TercetError unless the settings name two or more of these channels, and no others."""
+        chain = list(self.scene_channels or known)
+        for flag, names, among in (
+            ("--scene-channels", chain, known),
+            ("--scene-troughs", self.scene_troughs, chain),
+            ("--scene-logs", self.scene_logs, chain),
+        ):
+            for name in names:
+                if name not in among:
+                    raise TercetError(f"{flag}: {name!r} is not one of the channels {', '.join(among)}")
+        if len(set(chain)) < len(chain):
+            raise TercetError("--scene-channels: a channel is named twice")
+        if len(chain) < 2:
+            flag = "--scene-channels" if self.scene_channels else "--channels"
+            raise TercetError(f"a scene runs across two or more channels: name more with {flag}, as in rain,flow")
+        return chain
+
+    def trail(self, layout: Layout) -> int:
+        """How many B bars the live method looks at."""
+        return scene_lookback_bars(
+            len(self.chain(layout)), self.scene_reach, self.scene_smoothing, self.scene_baseline == "auto"
+        )

@@ -1,0 +1,178 @@
+"""Forecasts, regimes and scenes as parts of one library, in themes, and through a worker."""
+
+import json
+import random
+from datetime import timedelta
+from functools import cache
+
+import numpy as np
+import polars as pl
+import pytest
+import synthetic
+from mined import calls, records, run, wave_library
+from streams.rig import App
+from streams.story import assert_same, by_series
+from streams.test_partition import PartitionHarness
+
+from tercet.miner import explain, mine
+from tercet.miner.runner import replay_sources
+from tercet.reports.library import describe_library
+from tercet.schemas.forecasts import Forecast
+from tercet.schemas.library import Library
+from tercet.schemas.records import Regime, Scene
+from tercet.schemas.settings import Options
+from tercet.schemas.settings.companions import COMPANION_KINDS
+from tercet.schemas.time import END_OF_DATA_US, iso, to_us
+from tercet.streams.registry import publish
+from tercet.streams.worker.partition import PartitionConfig
+
+DELAY = 36
+"""From a scene's first peak to the bar that finishes it."""
+PLAIN = {
+    "layers": "1m,1m,1m",
+    "channels": "rain,flow,hum",
+    "episodes": 256,
+    "clusters": 2,
+    "motifs": 0,
+    "event_window": "1m",
+}
+
+
+def planted(events, seed, name, start=synthetic.START):
+    """A walk that rises just after each scene is finished, and that falls before that, when only hindsight sees why."""
+    rng = np.random.default_rng(seed)
+    peaks = np.cumsum(rng.integers(60, 100, events))
+    steps = rng.standard_normal(peaks[-1] + 60)
+    (rain, flow) = rng.normal(0, 0.05, (2, peaks[-1] + 60))
+    for peak in peaks:
+        rain[peak - 4 : peak + 5] += 1 - np.abs(np.arange(-4, 5)) / 4
+        flow[peak - 2 : peak + 7] += 1 - np.abs(np.arange(-4, 5)) / 4
+    steps[peaks + DELAY + 1], steps[peaks + DELAY] = np.abs(steps[peaks + DELAY + 1]), -np.abs(steps[peaks + DELAY])
+    humming = np.arange(len(steps)) // 300 % 2
+    hum = humming * (-1.0) ** np.arange(len(steps)) + 0.3 * rng.standard_normal(len(steps))
+    state = np.where(humming, "humming", "calm")
+    return synthetic.frame(500 + steps.cumsum(), name, start, rain=rain, flow=flow, hum=hum, state=state), peaks
+
+
+@cache
+def history():
+    return pl.concat([planted(70, seed, name)[0] for seed, name in enumerate("ab")])
+
+
+@cache
+def library():
+    return mine(
+        history(),
+        **PLAIN,
+        **dict.fromkeys(COMPANION_KINDS, True),
+        label="state",
+        regime_window=8,
+        regime_samples=60,
+        regime_members="hmm",
+        scene_channels="rain,flow",
+        scene_smoothing=1,
+        patterns=1,
+        gep_runs=3,
+        gep_generations=10,
+    )
+
+
+def future(events=8):
+    later = synthetic.START + timedelta(days=30)
+    parts = [planted(events, 10 + seed, name, later)[0] for seed, name in enumerate(["a", "b", "stranger"])]
+    return pl.concat(parts).drop("state").sort("time", maintain_order=True)
+
+
+def messages(frame):
+    ticks = [(row.pop("series").encode(), row | {"time": iso(to_us(row["time"]))}) for row in frame.to_dicts()]
+    return ticks + [
+        (name.encode(), {"time": iso(END_OF_DATA_US), "heartbeat": True}) for name in frame["series"].unique()
+    ]
+
+
+def offline(frame, app):
+    parts = list(replay_sources([frame], library(), Options({"app": app}), None, True, COMPANION_KINDS))
+    found = {kind: [record for part in parts for record in part.companions[kind].records] for kind in COMPANION_KINDS}
+    for kind, schema in zip(COMPANION_KINDS, (Forecast, Regime, Scene), strict=True):
+        assert len(found[kind]) > 10
+        assert found[kind][-1].keys() <= schema.model_validate(found[kind][-1]).model_fields_set
+    return found | {"decisions": [record for part in parts for record in part.records]}
+
+
+def test_a_finished_scene_helps_from_its_own_bar_on_and_never_before():
+    frame, peaks = planted(60, 5, "a", synthetic.START + timedelta(days=30))
+    found = records(frame, library())
+    called = {row: record["outcome"] for row, record in enumerate(found) if record["kind"] != "abstain"}
+    assert sum(called.get(row) == "up" for row in peaks + DELAY) >= 50
+    assert len(called.keys() - set(peaks + DELAY)) <= 3, "the fall before it cannot be known yet"
+    assert any("scene:" in found[row]["evidence"]["theme"] for row in called if found[row]["kind"] == "theme")
+    assert not calls(records(frame, mine(history(), **PLAIN))), "without scenes there is nothing to go by"
+
+    cut = int(peaks[30]) + DELAY
+    assert records(frame[: cut + 1], library()) == [*found[:cut], found[cut] | {"closed_by_heartbeat": True}]
+    assert explain(found[cut]["id"], frame, library()).record == found[cut]
+
+
+def test_regimes_are_events_and_their_labels_are_not():
+    assert {"regime:calm", "regime:humming"} <= set(library().model.context.events)
+    assert not any(name.startswith("label:") for name in library().model.context.events)
+
+
+def test_a_library_stores_companions_only_if_it_has_them():
+    assert Library.from_bytes(library().to_bytes()).id == library().id
+    plain = wave_library().to_bytes()
+    assert b"companions" not in plain
+    assert b"trail" not in plain
+    shown = "\n".join(describe_library(library()))
+    assert all(words in shown for words in ("Grey window lengths", "humming", "rain"))
+
+
+def test_companions_are_unmoved_by_batches_restarts_and_evictions(tmp_path):
+    frame = future()
+    dice = random.Random(0)
+    bench = PartitionHarness(
+        tmp_path, PartitionConfig("app", library().layout, 0, 1, 100, abstentions=True), library(), COMPANION_KINDS
+    )
+    waiting = messages(frame)[::-1]
+    while waiting:
+        bench.take(*(waiting.pop() for _ in range(min(len(waiting), dice.choice([1, 3, 40])))))
+        if dice.random() < 0.3:
+            bench.restart()
+        bench.partition.roster.evict(0, keep=dice.randrange(5))
+    for topic, expected in offline(frame, "app").items():
+        assert_same(topic, by_series(bench.records(topic)), by_series(expected))
+
+
+def test_a_worker_writes_what_replay_does_across_a_kill(broker, tmp_path):
+    frame = future()
+    ticks = messages(frame)
+    with App(broker.address, tmp_path) as app:
+        publish(app.kafka, library())
+        app.send(ticks[:700])
+        worker = app.worker("--forecasts", "--regimes", "--scenes")
+        app.catch_up()
+        app.send(ticks[700:1400])
+        worker.kill()
+        worker.start()
+        app.send(ticks[1400:])
+        app.catch_up()
+        for topic, expected in offline(frame, app.kafka.app).items():
+            assert_same(topic, by_series(app.read(topic)), by_series(expected))
+
+        scored = worker.metric("tercet_forecast_results_total")
+        assert scored > 200
+        assert worker.metric("tercet_forecast_promised_total") == pytest.approx(0.9 * scored)
+        assert worker.metric("tercet_forecast_results_total", result="inside") / scored == pytest.approx(0.9, abs=0.05)
+        errors = [worker.metric("tercet_forecast_error_total", member=name) / scored for name in ("ensemble", "last")]
+        assert errors == pytest.approx([1, 1], abs=0.2), "on a walk, either is off by a usual move"
+        assert worker.metric("tercet_companion_silences_total", topic="forecasts", reason="unknown_series") > 100
+
+
+def test_companion_topics_are_needed_only_once_they_are_switched_on(capsys):
+    def planned(*flags):
+        plan = json.loads(run(capsys, "topics", "plan", "--json", *flags)[1])
+        return {each["name"] for each in plan["topics"]}, {(each["operation"], each["name"]) for each in plan["acls"]}
+
+    topics, rights = (with_it - without for with_it, without in zip(planned("--scenes"), planned(), strict=True))
+    assert topics == {"tercet.scenes"}
+    assert rights == {("Read", "tercet.scenes"), ("Write", "tercet.scenes")}

@@ -1,0 +1,37 @@
+"""A history's closes and outcomes, however it is cut up or thinned."""
+
+import numpy as np
+import polars as pl
+import pytest
+import synthetic
+
+from tercet.miner import dataset as examples
+from tercet.miner.dataset import Dataset
+from tercet.models.bars import windows
+from tercet.models.bars.windows import WindowBatch
+from tercet.models.history import History
+from tercet.schemas.settings import Columns, Extras, Layout, Question
+
+LAYOUT = Layout(layers=synthetic.LAYERS, max_gap="5m")
+
+
+@pytest.mark.parametrize("question", [Question(horizon=7), Question(horizon=3, outcome="below:95")])
+def test_a_long_history_is_settled_in_stretches_and_thinned_evenly(question, monkeypatch):
+    frame = synthetic.waves(3, 3000).filter(pl.Series(np.arange(9000) % 1000 > 30))
+    history = History.read([frame], LAYOUT, Columns(), Extras())
+    whole = Dataset(history, LAYOUT, question, 16)
+    monkeypatch.setattr(windows, "_BARS_A_PASS", 50)
+    monkeypatch.setattr(examples, "_CLOSES_AT_ONCE", 100)
+    monkeypatch.setattr(examples, "_FEWEST_DRAWN", 1)
+    thinned = Dataset(history, LAYOUT, question, 16, examples=100)
+
+    rows = thinned.closes.number
+    assert 800 <= len(rows) <= 1600 < thinned.count == len(whole.closes)
+    assert np.ptp(np.bincount(thinned.closes.series)) < 30
+    assert np.diff(rows).max() < 10
+    np.testing.assert_equal(vars(thinned.closes), vars(whole.closes[rows]))
+    np.testing.assert_equal(thinned.outcomes.actual, whole.outcomes.actual[rows])
+    usable = thinned.usable()[::-1]
+    np.testing.assert_equal(vars(thinned.outcomes[usable]), vars(whole.outcomes[rows[usable]]))
+    every = WindowBatch.join(list(history.engine(LAYOUT).windows.push(history.bars)))
+    np.testing.assert_equal(thinned.examples(usable).occasions.points, every.points[rows[usable]])

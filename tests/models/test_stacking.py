@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from tercet.models.decisions import network
+from tercet.models.decisions.features import find_cycles
+from tercet.models.decisions.stacking import fit_stacking, stack_evidence
+from tercet.schemas.time import HOUR_US
+
+
+def test_prediction_equals_plain_matrix_products_and_ignores_the_batch():
+    rng = np.random.default_rng(0)
+    networks = [rng.standard_normal(shape).astype(np.float32) for shape in ((4, 12, 9), (4, 10, 6), (4, 7, 3))]
+    features = rng.standard_normal((50, 11)).astype(np.float32)
+    members = []
+    for first, second, last in zip(*networks, strict=True):
+        hidden = np.maximum(np.maximum(features @ first[:-1] + first[-1], 0) @ second[:-1] + second[-1], 0)
+        members.append(hidden @ last[:-1] + last[-1])
+    scores = network.predict(networks, features)
+    assert scores == pytest.approx(np.mean(members, axis=0), abs=1e-4)
+    assert (scores[17:18] == network.predict(networks, features[17:18])).all()
+
+
+def test_an_optimiser_step_equals_the_published_formula():
+    rng = np.random.default_rng(0)
+    weights, gradient, mean, square = state = rng.random((4, 30)).astype(np.float32)
+    new_mean = 0.9 * mean + 0.1 * gradient
+    new_square = 0.99 * square + 0.01 * gradient**2
+    expected = weights * (1 - 0.01 * 0.2) - 0.01 * (new_mean / (1 - 0.9**5)) / np.sqrt(new_square / (1 - 0.99**5))
+    network._adam(*state, 5, 0.01)
+    assert weights == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_network_learns_an_interaction_and_shrinks_noise():
+    rng = np.random.default_rng(0)
+    features = rng.standard_normal((4000, 10)).astype(np.float32)
+    moves = features[:, 0] * features[:, 1]
+    happened = np.eye(2, dtype=np.float32)[(moves > 0).astype(int)]
+    networks = network.assemble([network.train(features, happened, moves, np.arange(3000), 0.15, 0)], 10, 2)
+    assert (network.predict(networks, features[3000:]).argmax(axis=1) == (moves[3000:] > 0)).mean() > 0.9
+    used = np.abs(networks[0][0, :-1]).mean(axis=1)
+    assert used[2:].max() < 0.5 * used[:2].min()
+
+
+def test_the_blend_calibrates_and_gives_contrary_evidence_no_weight():
+    rng = np.random.default_rng(0)
+    truth = rng.standard_normal((20_000, 3))
+    happened = np.eye(3)[(truth + rng.gumbel(size=truth.shape)).argmax(axis=1)]
+    evidence = np.stack([4 * truth, rng.standard_normal(truth.shape), -happened], axis=1)
+    weights, biases = fit_stacking(evidence, happened, worth=1)
+    assert weights == pytest.approx([0.25, 0, 0], abs=0.02)
+    assert np.abs(stack_evidence(evidence, weights, biases) - network.softmax(truth)).mean() < 0.01
+
+
+def test_the_tide_is_found_through_gaps_and_noise_has_no_cycles():
+    rng = np.random.default_rng(0)
+    hours = np.flatnonzero(rng.random(20_000) < 0.8)
+    tide = 0.2 * np.sin(2 * np.pi * hours / 12.42)
+    periods = find_cycles(hours * HOUR_US, tide + rng.standard_normal(len(hours)), HOUR_US)
+    assert np.array(periods) / HOUR_US == pytest.approx([12.42], abs=0.001)
+    assert not any(find_cycles(hours * HOUR_US, rng.standard_normal(len(hours)), HOUR_US) for _ in range(10))

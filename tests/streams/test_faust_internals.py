@@ -1,0 +1,67 @@
+"""What the worker assumes of the insides of Faust and aiokafka. A failure here means that an upgrade moved one."""
+
+import inspect
+
+import pytest
+from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.protocol.fetch import FetchRequest, FetchResponse_v5, FetchResponse_v11
+from faust import App
+from faust.stores.rocksdb import Store
+from faust.tables import TableManager
+from faust.tables.recovery import Recovery
+from faust.transport.consumer import Consumer
+from faust.types import Message
+
+from tercet.streams.worker import faust_internals as faust_parts
+
+
+def parameters(function):
+    return list(inspect.signature(function).parameters)
+
+
+@pytest.mark.parametrize(
+    "ours",
+    [faust_parts.Consumer, faust_parts.Untouched, faust_parts._NoRecovery, faust_parts.Tables, faust_parts.Databases],
+)
+def test_every_override_still_overrides(ours):
+    for name, method in vars(ours).items():
+        if inspect.isfunction(method):
+            theirs = getattr(ours.__base__, name)
+            kept = [name for name in parameters(method) if name != "_"]
+            assert parameters(theirs)[: len(kept)] == kept
+
+
+@pytest.mark.parametrize(
+    ("caller", "uses"),
+    [
+        (Consumer._drain_messages, "self.getmany"),
+        (Consumer._drain_messages, "offset >= r_offset"),  # so events may all have offset 0
+        (Consumer.resume_flow, "self.can_resume_flow.set()"),
+        (Recovery._resume_streams, "consumer.resume_flow()"),
+        (TableManager.on_start, "self._update_channels()"),
+        (TableManager.recovery.fget, "self._recovery"),
+        (Store.assign_partitions, "_open_db_for_partition"),
+        (Store.on_rebalance, "self.assign_partitions("),
+        (Store._open_for_partition, "self.partition_path(partition)"),
+        (App.__init__, "self._init_fixups()"),
+        (Store._db_for_partition, "self._dbs[partition]"),
+        (GroupCoordinator._push_error_to_user, "self._pending_exception = exc"),
+    ],
+)
+def test_the_calls_that_we_stand_in_the_way_of(caller, uses):
+    assert uses in inspect.getsource(caller)
+
+
+def test_the_order_of_positional_fields():
+    assert parameters(Message)[:12:11] == ["topic", "tp"]
+    assert parameters(Message)[7] == "value"
+    assert parameters(FetchRequest.__init__)[1:6] == [
+        "max_wait_time",
+        "min_bytes",
+        "max_bytes",
+        "isolation_level",
+        "topics",
+    ]
+    for response in FetchResponse_v5, FetchResponse_v11:
+        names = response.SCHEMA.fields[-1].array_of.fields[-1].array_of.names
+        assert (names[3], names[5], names[-1]) == ("last_stable_offset", "aborted_transactions", "message_set")
