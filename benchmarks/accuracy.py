@@ -11,8 +11,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from tercet.miner import backtest
 from tercet.miner.dataset import Dataset
+from tercet.miner.history import read_history
 from tercet.models.decisions.evaluation import error_at_coverage
-from tercet.models.history import History, group_rows, series_of
+from tercet.models.history import group_rows, series_of
 from tercet.schemas.time import DAY_US, WEEK_US, YEAR_US
 
 TASKS = {
@@ -72,7 +73,7 @@ def seasonal_features(examples, lines, job):
 def boosting_error(file, trial):
     """The lower of its errors with and without the seasonal features, which can harm it on a short history."""
     job = trial.job
-    history = History.read([file], job.layout, job.columns, job.extras)
+    history = read_history([file], job.layout, job.columns, job.extras)
     lines = list(series_of(history, job.layout, "close").values())
 
     def all_features(examples):

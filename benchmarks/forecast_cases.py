@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from tercet.miner.forecasts import forecast_sources
-from tercet.miner.mpi import Communicator
-from tercet.models.history import History, series_of
+from tercet.miner.history import read_history
+from tercet.models.history import series_of
+from tercet.models.parallel import SingleProcess
 from tercet.schemas.forecasts import ENSEMBLE, MEMBERS
 from tercet.schemas.settings import Columns, Extras, Layout, Options
 from tercet.schemas.time import iso
@@ -52,7 +53,7 @@ def bars_of(case: Case, data: Path) -> pl.DataFrame:
     """The file's last bars, one row each."""
     options = Options({"value": case.column, "timezone": case.timezone})
     layout = Layout.of_step(case.step, options)
-    history = History.read([data / f"{case.file}.csv.gz"], layout, options.get(Columns), Extras())
+    history = read_history([data / f"{case.file}.csv.gz"], layout, options.get(Columns), Extras())
     line = series_of(history, layout, case.of)[case.series or "default"][-case.fitted - case.tested :]
     starts_us = history.bars.start_us[np.searchsorted(history.bars.end_us, line.ends_us)]
     return pl.DataFrame({"time": list(map(iso, starts_us.tolist())), "value": line.values})
@@ -62,7 +63,7 @@ def tercet_forecasts(case: Case, bars: pl.DataFrame) -> tuple[np.ndarray, dict[s
     """The rows that got a forecast, each method's forecasts of them, and whether each fell in its range."""
     options = Options({"timezone": case.timezone})
     since = bars["time"][case.fitted]
-    parts = forecast_sources([bars], case.step, since, options, Communicator(shown=False))
+    parts = forecast_sources([bars], case.step, since, options, SingleProcess())
     by_time = {record["target_time"]: record for part in parts for record in part}
     rows = np.array([row for row, time in enumerate(bars["time"]) if time in by_time])
     records = [by_time[time] for time in bars["time"][rows]]

@@ -10,10 +10,11 @@ from forecast_cases import CASES, LEFT_OUT_OF_DESIGN, Case, bars_of, tercet_fore
 from one_core import timed
 from statsforecast.models import AutoARIMA, AutoETS, AutoTheta
 
-from tercet.miner.mpi import Communicator
+from tercet.miner.history import read_history
 from tercet.models.forecasts import ForecastTask
 from tercet.models.forecasts.fit import fit_forecasts
-from tercet.models.history import History, lookbacks_of
+from tercet.models.history import lookbacks_of
+from tercet.models.parallel import SingleProcess
 from tercet.models.task import KeyedState
 from tercet.schemas.forecasts import ENSEMBLE, MEMBERS
 from tercet.schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Options
@@ -97,10 +98,10 @@ def speed(data: Path) -> None:
         settings = Forecasting()
         layout = Layout.of_step(case.step, Options({}))
         layout = layout.model_copy(update={"trail": settings.trail(layout.layers)})
-        history = History.read([bars], layout, Columns(), Extras())
+        history = read_history([bars], layout, Columns(), Extras())
         since_us = parse_time(bars["time"][case.fitted], "UTC")
         companion = ForecastTask(
-            fit_forecasts(history.until(since_us), layout, settings, Evolution(), 0, Communicator(shown=False)), layout
+            fit_forecasts(history.until(since_us), layout, settings, Evolution(), 0, SingleProcess()), layout
         )
         *_, (_, trails) = lookbacks_of(history, layout, companion.trail)
         trails = trails[-LIVE_BARS:]

@@ -17,8 +17,9 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
+from tercet.miner.history import read_history
 from tercet.miner.scenes import find_scenes
-from tercet.models.history import History, lookbacks_of
+from tercet.models.history import lookbacks_of
 from tercet.models.parallel import serial_map
 from tercet.models.scenes import SceneTask
 from tercet.models.scenes.baseline import SeriesBars, fit_tracks
@@ -167,7 +168,7 @@ def time_closes() -> None:
         ("a scene every 80", planted.frame(NAMES)),
         ("no peak", planted.frame(NAMES).with_columns(value=0)),
     ):
-        history = History.read([frame], LAYOUT, Columns(), Extras())
+        history = read_history([frame], LAYOUT, Columns(), Extras())
         batches = [trails for _, trails in lookbacks_of(history, LAYOUT, companion.trail)]
 
         def live(batches: list = batches) -> None:

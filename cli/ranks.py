@@ -17,7 +17,7 @@ from ..miner.launcher import NO_MPI, RANKS_VARIABLE, find_launch
 from ..schemas.errors import TercetError
 
 if TYPE_CHECKING:
-    from ..miner.mpi import Communicator
+    from ..models.parallel import Communicator
 
 _INPUT_VARIABLE = "TERCET_LAUNCHED_INPUT"
 
@@ -44,13 +44,13 @@ def on_ranks(arguments: Namespace) -> Iterator["Communicator"]:
     if arguments.ranks > 1 and not launch:
         _launch(arguments.ranks, arguments.words)
 
-    from ..miner.mpi import Communicator, RankFailure
+    from ..miner.mpi import RankFailure, connect
     from ..models.jit import QUIET_VARIABLE
 
     try:
         if arguments.ranks < 1:
             raise TercetError("--ranks must be 1 or more")
-        team = Communicator.join()
+        team = connect()
     except TercetError:
         if launch and launch.rank:
             time.sleep(1)  # a launcher may kill the first rank, before it has spoken, as soon as another fails

@@ -8,16 +8,17 @@ and so does an option that the function would ignore.
 import os
 from typing import TYPE_CHECKING, Any
 
-from ..models.history import as_sources
+from ..models.parallel import Communicator
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings import Kafka, Options, Question, Testing, uses
 from ..schemas.settings.uses import call_options
 from ..schemas.time import parse_time
 from .explanation import Explanation, explain_decision
+from .history import as_sources
 from .job import MiningJob
 from .mining import mine_history
-from .mpi import Communicator
+from .mpi import connect
 from .runner import read_history_for, replay_sources
 
 if TYPE_CHECKING:
@@ -28,10 +29,10 @@ Path = str | os.PathLike[str]
 
 def mine(source: Any, *, until: Any = None, out: Path | None = None, progress: bool = False, **options: Any) -> Library:
     """Mines a library, and writes it to `out` if that is given. Under mpiexec, call it on every rank."""
-    team = Communicator.join(progress)
+    team = connect(progress)
     job = _job(call_options("mine", options, uses.MINE), team)
     with team.failing_together():
-        history = team.share(lambda: job.read(as_sources(source)))
+        history = team.broadcast(lambda: job.read(as_sources(source)))
         library = mine_history(history.until(parse_time(until, job.layout.timezone)) if until else history, job, team)
         if out and team.rank == 0:
             library.save(out)
@@ -56,10 +57,10 @@ def backtest(
     from .backtesting import run_backtest
 
     given = call_options("backtest", options, uses.BACKTEST)
-    team = Communicator.join(progress)
+    team = connect(progress)
     job = _job(given, team)
     with team.failing_together():
-        history = team.share(lambda: job.read(as_sources(source)))
+        history = team.broadcast(lambda: job.read(as_sources(source)))
         split_us = parse_time(split, job.layout.timezone) if split else None
         result = run_backtest(history, job, team, split_us, given.get(Testing).refits, ablations=bool(report))
         if report and team.rank == 0:
@@ -87,7 +88,7 @@ def forecast(source: Any, *, step: str | None = None, from_: Any = None, progres
     given = call_options("forecast", options, uses.FORECAST)
     if step:
         given.warn_unused(["layers"], "with --step")
-    team = Communicator.join(progress)
+    team = connect(progress)
     with team.failing_together():
         return _like(source, forecast_frame(forecast_sources(as_sources(source), step, since, given, team)))
 

@@ -12,13 +12,13 @@ import numpy as np
 from ..models.decisions.evaluation import brier_score, error_at_coverage
 from ..models.decisions.policy import Decisions
 from ..models.history import History
+from ..models.parallel import Communicator
 from ..reports.library import describe_score
 from ..schemas.backtest import Ablation, Findings, Rate
 from ..schemas.settings.mining import EvidenceKind
 from .history import without_bars_ahead
 from .job import MiningJob
 from .mining import mine_history, served_history
-from .mpi import Communicator
 from .scoring import score_backtest
 from .walk_forward import BacktestRun, hear, walk_forward
 

@@ -5,14 +5,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from ..models.decisions.outcomes import Examples
 from ..models.events import as_events
-from ..models.history import History, run_task
+from ..models.history import History
+from ..models.parallel import Communicator
 from ..models.task_set import build, relied_on
 from ..schemas.library import Library, TaskModels
 from ..schemas.settings import Layout
-from .dataset import Examples
 from .job import MiningJob
-from .mpi import Communicator
+from .runner import run_task
 
 LABEL_PREFIX = "label:"
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..models.bars.normalise import band_radius
+from ..models.decisions.outcomes import Examples
 from ..models.decisions.themes import ANY_PATTERN, pattern_name
 from ..models.dtw import distances
 from ..models.history import History
@@ -13,7 +14,7 @@ from ..schemas.errors import list_names
 from ..schemas.library import Library, Patterns
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.time import iso
-from .dataset import Dataset, Examples
+from .dataset import Dataset
 from .history import find_history_end
 from .walk_forward import hear
 

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Self
 
 import numpy as np
 
 from ..models.bars.grid import grid_of
 from ..models.bars.tables import FIRST_COVARIATE
-from ..models.bars.windows import WindowBatch
 from ..models.decisions.features import season_lags
-from ..models.decisions.outcomes import VOID, Closes, Moves, Outcomes, label_outcomes, moves_after
+from ..models.decisions.outcomes import VOID, Closes, Examples, Moves, Outcomes, label_outcomes, moves_after
 from ..models.history import History
 from ..schemas.settings import Layout, Question
 
@@ -20,23 +18,6 @@ _FEWEST_DRAWN = 60_000
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its multiples are spread evenly over the 64-bit numbers, with no period
 
 CloseFilter = Callable[[Closes], np.ndarray]
-
-
-@dataclass(frozen=True)
-class Examples:
-    """In order of time."""
-
-    occasions: WindowBatch
-    outcomes: Outcomes
-    series: np.ndarray
-    """The name of each one's series."""
-    moves: Moves
-
-    def __len__(self) -> int:
-        return len(self.series)
-
-    def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.occasions[rows], self.outcomes[rows], self.series[rows], self.moves[rows])
 
 
 @dataclass(frozen=True)
@@ -89,9 +70,8 @@ class Dataset:
         first = 0
         occasions = None
         wanted[self.closes.number[rows]] = True
-        windows = self._history.engine(self._layout).windows
         lags_us = season_lags(self._layout, self._question)
-        for part in windows.push(self._history.bars, lags_us, wanted=wanted):
+        for part in self._history.closes(self._layout, lags_us, wanted=wanted):
             if occasions is None:  # filled in place, as joining and sorting would each take as much memory again
                 occasions = part[np.zeros(len(rows), int)]
             own = places[first : first + len(part)]
@@ -119,7 +99,7 @@ class Dataset:
                 rows = rows & (entries.number.view(np.uint64) * _GOLDEN <= np.uint64(2**64 - 1 >> halvings))
             return entries[rows], outcomes[rows], moves[rows]
 
-        for part in chain(self._history.engine(layout).windows.push(self._history.bars, windows=False), [None]):
+        for part in chain(self._history.closes(layout, windows=False), [None]):
             if part:
                 numbers = self.count + np.arange(len(part))
                 self.count = self.count + len(part)

@@ -18,6 +18,7 @@ from ..schemas.records import REASONS
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.time import Span
 from .companions import with_found_events
+from .runner import engine_for
 
 if TYPE_CHECKING:
     from ..reports.style import Picture
@@ -97,7 +98,7 @@ def explain_decision(
     judge.warm_up()
     series, time_us = _find(decision_id, history, judge, app)
     history = with_found_events(history.of_series([series]), library)
-    engine = history.engine(library.layout, app)
+    engine = engine_for(history, library.layout, app)
     names = engine.names
     events = engine.tasks.events
     docket = engine.tasks.outcome_tracker
@@ -119,8 +120,7 @@ def explain_decision(
 def _find(decision_id: str, history: History, judge: DecisionTask, app: str) -> tuple[str, int]:
     """Its series and time. An id is a hash, so each close is tried, the latest first."""
     names = list(history.series)
-    windows = history.engine(judge.layout).windows
-    closes = [np.column_stack([part.series, part.time_us]) for part in windows.push(history.bars, windows=False)]
+    closes = [np.column_stack([part.series, part.time_us]) for part in history.closes(judge.layout, windows=False)]
     for part in reversed(closes):
         for row, time_us in part.tolist():
             if judge.heading.id_of(app, names[row], time_us) == decision_id:

@@ -12,15 +12,15 @@ from ..models.bars.windows import BarSeries
 from ..models.decisions.records import RecordDict
 from ..models.forecasts import ForecastTask
 from ..models.forecasts.fit import FEWEST_BARS, fit_series
-from ..models.history import History, series_of
+from ..models.history import series_of
+from ..models.parallel import Communicator, NoProgress
 from ..models.task import KeyedState
 from ..reports.forecasts import describe_empty_bars
 from ..schemas.errors import TercetError, list_names
 from ..schemas.library.forecasts import ForecastModel
 from ..schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Mining, Options
 from ..schemas.time import DAY_US, END_OF_DATA_US, iso, parse_time
-from .mpi import Communicator
-from .progress import Progress
+from .history import read_history
 
 _SERIES_A_ROUND = 16
 _CLOSES_A_ROUND = 4096
@@ -36,7 +36,7 @@ def forecast_series(
     done = 0
     # or it would count each round afresh
     shown = team.progress
-    team.progress = Progress(False)
+    team.progress = NoProgress()
     if total > _MANY_CLOSES:
         shown.stage(f"forecasting {total:,} bars")
     for first in range(0, len(names), _SERIES_A_ROUND):
@@ -63,7 +63,7 @@ def _round(
         records = companion.follow(lines[name], places, [name] * len(places), memory).records
         return np.frombuffer(msgspec.msgpack.encode(records), np.uint8)
 
-    written = team.spread(task, len(stretches))
+    written = team.parallel_map(task, len(stretches))
     return (msgspec.msgpack.decode(each.data) for each in written if team.rank == 0)
 
 
@@ -87,7 +87,7 @@ def forecast_sources(
     layout = options.get(Layout) if step is None and "layers" in options.given else Layout.of_step(step, options)
     layout = layout.model_copy(update={"trail": settings.trail(layout.layers), "channels": ()})
     since_us = None if since is None else parse_time(since, layout.timezone)
-    history = team.share(lambda: History.read(sources, layout, columns, Extras()))
+    history = team.broadcast(lambda: read_history(sources, layout, columns, Extras()))
     lines = series_of(history, layout, settings.forecast_of)
     serves_any = not history.named
     del history

@@ -1,26 +1,46 @@
-"""Finds where a history ends when some of its series have a clock that is ahead."""
+"""Reads a history from files or frames, and finds where it ends if some of its series have a clock that is ahead."""
 
 import logging
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..models.bars import Bars
 from ..models.history import History
 from ..schemas.errors import list_names
-from ..schemas.settings import Layout
+from ..schemas.settings import Columns, Extras, Layout
 from ..schemas.time import EARLIEST_US, END_OF_DATA_US, iso
 
 log = logging.getLogger(__name__)
 
-_TOLERANCE_BARS = 8  # series that end within so many B bars of each other end together
-_LEAST_VOTING_SHARE = 0.1  # of the median series' bars: a few stray bars say nothing about the time
-_LEAST_KEPT_SHARE = 0.4  # of all bars; just under half, so that one of two series can be ahead
-_STRAY_SPACING = 50  # bars that lie so many times further apart than their series' earlier ones are strays
+_TOLERANCE_BARS = 8  # series that end within this many B bars of each other end together
+_MIN_VOTING_SHARE = 0.1  # of the median series' bars: a few stray bars are no evidence of the time
+_MIN_KEPT_SHARE = 0.4  # of all bars; just under half, so that one of two series can be ahead
+_STRAY_SPACING = 50  # bars that lie this many times further apart than their series' earlier ones are strays
 _BARS_PER_CHUNK = 1 << 20
 
 
+def as_sources(source: Any) -> list[Any]:
+    """The `source` argument of a Python function, which may be one source or several, as a list."""
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
+def read_history(sources: Sequence[Any], layout: Layout, columns: Columns, extras: Extras) -> History:
+    """Reads paths or frames as C bars, with the events and attributes that `extras` names."""
+    from .. import readers  # polars starts threads, and only the first rank needs it
+
+    events = readers.read_events(extras.events, layout.timezone, columns) if extras.events else []
+    if not sources:
+        return replace(History.of([], Bars.none(len(layout.channels)), events), named=False)
+    names, bars, named = readers.read_bars(sources, columns, layout)
+    attributes = readers.read_attributes(sources, columns, extras.attributes)
+    return History({name: attributes.get(name, []) for name in names}, named, events, bars)
+
+
 class SeriesExtents(NamedTuple):
-    """For each series of a history: how many bars it has, and the ends of the first and the last."""
+    """For each series of a history: how many bars it has, and the ends of its first and its last."""
 
     counts: np.ndarray
     first_us: np.ndarray
@@ -44,9 +64,9 @@ class SeriesExtents(NamedTuple):
 
     def median_end_us(self) -> int:
         """The time by which half of the series have ended."""
-        counts = self.counts[self.counts > 0]
-        voting = self.counts >= _LEAST_VOTING_SHARE * np.median(counts)
-        return int(np.quantile(self.last_us[voting], 0.5, method="lower"))
+        median_count = np.median(self.counts[self.counts > 0])
+        is_voting = self.counts >= _MIN_VOTING_SHARE * median_count
+        return int(np.quantile(self.last_us[is_voting], 0.5, method="lower"))
 
 
 class HistoryEnd(NamedTuple):
@@ -57,6 +77,7 @@ class HistoryEnd(NamedTuple):
     """The series that have bars after that."""
 
     def warn(self) -> None:
+        """Logs the series whose clocks are ahead, if there are any."""
         if self.ahead:
             log.warning(
                 f"The clock of {list_names(self.ahead)} seems to be ahead: bars after {iso(self.end_us)} are left out."
@@ -64,41 +85,38 @@ class HistoryEnd(NamedTuple):
 
 
 def find_history_end(history: History, layout: Layout) -> HistoryEnd:
-    """Compares the series with each other and, for a live history, with the time at which it was read."""
+    """Where a history ends, by comparing its series with each other and with the time at which it was read."""
     extents = SeriesExtents.of(history)
     if not extents.counts.any():
         return HistoryEnd(END_OF_DATA_US, [])
-    step_us = layout.layers.step.us
-    tolerance_us = _TOLERANCE_BARS * step_us
-    end_us = int(extents.last_us.max())
-    candidates_us = [_end_of_the_majority(history, extents, tolerance_us)]
-    if history.read_at_us is not None:
-        now_us = history.last_end_us(history.read_at_us + step_us) or EARLIEST_US
-        is_current = (np.abs(extents.last_us - history.read_at_us) <= tolerance_us).any()
-        if is_current:
-            return _cut_at(now_us, history, extents)
-        candidates_us.append(now_us)
-    for candidate_us in sorted(candidates_us):
-        if SeriesExtents.of(history, candidate_us).counts.sum() >= _LEAST_KEPT_SHARE * extents.counts.sum():
-            end_us = candidate_us
-            break
-    return _cut_at(end_us, history, extents)
+    end_us = _shared_end_us(history, extents, layout.layers.step.us)
+    ahead = [name for name, last_us in zip(history.series, extents.last_us, strict=True) if last_us > end_us]
+    return HistoryEnd(end_us, ahead)
 
 
 def without_bars_ahead(history: History, layout: Layout) -> History:
-    """The history up to its present, with a warning if that leaves bars out."""
-    present = find_history_end(history, layout)
-    present.warn()
-    return history.until(present.end_us) if present.ahead else history
+    """The history up to `find_history_end`, with a warning if that leaves bars out."""
+    end = find_history_end(history, layout)
+    end.warn()
+    return history.until(end.end_us) if end.ahead else history
 
 
-def _cut_at(end_us: int, history: History, extents: SeriesExtents) -> HistoryEnd:
-    return HistoryEnd(
-        end_us, [name for name, last in zip(history.series, extents.last_us, strict=True) if last > end_us]
-    )
+def _shared_end_us(history: History, extents: SeriesExtents, step_us: int) -> int:
+    """The time of reading if some series is up to date. Otherwise the earliest plausible end that keeps enough bars."""
+    tolerance_us = _TOLERANCE_BARS * step_us
+    candidates_us = [_majority_end_us(history, extents, tolerance_us)]
+    if history.read_at_us is not None:
+        now_us = history.last_end_us(history.read_at_us + step_us) or EARLIEST_US
+        if (np.abs(extents.last_us - history.read_at_us) <= tolerance_us).any():
+            return now_us
+        candidates_us.append(now_us)
+    for candidate_us in sorted(candidates_us):
+        if SeriesExtents.of(history, candidate_us).counts.sum() >= _MIN_KEPT_SHARE * extents.counts.sum():
+            return candidate_us
+    return int(extents.last_us.max())
 
 
-def _end_of_the_majority(history: History, extents: SeriesExtents, tolerance_us: int) -> int:
+def _majority_end_us(history: History, extents: SeriesExtents, tolerance_us: int) -> int:
     """The last end among the series that show no sign of a wrong clock.
 
     A wrong clock moves bars, but makes no more of them. So a series that ends after most others is ahead if it lacks
@@ -107,9 +125,9 @@ def _end_of_the_majority(history: History, extents: SeriesExtents, tolerance_us:
     median_us = extents.median_end_us()
     earlier = SeriesExtents.of(history, median_us)
     later_counts = extents.counts - earlier.counts
-    ended = extents.last_us <= median_us + tolerance_us
-    is_moved = earlier.counts + later_counts / 2 <= extents.counts[ended].max()
+    has_ended = extents.last_us <= median_us + tolerance_us
+    is_shifted = earlier.counts + later_counts / 2 <= extents.counts[has_ended].max()
     earlier_spacing_us = (earlier.last_us - earlier.first_us) / np.maximum(earlier.counts - 1, 1)
     later_spacing_us = (extents.last_us - median_us) / np.maximum(later_counts, 1)
     has_strays = (earlier.counts > 1) & (later_spacing_us > _STRAY_SPACING * earlier_spacing_us)
-    return int(extents.last_us[ended | ~(is_moved | has_strays)].max())
+    return int(extents.last_us[has_ended | ~(is_shifted | has_strays)].max())

@@ -7,20 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ..models.decisions.outcomes import Outcomes, has_next_entry
+from ..models.decisions.outcomes import Examples, Outcomes, has_next_entry
 from ..models.decisions.policy import Decisions, apply_policy
 from ..models.decisions.predictor import Prediction, Predictor
 from ..models.history import History, group_rows
+from ..models.parallel import Communicator
 from ..models.statistics import benjamini_hochberg, independent_count, overconfidence_p_value, score_calls
 from ..models.validation import PurgedFolds
 from ..schemas.errors import TercetError
 from ..schemas.library import Model, Policy, Score
 from ..schemas.library.decisions import NoiseKind
 from ..schemas.time import EARLIEST_US
-from .dataset import Dataset, Examples
+from .dataset import Dataset
 from .history import SeriesExtents
 from .job import MiningJob
-from .mpi import Communicator
 from .random_walk import bouncing_series, compare_with_random_walk, lean_of, trend_p_value
 
 HOLDOUT_SHARE = 0.2
@@ -63,7 +63,7 @@ def assess(model: Model, examples: Examples, history: History, job: MiningJob, t
         layout = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
         return np.rec.fromarrays(list(columns.values()), dtype=layout)
 
-    rows = np.concatenate(team.spread(piece, -(-len(examples) // _ROWS_A_PIECE)))
+    rows = np.concatenate(team.parallel_map(piece, -(-len(examples) // _ROWS_A_PIECE)))
     return Prediction(*(rows[name] for name in rows.dtype.names or ()))
 
 

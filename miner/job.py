@@ -20,6 +20,7 @@ from ..schemas.settings import (
     TaskSwitches,
 )
 from ..schemas.settings.uses import setting_names
+from .history import read_history
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class MiningJob:
             options.warn_unused(["min_move"], f"with --outcome {self.question.outcome}")
 
     def read(self, sources: Sequence[Any]) -> History:
-        history = History.read(sources, self.layout, self.columns, self.extras)
+        history = read_history(sources, self.layout, self.columns, self.extras)
         if not (sources and self.companions.regimes and self.regimes.label):
             return history
         from ..models.regimes.labels import read_labels

@@ -6,12 +6,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..models.decisions.fit import fit_input_limits, fit_model
+from ..models.decisions.outcomes import Examples
 from ..models.decisions.policy import apply_policy
 from ..models.history import History, group_rows
+from ..models.parallel import Communicator
 from ..models.statistics import overconfidence_p_value
 from ..schemas.library import Library, Model, Policy, Score, Validation
 from .companions import learn_companions
-from .dataset import Examples
 from .history import find_history_end
 from .holdout import (
     SKILL_P_VALUE,
@@ -24,7 +25,6 @@ from .holdout import (
     split_history,
 )
 from .job import MiningJob
-from .mpi import Communicator
 
 _UNSEEN_SHORTFALL = 0.03
 _TAIL_SHORTFALL_P_VALUE = 0.01

@@ -20,11 +20,11 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtr
 
 from ..models.bars.windows import WindowBatch
+from ..models.decisions.outcomes import Examples
 from ..models.history import group_rows
 from ..models.statistics import z_score
 from ..schemas.library.decisions import NoiseKind
 from ..schemas.settings import Question
-from .dataset import Examples
 
 _LEAST_LASTING = 1 / 3  # of the skill from the last tick, by the next
 _SURELY_LASTING = 2 / 3

@@ -12,7 +12,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..models.bars.grid import local_us, make_grid
-from ..models.history import as_sources, lookbacks_of
+from ..models.history import lookbacks_of
+from ..models.parallel import Communicator
 from ..models.regimes import Labeller, RegimeTask, fit_classifier
 from ..models.regimes.fit import RegimeDataset
 from ..models.regimes.labels import LabelTimeline, canonical_label, check_versus, one_versus_rest, read_labelled
@@ -32,7 +33,8 @@ from ..schemas.settings import Columns, Feed, Layout, Mining, Options, Regimes, 
 from ..schemas.settings.base import flag
 from ..schemas.settings.tasks import MAX_REGIME_WINDOW
 from ..schemas.time import DAY_US, EARLIEST_US, HOUR_US, Span, from_us, parse_time, to_us
-from .mpi import Communicator
+from .history import as_sources
+from .mpi import connect
 
 
 def fit_sources(
@@ -57,7 +59,7 @@ def fit_sources(
     columns = options.get(Columns)
     mining = options.get(Mining)
     layout = Layout.of_step(step, options, settings.trail)
-    history = team.share(lambda: read_labelled(sources, layout, columns, mining.serves, settings.label))
+    history = team.broadcast(lambda: read_labelled(sources, layout, columns, mining.serves, settings.label))
     if until:
         history = history.until(parse_time(until, layout.timezone))
     model = RegimeDataset(history, layout, settings, mining.seed, team).model()
@@ -74,7 +76,7 @@ def fit_windows(windows: Any, labels: Iterable[Any], options: Options, team: Com
     texts = [one_versus_rest(str(label), settings.regime_versus) for label in labels]
     check_versus(texts, settings.regime_versus)
     with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
-        classifier = fit_classifier(windows, texts, settings, seed, team.spread, team.progress.stage)
+        classifier = fit_classifier(windows, texts, settings, seed, team.parallel_map, team.progress.stage)
     return RegimeFile(fitted=classifier, versus=settings.regime_versus)
 
 
@@ -255,7 +257,7 @@ def fit_regime_model(
     """
 
     given = uses.call_options("fit_regime_model", options, uses.FIT_REGIMES)
-    team = Communicator.join(progress)
+    team = connect(progress)
     sources = _sources(source)
     if (sources is None) == (labels is None):
         raise TercetError("give arrays of windows with their labels, or a file or a frame that holds its own")

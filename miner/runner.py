@@ -7,13 +7,16 @@ from typing import Any
 
 from ..models.decisions.records import RecordDict
 from ..models.decisions.task import Decided, DecisionTask
+from ..models.engine import Engine
 from ..models.events import is_found
-from ..models.history import History
+from ..models.history import History, lookbacks_of
+from ..models.task import KeyedState, Task, TaskOutput
 from ..models.task_set import LibraryRouter
 from ..schemas.errors import TercetError, list_names
 from ..schemas.library import Library
-from ..schemas.settings import Columns, Extras, Kafka, Mining, Options
+from ..schemas.settings import Columns, Extras, Kafka, Layout, Mining, Options
 from ..schemas.time import from_us, parse_time, to_us
+from .history import read_history
 from .job import min_confidences
 
 log = logging.getLogger(__name__)
@@ -22,7 +25,7 @@ log = logging.getLogger(__name__)
 def read_history_for(library: Library, sources: Sequence[Any], options: Options) -> History:
     """Reads as the library's own history was read, unless the options name other columns."""
     extras = Extras(events=options.get(Extras).events)
-    return History.read(sources, library.layout, options.get(Columns, library.columns), extras)
+    return read_history(sources, library.layout, options.get(Columns, library.columns), extras)
 
 
 def replay_sources(
@@ -48,7 +51,7 @@ def replay_sources(
         log.warning(
             f"The library expects the events {list_names(needed)}. Without --events, it takes none to have happened."
         )
-    engine = history.engine(library.layout, options.get(Kafka).app)
+    engine = engine_for(history, library.layout, options.get(Kafka).app)
     panel = LibraryRouter(judge)
     if not since:
         yield from engine.decide_to_the_end(history.bars, panel, abstentions)
@@ -79,3 +82,21 @@ def _thresholds(library: Library, options: Options) -> list[float] | None:
 
 def _since(first: datetime, records: list[RecordDict]) -> list[RecordDict]:
     return [record for record in records if datetime.fromisoformat(record["time"]) >= first]
+
+
+def engine_for(history: History, layout: Layout, app: str = "tercet") -> Engine:
+    """An engine that knows the history's series and events, and has seen no bar yet."""
+    engine = Engine(layout, app=app)
+    for name in history.series:
+        engine.add_series(name)
+    engine.tasks.events = history.event_log()
+    return engine
+
+
+def run_task(
+    history: History, layout: Layout, companion: Task, memory: KeyedState | None = None
+) -> Iterator[TaskOutput]:
+    names = list(history.series)
+    memory = memory or KeyedState()
+    for rows, trails in lookbacks_of(history, layout, companion.trail):
+        yield companion.step(trails, [names[row] for row in rows.tolist()], memory)

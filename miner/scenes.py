@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from ..models.bars.tables import FIRST_COVARIATE
-from ..models.history import as_sources
 from ..models.scenes.baseline import SeriesBars
 from ..models.scenes.fit import SceneSearch, by_series, search_scenes
 from ..readers.stations import read_positions
@@ -22,6 +21,7 @@ from ..schemas.settings import Columns, Layout, Mining, Options, uses
 from ..schemas.settings.layout import AGGREGATES, Channel
 from ..schemas.settings.tasks import TARGET, Scenes
 from ..schemas.time import Span
+from .history import as_sources
 
 
 @dataclass(frozen=True, repr=False)

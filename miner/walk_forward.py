@@ -14,22 +14,21 @@ import numpy as np
 from ..models.bars.tables import ArrayTable
 from ..models.bars.windows import BarSeries, WindowBatch
 from ..models.decisions.monitor import DriftDetector
-from ..models.decisions.outcomes import Closes, Outcomes, classify_outcomes
+from ..models.decisions.outcomes import Closes, Examples, Outcomes, classify_outcomes
 from ..models.decisions.policy import Decisions
 from ..models.decisions.task import DecisionTask
 from ..models.forecasts.baselines import Arima, haar_decompose
 from ..models.history import History, group_rows, series_of
+from ..models.parallel import Communicator, ProgressReporter
 from ..schemas.backtest import BASE_RATE
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings import Question
 from ..schemas.time import iso
 from .companions import with_found_events
-from .dataset import Dataset, Examples
+from .dataset import Dataset
 from .job import MiningJob
 from .mining import mine_history
-from .mpi import Communicator
-from .progress import Progress
 
 _FEWEST_SERIES = 5
 _STRETCHES = 6
@@ -75,7 +74,7 @@ _FEWEST_FITTED = 1000
 
 
 def forecast_calls(
-    lines: list[BarSeries], occasions: WindowBatch, mined_until_us: int, question: Question, progress: Progress
+    lines: list[BarSeries], occasions: WindowBatch, mined_until_us: int, question: Question, progress: ProgressReporter
 ) -> dict[str, np.ndarray]:
     """The calls of the methods that forecast B's closes. Each series is fitted on its own, up to `mined_until_us`."""
     horizon = question.horizon

@@ -1,183 +1,183 @@
-"""History as the miner takes it: closed C bars and events, whether they came from files or from a topic."""
+"""The closed bars and the events of named series, which every task is fitted on and replayed over."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import chain, pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from ..schemas.settings import Columns, Extras, Layout
+from ..schemas.settings import Layout
 from ..schemas.settings.tasks import Measure
 from ..schemas.time import DAY_US, END_OF_DATA_US
 from .bars import Bars
 from .bars.grid import Grid, local_us
 from .bars.tables import CLOSE, COUNT, MEAN
-from .bars.windows import BarSeries, Lookbacks, bar_measure
-from .engine import Engine
+from .bars.windows import EVERY_CLOSE, NO_LAGS, BarSeries, Lookbacks, WindowBatch, WindowStore, bar_measure
 from .events import EventLog
-from .task import KeyedState, Task, TaskOutput
 
-_BARS_A_PART = 1 << 16
+_BARS_PER_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)
 class History:
+    """Closed C bars and events, whether they came from files or from the bars topic.
+
+    >>> starts_us = np.array([0, 0, 10])
+    >>> bars = Bars(np.array([0, 1, 0]), starts_us, starts_us + 10, np.ones((3, 6)))
+    >>> history = History.of(["oil", "gas"], bars, events=[])
+    >>> list(history.series), history.last_end_us()
+    (['gas', 'oil'], 20)
+    >>> len(history.until(10).bars), len(history.only("g*").bars)
+    (2, 1)
+    """
+
     series: dict[str, list[str]]
-    """Names, in the order that `bars.series` indexes, each with its attributes."""
+    """Each series' attributes by its name, in the order that `bars.series` indexes."""
     named: bool
     """Whether the source named its series."""
     events: Sequence[tuple[str, str, int]]
-    """Series, name and time."""
+    """Each event's series, name and time."""
     bars: Bars
-    """By their ends, then by series."""
+    """Sorted by their ends, then by series."""
     read_at_us: int | None = None
     """For a live history, the time at which it was read. A bar that ends after that has a wrong time."""
 
     @classmethod
-    def read(cls, sources: Sequence[Any], layout: Layout, columns: Columns, extras: Extras) -> Self:
-        from .. import readers as files  # polars starts threads, and only the first rank needs it
-
-        events = files.read_events(extras.events, layout.timezone, columns) if extras.events else []
-        if not sources:
-            return replace(cls.of([], Bars.none(len(layout.channels)), events), named=False)
-        names, bars, named = files.read_bars(sources, columns, layout)
-        attributes = files.read_attributes(sources, columns, extras.attributes)
-        return cls({name: attributes.get(name, []) for name in names}, named, events, bars)
-
-    @classmethod
     def of(cls, names: Sequence[str], bars: Bars, events: Sequence[tuple[str, str, int]]) -> Self:
-        """Takes the bars over, and puts them as files are read, so that the same bars give the same library."""
+        """Renumbers and sorts the bars in place, as a file's are, so that the same bars give the same library."""
         ordered = sorted(names)
         bars.series[:] = _renumbering(names, ordered)[bars.series]
         bars.sort()
         return cls({name: [] for name in ordered}, bool(names), events, bars)
 
     def continued_by(self, later: Self) -> Self:
-        """Where both have a series, this one's bars count up to the other's first. Neither is changed."""
+        """The two histories joined. Where both have a series, this one's bars count up to the other's first."""
         events = sorted({*self.events, *later.events})
         if not self.series:
             return replace(later, events=events)
         names = sorted({*self.series, *later.series})
-        first_us = np.full(len(names), END_OF_DATA_US)
-        for part in later._parts(names):
-            np.minimum.at(first_us, part.series, part.start_us)
-        own = (part[part.end_us <= first_us[part.series]] for part in self._parts(names))
-        bars = Bars.gather(chain([self.bars[:0]], own, later._parts(names)))
+        later_from_us = np.full(len(names), END_OF_DATA_US)
+        for chunk in later._renumbered_chunks(names):
+            np.minimum.at(later_from_us, chunk.series, chunk.start_us)
+        earlier = (chunk[chunk.end_us <= later_from_us[chunk.series]] for chunk in self._renumbered_chunks(names))
+        bars = Bars.gather(chain([self.bars[:0]], earlier, later._renumbered_chunks(names)))
         bars.sort()
         series = {name: self.series.get(name, []) for name in names}
         return type(self)(series, self.named or later.named, events, bars, later.read_at_us)
 
-    def _parts(self, names: Sequence[str]) -> Iterator[Bars]:
-        """The bars, a few at a time, with their series numbered as in `names`."""
-        rows = _renumbering(self.series, names)
-        for first in range(0, len(self.bars), _BARS_A_PART):
-            part = self.bars[first : first + _BARS_A_PART]
-            yield replace(part, series=rows[part.series])
-
     def only(self, glob: str) -> Self:
-        """The series that match. All of it, if the source did not name its series."""
+        """The history of the series that match, or all of it if the source did not name its series."""
         names = [name for name in self.series if fnmatchcase(name, glob)]
         return self.of_series(names) if self.named else self
 
     def of_series(self, names: list[str]) -> Self:
+        """The history of these series. All events stay."""
         if len(names) == len(self.series):
             return self
-        rows = _renumbering(self.series, names)[self.bars.series]
-        bars = replace(self.bars, series=rows)
+        numbers = _renumbering(self.series, names)[self.bars.series]
+        bars = replace(self.bars, series=numbers)
+        is_kept = numbers >= 0
         series = {name: self.series[name] for name in names}
-        return replace(self, series=series, bars=bars if (rows >= 0).all() else bars[rows >= 0])
-
-    def rows_by_series(self) -> list[np.ndarray]:
-        return group_rows(self.bars.series, len(self.series))
+        return replace(self, series=series, bars=bars if is_kept.all() else bars[is_kept])
 
     def until(self, time_us: int) -> Self:
-        """What was known then."""
+        """The history as it was known at that time, without the series that had not begun."""
         events = [event for event in self.events if event[2] < time_us]
-        bars = self.bars[: np.searchsorted(self.bars.end_us, time_us, side="right")]
+        bars = self._bars_until(time_us)
         names = list(self.series)
-        begun = [names[row] for row in np.flatnonzero(np.bincount(bars.series))]
+        begun = [names[number] for number in np.flatnonzero(np.bincount(bars.series))]
         return replace(self, events=events, bars=bars).of_series(begun)
 
     def last_end_us(self, limit_us: int = END_OF_DATA_US) -> int | None:
-        """Of the latest bar that had ended by then. Marks are not bars."""
-        bars = self.bars[: np.searchsorted(self.bars.end_us, limit_us, side="right")]
-        real = (bars.end_us > bars.start_us)[::-1]
-        return int(bars.end_us[-1 - real.argmax()]) if real.any() else None
+        """The end of the latest bar that had ended by the limit, if any. Marks do not count as bars."""
+        bars = self._bars_until(limit_us)
+        is_bar = (bars.end_us > bars.start_us)[::-1]
+        return int(bars.end_us[-1 - is_bar.argmax()]) if is_bar.any() else None
+
+    def rows_by_series(self) -> list[np.ndarray]:
+        """The rows of `bars` that belong to each series."""
+        return group_rows(self.bars.series, len(self.series))
 
     def event_log(self) -> EventLog:
-        log = EventLog()
+        """A new log that holds the events."""
+        event_log = EventLog()
         for event in self.events:
-            log.add(*event)
-        return log
+            event_log.add(*event)
+        return event_log
 
-    def engine(self, layout: Layout, app: str = "tercet") -> Engine:
-        """One that knows these series and events, and has seen no bar yet."""
-        engine = Engine(layout, app=app)
-        for name in self.series:
-            engine.add_series(name)
-        engine.tasks.events = self.event_log()
-        return engine
+    def closes(
+        self,
+        layout: Layout,
+        lags_us: np.ndarray = NO_LAGS,
+        lookback: int = 0,
+        windows: bool = True,
+        wanted: np.ndarray = EVERY_CLOSE,
+    ) -> Iterator[WindowBatch]:
+        """The B closes in the order that the engine meets them, in batches. The options are `WindowStore.push`'s."""
+        store = WindowStore(layout)
+        for number in range(len(self.series)):
+            store.state.reset(number)
+        return store.push(self.bars, lags_us, lookback, windows, wanted)
 
+    def _bars_until(self, time_us: int) -> Bars:
+        return self.bars[: np.searchsorted(self.bars.end_us, time_us, side="right")]
 
-def as_sources(source: Any) -> list[Any]:
-    """A Python function's source, which may be one or several."""
-    return list(source) if isinstance(source, list | tuple) else [source]
-
-
-def group_rows(numbers: np.ndarray, count: int) -> list[np.ndarray]:
-    """For each number below the count, where it stands, in order."""
-    order = np.argsort(numbers, kind="stable")
-    return np.split(order, np.searchsorted(numbers[order], np.arange(1, count)))
-
-
-def _renumbering(old: Iterable[str], new: Sequence[str]) -> np.ndarray:
-    rows = {name: row for row, name in enumerate(new)}
-    return np.array([rows.get(name, -1) for name in old], np.int64)
-
-
-# MERGED miner/trails.py: A history as the companion methods see it live: through the engine's windows.
+    def _renumbered_chunks(self, names: Sequence[str]) -> Iterator[Bars]:
+        """The bars with their series numbered as in `names`, a chunk at a time so that they are not held twice."""
+        numbers = _renumbering(self.series, names)
+        for first in range(0, len(self.bars), _BARS_PER_CHUNK):
+            chunk = self.bars[first : first + _BARS_PER_CHUNK]
+            yield replace(chunk, series=numbers[chunk.series])
 
 
 def lookbacks_of(history: History, layout: Layout, bars: int) -> Iterator[tuple[np.ndarray, Lookbacks]]:
-    """Each B close in order, some thousands at a time: its series' row in the history, and its last `bars` bars."""
-    for occasions in history.engine(layout).windows.push(history.bars, trail=bars, windows=False):
-        yield occasions.series, occasions.lookbacks
-
-
-def run_task(
-    history: History, layout: Layout, companion: Task, memory: KeyedState | None = None
-) -> Iterator[TaskOutput]:
-    names = list(history.series)
-    memory = memory or KeyedState()
-    for rows, trails in lookbacks_of(history, layout, companion.trail):
-        yield companion.step(trails, [names[row] for row in rows.tolist()], memory)
-
-
-# MERGED miner/lines.py: Each series of a history as a line of B bars.
-
-_WILD = 20
-"""How far a value must lie outside the middle 98%, in widths of that, to be taken for a fault."""
-_FEWEST_RETURNS = 3
+    """The B closes in order, in batches: the number of each close's series, and its last `bars` B bars."""
+    for batch in history.closes(layout, lookback=bars, windows=False):
+        yield batch.series, batch.lookbacks
 
 
 @dataclass(frozen=True)
-class _Mixed(BarSeries):
+class _InterleavedSeries(BarSeries):
     series: np.ndarray
 
 
 def series_of(history: History, layout: Layout, measure: Measure) -> dict[str, BarSeries]:
+    """One measure of every B bar of each series, by the series' name."""
+
+    def measure_batch(batch: WindowBatch) -> _InterleavedSeries:
+        values = bar_measure(measure, batch.bar[:, COUNT], batch.bar[:, CLOSE], batch.bar[:, MEAN])
+        return _InterleavedSeries(batch.time_us, values, batch.age - 1, batch.series)
+
     no_rows = np.empty(0, np.int64)
-    parts = (
-        _Mixed(each.time_us, bar_measure(measure, *each.bar[:, [COUNT, CLOSE, MEAN]].T), each.age - 1, each.series)
-        for each in history.engine(layout).windows.push(history.bars, windows=False)
-    )
-    whole = _Mixed.gather(chain([_Mixed(no_rows, np.empty(0), no_rows, no_rows)], parts))
-    whole.reorder(np.argsort(whole.series, kind="stable"))
-    line = BarSeries(whole.ends_us, whole.values, whole.reach)
-    borders = np.searchsorted(whole.series, range(len(history.series) + 1))
-    return {name: line[first:stop] for name, (first, stop) in zip(history.series, pairwise(borders), strict=True)}
+    empty = _InterleavedSeries(no_rows, np.empty(0), no_rows, no_rows)
+    table = _InterleavedSeries.gather(chain([empty], map(measure_batch, history.closes(layout, windows=False))))
+    table.reorder(np.argsort(table.series, kind="stable"))
+    end_to_end = BarSeries(table.ends_us, table.values, table.reach)
+    borders = np.searchsorted(table.series, range(len(history.series) + 1))
+    return {name: end_to_end[first:stop] for name, (first, stop) in zip(history.series, pairwise(borders), strict=True)}
+
+
+def group_rows(numbers: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each number below `count`, the rows at which it occurs, in order.
+
+    >>> [rows.tolist() for rows in group_rows(np.array([2, 0, 2]), 3)]
+    [[1], [], [0, 2]]
+    """
+    order = np.argsort(numbers, kind="stable")
+    return np.split(order, np.searchsorted(numbers[order], np.arange(1, count)))
+
+
+def _renumbering(old_names: Iterable[str], new_names: Sequence[str]) -> np.ndarray:
+    """Each old name's index among the new names, or -1."""
+    numbers = {name: number for number, name in enumerate(new_names)}
+    return np.array([numbers.get(name, -1) for name in old_names], np.int64)
+
+
+_WILD = 20
+"""How far a value must lie outside the middle 98%, in widths of that, to be taken for a fault."""
+_FEWEST_RETURNS = 3
 
 
 def latest(line: BarSeries, bars: int) -> BarSeries:

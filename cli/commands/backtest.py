@@ -34,7 +34,7 @@ def run(arguments: Namespace, options: Options) -> None:
         split_us = parse_time(arguments.split, job.layout.timezone) if arguments.split else None
         if arguments.report:
             check_destination(arguments.report, arguments.files)
-        history = team.share(lambda: job.read(arguments.files))
+        history = team.broadcast(lambda: job.read(arguments.files))
         backtest = run_backtest(history, job, team, split_us, refits, ablations=bool(arguments.report))
         if team.rank == 0:
             team.progress.close()

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NoReturn
 from ...miner.holdout import TooLittleHistory
 from ...miner.job import MiningJob
 from ...miner.mining import mine_history
-from ...miner.mpi import Communicator
 from ...models.history import History
+from ...models.parallel import Communicator
 from ...reports.library import summarise_library
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
@@ -45,7 +45,7 @@ class MiningLoop:
     def once(self) -> None:
         try:
             with self.team.failing_together():
-                history = self.team.share(self._read)
+                history = self.team.broadcast(self._read)
                 library = mine_history(history, self.job, self.team)
                 if self.team.rank == 0:
                     self._report(self._deliver(library, history))
@@ -76,7 +76,7 @@ class MiningLoop:
 
     def _round(self) -> int:
         """How many bars were mined: 0 while there are too few."""
-        history = self.team.share(self._read)
+        history = self.team.broadcast(self._read)
         library = None
         try:
             if not self._mined_bars or len(history.bars) != self._mined_bars:

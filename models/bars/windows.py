@@ -328,7 +328,7 @@ def _closes(
 # MERGED models/windows/history.py: Each series' latest raw bars, and the A, B and C windows that are cut from them at every B close.
 
 NO_LAGS = np.empty(0, np.int64)
-_EVERY_CLOSE = np.empty(0, bool)
+EVERY_CLOSE = np.empty(0, bool)
 # they bound the memory of what is cut
 _BARS_A_PASS = 8192
 _TRAIL_NUMBERS_A_PASS = 1 << 21
@@ -359,7 +359,7 @@ class WindowStore:
         lags_us: np.ndarray = NO_LAGS,
         trail: int = 0,
         windows: bool = True,
-        wanted: np.ndarray = _EVERY_CLOSE,
+        wanted: np.ndarray = EVERY_CLOSE,
     ) -> Iterator[WindowBatch]:
         """Takes the bars in as it is iterated, and yields the B closes that they bring, a bounded number at a time.
 

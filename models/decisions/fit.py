@@ -5,22 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...miner.dataset import Examples
 from ...miner.job import MiningJob
-from ...miner.mpi import Communicator
 from ...schemas.library import Context, Episodes, InputLimits, Joint, Model, Patterns, StackingModel
 from ...schemas.settings.layout import LAYER_NAMES
 from ...schemas.time import DAY_US, WEEK_US, YEAR_US
 from ..bars.normalise import NormalisedWindows, anchored, quantise
 from ..bars.tables import CLOSE
 from ..history import History, group_rows
-from ..parallel import map_chunks
+from ..parallel import Communicator, map_chunks
 from ..statistics import independent_count
 from ..validation import PurgedFolds
 from . import network
 from .features import FeatureExtractor, Features, find_cycles
 from .neighbours import DtwNeighbours, tune_neighbours
 from .network import softmax
+from .outcomes import Examples
 from .patterns import PatternMatcher, discover_patterns
 from .screening import fit_unevenness_limits, window_widths
 from .stacking import collect_evidence, fit_stacking
@@ -150,11 +149,11 @@ def fit_networks(
 
     team.progress.stage("choosing how much the networks may learn")
     losses = np.reshape(
-        team.spread(loss, len(_SPARSITIES) * (2 if count < _FEW_EXAMPLES else 1)), (-1, len(_SPARSITIES))
+        team.parallel_map(loss, len(_SPARSITIES) * (2 if count < _FEW_EXAMPLES else 1)), (-1, len(_SPARSITIES))
     )
     sparsity = _SPARSITIES[losses.sum(axis=0).argmin()]
     team.progress.stage("training the networks")
-    members = team.spread(lambda fold: train(fold, sparsity), folds.count)
+    members = team.parallel_map(lambda fold: train(fold, sparsity), folds.count)
     held_out = np.empty((count, classes))
     for fold, member in enumerate(members):
         held_out[folds.fold_of_row == fold] = score(member, fold)
@@ -235,7 +234,7 @@ class _Fitter:
             seed = job.mining.seed
             found.append(
                 discover_patterns(
-                    columns[:rows], times_us, spans[0].us, job.window, job.mining, seed, self._team.spread
+                    columns[:rows], times_us, spans[0].us, job.window, job.mining, seed, self._team.parallel_map
                 )
             )
         return found
@@ -251,7 +250,7 @@ class _Fitter:
         def match(rows: slice) -> np.ndarray:
             return np.column_stack([matcher.classify(columns[rows])[0] for matcher, columns in matchers])
 
-        matched = np.asfortranarray(map_chunks(self._team.spread, match, len(present), _ROWS_A_PIECE))
+        matched = np.asfortranarray(map_chunks(self._team.parallel_map, match, len(present), _ROWS_A_PIECE))
         candidates = experts + propose_themes(matched, present, tags, mining.theme_count)
         occurrences = [np.flatnonzero(occurs(candidate, matched, present, tags)) for candidate in candidates]
         return select_themes(candidates, occurrences, self._outcomes, self.base_rates, self._folds, mining), len(
@@ -274,7 +273,7 @@ class _Fitter:
             )
 
         team.progress.stage("weighing the evidence")
-        evidence = map_chunks(team.spread, weigh, len(outcomes), _ROWS_A_PIECE)
+        evidence = map_chunks(team.parallel_map, weigh, len(outcomes), _ROWS_A_PIECE)
         if "patterns" in mining.without:
             evidence[:, 1:] = 0
         worth = independent_count(outcomes.time_us, outcomes.until_us) / len(outcomes)
@@ -298,7 +297,7 @@ class _Fitter:
         layers = [columns[later] for columns in self._layers]
         actual = self._outcomes.actual[later]
         votes = map_chunks(
-            self._team.spread,
+            self._team.parallel_map,
             lambda rows: voters.vote(shapes[rows], [columns[rows] for columns in layers]),
             len(actual),
             _ROWS_A_PIECE,
@@ -316,7 +315,7 @@ class _Fitter:
         self._team.progress.stage("choosing windows and neighbours")
         rows = self._remembered
         actual = self._outcomes.actual
-        lengths, neighbours = tune_neighbours(self._layers, actual, rows, self._hidden, self._team.spread)
+        lengths, neighbours = tune_neighbours(self._layers, actual, rows, self._hidden, self._team.parallel_map)
         a, b, c = (anchored(columns[rows, :, -length:]) for columns, length in zip(self._layers, lengths, strict=True))
         return Episodes(
             series=self._examples.occasions.series[rows],

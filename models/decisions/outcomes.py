@@ -1,6 +1,7 @@
 """What followed a decision, in the terms of its question."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from ...schemas.settings import Question
 from ...schemas.settings.mining import Amount
 from ..bars.grid import Grid, ends_after
 from ..bars.tables import CLOSE, COUNT, HIGH, LOW, MEAN, OPEN, ArrayTable
+from ..bars.windows import WindowBatch
 
 VOID = -1
 _ROUNDING = 1e-13  # 1.15 - 1.1 must count as a move of 0.05
@@ -128,3 +130,20 @@ def boundary_moves(question: Question, entry: np.ndarray) -> np.ndarray:
 
 def _as_move(amount: Amount, entry: np.ndarray) -> np.ndarray:
     return amount.number * (np.abs(entry) / 100 if amount.percent else np.ones_like(entry))
+
+
+@dataclass(frozen=True)
+class Examples:
+    """B closes with their windows and what followed them, in order of time."""
+
+    occasions: WindowBatch
+    outcomes: Outcomes
+    series: np.ndarray
+    """The name of each one's series."""
+    moves: Moves
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(self.occasions[rows], self.outcomes[rows], self.series[rows], self.moves[rows])

@@ -6,12 +6,12 @@ from typing import TypeVar
 import numpy as np
 from pydantic import BaseModel
 
-from ...miner.mpi import Communicator
 from ...schemas.library.forecasts import EnsembleParams, Forecaster, ForecastModel, SeriesParams, SharedModels
 from ...schemas.settings import Evolution, Forecasting, Layout
 from ..bars.grid import grid_of
 from ..bars.windows import BarSeries
 from ..history import History, latest, replace_outliers, series_of
+from ..parallel import Communicator
 from .gep import autocorrelations
 from .members import fit_shared_members
 from .series_params import despike_series, fit_series_params
@@ -76,11 +76,13 @@ def fit_series(
         team.progress.stage(f"evolving formulas and grey orders, {len(methods) + 1} of {len(lenders)}")
         line = despike_series(lines[row], grid, habits[row].whole)
         first = fit_shared_members(
-            names[row], line[: len(earlier[row])], habits[row].earlier, grid, quicker, seed, team.spread, None
+            names[row], line[: len(earlier[row])], habits[row].earlier, grid, quicker, seed, team.parallel_map, None
         )
         trial_methods.append(first)
         methods.append(
-            fit_shared_members(names[row], line, habits[row].whole, grid, evolution, seed, team.spread, first.grey)
+            fit_shared_members(
+                names[row], line, habits[row].whole, grid, evolution, seed, team.parallel_map, first.grey
+            )
         )
 
     def model(
@@ -109,7 +111,7 @@ def fit_series(
 
 
 def _spread(team: Communicator, kind: type[Fitted], task: Callable[[int], Fitted], count: int) -> list[Fitted]:
-    written = team.spread(lambda row: np.frombuffer(task(row).model_dump_json().encode(), np.uint8), count)
+    written = team.parallel_map(lambda row: np.frombuffer(task(row).model_dump_json().encode(), np.uint8), count)
     return [kind.model_validate_json(each.tobytes()) for each in written]
 
 

@@ -7,13 +7,13 @@ from itertools import pairwise
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ...miner.mpi import Communicator
 from ...reports.regimes import describe_skipped
 from ...schemas.errors import TercetError
 from ...schemas.library.regimes import Classifier, RegimeModel
 from ...schemas.settings import Layout, Regimes
 from ..events import EVENT_PREFIXES
 from ..history import History, lookbacks_of
+from ..parallel import Communicator
 from ..statistics import independent_count
 from .classifier import Labeller, fit_sample
 from .labels import LabelTimeline, check_versus
@@ -97,7 +97,7 @@ class RegimeDataset:
                 worth,
                 settings.regime_members,
                 self._seed,
-                team.spread,
+                team.parallel_map,
                 team.progress.stage,
                 wandering,
                 self._incidents(usable)[chosen],
@@ -159,7 +159,7 @@ def held_out_events(course: RegimeDataset, check_from_us: int) -> Iterator[tuple
         return told
 
     course.team.progress.stage("regimes: labelling the history")
-    told = np.concatenate(course.team.spread(tell, len(course.borders) - 1))
+    told = np.concatenate(course.team.parallel_map(tell, len(course.borders) - 1))
     names = [[EVENT_PREFIXES["regimes"] + label for label in each.labels] if each else [] for each in labellers]
     columns = course.series, tellers, told, course.ends_us
     return (

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...miner.companions import LABEL_PREFIX
+from ...miner.history import read_history
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Extras, Layout, Regimes
 from ...schemas.time import Span
@@ -26,7 +27,7 @@ def read_labels(
 
 
 def read_labelled(sources: Sequence[Any], layout: Layout, columns: Columns, serves: str, label: str | None) -> History:
-    history = History.read(sources, layout, columns, Extras()).only(serves)
+    history = read_history(sources, layout, columns, Extras()).only(serves)
     if not history.series:
         raise TercetError(f"no series matches --serves {serves!r}")
     return replace(history, events=read_labels(sources, columns, layout, Regimes(label=label)) if label else [])

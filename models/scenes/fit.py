@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ...miner.job import MiningJob
-from ...miner.mpi import Communicator
 from ...readers.stations import read_positions
 from ...schemas.errors import TercetError
 from ...schemas.library.scenes import SceneModel, feature_blocks
@@ -15,7 +14,7 @@ from ...schemas.settings import Layout
 from ...schemas.settings.tasks import Scenes, channel_names, refuse_angles
 from ..bars.windows import FIRST_CHANNEL
 from ..history import History, group_rows, lookbacks_of
-from ..parallel import ParallelMap, serial_map
+from ..parallel import Communicator, ParallelMap, serial_map
 from .baseline import SeriesBars, fit_tracks
 from .features import fit_standardisation, scene_features
 from .patterns import SceneClassifier, find_centres, profiles_of
@@ -122,13 +121,13 @@ def fit_scenes(
         positions=positions,
         serves_any=not history.named,
         seed=job.mining.seed,
-        spread=team.spread,
+        spread=team.parallel_map,
     ).model
     late = {name: own for name, own in bars.items() if 2 * counts[name] < len(own.ends_us)}
     if not late:
         return checked, checked
     scales = checked.scales | dict(
-        zip(late, fit_tracks(list(late.values()), names, job.layout, job.scenes, team.spread)[1], strict=True)
+        zip(late, fit_tracks(list(late.values()), names, job.layout, job.scenes, team.parallel_map)[1], strict=True)
     )
     placed = {name: positions[name] for name in scales if positions}
     return checked, checked.model_copy(update={"scales": scales, "positions": placed})

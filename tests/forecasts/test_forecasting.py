@@ -14,10 +14,11 @@ from mined import run
 from tercet.miner import backtest, forecast
 from tercet.miner import forecasts as following
 from tercet.miner.frames import forecast_frame
-from tercet.miner.mpi import Communicator
+from tercet.miner.history import read_history
+from tercet.miner.runner import run_task
 from tercet.models.forecasts import ForecastTask
 from tercet.models.forecasts.fit import fit_forecasts
-from tercet.models.history import History, run_task
+from tercet.models.parallel import SingleProcess
 from tercet.schemas.errors import TercetError
 from tercet.schemas.forecasts import MEMBERS, Forecast
 from tercet.schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Options
@@ -163,9 +164,9 @@ def test_a_file_gets_what_the_engine_would_say(monkeypatch):
     frame = synthetic.waves(2, 500)
     options = Options(QUICK)
     layout = Layout.of_step("1m", options, Forecasting().trail(Layout.of_step("1m", options).layers))
-    history = History.read([frame], layout, Columns(), Extras())
+    history = read_history([frame], layout, Columns(), Extras())
     before = history.until(to_us(at(250)))
-    model = fit_forecasts(before, layout, Forecasting(), options.get(Evolution), 0, Communicator(shown=False))
+    model = fit_forecasts(before, layout, Forecasting(), options.get(Evolution), 0, SingleProcess())
     live = forecast_frame(said.records for said in run_task(history, layout, ForecastTask(model, layout)))
     assert live.sort("series", "time").equals(forecast(frame, step="1m", from_=at(250), **QUICK).sort("series", "time"))
 

@@ -18,7 +18,7 @@ from streams.story import by_series
 from tercet.cli.services import publish as promotion
 from tercet.miner import mine
 from tercet.miner.compare import Comparison, compare
-from tercet.miner.runner import read_history_for
+from tercet.miner.runner import engine_for, read_history_for
 from tercet.models.decisions.task import DecisionTask
 from tercet.models.task_set import LibraryRouter
 from tercet.schemas.control import LIBRARIES_KEPT
@@ -133,7 +133,7 @@ def audit(app, ticks):
     assert len(app.read("bars")) == len(ticks) - 2 * len(found)
     for name, own in found.items():
         history = read_history_for(wave_library(), [ticks.filter(series=name)], Options({}))
-        engine = history.engine(layout, app.kafka.app)
+        engine = engine_for(history, layout, app.kafka.app)
         bars = history.bars
         decided = []
         first = 0

@@ -7,9 +7,9 @@ import synthetic
 
 from tercet.miner import dataset as examples
 from tercet.miner.dataset import Dataset
+from tercet.miner.history import read_history
 from tercet.models.bars import windows
 from tercet.models.bars.windows import WindowBatch
-from tercet.models.history import History
 from tercet.schemas.settings import Columns, Extras, Layout, Question
 
 LAYOUT = Layout(layers=synthetic.LAYERS, max_gap="5m")
@@ -18,7 +18,7 @@ LAYOUT = Layout(layers=synthetic.LAYERS, max_gap="5m")
 @pytest.mark.parametrize("question", [Question(horizon=7), Question(horizon=3, outcome="below:95")])
 def test_a_long_history_is_settled_in_stretches_and_thinned_evenly(question, monkeypatch):
     frame = synthetic.waves(3, 3000).filter(pl.Series(np.arange(9000) % 1000 > 30))
-    history = History.read([frame], LAYOUT, Columns(), Extras())
+    history = read_history([frame], LAYOUT, Columns(), Extras())
     whole = Dataset(history, LAYOUT, question, 16)
     monkeypatch.setattr(windows, "_BARS_A_PASS", 50)
     monkeypatch.setattr(examples, "_CLOSES_AT_ONCE", 100)
@@ -33,5 +33,5 @@ def test_a_long_history_is_settled_in_stretches_and_thinned_evenly(question, mon
     np.testing.assert_equal(thinned.outcomes.actual, whole.outcomes.actual[rows])
     usable = thinned.usable()[::-1]
     np.testing.assert_equal(vars(thinned.outcomes[usable]), vars(whole.outcomes[rows[usable]]))
-    every = WindowBatch.join(list(history.engine(LAYOUT).windows.push(history.bars)))
+    every = WindowBatch.join(list(history.closes(LAYOUT)))
     np.testing.assert_equal(thinned.examples(usable).occasions.points, every.points[rows[usable]])

@@ -8,6 +8,7 @@ import synthetic
 
 from tercet.miner.companions import seen_by
 from tercet.miner.dataset import Dataset
+from tercet.miner.history import read_history
 from tercet.models import history as histories
 from tercet.models.bars import Bars
 from tercet.models.events import EventLog
@@ -52,7 +53,7 @@ def test_no_bars_are_copied_but_to_join_two_histories(monkeypatch):
 def test_examples_see_the_same_among_far_fewer_events():
     layout = Layout(layers=synthetic.LAYERS)
     random = np.random.default_rng(0)
-    history = History.read([synthetic.waves(3, 3000)], layout, Columns(), Extras())
+    history = read_history([synthetic.waves(3, 3000)], layout, Columns(), Extras())
     ledger = Dataset(history, layout, Question(), 16)
     names = list(history.series)
     examples = ledger.examples(ledger.usable()[::47])

@@ -119,7 +119,7 @@ def test_sharing_copies_no_bars():
         bars = Bars(rows, rows + 1, rows + 2, values)
         for history in History({"é": ["x"]}, True, [("é", "rain", 5)], bars), History({}, False, [], Bars.none(2)):
             tracemalloc.start()
-            shared = team.share(lambda: history)
+            shared = team.broadcast(lambda: history)
             assert tracemalloc.get_traced_memory()[1] < 300_000 + (72 * len(rows) if team.rank else 0)
             tracemalloc.stop()
             assert (shared.series, shared.named, shared.events) == (history.series, history.named, history.events)

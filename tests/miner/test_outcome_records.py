@@ -8,7 +8,7 @@ from mined import later, records, wave_library
 
 from tercet.miner import backtest
 from tercet.miner.dataset import Dataset
-from tercet.miner.runner import read_history_for, replay_sources
+from tercet.miner.runner import engine_for, read_history_for, replay_sources
 from tercet.models.decisions.monitor import DriftDetector
 from tercet.models.decisions.outcomes import VOID
 from tercet.models.decisions.task import DecisionTask
@@ -102,7 +102,7 @@ def test_a_panel_gives_each_series_its_own_librarys_records():
     options = Options({})
     history = read_history_for(general, [ticks], options)
     panel = LibraryRouter(DecisionTask(general.layout, general), DecisionTask(special.layout, special))
-    parts = history.engine(general.layout).decide_to_the_end(history.bars, panel, True)
+    parts = engine_for(history, general.layout).decide_to_the_end(history.bars, panel, True)
     found = [each for part in parts for each in part.records]
     expected = [each for each in records(ticks, general) if each["series"] != "s1"]
     expected += [each for each in records(ticks, special) if each["series"] == "s1"]

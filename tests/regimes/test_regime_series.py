@@ -12,9 +12,9 @@ from mined import run
 from regimes import labelled
 
 from tercet.miner.job import MiningJob
-from tercet.miner.mpi import Communicator
 from tercet.miner.regimes import classify_regimes, classify_sources, fit_regime_model, infer_settings
 from tercet.models.history import lookbacks_of
+from tercet.models.parallel import SingleProcess
 from tercet.models.regimes import RegimeTask
 from tercet.models.regimes.fit import RegimeDataset
 from tercet.models.regimes.labels import LabelTimeline, read_labels
@@ -89,7 +89,7 @@ def test_a_silent_channel_is_a_reason():
 def test_the_miner_fits_a_companion_that_ignores_batching():
     job = MiningJob.of(Options({"layers": synthetic.LAYERS, "regimes": True, "label": "mood"} | QUICK))
     history = job.read([pl.concat([labelled.series(500, seed, name) for seed, name in enumerate("ab")])])
-    model = RegimeDataset(history, job.layout, job.regimes, 0, Communicator(shown=False)).model()
+    model = RegimeDataset(history, job.layout, job.regimes, 0, SingleProcess()).model()
     assert "last 8 B bars" in describe_regimes(model)[0]
     assert model.classifier.check.accuracy > 0.85
     companion = RegimeTask(model, job.layout)
@@ -163,7 +163,7 @@ def test_a_series_that_cannot_be_learnt_says_why(ticks, options, cause):
 def test_a_history_without_labels_says_how_to_give_them():
     job = MiningJob.of(Options({"layers": synthetic.LAYERS, "regimes": True}))
     with pytest.raises(TercetError, match="--label"):
-        RegimeDataset(job.read([synthetic.wave(99)]), job.layout, job.regimes, 0, Communicator(shown=False))
+        RegimeDataset(job.read([synthetic.wave(99)]), job.layout, job.regimes, 0, SingleProcess())
 
 
 def test_ranks_give_the_same_bytes(tmp_path):

@@ -10,9 +10,10 @@ from pydantic import ValidationError
 from scenes.planted_scenes import Planted, bar_of, plant
 
 from tercet.miner.job import MiningJob
-from tercet.miner.mpi import Communicator
+from tercet.miner.runner import run_task
 from tercet.miner.scenes import find_scenes
-from tercet.models.history import lookbacks_of, run_task
+from tercet.models.history import lookbacks_of
+from tercet.models.parallel import Communicator, SingleProcess
 from tercet.models.scenes import SceneTask
 from tercet.models.scenes.fit import fit_scenes
 from tercet.models.scenes.linking import UsedSegments
@@ -31,7 +32,7 @@ def fitted(source, team=None, check_from_us=END_OF_DATA_US, **options):
     given = {"layers": "1h,1h,1h", "channels": "b,c", "scenes": True, "scene_troughs": "c"} | options
     job = MiningJob.of(Options(given))
     history = job.read([source])
-    return job, history, fit_scenes(history, check_from_us, job, team or Communicator(shown=False))[1]
+    return job, history, fit_scenes(history, check_from_us, job, team or SingleProcess())[1]
 
 
 @cache
