@@ -10,7 +10,7 @@ from tercet.miner.forecasts import forecast_sources
 from tercet.miner.history import read_history
 from tercet.models.history import series_of
 from tercet.models.parallel import SingleProcess
-from tercet.schemas.forecasts import ENSEMBLE, MEMBERS
+from tercet.schemas.records import ENSEMBLE, MEMBERS
 from tercet.schemas.settings import Columns, Extras, Layout, Options
 from tercet.schemas.time import iso
 

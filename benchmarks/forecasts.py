@@ -16,7 +16,7 @@ from tercet.models.forecasts.fit import fit_forecasts
 from tercet.models.history import lookbacks_of
 from tercet.models.parallel import SingleProcess
 from tercet.models.task import KeyedState
-from tercet.schemas.forecasts import ENSEMBLE, MEMBERS
+from tercet.schemas.records import ENSEMBLE, MEMBERS
 from tercet.schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Options
 from tercet.schemas.time import WEEK_US, Span, parse_time
 

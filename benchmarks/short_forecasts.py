@@ -9,7 +9,7 @@ from statsforecast.utils import AirPassengers
 from statsmodels.datasets import co2, elec_equip, elnino, macrodata, nile
 
 from tercet.miner import forecast
-from tercet.schemas.forecasts import MEMBERS
+from tercet.schemas.records import MEMBERS
 
 FITTED = 60
 MOST_TESTED = 140

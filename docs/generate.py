@@ -18,9 +18,8 @@ BaseModel.model_config["use_attribute_docstrings"] = True
 
 from tercet.schemas import control
 from tercet.schemas.backtest import Findings
-from tercet.schemas.forecasts import Forecast
 from tercet.schemas.library import Library
-from tercet.schemas.records import Bar, Decision, Event, Outcome, Record, Regime, Scene
+from tercet.schemas.records import Bar, Decision, Event, Forecast, Outcome, Record, Regime, Scene
 from tercet.schemas.settings import GROUPS, SETTINGS
 from tercet.schemas.settings.base import flag
 from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason, Tick

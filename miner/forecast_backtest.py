@@ -12,7 +12,7 @@ from ..models.forecasts.baselines import Arima
 from ..models.history import History, series_of
 from ..models.task import KeyedState
 from ..schemas.backtest import ForecastError, ForecastFindings
-from ..schemas.forecasts import ENSEMBLE, MEMBERS
+from ..schemas.records import ENSEMBLE, MEMBERS
 from ..schemas.time import END_OF_DATA_US, iso
 from .walk_forward import BacktestRun
 

@@ -7,7 +7,7 @@ import msgspec
 import polars as pl
 
 from ..models.decisions.records import RecordDict
-from ..schemas.forecasts import MEMBERS
+from ..schemas.records import MEMBERS
 from ..schemas.settings.layout import LAYER_NAMES
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from ..models.bars.tables import FIRST_COVARIATE
 from ..models.scenes.baseline import SeriesBars
 from ..models.scenes.fit import SceneSearch, by_series, search_scenes
-from ..readers.stations import read_positions
+from ..readers.annotations import read_positions
 from ..reports.scenes import advise, counted, describe_chance, describe_count, describe_patterns
 from ..schemas.errors import TercetError
 from ..schemas.library.scenes import SceneModel

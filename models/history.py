@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from ..schemas.records import Measure
 from ..schemas.settings import Layout
-from ..schemas.settings.tasks import Measure
 from ..schemas.time import DAY_US, END_OF_DATA_US
 from .bars import Bars
 from .bars.grid import Grid, local_us

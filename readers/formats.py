@@ -18,12 +18,10 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import Columns
-from .csv_layout import delimited_table
-from .heading import HEAD_ROWS, find_heading
+from .csv_layout import delimited_table, find_heading
 from .json_tables import is_json_lines, json_document_table, json_lines_table
-from .sources import File
+from .sources import HEAD_ROWS, File, Text
 from .tables import Notes, NotTheTableError, SourceTable, frame_table, unnested
-from .text import Text
 
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _DAMAGE = (

@@ -17,9 +17,8 @@ import polars as pl
 from ..schemas.errors import TercetError
 from .cells import TIME_WORD, CellKind, kind_of
 from .csv_layout import delimited_table
-from .sources import File, temporary_file
+from .sources import MAX_LINE_CHARACTERS, File, Text, temporary_file
 from .tables import LINE, SourceTable
-from .text import MAX_LINE_CHARACTERS, Text
 
 FieldPath = tuple[str, ...]
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from ..schemas.errors import TercetError
 from .formats import reading
-from .sources import File, Source, expand
-from .text import Text
+from .sources import File, Source, Text, expand
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan?|\?|[-+]?inf|", re.IGNORECASE)
 _TIME = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{4}-\d\d$|\d{9,}")

@@ -9,7 +9,7 @@ import polars as pl
 from ..schemas.settings import Columns
 from .cells import MONTHS, CellKind
 from .columns import has_clock
-from .heading import times_among
+from .csv_layout import times_among
 from .tables import LINE, MISSHAPEN, SourceTable, plain
 
 _DAY_MINUTES = 1440

@@ -9,6 +9,7 @@ RECORD_VERSION = 1
 MAX_CONFIDENCE = 0.999
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Measure = Literal["close", "mean", "sum"]
 Reason = Literal[
     "warming_up",
     "no_library",
@@ -228,3 +229,32 @@ class Event(Record):
     """`*` if it counts for every series."""
     time: AwareDatetime
     event: str
+
+
+# MERGED schemas/forecasts.py: The record of the forecasts topic.
+
+ENSEMBLE = "ensemble"
+MEMBERS = ("last", "seasonal_naive", "autoregression", "smoothing", "grey", "gep", "neighbours")
+
+
+class Forecast(BarCloseRecord):
+    """Of the next bar of one series, made at the close of a B bar."""
+
+    version: Literal[1]
+    series: str
+    time: AwareDatetime
+    """The end of the bar that closed."""
+    target_time: AwareDatetime
+    """The start of the bar that is forecast."""
+    step: str
+    of: Measure
+    """What is forecast of that bar."""
+    value: float
+    lower: float
+    upper: float
+    coverage: Probability
+    """How often the bar falls between `lower` and `upper`."""
+    members: dict[str, float]
+    """Each method's own forecast. One that lacks the bars it needs is left out."""
+    library: str | None = None
+    """The id of the library, where there is one."""

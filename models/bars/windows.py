@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from ...schemas.records import Measure
 from ...schemas.settings.layout import AGGREGATES, Layout
-from ...schemas.settings.tasks import Measure
 from ..jit import compiled, inlined
 from .aggregate import TURN, interpolate_direction, unwrap_degrees
 from .grid import Grid, bar_around, bar_starts, grid_of

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from river import base, optim
 
-from ...schemas.forecasts import MEMBERS
 from ...schemas.library.forecasts import CORRECTION, EnsembleParams
+from ...schemas.records import MEMBERS
 
 _HEDGE_RATE = 0.5
 _REGRET_MEMORY = 0.997

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.forecasts import MEMBERS
 from ...schemas.library.forecasts import FEATURES, SeriesParams
+from ...schemas.records import MEMBERS
 from ...schemas.settings.tasks import RECENT_BARS
 from ..bars.grid import Grid, bar_around, bar_number
 from ..bars.windows import BarSeries

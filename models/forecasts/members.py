@@ -4,8 +4,8 @@ import hashlib
 
 import numpy as np
 
-from ...schemas.forecasts import MEMBERS
 from ...schemas.library.forecasts import MAX_GREY_WINDOW, GreyModel, SeriesParams, SharedModels
+from ...schemas.records import MEMBERS
 from ...schemas.settings import Evolution
 from ...schemas.settings.tasks import RECENT_BARS
 from ...schemas.time import DAY_US, HOUR_US

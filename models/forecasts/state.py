@@ -7,8 +7,8 @@ from typing import Annotated, Self
 import msgspec
 import numpy as np
 
-from ...schemas.forecasts import ENSEMBLE, MEMBERS
 from ...schemas.library.forecasts import CANDIDATES, EnsembleParams
+from ...schemas.records import ENSEMBLE, MEMBERS
 from .ensemble import ConformalInterval, Ensemble, ScaleShift
 
 _VERSION = 1

@@ -6,9 +6,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from ...schemas.forecasts import MEMBERS
 from ...schemas.library.forecasts import EnsembleParams, Forecaster, ForecastModel
-from ...schemas.records import RECORD_VERSION
+from ...schemas.records import MEMBERS, RECORD_VERSION
 from ...schemas.settings import Layout
 from ...schemas.time import iso
 from ..bars.grid import grid_of

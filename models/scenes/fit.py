@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...miner.job import MiningJob
-from ...readers.stations import read_positions
+from ...readers.annotations import read_positions
 from ...schemas.errors import TercetError
 from ...schemas.library.scenes import SceneModel, feature_blocks
 from ...schemas.settings import Layout

@@ -4,19 +4,15 @@ from itertools import pairwise
 from operator import not_
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ..records import Probability
 from ..settings.mining import EvidenceKind
 from ..time import EARLIEST_US, END_OF_DATA_US
-from .base import Integers, Reals, Shapes, expect_shape, expect_within
+from .base import Integers, LibraryPart, Reals, Shapes, expect_shape, expect_within
 
 VIEWS = ("A", "B", "C", "layers", "layers and context")
 """The ways in which a past episode can be near: in one layer, in all three, or in those and its context too."""
-
-
-class LibraryPart(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Patterns(LibraryPart):

@@ -7,12 +7,11 @@ from pydantic import Field, model_validator
 
 from ..settings import Columns, Layout, Question
 from ..time import EARLIEST_US, END_OF_DATA_US
-from .base import expect_within
-from .decisions import InputLimits, LibraryPart, Model, Policy, Validation
+from .base import LibraryPart, ModelFile, expect_within
+from .decisions import InputLimits, Model, Policy, Validation
 from .forecasts import ForecastModel
 from .regimes import RegimeModel
 from .scenes import SceneModel
-from .sealed import ModelFile
 
 _Time = Annotated[int, Field(ge=EARLIEST_US, le=END_OF_DATA_US)]
 

@@ -5,12 +5,10 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from ..forecasts import MEMBERS
-from ..records import Probability
+from ..records import MEMBERS, Measure, Probability
 from ..settings.layout import MAX_LOOKBACK
-from ..settings.tasks import MAX_GEP_RUNS, MAX_SMOOTHED_SEASON, RECENT_BARS, SMOOTHED_BARS, GepMethod, Measure
-from .base import Integers, Reals, expect_shape, expect_within
-from .decisions import LibraryPart
+from ..settings.tasks import MAX_GEP_RUNS, MAX_SMOOTHED_SEASON, RECENT_BARS, SMOOTHED_BARS, GepMethod
+from .base import Integers, LibraryPart, Reals, expect_shape, expect_within
 
 FUNCTIONS = "+-*/Q"
 """Q is the square root of a magnitude."""

@@ -9,9 +9,7 @@ from ..records import Probability
 from ..settings import Columns, Layout
 from ..settings.tasks import MAX_REGIME_WINDOW, MemberName
 from ..time import Span
-from .base import Integers, Reals, expect_shape, expect_within
-from .decisions import LibraryPart
-from .sealed import ModelFile
+from .base import Integers, LibraryPart, ModelFile, Reals, expect_shape, expect_within
 
 MAX_WINDOW_LENGTH = 20_000
 MAX_CHANNELS = 2048

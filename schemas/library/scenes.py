@@ -18,8 +18,7 @@ from ..settings.tasks import (
     scene_lookback_bars,
 )
 from ..time import EARLIEST_US, END_OF_DATA_US
-from .base import expect_within
-from .decisions import LibraryPart
+from .base import LibraryPart, expect_within
 
 SPECTRAL_FEATURES = 5
 MOST_BINS = 168

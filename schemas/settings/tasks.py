@@ -7,11 +7,10 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from ..errors import TercetError
+from ..records import Measure
 from ..time import DAY_US, WEEK_US, YEAR_US, Span
 from .base import CommaSeparated, SettingsGroup
 from .layout import Layers, Layout
-
-Measure = Literal["close", "mean", "sum"]
 
 RECENT_BARS = 16
 """How many bars the members look at, beyond a season."""

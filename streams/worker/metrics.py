@@ -17,8 +17,7 @@ from prometheus_client import (
 )
 
 from ...schemas.errors import TercetError
-from ...schemas.forecasts import ENSEMBLE, MEMBERS
-from ...schemas.records import Reason
+from ...schemas.records import ENSEMBLE, MEMBERS, Reason
 from ...schemas.settings.companions import COMPANION_KINDS
 from ...schemas.ticks import RejectReason
 from .state_format import Rejections

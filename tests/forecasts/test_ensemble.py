@@ -14,8 +14,8 @@ from tercet.models.forecasts.features import FIRST_SURPRISE, InputBuilder, find_
 from tercet.models.forecasts.neighbours import NeighbourForecaster
 from tercet.models.forecasts.series_params import fit_series_params
 from tercet.models.forecasts.state import ForecastState
-from tercet.schemas.forecasts import MEMBERS
 from tercet.schemas.library.forecasts import Smoothing
+from tercet.schemas.records import MEMBERS
 from tercet.schemas.time import HOUR_US, Span
 
 HOUR = Span(HOUR_US)

@@ -20,7 +20,7 @@ from tercet.models.forecasts import ForecastTask
 from tercet.models.forecasts.fit import fit_forecasts
 from tercet.models.parallel import SingleProcess
 from tercet.schemas.errors import TercetError
-from tercet.schemas.forecasts import MEMBERS, Forecast
+from tercet.schemas.records import MEMBERS, Forecast
 from tercet.schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Options
 from tercet.schemas.time import to_us
 

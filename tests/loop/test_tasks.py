@@ -17,9 +17,8 @@ from streams.test_partition import PartitionHarness
 from tercet.miner import explain, mine
 from tercet.miner.runner import replay_sources
 from tercet.reports.library import describe_library
-from tercet.schemas.forecasts import Forecast
 from tercet.schemas.library import Library
-from tercet.schemas.records import Regime, Scene
+from tercet.schemas.records import Forecast, Regime, Scene
 from tercet.schemas.settings import Options
 from tercet.schemas.settings.companions import COMPANION_KINDS
 from tercet.schemas.time import END_OF_DATA_US, iso, to_us

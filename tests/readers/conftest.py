@@ -53,7 +53,7 @@ def bars(tercet, tmp_path):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """A file of a few dozen rows is then read as a large one is."""
-    monkeypatch.setattr("tercet.readers.text.BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr("tercet.readers.sources.BLOCK_CHARACTERS", 200)
     monkeypatch.setattr("tercet.readers.tables.CHUNK_ROWS", 10)
     monkeypatch.setattr("tercet.readers.ticks.SLICE_TICKS", 32)
     monkeypatch.setattr("tercet.readers.ticks._MARK_EVERY", 4)
