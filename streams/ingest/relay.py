@@ -22,7 +22,7 @@ from ..kafka.admin import Cluster, TopicInfo, connect, require_acls
 from ..kafka.batches import KEY_END, KEY_START
 from ..kafka.fetch import Fetcher, FetchResult, TransactionBudget
 from ..kafka.produce import send_batches, transactional_producer
-from ..worker.health import Watchdog
+from ..watchdog import Watchdog
 from .extract import FORWARDED, VALUELESS, MessageTranslator, RejectedMessage, TickExtractor, TicksPartition
 from .formats import KEY
 from .merge import MergedBatch, PartitionBuffer, PartitionMerger, compile_kernels

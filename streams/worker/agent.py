@@ -13,12 +13,13 @@ from faust.types import TP
 from ...models.task_set import LibraryRouter
 from ...schemas.settings import Layout, Running
 from ..kafka.fetch import Fetcher, FetchResult
+from ..watchdog import Watchdog, fatal_errors
 from . import metrics
-from .health import TopicMonitor, Watchdog, fatal_errors
 from .libraries import ActiveLibraries
 from .partition import Partition
 from .partition_manager import PartitionManager
 from .store import StateStore
+from .topic_monitor import TopicMonitor
 
 FetchBatch = dict[TopicPartition, FetchResult]
 """One fetch: a run of each ready partition of the ticks, and one of the control topic."""
@@ -81,7 +82,7 @@ class Agent:
                             if run.out_of_range:
                                 await holdings.skip_deleted_ticks(partition)
                     # 3. Heartbeats for silent series, once no partition can be hiding their ticks.
-                    if silent_since_us := self._survey.take_silent_since_us(self._idle_us):
+                    if silent_since_us := self._survey.take_heartbeat_cutoff_us(self._idle_us):
                         for partition in holdings.partitions.values():
                             partition.send_heartbeats(silent_since_us)
                     # 4. Records, state and offset in one transaction for each partition, and then RocksDB.

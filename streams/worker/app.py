@@ -11,9 +11,9 @@ from ...schemas.settings import Kafka, Running
 from ...schemas.topics import Topics
 from ..kafka.admin import MAX_IDLE_MS
 from ..kafka.security import faust_credentials
+from ..watchdog import fatal_errors
 from .agent import Agent
 from .faust_internals import SCHEME, App, Tables, Untouched, close_databases, database, delete_database
-from .health import fatal_errors
 from .store import DamagedStore, StateStore
 
 # For each partition. Faust would give each one 2 GiB of cache, and nine tenths of the files that the process may open.

@@ -16,8 +16,8 @@ from ..kafka.admin import TopicInfo, connect
 from ..kafka.fetch import Fetcher
 from ..kafka.security import NotAllowed, access_denied, missing_acls
 from ..registry import LibraryRegistry, select_libraries
+from ..watchdog import fatal_errors
 from . import metrics
-from .health import fatal_errors
 
 log = logging.getLogger(__name__)
 

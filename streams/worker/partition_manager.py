@@ -14,9 +14,9 @@ from ...schemas.settings import Layout, Running
 from ..kafka.admin import Cluster, TopicInfo
 from ..kafka.fetch import Fetcher, TransactionBudget
 from ..kafka.produce import transactional_producer
+from ..watchdog import Watchdog, fatal_errors
 from . import metrics
 from .checkpoint import CheckpointSchedule, commit
-from .health import Watchdog, fatal_errors
 from .partition import Partition, PartitionConfig
 from .recovery import Restorer
 from .store import DamagedStore, StateStore

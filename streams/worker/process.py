@@ -26,16 +26,17 @@ from ..folder_lock import try_lock
 from ..kafka.admin import Cluster, TopicInfo, connect, require_acls
 from ..kafka.batches import Messages
 from ..kafka.fetch import Fetcher, FetchResult, TransactionBudget
+from ..watchdog import Watchdog, end_process, fatal_errors
 from . import faust_internals as faust_parts
 from .agent import READING, Agent
 from .app import build_app
-from .health import TopicMonitor, Watchdog, end_process, fatal_errors
 from .libraries import ActiveLibraries, OutputTopics
 from .metrics import serve
 from .partition import Partition, PartitionConfig
 from .partition_manager import PartitionManager
 from .recovery import resolve_layout
 from .store import StateStore
+from .topic_monitor import TopicMonitor
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from ..kafka.admin import Cluster, TopicInfo, check_partition_count
 from ..kafka.fetch import Fetcher
 from ..kafka.produce import produce
 from ..registry import layout_differences
-from .health import Watchdog
+from ..watchdog import Watchdog
 from .libraries import ActiveLibraries
 from .partition import PROGRESS_KEY, Partition, PartitionConfig
 from .state_format import HEADER_PREFIX, PartitionProgress, StateHeader

@@ -1,4 +1,4 @@
-"""What released versions left in an app's topics must go on opening. Never write these files again.
+"""What released versions left in an app's topics must keep opening. Never rewrite these files.
 
 `version-1/topics.jsonl` has a state header, the control records and some bars. `version-3/clocks.msgpack` has state of
 version 2 and its bars, after 901 right ticks of each series and then: 3 ticks a day ahead (`held`), 30 such ticks
@@ -16,12 +16,13 @@ import pytest
 from streams.producers import MINUTE, assert_bars, ending, harness_of, message
 from streams.test_clocks import later_wave, replayed
 
+from tercet.schemas.control import BACKFILL_KEY, MINER_KEY, Backfill, Manifest, MinerReport
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Layout
 from tercet.schemas.time import to_us
-from tercet.streams.bars_topic import BarArchive
+from tercet.streams.bars_topic import BarArchive, encode_bars, encode_event
 from tercet.streams.registry import LibraryRegistry
-from tercet.streams.worker.state_format import StateHeader
+from tercet.streams.worker.state_format import STATE_VERSION, StateHeader
 
 HERE = Path(__file__).parent
 LAYOUT = Layout(layers="4m,2m,1m", channels="temp,rain:sum", timezone="Europe/Paris")
@@ -29,27 +30,40 @@ CUT = 901
 
 
 def stored(topic):
+    """The keys and values that `topics.jsonl` has for one topic."""
     records = map(json.loads, (HERE / "version-1/topics.jsonl").read_text().splitlines())
-    return [(each["key"].encode(), each["value"].encode()) for each in records if each["topic"] == topic]
+    return [(record["key"].encode(), record["value"].encode()) for record in records if record["topic"] == topic]
 
 
-def test_the_state_header():
-    header = StateHeader.read(*stored("state")[0], "app.state")
-    assert (header.layout, header.partitions, header.ticks_topic_id) == (LAYOUT, 4, "kq3RkVxQTeiJb1Xk0m8Z2w")
+def test_the_state_header_is_read_and_written_as_it_is_stored():
+    [(key, value)] = stored("state")
+    fields = {"layout": LAYOUT, "partitions": 4, "ticks_topic_id": "kq3RkVxQTeiJb1Xk0m8Z2w"}
+    assert StateHeader.read(key, value, "app.state") == StateHeader(version=1, **fields)
+    # The header itself has not changed since version 1. Only the version of the state behind it has.
+    assert json.loads(StateHeader(**fields).model_dump_json()) == json.loads(value) | {"version": STATE_VERSION}
 
 
-def test_the_control_records():
-    shelf = LibraryRegistry()
+def test_the_control_records_are_read():
+    registry = LibraryRegistry()
     path = HERE / "version-1/library.tercet"
     library = Library.load(path)
     for key, value in [(f"chunk/{library.id}/0".encode(), path.read_bytes()), *stored("libraries")]:
-        shelf.add(key, value)
-    assert [(each.id, each.serves, each.held) for each in shelf.manifests()] == [(library.id, "*", True)]
-    assert shelf.get(library.id).to_bytes() == library.to_bytes()
-    assert (shelf.miner.interval_s, shelf.miner.result, shelf.backfill_token) == (3600, "Published.", "0f3c")
+        registry.add(key, value)
+    assert [(each.id, each.serves, each.held) for each in registry.manifests()] == [(library.id, "*", True)]
+    assert registry.get(library.id).to_bytes() == library.to_bytes()
+    assert (registry.miner.interval_s, registry.miner.result, registry.backfill_token) == (3600, "Published.", "0f3c")
 
 
-def test_the_bars_and_events():
+def test_the_control_records_are_written_as_they_are_stored():
+    records = stored("libraries")
+    for model, (_, value) in zip((Manifest, MinerReport, Backfill), records, strict=True):
+        assert model.model_validate_json(value).model_dump_json().encode() == value
+    manifest = Manifest.model_validate_json(records[0][1])
+    assert [key for key, _ in records] == [manifest.key, MINER_KEY, BACKFILL_KEY]
+    assert manifest.chunk_keys == [b"chunk/253b0967a69cfd01/0"]
+
+
+def test_bars_and_events_are_read():
     archive = BarArchive(LAYOUT)
     archive.add(value for _, value in stored("bars"))
     bars = archive.bars()
@@ -57,6 +71,14 @@ def test_the_bars_and_events():
     assert (bars.series.tolist(), bars.end_us.tolist()) == ([0, 0, 1], [MINUTE, 2 * MINUTE, MINUTE])
     expected = [[2, 1.5, 1, 2, 1, 2, 7.25, 0.5], [0, *[nan] * 5, 8, nan], [1, *[-3] * 5, nan, nan]]
     np.testing.assert_array_equal(bars.values, expected)
+
+
+def test_bars_and_events_are_written_as_they_are_stored():
+    *bars, event = (value for _, value in stored("bars"))
+    archive = BarArchive(LAYOUT)
+    archive.add(bars)
+    assert sorted(encode_bars(archive.bars(), archive.names, LAYOUT)) == sorted(bars)
+    assert encode_event("*", "holiday", 0) == event
 
 
 @pytest.mark.parametrize("series", ["held", "jumped", "closed early", "rejected"])

@@ -12,11 +12,10 @@ from numba.core.dispatcher import Dispatcher
 
 from tercet.cli.main import main
 from tercet.models.engine import Engine
+from tercet.streams import watchdog
 from tercet.streams.kafka import fetch as reader
 from tercet.streams.kafka.admin import client_settings
-from tercet.streams.worker import checkpoint, process, store
-from tercet.streams.worker import health as survey
-from tercet.streams.worker import health as watchdog
+from tercet.streams.worker import checkpoint, process, store, topic_monitor
 from tercet.streams.worker import partition_manager as holdings
 from tercet.streams.worker.partition import Partition
 
@@ -103,9 +102,9 @@ def frequent_renewals():
 
 
 def quick_surveys():
-    look = survey.TopicMonitor._look
-    survey._INTERVAL_S = 0.05
-    survey.TopicMonitor._look = lambda self: look(self) or print("looked", flush=True)
+    look = topic_monitor.TopicMonitor._poll
+    topic_monitor._POLL_INTERVAL_S = 0.05
+    topic_monitor.TopicMonitor._poll = lambda self: look(self) or print("looked", flush=True)
 
 
 def report_kernels():

@@ -7,9 +7,9 @@ import pytest
 
 from tercet.schemas.settings import Running
 from tercet.streams.kafka.fetch import TransactionBudget
+from tercet.streams.watchdog import Watchdog
 from tercet.streams.worker import checkpoint
 from tercet.streams.worker import partition_manager as holdings
-from tercet.streams.worker.health import Watchdog
 
 
 @pytest.fixture
