@@ -45,10 +45,10 @@ def mine_history(history: History, job: MiningJob, team: Communicator) -> Librar
         checking = split.checking
         mined_until_us, by_series_us = mined_periods(history, split, job, present.end_us)
         learnt_until_us = max([mined_until_us, *by_series_us.values()])
-        input_limits = fit_input_limits(fitting, history.until(learnt_until_us), job)
+        input_limits = fit_input_limits(fitting, history.until(learnt_until_us), job.layout, job.mining.seed)
         check_from_us = int(checking.outcomes.time_us[0])
         companions, history = learn_companions(history, learnt_until_us, check_from_us, job, team, (fitting, checking))
-        model, candidates = fit_model(fitting, history, job, team)
+        model, candidates = fit_model(fitting, history, job.layout, job.question, job.mining, team)
         team.progress.stage("checking on data that chose nothing")
         policy, checked, by_outcome = evaluate_holdout(model, checking, history, job, team)
         policy = _check_on_tails(model, policy, split.tails, history, job, team)
@@ -119,7 +119,13 @@ def _check_on_unseen_series(
     anonymous = replace(history, series={name: [] for name in history.series})
     job = replace(job, mining=job.mining.model_copy(update={"themes": {}}))
     with team.progress.within("on half the series"):
-        return evaluate_holdout(fit_model(fitting, history, job, team).model, checking, anonymous, job, team).score
+        return evaluate_holdout(
+            fit_model(fitting, history, job.layout, job.question, job.mining, team).model,
+            checking,
+            anonymous,
+            job,
+            team,
+        ).score
 
 
 def _keeps_its_word(score: Score | None) -> bool:

@@ -83,7 +83,7 @@ class Engine:
         """Replaces all windows by those of a layout whose C bars are made of the resampler's. Nothing is decided."""
         self.layout = layout
         self.windows = WindowStore(layout)
-        self.resampler.follow(layout)
+        self.resampler.set_layout(layout)
         for row in range(len(self.names)):
             self.windows.state.reset(row)
         # History has no marks, so say again which B bars are closed, or they would be decided twice.

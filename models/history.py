@@ -154,7 +154,7 @@ def series_of(history: History, layout: Layout, measure: Measure) -> dict[str, B
     empty = _InterleavedSeries(no_rows, np.empty(0), no_rows, no_rows)
     table = _InterleavedSeries.gather(chain([empty], map(measure_batch, history.closes(layout, windows=False))))
     table.reorder(np.argsort(table.series, kind="stable"))
-    end_to_end = BarSeries(table.ends_us, table.values, table.reach)
+    end_to_end = BarSeries(table.ends_us, table.values, table.bars_before)
     borders = np.searchsorted(table.series, range(len(history.series) + 1))
     return {name: end_to_end[first:stop] for name, (first, stop) in zip(history.series, pairwise(borders), strict=True)}
 
@@ -182,7 +182,7 @@ _FEWEST_RETURNS = 3
 
 def latest(line: BarSeries, bars: int) -> BarSeries:
     line = line[max(len(line) - bars, 0) :]
-    return BarSeries(line.ends_us, line.values, np.minimum(line.reach, np.arange(len(line))))
+    return BarSeries(line.ends_us, line.values, np.minimum(line.bars_before, np.arange(len(line))))
 
 
 def replace_outliers(line: BarSeries, grid: Grid) -> BarSeries:
@@ -202,4 +202,4 @@ def replace_outliers(line: BarSeries, grid: Grid) -> BarSeries:
     if grid.step_us < DAY_US and len(slots) * grid.step_us <= DAY_US / 2:
         sound[~sound] = counts[which] >= max(_FEWEST_RETURNS, days / 10)
     sources = np.maximum.accumulate(np.where(sound, np.arange(len(line)), sound.argmax()))
-    return BarSeries(line.ends_us, line.values[sources], line.reach)
+    return BarSeries(line.ends_us, line.values[sources], line.bars_before)

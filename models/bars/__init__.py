@@ -1,4 +1,4 @@
-"""Ticks to bars, under the rules of time."""
+"""Ticks to bars (`resample`), and bars to the windows that tasks are given (`windows`)."""
 
 from .admission import LATE
 from .clock import FOREVER, NEVER

@@ -104,7 +104,7 @@ class Resampler:
         self.state = SeriesArrays(FRESH_CLOCK, np.zeros((2, len(self._reported), SLOT_FIELDS)))
         self._runs = np.zeros((0, len(RUN_FIELDS)), np.int64)  # the kernel's notes, too many to allocate for each batch
 
-    def follow(self, layout: Layout) -> None:
+    def set_layout(self, layout: Layout) -> None:
         """Marks the ends of this layout's B bars from now on. The C bars stay as they are."""
         self._rules = self._rules._replace(b_grid=grid_of(layout))
 

@@ -1,4 +1,4 @@
-"""Ticks and bars of many series, as columns."""
+"""Columnar containers for the ticks, bars and state of many series, in a form that kernels can loop over."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,15 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...schemas.ticks import MAX_MAGNITUDE as MAX_MAGNITUDE
-
 COUNT, MEAN, OPEN, HIGH, LOW, CLOSE, FIRST_COVARIATE = range(7)
 """The columns of `Bars.values`."""
+
+WEIGHT, LAST, FIRST_CHANNEL = range(3)
+"""The columns of a bar in a lookback: the target's tick count and last value, then its mean and each covariate."""
 
 
 @dataclass(frozen=True)
 class ArrayTable:
-    """Arrays of one length. Indexing picks the same rows of each."""
+    """The base of dataclasses whose fields are arrays of one length. Indexing picks the same rows of each.
+
+    >>> ticks = Ticks(series=np.array([0, 1, 0]), time_us=np.array([10, 20, 30]), values=np.ones((3, 1)))
+    >>> ticks[ticks.series == 0].time_us.tolist()
+    [10, 30]
+    """
 
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))
@@ -25,21 +31,23 @@ class ArrayTable:
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
+        """Concatenates tables."""
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     @classmethod
     def gather(cls, parts: Iterable[Self]) -> Self:
-        """`join` for tables too large to hold twice: the allocator extends a large array where it lies."""
+        """Concatenates tables that are too large to hold twice. The allocator extends a large array in place."""
         columns: list[np.ndarray] = []
         for part in parts:
-            columns = columns or [np.empty((0, *each.shape[1:]), each.dtype) for each in vars(part).values()]
-            for column, more in zip(columns, vars(part).values(), strict=True):
-                column.resize((len(column) + len(more), *more.shape[1:]), refcheck=False)
-                column[len(column) - len(more) :] = more
+            if not columns:
+                columns = [np.empty((0, *column.shape[1:]), column.dtype) for column in vars(part).values()]
+            for column, addition in zip(columns, vars(part).values(), strict=True):
+                column.resize((len(column) + len(addition), *addition.shape[1:]), refcheck=False)
+                column[len(column) - len(addition) :] = addition
         return cls(*columns)
 
     def reorder(self, order: np.ndarray) -> None:
-        """In place, with room for one column of numbers."""
+        """Permutes the rows in place, with extra memory for only one column of numbers."""
         for column in vars(self).values():
             for numbers in column.T if column.ndim == 2 else [column]:
                 numbers[:] = numbers[order]
@@ -47,10 +55,13 @@ class ArrayTable:
 
 @dataclass(frozen=True)
 class Ticks(ArrayTable):
-    """In order of arrival. A tick with no value in any channel is a heartbeat: its series' clock has reached then."""
+    """Ticks of many series, in order of arrival.
+
+    A tick with no value in any channel is a heartbeat: it says that its series' clock has reached that time.
+    """
 
     series: np.ndarray
-    """int64 rows of the engine."""
+    """int64: the row of each tick's series in the engine."""
     time_us: np.ndarray
     values: np.ndarray
     """float64 (ticks, channels): the target, then the covariates. NaN where a tick does not carry a channel."""
@@ -58,7 +69,7 @@ class Ticks(ArrayTable):
 
 @dataclass(frozen=True)
 class Bars(ArrayTable):
-    """Closed C bars, in order of time within each series.
+    """Closed C bars of many series, in order of time within each series.
 
     A bar of covariates alone has a count of 0. A row of no length is not a bar but a mark: it closes a B bar that has
     ended by then, and whose last C bar had no ticks.
@@ -72,69 +83,74 @@ class Bars(ArrayTable):
 
     @classmethod
     def none(cls, covariates: int) -> Self:
+        """Returns a table with no rows."""
         no_rows = np.empty(0, np.int64)
         return cls(no_rows, no_rows, no_rows, np.empty((0, FIRST_COVARIATE + covariates)))
 
     @classmethod
     def marks(cls, series: np.ndarray, times_us: np.ndarray, like: Self) -> Self:
+        """Returns a mark for each series and time, with the columns of `like`."""
         values = np.full((len(series), like.values.shape[1]), np.nan)
         values[:, COUNT] = 0
         return cls(series, times_us, times_us, values)
 
     def sort(self) -> None:
-        """By their ends, then by series, as a history holds them."""
+        """Sorts in place by end and then by series, which is the order of a history."""
         self.reorder(np.lexsort((self.series, self.end_us)))
 
     def without_marks(self) -> Self:
+        """Returns the rows that are real bars."""
         return self[self.end_us > self.start_us]
 
 
-# MERGED models/series_arrays.py: Per-series state, held as rows of arrays so that kernels can walk many series at once.
-
-
 class SeriesArrays:
-    """A row of whole numbers and a row of real numbers for each series. Saved rows are little-endian raw bytes."""
+    """Mutable state with a row of integers and a row of reals for each series. Rows are saved as little-endian bytes."""
 
-    def __init__(self, fresh_integers: np.ndarray, fresh_reals: np.ndarray) -> None:
-        self._fresh = fresh_integers.astype("<i8"), fresh_reals.astype("<f8")
-        self.integers, self.reals = (np.empty((0, *fresh.shape), fresh.dtype) for fresh in self._fresh)
-
-    def reset(self, row: int) -> None:
-        """Make `row` a series that has seen nothing. Kernels check no bounds, so every row starts here."""
-        if row >= len(self.integers):
-            self.integers, self.reals = (_with_room(array, 2 * row + 1) for array in (self.integers, self.reals))
-        self.integers[row], self.reals[row] = self._fresh
+    def __init__(self, initial_integers: np.ndarray, initial_reals: np.ndarray) -> None:
+        self._initial_integers = initial_integers.astype("<i8")
+        self._initial_reals = initial_reals.astype("<f8")
+        self.integers = np.empty((0, *initial_integers.shape), "<i8")
+        self.reals = np.empty((0, *initial_reals.shape), "<f8")
 
     @property
     def row_bytes(self) -> int:
-        return sum(fresh.nbytes for fresh in self._fresh)
+        """The size of one series' state."""
+        return self._initial_integers.nbytes + self._initial_reals.nbytes
+
+    def reset(self, row: int) -> None:
+        """Gives `row` the state of a new series. Kernels check no bounds, so every row must be reset before use."""
+        if row >= len(self.integers):
+            self.integers = _grown(self.integers, 2 * row + 1)
+            self.reals = _grown(self.reals, 2 * row + 1)
+        self.integers[row] = self._initial_integers
+        self.reals[row] = self._initial_reals
 
     def save(self, rows: np.ndarray) -> np.ndarray:
-        """A row of words for each series."""
+        """Returns a row of 8-byte words for each of these series."""
         return as_words(self.integers[rows], self.reals[rows])
 
     def load(self, row: int, saved: bytes) -> None:
-        """Raises ValueError if the bytes were saved under another layout."""
+        """Restores one series. Raises ValueError if the bytes were saved under another layout."""
         fill_from(saved, self.integers[row], self.reals[row])
 
 
 def as_words(*arrays: np.ndarray) -> np.ndarray:
-    """The bits of arrays of 8-byte numbers side by side, with one row for each item of their first axis."""
+    """Returns the bits of arrays of 8-byte numbers side by side, with one row for each item of their first axis."""
     return np.concatenate([array.reshape(len(array), prod(array.shape[1:])).view("<i8") for array in arrays], axis=1)
 
 
 def fill_from(saved: bytes, *arrays: np.ndarray) -> None:
-    """The reverse of `as_words`, for the bytes of one row."""
+    """Fills the arrays from the bytes of one row of `as_words`."""
     expected = sum(array.nbytes for array in arrays)
-    offset = 0
     if len(saved) != expected:
         raise ValueError(f"a saved series has {len(saved)} bytes, not {expected}")
+    offset = 0
     for array in arrays:
         array[...] = np.ndarray(array.shape, array.dtype, saved, offset)
         offset += array.nbytes
 
 
-def _with_room(array: np.ndarray, rows: int) -> np.ndarray:
+def _grown(array: np.ndarray, rows: int) -> np.ndarray:
     grown = np.zeros((rows, *array.shape[1:]), array.dtype)  # untouched pages cost no memory
     grown[: len(array)] = array
     return grown

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...miner.job import MiningJob
 from ...schemas.library import Context, Episodes, InputLimits, Joint, Model, Patterns, StackingModel
+from ...schemas.settings import Layout, Mining, Question
 from ...schemas.settings.layout import LAYER_NAMES
 from ...schemas.time import DAY_US, WEEK_US, YEAR_US
 from ..bars.normalise import NormalisedWindows, anchored, quantise
@@ -30,8 +30,19 @@ _MOST_TAGS = 32  # of events, and of attributes: the most common are kept
 _MOST_HARMONICS = 6
 
 
+class _Settings(NamedTuple):
+    layout: Layout
+    question: Question
+    mining: Mining
+
+
+def pattern_length(layout: Layout, mining: Mining) -> int:
+    """Returns how many points a pattern has."""
+    return mining.window or layout.points * 2 // 3
+
+
 def choose_context(
-    examples: Examples, shapes: NormalisedWindows, moves: np.ndarray, history: History, job: MiningJob
+    examples: Examples, shapes: NormalisedWindows, moves: np.ndarray, history: History, job: _Settings
 ) -> Context:
     """A season is used only if the examples go all the way round it. Else the rest of it would be guessed."""
     times = examples.outcomes.time_us
@@ -83,9 +94,9 @@ _TRIMMED_SHARE = 0.002  # at each end, so that a few wild values do not widen a 
 _NARROW_SHARE = 0.01
 
 
-def fit_input_limits(fitting: Examples, history: History, job: MiningJob) -> InputLimits:
+def fit_input_limits(fitting: Examples, history: History, layout: Layout, seed: int) -> InputLimits:
     """The limits on the windows are those of all series together, and the ranges are each series' own."""
-    rng = np.random.default_rng(job.mining.seed)
+    rng = np.random.default_rng(seed)
     sample = fitting.occasions[rng.permutation(len(fitting))[:_MOST_OCCASIONS]]
     bars = history.bars
     if len(bars) > _MOST_BARS:
@@ -95,8 +106,8 @@ def fit_input_limits(fitting: Examples, history: History, job: MiningJob) -> Inp
         for name, rows in zip(history.series, group_rows(bars.series, len(history.series)), strict=True)
         if len(rows) >= _FEWEST_VALUES
     }
-    unevenness = fit_unevenness_limits(sample, job.layout)
-    widths = window_widths(sample, job.layout)[:, 0]
+    unevenness = fit_unevenness_limits(sample, layout)
+    widths = window_widths(sample, layout)[:, 0]
     narrowest = {
         name: float(np.quantile(widths[rows], _NARROW_SHARE, method="lower"))
         for name, rows in zip(history.series, group_rows(sample.series, len(history.series)), strict=True)
@@ -171,7 +182,10 @@ class FittedModel(NamedTuple):
     candidates: int
 
 
-def fit_model(examples: Examples, history: History, job: MiningJob, team: Communicator) -> FittedModel:
+def fit_model(
+    examples: Examples, history: History, layout: Layout, question: Question, mining: Mining, team: Communicator
+) -> FittedModel:
+    job = _Settings(layout, question, mining)
     fitter = _Fitter(examples, history, job, team)
     weighted = job.mining.rule == "weighted"
     # A continuation may be the very future that it is scored on, so the unanimous rule keeps a third to measure on.
@@ -193,7 +207,7 @@ def fit_model(examples: Examples, history: History, job: MiningJob, team: Commun
 class _Fitter:
     """The steps of `fit_model`, and what they share."""
 
-    def __init__(self, examples: Examples, history: History, job: MiningJob, team: Communicator) -> None:
+    def __init__(self, examples: Examples, history: History, job: _Settings, team: Communicator) -> None:
         self._examples = examples
         self._job = job
         self._team = team
@@ -234,7 +248,13 @@ class _Fitter:
             seed = job.mining.seed
             found.append(
                 discover_patterns(
-                    columns[:rows], times_us, spans[0].us, job.window, job.mining, seed, self._team.parallel_map
+                    columns[:rows],
+                    times_us,
+                    spans[0].us,
+                    pattern_length(job.layout, job.mining),
+                    job.mining,
+                    seed,
+                    self._team.parallel_map,
                 )
             )
         return found

@@ -200,7 +200,7 @@ class InputBuilder:
             np.empty(count),
             np.empty(count, np.int64),
         )
-        _read(*self._tables, line.ends_us, line.values, line.reach, closes, seats, smoothed, *readings)
+        _read(*self._tables, line.ends_us, line.values, line.bars_before, closes, seats, smoothed, *readings)
         return readings
 
 

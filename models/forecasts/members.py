@@ -44,7 +44,7 @@ def fit_shared_members(
 ) -> SharedModels:
     """A `grey` model that was fitted on most of these bars lends its orders and weights."""
     numbers = bar_numbers(grid, line.ends_us - 1)
-    breaks = np.flatnonzero(line.reach == 0)
+    breaks = np.flatnonzero(line.bars_before == 0)
     adjusted = np.insert(line.values / seasonal_factors(habits.season, numbers), breaks, np.nan)
     recent = line[-MOST_WINDOWS - RECENT_BARS :]
     rows = 24 if grid.step_us < DAY_US else 1
@@ -53,7 +53,7 @@ def fit_shared_members(
         grey=fit_grey(adjusted, np.insert(_hours(grid.step_us, numbers, rows), breaks, 0), spread, rows, grey),
         formulas=evolve(np.insert(line.values / habits.unit, breaks, np.nan), evolution, seed, spread),
         past=(recent.values - habits.level) / habits.unit,
-        origins=RECENT_BARS - 1 + np.flatnonzero(recent.reach[RECENT_BARS:] >= RECENT_BARS),
+        origins=RECENT_BARS - 1 + np.flatnonzero(recent.bars_before[RECENT_BARS:] >= RECENT_BARS),
     )
 
 

@@ -33,7 +33,7 @@ def fit_series_params(
         values = despike_history(line.values, numbers, period, jump_limit)
         if np.array_equal(values, line.values):
             break
-    line = BarSeries(line.ends_us, values, line.reach)
+    line = BarSeries(line.ends_us, values, line.bars_before)
     season = fit_season(values, numbers, period) if period else None
     lags = [period, day if 1 < day < period and period % day == 0 else 0]
     size = float(np.abs(values).max()) or 1.0
@@ -63,7 +63,7 @@ def fit_series_params(
 
     # Each block is read under a season that it had no part in. Else the regression would trust the season too far.
     blocks = np.arange(len(line)) * _BLOCKS // len(line)
-    closes = np.flatnonzero(line.reach[1:] > 0)
+    closes = np.flatnonzero(line.bars_before[1:] > 0)
     readings = InputBuilder(grid, [shaped_by(blocks != block) for block in range(_BLOCKS)]).read(
         line, closes, blocks[closes + 1], smoothed=False
     )
@@ -86,7 +86,7 @@ def despike_series(line: BarSeries, grid: Grid, habits: SeriesParams) -> BarSeri
     if habits.jump_limit is None:
         return line
     values = despike_history(line.values, bar_numbers(grid, line.ends_us - 1), len(habits.offsets), habits.jump_limit)
-    return BarSeries(line.ends_us, values, line.reach)
+    return BarSeries(line.ends_us, values, line.bars_before)
 
 
 def _from_running_mean(values: np.ndarray, width: int) -> np.ndarray:

@@ -26,7 +26,7 @@ _TREND_PRIOR = 3  # bars' worth of belief that there is no trend
 
 def fit_smoothing(line: BarSeries, numbers: np.ndarray, periods: list[int]) -> Smoothing:
     """The settings that erred least on the latest bars. Each part that is used must save a bar's error or so."""
-    values, numbers, reach = (each[-_JUDGED_BARS:] for each in (line.values, numbers, line.reach))
+    values, numbers, reach = (each[-_JUDGED_BARS:] for each in (line.values, numbers, line.bars_before))
     if values.min() == values.max():  # nothing to go by. Other members follow the last value, so this one averages
         return Smoothing(period=0, season_gain=0, trend_gain=0, taken_back=_TAKEN_BACK[-1], in_logs=False)
     longest = min(MAX_SMOOTHED_SEASON, len(values) // FEWEST_CYCLES)

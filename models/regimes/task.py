@@ -7,7 +7,8 @@ from ...schemas.library.regimes import RegimeModel
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout
 from ...schemas.time import iso
-from ..bars.windows import FIRST_CHANNEL, Lookbacks
+from ..bars.tables import FIRST_CHANNEL
+from ..bars.windows import Lookbacks
 from ..task import KeyedState, TaskOutput
 from .classifier import Labeller
 from .windows import RaggedWindows, WindowCutter

@@ -15,7 +15,8 @@ from ...schemas.settings import Layout
 from ...schemas.ticks import MAX_MAGNITUDE
 from ...schemas.time import Span
 from ..bars.grid import bar_starts, grid_of
-from ..bars.windows import FIRST_CHANNEL, Lookbacks
+from ..bars.tables import FIRST_CHANNEL
+from ..bars.windows import Lookbacks
 
 _MOST_DEVIATIONS = 1e3  # keeps every square well within float32, and every covariance invertible
 

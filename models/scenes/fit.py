@@ -12,7 +12,7 @@ from ...schemas.errors import TercetError
 from ...schemas.library.scenes import SceneModel, feature_blocks
 from ...schemas.settings import Layout
 from ...schemas.settings.tasks import Scenes, channel_names, refuse_angles
-from ..bars.windows import FIRST_CHANNEL
+from ..bars.tables import FIRST_CHANNEL
 from ..history import History, group_rows, lookbacks_of
 from ..parallel import Communicator, ParallelMap, serial_map
 from .baseline import SeriesBars, fit_tracks

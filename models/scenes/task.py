@@ -8,7 +8,8 @@ from ...schemas.library.scenes import SceneModel
 from ...schemas.settings import Layout
 from ...schemas.settings.tasks import delay_bars
 from ..bars.grid import Grid, grid_of
-from ..bars.windows import FIRST_CHANNEL, Lookbacks
+from ..bars.tables import FIRST_CHANNEL
+from ..bars.windows import Lookbacks
 from ..jit import kernel
 from ..task import KeyedState, TaskOutput
 from .heights import THRESHOLD, BarTimes, fill_bar_numbers, fill_heights, number_bars

@@ -34,7 +34,7 @@ def test_readings_equal_the_twins():
     offsets = habits.offsets.astype(float) * habits.unit
 
     for close in range(0, len(line), 7):
-        known = slice(close - line.reach[close], close + 1)
+        known = slice(close - line.bars_before[close], close + 1)
         target = numbers[close] + 1
         seen = values[known]
         when = numbers[known]

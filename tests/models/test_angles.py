@@ -57,7 +57,7 @@ def test_coarser_bars_have_the_circular_mean():
 def occasions_of(directions):
     windows = WindowStore(LAYOUT)
     windows.state.reset(0)
-    return WindowBatch.join(list(windows.push(bars_of(directions[:, None] % 360), trail=6)))
+    return WindowBatch.join(list(windows.push(bars_of(directions[:, None] % 360), lookback=6)))
 
 
 def test_windows_have_the_same_shape_wherever_north_is():

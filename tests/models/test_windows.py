@@ -103,7 +103,7 @@ def test_a_trail_holds_the_latest_b_bars_and_shows_which_covariates_were_silent(
     length = 5
     bars = bars[bars.series == 0]
     bars.values[np.random.default_rng(seed).random(len(bars)) < 0.7, 6] = nan
-    found = WindowBatch.join(list(fresh_windows(layout).push(bars, trail=length)))
+    found = WindowBatch.join(list(fresh_windows(layout).push(bars, lookback=length)))
     plain = WindowBatch.join(list(fresh_windows().push(bars)))
     np.testing.assert_array_equal(found.points, plain.points)
     real = bars.without_marks()
