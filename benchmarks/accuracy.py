@@ -80,7 +80,7 @@ def boosting_error(file, trial):
         return np.hstack([plain_features(examples), seasonal_features(examples, lines, job)])
 
     ledger = Dataset(history, job.layout, job.question, job.window)
-    rows = ledger.usable()
+    rows = ledger.usable_rows()
     earlier = ledger.examples(rows[ledger.outcomes.until_us[rows] <= trial.split_us])
     actual = earlier.outcomes.actual
     actual = np.where(np.bincount(actual)[actual] < 20, 1, actual)  # too rare to stratify on

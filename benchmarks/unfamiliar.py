@@ -37,7 +37,7 @@ FAULTS = {
 def flags(library, history, from_us, until_us=END_OF_DATA_US):
     """Whether each close in that time is unfamiliar."""
     ledger = Dataset(history, library.layout, library.question, library.model.window)
-    rows = ledger.usable()
+    rows = ledger.usable_rows()
     times_us = ledger.closes.time_us[rows]
     examples = ledger.examples(rows[(times_us > from_us) & (times_us <= until_us)])
     return np.concatenate([heard.reasons == "unfamiliar_input" for heard, _ in hear(library, examples, history)])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
-from ..models.decisions.evaluation import brier_score, error_at_coverage
+from ..models.decisions.evaluation import brier_losses, error_at_coverage
 from ..models.decisions.policy import Decisions
 from ..models.history import History
 from ..models.parallel import Communicator
@@ -46,7 +46,7 @@ def ablate(trial: BacktestRun, history: History, team: Communicator) -> list[Abl
             )
         said = Decisions.join([rulings for _, rulings in hear(library, trial.examples, history)]).probabilities
         ablations.append(
-            Ablation(evidence=name, error=error_at_coverage(said, actual, 0.9), brier=brier_score(said, actual))
+            Ablation(evidence=name, error=error_at_coverage(said, actual, 0.9), brier=brier_losses(said, actual).mean())
         )
     return ablations
 

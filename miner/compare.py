@@ -39,7 +39,7 @@ def compare(new: Library, active: Library, *histories: History) -> Comparison:
     since_us = max(new.validation.check_from_us, active.validation.check_from_us)
     for history in histories:
         ledger = Dataset(history, new.layout, new.question, max(new.model.window, active.model.window))
-        rows = ledger.usable()
+        rows = ledger.usable_rows()
         times_us = ledger.closes.time_us[rows]
         rows = rows[(times_us >= since_us) & (times_us <= find_history_end(history, new.layout).end_us)][
             -_MOST_OCCASIONS:

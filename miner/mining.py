@@ -5,29 +5,19 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ..models.decisions.evaluation import SKILL_P_VALUE
 from ..models.decisions.fit import fit_input_limits, fit_model
 from ..models.decisions.outcomes import Examples
-from ..models.decisions.policy import apply_policy
-from ..models.history import History, group_rows
+from ..models.history import History
 from ..models.parallel import Communicator
-from ..models.statistics import overconfidence_p_value
-from ..schemas.library import Library, Model, Policy, Score, Validation
+from ..schemas.library import Library, Score, Validation
 from .companions import learn_companions
-from .history import find_history_end
-from .holdout import (
-    SKILL_P_VALUE,
-    TooLittleHistory,
-    assess,
-    can_be_fitted,
-    evaluate_holdout,
-    mined_periods,
-    score_decisions,
-    split_history,
-)
+from .dataset import HistorySplit, TooLittleHistory, can_be_fitted, split_history
+from .history import SeriesExtents, find_history_end
+from .holdout import evaluate_holdout, evaluate_tails
 from .job import MiningJob
 
 _UNSEEN_SHORTFALL = 0.03
-_TAIL_SHORTFALL_P_VALUE = 0.01
 
 
 def mine_history(history: History, job: MiningJob, team: Communicator) -> Library:
@@ -41,8 +31,8 @@ def mine_history(history: History, job: MiningJob, team: Communicator) -> Librar
         if team.rank == 0:
             present.warn()
         split = split_history(history, job, present.end_us)
-        fitting = split.fitting
-        checking = split.checking
+        fitting = split.training
+        checking = split.holdout
         mined_until_us, by_series_us = mined_periods(history, split, job, present.end_us)
         learnt_until_us = max([mined_until_us, *by_series_us.values()])
         input_limits = fit_input_limits(fitting, history.until(learnt_until_us), job.layout, job.mining.seed)
@@ -51,7 +41,7 @@ def mine_history(history: History, job: MiningJob, team: Communicator) -> Librar
         model, candidates = fit_model(fitting, history, job.layout, job.question, job.mining, team)
         team.progress.stage("checking on data that chose nothing")
         policy, checked, by_outcome = evaluate_holdout(model, checking, history, job, team)
-        policy = _check_on_tails(model, policy, split.tails, history, job, team)
+        policy = evaluate_tails(model, policy, split.tails, history, job, team)
         unseen = _check_on_unseen_series(fitting, checking, history, job, team) if any(policy.proven) else None
 
     kept = {theme.name for theme in model.themes}
@@ -86,22 +76,6 @@ def served_history(history: History, job: MiningJob) -> History:
     return served
 
 
-def _check_on_tails(
-    model: Model, policy: Policy, tails: Examples, history: History, job: MiningJob, team: Communicator
-) -> Policy:
-    """A series that missed the check counts as checked if its calls prove themselves on its own last examples."""
-    if not len(tails) or not any(policy.proven):
-        return policy
-    rulings = apply_policy(assess(model, tails, history, job, team), model, policy)
-    called = rulings.confident & np.array(policy.proven)[rulings.outcome]
-    passed = set()
-    for name, rows in zip(history.series, group_rows(tails.occasions.series, len(history.series)), strict=True):
-        own = score_decisions(rulings[rows], called[rows], tails.outcomes[rows], np.array(model.base_rates))
-        if own.p_value <= SKILL_P_VALUE and overconfidence_p_value(own) > _TAIL_SHORTFALL_P_VALUE:
-            passed.add(name)
-    return policy.model_copy(update={"unchecked": tuple(name for name in policy.unchecked if name not in passed)})
-
-
 def _check_on_unseen_series(
     fitting: Examples, checking: Examples, history: History, job: MiningJob, team: Communicator
 ) -> Score | None:
@@ -132,3 +106,24 @@ def _keeps_its_word(score: Score | None) -> bool:
     if score is None or score.hit_rate is None or score.stated is None:
         return False
     return score.p_value <= SKILL_P_VALUE and score.hit_rate >= score.stated - _UNSEEN_SHORTFALL
+
+
+def mined_periods(history: History, split: HistorySplit, job: MiningJob, end_us: int) -> tuple[int, dict[str, int]]:
+    """Until when the library must abstain: for any series, and for each mined series that differs from that.
+
+    A series is silent up to its own last mined bar. One that stopped early is also silent for as long as the model was
+    fitted on the others, as they may have moved with it. That does not hold if it began about as much earlier as it
+    ended: its clock is then behind, and equal times are different moments.
+    """
+    # A stray bar with a wrong time gives no example, and must not put the present inside the mined period.
+    extents = SeriesExtents.of(history, np.minimum(split.last_used_us + job.layout.max_gap_us, end_us))
+    fitted_until_us = int(split.training.outcomes.until_us.max())
+    usual_us = extents.median_end_us()
+    if usual_us < fitted_until_us:
+        usual_us = int(extents.last_us.max())
+    usual_first_us = np.median(extents.first_us[extents.last_us >= usual_us])
+    is_behind = usual_first_us - extents.first_us >= (usual_us - extents.last_us) / 2
+    own_us = np.where(is_behind, extents.last_us, np.maximum(extents.last_us, fitted_until_us))
+    differing = np.flatnonzero((extents.counts > 0) & (own_us != usual_us))
+    names = list(history.series)
+    return usual_us, {names[number]: int(own_us[number]) for number in differing}

@@ -4,14 +4,20 @@ from collections import Counter
 
 import numpy as np
 
-from ..models.decisions.evaluation import calibration_of, hit_rate_of, lead_of
+from ..models.decisions.evaluation import (
+    PROMISING_P_VALUE,
+    calibration_of,
+    history_to_prove,
+    hit_rate_of,
+    lead_of,
+    score_decisions,
+)
 from ..models.decisions.outcomes import VOID, has_next_entry
 from ..reports.library import describe_question
 from ..reports.verdict import VerdictInputs, reach_verdict
 from ..schemas.backtest import Ablation, Findings, Method, Recall
 from ..schemas.library import Score
 from ..schemas.time import DAY_US, from_us
-from .holdout import PROMISING_P_VALUE, history_to_prove, score_decisions
 from .random_walk import RandomWalkComparison, compare_with_random_walk, lean_of
 from .walk_forward import BacktestRun
 

@@ -141,7 +141,7 @@ def walk_forward(
     history: History, job: MiningJob, team: Communicator, split_us: int | None, refits: int
 ) -> BacktestRun:
     ledger = Dataset(history, job.layout, job.question, job.window)
-    rows = ledger.usable()
+    rows = ledger.usable_rows()
     if split_us is None:
         split_us = int(ledger.closes.time_us[rows[int(len(rows) * _MINED_SHARE)]]) if len(rows) else 0
     rows = rows[ledger.closes.time_us[rows] > split_us]
@@ -149,11 +149,11 @@ def walk_forward(
         mine_history(history, job, team)  # if the history is too short, that is the cause to name
         raise TercetError(f"there is nothing to test after {iso(split_us)}: give an earlier --split")
     sample = None
-    held_share = len(ledger.closes) / ledger.count  # of a very long history, the ledger holds scattered closes
+    held_share = len(ledger.closes) / ledger.total_closes  # of a very long history, the ledger holds scattered closes
     if held_share < 1 or len(rows) > _MOST_OCCASIONS:
         sample = choose_sample(ledger.closes[rows], _MOST_OCCASIONS * held_share, job.mining.seed)
         ledger = Dataset(history, job.layout, job.question, job.window, keep=sample.holds)
-        rows = ledger.usable()
+        rows = ledger.usable_rows()
     examples = ledger.examples(rows)
     times = examples.outcomes.time_us
     cuts = np.unique([split_us, *times[np.arange(1, refits) * len(times) // refits]])
@@ -183,7 +183,7 @@ def walk_forward(
     calls = {name: np.concatenate([part[name] for part in baselines]) for name in baselines[0]} | {F4: all_heard.b_vote}
     other = job.question.model_copy(update={"entry": "next" if job.question.entry == "last" else "last"})
     ordered = dict(sorted(calls.items(), key=lambda item: item[0].swapcase()))
-    other_entry = ledger.settled(other)[rows]
+    other_entry = ledger.outcomes_of(other)[rows]
     return BacktestRun(job, split_us, libraries, examples, other_entry, all_heard, all_rulings, ordered, sample)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..miner.holdout import PROMISING_P_VALUE, history_to_prove
+from ..models.decisions.evaluation import PROMISING_P_VALUE, history_to_prove
 from ..models.decisions.themes import pattern_name
 from ..schemas.errors import list_names
 from ..schemas.library import Library, Score, StackingModel, TaskModels, Theme

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..miner.holdout import PROMISING_P_VALUE, SKILL_P_VALUE
 from ..miner.random_walk import RandomWalkComparison
+from ..models.decisions.evaluation import PROMISING_P_VALUE, SKILL_P_VALUE
 from ..models.statistics import overconfidence_p_value
 from ..schemas.backtest import Finding, Method, Recall
 from ..schemas.library import Score

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from ...miner.holdout import TooLittleHistory
+from ...miner.dataset import TooLittleHistory
 from ...miner.job import MiningJob
 from ...miner.mining import mine_history
 from ...models.history import History

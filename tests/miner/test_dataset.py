@@ -21,17 +21,17 @@ def test_a_long_history_is_settled_in_stretches_and_thinned_evenly(question, mon
     history = read_history([frame], LAYOUT, Columns(), Extras())
     whole = Dataset(history, LAYOUT, question, 16)
     monkeypatch.setattr(windows, "_BARS_A_PASS", 50)
-    monkeypatch.setattr(examples, "_CLOSES_AT_ONCE", 100)
-    monkeypatch.setattr(examples, "_FEWEST_DRAWN", 1)
-    thinned = Dataset(history, LAYOUT, question, 16, examples=100)
+    monkeypatch.setattr(examples, "_CLOSES_PER_CHUNK", 100)
+    monkeypatch.setattr(examples, "_MIN_SAMPLE_SIZE", 1)
+    thinned = Dataset(history, LAYOUT, question, 16, sample_size=100)
 
     rows = thinned.closes.number
-    assert 800 <= len(rows) <= 1600 < thinned.count == len(whole.closes)
+    assert 800 <= len(rows) <= 1600 < thinned.total_closes == len(whole.closes)
     assert np.ptp(np.bincount(thinned.closes.series)) < 30
     assert np.diff(rows).max() < 10
     np.testing.assert_equal(vars(thinned.closes), vars(whole.closes[rows]))
     np.testing.assert_equal(thinned.outcomes.actual, whole.outcomes.actual[rows])
-    usable = thinned.usable()[::-1]
+    usable = thinned.usable_rows()[::-1]
     np.testing.assert_equal(vars(thinned.outcomes[usable]), vars(whole.outcomes[rows[usable]]))
     every = WindowBatch.join(list(history.closes(LAYOUT)))
     np.testing.assert_equal(thinned.examples(usable).occasions.points, every.points[rows[usable]])

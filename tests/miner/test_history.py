@@ -56,7 +56,7 @@ def test_examples_see_the_same_among_far_fewer_events():
     history = read_history([synthetic.waves(3, 3000)], layout, Columns(), Extras())
     ledger = Dataset(history, layout, Question(), 16)
     names = list(history.series)
-    examples = ledger.examples(ledger.usable()[::47])
+    examples = ledger.examples(ledger.usable_rows()[::47])
     closes = zip(ledger.closes.series.tolist(), ledger.closes.time_us.tolist(), strict=True)
     found = [(names[row], f"regime:{random.integers(3)}", time_us) for row, time_us in closes]
     kept = list(seen_by(found, examples[:30], examples[30:]))

@@ -57,7 +57,7 @@ def test_a_return_to_the_mean_that_takes_many_ticks_is_skill(decay, sensor_noise
 def test_a_lean_that_is_always_wrong_is_no_skill():
     job = MiningJob.of(Options({"layers": synthetic.LAYERS}))
     ledger = Dataset(job.read([synthetic.wave(2000)]), job.layout, job.question, job.window)
-    examples = ledger.examples(ledger.usable())
+    examples = ledger.examples(ledger.usable_rows())
     lean = np.sign(examples.moves.from_next)
     assert compare_with_random_walk(lean, examples, job.question).p_value < 0.01
     assert compare_with_random_walk(-lean, examples, job.question).p_value > 0.5

@@ -141,7 +141,7 @@ def test_a_sample_of_series_gets_the_drift_rule_of_a_replay(fewest_drawn, monkey
     changed = pl.concat([synthetic.walk(1400, seed, f"s{seed}")[900:] for seed in range(8)])
     ticks = pl.concat([steady.filter(pl.col("time") < changed["time"][0]), changed])
     monkeypatch.setattr(walk, "_MOST_OCCASIONS", 1900)
-    monkeypatch.setattr(examples, "_FEWEST_DRAWN", fewest_drawn)
+    monkeypatch.setattr(examples, "_MIN_SAMPLE_SIZE", fewest_drawn)
     result = backtest(ticks, layers=LAYERS, split=steady["time"][8 * 800], refits=1, episodes=256, examples=1000)
     tested = result.frame()
     assert result.findings.sample == "6 series, chosen at random and tested whole"
