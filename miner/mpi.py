@@ -1,7 +1,7 @@
 """The `Communicator` of an MPI job.
 
 Objects travel by `mpi4py.util.pkl5`, which sends numpy arrays without copying them and has no 2 GB limit. It uses
-pickle, which is safe here because the ranks of one job hear only from each other.
+pickle, which is safe here because the ranks of one job receive only from each other.
 """
 
 import time
