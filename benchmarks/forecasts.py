@@ -97,13 +97,13 @@ def speed(data: Path) -> None:
         bars = bars_of(case, data)
         settings = Forecasting()
         layout = Layout.of_step(case.step, Options({}))
-        layout = layout.model_copy(update={"trail": settings.trail(layout.layers)})
+        layout = layout.model_copy(update={"trail": settings.lookback(layout)})
         history = read_history([bars], layout, Columns(), Extras())
         since_us = parse_time(bars["time"][case.fitted], "UTC")
         companion = ForecastTask(
             fit_forecasts(history.until(since_us), layout, settings, Evolution(), 0, SingleProcess()), layout
         )
-        *_, (_, trails) = lookbacks_of(history, layout, companion.trail)
+        *_, (_, trails) = lookbacks_of(history, layout, companion.lookback)
         trails = trails[-LIVE_BARS:]
         values = bars["value"].to_numpy()
         seconds = {

@@ -169,7 +169,7 @@ def time_closes() -> None:
         ("no peak", planted.frame(NAMES).with_columns(value=0)),
     ):
         history = read_history([frame], LAYOUT, Columns(), Extras())
-        batches = [trails for _, trails in lookbacks_of(history, LAYOUT, companion.trail)]
+        batches = [trails for _, trails in lookbacks_of(history, LAYOUT, companion.lookback)]
 
         def live(batches: list = batches) -> None:
             memory = KeyedState()

@@ -19,9 +19,10 @@ BaseModel.model_config["use_attribute_docstrings"] = True
 from tercet.schemas import control
 from tercet.schemas.backtest import Findings
 from tercet.schemas.library import Library
-from tercet.schemas.records import Bar, Decision, Event, Forecast, Outcome, Record, Regime, Scene
+from tercet.schemas.records import Bar, Event, Outcome, Record
 from tercet.schemas.settings import GROUPS, SETTINGS
 from tercet.schemas.settings.base import flag
+from tercet.schemas.tasks import TASKS
 from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason, Tick
 from tercet.schemas.topics import TOPIC_SETTINGS
 from tercet.streams.worker import metrics
@@ -30,11 +31,8 @@ NOTICE = "Generated from the code by `make docs`."
 CONTROL = [kind for kind in Record.__subclasses__() if getmodule(kind) is control]
 JSON_SCHEMAS = {
     "ticks": Tick | list[Tick],
-    "decision": Decision,
+    **{spec.load("record").__name__.lower(): spec.load("record") for spec in TASKS.values()},
     "outcome": Outcome,
-    "forecast": Forecast,
-    "regime": Regime,
-    "scene": Scene,
     "bar": Bar,
     "event": Event,
     "library": Library,
@@ -48,7 +46,7 @@ def json_schema(kind):
 
 
 def asyncapi():
-    kinds = [Tick, Decision, Outcome, Forecast, Regime, Scene, Bar, Event, *CONTROL]
+    kinds = [Tick, *(spec.load("record") for spec in TASKS.values()), Outcome, Bar, Event, *CONTROL]
     _, found = models_json_schema([(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}")
     channels = {}
     operations = {}
@@ -96,11 +94,8 @@ def topics():
     records = {kind.__name__: {"payload": reference(kind)} for kind in CONTROL}
     return {
         "ticks": (["receive"], "The input.", by_series(Tick) | {"Ticks": keyed(ticks)}),
-        "decisions": (["send"], "Calls and, with `--all`, abstentions.", by_series(Decision)),
+        **{name: (["send"], spec.topic_help, by_series(spec.load("record"))) for name, spec in TASKS.items()},
         "outcomes": (["send"], "What followed each call.", by_series(Outcome)),
-        "forecasts": (["send"], "With `--forecasts`, each next B bar's value and range.", by_series(Forecast)),
-        "regimes": (["send"], "With `--regimes`, the state of each series.", by_series(Regime)),
-        "scenes": (["send"], "With `--scenes`, the events that ran across channels.", by_series(Scene)),
         "bars": (["send", "receive"], "The history that the miner reads.", by_series(Bar, Event)),
         "rejects": (["send"], "Ticks that could not be used, under their own keys.", {"Reject": reject}),
         "libraries": (["send", "receive"], control.__doc__, records | {"Chunk": chunk}),
@@ -145,6 +140,7 @@ def setting_row(name):
 def metrics_page():
     page = f"# Metrics\n\n{NOTICE} A worker serves them at `/metrics` on its `--metrics-port`.\n\n"
     found = [metric for metric in vars(metrics).values() if isinstance(metric, MetricWrapperBase)]
+    found = dict.fromkeys([*found, *metrics.TASK_COUNTERS])
     return page + table(["metric", "type", "labels", "meaning"], map(metric_row, found))
 
 

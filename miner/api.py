@@ -47,7 +47,9 @@ def replay(source: Any, library: Library | Path, *, from_: Any = None, all: bool
     loaded = _loaded(library)
     given = call_options("replay", _without_settings_of(loaded, options), uses.REPLAY)
     decided = replay_sources(as_sources(source), loaded, given, since, all)
-    return _like(source, decision_frame((part.records for part in decided), loaded.question.outcome.classes))
+    return _like(
+        source, decision_frame((part["decisions"].records for part in decided), loaded.question.outcome.classes)
+    )
 
 
 def backtest(

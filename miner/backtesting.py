@@ -141,7 +141,7 @@ def run_backtest(
     history = without_bars_ahead(served_history(history, job), job.layout)
     trial = walk_forward(history, job, team, split_us, refits)
     findings = score_backtest(trial, ablate(trial, history, team) if ablations else [])
-    if not job.companions.forecasts:
+    if "forecasts" not in job.companions.on:
         return Backtest(findings, trial)
     from .forecast_backtest import backtest_forecasts, score_forecasts
 

@@ -9,7 +9,7 @@ from ..models.decisions.outcomes import Examples
 from ..models.events import as_events
 from ..models.history import History
 from ..models.parallel import Communicator
-from ..models.task_set import build, relied_on
+from ..models.task_set import build_tasks, tasks_with_events
 from ..schemas.library import Library, TaskModels
 from ..schemas.settings import Layout
 from .job import MiningJob
@@ -35,31 +35,31 @@ def learn_companions(
     """
     models = dict[str, object]()
     found = list[Event]()
-    on = job.companions
-    if on.forecasts:
+    on = job.companions.on
+    if "forecasts" in on:
         from ..models.forecasts.fit import fit_forecasts
 
         models["forecasts"] = fit_forecasts(
             history.until(until_us), job.layout, job.forecasting, job.evolution, job.mining.seed, team
         )
-    if on.regimes:
+    if "regimes" in on:
         from ..models.regimes.fit import RegimeDataset, held_out_events
 
         course = RegimeDataset(history.until(until_us), job.layout, job.regimes, job.mining.seed, team)
         models["regimes"] = course.model()
         told = held_out_events(course, check_from_us)
         found += seen_by(told, *examples) if examples else told
-    if on.scenes:
+    if "scenes" in on:
         from ..models.scenes.fit import fit_scenes
 
         checked, models["scenes"] = fit_scenes(history.until(until_us), check_from_us, job, team)
-        found += _events_of(history, job.layout, TaskModels(scenes=checked), ["scenes"])
-    return TaskModels.model_validate(models), _with_events(history, found, on.regimes)
+        found += _events_of(history, job.layout, TaskModels.model_validate({"scenes": checked}), ["scenes"])
+    return TaskModels.model_validate(models), _with_events(history, found, "regimes" in on)
 
 
 def with_found_events(history: History, library: Library, examples: Examples | None = None) -> History:
     """The events that a worker would decide by. With `examples`, only those that one of them can see."""
-    found = _events_of(history, library.layout, library.companions, relied_on(library))
+    found = _events_of(history, library.layout, library.companions, tasks_with_events(library))
     if examples is not None:
         found = seen_by(found, examples)
     return _with_events(history, found, bool(library.companions.regimes))
@@ -78,7 +78,7 @@ def seen_by(found: Iterable[Event], *groups: Examples) -> Iterable[Event]:
 
 
 def _events_of(history: History, layout: Layout, models: TaskModels, kinds: Collection[str]) -> Iterable[Event]:
-    companions = build(models, layout, kinds).values()
+    companions = build_tasks(models, layout, kinds).values()
     return (event for each in companions for said in run_task(history, layout, each) for event in said.events)
 
 

@@ -11,10 +11,13 @@ from ..models.decisions.patterns import NO_MATCH
 from ..models.decisions.records import RecordDict
 from ..models.decisions.task import DecisionTask
 from ..models.history import History
+from ..models.task import TaskInput
+from ..models.task_set import TaskSet
 from ..reports.library import describe_theme, sparkline
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.records import REASONS
+from ..schemas.settings import Layout
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.time import Span
 from .companions import with_found_events
@@ -94,36 +97,37 @@ def explain_decision(
     decision_id: str, history: History, library: Library, app: str, stored: RecordDict | None = None
 ) -> Explanation:
     """`stored` is the record that a worker wrote. It stands: only the worker knew its earlier calls."""
-    judge = DecisionTask(library.layout, library)
-    judge.warm_up()
-    series, time_us = _find(decision_id, history, judge, app)
+    task_set = TaskSet.of(library.layout, library)
+    task_set.warm_up()
+    judge = task_set.decisions
+    series, time_us = _find(decision_id, history, library.layout, judge, app)
     history = with_found_events(history.of_series([series]), library)
     engine = engine_for(history, library.layout, app)
     names = engine.names
-    events = engine.tasks.events
-    docket = engine.tasks.outcome_tracker
+    events = engine.state.events
+    docket = engine.state.outcome_tracker
     for occasions in engine.windows.push(history.bars, judge.lags_us):
         earlier = occasions[occasions.time_us < time_us]
         if len(earlier) and not stored:  # its calls may have silenced the series
-            judge.decide(earlier, names, events, docket, app, abstentions=False)
+            judge.step(TaskInput(names * len(earlier), earlier, events, app), docket)
         if len(one := occasions[occasions.time_us == time_us]):
             break
-    (record,) = judge.decide(one, names, events, docket, app, abstentions=True).records
+    (record,) = judge.step(TaskInput(names, one, events, app, abstentions=True), docket).records
     if stored and stored.get("evidence") != record.get("evidence"):
         return Explanation(stored, library, [], [], is_outdated=True)
-    found = judge.predict(one, np.array([series], object), events, assess_all=True).prediction
-    judge.inputs.screen(one, [series])  # the windows are shown as they were matched, without wild values
+    found = judge.predict(one, np.array([series], object), events, predict_all=True).prediction
+    judge.input_screen.screen(one, [series])  # the windows are shown as they were matched, without wild values
     layers = _views(one, found.patterns[0], library) if len(found) else []
     return Explanation(stored or record, library, layers, found.episodes.ravel().tolist())
 
 
-def _find(decision_id: str, history: History, judge: DecisionTask, app: str) -> tuple[str, int]:
+def _find(decision_id: str, history: History, layout: Layout, judge: DecisionTask, app: str) -> tuple[str, int]:
     """Its series and time. An id is a hash, so each close is tried, the latest first."""
     names = list(history.series)
-    closes = [np.column_stack([part.series, part.time_us]) for part in history.closes(judge.layout, windows=False)]
+    closes = [np.column_stack([part.series, part.time_us]) for part in history.closes(layout, windows=False)]
     for part in reversed(closes):
         for row, time_us in part.tolist():
-            if judge.heading.id_of(app, names[row], time_us) == decision_id:
+            if judge.headers.id_of(app, names[row], time_us) == decision_id:
                 return names[row], time_us
     raise TercetError(
         f"no decision has the id {decision_id!r}. An id depends on the --app ({app}), the series' name, the question "

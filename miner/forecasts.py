@@ -85,7 +85,7 @@ def forecast_sources(
     evolution = options.get(Evolution)
     columns = options.get(Columns)
     layout = options.get(Layout) if step is None and "layers" in options.given else Layout.of_step(step, options)
-    layout = layout.model_copy(update={"trail": settings.trail(layout.layers), "channels": ()})
+    layout = layout.model_copy(update={"trail": settings.lookback(layout), "channels": ()})
     since_us = None if since is None else parse_time(since, layout.timezone)
     history = team.broadcast(lambda: read_history(sources, layout, columns, Extras()))
     lines = series_of(history, layout, settings.forecast_of)

@@ -40,12 +40,12 @@ class MiningJob:
     def of(cls, options: Options) -> Self:
         job = cls(*(options.get(field.type) for field in fields(cls)))  # type: ignore[arg-type]
         layout = job.layout
-        on = job.companions
+        on = job.companions.on
         trail = max(
             layout.trail,
-            job.forecasting.trail(layout.layers) if on.forecasts else 0,
-            job.regimes.trail if on.regimes else 0,
-            job.scenes.trail(layout) if on.scenes else 0,
+            job.forecasting.lookback(layout) if "forecasts" in on else 0,
+            job.regimes.lookback(layout) if "regimes" in on else 0,
+            job.scenes.lookback(layout) if "scenes" in on else 0,
         )
         return replace(job, layout=Options(options.given | {"trail": trail}).get(Layout))
 
@@ -66,7 +66,7 @@ class MiningJob:
 
     def read(self, sources: Sequence[Any]) -> History:
         history = read_history(sources, self.layout, self.columns, self.extras)
-        if not (sources and self.companions.regimes and self.regimes.label):
+        if not (sources and "regimes" in self.companions.on and self.regimes.label):
             return history
         from ..models.regimes.labels import read_labels
 

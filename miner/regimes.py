@@ -12,13 +12,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..models.bars.grid import local_us, make_grid
-from ..models.history import lookbacks_of
 from ..models.parallel import Communicator
 from ..models.regimes import Labeller, RegimeTask, fit_classifier
 from ..models.regimes.fit import RegimeDataset
 from ..models.regimes.labels import LabelTimeline, canonical_label, check_versus, one_versus_rest, read_labelled
 from ..models.regimes.windows import RaggedWindows
-from ..models.task import KeyedState
+from ..models.task import KeyedState, TaskInput
 from ..readers.annotations import find_label, has_column, read_label_changes
 from ..readers.columns import ValueNeededError, find_series
 from ..readers.formats import reading
@@ -58,7 +57,7 @@ def fit_sources(
     settings = options.get(Regimes)
     columns = options.get(Columns)
     mining = options.get(Mining)
-    layout = Layout.of_step(step, options, settings.trail)
+    layout = Layout.of_step(step, options, settings.regime_window)
     history = team.broadcast(lambda: read_labelled(sources, layout, columns, mining.serves, settings.label))
     if until:
         history = history.until(parse_time(until, layout.timezone))
@@ -221,14 +220,18 @@ def _classify_series(
     companion = RegimeTask(fitted.model, layout)
     rows_by_name = {name: row for row, name in enumerate(names)}
     timeline = LabelTimeline(history.events, versus)
-    for rows, trails in lookbacks_of(history, layout, companion.trail):
+    for windows in history.closes(layout, lookback=companion.lookback, windows=False):
+        rows = windows.series
+        trails = windows.lookbacks
         is_wanted = trails.time_us > since_us
-        said = companion.step(trails[is_wanted], [names[row] for row in rows[is_wanted].tolist()], KeyedState())
+        said = companion.step(
+            TaskInput([names[row] for row in rows[is_wanted].tolist()], windows[is_wanted]), KeyedState()
+        )
         sink(said.records)
         series = np.array([rows_by_name[record["series"]] for record in said.records], np.int64)
         ends_us = np.array([to_us(datetime.fromisoformat(record["time"])) for record in said.records], np.int64)
         tally.add(said.records, timeline.of_windows(names, series, ends_us, layout, fitted.model.every).tolist())
-        tally.silent += said.silent
+        tally.silent += said.skipped
     if not tally.windows:
         is_late = since and not tally.silent
         raise TercetError(

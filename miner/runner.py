@@ -6,12 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from ..models.decisions.records import RecordDict
-from ..models.decisions.task import Decided, DecisionTask
 from ..models.engine import Engine
 from ..models.events import is_found
-from ..models.history import History, lookbacks_of
-from ..models.task import KeyedState, Task, TaskOutput
-from ..models.task_set import LibraryRouter
+from ..models.history import History
+from ..models.task import KeyedState, Task, TaskInput, TaskOutput
+from ..models.task_set import LibraryRouter, Outputs, TaskSet
 from ..schemas.errors import TercetError, list_names
 from ..schemas.library import Library
 from ..schemas.settings import Columns, Extras, Kafka, Layout, Mining, Options
@@ -35,7 +34,7 @@ def replay_sources(
     since: Any = None,
     abstentions: bool = False,
     companions: Sequence[str] = (),
-) -> Iterator[Decided]:
+) -> Iterator[Outputs]:
     """The records from `since` on, some thousands at a time.
 
     Earlier bars are decided on too, unseen, so that the drift rule stands where a worker's would.
@@ -43,7 +42,7 @@ def replay_sources(
     for kind in companions:
         if getattr(library.companions, kind) is None:
             raise TercetError(f"library {library.id} has no {kind}: mine it with --{kind}")
-    judge = DecisionTask(library.layout, library, companions, _thresholds(library, options))
+    judge = TaskSet.of(library.layout, library, companions, _thresholds(library, options))
     history = read_history_for(library, sources, options)
     judge.warm_up()
     needed = [name for name in library.model.context.events if not is_found(name)]
@@ -54,16 +53,17 @@ def replay_sources(
     engine = engine_for(history, library.layout, options.get(Kafka).app)
     panel = LibraryRouter(judge)
     if not since:
-        yield from engine.decide_to_the_end(history.bars, panel, abstentions)
+        yield from engine.run_to_the_end(history.bars, panel, abstentions)
         return
     first = from_us(parse_time(since, library.layout.timezone))
     earlier = history.bars.end_us < to_us(first)
-    for _ in engine.decide(history.bars[earlier], panel):
+    for _ in engine.run(history.bars[earlier], panel):
         pass
-    for decided in engine.decide_to_the_end(history.bars[~earlier], panel, abstentions):
-        for said in decided.companions.values():
-            said.records = _since(first, said.records)
-        yield decided._replace(records=_since(first, decided.records), outcomes=_since(first, decided.outcomes))
+    for outputs in engine.run_to_the_end(history.bars[~earlier], panel, abstentions):
+        for output in outputs.values():
+            output.records = _since(first, output.records)
+            output.outcomes = _since(first, output.outcomes)
+        yield outputs
 
 
 def _thresholds(library: Library, options: Options) -> list[float] | None:
@@ -89,7 +89,7 @@ def engine_for(history: History, layout: Layout, app: str = "tercet") -> Engine:
     engine = Engine(layout, app=app)
     for name in history.series:
         engine.add_series(name)
-    engine.tasks.events = history.event_log()
+    engine.state.events = history.event_log()
     return engine
 
 
@@ -98,5 +98,5 @@ def run_task(
 ) -> Iterator[TaskOutput]:
     names = list(history.series)
     memory = memory or KeyedState()
-    for rows, trails in lookbacks_of(history, layout, companion.trail):
-        yield companion.step(trails, [names[row] for row in rows.tolist()], memory)
+    for windows in history.closes(layout, lookback=companion.lookback, windows=False):
+        yield companion.step(TaskInput([names[row] for row in windows.series.tolist()], windows), memory)

@@ -205,11 +205,11 @@ def _silence_drift(heard: DecisionDetails, rulings: Decisions, examples: Example
 
 
 def hear(library: Library, examples: Examples, history: History) -> Iterator[tuple[DecisionDetails, Decisions]]:
-    judge = DecisionTask(library.layout, library)
+    judge = DecisionTask(library, library.layout)
     events = with_found_events(history, library, examples).event_log()
     for first in range(0, len(examples), _ROWS_A_PIECE):
         part = examples[first : first + _ROWS_A_PIECE]
-        reasons, _, assessment, rulings = judge.predict(part.occasions, part.series, events, assess_all=True)
+        reasons, _, assessment, rulings = judge.predict(part.occasions, part.series, events, predict_all=True)
         base_rate = np.array(library.model.base_rates)[rulings.outcome]
         yield (
             DecisionDetails(reasons, base_rate, assessment.theme, assessment.patterns, assessment.votes[:, 1]),

@@ -1,28 +1,29 @@
-"""What decisions, forecasts, regimes and scenes have learnt of each series, and how it follows changes to bars."""
+"""The state of all tasks, and how it follows bars that are closed early or taken back."""
 
+from collections import defaultdict
 from collections.abc import Collection
+from typing import Self, cast
 
 import msgspec
 
-from ..schemas.settings.companions import COMPANION_KINDS
+from ..schemas.tasks import DECISIONS, TASKS
 from .decisions.monitor import MonitorState, OutcomeTracker
 from .events import EVERY_SERIES, EventLog
 from .task import KeyedState
 
 _VOID_STEP = ""
-"""A call of another step than the library's is void at the next close."""
-_STANDING = "standing"
+"""A call of another step than the library's is void at the next close, so this step voids any call."""
 
 Snapshot = dict[str, bytes]
-"""One series' saved state, by task."""
+"""One series' saved state, by each task's state prefix."""
 
 
 class EarlyCloses(OutcomeTracker):
-    """For each series whose B bar a heartbeat has closed early: its calls and its record, as they were published."""
+    """For each series whose B bar a heartbeat has closed early: its calls and scores, as they were published."""
 
     def save(self, series: str) -> bytes:
         """Empty once the bar is final."""
-        return super().save(series) if series in self.states else b""
+        return super().save(series) if series in self else b""
 
     def add(self, series: str, published: MonitorState) -> None:
         self.states[series] = published
@@ -33,8 +34,8 @@ class EarlyCloses(OutcomeTracker):
         return self.states.pop(series)
 
 
-class Snapshots(KeyedState):
-    """Each series' state from just before the jumps of its clock that may yet be undone, by the time of each."""
+class JumpSnapshots(KeyedState):
+    """Each series' state from just before each jump of its clock that may yet be undone, by the time of the jump."""
 
     def get(self, series: str) -> dict[int, Snapshot]:
         saved = self.save(series) if series in self else b""
@@ -46,42 +47,46 @@ class Snapshots(KeyedState):
 
 
 class EngineState:
-    """The state of all tasks, by series' name.
+    """All that the engine keeps of each series apart from its bars: events, and each task's state.
 
-    It learns only from final bars. An early close is decided on a copy. When that bar is final, the tasks run on it
-    again and publish nothing, so that all later records are those that the whole bar gives.
+    Tasks learn only from final bars. A bar that a heartbeat closes early is run on a copy of the state. Once that bar
+    is final, the tasks run on it again and publish nothing, so that later records are those that the whole bar gives.
     """
 
     def __init__(self) -> None:
         self.events = EventLog()
-        self.outcome_tracker = OutcomeTracker()
-        self.memories = {kind: KeyedState() for kind in COMPANION_KINDS}
+        self.by_task = defaultdict[str, KeyedState](KeyedState)
+        self.by_task.update({name: spec.load("state")() for name, spec in TASKS.items()})
+        self.outcome_tracker = cast(OutcomeTracker, self.by_task[DECISIONS])
         self.early_closes = EarlyCloses()
-        self.snapshots = Snapshots()
+        self.snapshots = JumpSnapshots()
 
-    def copy_of(self, series: Collection[str]) -> "EngineState":
-        """One that has just these series, and shares nothing with this one."""
-        copy = EngineState()
+    def copy_of(self, series: Collection[str]) -> Self:
+        """A deep copy that has just these series."""
+        copy = type(self)()
         for name in (*series, EVERY_SERIES):
             copy.events.load(name, self.events.save(name))
         for name in series:
             copy._restore(name, self._snapshot(name))
         return copy
 
-    def is_decided(self, series: str, time_us: int) -> bool:
+    def is_latest_close(self, series: str, time_us: int) -> bool:
         """Whether this was the series' latest final close. Only a rewind brings it again."""
-        standing = self.outcome_tracker.states.get(series)
-        return standing is not None and standing.time_us == time_us and standing.age > 0
+        monitor = self.outcome_tracker.states.get(series)
+        return monitor is not None and monitor.time_us == time_us and monitor.age > 0
 
-    def is_closed_early(self, series: str, time_us: int) -> bool:
-        """An early close at another time will never be final, as the layers have changed. It then stands as it is."""
+    def early_close_us(self, series: str) -> int | None:
+        """The time of the series' early close, if its bar is not yet final."""
         published = self.early_closes.states.get(series)
-        if published and published.time_us != time_us:
-            self._adopt_early_close(series)
-        return published is not None and published.time_us == time_us
+        return published.time_us if published else None
+
+    def adopt_early_close(self, series: str) -> None:
+        """Takes the early close as final, for a bar that will never be closed again."""
+        self.outcome_tracker.states[series] = self.early_closes.pop(series)
+        self.outcome_tracker.changed.add(series)
 
     def finish_early_close(self, series: str) -> None:
-        """After the tasks have run on the final bar.
+        """Reconciles the early close with the final one, on which the tasks have just run.
 
         The call that was published gets the outcome record and the score. The final one goes into the drift test.
         """
@@ -89,12 +94,12 @@ class EngineState:
         published = self.early_closes.pop(series)
         final.scores = published.scores
         final.reason = published.reason
-        made = [call for call in final.calls if call.time_us == final.time_us]
-        sent = [call for call in published.calls if call.time_us == final.time_us or call.step == _VOID_STEP]
-        if made != sent:
-            for call in made:
+        final_calls = [call for call in final.calls if call.time_us == final.time_us]
+        published_calls = [call for call in published.calls if call.time_us == final.time_us or call.step == _VOID_STEP]
+        if final_calls != published_calls:
+            for call in final_calls:
                 call.id = ""
-            final.calls += [msgspec.structs.replace(call, feeds_drift=False) for call in sent if call.id]
+            final.calls += [msgspec.structs.replace(call, feeds_drift=False) for call in published_calls if call.id]
 
     def note_jump(self, series: str, from_us: int, remembered_us: Collection[int]) -> None:
         """Takes a snapshot, and drops those of the jumps that the series' clock no longer remembers."""
@@ -106,8 +111,9 @@ class EngineState:
         by_time = self.snapshots.get(series)
         snapshot = next((each for time_us, each in by_time.items() if start_us <= time_us < end_us), None)
         self.snapshots.put(series, {})
-        if (early := self.early_closes.states.get(series)) and early.time_us > end_us:
-            self._adopt_early_close(series)
+        early_us = self.early_close_us(series)
+        if early_us is not None and early_us > end_us:
+            self.adopt_early_close(series)
         published = self.outcome_tracker.states.get(series)
         if not published or published.time_us < end_us:
             return
@@ -123,20 +129,13 @@ class EngineState:
                 call.id = call.id if call.id in still_open else ""
             self.early_closes.add(series, published)
 
-    def _adopt_early_close(self, series: str) -> None:
-        self.outcome_tracker.states[series] = self.early_closes.pop(series)
-        self.outcome_tracker.changed.add(series)
-
     def _snapshot(self, series: str) -> Snapshot:
-        parts = {kind: memory.save(series) for kind, memory in self.memories.items() if series in memory}
-        return parts | ({_STANDING: self.outcome_tracker.save(series)} if series in self.outcome_tracker.states else {})
+        states = ((spec.state_prefix, self.by_task[name]) for name, spec in TASKS.items())
+        return {prefix: state.save(series) for prefix, state in states if series in state}
 
     def _restore(self, series: str, snapshot: Snapshot) -> None:
-        self.outcome_tracker.states[series] = MonitorState()
-        if _STANDING in snapshot:
-            self.outcome_tracker.load(series, snapshot[_STANDING])
-        self.outcome_tracker.changed.add(series)
-        for kind, memory in self.memories.items():
-            if kind in snapshot or series in memory:
-                memory.load(series, snapshot.get(kind, b""))
-                memory.changed.add(series)
+        for name, spec in TASKS.items():
+            state = self.by_task[name]
+            if spec.state_prefix in snapshot or series in state:
+                state.load(series, snapshot.get(spec.state_prefix, b""))
+                state.changed.add(series)

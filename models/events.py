@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ..schemas.tasks import TASKS
+
 EVERY_SERIES = "*"
-EVENT_PREFIXES = {"regimes": "regime:", "scenes": "scene:"}
+EVENT_PREFIXES = {name: spec.event_prefix for name, spec in TASKS.items() if spec.event_prefix}
 MAX_NAMES = 64
 MAX_TIMES = 512
 """A live series keeps this many kinds of event, and the latest so many times of each."""

@@ -1,75 +1,121 @@
-"""What the engine asks of a companion method, and what it keeps for one."""
+"""The protocol of a task: a model that the engine runs at each close of a B bar.
+
+`schemas/tasks.py` has the table of tasks.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, SupportsBytes, TypeVar
 
-from .bars.windows import Lookbacks
+import numpy as np
 
+from .bars.windows import NO_LAGS, Lookbacks, WindowBatch
+from .events import EventLog
 
-class State(Protocol):
-    def __bytes__(self) -> bytes:
-        """Data only, with a version: it goes into the state topic."""
-
-
-Kept = TypeVar("Kept", bound=State)
+SeriesState = TypeVar("SeriesState", bound=SupportsBytes)
 
 
 class KeyedState:
-    """What one method has learnt of each series. It outlives libraries, so a state must say which model it suits."""
+    """One task's state for each series. The worker checkpoints the entries that have changed.
+
+    An entry is any object that `bytes()` accepts. It is decoded on first use.
+
+    >>> state = KeyedState()
+    >>> state.open("sensor-1", bytearray).extend(b"seen")
+    >>> state.changed, state.save("sensor-1")
+    ({'sensor-1'}, b'seen')
+    """
 
     def __init__(self) -> None:
-        self._states: dict[str, Any] = {}
+        self.states: dict[str, Any] = {}
         self.changed: set[str] = set()
-        """For whoever saves the states to clear."""
+        """The series to save at the next checkpoint, which then clears it."""
 
-    def open(self, series: str, read: Callable[[bytes], Kept], suits: Callable[[Kept], bool] | None = None) -> Kept:
-        """The state, to be changed in place. `read` gets the saved bytes, or none to start afresh."""
-        state = self._states.get(series, b"")
+    def open(
+        self, series: str, decode: Callable[[bytes], SeriesState], is_valid: Callable[[SeriesState], bool] | None = None
+    ) -> SeriesState:
+        """Returns the series' entry, to be changed in place. For a new series, `decode` is given `b""`.
+
+        State outlives libraries. An entry that `is_valid` finds unfit for the present model is started afresh.
+        """
+        state = self.states.get(series, b"")
         if isinstance(state, bytes):
-            state = self._states[series] = read(state)
-        if suits and not suits(state):
-            state = self._states[series] = read(b"")
+            state = self.states[series] = decode(state)
+        if is_valid and not is_valid(state):
+            state = self.states[series] = decode(b"")
         self.changed.add(series)
         return state
 
     def save(self, series: str) -> bytes:
-        return bytes(self._states[series])
+        return bytes(self.states[series])
 
     def load(self, series: str, saved: bytes) -> None:
-        self._states[series] = saved
-
-    def __contains__(self, series: str) -> bool:
-        return series in self._states
+        """Replaces the series' entry by what `save` returned, or with `b""` by a new one."""
+        self.states[series] = saved
 
     def forget(self, series: str) -> None:
-        self._states.pop(series, None)
+        """Frees the series' entry from memory. What was checkpointed stays."""
+        self.states.pop(series, None)
+
+    def __contains__(self, series: str) -> bool:
+        return series in self.states
+
+
+@dataclass(frozen=True)
+class TaskInput:
+    """A batch of B closes, one to a row. A series may have several rows, in order of time."""
+
+    series: list[str]
+    """The name of each row's series."""
+    windows: WindowBatch
+    """Their `lookbacks` are exactly as long as the task's `lookback`."""
+    events: EventLog = field(default_factory=EventLog)
+    app: str = "tercet"
+    abstentions: bool = False
+    """Whether the user wants a record for each close without a call, too."""
+
+    @property
+    def lookbacks(self) -> Lookbacks:
+        return self.windows.lookbacks
 
 
 @dataclass
 class TaskOutput:
+    """What a task makes of one batch."""
+
     records: list[dict[str, Any]] = field(default_factory=list)
-    """Ready for JSON, each with `series` and `time`, in order of time within a series."""
-    silent: Counter[str] = field(default_factory=Counter)
-    """How many closes got no record, by reason."""
+    """For the task's topic. Each is ready for JSON and has `series` and `time`. A series' are in order of time."""
+    outcomes: list[dict[str, Any]] = field(default_factory=list)
+    """For the outcomes topic: what followed earlier calls."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """How many closes got no result, by reason."""
     events: list[tuple[str, str, int]] = field(default_factory=list)
-    """For themes: the series, a name such as `regime:weekday`, and the B close at which it became known."""
+    """For decisions to use: the series, a name such as `regime:weekday`, and the close at which it became known."""
     measures: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """Sums that the worker adds to its metrics."""
+    """Amounts for the counters of the task's row in the table."""
 
 
 class Task(Protocol):
-    """Built from a part of a library and its layout. It keeps nothing of any series, so it can be replaced."""
+    """Turns B closes into records. It is built as `Task(model, layout)`.
 
-    trail: int
-    """How many of the latest B bars it looks at."""
+    It holds nothing of any series, so that a new library can replace it between two batches.
+    """
 
-    def step(self, trails: Lookbacks, series: Sequence[str], memory: KeyedState) -> TaskOutput:
-        """Takes B closes of many series, which `series` names. Several may be of one series, in order of time.
+    lookback: int = 0
+    """How many of the latest raw B bars it reads."""
+    lags_us: np.ndarray = NO_LAGS
+    """It finds the values of these lengths of time ago in `WindowBatch.lagged`."""
 
-        The trails are exactly `trail` long. The result must not depend on how the closes are batched.
+    def step(self, batch: TaskInput, state: Any) -> TaskOutput:
+        """Processes the closes in order. `state` is the `KeyedState` that the table gives it.
+
+        The output must not depend on how closes are cut into batches, nor on whether the state was saved and loaded.
         """
 
-    def warm_up(self, trails: Lookbacks) -> None:
-        """Runs every kernel that `step` can reach, on full trails of made-up bars that `step` might pass over."""
+    def warm_up(self, batch: TaskInput) -> None:
+        """Has numba compile every kernel that `step` can reach, so that no live batch waits for that.
+
+        The batch is made up, and its series is unknown to the model. Raises ValueError if the model is damaged.
+        """
+        return

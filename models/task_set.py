@@ -1,94 +1,153 @@
-"""The companion methods of one library."""
+"""The tasks of one library, and the routing of series among several libraries."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import Self, cast
 
 import numpy as np
 
+from ..schemas.errors import TercetError
 from ..schemas.library import Library, TaskModels
 from ..schemas.settings import Layout
-from .bars.windows import Lookbacks, WindowBatch
-from .events import EVENT_PREFIXES, EventLog
-from .task import KeyedState, Task, TaskOutput
+from ..schemas.tasks import DECISIONS, OPTIONAL_TASKS
+from .bars import Bars
+from .bars.tables import FIRST_COVARIATE
+from .bars.windows import WindowBatch, WindowStore
+from .decisions.task import DecisionTask
+from .engine_state import EngineState
+from .task import Task, TaskInput, TaskOutput
 
-if TYPE_CHECKING:
-    from .decisions.task import DecisionTask
+Outputs = dict[str, TaskOutput]
+"""What the tasks make of one batch, by task."""
 
-
-class Company:
-    """Runs those that are wanted, and those whose events the library's decisions rest on."""
-
-    def __init__(self, library: Library | None = None, wanted: Collection[str] = ()) -> None:
-        self._library = library
-        self._wanted = wanted
-        self._members: dict[str, Task] = {}
-        if library:
-            self._members = build(library.companions, library.layout, {*wanted, *relied_on(library)})
-        self.trail = max((member.trail for member in self._members.values()), default=0)
-
-    def __bool__(self) -> bool:
-        return bool(self._members)
-
-    def step(
-        self, trails: Lookbacks, series: Sequence[str], memories: Mapping[str, KeyedState], events: EventLog
-    ) -> dict[str, TaskOutput]:
-        """What each wanted one said. Their events go into the log, in time for the decisions at the same closes."""
-        assert self._library
-        glob = self._library.policy.serves
-        library_id = self._library.id
-        spoken = {}
-        if glob != "*":
-            served = np.flatnonzero([fnmatchcase(name, glob) for name in series])
-            trails = trails[served]
-            series = [series[row] for row in served.tolist()]
-        first_us = dict(zip(reversed(series), trails.time_us[::-1].tolist(), strict=True))
-        for kind, member in self._members.items():
-            said = member.step(trails.latest(member.trail), series, memories[kind]) if len(series) else TaskOutput()
-            events.add_found(said.events, first_us)
-            if kind in self._wanted:
-                spoken[kind] = said
-                for record in said.records:
-                    record["library"] = library_id
-        return spoken
-
-    def warm_up(self, trails: Lookbacks) -> None:
-        for member in self._members.values():
-            member.warm_up(trails.latest(member.trail))
+_MOST_ROUTES = 1 << 18
 
 
-def relied_on(library: Library) -> list[str]:
-    """The kinds whose events its decisions rest on."""
-    names = library.model.context.events
-    return [kind for kind, prefix in EVENT_PREFIXES.items() if any(name.startswith(prefix) for name in names)]
+class TaskSet:
+    """Tasks that run in order on the same closes. Each sees the events of those before it."""
+
+    def __init__(
+        self, layout: Layout, tasks: Mapping[str, Task], library: Library | None = None, hidden: Collection[str] = ()
+    ) -> None:
+        """The `hidden` tasks run only for their events, and their output is dropped."""
+        self.layout = layout
+        self.tasks = tasks
+        self.library = library
+        self.serves = library.policy.serves if library else "*"
+        self.lookback = max(task.lookback for task in tasks.values())
+        self.lags_us = np.concatenate([task.lags_us for task in tasks.values()])
+        self._lag_columns = _adjacent_slices([len(task.lags_us) for task in tasks.values()])
+        self._hidden = hidden
+
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        library: Library | None = None,
+        wanted: Collection[str] = (),
+        thresholds: list[float] | None = None,
+    ) -> Self:
+        """A library's decisions, its `wanted` optional tasks, and those whose events its decisions use.
+
+        `thresholds` replace the library's least confidence for each outcome.
+        """
+        optional = build_tasks(library.companions, layout, {*wanted, *tasks_with_events(library)}) if library else {}
+        tasks = optional | {DECISIONS: DecisionTask(library, layout, thresholds)}
+        return cls(layout, tasks, library, hidden=optional.keys() - wanted)
+
+    @property
+    def decisions(self) -> DecisionTask:
+        return cast(DecisionTask, self.tasks[DECISIONS])
+
+    def step(self, windows: WindowBatch, series: list[str], state: EngineState, app: str, abstentions: bool) -> Outputs:
+        """Runs each task on these closes, whose series are named row by row."""
+        outputs = {}
+        for name, batch in self._batches(TaskInput(series, windows, state.events, app, abstentions)):
+            output = self.tasks[name].step(batch, state.by_task[name]) if batch.series else TaskOutput()
+            if output.events:
+                state.events.add_found(output.events, _first_closes_us(batch))
+            if name in OPTIONAL_TASKS and self.library:
+                for record in output.records:
+                    record["library"] = self.library.id
+            if name not in self._hidden:
+                outputs[name] = output
+        return outputs
+
+    def warm_up(self) -> None:
+        """Has numba compile the kernels, on a made-up series. Raises TercetError if the library is damaged."""
+        layout = self.layout.model_copy(update={"max_gap": None})  # there is one made-up C bar in each B bar
+        store = WindowStore(layout)
+        store.state.reset(0)
+        count = max(layout.b_bars, layout.c_bars) + 2
+        starts_us = np.arange(count) * layout.layers.step.us + layout.layers.step.us // 2
+        values = np.ones((count, FIRST_COVARIATE + len(layout.channels)))
+        bars = Bars(np.zeros(count, np.int64), starts_us, starts_us + 1, values)
+        try:
+            list(store.push(bars[:-2]))
+            for windows in store.push(bars[-2:], self.lags_us, self.lookback):
+                whole = TaskInput([""] * len(windows), windows, abstentions=True)
+                for task, columns in zip(self.tasks.values(), self._lag_columns, strict=True):
+                    task.warm_up(_input_of(task, whole, columns))
+        except (ValueError, IndexError) as error:
+            raise TercetError(f"the library is damaged: {error}") from None
+
+    def _batches(self, whole: TaskInput) -> Iterator[tuple[str, TaskInput]]:
+        """Each task's input. Optional tasks get only the series that are served; decisions abstain on the others."""
+        served = whole
+        if self.serves != "*" and len(self.tasks) > 1:
+            rows = np.flatnonzero([fnmatchcase(name, self.serves) for name in whole.series])
+            served = replace(whole, series=[whole.series[row] for row in rows.tolist()], windows=whole.windows[rows])
+        for (name, task), columns in zip(self.tasks.items(), self._lag_columns, strict=True):
+            yield name, _input_of(task, served if name in OPTIONAL_TASKS else whole, columns)
 
 
-def build(models: TaskModels, layout: Layout, kinds: Collection[str]) -> dict[str, Task]:
-    """Those of the kinds that have a model. Each is imported only then, as most libraries have none."""
-    members: dict[str, Task] = {}
-    if models.forecasts and "forecasts" in kinds:
-        from .forecasts import ForecastTask
+class LibraryRouter:
+    """Sends each series to the task set of the most specific library that serves it. All share one layout."""
 
-        members["forecasts"] = ForecastTask(models.forecasts, layout)
-    if models.regimes and "regimes" in kinds:
-        from .regimes import RegimeTask
+    def __init__(self, *task_sets: TaskSet) -> None:
+        self.task_sets = task_sets
+        self.layout = task_sets[0].layout
+        self.lookback = max(each.lookback for each in task_sets)
+        self.lags_us = np.concatenate([each.lags_us for each in task_sets])
+        self._lag_columns = _adjacent_slices([len(each.lags_us) for each in task_sets])
+        globs = [each.serves for each in task_sets]
+        self._route = lru_cache(_MOST_ROUTES)(lambda series: globs.index(most_specific(globs, series)))
 
-        members["regimes"] = RegimeTask(models.regimes, layout)
-    if models.scenes and "scenes" in kinds:
-        from .scenes import SceneTask
+    def split(self, windows: WindowBatch, names: Sequence[str]) -> Iterator[tuple[TaskSet, WindowBatch]]:
+        """Each task set with its own closes. `windows.series` indexes `names`."""
+        if len(self.task_sets) == 1:
+            yield self.task_sets[0], windows
+            return
+        routes = np.array([self._route(names[row]) for row in windows.series.tolist()])
+        for route in np.unique(routes):
+            with_own_lags = replace(windows, lagged=windows.lagged[:, self._lag_columns[route]])
+            yield self.task_sets[route], with_own_lags[routes == route]
 
-        members["scenes"] = SceneTask(models.scenes, layout)
-    return members
+
+def build_tasks(models: TaskModels, layout: Layout, names: Collection[str]) -> dict[str, Task]:
+    """Those of the named optional tasks that have a model, in the order of the table."""
+    return {name: OPTIONAL_TASKS[name].load("task")(model, layout) for name, model in models if model and name in names}
 
 
-# MERGED models/decisions/panel.py: Several libraries side by side, each for its own series.
+def tasks_with_events(library: Library) -> list[str]:
+    """The names of the tasks whose events the library's decisions use."""
+    events = library.model.context.events
+    return [
+        name
+        for name, spec in OPTIONAL_TASKS.items()
+        if spec.event_prefix and any(event.startswith(spec.event_prefix) for event in events)
+    ]
 
 
 def most_specific(globs: Sequence[str], series: str) -> str:
-    """Of those that match: a plain name, else the one with most fixed characters. Failing all, any."""
+    """The glob that fits a series best: its plain name, else the match with most fixed characters, else any.
+
+    >>> most_specific(["*", "pump-*", "fan-*"], "pump-7")
+    'pump-*'
+    """
 
     def rank(glob: str) -> tuple[bool, bool, int, str]:
         fixed = re.sub(r"\[.*?\]|[*?]", "", glob)
@@ -97,23 +156,20 @@ def most_specific(globs: Sequence[str], series: str) -> str:
     return max(globs, key=rank, default="*")
 
 
-class LibraryRouter:
-    """Judges of one layout. A series goes to the most specific that serves it."""
+def _input_of(task: Task, whole: TaskInput, lag_columns: slice) -> TaskInput:
+    """The batch with just the lags and the lookback that this task has asked for."""
+    lookbacks = whole.lookbacks.latest(task.lookback)
+    lagged = whole.windows.lagged[:, lag_columns]
+    windows = replace(
+        whole.windows, lagged=lagged, lookback_ends_us=lookbacks.ends_us, lookback_values=lookbacks.values
+    )
+    return replace(whole, windows=windows)
 
-    def __init__(self, *judges: "DecisionTask") -> None:
-        self.judges = judges
-        self.layout = judges[0].layout
-        self.lags_us = np.concatenate([judge.lags_us for judge in self.judges])
-        self.trail = max(judge.company.trail for judge in judges)
-        globs = [judge.serves for judge in judges]
-        self._seat_of = lru_cache(1 << 18)(lambda series: globs.index(most_specific(globs, series)))
 
-    def assign(self, occasions: WindowBatch, names: Sequence[str]) -> Iterator[tuple["DecisionTask", WindowBatch]]:
-        """The occasions must have been cut with this panel's `lags_us`."""
-        if len(self.judges) == 1:
-            yield self.judges[0], occasions
-            return
-        seats = np.array([self._seat_of(names[row]) for row in occasions.series.tolist()])
-        recalled = np.split(occasions.lagged, np.cumsum([len(judge.lags_us) for judge in self.judges]), axis=1)
-        for seat in np.unique(seats):
-            yield self.judges[seat], replace(occasions, lagged=recalled[seat])[seats == seat]
+def _first_closes_us(batch: TaskInput) -> dict[str, int]:
+    return dict(zip(reversed(batch.series), batch.windows.time_us[::-1].tolist(), strict=True))
+
+
+def _adjacent_slices(lengths: Sequence[int]) -> list[slice]:
+    stops = np.cumsum(lengths).tolist()
+    return [slice(stop - length, stop) for stop, length in zip(stops, lengths, strict=True)]

@@ -20,7 +20,7 @@ def describe_regimes(model: RegimeModel) -> list[str]:
     when = f"every {model.every}" if model.every else "at each B close"
     joined = ", across gaps" * (model.gaps == "join")
     return [
-        f"Regimes: told from the last {model.trail} B bars, {when}{joined}.",
+        f"Regimes: told from the last {model.lookback} B bars, {when}{joined}.",
         *describe_classifier(model.classifier),
     ]
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
+from .tasks import OPTIONAL_TASKS
+
 DEFAULT_PARTITIONS = 4
 MOST_REPLICAS = 3
 
@@ -16,9 +18,7 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     "bars": _FOR_EVER,
     "decisions": {},
     "outcomes": {},
-    "forecasts": {},
-    "regimes": {},
-    "scenes": {},
+    **{name: {} for name in OPTIONAL_TASKS},
     "rejects": {},
     "libraries": _COMPACTED,
     # The open segment is never compacted. Keep it short, so that a restore takes time by series and not by uptime.

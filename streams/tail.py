@@ -10,12 +10,12 @@ from aiokafka.record.util import decode_varint
 from ..schemas.control import MANIFEST_PREFIX
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
-from ..schemas.settings.companions import COMPANION_KINDS
+from ..schemas.tasks import OPTIONAL_TASKS
 from .kafka.admin import connect
 from .kafka.batches import END, KEY_END, KEY_START, OFFSET, START, Messages
 from .kafka.consume import TopicReader
 
-FOLLOWED = ("decisions", "outcomes", *COMPANION_KINDS, "bars", "rejects", "ticks", "libraries")
+FOLLOWED = ("decisions", "outcomes", *OPTIONAL_TASKS, "bars", "rejects", "ticks", "libraries")
 
 _NULL_LENGTH = 1  # -1, as a zigzag number
 

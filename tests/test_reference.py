@@ -12,7 +12,7 @@ import pytest
 import synthetic
 import yaml
 
-from tercet.schemas.settings.companions import COMPANION_KINDS
+from tercet.schemas.tasks import OPTIONAL_TASKS
 from tercet.schemas.topics import topics_of
 
 ROOT = Path(__file__).parents[1]
@@ -47,7 +47,7 @@ def test_the_asyncapi_document_is_valid(asyncapi):
 
 def test_the_asyncapi_document_has_every_topic(asyncapi):
     assert {channel["address"] for channel in asyncapi["channels"].values()} == set(
-        topics_of("{app}", COMPANION_KINDS).values()
+        topics_of("{app}", OPTIONAL_TASKS).values()
     )
 
 

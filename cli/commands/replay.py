@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...schemas.settings import Options, uses
-from ...schemas.settings.companions import COMPANION_KINDS
+from ...schemas.tasks import OPTIONAL_TASKS
 from ..console import print_records
 from ..options import FILE_HELP, add_settings
 
@@ -19,7 +19,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--from", dest="since", metavar="TIME", help="Earlier ticks only warm the windows.")
     parser.add_argument("--all", action="store_true", help="Print abstentions too.")
     instead = parser.add_mutually_exclusive_group()
-    for topic in ("outcomes", *COMPANION_KINDS):
+    for topic in ("outcomes", *OPTIONAL_TASKS):
         described = f"Print what a worker would write to the {topic} topic, in place of the calls."
         instead.add_argument(f"--{topic}", dest="topic", action="store_const", const=topic, help=described)
     add_settings(parser, *uses.REPLAY)
@@ -35,17 +35,15 @@ def run(arguments: Namespace, options: Options) -> None:
     printed = 0
     abstained = Counter[str]()
     topic = arguments.topic or "decisions"
-    companions = [topic] if topic in COMPANION_KINDS else []
+    companions = [topic] if topic in OPTIONAL_TASKS else []
     if arguments.all and arguments.topic:
         log.warning(f"--all has no effect with --{topic}.")
     if companions:
         options.warn_unused(["min_confidence", "app"], f"with --{topic}")
     for decided in replay_sources(arguments.files, library, options, arguments.since, arguments.all, companions):
-        records = decided.outcomes if topic == "outcomes" else decided.records
-        silent = decided.abstained
-        if companions:
-            records = decided.companions[topic].records
-            silent = decided.companions[topic].silent
+        output = decided[topic if companions else "decisions"]
+        records = output.outcomes if topic == "outcomes" else output.records
+        silent = output.skipped
         print_records(records)
         printed += len(records)
         abstained += silent

@@ -19,6 +19,7 @@ from ...schemas.settings import Question
 from ...schemas.time import iso
 from ..bars.tables import CLOSE, COUNT, HIGH, LOW, OPEN
 from ..bars.windows import WindowBatch
+from ..task import KeyedState
 from .outcomes import VOID, classify_outcomes, is_one_tick
 
 _ALARM = log(2000)
@@ -114,20 +115,18 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(MonitorState).decode
 
 
-class OutcomeTracker:
+class OutcomeTracker(KeyedState):
+    """The state of the decisions task: each series' open calls, which it follows to their outcomes, and its scores."""
+
     def __init__(self) -> None:
-        self.states: defaultdict[str, MonitorState] = defaultdict(MonitorState)
-        self.changed: set[str] = set()
-        """For whoever saves the standings to clear."""
+        super().__init__()
+        self.states: dict[str, MonitorState] = defaultdict(MonitorState)
 
     def save(self, series: str) -> bytes:
         return _encode(self.states[series])
 
     def load(self, series: str, saved: bytes) -> None:
-        self.states[series] = _decode(saved)
-
-    def forget(self, series: str) -> None:
-        self.states.pop(series, None)
+        self.states[series] = _decode(saved) if saved else MonitorState()
 
     def update(
         self,

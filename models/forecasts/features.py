@@ -169,7 +169,7 @@ class InputBuilder:
         sizes = np.array([(len(each.offsets), len(each.skips)) for each in habits])
         self._tables = (
             *grid,  # numba is slow to take a named tuple from Python
-            np.hstack([np.cumsum(sizes, axis=0) - sizes, sizes, [(*each.lags, each.trail) for each in habits]]),
+            np.hstack([np.cumsum(sizes, axis=0) - sizes, sizes, [(*each.lags, each.lookback) for each in habits]]),
             np.array(
                 [
                     (

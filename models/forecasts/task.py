@@ -11,8 +11,8 @@ from ...schemas.records import MEMBERS, RECORD_VERSION
 from ...schemas.settings import Layout
 from ...schemas.time import iso
 from ..bars.grid import grid_of
-from ..bars.windows import BarSeries, Lookbacks, flatten_lookbacks
-from ..task import KeyedState, TaskOutput
+from ..bars.windows import BarSeries, flatten_lookbacks
+from ..task import KeyedState, Task, TaskInput, TaskOutput
 from .despiking import HELD_BARS
 from .ensemble import initial_snapshot, warm_start_snapshot
 from .features import SEASON_MOVE, ForecastInputs, InputBuilder
@@ -24,10 +24,10 @@ _CLOSES_AT_ONCE = 256  # keeps their distances to the neighbours in the cache
 _PROBED_BARS = 50
 
 
-class ForecastTask:
+class ForecastTask(Task):
     def __init__(self, model: ForecastModel, layout: Layout) -> None:
         self._model = model
-        self.trail = model.trail
+        self.lookback = model.lookback
         self._step = str(layout.layers.step)
         self._question = f"{self._step} {model.of} {model.coverage}"
         self._too_short = set(model.too_short)
@@ -38,13 +38,16 @@ class ForecastTask:
             self._reader = InputBuilder(grid, [each.habits for each in self._forecasters])
             self._members = [SharedForecasters(methods, grid) for methods in model.methods]
 
-    def step(self, trails: Lookbacks, series: Sequence[str], memory: KeyedState) -> TaskOutput:
-        closes = range(self.trail - 1, self.trail * len(series), self.trail)
+    def step(self, batch: TaskInput, memory: KeyedState) -> TaskOutput:
+        trails = batch.lookbacks
+        series = batch.series
+        closes = range(self.lookback - 1, self.lookback * len(series), self.lookback)
         return self._follow(flatten_lookbacks(trails, self._model.of), closes, trails.time_us.tolist(), series, memory)
 
-    def warm_up(self, trails: Lookbacks) -> None:
+    def warm_up(self, batch: TaskInput) -> None:
+        trails = batch.lookbacks
         line = flatten_lookbacks(trails, self._model.of)
-        closes = np.array([self.trail - 1])
+        closes = np.array([self.lookback - 1])
         for methods, seat in {each.methods: seat for seat, each in enumerate(self._forecasters)}.items():
             readings = self._reader.read(line, closes, np.array([seat]))
             self._forecast(self._members[methods], readings, [seat], [""], KeyedState(), TaskOutput())
@@ -80,9 +83,9 @@ class ForecastTask:
         for close, time_us, name in zip(closes, times_us, series, strict=True):
             seat = self._seats.get(name, 0 if serves_any and self._seats else None)
             if seat is None:
-                said.silent["short_history" if serves_any or name in self._too_short else "unknown_series"] += 1
+                said.skipped["short_history" if serves_any or name in self._too_short else "unknown_series"] += 1
             elif time_us < self._forecasters[seat].habits.until_us:
-                said.silent["mined_period"] += 1
+                said.skipped["mined_period"] += 1
             else:
                 by_methods[self._forecasters[seat].methods].append((close, seat, name))
         for methods, served in by_methods.items():

@@ -66,7 +66,7 @@ class RegimeDataset:
     def cuts(self) -> Iterator[tuple[np.ndarray, CutWindows]]:
         """Some thousands of windows at a time, and the series of each."""
         cutter = WindowCutter(self._layout, self.settings.regime_every, self._gaps)
-        for series, trails in lookbacks_of(self._history, self._layout, self.settings.trail):
+        for series, trails in lookbacks_of(self._history, self._layout, self.settings.regime_window):
             cut = cutter.cut(trails)
             yield series[cut.rows], cut
 
@@ -80,7 +80,7 @@ class RegimeDataset:
         team = self.team
         usable = np.flatnonzero(wanted)
         channels = 1 + len(self._layout.channels)
-        sample = sample_windows(self._labels[usable].tolist(), settings.trail, channels, most, self._seed)
+        sample = sample_windows(self._labels[usable].tolist(), settings.regime_window, channels, most, self._seed)
         chosen = usable[sample.rows]
         shares = np.split(chosen, np.searchsorted(chosen, self.borders[self.borders <= chosen[-1]][1:]))
         parts = zip(shares, self.borders, self.cuts(), strict=False)

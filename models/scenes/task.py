@@ -1,7 +1,5 @@
 """Scenes as they become known, a close at a time."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ...schemas.library.scenes import SceneModel
@@ -11,7 +9,7 @@ from ..bars.grid import Grid, grid_of
 from ..bars.tables import FIRST_CHANNEL
 from ..bars.windows import Lookbacks
 from ..jit import kernel
-from ..task import KeyedState, TaskOutput
+from ..task import KeyedState, Task, TaskInput, TaskOutput
 from .heights import THRESHOLD, BarTimes, fill_bar_numbers, fill_heights, number_bars
 from .linking import UsedSegments
 from .patterns import SceneClassifier
@@ -19,18 +17,20 @@ from .segments import CHANNEL, PEAK, START, SegmentRules, segment_around
 from .track import Track, bar_ends
 
 
-class SceneTask:
+class SceneTask(Task):
     """A chain is finalised at the first close that lies `delay_bars` or more after its first peak."""
 
     def __init__(self, model: SceneModel, layout: Layout) -> None:
         self._columns = FIRST_CHANNEL + np.array(model.columns_in(layout))
-        self.trail = model.trail
+        self.lookback = model.lookback
         self._catalogue = SceneClassifier(model, grid_of(layout))
 
-    def step(self, trails: Lookbacks, series: Sequence[str], memory: KeyedState) -> TaskOutput:
+    def step(self, batch: TaskInput, memory: KeyedState) -> TaskOutput:
+        trails = batch.lookbacks
+        series = batch.series
         catalogue = self._catalogue
         said = TaskOutput()
-        if trails.values.shape[:2] != (len(series), self.trail) or trails.values.shape[2] <= self._columns.max():
+        if trails.values.shape[:2] != (len(series), self.lookback) or trails.values.shape[2] <= self._columns.max():
             raise ValueError("the trails have another shape than the scenes need")
         rows = catalogue.rows_of(series)
         closes = []
@@ -50,10 +50,11 @@ class SceneTask:
                 kinds = filter(None, (record["pattern"], record["novel"] and "novel"))
                 said.events += [(record["series"], f"scene:{kind}", time_us) for kind in kinds]
         if unknown := int((rows < 0).sum()):
-            said.silent["unknown_series"] = unknown
+            said.skipped["unknown_series"] = unknown
         return said
 
-    def warm_up(self, trails: Lookbacks) -> None:
+    def warm_up(self, batch: TaskInput) -> None:
+        trails = batch.lookbacks
         if len(self._catalogue.scales):
             self._with_due_peaks(trails, np.zeros(len(trails), np.int64))
             track, scenes = self._finalise(trails[0], 0, UsedSegments([]))
@@ -66,7 +67,7 @@ class SceneTask:
         due = np.zeros(len(rows), bool)
         rules = catalogue.rules
         delay = delay_bars(len(self._columns), catalogue.rules.reach)
-        room = self.trail - delay + rules.reach
+        room = self.lookback - delay + rules.reach
         _mark_due(
             catalogue.grid,
             np.ascontiguousarray(trails.ends_us[:, -room:]),

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PlainSerializer, PlainValidator, ValidationError
 
 from ..errors import TercetError, first_error
+from ..settings import Layout
 
 FIXED_POINT = 4096
 """Normalised windows lie on a grid of this many steps to the unit, and are stored as 16-bit counts of steps."""
@@ -134,3 +135,20 @@ class ModelFile(LibraryPart):
         except OSError as error:
             partial.unlink(missing_ok=True)
             raise TercetError(f"cannot write the {self.KIND} {path}: {error.strerror}") from None
+
+
+class TaskModel(LibraryPart):
+    """The part of a library that one optional task has fitted."""
+
+    @property
+    def lookback(self) -> int:
+        """How many of the latest B bars the task reads at a close."""
+        return 1
+
+    @property
+    def format_version(self) -> int:
+        """The oldest format of library that can hold it."""
+        return 2
+
+    def check_layout(self, layout: Layout) -> None:
+        """Raises ValueError if it cannot run on a library of this layout."""

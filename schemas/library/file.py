@@ -1,32 +1,52 @@
 """The library file."""
 
 from operator import not_
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from ..settings import Columns, Layout, Question
+from ..tasks import OPTIONAL_TASKS
 from ..time import EARLIEST_US, END_OF_DATA_US
 from .base import LibraryPart, ModelFile, expect_within
 from .decisions import InputLimits, Model, Policy, Validation
-from .forecasts import ForecastModel
-from .regimes import RegimeModel
-from .scenes import SceneModel
 
 _Time = Annotated[int, Field(ge=EARLIEST_US, le=END_OF_DATA_US)]
 
+_WRITTEN_AS_NULL = ("forecasts", "regimes", "scenes")
+"""Format 2 writes null for an absent model of these. Any later task is left out, so that it changes no library's id."""
 
-class TaskModels(LibraryPart):
-    forecasts: ForecastModel | None = None
-    regimes: RegimeModel | None = None
-    scenes: SceneModel | None = None
 
+class _Models(LibraryPart):
     def __bool__(self) -> bool:
-        return any(model is not None for _, model in self)
+        return bool(self.present)
+
+    @property
+    def present(self) -> dict[str, Any]:
+        """The models that the library has, by task."""
+        return {name: model for name, model in self if model is not None}
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, task: str) -> Any: ...
+
+
+if TYPE_CHECKING:
+    TaskModels = _Models
+else:
+    TaskModels = create_model(
+        "TaskModels",
+        __base__=_Models,
+        __doc__="The models of the optional tasks that were switched on.",
+        **{
+            name: (spec.load("model") | None, Field(None, exclude_if=None if name in _WRITTEN_AS_NULL else not_))
+            for name, spec in OPTIONAL_TASKS.items()
+        },
+    )
 
 
 class Library(ModelFile):
-    """All that a worker needs to decide. Data only."""
+    """The models that one mining has fitted, with their settings and their validation. It holds data and no code."""
 
     KIND = "library"
     NEWEST_VERSION = 3
@@ -47,6 +67,7 @@ class Library(ModelFile):
     validation: Validation
     model: Model
     companions: TaskModels = Field(TaskModels(), exclude_if=not_)
+    """The models of the optional tasks."""
 
     @property
     def last_mined_us(self) -> int:
@@ -55,14 +76,14 @@ class Library(ModelFile):
 
     @property
     def format_version(self) -> int:
-        """Format 2 adds the companions and the trail. Format 3 adds limits on input, and a mined period by series."""
-        fitted = [model for model in (self.companions.forecasts, self.companions.regimes) if model]
-        if self.input_limits or self.mined_until_by_series_us or any(model.format_version == 3 for model in fitted):
+        """Format 2 adds optional tasks and their lookback. Format 3 adds input limits and a mined period by series."""
+        if self.input_limits or self.mined_until_by_series_us:
             return 3
-        return 2 if self.companions or self.layout.trail else 1
+        versions = [model.format_version for model in self.companions.present.values()]
+        return max(versions, default=2 if self.layout.trail else 1)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_sizes(self) -> Self:
         model = self.model
         outcomes = len(self.question.outcome.classes)
         per_outcome = (
@@ -89,14 +110,8 @@ class Library(ModelFile):
         return self
 
     @model_validator(mode="after")
-    def _suits_its_companions(self) -> Self:
-        companions = self.companions
-        channels = 1 + len(self.layout.channels)
-        expect_within("a companion's trail", [model.trail for _, model in companions if model], 1, self.layout.trail)
-        if companions.regimes:
-            expect_within(
-                "the regimes' channels", len(companions.regimes.classifier.channels.levels), channels, channels
-            )
-        if companions.scenes:
-            companions.scenes.columns_in(self.layout)
+    def _check_task_models(self) -> Self:
+        for model in self.companions.present.values():
+            expect_within("a task's lookback", model.lookback, 1, self.layout.trail)
+            model.check_layout(self.layout)
         return self

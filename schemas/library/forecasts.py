@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, mod
 from ..records import MEMBERS, Measure, Probability
 from ..settings.layout import MAX_LOOKBACK
 from ..settings.tasks import MAX_GEP_RUNS, MAX_SMOOTHED_SEASON, RECENT_BARS, SMOOTHED_BARS, GepMethod
-from .base import Integers, LibraryPart, Reals, expect_shape, expect_within
+from .base import Integers, LibraryPart, Reals, TaskModel, expect_shape, expect_within
 
 FUNCTIONS = "+-*/Q"
 """Q is the square root of a magnitude."""
@@ -164,7 +164,7 @@ class SeriesParams(LibraryPart):
     """A move beyond this may be a wild value. Libraries of format 2 have none."""
 
     @property
-    def trail(self) -> int:
+    def lookback(self) -> int:
         """How many of its latest bars a forecast reads."""
         return max(SMOOTHED_BARS, RECENT_BARS + max(self.lags))
 
@@ -226,7 +226,7 @@ class Forecaster(LibraryPart):
     learnt: EnsembleParams | None
 
 
-class ForecastModel(LibraryPart):
+class ForecastModel(TaskModel):
     of: Measure
     coverage: float = Field(gt=0, lt=1)
     series: dict[str, Forecaster]
@@ -236,8 +236,8 @@ class ForecastModel(LibraryPart):
     methods: list[SharedModels]
 
     @property
-    def trail(self) -> int:
-        return max([SMOOTHED_BARS, *(each.habits.trail for each in self.series.values())])
+    def lookback(self) -> int:
+        return max([SMOOTHED_BARS, *(each.habits.lookback for each in self.series.values())])
 
     @property
     def format_version(self) -> int:

@@ -9,7 +9,7 @@ from ..records import Probability
 from ..settings import Columns, Layout
 from ..settings.tasks import MAX_REGIME_WINDOW, MemberName
 from ..time import Span
-from .base import Integers, LibraryPart, ModelFile, Reals, expect_shape, expect_within
+from .base import Integers, LibraryPart, ModelFile, Reals, TaskModel, expect_shape, expect_within
 
 MAX_WINDOW_LENGTH = 20_000
 MAX_CHANNELS = 2048
@@ -219,7 +219,7 @@ class Classifier(LibraryPart):
         return bool(self.unchecked) or any(outlines and outlines.reaches for outlines in (self.sizes, self.sketches))
 
 
-class RegimeModel(LibraryPart):
+class RegimeModel(TaskModel):
     """A classifier of a series' latest B bars."""
 
     classifier: Classifier
@@ -229,14 +229,18 @@ class RegimeModel(LibraryPart):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        expect_within("the window", self.trail, 2, MAX_REGIME_WINDOW)
+        expect_within("the window", self.lookback, 2, MAX_REGIME_WINDOW)
         if self.every and not self.every.us:
             raise ValueError("every cannot be of no length")
         return self
 
     @property
-    def trail(self) -> int:
+    def lookback(self) -> int:
         return self.classifier.length
+
+    def check_layout(self, layout: Layout) -> None:
+        channels = 1 + len(layout.channels)
+        expect_within("the regimes' channels", len(self.classifier.channels.levels), channels, channels)
 
     @property
     def format_version(self) -> int:
@@ -258,7 +262,7 @@ class FittedSeries(LibraryPart):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        expect_within("the window", self.model.trail, 2, self.layout.trail)
+        expect_within("the window", self.model.lookback, 2, self.layout.trail)
         return self
 
 

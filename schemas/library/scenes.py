@@ -18,7 +18,7 @@ from ..settings.tasks import (
     scene_lookback_bars,
 )
 from ..time import EARLIEST_US, END_OF_DATA_US
-from .base import LibraryPart, expect_within
+from .base import LibraryPart, TaskModel, expect_within
 
 SPECTRAL_FEATURES = 5
 MOST_BINS = 168
@@ -78,7 +78,7 @@ class SceneChance(LibraryPart):
     """What the shifts were multiples of. Empty if every series was too short to shift."""
 
 
-class SceneModel(LibraryPart):
+class SceneModel(TaskModel):
     channels: list[SceneChannel] = Field(min_length=2, max_length=33)
     """In the order of linking."""
     reach: ReachBars
@@ -100,7 +100,7 @@ class SceneModel(LibraryPart):
     chance: SceneChance
 
     @property
-    def trail(self) -> int:
+    def lookback(self) -> int:
         drifts = any(scale.drifts for own in self.scales.values() for scale in own)
         return scene_lookback_bars(len(self.channels), self.reach, self.smoothing, drifts)
 
@@ -121,6 +121,9 @@ class SceneModel(LibraryPart):
         if self.positions and self.positions.keys() != self.scales.keys():
             raise ValueError("scenes have positions for other series than they have scales for")
         return self
+
+    def check_layout(self, layout: Layout) -> None:
+        self.columns_in(layout)
 
     def columns_in(self, layout: Layout) -> list[int]:
         """Each channel's place among the target and the covariates. Raises ValueError if one has none."""

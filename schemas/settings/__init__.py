@@ -1,8 +1,12 @@
 """Every setting, defined once, in the groups that travel together."""
 
+from typing import TYPE_CHECKING
+
+from pydantic import Field, create_model
+
+from ..tasks import OPTIONAL_TASKS
 from .base import Options, SettingsGroup
 from .columns import Columns, Extras
-from .companions import TaskSwitches
 from .layout import Arrival, Feed, Layout
 from .mining import Mining, Question, Testing
 from .streaming import Kafka, Logging, Relay, Running
@@ -30,7 +34,24 @@ __all__ = [
     "Testing",
 ]
 
-COMPANION_GROUPS: tuple[type[SettingsGroup], ...] = (TaskSwitches, Forecasting, Evolution, Regimes, Scenes)
+
+class _Switches(SettingsGroup):
+    @property
+    def on(self) -> tuple[str, ...]:
+        return tuple(name for name, is_on in self if is_on)
+
+
+if TYPE_CHECKING:
+    TaskSwitches = _Switches
+else:
+    TaskSwitches = create_model(
+        "TaskSwitches",
+        __base__=_Switches,
+        __doc__="`mine` fits the tasks that are on, and `topics` plans for them. A worker runs any that is not off.",
+        **{name: (bool, Field(False, description=spec.help)) for name, spec in OPTIONAL_TASKS.items()},
+    )
+
+TASK_GROUPS = (TaskSwitches, *(group for spec in OPTIONAL_TASKS.values() for group in spec.settings_groups))
 GROUPS: tuple[type[SettingsGroup], ...] = (
     Kafka,
     Columns,
@@ -39,7 +60,7 @@ GROUPS: tuple[type[SettingsGroup], ...] = (
     Arrival,
     Question,
     Mining,
-    *COMPANION_GROUPS,
+    *TASK_GROUPS,
     Logging,
     Testing,
     Running,

@@ -10,7 +10,7 @@ from ..errors import TercetError
 from ..records import Measure
 from ..time import DAY_US, WEEK_US, YEAR_US, Span
 from .base import CommaSeparated, SettingsGroup
-from .layout import Layers, Layout
+from .layout import Layout
 
 RECENT_BARS = 16
 """How many bars the members look at, beyond a season."""
@@ -30,9 +30,9 @@ class Forecasting(SettingsGroup):
     forecast_models: int = Field(8, ge=1, le=256)
     """How many series get formulas, grey orders and neighbours of their own. The rest borrow the most similar's."""
 
-    def trail(self, layers: Layers) -> int:
+    def lookback(self, layout: Layout) -> int:
         """Room for the season. It must not depend on the data, or a refresh would have to rebuild the windows."""
-        calendar = [-(-period // layers.step.us) for period in (DAY_US, WEEK_US, YEAR_US)]
+        calendar = [-(-period // layout.layers.step.us) for period in (DAY_US, WEEK_US, YEAR_US)]
         seasons = [_LONGEST_CYCLE, *(calendar if self.season is None else [self.season])]
         return RECENT_BARS + max(bars for bars in seasons if bars <= _LONGEST_KEPT)
 
@@ -83,8 +83,7 @@ class Regimes(SettingsGroup):
     regime_samples: int = Field(2000, ge=2, le=10_000)
     """The most windows to learn from. More are thinned, so that labelling costs the same for any history."""
 
-    @property
-    def trail(self) -> int:
+    def lookback(self, layout: Layout) -> int:
         """How many B bars the live classifier looks at."""
         return self.regime_window
 
@@ -189,7 +188,7 @@ class Scenes(SettingsGroup):
             raise TercetError(f"a scene runs across two or more channels: name more with {flag}, as in rain,flow")
         return chain
 
-    def trail(self, layout: Layout) -> int:
+    def lookback(self, layout: Layout) -> int:
         """How many B bars the live method looks at."""
         return scene_lookback_bars(
             len(self.chain(layout)), self.scene_reach, self.scene_smoothing, self.scene_baseline == "auto"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import TercetError
-from . import COMPANION_GROUPS, SETTINGS
+from . import SETTINGS, TASK_GROUPS
 from .base import Options, SettingsGroup, refuse_unknown
 from .columns import Columns, Extras
 from .layout import Feed, Layout
@@ -17,7 +17,7 @@ def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:
     return tuple(name for item in items for name in ([item] if isinstance(item, str) else item.model_fields))
 
 
-MINE = setting_names(Columns, Layout, Extras, Question, Mining, *COMPANION_GROUPS)
+MINE = setting_names(Columns, Layout, Extras, Question, Mining, *TASK_GROUPS)
 BACKTEST = setting_names(*MINE, Testing)
 EXPLAIN = setting_names(Columns, "events", "app")
 REPLAY = setting_names(*EXPLAIN, "min_confidence")

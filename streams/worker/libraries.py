@@ -5,8 +5,7 @@ import logging
 
 from aiokafka import TopicPartition
 
-from ...models.decisions.task import DecisionTask
-from ...models.task_set import LibraryRouter
+from ...models.task_set import LibraryRouter, TaskSet
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
 from ...schemas.settings import Kafka, Layout, TaskSwitches
@@ -76,7 +75,7 @@ class ActiveLibraries:
         self._reader = reader
         self.shelf = LibraryRegistry()
         self._outlets = outlets
-        self._judges: dict[str, DecisionTask] = {}
+        self._judges: dict[str, TaskSet] = {}
         self._active: dict[str, Library] = {}
         self._refused: set[str] = set()
 
@@ -110,7 +109,7 @@ class ActiveLibraries:
         library = self.shelf.get(library_id)
         if library.id != library_id:
             raise TercetError(f"it holds library {library.id}")
-        judge = DecisionTask(library.layout, library, self._outlets.open_for(library))
+        judge = TaskSet.of(library.layout, library, self._outlets.open_for(library))
         judge.warm_up()
         self._judges[library_id] = judge
         return library

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from heapq import nlargest
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, get_args
+from typing import Any
 
 from prometheus_client import (
     CONTENT_TYPE_PLAIN_0_0_4,
@@ -17,8 +17,7 @@ from prometheus_client import (
 )
 
 from ...schemas.errors import TercetError
-from ...schemas.records import ENSEMBLE, MEMBERS, Reason
-from ...schemas.settings.companions import COMPANION_KINDS
+from ...schemas.tasks import OPTIONAL_TASKS, TASKS
 from ...schemas.ticks import RejectReason
 from .state_format import Rejections
 
@@ -39,42 +38,18 @@ LOST = Counter("tercet_lost_messages_total", "Offsets of the ticks topic that we
 BARS = Counter("tercet_bars_total", "C bars written. One that is amended counts again.")
 HEARTBEATS = Counter("tercet_heartbeats_total", "Heartbeats written for silent series.")
 REJECTS = _counter("tercet_rejects_total", "Ticks sent to the rejects topic.", "reason", RejectReason)
-DECISIONS = _counter("tercet_decisions_total", "Calls made.", "kind", ("theme", "joint"))
-ABSTENTIONS = _counter("tercet_abstentions_total", "B closes with no call.", "reason", get_args(Reason))
-OUTCOMES = _counter("tercet_outcomes_total", "Calls whose horizon has passed.", "result", ("hit", "miss", "void"))
-PROMISED = Counter("tercet_promised_hits_total", "The sum of the stated confidence of the hits and the misses.")
-COMPANION_RECORDS = _counter(
-    "tercet_companion_records_total", "Forecasts, regimes and scenes written.", "topic", COMPANION_KINDS
-)
-COMPANION_SILENCES = Counter(
-    "tercet_companion_silences_total", "B closes that a companion method had to pass over.", ["topic", "reason"]
-)
-for _topic, _reasons in {
-    "forecasts": ("unknown_series", "short_history", "mined_period"),
-    "regimes": ("warming_up", "gap", "missing_channel"),
-    "scenes": ("unknown_series",),
-}.items():
-    for _reason in _reasons:
-        COMPANION_SILENCES.labels(_topic, _reason)
-FORECAST_RESULTS = _counter(
-    "tercet_forecast_results_total",
-    "Forecast bars that have closed, against their range.",
-    "result",
-    ("inside", "outside"),
-)
-FORECAST_PROMISED = Counter("tercet_forecast_promised_total", "The sum of the stated coverage of those.")
-FORECAST_ERROR = _counter(
-    "tercet_forecast_error_total",
-    "The sum of their absolute errors, each in its series' usual moves, up to 1,000.",
-    "member",
-    (ENSEMBLE, *MEMBERS),
-)
-MEASURES = {
-    "promised": FORECAST_PROMISED,
-    **{result: FORECAST_RESULTS.labels(result) for result in ("inside", "outside")},
-    **{member: FORECAST_ERROR.labels(member) for member in (ENSEMBLE, *MEMBERS)},
-}
-"""By their names in `Said.measures`."""
+TASK_RECORDS = _counter("tercet_companion_records_total", "Records that optional tasks wrote.", "topic", OPTIONAL_TASKS)
+TASK_SKIPS = Counter("tercet_companion_silences_total", "B closes that an optional task skipped.", ["topic", "reason"])
+TASK_COUNTERS: list[Counter] = []
+TASK_MEASURES: dict[tuple[str, str], Counter] = {}
+"""The counter, with its label set, of each task and measure."""
+for _task, _spec in TASKS.items():
+    for _reason in _spec.skip_reasons if _task in OPTIONAL_TASKS else ():
+        TASK_SKIPS.labels(_task, _reason)
+    for _name, _help, _measures, _label in _spec.counters:
+        _metric = Counter(_name, _help, [_label] if _label else [])
+        TASK_COUNTERS.append(_metric)
+        TASK_MEASURES |= {(_task, each): _metric.labels(each) if _label else _metric for each in _measures}
 LATENCY = Histogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
 LAG = Gauge("tercet_lag_messages", "Offsets that this worker's partitions have yet to read.")
 SERIES = Gauge("tercet_series_in_memory", "Series whose state is in memory.")

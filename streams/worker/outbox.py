@@ -1,7 +1,7 @@
 """What one partition has produced since its last checkpoint."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import repeat
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 from prometheus_client import Counter as Metric
 
 from ...models.bars import Bars
-from ...models.decisions.task import Decided
+from ...models.task_set import Outputs
 from ...schemas.settings import Layout
+from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from ...schemas.ticks import RejectReason, reject_record
 from ...schemas.topics import Topics
 from ..bars_topic import encode_bars, encode_event, encode_retractions
@@ -19,9 +20,6 @@ from ..kafka.produce import ProducerRecord
 from . import metrics
 
 _encode = msgspec.json.Encoder().encode
-
-
-_RESULTS = {hit: metrics.OUTCOMES.labels(name) for hit, name in ((True, "hit"), (False, "miss"), (None, "void"))}
 
 
 class Outbox:
@@ -53,27 +51,20 @@ class Outbox:
     def add_event(self, series: str, name: str, time_us: int) -> None:
         self._add(self._topics.bars, self._number, [series.encode()], [encode_event(series, name, time_us)])
 
-    def add_decisions(self, decided: Decided, read_at: float) -> None:
-        for reason, count in decided.abstained.items():
-            self.counts[metrics.ABSTENTIONS.labels(reason)] += count
-        for kind, count in Counter(record["kind"] for record in decided.records).items():
-            if kind != "abstain":
-                self.counts[metrics.DECISIONS.labels(kind)] += count
-                self._decided_at.append((read_at, count))
-        for outcome in decided.outcomes:
-            self.counts[_RESULTS[outcome["hit"]]] += 1
-            self.counts[metrics.PROMISED] += 0 if outcome["void"] else outcome["confidence"]
-        self._add_records("decisions", decided.records)
-        self._add_records("outcomes", decided.outcomes)
-        self.is_urgent |= bool(decided.records)
-        for kind, said in decided.companions.items():
-            self._add_records(kind, said.records)
-            self.is_urgent |= bool(said.records)
-            self.counts[metrics.COMPANION_RECORDS.labels(kind)] += len(said.records)
-            for reason, count in said.silent.items():
-                self.counts[metrics.COMPANION_SILENCES.labels(kind, reason)] += count
-            for measure, amount in said.measures.items():
-                self.counts[metrics.MEASURES[measure]] += amount
+    def add_outputs(self, outputs: Outputs, read_at: float) -> None:
+        """Adds the tasks' records and counts. `read_at` is when their ticks were fetched, by `time.monotonic`."""
+        for task, output in outputs.items():
+            self._add_records(task, output.records)
+            self._add_records("outcomes", output.outcomes)
+            self.is_urgent |= bool(output.records)
+            for measure, amount in output.measures.items():
+                self.counts[metrics.TASK_MEASURES[task, measure]] += amount
+            if task in OPTIONAL_TASKS:
+                self.counts[metrics.TASK_RECORDS.labels(task)] += len(output.records)
+                for reason, count in output.skipped.items():
+                    self.counts[metrics.TASK_SKIPS.labels(task, reason)] += count
+        if calls := sum(record["kind"] != "abstain" for record in outputs[DECISIONS].records):
+            self._decided_at.append((read_at, calls))
 
     def add_ticks(self, partition: int, keys: list[bytes], messages: list[bytes]) -> None:
         self._add(self._topics.ticks, partition, keys, messages)

@@ -14,10 +14,9 @@ from ...models.bars.admission import COUNTED, DEFERRED, DISPROVED, FUTURE, HELD,
 from ...models.bars.open_bars import FINAL, STORE
 from ...models.bars.resample import RewindRequest
 from ...models.bars.tables import COUNT, ArrayTable
-from ...models.decisions.task import DecisionTask
 from ...models.engine import Engine
 from ...models.events import EVERY_SERIES, MAX_NAMES
-from ...models.task_set import LibraryRouter
+from ...models.task_set import LibraryRouter, TaskSet
 from ...schemas.settings import Layout
 from ...schemas.ticks import DEFAULT_SERIES, MAX_REJECT_BYTES, RejectReason
 from ...schemas.time import HOUR_US, WEEK_US, iso
@@ -146,8 +145,8 @@ class Intake:
                     bars[is_stored], uses[is_stored] & FINAL == 0, engine.names, roster.keys, self.job.layout
                 )
                 # 2. C bars to windows, and each B close to its records.
-                for decided in engine.decide_live(bars, uses, self.panel, self.job.abstentions):
-                    outbox.add_decisions(decided, self.read_at)
+                for decided in engine.run_live(bars, uses, self.panel, self.job.abstentions):
+                    outbox.add_outputs(decided, self.read_at)
             if not rewinds:
                 return
             # 3. Series that are coming back from a wrong time. Their ticks have waited, and then go round again.
@@ -219,7 +218,7 @@ class Intake:
             self._forward(np.array([index]))
             return
         decoded = self.decoded
-        events = self.engine.tasks.events
+        events = self.engine.state.events
         event = decoded.events[index]
         time_us = int(decoded.time_us[index])
         name = decoded.series[index]
@@ -312,7 +311,7 @@ class Partition:
 
     @cached_property
     def no_library(self) -> LibraryRouter:
-        return LibraryRouter(DecisionTask(self.layout))
+        return LibraryRouter(TaskSet.of(self.layout))
 
     def take(self, run: FetchResult, panel: LibraryRouter, now_us: int) -> Steps:
         """Ignores a run that does not start at this partition's offset. What it leaves, the next fetch brings.
@@ -359,7 +358,7 @@ class Partition:
         self.roster.note_bars(bars.series)
         for series, name, time_us in sorted(archive.events):
             if series == EVERY_SERIES or self.roster.rows_of([series.encode()])[0] >= 0:
-                self._engine.tasks.events.add_within_limits(series, name, time_us)
+                self._engine.state.events.add_within_limits(series, name, time_us)
         self._is_rebuilt = True
 
     def skip_to(self, offset: int) -> None:

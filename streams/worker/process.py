@@ -17,8 +17,7 @@ import faust
 import numpy as np
 import rocksdict
 
-from ...models.decisions.task import DecisionTask
-from ...models.task_set import LibraryRouter
+from ...models.task_set import LibraryRouter, TaskSet
 from ...schemas.errors import TercetError
 from ...schemas.settings import Arrival, Kafka, Layout, Options, Running, TaskSwitches
 from ...schemas.topics import worker_acls
@@ -174,5 +173,5 @@ def warm_up_kernels(job: PartitionConfig) -> None:
     with TemporaryDirectory() as folder, rocksdict.Rdict(folder, rocksdict.Options(raw_mode=True)) as database:
         partition = Partition(replace(job, partitions=2), 0, StateStore(database))
         run = FetchResult(0, 1, Messages(_SERIES + ticks, np.array(spans)), 1)
-        next(partition.take(run, LibraryRouter(DecisionTask(job.layout)), now_us=0), None)
+        next(partition.take(run, LibraryRouter(TaskSet.of(job.layout)), now_us=0), None)
         partition.send_heartbeats(due_by_us=0)

@@ -13,8 +13,9 @@ from ...models.decisions.monitor import OutcomeTracker
 from ...models.engine import Engine
 from ...models.events import EVERY_SERIES, EventLog
 from ...models.task import KeyedState
+from ...schemas.tasks import TASKS
 from ...schemas.ticks import MAX_REJECT_BYTES
-from .state_format import EARLY_CLOSE_PREFIX, MONITOR_PREFIX, STATE_VERSION
+from .state_format import EARLY_CLOSE_PREFIX, STATE_VERSION
 from .store import StateStore
 
 # An entry's size in memory, from its size when saved. A test holds these against what Python allocates.
@@ -26,11 +27,10 @@ class Ledgers:
     def __init__(self, engine: Engine, store: StateStore) -> None:
         self._store = store
         self._ledgers: dict[bytes, OutcomeTracker | EventLog | KeyedState] = {
-            MONITOR_PREFIX: engine.tasks.outcome_tracker,
-            EARLY_CLOSE_PREFIX: engine.tasks.early_closes,
-            b"snapshots/": engine.tasks.snapshots,
-            b"events/": engine.tasks.events,
-            **{f"{kind}/".encode(): memory for kind, memory in engine.tasks.memories.items()},
+            EARLY_CLOSE_PREFIX: engine.state.early_closes,
+            b"snapshots/": engine.state.snapshots,
+            b"events/": engine.state.events,
+            **{f"{spec.state_prefix}/".encode(): engine.state.by_task[name] for name, spec in TASKS.items()},
         }
         self._sizes: dict[bytes, dict[str, int]] = {prefix: {} for prefix in self._ledgers}
         self._saved_bytes = 0

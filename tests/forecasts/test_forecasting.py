@@ -163,7 +163,7 @@ def test_a_file_gets_what_the_engine_would_say(monkeypatch):
     monkeypatch.setattr(following, "_CLOSES_A_ROUND", 100)
     frame = synthetic.waves(2, 500)
     options = Options(QUICK)
-    layout = Layout.of_step("1m", options, Forecasting().trail(Layout.of_step("1m", options).layers))
+    layout = Layout.of_step("1m", options, Forecasting().lookback(Layout.of_step("1m", options)))
     history = read_history([frame], layout, Columns(), Extras())
     before = history.until(to_us(at(250)))
     model = fit_forecasts(before, layout, Forecasting(), options.get(Evolution), 0, SingleProcess())

@@ -17,7 +17,7 @@ from streams.test_partition import PartitionHarness
 
 from tercet.miner import classify_regimes
 from tercet.schemas.library import Library
-from tercet.schemas.settings.companions import COMPANION_KINDS
+from tercet.schemas.tasks import OPTIONAL_TASKS
 from tercet.streams.worker.partition import PartitionConfig
 
 TICKS_IN_STATE = 150
@@ -71,7 +71,7 @@ def harness_for(version, folder):
     config = PartitionConfig(
         "app", library.layout, lateness_us=2_000_000, partitions=1, max_series=100, abstentions=False
     )
-    return PartitionHarness(folder, config, library, COMPANION_KINDS)
+    return PartitionHarness(folder, config, library, OPTIONAL_TASKS)
 
 
 def without(record, fields):

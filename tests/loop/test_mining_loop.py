@@ -19,8 +19,7 @@ from tercet.cli.services import publish as promotion
 from tercet.miner import mine
 from tercet.miner.compare import Comparison, compare
 from tercet.miner.runner import engine_for, read_history_for
-from tercet.models.decisions.task import DecisionTask
-from tercet.models.task_set import LibraryRouter
+from tercet.models.task_set import LibraryRouter, TaskSet
 from tercet.schemas.control import LIBRARIES_KEPT
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Options
@@ -140,8 +139,8 @@ def audit(app, ticks):
         assert len(own) == len(bars) // 2 - 1
         for library_id, stretch in groupby(record["library"] for record in own):
             stop = first + 2 * len(list(stretch))
-            panel = LibraryRouter(DecisionTask(layout, shelf.get(library_id) if library_id else None))
-            decided += engine.decide(bars[first:stop], panel, abstentions=True)
+            panel = LibraryRouter(TaskSet.of(layout, shelf.get(library_id) if library_id else None))
+            decided += engine.run(bars[first:stop], panel, abstentions=True)
             first = stop
         assert own == [record for part in decided for record in part.records]
         assert outcomes[name] == [record for part in decided for record in part.outcomes] != []

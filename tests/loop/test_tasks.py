@@ -20,7 +20,7 @@ from tercet.reports.library import describe_library
 from tercet.schemas.library import Library
 from tercet.schemas.records import Forecast, Regime, Scene
 from tercet.schemas.settings import Options
-from tercet.schemas.settings.companions import COMPANION_KINDS
+from tercet.schemas.tasks import OPTIONAL_TASKS
 from tercet.schemas.time import END_OF_DATA_US, iso, to_us
 from tercet.streams.registry import publish
 from tercet.streams.worker.partition import PartitionConfig
@@ -63,7 +63,7 @@ def library():
     return mine(
         history(),
         **PLAIN,
-        **dict.fromkeys(COMPANION_KINDS, True),
+        **dict.fromkeys(OPTIONAL_TASKS, True),
         label="state",
         regime_window=8,
         regime_samples=60,
@@ -90,9 +90,9 @@ def messages(frame):
 
 
 def offline(frame, app):
-    parts = list(replay_sources([frame], library(), Options({"app": app}), None, True, COMPANION_KINDS))
-    found = {kind: [record for part in parts for record in part.companions[kind].records] for kind in COMPANION_KINDS}
-    for kind, schema in zip(COMPANION_KINDS, (Forecast, Regime, Scene), strict=True):
+    parts = list(replay_sources([frame], library(), Options({"app": app}), None, True, OPTIONAL_TASKS))
+    found = {kind: [record for part in parts for record in part[kind].records] for kind in OPTIONAL_TASKS}
+    for kind, schema in zip(OPTIONAL_TASKS, (Forecast, Regime, Scene), strict=True):
         assert len(found[kind]) > 10
         assert found[kind][-1].keys() <= schema.model_validate(found[kind][-1]).model_fields_set
     return found | {"decisions": [record for part in parts for record in part.records]}
@@ -130,7 +130,7 @@ def test_companions_are_unmoved_by_batches_restarts_and_evictions(tmp_path):
     frame = future()
     dice = random.Random(0)
     bench = PartitionHarness(
-        tmp_path, PartitionConfig("app", library().layout, 0, 1, 100, abstentions=True), library(), COMPANION_KINDS
+        tmp_path, PartitionConfig("app", library().layout, 0, 1, 100, abstentions=True), library(), OPTIONAL_TASKS
     )
     waiting = messages(frame)[::-1]
     while waiting:

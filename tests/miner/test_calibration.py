@@ -9,9 +9,8 @@ from synthetic import LAYERS
 
 from tercet.miner import backtest, mine
 from tercet.models.bars import Ticks
-from tercet.models.decisions.task import DecisionTask
 from tercet.models.engine import Engine
-from tercet.models.task_set import LibraryRouter
+from tercet.models.task_set import LibraryRouter, TaskSet
 from tercet.schemas.records import Decision
 from tercet.schemas.time import END_OF_DATA_US
 
@@ -100,7 +99,7 @@ def test_batching_changes_nothing(rule):
     )
     for seed, pieces in enumerate([2, 9, 70, len(ticks)]):
         engine = Engine(library.layout)
-        judge = LibraryRouter(DecisionTask(library.layout, library))
+        judge = LibraryRouter(TaskSet.of(library.layout, library))
         found = []
         for name in ("s0", "s1", "s2"):
             engine.add_series(name)
@@ -108,7 +107,7 @@ def test_batching_changes_nothing(rule):
             written_us = ticks[rows].time_us + 10**6
             bars, uses, verdicts, _ = engine.resampler.resample_live(ticks[rows], written_us, END_OF_DATA_US)
             assert not verdicts.any()
-            for decided in engine.decide_live(bars, uses, judge, abstentions=True):
+            for decided in engine.run_live(bars, uses, judge, abstentions=True):
                 found += decided.records
         assert sorted(found, key=lambda record: record["id"]) == whole
 

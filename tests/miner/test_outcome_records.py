@@ -11,8 +11,7 @@ from tercet.miner.dataset import Dataset
 from tercet.miner.runner import engine_for, read_history_for, replay_sources
 from tercet.models.decisions.monitor import DriftDetector
 from tercet.models.decisions.outcomes import VOID
-from tercet.models.decisions.task import DecisionTask
-from tercet.models.task_set import LibraryRouter, most_specific
+from tercet.models.task_set import LibraryRouter, TaskSet, most_specific
 from tercet.schemas.records import Outcome
 from tercet.schemas.settings import Options
 from tercet.schemas.time import iso
@@ -101,8 +100,8 @@ def test_a_panel_gives_each_series_its_own_librarys_records():
     ticks = later(synthetic.waves(3, 300))
     options = Options({})
     history = read_history_for(general, [ticks], options)
-    panel = LibraryRouter(DecisionTask(general.layout, general), DecisionTask(special.layout, special))
-    parts = engine_for(history, general.layout).decide_to_the_end(history.bars, panel, True)
+    panel = LibraryRouter(TaskSet.of(general.layout, general), TaskSet.of(special.layout, special))
+    parts = engine_for(history, general.layout).run_to_the_end(history.bars, panel, True)
     found = [each for part in parts for each in part.records]
     expected = [each for each in records(ticks, general) if each["series"] != "s1"]
     expected += [each for each in records(ticks, special) if each["series"] == "s1"]

@@ -87,7 +87,7 @@ def test_streaming_gives_the_batch_however_batched_and_restarted(options):
     random = np.random.default_rng(0)
     saved = {}
     records = []
-    for rows, trails in lookbacks_of(history, job.layout, companion.trail):
+    for rows, trails in lookbacks_of(history, job.layout, companion.lookback):
         for part in np.split(np.arange(len(rows)), np.flatnonzero(random.random(len(rows)) < 0.5)):
             memory = KeyedState()
             for series, state in saved.items():
@@ -113,9 +113,9 @@ def test_a_new_library_does_not_tell_a_scene_again():
     memory = KeyedState()
     records = []
     swap = bar_of(streamed(job, history, model)[5]["time"])
-    ((_, trails),) = lookbacks_of(replace(history, bars=history.bars[: swap + 50]), job.layout, slower.trail)
+    ((_, trails),) = lookbacks_of(replace(history, bars=history.bars[: swap + 50]), job.layout, slower.lookback)
     for own, part in ((model, trails[:swap]), (slower, trails[swap:])):
-        records += SceneTask(own, job.layout).step(part.latest(own.trail), ["default"] * len(part), memory).records
+        records += SceneTask(own, job.layout).step(part.latest(own.lookback), ["default"] * len(part), memory).records
     assert len(records) == 6
     unaware = SceneTask(slower, job.layout).step(trails[swap:], ["default"] * 50, KeyedState())
     assert len(unaware.records) == 1
@@ -142,7 +142,7 @@ def test_a_series_that_was_not_mined_is_silent():
     job, _, model = fitted(frame.with_columns(series=pl.lit("known")))
     other = job.read([frame.with_columns(series=pl.lit("other"))])
     (said,) = run_task(other, job.layout, SceneTask(model, job.layout))
-    assert (said.records, said.silent) == ([], {"unknown_series": len(frame)})
+    assert (said.records, said.skipped) == ([], {"unknown_series": len(frame)})
     assert "Only the mined series" in describe_scenes(model)[-1]
 
 

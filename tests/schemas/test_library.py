@@ -5,7 +5,7 @@ import random
 import pytest
 from mined import wave_library
 
-from tercet.models.decisions.task import DecisionTask
+from tercet.models.task_set import TaskSet
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
 
@@ -64,7 +64,7 @@ def test_a_wrong_library_with_a_right_checksum_is_refused_or_harmless(options):
         node[key] = rng.choice(wrong)
         try:
             library = Library.from_bytes(sealed(document))
-            DecisionTask(library.layout, library).warm_up()
+            TaskSet.of(library.layout, library).warm_up()
         except TercetError:
             refused += 1
         node[key] = right

@@ -16,7 +16,7 @@ from streams.rig import TERCET, Worker, tercet
 
 from tercet.cli.options import collect_options
 from tercet.schemas.settings import Kafka, TaskSwitches
-from tercet.schemas.settings.companions import COMPANION_KINDS
+from tercet.schemas.tasks import OPTIONAL_TASKS
 from tercet.streams.worker.libraries import OutputTopics
 
 
@@ -149,7 +149,7 @@ def test_a_missing_topic_that_may_not_be_created(tenant):
 def test_a_librarys_companions_are_written_where_kafka_allows_it_and_are_no_obstacle_elsewhere(tenant, caplog):
     tenant.log_in("plain")
     plan = tenant.plan()
-    library = SimpleNamespace(id="new", companions=[(kind, 1) for kind in COMPANION_KINDS])
+    library = SimpleNamespace(id="new", companions=[(kind, 1) for kind in OPTIONAL_TASKS])
     tenant.set(forecasts=True, regimes=True)
     wider = tenant.plan()
     tenant.provide(

@@ -78,7 +78,7 @@ def freeze_before_the_commit():
 
 
 def engine_error():
-    Engine.decide_live = lambda *_: 1 / 0
+    Engine.run_live = lambda *_: 1 / 0
 
 
 def engine_hang():
@@ -86,7 +86,7 @@ def engine_hang():
         watchdog.time = SimpleNamespace(sleep=time.sleep, monotonic=lambda: time.monotonic() + 100)  # spares the wait
         time.sleep(1000)
 
-    Engine.decide_live = hang
+    Engine.run_live = hang
 
 
 def full_disk():

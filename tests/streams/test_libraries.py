@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import synthetic
 
-from tercet.models.decisions.task import DecisionTask
+from tercet.models.task_set import TaskSet
 from tercet.schemas.control import CHUNK_BYTES, Manifest
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
-from tercet.schemas.settings.companions import COMPANION_KINDS
+from tercet.schemas.tasks import OPTIONAL_TASKS
 from tercet.streams.kafka.produce import produce
 from tercet.streams.registry import publish
 
@@ -108,14 +108,14 @@ def test_a_mutated_library_with_a_true_checksum_is_refused_or_works(library, see
         mutate(body, dice)
         try:
             mutant = Library.from_bytes(sealed(body))
-            DecisionTask(mutant.layout, mutant).warm_up()
+            TaskSet.of(mutant.layout, mutant).warm_up()
         except TercetError:
             refused += 1
     assert 0 < refused < 300
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 4))])
-@pytest.mark.parametrize("kind", COMPANION_KINDS)
+@pytest.mark.parametrize("kind", OPTIONAL_TASKS)
 def test_a_mutated_companion_is_refused_or_works(kind, seed):
     stored = Library.load(Path(__file__).parents[1] / "formats/version-2/library.tercet")
     dice = random.Random(seed)
@@ -127,7 +127,7 @@ def test_a_mutated_companion_is_refused_or_works(kind, seed):
         mutate(body["companions"][kind], dice)
         try:
             mutant = Library.from_bytes(sealed(body))
-            DecisionTask(mutant.layout, mutant, [kind]).warm_up()
+            TaskSet.of(mutant.layout, mutant, [kind]).warm_up()
         except TercetError:
             refused += 1
     assert 0 < refused < 100

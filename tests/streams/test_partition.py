@@ -12,9 +12,8 @@ from rocksdict import Options, Rdict
 from streams.story import by_series
 from streams.test_decoding import messages_of
 
-from tercet.models.decisions.task import DecisionTask
 from tercet.models.events import MAX_NAMES, MAX_TIMES
-from tercet.models.task_set import LibraryRouter
+from tercet.models.task_set import LibraryRouter, TaskSet
 from tercet.schemas.records import Bar, Event
 from tercet.schemas.settings import Layout
 from tercet.schemas.ticks import MAX_REJECT_BYTES
@@ -37,7 +36,7 @@ HOME, AWAY = (next(key for key in (b"s%d" % n for n in range(99)) if home_partit
 class PartitionHarness:
     def __init__(self, folder, job=CONFIG, library=None, companions=()):
         self.job = job
-        self.judge = DecisionTask(job.layout, library, companions)
+        self.judge = TaskSet.of(job.layout, library, companions)
         self.store = StateStore(Rdict(str(folder), Options(raw_mode=True)))
         self.topics = defaultdict(list)
         self.bar_readings = 0

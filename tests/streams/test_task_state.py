@@ -10,11 +10,11 @@ from streams.story import assert_same, by_series
 from streams.test_partition import PartitionHarness
 
 from tercet.miner import mine
-from tercet.models.decisions.task import DecisionTask
 from tercet.models.forecasts.state import ForecastState
 from tercet.models.scenes.linking import UsedSegments
+from tercet.models.task_set import TaskSet
 from tercet.schemas.settings import Layout, TaskSwitches
-from tercet.schemas.settings.companions import COMPANION_KINDS
+from tercet.schemas.tasks import OPTIONAL_TASKS
 from tercet.schemas.time import iso, to_us
 from tercet.streams.registry import announce_backfill, publish
 from tercet.streams.worker.libraries import OutputTopics
@@ -33,7 +33,7 @@ def replayed():
 
 def bench_of(folder, layout=None, with_library=True, lateness_us=0):
     job = PartitionConfig("app", layout or library().layout, lateness_us, 1, 1000, abstentions=True)
-    return PartitionHarness(folder, job, *[library(), COMPANION_KINDS] * with_library)
+    return PartitionHarness(folder, job, *[library(), OPTIONAL_TASKS] * with_library)
 
 
 def assert_goes_on_like(found, replayed):
@@ -50,7 +50,7 @@ def assert_goes_on_like(found, replayed):
         assert len(later) > 5
         return by_series(later)
 
-    for kind in COMPANION_KINDS:
+    for kind in OPTIONAL_TASKS:
         assert_same(kind, comparable(kind, found[kind]), comparable(kind, replayed[kind]))
 
 
@@ -59,7 +59,7 @@ def other_library():
     return mine(
         history(),
         **PLAIN | {"layers": "4m,2m,1m", "rule": "unanimous", "max_gap": "30s", "timezone": "Europe/Paris"},
-        **dict.fromkeys(COMPANION_KINDS, True),
+        **dict.fromkeys(OPTIONAL_TASKS, True),
         label="state",
         regime_window=15,
         regime_every="30m",
@@ -95,7 +95,7 @@ def test_a_worker_has_every_kernel_before_it_joins_its_group(empty_app, monkeypa
     for part in TICKS[CUT : CUT + 3], TICKS[CUT + 3 :]:  # arrays of one row can have another signature
         app.send(part)
         app.catch_up()
-    for kind in COMPANION_KINDS:
+    for kind in OPTIONAL_TASKS:
         worker.wait_for(lambda kind=kind: worker.metric("tercet_companion_records_total", topic=kind))
     assert "late kernel" not in worker.log
     assert any(path.is_file() for path in tmp_path.glob("kernels/**/*")) == is_cold
@@ -114,7 +114,7 @@ def test_a_library_with_companions_takes_over_with_a_full_trail_and_no_switch(em
     assert "late kernel" in worker.log, "the report sees nothing"
     app.send(TICKS[CUT:])
     app.catch_up()
-    assert_goes_on_like({kind: app.read(kind) for kind in COMPANION_KINDS}, replayed)
+    assert_goes_on_like({kind: app.read(kind) for kind in OPTIONAL_TASKS}, replayed)
 
 
 def test_a_companion_that_is_switched_off_gets_no_topic(empty_app, caplog):
@@ -134,10 +134,10 @@ def test_after_a_change_of_layers(tmp_path, replayed):
     bench.take(*TICKS[:CUT])
     bench.partition.roster.evict(0, keep=1)
     bench.rebuild(library().layout)
-    bench.judge = DecisionTask(library().layout, library(), COMPANION_KINDS)
+    bench.judge = TaskSet.of(library().layout, library(), OPTIONAL_TASKS)
     bench.restart()
     bench.take(*TICKS[CUT:])
-    assert_goes_on_like({kind: bench.records(kind) for kind in COMPANION_KINDS}, replayed)
+    assert_goes_on_like({kind: bench.records(kind) for kind in OPTIONAL_TASKS}, replayed)
 
 
 def test_after_a_backfill_of_new_series(tmp_path, replayed):
@@ -146,7 +146,7 @@ def test_after_a_backfill_of_new_series(tmp_path, replayed):
     elsewhere.take(*TICKS[: CUT + 3])
     bench.rebuild(library().layout, *(value for _, _, value, _ in elsewhere.topics["bars"][: CUT - 3]))
     bench.take(*TICKS[CUT - 3 :])
-    assert_goes_on_like({kind: bench.records(kind) for kind in COMPANION_KINDS}, replayed)
+    assert_goes_on_like({kind: bench.records(kind) for kind in OPTIONAL_TASKS}, replayed)
 
 
 def test_a_rebuild_forgets_nothing_that_was_learnt_and_repeats_nothing(tmp_path, replayed):
@@ -198,8 +198,8 @@ def test_the_memory_limit_counts_what_companions_keep(tmp_path):
     tracemalloc.start()
     for name in copies:
         roster.load(name)
-        engine.tasks.memories["forecasts"].open(name.decode(), ForecastState.read)
-        engine.tasks.memories["scenes"].open(name.decode(), UsedSegments.read)
+        engine.state.by_task["forecasts"].open(name.decode(), ForecastState.read)
+        engine.state.by_task["scenes"].open(name.decode(), UsedSegments.read)
     allocated, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 0.8 < (roster.memory_bytes - len(roster) * roster.row_bytes) / allocated < 2
