@@ -24,7 +24,7 @@ def later(frame):
 
 def records(source, library, abstentions=True, **options):
     parts = replay_sources([source], library, Options(options), None, abstentions)
-    return [record for part in parts for record in part.records]
+    return [record for part in parts for record in part["decisions"].records]
 
 
 def calls(found):

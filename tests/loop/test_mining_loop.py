@@ -142,8 +142,8 @@ def audit(app, ticks):
             panel = LibraryRouter(TaskSet.of(layout, shelf.get(library_id) if library_id else None))
             decided += engine.run(bars[first:stop], panel, abstentions=True)
             first = stop
-        assert own == [record for part in decided for record in part.records]
-        assert outcomes[name] == [record for part in decided for record in part.outcomes] != []
+        assert own == [record for part in decided for record in part["decisions"].records]
+        assert outcomes[name] == [record for part in decided for record in part["decisions"].outcomes] != []
 
 
 def test_old_libraries_are_pruned_but_not_a_held_one(app, capsys):

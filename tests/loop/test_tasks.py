@@ -95,7 +95,7 @@ def offline(frame, app):
     for kind, schema in zip(OPTIONAL_TASKS, (Forecast, Regime, Scene), strict=True):
         assert len(found[kind]) > 10
         assert found[kind][-1].keys() <= schema.model_validate(found[kind][-1]).model_fields_set
-    return found | {"decisions": [record for part in parts for record in part.records]}
+    return found | {"decisions": [record for part in parts for record in part["decisions"].records]}
 
 
 def test_a_finished_scene_helps_from_its_own_bar_on_and_never_before():

@@ -108,7 +108,7 @@ def test_batching_changes_nothing(rule):
             bars, uses, verdicts, _ = engine.resampler.resample_live(ticks[rows], written_us, END_OF_DATA_US)
             assert not verdicts.any()
             for decided in engine.run_live(bars, uses, judge, abstentions=True):
-                found += decided.records
+                found += decided["decisions"].records
         assert sorted(found, key=lambda record: record["id"]) == whole
 
 

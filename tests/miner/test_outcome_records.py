@@ -30,9 +30,13 @@ def test_each_call_gets_the_outcome_that_the_miner_would_give_it(question):
     ticks = ticks.filter(pl.int_range(pl.len()) % 97 > 6)
     ticks = pl.concat([ticks[:600], later(ticks[600:])])
     decided = list(replay_sources([ticks], library, Options({})))
-    made = [record for part in decided for record in part.records]
-    outcomes = {Outcome.model_validate(each).id: each for part in decided for each in part.outcomes}
-    assert len(outcomes) == sum(len(part.outcomes) for part in decided) >= len(made) - library.question.horizon
+    made = [record for part in decided for record in part["decisions"].records]
+    outcomes = {Outcome.model_validate(each).id: each for part in decided for each in part["decisions"].outcomes}
+    assert (
+        len(outcomes)
+        == sum(len(part["decisions"].outcomes) for part in decided)
+        >= len(made) - library.question.horizon
+    )
 
     settled = Dataset(read_history_for(library, [ticks], Options({})), library.layout, library.question, 16).outcomes
     truth = dict(zip(map(iso, settled.time_us.tolist()), zip(settled.actual, settled.move, strict=True), strict=True))
@@ -55,7 +59,7 @@ def test_a_series_that_changes_falls_silent_and_speaks_again():
     assert records(CHANGING, wave_library(), abstentions=False) == [each for each in found if "reason" not in each]
 
     since = replay_sources([CHANGING], wave_library(), Options({}), found[2000]["time"], abstentions=True)
-    assert [record for part in since for record in part.records] == found[2000:]
+    assert [record for part in since for record in part["decisions"].records] == found[2000:]
     tested = backtest(CHANGING, layers=synthetic.LAYERS, split=CHANGING["time"][2000], refits=1)
     replayed = [record.get("reason") for record in records(CHANGING, tested.trial.libraries[0])[1000:-1]]
     assert tested.frame()["reason"].to_list() == replayed
@@ -102,7 +106,7 @@ def test_a_panel_gives_each_series_its_own_librarys_records():
     history = read_history_for(general, [ticks], options)
     panel = LibraryRouter(TaskSet.of(general.layout, general), TaskSet.of(special.layout, special))
     parts = engine_for(history, general.layout).run_to_the_end(history.bars, panel, True)
-    found = [each for part in parts for each in part.records]
+    found = [each for part in parts for each in part["decisions"].records]
     expected = [each for each in records(ticks, general) if each["series"] != "s1"]
     expected += [each for each in records(ticks, special) if each["series"] == "s1"]
     assert sorted(found, key=lambda each: each["id"]) == sorted(expected, key=lambda each: each["id"])

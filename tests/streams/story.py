@@ -49,10 +49,10 @@ class Story:
         """Nothing missing, repeated, different or out of order within a series."""
         replayed = replay_sources([self.frame], self.library, Options({"app": app.kafka.app}), abstentions=True)
         replayed = list(replayed)
-        expected = by_series(record for decided in replayed for record in decided.records)
+        expected = by_series(record for decided in replayed for record in decided["decisions"].records)
         assert any(record["kind"] != "abstain" for record in expected["s0"]), "the story makes no calls"
         assert_same("decisions", by_series(app.read("decisions")), expected)
-        outcomes = by_series(record for decided in replayed for record in decided.outcomes)
+        outcomes = by_series(record for decided in replayed for record in decided["decisions"].outcomes)
         assert_same("outcomes", by_series(app.read("outcomes")), outcomes)
 
         fields = ("count", "mean", "open", "high", "low", "close")

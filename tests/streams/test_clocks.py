@@ -108,7 +108,10 @@ def later_wave(ticks=500):
 
 def replayed(frame, library, app="app"):
     found = list(replay_sources([frame], library, Options({"app": app}), abstentions=True))
-    return [[record for decided in found for record in getattr(decided, part)] for part in ("records", "outcomes")]
+    return [
+        [record for decided in found for record in getattr(decided["decisions"], part)]
+        for part in ("records", "outcomes")
+    ]
 
 
 @pytest.mark.parametrize("in_one_batch", [False, True])
