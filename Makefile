@@ -32,6 +32,7 @@ lint: install
 
 docs: install
 	$(BIN)/python docs/generate.py docs/reference
+	$(BIN)/python docs/generate_keywords.py miner/keyword_types.py
 
 # The tests check docs/reference against it. Its makers publish it only as an npm package.
 asyncapi-schema:

@@ -1,1 +1,1 @@
-"""Thin commands that join the other packages."""
+"""The `tercet` command: thin commands, and the services that join the miner to Kafka."""

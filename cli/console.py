@@ -1,9 +1,10 @@
-"""Where a command's results go: to standard output, or to a file."""
+"""What a command writes: results on standard output or in a file, and logs and progress on standard error."""
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO, cast
 
@@ -11,21 +12,37 @@ from ..schemas.errors import TercetError
 from ..schemas.settings import Logging
 from ..schemas.text import for_terminal, json_for_terminal
 
+_PROGRESS_DELAY_S = 2.0
+
 
 def print_records(records: Iterable[object]) -> None:
-    """As JSON Lines. They are flushed, so that a summary on standard error comes after them."""
+    """Prints records as JSON Lines."""
     import msgspec
 
     print_json_lines(msgspec.json.Encoder().encode_lines(records))
 
 
 def print_json_lines(lines: bytes) -> None:
+    """Prints lines of encoded JSON. They are flushed, so that a summary on standard error comes after them."""
     sys.stdout.buffer.write(json_for_terminal(lines))
     sys.stdout.flush()
 
 
-class _Printable:
-    """A text stream that spells out control characters."""
+def print_note(*lines: object) -> None:
+    """Prints lines on standard error, as plain text whatever the log format."""
+    print(*lines, sep="\n", file=sys.stderr, flush=True)
+
+
+def check_destination(out: Path, sources: list[Path]) -> None:
+    """Raises TercetError if a result could not be written to `out`. Call it before the work, which may be long."""
+    if out.is_dir() or not out.parent.is_dir():
+        raise TercetError(f"cannot write {out}: name a file in a folder that exists")
+    if out.resolve() in (source.resolve() for source in sources):
+        raise TercetError(f"writing {out} would overwrite the history")
+
+
+class _EscapingStream:
+    """A text stream that escapes control characters."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -40,48 +57,63 @@ class _Printable:
 
 @contextmanager
 def printable_streams() -> Iterator[None]:
-    """Whatever is printed or logged inside cannot act on a terminal, whichever file or topic its words came from."""
-    with redirect_stdout(cast(TextIO, _Printable(sys.stdout))), redirect_stderr(cast(TextIO, _Printable(sys.stderr))):
+    """Escapes all that the block prints or logs, so that text from a file or a topic cannot control a terminal."""
+    stdout = cast(TextIO, _EscapingStream(sys.stdout))
+    stderr = cast(TextIO, _EscapingStream(sys.stderr))
+    with redirect_stdout(stdout), redirect_stderr(stderr):
         yield
 
 
-def check_destination(out: Path, sources: list[Path]) -> None:
-    """Before the work, not after it."""
-    if out.is_dir() or not out.parent.is_dir():
-        raise TercetError(f"cannot write {out}: name a file in a folder that exists")
-    if out.resolve() in (source.resolve() for source in sources):
-        raise TercetError(f"writing {out} would overwrite the history")
-
-
-# MERGED cli/logs.py: Messages on standard error, as text or as one JSON object a line.
-
-
-class _Stderr(logging.StreamHandler):
-    """Looks up `sys.stderr` for each message, so that it follows a redirection."""
+class _StderrHandler(logging.StreamHandler):
+    """A log handler that looks up `sys.stderr` for each message, and so follows a redirection."""
 
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stderr
         super().emit(record)
 
 
-class _Timed(logging.Formatter):
+class _TimestampFormatter(logging.Formatter):
+    """Puts the time and level before a message. A fatal error has neither, so it reads the same from every command."""
+
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s")
+
     def format(self, record: logging.LogRecord) -> str:
-        """Last words read the same from every command."""
         return record.getMessage() if record.levelno == logging.CRITICAL else super().format(record)
 
 
-_handler = _Stderr()
+_handler = _StderrHandler()
 
 
-def set_up_logs(settings: Logging, timed: bool) -> None:
-    """`timed` is for commands that run for long, whose text lines need a time and a level."""
+def set_up_logs(settings: Logging, timestamps: bool) -> None:
+    """Sends logs to standard error, as text or as one JSON object a line. JSON always has timestamps."""
     if settings.log_format == "json":
         from pythonjsonlogger.json import JsonFormatter
 
         names = {"levelname": "level", "name": "logger", "timestamp": "time"}
         _handler.setFormatter(JsonFormatter(["levelname", "name", "message"], rename_fields=names, timestamp=True))
     else:
-        _handler.setFormatter(_Timed("%(asctime)s %(levelname)s %(message)s") if timed else logging.Formatter())
+        _handler.setFormatter(_TimestampFormatter() if timestamps else logging.Formatter())
     logging.getLogger().addHandler(_handler)
     logging.getLogger("tercet").setLevel(logging.INFO)
     logging.captureWarnings(settings.log_format == "json")
+
+
+@contextmanager
+def progress_if_slow(stage: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function `advance(done, total)`, which shows progress once the work has gone on for a while."""
+    from ..miner.progress import Progress
+
+    began = time.monotonic()
+    is_shown = False
+
+    def advance(done: int, total: int) -> None:
+        nonlocal is_shown
+        if not is_shown and time.monotonic() - began >= _PROGRESS_DELAY_S:
+            is_shown = True
+            progress.stage(stage)
+        if is_shown:
+            progress.advance(done, total)
+
+    with closing(Progress()) as progress:
+        yield advance

@@ -1,35 +1,41 @@
-"""Settings from flags, then `TERCET_*` variables, then `tercet.toml`."""
+"""Makes flags from the settings' models, and collects settings from flags, `TERCET_*` variables and `tercet.toml`."""
 
+import logging
 import os
 import tomllib
 from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, get_origin
+
+from pydantic.fields import FieldInfo
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import SETTINGS, Options, SettingsGroup
 from ..schemas.settings.base import flag, refuse_unknown
 from ..schemas.settings.uses import setting_names
 
+log = logging.getLogger(__name__)
+
+RunCommand = Callable[[Namespace, Options], None]
+
 FILE_HELP = "A table of any usual kind, a glob, or - for stdin."
 SETTINGS_FILE = Path("tercet.toml")
 
 # A script may hand every command the same flags, as tercet.toml hands them the same settings.
-_SHARED = {
+_ACCEPTED_EVERYWHERE = {
     *("broker", "app", "partitions", "session_timeout"),
     *("time", "series", "value", "name", "channels", "events", "timezone", "lateness"),
     *("layers", "horizon", "outcome", "min_confidence"),
 }
 
-
 # Whoever repeats one of these may expect an answer for each value. Any other is repeated to override it.
 _NEVER_OVERRIDDEN = {"outcome", "value", "series", "events", "serves", "library"}
 
 
-class Parser(ArgumentParser):
-    """Notices a flag that is repeated with another value, where argparse would keep the last without a word."""
+class CommandParser(ArgumentParser):
+    """A parser that notices a flag repeated with another value, where argparse would silently keep the last."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -37,26 +43,30 @@ class Parser(ArgumentParser):
 
 
 class _StoreLast(Action):
+    """Stores a flag's last value, and records that it overrode another."""
+
     def __call__(self, parser: ArgumentParser, namespace: Namespace, value: Any, option: str | None = None) -> None:
-        _note_repeat(self, namespace, value)
+        _record_override(self, namespace, value)
         setattr(namespace, self.dest, value)
 
 
-class _Switch(BooleanOptionalAction):
+class _StoreSwitch(BooleanOptionalAction):
+    """Stores `--name` or `--no-name`, and records that one overrode the other."""
+
     def __call__(self, parser: ArgumentParser, namespace: Namespace, value: Any, option: str | None = None) -> None:
-        _note_repeat(self, namespace, option)
+        _record_override(self, namespace, option)
         super().__call__(parser, namespace, value, option)
 
 
 class _JoinList(Action):
-    """`--channels a --channels b` means `--channels a,b`."""
+    """Reads `--channels a --channels b` as `--channels a,b`."""
 
     def __call__(self, parser: ArgumentParser, namespace: Namespace, value: Any, option: str | None = None) -> None:
         earlier = getattr(namespace, self.dest)
         setattr(namespace, self.dest, value if earlier in (None, value) else f"{earlier},{value}")
 
 
-def _note_repeat(action: Action, namespace: Namespace, value: Any) -> None:
+def _record_override(action: Action, namespace: Namespace, value: Any) -> None:
     first_values = vars(namespace).setdefault("first_values", {})
     if first_values.setdefault(action.dest, value) == value:
         return
@@ -65,38 +75,58 @@ def _note_repeat(action: Action, namespace: Namespace, value: Any) -> None:
     vars(namespace).setdefault("overridden_flags", set()).add(action.option_strings[0])  # the values may be secrets
 
 
+def add_command(
+    subparsers: Any, name: str, run: RunCommand, dest: str = "action", allow_abbrev: bool = False
+) -> ArgumentParser:
+    """Adds a command or one of its actions, and returns its parser.
+
+    `run` is stored in the parsed arguments as `dest`, and its docstring is the help.
+    """
+    parser = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=allow_abbrev)
+    parser.set_defaults(**{dest: run})
+    return parser
+
+
 def add_settings(parser: ArgumentParser, *wanted: type[SettingsGroup] | str) -> None:
     """Gives a command a flag for each of these settings, or for each in these groups."""
     names = dict.fromkeys(setting_names(*wanted))
-    for name in _SHARED.difference(names):
+    for name in _ACCEPTED_EVERYWHERE.difference(names):
         with suppress(ArgumentError):  # the command has its own flag of that name
-            parser.add_argument(
-                flag(name), dest="idle_flags", action="append", type=partial(_named, name), help=SUPPRESS
-            )
+            add_unused_flag(parser, flag(name))
     for name in names:
         field = SETTINGS[name]
         if field.json_schema_extra == {"toml_only": True}:
             continue
-        shown = (
-            ""
-            if field.is_required() or field.default in (None, ()) or field.annotation is bool
-            else f" Default: {field.default}."
-        )
-        described = f"{field.description}{shown}".replace("`", "").replace("%", "%%")
         if field.annotation is bool:
-            parser.add_argument(flag(name), action=_Switch, help=described)
+            parser.add_argument(flag(name), action=_StoreSwitch, help=_help_for(field))
         else:
             action = _JoinList if get_origin(field.annotation) is tuple else _StoreLast
-            parser.add_argument(
-                flag(name), dest=name, action=action, metavar=name.split("_")[-1].upper(), help=described
-            )
+            metavar = name.split("_")[-1].upper()
+            parser.add_argument(flag(name), dest=name, action=action, metavar=metavar, help=_help_for(field))
 
 
-def _named(name: str, _value: str) -> str:
-    return flag(name)
+def add_unused_flag(parser: ArgumentParser, option: str) -> None:
+    """Adds a hidden flag that the command accepts with a warning, and does not use."""
+    parser.add_argument(option, dest="unused_flags", action="append", type=lambda _: option, help=SUPPRESS)
+
+
+def _help_for(field: FieldInfo) -> str:
+    text = str(field.description)
+    if not (field.is_required() or field.default in (None, ()) or field.annotation is bool):
+        text += f" Default: {field.default}."
+    return text.replace("`", "").replace("%", "%%")
+
+
+def warn_of_unused_flags(arguments: Namespace) -> None:
+    """Names each flag that the command does not use, or that a later one overrode."""
+    if unused := getattr(arguments, "unused_flags", None):
+        log.warning(f"This command makes no use of {', '.join(unused)}.")
+    for overridden in sorted(getattr(arguments, "overridden_flags", ())):
+        log.warning(f"{overridden} is given more than once, and only the last counts.")
 
 
 def collect_options(arguments: Namespace) -> Options:
+    """Returns the settings of a command. Flags override variables, which override `tercet.toml`."""
     flags = {name: value for name, value in vars(arguments).items() if name in SETTINGS and value is not None}
     variables = {name: value for name in SETTINGS if (value := os.environ.get(f"TERCET_{name.upper()}"))}
     return Options(_read_settings_file() | variables | flags, explicit=flags)
@@ -106,9 +136,9 @@ def _read_settings_file() -> dict[str, Any]:
     if not SETTINGS_FILE.exists():
         return {}
     try:
-        written = tomllib.loads(SETTINGS_FILE.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(SETTINGS_FILE.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise TercetError(f"cannot read {SETTINGS_FILE}: {error}") from None
-    settings = {name.replace("-", "_"): value for name, value in written.items()}
+    settings = {name.replace("-", "_"): value for name, value in table.items()}
     refuse_unknown(settings, SETTINGS, f"{SETTINGS_FILE}: ")
     return settings

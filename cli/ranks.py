@@ -1,4 +1,4 @@
-"""What the commands that mine share: they run alone, under a launcher, or start one themselves."""
+"""Runs a command on MPI ranks: under the launcher that started it, under an mpiexec of its own, or alone."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _INPUT_VARIABLE = "TERCET_LAUNCHED_INPUT"
 
 _MPI_DEFAULTS = {
-    "MPIR_CVAR_SUPPRESS_ABORT_MESSAGE": "1",  # MPICH: a rank that ends the job has already said why
+    "MPIR_CVAR_SUPPRESS_ABORT_MESSAGE": "1",  # MPICH: a rank that ends the job has already logged why
     # Open MPI 4, then 5. They refuse more ranks than cores, and pin every small job to the same first cores.
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
@@ -31,7 +31,8 @@ _MPI_DEFAULTS = {
 }
 
 
-def add_ranks(parser: ArgumentParser) -> None:
+def add_ranks_flag(parser: ArgumentParser) -> None:
+    """Gives a command `--ranks`, which `on_ranks` reads."""
     parser.add_argument(
         "--ranks", type=int, default=1, help="Start this many MPI processes. Default: one, with no MPI."
     )
@@ -39,10 +40,13 @@ def add_ranks(parser: ArgumentParser) -> None:
 
 @contextmanager
 def on_ranks(arguments: Namespace) -> Iterator["Communicator"]:
-    """The block runs on every rank. An error that ends them all is reported by the first alone."""
+    """Runs the block on every rank, starting them first if `--ranks` asks for more than this process.
+
+    An error that ends all ranks is reported by the first alone.
+    """
     launch = find_launch()
     if arguments.ranks > 1 and not launch:
-        _launch(arguments.ranks, arguments.words)
+        _exec_mpiexec(arguments.ranks, arguments.argv)
 
     from ..miner.mpi import RankFailure, connect
     from ..models.jit import QUIET_VARIABLE
@@ -50,37 +54,40 @@ def on_ranks(arguments: Namespace) -> Iterator["Communicator"]:
     try:
         if arguments.ranks < 1:
             raise TercetError("--ranks must be 1 or more")
-        team = connect()
+        comm = connect()
     except TercetError:
         if launch and launch.rank:
-            time.sleep(1)  # a launcher may kill the first rank, before it has spoken, as soon as another fails
+            time.sleep(1)  # once any rank fails, a launcher may kill the first before it has logged the error
             sys.exit(1)
         raise
-    if team.rank:
+    if comm.rank:
         os.environ[QUIET_VARIABLE] = "1"
     try:
-        if team.rank == 0:
-            _take_input()
-        yield team
+        if comm.rank == 0:
+            _open_spooled_stdin()
+        yield comm
     except RankFailure:
-        if team.rank == 0:
+        if comm.rank == 0:
             raise
         sys.exit(1)
     except BaseException as error:
-        team.abort_on_exit(error)
+        comm.abort_on_exit(error)
         raise
 
 
 def find_mpiexec() -> str | None:
-    """In the order that mpi4py looks for the library: the environment's own, the user's, and then the machine's."""
-    own = [sysconfig.get_path("scripts")]
+    """Returns the path of mpiexec, if there is one.
+
+    It looks where mpi4py looks for the library, in the same order: the environment, the user's site, the machine.
+    """
+    script_folders = [sysconfig.get_path("scripts")]
     if site.ENABLE_USER_SITE:
-        own.append(sysconfig.get_path("scripts", "posix_user"))
-    return shutil.which("mpiexec", path=os.pathsep.join([*own, *os.get_exec_path()]))
+        script_folders.append(sysconfig.get_path("scripts", "posix_user"))
+    return shutil.which("mpiexec", path=os.pathsep.join([*script_folders, *os.get_exec_path()]))
 
 
-def _launch(ranks: int, words: list[str]) -> NoReturn:
-    """Becomes mpiexec, running this same command."""
+def _exec_mpiexec(ranks: int, argv: list[str]) -> NoReturn:
+    """Replaces this process with mpiexec, which runs the same command on each rank."""
     from ..miner.progress import TERMINAL_VARIABLE
 
     if not (mpiexec := find_mpiexec()):
@@ -88,24 +95,27 @@ def _launch(ranks: int, words: list[str]) -> NoReturn:
     environment = _MPI_DEFAULTS | dict(os.environ) | {RANKS_VARIABLE: str(ranks)}
     if sys.stderr.isatty():
         environment[TERMINAL_VARIABLE] = "1"
-    if {"-", "/dev/stdin"} & {*words}:
-        environment[_INPUT_VARIABLE] = _hold_input()
+    if {"-", "/dev/stdin"} & {*argv}:
+        environment[_INPUT_VARIABLE] = _spool_stdin()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or mpiexec would swallow the input of the script that runs us
-    os.execve(mpiexec, [mpiexec, "-n", str(ranks), sys.executable, "-P", "-m", "tercet.cli", *words], environment)
+    os.execve(mpiexec, [mpiexec, "-n", str(ranks), sys.executable, "-P", "-m", "tercet.cli", *argv], environment)
 
 
-def _hold_input() -> str:
-    """Hydra aborts if 64 kB of standard input wait for a rank. So it goes in a nameless file, which mpiexec holds."""
+def _spool_stdin() -> str:
+    """Copies standard input to a nameless file that mpiexec will hold open, and returns its host and path.
+
+    It cannot go through mpiexec, since Hydra aborts if 64 kB of input wait for a rank.
+    """
     with tempfile.TemporaryFile() as copy:
         shutil.copyfileobj(sys.stdin.buffer, copy)
-        held = os.dup(copy.fileno())
-    os.set_inheritable(held, True)
-    return f"{socket.gethostname()} /proc/{os.getpid()}/fd/{held}"
+        descriptor = os.dup(copy.fileno())
+    os.set_inheritable(descriptor, True)
+    return f"{socket.gethostname()} /proc/{os.getpid()}/fd/{descriptor}"
 
 
-def _take_input() -> None:
-    if place := os.environ.get(_INPUT_VARIABLE):
-        host, path = place.split()
+def _open_spooled_stdin() -> None:
+    if location := os.environ.get(_INPUT_VARIABLE):
+        host, path = location.split()
         if host != socket.gethostname():
             raise TercetError("standard input cannot reach a rank on another machine: name a file")
         os.dup2(os.open(path, os.O_RDONLY), 0)

@@ -1,120 +1,415 @@
-"""The Python interface.
+"""The Python API: every offline command as a function. The commands themselves call these.
 
-A source is a path, a pandas or polars frame, or a list of them. Options are the commands' flags, with underscores.
-Only the arguments count here: `tercet.toml` and `TERCET_*` variables are for the commands. Mistakes raise TercetError,
-and so does an option that the function would ignore.
+A source is a path, a pandas or polars frame, or a list of them. A frame that comes back is of the source's kind:
+pandas for pandas, and else polars. Settings are keywords with the flags' names. `tercet.toml` and `TERCET_*` variables
+are not read. A mistake raises TercetError, and so does a setting that the function would ignore.
+
+The `stream_` functions hand their records to a callback in batches, for results too large to hold.
+
+Each function imports what it needs, so that a command which only reads a file does not wait for the models.
 """
 
-import os
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
 
-from ..models.parallel import Communicator
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Unpack
+
 from ..schemas.errors import TercetError
-from ..schemas.library import Library
-from ..schemas.settings import Kafka, Options, Question, Testing, uses
-from ..schemas.settings.uses import call_options
+from ..schemas.settings import Columns, Feed, Kafka, Layout, Options, Question, Testing, uses
+from ..schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from ..schemas.time import parse_time
-from .explanation import Explanation, explain_decision
-from .history import as_sources
-from .job import MiningJob
-from .mining import mine_history
-from .mpi import connect
-from .runner import read_history_for, replay_sources
+from .keyword_types import (
+    BacktestKeywords,
+    BarsKeywords,
+    ClassifyRegimesKeywords,
+    ExplainKeywords,
+    FindScenesKeywords,
+    FitRegimeModelKeywords,
+    ForecastKeywords,
+    MineKeywords,
+    ProposeSettingsKeywords,
+    ReplayKeywords,
+)
+from .keywords import FilePath, Frame, Names, Source, Time, api_call, as_sources, is_pandas
 
 if TYPE_CHECKING:
+    from ..models.parallel import Communicator
+    from ..readers.propose import Proposal
+    from ..reports.explanation import Explanation
+    from ..reports.library import LibraryReport
+    from ..reports.regimes import ClassificationSummary
+    from ..schemas.library import Library
+    from ..schemas.library.regimes import RegimeFile
     from .backtesting import Backtest
+    from .job import MiningJob
+    from .scenes import SceneReport
 
-Path = str | os.PathLike[str]
+RecordSink = Callable[[list[dict[str, Any]]], object]
+"""Called with each batch of records, in order."""
 
 
-def mine(source: Any, *, until: Any = None, out: Path | None = None, progress: bool = False, **options: Any) -> Library:
-    """Mines a library, and writes it to `out` if that is given. Under mpiexec, call it on every rank."""
-    team = connect(progress)
-    job = _job(call_options("mine", options, uses.MINE), team)
-    with team.failing_together():
-        history = team.broadcast(lambda: job.read(as_sources(source)))
-        library = mine_history(history.until(parse_time(until, job.layout.timezone)) if until else history, job, team)
-        if out and team.rank == 0:
+class ReplayCounts(NamedTuple):
+    """How many records a replay gave, and at how many closes it gave none, by reason."""
+
+    records: int
+    abstentions: Counter[str]
+
+
+# Files
+
+
+def propose_settings(source: Source, **options: Unpack[ProposeSettingsKeywords]) -> Proposal:
+    """Returns the columns, layers and horizon that suit a source, as `tercet init` finds them."""
+    from ..readers.propose import propose
+
+    with api_call("propose_settings", uses.PROPOSE, options) as settings:
+        return propose(as_sources(source), settings.get(Columns), settings.get(Feed))
+
+
+def bars(source: Source, *, step: str | None = None, **options: Unpack[BarsKeywords]) -> Frame:
+    """Returns a source's bars, each series in turn. They are `step` long, or as long as the C of `layers`.
+
+    >>> import polars as pl
+    >>> ticks = pl.DataFrame({"time": ["2024-01-01 09:00:10", "2024-01-01 09:00:40"], "value": [5.0, 7.0]})
+    >>> bars(ticks, step="1m").select("open", "close", "mean", "count").rows()
+    [(5.0, 7.0, 6.0, 2)]
+    """
+    from .. import readers
+    from ..readers.bars import bar_frame
+    from .frames import like_source
+
+    with api_call("bars", uses.BARS, options) as settings:
+        layout = _bar_layout(step, settings)
+        table = readers.read_bars(as_sources(source), settings.get(Columns), layout)
+    return like_source(bar_frame(table.names, table.bars, layout), source)
+
+
+def write_bars(source: Source, out: IO[bytes], *, step: str | None = None, **options: Unpack[BarsKeywords]) -> None:
+    """Writes the rows of `bars` to a binary stream as CSV, as `tercet bars` prints them."""
+    from .. import readers
+
+    with api_call("write_bars", uses.BARS, options) as settings:
+        layout = _bar_layout(step, settings)
+        table = readers.read_bars(as_sources(source), settings.get(Columns), layout)
+        readers.write_bars(table.names, table.bars, layout, out)
+
+
+def _bar_layout(step: str | None, settings: Options) -> Layout:
+    if step is None and "layers" in settings.given:
+        return settings.get(Layout)
+    if step:
+        settings.warn_unused(["layers"], "with --step")
+    return Layout.of_step(step, settings)
+
+
+# Libraries and decisions
+
+
+def mine(
+    source: Source,
+    *,
+    layers: str | None = None,
+    horizon: int | None = None,
+    outcome: str | None = None,
+    until: Time | None = None,
+    out: FilePath | None = None,
+    progress: bool = False,
+    **options: Unpack[MineKeywords],
+) -> Library:
+    """Mines a library from what was known at `until`, and writes it to `out` if that is given.
+
+    `layers` is needed, as in "12h,2h,1h". Under mpiexec, call it on every rank.
+    """
+    from .mining import mine_history
+    from .mpi import connect
+
+    keywords = dict(options, layers=layers, horizon=horizon, outcome=outcome)
+    comm = connect(progress)
+    with api_call("mine", uses.MINE, keywords) as settings, comm.failing_together():
+        job = _mining_job(settings, comm)
+        until_us = parse_time(until, job.layout.timezone) if until else None
+        history = comm.broadcast(lambda: job.read(as_sources(source)))
+        if until_us is not None:
+            history = history.until(until_us)
+        library = mine_history(history, job, comm)
+        if out and comm.rank == 0:
             library.save(out)
     return library
 
 
-def replay(source: Any, library: Library | Path, *, from_: Any = None, all: bool = False, **options: Any) -> Any:
-    """The decisions as a frame with a column for each field of the record: pandas for pandas, and else polars."""
-    from .frames import decision_frame
-
-    since = options.pop("from", from_)
-    loaded = _loaded(library)
-    given = call_options("replay", _without_settings_of(loaded, options), uses.REPLAY)
-    decided = replay_sources(as_sources(source), loaded, given, since, all)
-    return _like(
-        source, decision_frame((part["decisions"].records for part in decided), loaded.question.outcome.classes)
-    )
-
-
 def backtest(
-    source: Any, *, split: Any = None, report: Path | None = None, progress: bool = False, **options: Any
-) -> "Backtest":
-    """Walks forward beside the baselines. The result prints as text, and shows as the report in a notebook."""
+    source: Source,
+    *,
+    layers: str | None = None,
+    horizon: int | None = None,
+    outcome: str | None = None,
+    split: Time | None = None,
+    refits: int | None = None,
+    report: FilePath | None = None,
+    progress: bool = False,
+    **options: Unpack[BacktestKeywords],
+) -> Backtest:
+    """Tests a question by walking forward from `split`, beside simpler methods. It writes a page to `report`.
+
+    The result prints as text, and shows as the report in a notebook.
+    """
     from .backtesting import run_backtest
+    from .mpi import connect
 
-    given = call_options("backtest", options, uses.BACKTEST)
-    team = connect(progress)
-    job = _job(given, team)
-    with team.failing_together():
-        history = team.broadcast(lambda: job.read(as_sources(source)))
+    keywords = dict(options, layers=layers, horizon=horizon, outcome=outcome, refits=refits)
+    comm = connect(progress)
+    with api_call("backtest", uses.BACKTEST, keywords) as settings, comm.failing_together():
+        job = _mining_job(settings, comm)
+        refits = settings.get(Testing).refits
         split_us = parse_time(split, job.layout.timezone) if split else None
-        result = run_backtest(history, job, team, split_us, given.get(Testing).refits, ablations=bool(report))
-        if report and team.rank == 0:
+        history = comm.broadcast(lambda: job.read(as_sources(source)))
+        result = run_backtest(history, job, comm, split_us, refits, ablations=bool(report))
+        comm.progress.close()
+        if report and comm.rank == 0:
             result.save(report)
-    return result
+    return replace(result, as_pandas=is_pandas(source))
 
 
-def explain(decision_id: str, source: Any, library: Library | Path, **options: Any) -> Explanation:
-    """Why a decision was made. The result prints as text, and shows as a picture in a notebook."""
-    library = _loaded(library)
-    given = call_options("explain", _without_settings_of(library, options), uses.EXPLAIN)
-    return explain_decision(
-        decision_id, read_history_for(library, as_sources(source), given), library, given.get(Kafka).app
-    )
+def _mining_job(settings: Options, comm: Communicator) -> MiningJob:
+    from .job import MiningJob
 
-
-def forecast(source: Any, *, step: str | None = None, from_: Any = None, progress: bool = False, **options: Any) -> Any:
-    """Fits before `from_`, and gives a frame with the forecast of each bar from then on. Without it, of the next."""
-    from .forecasts import forecast_sources
-    from .frames import forecast_frame
-
-    since = options.pop("from", from_)
-    if Options({"horizon": options.pop("horizon", None)}).get(Question).horizon != 1:
-        raise TercetError("forecast() looks one bar ahead, so horizon can only be 1. To see further, lengthen step")
-    given = call_options("forecast", options, uses.FORECAST)
-    if step:
-        given.warn_unused(["layers"], "with --step")
-    team = connect(progress)
-    with team.failing_together():
-        return _like(source, forecast_frame(forecast_sources(as_sources(source), step, since, given, team)))
-
-
-def _job(options: Options, team: Communicator) -> MiningJob:
-    job = MiningJob.of(options)
-    if team.rank == 0:
-        job.warn_unused(options)
+    job = MiningJob.of(settings)
+    if comm.rank == 0:
+        job.warn_unused(settings)
     return job
 
 
-def _without_settings_of(library: Library, options: dict[str, Any]) -> dict[str, Any]:
-    """A library fixes its layout and question. Options may repeat those, but not change them."""
-    rest = dict(options)
-    for own in (library.layout, library.question):
-        for name, fixed in own:
-            if getattr(Options({name: rest.pop(name, None)}).get(type(own), own), name) != fixed:
-                raise TercetError(f"{name} differs from the library's. To change it, mine another library")
-    return rest
+def show_library(library: Library | FilePath) -> LibraryReport:
+    """Describes what a library holds. The result prints as text, and its `picture()` draws the patterns."""
+    from ..reports.library import LibraryReport
+
+    return LibraryReport(_load_library(library))
 
 
-def _loaded(library: Library | Path) -> Library:
+def replay(
+    source: Source,
+    library: Library | FilePath,
+    *,
+    from_: Time | None = None,
+    all: bool = False,
+    **options: Unpack[ReplayKeywords],
+) -> Frame:
+    """Returns a library's calls on a source from `from_` on, with a column for each field of a decision.
+
+    With `all`, the abstentions are there too.
+    """
+    from .frames import FrameBuilder, decision_schema, like_source
+
+    library = _load_library(library)
+    builder = FrameBuilder(decision_schema(library.question.outcome.classes))
+    stream_replay(source, library, builder.add, from_=from_, all=all, **options)
+    return like_source(builder.frame(), source)
+
+
+def stream_replay(
+    source: Source,
+    library: Library | FilePath,
+    sink: RecordSink,
+    *,
+    topic: str = DECISIONS,
+    from_: Time | None = None,
+    all: bool = False,
+    **options: Unpack[ReplayKeywords],
+) -> ReplayCounts:
+    """Gives `sink` the records that a worker would write to `topic`: decisions, outcomes, or those of another task."""
+    from .runner import replay_sources
+
+    topics = [DECISIONS, "outcomes", *OPTIONAL_TASKS]
+    if topic not in topics:
+        raise TercetError(f"topic: {topic!r} is not one of {', '.join(topics)}")
+    library = _load_library(library)
+    keywords: dict[str, Any] = dict(options)
+    since = keywords.pop("from", from_)
+    count = 0
+    abstentions = Counter[str]()
+    with api_call("replay", uses.REPLAY, keywords, library) as settings:
+        task = topic if topic in OPTIONAL_TASKS else DECISIONS
+        optional_tasks = [] if task == DECISIONS else [task]
+        for outputs in replay_sources(as_sources(source), library, settings, since, all, optional_tasks):
+            output = outputs[task]
+            records = output.outcomes if topic == "outcomes" else output.records
+            sink(records)
+            count += len(records)
+            abstentions += output.skipped
+    return ReplayCounts(count, abstentions)
+
+
+def explain(
+    decision_id: str, source: Source, library: Library | FilePath, **options: Unpack[ExplainKeywords]
+) -> Explanation:
+    """Works out again why a decision was made. The result prints as text, and shows as a picture in a notebook."""
+    from .explanation import explain_decision
+    from .runner import read_history_for
+
+    library = _load_library(library)
+    with api_call("explain", uses.EXPLAIN, options, library) as settings:
+        history = read_history_for(library, as_sources(source), settings)
+        return explain_decision(decision_id, history, library, settings.get(Kafka).app)
+
+
+def _load_library(library: Library | FilePath) -> Library:
+    from ..schemas.library import Library
+
     return library if isinstance(library, Library) else Library.load(library)
 
 
-def _like(source: Any, frame: Any) -> Any:
-    return frame.to_pandas() if type(as_sources(source)[0]).__module__.startswith("pandas") else frame
+# Forecasts, regimes and scenes, with no library
+
+
+def forecast(
+    source: Source,
+    *,
+    step: str | None = None,
+    from_: Time | None = None,
+    progress: bool = False,
+    **options: Unpack[ForecastKeywords],
+) -> Frame:
+    """Fits on the bars before `from_`, and returns the forecast of each bar from then on.
+
+    Without `from_`, it fits on everything, and forecasts each series' next bar.
+    """
+    from .frames import FrameBuilder, forecast_schema, like_source
+
+    builder = FrameBuilder(forecast_schema())
+    stream_forecasts(source, builder.add, step=step, from_=from_, progress=progress, **options)
+    return like_source(builder.frame(), source)
+
+
+def stream_forecasts(
+    source: Source,
+    sink: RecordSink,
+    *,
+    step: str | None = None,
+    from_: Time | None = None,
+    progress: bool = False,
+    **options: Unpack[ForecastKeywords],
+) -> None:
+    """Gives `sink` the records of `forecast`. Under mpiexec, call it on every rank: only the first gets records."""
+    from .forecasts import forecast_sources
+    from .mpi import connect
+
+    keywords: dict[str, Any] = dict(options)
+    since = keywords.pop("from", from_)
+    horizon = keywords.pop("horizon", None)
+    comm = connect(progress)
+    with api_call("forecast", uses.FORECAST, keywords) as settings, comm.failing_together():
+        if Options({"horizon": horizon}).get(Question).horizon != 1:
+            raise TercetError("forecast() looks one bar ahead, so horizon can only be 1. To see further, lengthen step")
+        if step and comm.rank == 0:
+            settings.warn_unused(["layers"], "with --step")
+        for records in forecast_sources(as_sources(source), step, since, settings, comm):
+            sink(records)
+
+
+def fit_regime_model(
+    source: Source,
+    labels: Iterable[Any] | None = None,
+    *,
+    step: str | None = None,
+    until: Time | None = None,
+    out: FilePath | None = None,
+    progress: bool = False,
+    **options: Unpack[FitRegimeModelKeywords],
+) -> RegimeFile:
+    """Fits a classifier to a .ts or .tsv file, to a series with a label column, or to windows and their `labels`.
+
+    Windows are an array (n, time) or (n, time, channels), or a list of arrays whose lengths may differ.
+    """
+    from .mpi import connect
+    from .regimes import fit_sources, fit_windows
+
+    comm = connect(progress)
+    with api_call("fit_regime_model", uses.FIT_REGIMES, options) as settings, comm.failing_together():
+        if _is_array_of_windows(source) != (labels is not None):
+            raise TercetError("give arrays of windows with their labels, or a file or a frame that holds its own")
+        if labels is None:
+            model = fit_sources(as_sources(source), step, until, settings, comm)
+        elif step or until:
+            raise TercetError("step and until are for a series: these windows have no times")
+        else:
+            model = fit_windows(source, labels, settings, comm)
+        if out and comm.rank == 0:
+            model.save(out)
+    return model
+
+
+def classify_regimes(
+    source: Source,
+    model: RegimeFile | FilePath,
+    *,
+    from_: Time | None = None,
+    **options: Unpack[ClassifyRegimesKeywords],
+) -> list[dict[str, Any]]:
+    """Returns a record with the label of each window, as `tercet regimes classify` prints them."""
+    from .regimes import window_records
+
+    if not _is_array_of_windows(source):
+        records: list[dict[str, Any]] = []
+        stream_regimes(source, model, records.extend, from_=from_, **options)
+        return records
+
+    keywords: dict[str, Any] = dict(options)
+    if keywords.pop("from", from_):
+        raise TercetError("from_ is for a series: these windows have no times")
+    with api_call("classify_regimes", uses.CLASSIFY_REGIMES, keywords) as settings:
+        settings.warn_unused(uses.CLASSIFY_REGIMES, "on arrays of windows")
+        batches = window_records(source, _load_regime_model(model).classifier)
+        return [record for batch in batches for record in batch]
+
+
+def stream_regimes(
+    source: Source,
+    model: RegimeFile | FilePath,
+    sink: RecordSink,
+    *,
+    from_: Time | None = None,
+    **options: Unpack[ClassifyRegimesKeywords],
+) -> ClassificationSummary:
+    """Gives `sink` the records of `classify_regimes` for files or frames. The result prints their accuracy."""
+    from .regimes import classify_sources
+
+    keywords: dict[str, Any] = dict(options)
+    since = keywords.pop("from", from_)
+    with api_call("classify_regimes", uses.CLASSIFY_REGIMES, keywords) as settings:
+        return classify_sources(as_sources(source), _load_regime_model(model), since, settings, sink)
+
+
+def _is_array_of_windows(source: Source) -> bool:
+    import numpy as np
+
+    sources = as_sources(source)
+    return not sources or isinstance(sources[0], np.ndarray | list | tuple)
+
+
+def _load_regime_model(model: RegimeFile | FilePath) -> RegimeFile:
+    from ..schemas.library.regimes import RegimeFile
+
+    return model if isinstance(model, RegimeFile) else RegimeFile.load(model)
+
+
+def find_scenes(
+    source: Source,
+    *,
+    channels: Names | None = None,
+    step: str | None = None,
+    report: FilePath | None = None,
+    **options: Unpack[FindScenesKeywords],
+) -> SceneReport:
+    """Finds the events that ran across a source's `channels`, and sorts them into patterns.
+
+    The result has the `records`, prints as a summary, and shows as the report in a notebook.
+    """
+    from .scenes import search_sources
+
+    with api_call("find_scenes", uses.FIND_SCENES, dict(options, channels=channels)) as settings:
+        result = search_sources(as_sources(source), step, settings)
+        if report:
+            result.save(report)
+    return result

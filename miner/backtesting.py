@@ -1,7 +1,6 @@
 """What each kind of evidence adds, found by mining again without it."""
 
 import os
-import textwrap
 from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
@@ -13,11 +12,12 @@ from ..models.decisions.evaluation import brier_losses, error_at_coverage
 from ..models.decisions.policy import Decisions
 from ..models.history import History
 from ..models.parallel import Communicator
-from ..reports.library import describe_score
-from ..schemas.backtest import Ablation, Findings, Rate
+from ..reports.backtest import describe_backtest
+from ..schemas.backtest import Ablation, Findings
 from ..schemas.settings.mining import EvidenceKind
 from .history import without_bars_ahead
 from .job import MiningJob
+from .keywords import Frame
 from .mining import mine_history, served_history
 from .scoring import score_backtest
 from .walk_forward import BacktestRun, hear, walk_forward
@@ -54,8 +54,6 @@ def ablate(trial: BacktestRun, history: History, team: Communicator) -> list[Abl
 # MERGED miner/backtesting/result.py: A finished backtest, as text, JSON, a frame or a page.
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from .forecast_backtest import BacktestForecasts
 
 
@@ -64,8 +62,9 @@ class Backtest:
     findings: Findings
     trial: BacktestRun
     forecasts: "dict[str, BacktestForecasts]" = field(default_factory=dict)
+    as_pandas: bool = False
 
-    def frame(self) -> "pl.DataFrame":
+    def frame(self) -> Frame:
         """A row for each tested occasion: what was called, or why not, and what followed."""
         import polars as pl
 
@@ -73,7 +72,7 @@ class Backtest:
         classes = np.array(self.trial.job.question.outcome.classes)
         outcomes = trial.examples.outcomes
         called = pl.Series(trial.called)
-        return pl.DataFrame().select(
+        frame = pl.DataFrame().select(
             series=pl.Series(trial.examples.series.tolist()),
             time=pl.Series(outcomes.time_us).cast(pl.Datetime("us", "UTC")),
             reference=trial.examples.occasions.reference,
@@ -83,12 +82,19 @@ class Backtest:
             actual=pl.Series(classes[outcomes.actual]),
             move=outcomes.move,
         )
+        return frame.to_pandas() if self.as_pandas else frame
 
     def html(self) -> str:
-        """One self-contained page."""
-        from ..reports.backtest_page import backtest_page
+        """The report, as one self-contained page."""
+        from ..reports.backtest_page import ForecastTrace, ScoredDecisions, backtest_page
 
-        return backtest_page(self.findings, self.trial, self.forecasts)
+        run = self.trial
+        scored = ScoredDecisions(run.examples, run.decisions, run.called, run.heard.theme, run.heard.patterns)
+        traces = [
+            ForecastTrace(series.ends_us, series.actual, ensemble=series.values[:, 0], ranges=series.ranges)
+            for series in self.forecasts.values()
+        ]
+        return backtest_page(self.findings, run.libraries[-1], scored, traces)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(self.html(), encoding="utf-8")
@@ -97,41 +103,7 @@ class Backtest:
         return f'<iframe srcdoc="{escape(self.html())}" style="width:100%;height:900px;border:0"></iframe>'
 
     def __repr__(self) -> str:
-        found = self.findings
-        lines = [
-            f"Question  {found.question}",
-            f"Tested    {found.split:%Y-%m-%d} to {found.until:%Y-%m-%d}; libraries mined: {len(found.libraries)}",
-            *([f"Sample    {found.sample}"] if found.sample else []),
-            f"Calls     {describe_score(found.calls)}",
-        ]
-        for name, own in found.by_outcome.items():
-            if own.calls:
-                recall = found.recall[name].rate
-                lines.append(
-                    f"          {name}: {describe_score(own)}, recall {'-' if recall is None else f'{recall:.1%}'}"
-                )
-        if found.withheld.calls:
-            lines.append(f"Withheld  {describe_score(found.withheld)}")
-        if found.hit_rate_by_entry:
-            lines.append(
-                "Entry     right {last:.1%} from the last tick, {next:.1%} from the next".format(
-                    **found.hit_rate_by_entry
-                )
-            )
-        if found.abstentions:
-            lines.append("Silent    " + ", ".join(f"{reason} {count:,}" for reason, count in found.abstentions.items()))
-        lines += ["", f"{'Hit rate (95% interval)':26}{'where Tercet called':28}on every occasion"]
-        lines += [f"{each.label:26}{_spell(each.on_calls):28}{_spell(each.on_all)}" for each in found.methods]
-        if found.ablations:
-            lines += ["", f"{'Evidence':26}{'error at 90% coverage':28}Brier score"]
-            lines += [f"{each.evidence:26}{each.error:<28.2%}{each.brier:.4f}" for each in found.ablations]
-        if told := found.forecasts:
-            lines += ["", f"{f'Forecasts of {told.bars:,} bars':26}{'mean error':28}against the last value"]
-            for each in told.methods:
-                against = "-" if each.against_last is None else f"{each.against_last:.3f}"
-                lines.append(f"{each.name:26}{each.mean_error:<28.4g}{against}")
-            lines.append(f"The {told.stated:.0%} range held {told.covered:.1%} of them.")
-        return "\n".join([*lines, "", textwrap.fill(found.verdict, 100)])
+        return describe_backtest(self.findings)
 
 
 def run_backtest(
@@ -149,7 +121,3 @@ def run_backtest(
     forecasts = backtest_forecasts(trial, history)
     scored = score_forecasts(forecasts, job.forecasting.coverage)
     return Backtest(findings.model_copy(update={"forecasts": scored}), trial, forecasts)
-
-
-def _spell(rate: Rate | None) -> str:
-    return f"{rate.rate:.1%} ({rate.interval[0]:.1%} to {rate.interval[1]:.1%})" if rate else "-"

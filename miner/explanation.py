@@ -1,96 +1,21 @@
 """Works one decision out again, keeping what it was made from."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
-
 import numpy as np
 
 from ..models.bars.normalise import NormalisedWindows, anchored, standardised
 from ..models.bars.windows import WindowBatch
-from ..models.decisions.patterns import NO_MATCH
 from ..models.decisions.records import RecordDict
 from ..models.decisions.task import DecisionTask
 from ..models.history import History
 from ..models.task import TaskInput
 from ..models.task_set import TaskSet
-from ..reports.library import describe_theme, sparkline
+from ..reports.explanation import Explanation, LayerView
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
-from ..schemas.records import REASONS
 from ..schemas.settings import Layout
 from ..schemas.settings.layout import LAYER_NAMES
-from ..schemas.time import Span
 from .companions import with_found_events
 from .runner import engine_for
-
-if TYPE_CHECKING:
-    from ..reports.style import Picture
-
-
-class LayerView(NamedTuple):
-    span: Span
-    pattern: int
-    window: np.ndarray
-    """The target, as it was matched with the patterns."""
-    recent: np.ndarray
-    """The target, as it was matched with past episodes."""
-
-
-@dataclass(frozen=True, repr=False)
-class Explanation:
-    record: RecordDict
-    library: Library
-    layers: list[LayerView]
-    """Empty if the windows were not full."""
-    episodes: list[int]
-    is_outdated: bool = False
-    """The history has changed since, as by a backfill, so the windows cannot be shown."""
-
-    @property
-    def headline(self) -> str:
-        record = self.record
-        where = f"{record['series']} at {record['time']}"
-        if record["kind"] == "abstain":
-            return f"{where}: no call, because {REASONS[record['reason']]}."
-        return (
-            f"{where}: {record['outcome']} from {record['reference']:g} by {record['target_time']}, with confidence "
-            f"{record['confidence']:.1%} (base rate {record['base_rate']:.1%})."
-        )
-
-    def picture(self) -> "Picture":
-        from ..reports.pattern_figures import draw_decision
-
-        if not self.layers:
-            raise TercetError("there is nothing to draw: the windows were not yet full, or have changed since")
-        return draw_decision(self)
-
-    def _repr_svg_(self) -> str | None:
-        return self.picture()._repr_svg_() if self.layers else None
-
-    def __repr__(self) -> str:
-        record = self.record
-        model = self.library.model
-        lines = [self.headline]
-        if "probabilities" in record:
-            lines.append(
-                "Probabilities: " + ", ".join(f"{name} {p:.1%}" for name, p in record["probabilities"].items())
-            )
-        if not self.layers:
-            return "\n".join(lines + ["The bars or events before it have changed since."] * self.is_outdated)
-        evidence = record["evidence"]
-        theme = next((theme for theme in model.themes if theme.name == evidence["theme"]), None)
-        lines += [f"Theme {describe_theme(theme, self.library)}." if theme else "No theme matched.", ""]
-        for name, seen, patterns in zip(LAYER_NAMES, self.layers, model.layers, strict=True):
-            found = evidence["layers"][name]
-            lines.append(f"{name}  now  {sparkline(seen.window)}  points of {seen.span}; votes {found['vote']}")
-            if seen.pattern == NO_MATCH:
-                lines.append(f"   like no pattern: the nearest is at distance {found['distance']:.2f}")
-            else:
-                shape = sparkline(patterns.shapes[seen.pattern, :, 0])
-                lines.append(f"   {found['pattern']:4} {shape}  at distance {found['distance']:.2f}")
-        lines += ["", "The nearest past episodes, and what followed:"]
-        lines += [f"   {each['series']} at {each['time']}: {each['outcome']}" for each in evidence["episodes"]]
-        return "\n".join(lines)
 
 
 def explain_decision(

@@ -1,53 +1,85 @@
-"""Records as a data frame. Its columns are the same whatever they hold, and also if there are none."""
+"""The frames that the Python API returns. Their columns are the same whatever they hold, and their times are UTC."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import polars as pl
 
-from ..models.decisions.records import RecordDict
 from ..schemas.records import MEMBERS
 from ..schemas.settings.layout import LAYER_NAMES
+from .keywords import Frame, Source, is_pandas
+
+Schema = dict[str, pl.DataType]
+
+_TEXT = pl.String()
+_NUMBER = pl.Float64()
 
 
-def decision_frame(batches: Iterable[list[RecordDict]], classes: Sequence[str]) -> pl.DataFrame:
-    text = pl.String()
-    number = pl.Float64()
-    layer = pl.Struct({"pattern": text, "distance": number, "vote": text})
-    episodes = pl.List(pl.Struct({"series": text, "time": text, "outcome": text}))
-    schema = {
-        **dict.fromkeys(("series", "time", "kind", "outcome"), text),
-        "confidence": number,
-        "reason": text,
-        **dict.fromkeys(("base_rate", "reference"), number),
-        "probabilities": pl.Struct(dict.fromkeys(classes, number)),
-        **dict.fromkeys(("target_time", "step"), text),
+def like_source(frame: pl.DataFrame, source: Source) -> Frame:
+    """Returns the frame as pandas if the source was pandas, and else as it is."""
+    return frame.to_pandas() if is_pandas(source) else frame
+
+
+class FrameBuilder:
+    """Collects batches of records into one frame, without keeping the records themselves."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._parts = [pl.DataFrame(schema=schema)]
+        self._encoder = msgspec.json.Encoder()
+
+    def add(self, records: list[dict[str, Any]]) -> None:
+        """Adds a row for each record."""
+        if records:
+            self._parts.append(pl.read_ndjson(io.BytesIO(self._encoder.encode_lines(records)), schema=self._schema))
+
+    def frame(self) -> pl.DataFrame:
+        """Returns all rows so far."""
+        return pl.concat(self._parts).with_columns(
+            pl.col("time", "target_time").str.to_datetime("%+", time_unit="us", time_zone="UTC"),
+            pl.col(pl.Boolean).fill_null(False),  # a record leaves out a flag that is false
+        )
+
+
+def decision_schema(outcomes: Sequence[str]) -> Schema:
+    """Returns the columns of decisions on a question with these outcomes."""
+    layer = pl.Struct({"pattern": _TEXT, "distance": _NUMBER, "vote": _TEXT})
+    episode = pl.Struct({"series": _TEXT, "time": _TEXT, "outcome": _TEXT})
+    evidence = {"theme": _TEXT, "layers": pl.Struct(dict.fromkeys(LAYER_NAMES, layer)), "episodes": pl.List(episode)}
+    return {
+        "series": _TEXT,
+        "time": _TEXT,
+        "kind": _TEXT,
+        "outcome": _TEXT,
+        "confidence": _NUMBER,
+        "reason": _TEXT,
+        "base_rate": _NUMBER,
+        "reference": _NUMBER,
+        "probabilities": pl.Struct(dict.fromkeys(outcomes, _NUMBER)),
+        "target_time": _TEXT,
+        "step": _TEXT,
         "horizon": pl.Int64(),
-        **dict.fromkeys(("id", "library"), text),
+        "id": _TEXT,
+        "library": _TEXT,
         "version": pl.Int64(),
-        "evidence": pl.Struct(
-            {"theme": text, "layers": pl.Struct(dict.fromkeys(LAYER_NAMES, layer)), "episodes": episodes}
-        ),
+        "evidence": pl.Struct(evidence),
         "closed_by_heartbeat": pl.Boolean(),
     }
-    return _frame(batches, schema).with_columns(pl.col("closed_by_heartbeat").fill_null(False))
 
 
-def forecast_frame(batches: Iterable[list[RecordDict]]) -> pl.DataFrame:
-    text = pl.String()
-    number = pl.Float64()
-    schema = {
-        **dict.fromkeys(("series", "time", "target_time"), text),
-        **dict.fromkeys(("value", "lower", "upper", "coverage"), number),
-        "members": pl.Struct(dict.fromkeys(MEMBERS, number)),
-        **dict.fromkeys(("step", "of"), text),
+def forecast_schema() -> Schema:
+    """Returns the columns of forecasts."""
+    return {
+        "series": _TEXT,
+        "time": _TEXT,
+        "target_time": _TEXT,
+        "value": _NUMBER,
+        "lower": _NUMBER,
+        "upper": _NUMBER,
+        "coverage": _NUMBER,
+        "members": pl.Struct(dict.fromkeys(MEMBERS, _NUMBER)),
+        "step": _TEXT,
+        "of": _TEXT,
     }
-    return _frame(batches, schema)
-
-
-def _frame(batches: Iterable[list[RecordDict]], schema: dict[str, pl.DataType]) -> pl.DataFrame:
-    encode = msgspec.json.Encoder().encode_lines
-    parts = [pl.read_ndjson(io.BytesIO(encode(records)), schema=schema) for records in batches if records]
-    frame = pl.concat([pl.DataFrame(schema=schema), *parts])
-    return frame.with_columns(pl.col("time", "target_time").str.to_datetime("%+", time_unit="us", time_zone="UTC"))

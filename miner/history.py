@@ -22,11 +22,6 @@ _STRAY_SPACING = 50  # bars that lie this many times further apart than their se
 _BARS_PER_CHUNK = 1 << 20
 
 
-def as_sources(source: Any) -> list[Any]:
-    """The `source` argument of a Python function, which may be one source or several, as a list."""
-    return list(source) if isinstance(source, list | tuple) else [source]
-
-
 def read_history(sources: Sequence[Any], layout: Layout, columns: Columns, extras: Extras) -> History:
     """Reads paths or frames as C bars, with the events and attributes that `extras` names."""
     from .. import readers  # polars starts threads, and only the first rank needs it

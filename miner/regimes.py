@@ -1,7 +1,6 @@
 """Fits a classifier to what a user names: files of windows, or series with a label column."""
 
 import io
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import redirect_stderr
 from datetime import datetime
@@ -32,8 +31,6 @@ from ..schemas.settings import Columns, Feed, Layout, Mining, Options, Regimes, 
 from ..schemas.settings.base import flag
 from ..schemas.settings.tasks import MAX_REGIME_WINDOW
 from ..schemas.time import DAY_US, EARLIEST_US, HOUR_US, Span, from_us, parse_time, to_us
-from .history import as_sources
-from .mpi import connect
 
 
 def fit_sources(
@@ -237,65 +234,3 @@ def _classify_series(
         raise TercetError(
             f"no window can be labelled: {f'none ends after {since}' if is_late else describe_skipped(tally.silent)}"
         )
-
-
-# MERGED miner/regimes/api.py: The Python interface to regimes. Options are the command's flags, with underscores.
-
-Path = str | os.PathLike[str]
-
-
-def fit_regime_model(
-    source: Any,
-    labels: Iterable[Any] | None = None,
-    *,
-    step: str | None = None,
-    until: Any = None,
-    out: Path | None = None,
-    progress: bool = False,
-    **options: Any,
-) -> RegimeFile:
-    """From a .ts or .tsv file, a series with a label column (a path or a frame), or windows and their `labels`.
-
-    Windows are an array (n, time) or (n, time, channels), or a list of arrays whose lengths may differ.
-    """
-
-    given = uses.call_options("fit_regime_model", options, uses.FIT_REGIMES)
-    team = connect(progress)
-    sources = _sources(source)
-    if (sources is None) == (labels is None):
-        raise TercetError("give arrays of windows with their labels, or a file or a frame that holds its own")
-    if labels is not None and (step or until):
-        raise TercetError("step and until are for a series: these windows have no times")
-    with team.failing_together():
-        if labels is None:
-            model = fit_sources(sources or [], step, until, given, team)
-        else:
-            model = fit_windows(source, labels, given, team)
-        if out and team.rank == 0:
-            model.save(out)
-    return model
-
-
-def classify_regimes(
-    source: Any, model: RegimeFile | Path, *, from_: Any = None, **options: Any
-) -> list[dict[str, Any]]:
-    """The records that `tercet regimes classify` prints, one for each window."""
-
-    since = options.pop("from", from_)
-    given = uses.call_options("classify_regimes", options, uses.CLASSIFY_REGIMES)
-    model = model if isinstance(model, RegimeFile) else RegimeFile.load(model)
-    sources = _sources(source)
-    if sources is None:
-        if since:
-            raise TercetError("from_ is for a series: these windows have no times")
-        given.warn_unused(uses.CLASSIFY_REGIMES, "on arrays of windows")
-        return [record for part in window_records(source, model.classifier) for record in part]
-    records: list[dict[str, Any]] = []
-    classify_sources(sources, model, since, given, records.extend)
-    return records
-
-
-def _sources(given: Any) -> list[Any] | None:
-    """None for arrays of windows."""
-    sources = as_sources(given)
-    return None if not sources or isinstance(sources[0], np.ndarray | list | tuple) else sources

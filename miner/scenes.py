@@ -17,11 +17,10 @@ from ..readers.annotations import read_positions
 from ..reports.scenes import advise, counted, describe_chance, describe_count, describe_patterns
 from ..schemas.errors import TercetError
 from ..schemas.library.scenes import SceneModel
-from ..schemas.settings import Columns, Layout, Mining, Options, uses
+from ..schemas.settings import Columns, Layout, Mining, Options
 from ..schemas.settings.layout import AGGREGATES, Channel
 from ..schemas.settings.tasks import TARGET, Scenes
 from ..schemas.time import Span
-from .history import as_sources
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,20 +65,6 @@ class SceneReport:
             Path(path).write_text(self.html(), encoding="utf-8")
         except OSError as error:
             raise TercetError(f"cannot write the report {path}: {error.strerror}") from None
-
-
-def find_scenes(
-    source: Any,
-    *,
-    step: str | None = None,
-    report: str | os.PathLike[str] | None = None,
-    **options: Any,
-) -> SceneReport:
-    """As `tercet scenes`. The source is a path, a pandas or polars frame, or a list of them."""
-    found = search_sources(as_sources(source), step, uses.call_options("find_scenes", options, uses.FIND_SCENES))
-    if report:
-        found.save(report)
-    return found
 
 
 def search_sources(sources: Sequence[Any], step: str | None, options: Options) -> SceneReport:

@@ -139,3 +139,19 @@ def write_bars(names: list[str], bars: Bars, feed: Feed, out: IO[bytes]) -> None
             | {name: pl.Series(part.values[:, field], nan_to_null=True) for name, field in fields.items()}
         )
         out.write(frame.cast({"count": pl.Int64}).write_csv(include_header=not first).encode())
+
+
+def bar_frame(names: list[str], bars: Bars, feed: Feed) -> pl.DataFrame:
+    """Returns the rows of `write_bars` as a frame, with names that are not escaped for a spreadsheet."""
+    bars = bars.without_marks()
+    bars = bars[np.lexsort((bars.start_us, bars.series))]
+    fields = dict(_PRINTED)
+    for place, channel in enumerate(feed.channels):
+        is_taken = channel.name.casefold() in _PRINTED
+        fields[f"{channel.name}:{channel.aggregate}" if is_taken else channel.name] = FIRST_COVARIATE + place
+    columns = {
+        "series": pl.Series(names, dtype=pl.String).gather(bars.series),
+        "time": pl.Series(bars.start_us).cast(pl.Datetime("us", "UTC")),
+    }
+    columns |= {name: pl.Series(bars.values[:, field], nan_to_null=True) for name, field in fields.items()}
+    return pl.DataFrame(columns).cast({"count": pl.Int64})

@@ -1,5 +1,8 @@
 """A library in words."""
 
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ..models.decisions.evaluation import PROMISING_P_VALUE, history_to_prove
@@ -8,6 +11,9 @@ from ..schemas.errors import list_names
 from ..schemas.library import Library, Score, StackingModel, TaskModels, Theme
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.time import DAY_US, HOUR_US, MINUTE_US, MONTH_US, SECOND_US, YEAR_US, iso
+
+if TYPE_CHECKING:
+    from .style import Picture
 
 NOISE_EXPLANATIONS = {
     "bounce": (
@@ -142,6 +148,22 @@ def sparkline(values: np.ndarray) -> str:
 def describe_theme(theme: Theme, library: Library) -> str:
     outcome = library.question.outcome.classes[theme.outcome]
     return f"{theme.name}: {outcome} after {theme.rate:.0%} of {theme.occurrences:,} in the history that chose it"
+
+
+@dataclass(frozen=True, repr=False)
+class LibraryReport:
+    """What a library holds, as `tercet library show` prints it."""
+
+    library: Library
+
+    def picture(self) -> "Picture":
+        """Draws the patterns of each layer."""
+        from .pattern_figures import draw_patterns
+
+        return draw_patterns(self.library)
+
+    def __repr__(self) -> str:
+        return "\n".join(describe_library(self.library))
 
 
 def describe_library(library: Library) -> list[str]:

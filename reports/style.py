@@ -1,4 +1,4 @@
-"""The look that all figures share."""
+"""The look that all figures and pages share: colours, matplotlib's settings, and the HTML templates."""
 
 import base64
 import io
@@ -20,6 +20,10 @@ FAINT = "#c5ced8"
 BLUE = "#1f62c4"
 ORANGE = "#d9630d"
 GREEN = "#12805c"
+
+PAGE_WIDTH = 10.2
+"""The width in inches of a figure that spans a page."""
+SMALL_FONT = 8.5
 
 _STYLE = {
     "axes.edgecolor": FAINT,
@@ -45,35 +49,37 @@ Arguments = ParamSpec("Arguments")
 class Picture(Figure):
     """A matplotlib figure that a notebook shows with no set-up."""
 
-    def _repr_svg_(self) -> str:
-        drawn = io.StringIO()
-        with rc_context(_STYLE):  # type: ignore[arg-type]
-            self.savefig(drawn, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-        return drawn.getvalue()
-
-    def data_url(self) -> str:
-        return "data:image/svg+xml;base64," + base64.b64encode(self._repr_svg_().encode()).decode()
-
     def save(self, path: str | Path) -> None:
+        """Writes it as PNG, SVG or PDF, by the path's suffix."""
         if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise TercetError(f"{path} must end in .png, .svg or .pdf")
         with rc_context(_STYLE):  # type: ignore[arg-type]
             self.savefig(path, dpi=150)
 
+    def data_url(self) -> str:
+        """Returns it as SVG in a URL, to embed in a page."""
+        return "data:image/svg+xml;base64," + base64.b64encode(self._repr_svg_().encode()).decode()
+
+    def _repr_svg_(self) -> str:
+        svg = io.StringIO()
+        with rc_context(_STYLE):  # type: ignore[arg-type]
+            self.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+        return svg.getvalue()
+
 
 def styled(draw: Callable[Arguments, Picture]) -> Callable[Arguments, Picture]:
+    """Makes a function draw in the shared style, and leave the caller's matplotlib settings as they were."""
+
     @wraps(draw)
-    def draw_in_style(*arguments: Arguments.args, **named: Arguments.kwargs) -> Picture:
+    def draw_in_style(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Picture:
         with rc_context(_STYLE):  # type: ignore[arg-type]
-            return draw(*arguments, **named)
+            return draw(*arguments, **keywords)
 
     return draw_in_style
 
 
-# MERGED miner/reports/rendering.py: Fills a report's template. A report is one page, with no script and nothing to fetch.
-
-
 def render(template: str, **values: object) -> str:
+    """Fills one of `templates/`. The result is one page, with no script and nothing to fetch."""
     templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     templates.filters["percent"] = lambda share, digits=1: "-" if share is None else f"{share:.{digits}%}"
     templates.filters["count"] = "{:,}".format

@@ -138,7 +138,7 @@ def test_every_command_line_parses(capsys):
             arguments = parser.parse_args(words)
         except SystemExit:
             pytest.fail(f"tercet {line}\n{capsys.readouterr().err}")
-        assert not getattr(arguments, "idle_flags", None), f"tercet {line}"
+        assert not getattr(arguments, "unused_flags", None), f"tercet {line}"
 
 
 def flags_of(parser):

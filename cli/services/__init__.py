@@ -1,1 +1,1 @@
-"""The work of the commands that joins the miner to Kafka."""
+"""Work that needs both the miner and Kafka, neither of which may import the other."""

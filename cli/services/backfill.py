@@ -18,7 +18,7 @@ from ...streams.kafka.admin import connect
 from ...streams.kafka.produce import produce
 from ...streams.registry import announce_backfill, layout_differences
 from ...streams.state_topic import BarsTopicReader, collected_layout
-from ..progress import shown_if_slow
+from ..console import progress_if_slow
 from .history import read_topic_history
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def backfill(file: object, options: Options) -> tuple[int, int]:
         for event in new_events:  # each partition reads only its own bars, so all are given every event
             yield from ((number, event[0].encode(), encode_event(*event)) for number in range(bar_partitions))
 
-    with shown_if_slow(f"writing {len(rows):,} bars") as advance:
+    with progress_if_slow(f"writing {len(rows):,} bars") as advance:
         produce(kafka, topic, records())
     announce_backfill(kafka)
     return len(rows), len(bars) - len(rows)

@@ -17,6 +17,8 @@ def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:
     return tuple(name for item in items for name in ([item] if isinstance(item, str) else item.model_fields))
 
 
+PROPOSE = setting_names(Columns, Feed)
+BARS = setting_names(*PROPOSE, "layers", "session_start")
 MINE = setting_names(Columns, Layout, Extras, Question, Mining, *TASK_GROUPS)
 BACKTEST = setting_names(*MINE, Testing)
 EXPLAIN = setting_names(Columns, "events", "app")

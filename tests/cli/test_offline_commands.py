@@ -97,7 +97,7 @@ def test_a_closed_pipe_ends_replay_quietly():
 def test_help_imports_nothing_heavy():
     script = "import sys; from tercet.cli.main import build_parser; build_parser(); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "tercet.cli.commands.mine" in loaded
+    assert "tercet.cli.commands.decisions" in loaded
     assert not loaded & {"numpy", "numba", "polars", "kafka", "faust", "mpi4py", "river", "matplotlib"}
 
 

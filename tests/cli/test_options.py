@@ -28,7 +28,7 @@ def test_no_flag_of_any_command_keeps_only_its_last_value_without_a_word():
     tried = 0
     for parser in parsers(build_parser()):
         for action in parser._actions:
-            if action.option_strings and action.nargs is None and action.dest != "idle_flags":
+            if action.option_strings and action.nargs is None and action.dest != "unused_flags":
                 namespace = Namespace(**{action.dest: action.default})
                 action(parser, namespace, "first")
                 try:

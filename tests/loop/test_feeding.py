@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.produce import ProduceRequest
 from mined import run
 
-from tercet.cli import progress
+from tercet.cli import console
 from tercet.models.bars import Ticks
 from tercet.readers import ticks as sorting
 from tercet.schemas.errors import TercetError
@@ -36,7 +36,7 @@ def stored(app):
 def test_each_partition_gets_its_ticks_and_events_by_time_however_they_are_cut(app, capsys, monkeypatch):
     monkeypatch.setattr(feed, "_VALUES_A_WRITE", 250)
     monkeypatch.setattr(sorting, "SLICE_TICKS", 256)
-    monkeypatch.setattr(progress, "_SILENT_S", 0)
+    monkeypatch.setattr(console, "_PROGRESS_DELAY_S", 0)
     rng = np.random.default_rng(0)
     names = ["a", "b", "é", "d", "e"]
     times_us = to_us(synthetic.START) + 250_000 * rng.integers(0, 400, 900)

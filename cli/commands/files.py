@@ -1,0 +1,108 @@
+"""The commands that show how a file is read: `init` and `bars`."""
+
+import json
+import shlex
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ... import miner
+from ...schemas.errors import TercetError
+from ...schemas.settings import Columns, Feed, Kafka, Options, uses
+from ...schemas.text import for_terminal
+from ...schemas.time import iso
+from ..console import print_note
+from ..options import FILE_HELP, SETTINGS_FILE, add_settings
+
+if TYPE_CHECKING:
+    from ...readers.propose import Proposal
+
+_FEW_BARS = 500
+_MAX_SUGGESTED_CHANNELS = 32
+
+
+def declare_init(parser: ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help=FILE_HELP)
+    parser.add_argument("--force", action="store_true", help=f"Replace an existing {SETTINGS_FILE}.")
+    add_settings(parser, *uses.PROPOSE)
+
+
+def run_init(arguments: Namespace, options: Options) -> None:
+    """Look at a file, and write a commented tercet.toml that suits it."""
+    if SETTINGS_FILE.exists() and not arguments.force:
+        raise TercetError(f"{SETTINGS_FILE} exists already: give --force to replace it")
+    flags_only = Options(vars(arguments))  # the settings that it replaces were for another file
+    feed = flags_only.get(Feed)
+    proposal = miner.propose_settings(arguments.files, command_options=flags_only)
+    SETTINGS_FILE.write_text("\n".join(_toml_entries(proposal, feed)) + "\n", encoding="utf-8")
+    print_note(*_notes_on(proposal), f"Next: tercet backtest {shlex.join(arguments.files)}")
+
+
+def _describe_ticks(proposal: "Proposal") -> str:
+    return (
+        f"{proposal.ticks:,} ticks of {proposal.series:,} series, about {proposal.step} apart, "
+        f"from {iso(proposal.first_us)} to {iso(proposal.last_us)}."
+    )
+
+
+def _notes_on(proposal: "Proposal") -> Iterator[str]:
+    """What was found and written, and the guesses that the user should check."""
+    value = proposal.columns.value
+    yield _describe_ticks(proposal)
+    yield f"Wrote {SETTINGS_FILE}: value {value!r}, layers {proposal.layers}, horizon {proposal.horizon}."
+    if proposal.guessed_value:
+        yield (
+            f"{value!r} is only the first column of numbers that is no counter, id or constant. "
+            "Change `value` there to predict another."
+        )
+    if proposal.columns.missing:
+        yield f"It reads {', '.join(proposal.columns.missing)} as missing. Change `missing` there if that is real."
+    if proposal.b_bars < _FEW_BARS:
+        yield f"That makes about {proposal.b_bars:,} B bars, which may be too few to learn from."
+
+
+def _toml_entries(proposal: "Proposal", feed: Feed) -> Iterator[str]:
+    yield f"# {_describe_ticks(proposal)}\n# Flags and TERCET_* variables override these settings."
+
+    columns = {"time": proposal.columns.time, "value": proposal.columns.value}
+    columns |= proposal.columns.model_dump(mode="json", exclude_defaults=True)
+    for name, value in columns.items():
+        yield _toml_entry(name, value, Columns.model_fields[name].description)
+
+    channels = list(map(str, feed.channels)) or proposal.other_numbers[:_MAX_SUGGESTED_CHANNELS]
+    if channels:
+        comment = Feed.model_fields["channels"].description
+        yield _toml_entry("channels", channels, comment, commented_out=not feed.channels)
+    yield _toml_entry("timezone", feed.timezone, Feed.model_fields["timezone"].description)
+
+    step = proposal.layers.step
+    yield _toml_entry(
+        "layers", str(proposal.layers), f"Three views of the past, coarsest first. A decision falls every {step}."
+    )
+    yield _toml_entry("horizon", proposal.horizon, f"How many bars of {step} a decision looks ahead.")
+    yield _toml_entry("outcome", "direction", "What is predicted. Others: bands:-1%,1%, below:40 and above:40.")
+
+
+def _toml_entry(name: str, value: Any, comment: str | None, commented_out: bool = False) -> str:
+    assignment = f"{name} = {for_terminal(json.dumps(value, ensure_ascii=False))}"
+    return f"\n# {comment}\n{'# ' if commented_out else ''}{assignment}"
+
+
+def declare_bars(parser: ArgumentParser) -> None:
+    parser.add_argument("files", nargs="*", metavar="FILE", help=FILE_HELP)
+    parser.add_argument("--step", help="The length of a bar, as in 15m or 1d. By default, the C of --layers.")
+    add_settings(parser, *uses.BARS, Kafka)
+
+
+def run_bars(arguments: Namespace, options: Options) -> None:
+    """Print bars as CSV: a file's, which shows how it is read, or those of the bars topic."""
+    if arguments.files:
+        options.warn_unused(Kafka.model_fields, "with a FILE")
+        miner.write_bars(arguments.files, sys.stdout.buffer, step=arguments.step, command_options=options)
+        return
+    from ..services.history import export_bars
+
+    options.warn_unused([name for name in uses.BARS if name != "series"], "without a FILE")
+    # Only the flag chooses series. In tercet.toml, `series` names a column.
+    export_bars(options.get(Kafka), arguments.step, arguments.series, sys.stdout.buffer)

@@ -1,0 +1,157 @@
+"""The commands that run and watch a live app: `worker`, `feed`, `ingest`, `tail`, `status` and `demo`."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ...schemas.errors import TercetError
+from ...schemas.settings import (
+    Arrival,
+    Columns,
+    Extras,
+    Feed,
+    Kafka,
+    Layout,
+    Logging,
+    Options,
+    Relay,
+    Running,
+    TaskSwitches,
+)
+from ..console import print_json_lines, print_note, progress_if_slow
+from ..options import FILE_HELP, add_settings
+
+_EXIT_HELP = "Stop at the end of what the topic already holds."
+
+
+def declare_worker(parser: ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="Write abstentions too.")
+    add_settings(parser, Kafka, Running, TaskSwitches, Arrival, Layout, Logging)
+
+
+def run_worker(arguments: Namespace, options: Options) -> None:
+    """Run a Faust worker: ticks to bars and decisions, exactly once."""
+    # Faust reads these as it is imported. They are meant for some other Faust app, and can stop the import.
+    for name in [name for name in os.environ if name.startswith(("FAUST_", "F_"))]:
+        del os.environ[name]
+    from ...streams.worker import process
+
+    process.run_worker(options, abstentions=arguments.all)
+
+
+def declare_feed(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help=FILE_HELP)
+    parser.add_argument(
+        "--keep-open", action="store_true", help="More ticks will follow: leave each series' last bars open."
+    )
+    parser.add_argument("--speed", type=float, help="Pace the ticks: 1 is real time, and 60 a minute each second.")
+    parser.add_argument(
+        "--backfill",
+        action="store_true",
+        help="It is history: warm the windows and the bars topic, and decide nothing.",
+    )
+    add_settings(parser, Kafka, Columns, Feed, "events", "max_ahead")
+
+
+def run_feed(arguments: Namespace, options: Options) -> None:
+    """Produce a file's ticks to the ticks topic."""
+    if arguments.speed is not None and (arguments.backfill or not arguments.speed > 0):
+        raise TercetError("--speed must be above 0, and does not go with --backfill")
+    if arguments.backfill and arguments.keep_open:
+        raise TercetError("--keep-open does not go with --backfill, after which live ticks can always go on")
+    if arguments.backfill:
+        from ..services.backfill import backfill
+
+        written, left_out = backfill(arguments.file, options)
+        print_note(f"Backfilled {written:,} bars. Left out {left_out:,} that the live series have or will make.")
+    else:
+        _feed_ticks(arguments, options)
+
+
+def _feed_ticks(arguments: Namespace, options: Options) -> None:
+    from ...readers import read_events
+    from ...readers.ticks import read_tick_slices
+    from ...streams.feed import feed
+    from ...streams.state_topic import app_layout
+
+    kafka = options.get(Kafka)
+    columns = options.get(Columns)
+    layout = app_layout(kafka)
+    feed_settings = options.get(Feed, defaults=layout)
+    names, slices, _, total = read_tick_slices([arguments.file], columns, feed_settings)
+    events_file = options.get(Extras).events
+    events = read_events(events_file, feed_settings.timezone, columns) if events_file else []
+    max_ahead_us = options.get(Arrival).max_ahead_us(layout.layers if layout else None)
+    with progress_if_slow(f"feeding {total:,} ticks") as advance:
+        for sent in feed(
+            kafka, names, slices, feed_settings, events, arguments.keep_open, arguments.speed, max_ahead_us
+        ):
+            advance(sent, total)
+    print_note(f"Fed {total:,} ticks of {len(names):,} series to {kafka.app}.ticks")
+
+
+def declare_ingest(parser: ArgumentParser) -> None:
+    parser.add_argument("topic", help="Of JSON messages. It is only read.")
+    parser.add_argument("--time", metavar="FIELD", help="A dotted path to each tick's time. Default: time.")
+    parser.add_argument("--value", metavar="FIELD", help="A dotted path to the number to predict. Default: value.")
+    parser.add_argument(
+        "--series", metavar="FIELD", help="What names the series: a path, several as in a,b, or @key. Default: series."
+    )
+    parser.add_argument("--name", help="The series' name when no field gives it. Default: default.")
+    parser.add_argument("--where", action="append", metavar="FIELD=VALUE", help=Relay.model_fields["where"].description)
+    parser.add_argument("--new", action="store_true", help="On the first run, skip what the topic already holds.")
+    parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)
+    add_settings(parser, Feed, "channel_fields", "merge", "time_unit", "relay", Kafka, "stall_timeout")
+
+
+def run_ingest(arguments: Namespace, options: Options) -> None:
+    """Relay a topic that someone else owns, in its own shape, into the ticks topic."""
+    from ...streams.ingest import ingest
+
+    ingest(options, arguments.topic, from_start=not arguments.new, until_end=arguments.exit)
+
+
+def declare_tail(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "topic",
+        nargs="?",
+        default="decisions",
+        help="decisions (the default), outcomes, forecasts, regimes, scenes, bars, rejects, ticks or libraries.",
+    )
+    parser.add_argument("--new", action="store_true", help="Skip what the topic already holds.")
+    parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)
+    add_settings(parser, Kafka)
+
+
+def run_tail(arguments: Namespace, options: Options) -> None:
+    """Follow one of the app's topics, as JSON Lines."""
+    from ...streams.tail import follow_lines
+
+    kafka = options.get(Kafka)
+    for lines in follow_lines(kafka, arguments.topic, until=lambda: arguments.exit, from_start=not arguments.new):
+        print_json_lines(b"\n".join([*lines, b""]))
+
+
+def declare_status(parser: ArgumentParser) -> None:
+    # It is not stored as `series`, which is the setting that names a column.
+    parser.add_argument("series_name", nargs="?", metavar="SERIES", help="Look at this series closely.")
+    parser.add_argument("--wait", action="store_true", help="First wait until the workers have caught up.")
+    add_settings(parser, Kafka)
+
+
+def run_status(arguments: Namespace, options: Options) -> None:
+    """Show the lag, the active libraries, the miner, and why series are silent."""
+    from ..services.status import describe_status
+
+    print(*describe_status(options.get(Kafka), arguments.series_name, arguments.wait), sep="\n")
+
+
+def declare_demo(parser: ArgumentParser) -> None:
+    """Adds nothing. The demo takes no settings and ignores the user's, so that it is the same everywhere."""
+
+
+def run_demo(arguments: Namespace, options: Options) -> None:
+    """Runs the whole loop on real traffic counts and a local Kafka, and scores the decisions."""
+    from ..services import demo
+
+    demo.run_demo()
