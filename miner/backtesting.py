@@ -14,6 +14,7 @@ from ..models.history import History
 from ..models.parallel import Communicator
 from ..reports.backtest import describe_backtest
 from ..schemas.backtest import Ablation, Findings
+from ..schemas.settings import Forecasting
 from ..schemas.settings.mining import EvidenceKind
 from .history import without_bars_ahead
 from .job import MiningJob
@@ -35,7 +36,7 @@ def ablate(trial: BacktestRun, history: History, team: Communicator) -> list[Abl
     if "patterns" in kinds:
         variants["patterns alone"] = [kind for kind in kinds if kind != "patterns"]
 
-    job = replace(job, companions=job.companions.model_copy(update={"forecasts": False}))  # no decision rests on them
+    job = replace(job, tasks=tuple(name for name in job.tasks if name != "forecasts"))  # no decision rests on them
     ablations = []
     actual = trial.examples.outcomes.actual
     for name, left_out in variants.items():
@@ -113,11 +114,11 @@ def run_backtest(
     history = without_bars_ahead(served_history(history, job), job.layout)
     trial = walk_forward(history, job, team, split_us, refits)
     findings = score_backtest(trial, ablate(trial, history, team) if ablations else [])
-    if "forecasts" not in job.companions.on:
+    if "forecasts" not in job.tasks:
         return Backtest(findings, trial)
     from .forecast_backtest import backtest_forecasts, score_forecasts
 
     team.progress.stage("testing the forecasts")
     forecasts = backtest_forecasts(trial, history)
-    scored = score_forecasts(forecasts, job.forecasting.coverage)
+    scored = score_forecasts(forecasts, job.settings(Forecasting).coverage)
     return Backtest(findings.model_copy(update={"forecasts": scored}), trial, forecasts)

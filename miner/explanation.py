@@ -14,7 +14,7 @@ from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings import Layout
 from ..schemas.settings.layout import LAYER_NAMES
-from .companions import with_found_events
+from .optional_tasks import with_found_events
 from .runner import engine_for
 
 

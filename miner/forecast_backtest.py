@@ -13,6 +13,7 @@ from ..models.history import History, series_of
 from ..models.task import KeyedState
 from ..schemas.backtest import ForecastError, ForecastFindings
 from ..schemas.records import ENSEMBLE, MEMBERS
+from ..schemas.settings import Forecasting
 from ..schemas.time import END_OF_DATA_US, iso
 from .walk_forward import BacktestRun
 
@@ -40,7 +41,7 @@ def backtest_forecasts(trial: BacktestRun, history: History) -> dict[str, Backte
     grid = grid_of(layout)
     companions = [ForecastTask(model, layout) for each in trial.libraries if (model := each.companions.forecasts)]
     turns_us = [trial.split_us, *(library.last_mined_us for library in trial.libraries[1:]), END_OF_DATA_US]
-    lines = list(series_of(history, layout, trial.job.forecasting.forecast_of).items())
+    lines = list(series_of(history, layout, trial.job.settings(Forecasting).forecast_of).items())
     room = _MOST_BARS
     for index in np.random.default_rng(trial.job.mining.seed).permutation(len(lines)):
         name, line = lines[index]

@@ -1,78 +1,81 @@
-"""Everything that says what to mine."""
+"""The settings of one mining, checked against each other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 from ..models.history import History
 from ..schemas.errors import TercetError
 from ..schemas.settings import (
     Columns,
-    Evolution,
     Extras,
-    Forecasting,
     Layout,
     Mining,
     Options,
     Question,
     Regimes,
-    Scenes,
+    SettingsGroup,
     TaskSwitches,
 )
 from ..schemas.settings.uses import setting_names
+from ..schemas.tasks import OPTIONAL_TASKS
 from .history import read_history
+
+Group = TypeVar("Group", bound=SettingsGroup)
 
 
 @dataclass(frozen=True)
 class MiningJob:
+    """Everything that says what to mine."""
+
     layout: Layout
     question: Question
     columns: Columns
     extras: Extras
     mining: Mining
-    companions: TaskSwitches
-    forecasting: Forecasting
-    evolution: Evolution
-    regimes: Regimes
-    scenes: Scenes
+    tasks: tuple[str, ...]
+    """The optional tasks that are switched on."""
+    task_settings: dict[str, tuple[Any, ...]]
+    """For every optional task, its settings groups."""
 
     @classmethod
     def of(cls, options: Options) -> Self:
-        job = cls(*(options.get(field.type) for field in fields(cls)))  # type: ignore[arg-type]
-        layout = job.layout
-        on = job.companions.on
-        trail = max(
-            layout.trail,
-            job.forecasting.lookback(layout) if "forecasts" in on else 0,
-            job.regimes.lookback(layout) if "regimes" in on else 0,
-            job.scenes.lookback(layout) if "scenes" in on else 0,
+        """Raises TercetError if a setting is wrong. The layout keeps as many B bars as the tasks will need."""
+        job = cls(
+            options.get(Layout),
+            options.get(Question),
+            options.get(Columns),
+            options.get(Extras),
+            options.get(Mining),
+            options.get(TaskSwitches).on,
+            {name: tuple(map(options.get, spec.settings_groups)) for name, spec in OPTIONAL_TASKS.items()},
         )
-        return replace(job, layout=Options(options.given | {"trail": trail}).get(Layout))
+        lookback = max([job.layout.trail, *(job.task_settings[name][0].lookback(job.layout) for name in job.tasks)])
+        return replace(job, layout=Options(options.given | {"trail": lookback}).get(Layout))
+
+    def settings(self, group: type[Group]) -> Group:
+        """The values of one of the optional tasks' settings groups."""
+        return next(each for groups in self.task_settings.values() for each in groups if isinstance(each, group))
 
     def warn_unused(self, options: Options) -> None:
         """Names the options that the other settings leave without effect."""
-        companions_settings = {
-            "forecasts": setting_names(Forecasting, Evolution),
-            "regimes": setting_names(Regimes),
-            "scenes": setting_names(Scenes),
-        }
-        for kind, names in companions_settings.items():
-            if kind not in self.companions.on:
-                options.warn_unused(names, f"without --{kind}")
+        for name, spec in OPTIONAL_TASKS.items():
+            if name not in self.tasks:
+                options.warn_unused(setting_names(*spec.settings_groups), f"without --{name}")
         rule = self.mining.rule
         options.warn_unused(["prefix_share" if rule == "weighted" else "without"], f"under --rule {rule}")
         if self.question.outcome.kind != "direction":
             options.warn_unused(["min_move"], f"with --outcome {self.question.outcome}")
 
     def read(self, sources: Sequence[Any]) -> History:
+        """The history of these files or frames, with its labels if regimes are to be learnt from them."""
+        regimes = self.settings(Regimes)
         history = read_history(sources, self.layout, self.columns, self.extras)
-        if not (sources and "regimes" in self.companions.on and self.regimes.label):
+        if not (sources and "regimes" in self.tasks and regimes.label):
             return history
         from ..models.regimes.labels import read_labels
 
-        return replace(
-            history, events=[*history.events, *read_labels(sources, self.columns, self.layout, self.regimes)]
-        )
+        return replace(history, events=[*history.events, *read_labels(sources, self.columns, self.layout, regimes)])
 
     def __post_init__(self) -> None:
         min_confidences(self.mining, self.question)
@@ -85,7 +88,7 @@ class MiningJob:
 
 
 def min_confidences(mining: Mining, question: Question) -> list[float]:
-    """For each outcome. Raises TercetError if `--min-confidence` names one that the question lacks."""
+    """The least confidence for each outcome. Raises TercetError if the setting names one that the question lacks."""
     classes = question.outcome.classes
     for outcome, _ in mining.min_confidence.by_outcome:
         if outcome not in classes:

@@ -11,11 +11,11 @@ from ..models.decisions.outcomes import Examples
 from ..models.history import History
 from ..models.parallel import Communicator
 from ..schemas.library import Library, Score, Validation
-from .companions import learn_companions
 from .dataset import HistorySplit, TooLittleHistory, can_be_fitted, split_history
 from .history import SeriesExtents, find_history_end
 from .holdout import evaluate_holdout, evaluate_tails
 from .job import MiningJob
+from .optional_tasks import fit_optional_tasks
 
 _UNSEEN_SHORTFALL = 0.03
 
@@ -37,7 +37,9 @@ def mine_history(history: History, job: MiningJob, team: Communicator) -> Librar
         learnt_until_us = max([mined_until_us, *by_series_us.values()])
         input_limits = fit_input_limits(fitting, history.until(learnt_until_us), job.layout, job.mining.seed)
         check_from_us = int(checking.outcomes.time_us[0])
-        companions, history = learn_companions(history, learnt_until_us, check_from_us, job, team, (fitting, checking))
+        companions, history = fit_optional_tasks(
+            history, learnt_until_us, check_from_us, job, team, (fitting, checking)
+        )
         model, candidates = fit_model(fitting, history, job.layout, job.question, job.mining, team)
         team.progress.stage("checking on data that chose nothing")
         policy, checked, by_outcome = evaluate_holdout(model, checking, history, job, team)

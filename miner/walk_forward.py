@@ -25,10 +25,10 @@ from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings import Question
 from ..schemas.time import iso
-from .companions import with_found_events
 from .dataset import Dataset
 from .job import MiningJob
 from .mining import mine_history
+from .optional_tasks import with_found_events
 
 _FEWEST_SERIES = 5
 _STRETCHES = 6

@@ -4,14 +4,18 @@
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, SupportsBytes, TypeVar
+from typing import Any, NamedTuple, Protocol, SupportsBytes, TypeVar
 
 import numpy as np
 
+from ..schemas.library.base import TaskModel
+from ..schemas.settings import Layout
 from .bars.windows import NO_LAGS, Lookbacks, WindowBatch
 from .events import EventLog
+from .history import History
+from .parallel import Communicator
 
 SeriesState = TypeVar("SeriesState", bound=SupportsBytes)
 
@@ -119,3 +123,29 @@ class Task(Protocol):
         The batch is made up, and its series is unknown to the model. Raises ValueError if the model is damaged.
         """
         return
+
+
+class FitInput(NamedTuple):
+    """What the miner gives to the `fit` of an optional task. Every rank calls it, and must get the same model."""
+
+    history: History
+    """Up to the end of the mined period."""
+    holdout_from_us: int
+    """Where the part of the history begins on which the decisions are validated."""
+    layout: Layout
+    settings: tuple[Any, ...]
+    """One object for each settings group of the task's row."""
+    seed: int
+    comm: Communicator
+    side_input: Any = None
+    """What the `read` function of the task's row returned."""
+
+
+class FitOutput(NamedTuple):
+    """A fitted model and, if its task finds events, a source of them that has not learnt from the holdout."""
+
+    model: TaskModel
+    event_model: TaskModel | None = None
+    """A model that the miner runs over the whole history for its events."""
+    events: Iterable[tuple[str, str, int]] = ()
+    """Or the events themselves, as in `TaskOutput`, in order of time."""

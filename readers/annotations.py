@@ -9,7 +9,7 @@ import polars as pl
 
 from ..models.events import EVERY_SERIES
 from ..schemas.errors import TercetError, list_names
-from ..schemas.settings import Columns, Feed
+from ..schemas.settings import Columns, Feed, Scenes
 from .cells import CellKind
 from .columns import find_series, series_name
 from .formats import open_table, reading
@@ -129,6 +129,11 @@ def _differs(numbers: np.ndarray) -> np.ndarray:
 # MERGED readers/stations.py: Reads where each series is measured.
 
 _HEADINGS = (("series", "station"), ("latitude", "lat"), ("longitude", "lon", "long", "lng"))
+
+
+def read_scene_positions(series: Sequence[str], settings: Scenes) -> dict[str, tuple[float, float]]:
+    """The positions that the scenes task is fitted with."""
+    return read_positions(series, settings.scene_stations)
 
 
 def read_positions(series: Sequence[str], stations: Path | None) -> dict[str, tuple[float, float]]:

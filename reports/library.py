@@ -10,6 +10,7 @@ from ..models.decisions.themes import pattern_name
 from ..schemas.errors import list_names
 from ..schemas.library import Library, Score, StackingModel, TaskModels, Theme
 from ..schemas.settings.layout import LAYER_NAMES
+from ..schemas.tasks import OPTIONAL_TASKS
 from ..schemas.time import DAY_US, HOUR_US, MINUTE_US, MONTH_US, SECOND_US, YEAR_US, iso
 
 if TYPE_CHECKING:
@@ -185,16 +186,7 @@ def describe_library(library: Library) -> list[str]:
 
 def _describe_companions(models: TaskModels) -> list[str]:
     lines = []
-    if models.forecasts:
-        from .forecasts import describe_forecasts
-
-        lines += ["", *describe_forecasts(models.forecasts)]
-    if models.regimes:
-        from .regimes import describe_regimes
-
-        lines += ["", *describe_regimes(models.regimes)]
-    if models.scenes:
-        from .scenes import describe_scenes
-
-        lines += ["", *describe_scenes(models.scenes)]
+    for name, model in models.present.items():
+        if OPTIONAL_TASKS[name].describe:
+            lines += ["", *OPTIONAL_TASKS[name].load("describe")(model)]
     return lines

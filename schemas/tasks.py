@@ -42,10 +42,10 @@ class TaskSpec:
     settings: tuple[str, ...]
     """Its `SettingsGroup`s. The first has a method `lookback(layout)`: how many B bars its model may need."""
     fit: str
-    """A function from `FitInput` to `FitOutput`."""
+    """A function from `FitInput` to `FitOutput`. That of decisions differs: it is given examples, and is called last."""
     state: str = "tercet.models.task:KeyedState"
     read: str | None = None
-    """A function of the history and the settings, which reads what else `fit` needs from files."""
+    """A function of the series' names and the settings groups, which reads what else `fit` needs from files."""
     describe: str | None = None
     """A function from its model to the lines that `tercet library show` prints."""
     event_prefix: str | None = None
@@ -113,7 +113,7 @@ TASKS = {
         model="tercet.schemas.library.scenes:SceneModel",
         settings=("tercet.schemas.settings.tasks:Scenes",),
         fit="tercet.models.scenes.fit:fit",
-        read="tercet.readers.stations:read_scene_positions",
+        read="tercet.readers.annotations:read_scene_positions",
         describe="tercet.reports.scenes:describe_scenes",
         event_prefix="scene:",
         skip_reasons=("unknown_series",),

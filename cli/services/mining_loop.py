@@ -129,7 +129,7 @@ class MiningLoop:
             raise TercetError(f"the workers could not use such a library: {error}") from None
         if self.publish and not self.force:
             job = self.job
-            check_before_mining(self.kafka, collected, job.mining.serves, job.question, job.companions.on)
+            check_before_mining(self.kafka, collected, job.mining.serves, job.question, job.tasks)
         return read_topic_history(self._bars_reader)
 
     @cached_property

@@ -10,8 +10,9 @@ from ...schemas.library.forecasts import EnsembleParams, Forecaster, ForecastMod
 from ...schemas.settings import Evolution, Forecasting, Layout
 from ..bars.grid import grid_of
 from ..bars.windows import BarSeries
-from ..history import History, latest, replace_outliers, series_of
+from ..history import latest, replace_outliers, series_of
 from ..parallel import Communicator
+from ..task import FitInput, FitOutput
 from .gep import autocorrelations
 from .members import fit_shared_members
 from .series_params import despike_series, fit_series_params
@@ -33,11 +34,13 @@ class _Twice(BaseModel):
     earlier: SeriesParams
 
 
-def fit_forecasts(
-    history: History, layout: Layout, settings: Forecasting, evolution: Evolution, seed: int, team: Communicator
-) -> ForecastModel:
-    lines = series_of(history, layout, settings.forecast_of)
-    return fit_series(lines, not history.named, layout, settings, evolution, seed, team)
+def fit(given: FitInput) -> FitOutput:
+    """Fits the forecasts task."""
+    settings, evolution = given.settings
+    series = series_of(given.history, given.layout, settings.forecast_of)
+    return FitOutput(
+        fit_series(series, not given.history.named, given.layout, settings, evolution, given.seed, given.comm)
+    )
 
 
 def fit_series(

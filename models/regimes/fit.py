@@ -15,6 +15,7 @@ from ..events import EVENT_PREFIXES
 from ..history import History, lookbacks_of
 from ..parallel import Communicator
 from ..statistics import independent_count
+from ..task import FitInput, FitOutput
 from .classifier import Labeller, fit_sample
 from .labels import LabelTimeline, check_versus
 from .sampling import TooFewWindows, blocked_folds, sample_windows, wandering_channels
@@ -135,6 +136,13 @@ def _worth(series: np.ndarray, starts_us: np.ndarray, ends_us: np.ndarray, class
 # A classifier remembers the labels that it learnt from, and a label may hold hindsight. Themes would trust it too much.
 
 _MOST_SAMPLES = 1000  # a fit's cost grows as their square
+
+
+def fit(given: FitInput) -> FitOutput:
+    """Fits the regimes task."""
+    (settings,) = given.settings
+    dataset = RegimeDataset(given.history, given.layout, settings, given.seed, given.comm)
+    return FitOutput(dataset.model(), events=held_out_events(dataset, given.holdout_from_us))
 
 
 def held_out_events(course: RegimeDataset, check_from_us: int) -> Iterator[tuple[str, str, int]]:

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...miner.companions import LABEL_PREFIX
 from ...miner.history import read_history
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Extras, Layout, Regimes
 from ...schemas.time import Span
-from ..events import EVERY_SERIES
+from ..events import EVERY_SERIES, LABEL_PREFIX
 from ..history import History, group_rows
 
 

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ...miner.job import MiningJob
-from ...readers.annotations import read_positions
 from ...schemas.errors import TercetError
 from ...schemas.library.scenes import SceneModel, feature_blocks
 from ...schemas.settings import Layout
@@ -15,6 +13,7 @@ from ...schemas.settings.tasks import Scenes, channel_names, refuse_angles
 from ..bars.tables import FIRST_CHANNEL
 from ..history import History, group_rows, lookbacks_of
 from ..parallel import Communicator, ParallelMap, serial_map
+from ..task import FitInput, FitOutput
 from .baseline import SeriesBars, fit_tracks
 from .features import fit_standardisation, scene_features
 from .patterns import SceneClassifier, find_centres, profiles_of
@@ -92,42 +91,56 @@ def search_scenes(
 # MERGED miner/scenes/fitting.py: Fits the scenes of a library, to the B bars that a worker would see.
 
 
+def fit(given: FitInput) -> FitOutput:
+    """Fits the scenes task. Its side input is each series' position."""
+    (settings,) = given.settings
+    event_model, model = fit_scenes(
+        given.history, given.holdout_from_us, given.layout, settings, given.seed, given.comm, given.side_input
+    )
+    return FitOutput(model, event_model)
+
+
 def fit_scenes(
-    history: History, check_from_us: int, job: MiningJob, team: Communicator
+    history: History,
+    check_from_us: int,
+    layout: Layout,
+    settings: Scenes,
+    seed: int,
+    team: Communicator,
+    positions: Mapping[str, tuple[float, float]],
 ) -> tuple[SceneModel, SceneModel]:
     """The model of the bars before the check, and the same with a scale for each series that came mostly after them.
 
     Series are pooled, each on its own scale. One that is not among them gets no scenes, unless none was named.
     """
-    names = job.scenes.chain(job.layout)
-    known = channel_names(job.layout)
+    names = settings.chain(layout)
+    known = channel_names(layout)
     columns = [FIRST_CHANNEL + known.index(name) for name in names]
     team.progress.stage("finding scenes")
-    positions = read_positions(list(history.series), job.scenes.scene_stations)
     closes = [
         (rows, trails.time_us.copy(), trails.values[:, -1, columns])
-        for rows, trails in lookbacks_of(history, job.layout, 1)
+        for rows, trails in lookbacks_of(history, layout, 1)
     ]
     if not closes:
-        raise TercetError(f"too little history for scenes: no bar of {job.layout.layers.step} has closed")
+        raise TercetError(f"too little history for scenes: no bar of {layout.layers.step} has closed")
     bars = by_series(list(history.series), *map(np.concatenate, zip(*closes, strict=True)))
     counts = {name: int(np.searchsorted(own.ends_us, check_from_us, side="right")) for name, own in bars.items()}
     early = {name: SeriesBars(*(column[:count] for column in bars[name])) for name, count in counts.items() if count}
     checked = search_scenes(
         early,
         names,
-        job.layout,
-        job.scenes,
+        layout,
+        settings,
         positions=positions,
         serves_any=not history.named,
-        seed=job.mining.seed,
+        seed=seed,
         spread=team.parallel_map,
     ).model
     late = {name: own for name, own in bars.items() if 2 * counts[name] < len(own.ends_us)}
     if not late:
         return checked, checked
     scales = checked.scales | dict(
-        zip(late, fit_tracks(list(late.values()), names, job.layout, job.scenes, team.parallel_map)[1], strict=True)
+        zip(late, fit_tracks(list(late.values()), names, layout, settings, team.parallel_map)[1], strict=True)
     )
     placed = {name: positions[name] for name in scales if positions}
     return checked, checked.model_copy(update={"scales": scales, "positions": placed})

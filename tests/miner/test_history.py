@@ -6,9 +6,9 @@ import tracemalloc
 import numpy as np
 import synthetic
 
-from tercet.miner.companions import seen_by
 from tercet.miner.dataset import Dataset
 from tercet.miner.history import read_history
+from tercet.miner.optional_tasks import visible_events
 from tercet.models import history as histories
 from tercet.models.bars import Bars
 from tercet.models.events import EventLog
@@ -59,7 +59,7 @@ def test_examples_see_the_same_among_far_fewer_events():
     examples = ledger.examples(ledger.usable_rows()[::47])
     closes = zip(ledger.closes.series.tolist(), ledger.closes.time_us.tolist(), strict=True)
     found = [(names[row], f"regime:{random.integers(3)}", time_us) for row, time_us in closes]
-    kept = list(seen_by(found, examples[:30], examples[30:]))
+    kept = list(visible_events(found, examples[:30], examples[30:]))
     assert len(kept) <= 3 * (len(examples) + len(names)) < len(found) / 10
 
     def seen(events):

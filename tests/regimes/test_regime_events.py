@@ -8,8 +8,8 @@ import synthetic
 from mined import calls, records
 
 from tercet.miner import mine
-from tercet.miner.companions import learn_companions
 from tercet.miner.job import MiningJob
+from tercet.miner.optional_tasks import fit_optional_tasks
 from tercet.models.parallel import SingleProcess
 from tercet.schemas.settings import Options
 from tercet.schemas.time import END_OF_DATA_US, to_us
@@ -56,7 +56,9 @@ def test_a_regime_helps_the_decisions_and_is_told_from_past_bars_alone():
 
 def learnt(frame, check_from):
     job = MiningJob.of(Options(PLAIN | REGIMES | {"regime_window": 8}))
-    return learn_companions(job.read([frame]), END_OF_DATA_US, START_US + check_from * MINUTE_US, job, SingleProcess())
+    return fit_optional_tasks(
+        job.read([frame]), END_OF_DATA_US, START_US + check_from * MINUTE_US, job, SingleProcess()
+    )
 
 
 def test_labels_that_hold_hindsight_do_not_reach_the_themes():

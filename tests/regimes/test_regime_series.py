@@ -89,7 +89,7 @@ def test_a_silent_channel_is_a_reason():
 def test_the_miner_fits_a_companion_that_ignores_batching():
     job = MiningJob.of(Options({"layers": synthetic.LAYERS, "regimes": True, "label": "mood"} | QUICK))
     history = job.read([pl.concat([labelled.series(500, seed, name) for seed, name in enumerate("ab")])])
-    model = RegimeDataset(history, job.layout, job.regimes, 0, SingleProcess()).model()
+    model = RegimeDataset(history, job.layout, job.settings(Regimes), 0, SingleProcess()).model()
     assert "last 8 B bars" in describe_regimes(model)[0]
     assert model.classifier.check.accuracy > 0.85
     companion = RegimeTask(model, job.layout)
@@ -163,7 +163,7 @@ def test_a_series_that_cannot_be_learnt_says_why(ticks, options, cause):
 def test_a_history_without_labels_says_how_to_give_them():
     job = MiningJob.of(Options({"layers": synthetic.LAYERS, "regimes": True}))
     with pytest.raises(TercetError, match="--label"):
-        RegimeDataset(job.read([synthetic.wave(99)]), job.layout, job.regimes, 0, SingleProcess())
+        RegimeDataset(job.read([synthetic.wave(99)]), job.layout, job.settings(Regimes), 0, SingleProcess())
 
 
 def test_ranks_give_the_same_bytes(tmp_path):

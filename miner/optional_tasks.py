@@ -1,0 +1,86 @@
+"""Fits the optional tasks that are switched on, and adds the events that they find to the history."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from ..models.decisions.outcomes import Examples
+from ..models.events import LABEL_PREFIX, as_events
+from ..models.history import History
+from ..models.parallel import Communicator
+from ..models.task import FitInput, FitOutput
+from ..models.task_set import build_tasks, tasks_with_events
+from ..schemas.library import Library, TaskModels
+from ..schemas.settings import Layout
+from ..schemas.tasks import OPTIONAL_TASKS
+from .job import MiningJob
+from .runner import run_task
+
+FoundEvent = tuple[str, str, int]
+"""As in `TaskOutput.events`."""
+
+
+def fit_optional_tasks(
+    history: History,
+    until_us: int,
+    holdout_from_us: int,
+    job: MiningJob,
+    comm: Communicator,
+    examples: Sequence[Examples] = (),
+) -> tuple[TaskModels, History]:
+    """Returns the models, which learn up to `until_us`, and the history with the events that decisions may use.
+
+    The events come from fits that saw nothing of the holdout. With `examples`, `FitOutput.events` that none of them
+    can see are left out.
+    """
+    models = {}
+    found: list[FoundEvent] = []
+    for name in job.tasks:
+        spec = OPTIONAL_TASKS[name]
+        settings = job.task_settings[name]
+        known = history.until(until_us)
+        side_input = spec.load("read")(list(known.series), *settings) if spec.read else None
+        given = FitInput(known, holdout_from_us, job.layout, settings, job.mining.seed, comm, side_input)
+        fitted: FitOutput = spec.load("fit")(given)
+        models[name] = fitted.model
+        found += visible_events(fitted.events, *examples) if examples else fitted.events
+        if fitted.event_model:
+            task = spec.load("task")(fitted.event_model, job.layout)
+            found += [event for output in run_task(history, job.layout, task) for event in output.events]
+    return TaskModels.model_validate(models), _with_events(history, found, "regimes" in job.tasks)
+
+
+def with_found_events(history: History, library: Library, examples: Examples | None = None) -> History:
+    """The events that a worker would decide by. With `examples`, only those that one of them can see."""
+    found = _events_of(history, library.layout, library.companions, tasks_with_events(library))
+    if examples is not None:
+        found = visible_events(found, examples)
+    return _with_events(history, found, bool(library.companions.regimes))
+
+
+def _events_of(history: History, layout: Layout, models: TaskModels, names: Collection[str]) -> Iterable[FoundEvent]:
+    tasks = build_tasks(models, layout, names).values()
+    return (event for task in tasks for output in run_task(history, layout, task) for event in output.events)
+
+
+def visible_events(found: Iterable[FoundEvent], *groups: Examples) -> Iterable[FoundEvent]:
+    """The latest event of each name before each example. A long history has a regime at each of millions of closes.
+
+    Each series' events and examples must come in order of time.
+    """
+    closes_us = defaultdict[str, list[int]](list)
+    for examples in groups:
+        for series, time_us in zip(examples.series.tolist(), examples.occasions.time_us.tolist(), strict=True):
+            closes_us[series].append(time_us)
+    latest = {}
+    for series, name, time_us in found:
+        next_example = bisect_left(closes_us[series], time_us)
+        latest[series, name, next_example] = (series, name, time_us)
+    return latest.values()
+
+
+def _with_events(history: History, found: Iterable[FoundEvent], drop_labels: bool) -> History:
+    """Labels are kept from the decisions once regimes learn from them: they may be written long after their time."""
+    given = [event for event in history.events if not (drop_labels and event[1].startswith(LABEL_PREFIX))]
+    return replace(history, events=given + as_events(found))
