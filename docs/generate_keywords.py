@@ -18,7 +18,7 @@ from tercet.schemas.settings.mining import Amount, Confidences
 
 HEADER = '''"""The settings that each function of the Python API takes as keywords, for editors and type checkers.
 
-`make docs` writes this file from the settings' models, so do not edit it. docs/reference/settings.md has their meanings.
+Do not edit it: `make docs` writes it from the settings' models. docs/reference/settings.md has their meanings.
 """
 
 import datetime

@@ -1,14 +1,16 @@
-"""Gives live series their history: it goes to the bars topic as bars, and so is never decided on."""
+"""Gives live series their history. It is written to the bars topic as bars, so nothing is decided on it."""
 
 import logging
 import time
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ...models.bars import NEVER, Bars
 from ...models.history import History, group_rows
-from ...readers import read_backfill, read_events
+from ...readers import EventRow, read_backfill, read_events
 from ...schemas.errors import TercetError
 from ...schemas.settings import Arrival, Columns, Extras, Kafka, Layout, Options
 from ...schemas.time import iso
@@ -23,78 +25,108 @@ from .history import read_topic_history
 
 log = logging.getLogger(__name__)
 
-_BARS_A_STEP = 1 << 14
+_BARS_PER_BATCH = 1 << 14
+
+_Message = tuple[int, bytes, bytes]
+"""A partition, a key and a value."""
 
 
-def backfill(file: object, options: Options) -> tuple[int, int]:
-    """How many bars were written, and how many were left out. Doing it twice writes nothing twice."""
+class BackfillCounts(NamedTuple):
+    """How many of a file's bars were written, and how many the live series already have or will make."""
+
+    written: int
+    left_out: int
+
+
+def backfill(file: Path, options: Options) -> BackfillCounts:
+    """Writes the bars and events that the bars topic lacks, and tells the workers. Running it again writes nothing."""
     kafka = options.get(Kafka)
+    layout = _workers_layout(kafka, options)
+    columns = options.get(Columns)
+
+    # 1. Read the file.
+    events_file = options.get(Extras).events
+    events = read_events(events_file, layout.timezone, columns) if events_file else []
+    table, last_ticks_us = read_backfill(file, columns, layout)
+    names = table.names
+    bars = _without_future_bars(table.bars.without_marks(), options.get(Arrival).max_ahead_us(layout.layers))
+    check_names(names, events)
+
+    # 2. Leave out what the topic has.
+    stored = read_topic_history(BarsTopicReader(kafka, layout, {*names, *(series for series, _, _ in events)}))
+    rows = _missing_rows(names, bars, stored)
+    new_events = sorted(set(events) - set(stored.events))
+
+    # 3. Write each series' bars to the partition that its worker reads.
+    with connect(kafka) as cluster:
+        topic_info = cluster.ensure_topics()
+    tick_partitions = topic_info[cluster.topics.ticks].partitions
+    bar_partitions = topic_info[cluster.topics.bars].partitions
+    keys = [name.encode() for name in names]
+    partitions = [home_partition(key, tick_partitions) % bar_partitions for key in keys]
+
+    def messages() -> Iterator[_Message]:
+        for first in range(0, len(rows), _BARS_PER_BATCH):
+            advance(first, len(rows))
+            batch = bars[rows[first : first + _BARS_PER_BATCH]]
+            values = encode_bars(batch, names, layout, last_ticks_us=_last_ticks_within(batch, last_ticks_us))
+            for series, value in zip(batch.series.tolist(), values, strict=True):
+                yield partitions[series], keys[series], value
+        yield from _event_messages(new_events, bar_partitions)
+
+    with progress_if_slow(f"writing {len(rows):,} bars") as advance:
+        produce(kafka, cluster.topics.bars, messages())
+
+    # 4. Have the workers rebuild their windows.
+    announce_backfill(kafka)
+    return BackfillCounts(written=len(rows), left_out=len(bars) - len(rows))
+
+
+def _workers_layout(kafka: Kafka, options: Options) -> Layout:
+    """The layout of the app's bars. Raises TercetError if it has none, or if the settings contradict it."""
     layout = collected_layout(kafka)
     if layout is None:
         raise TercetError(f"no worker has run for the app {kafka.app!r}, so its bars have no length yet: start one")
-    if different := layout_differences(
-        options.get(Layout, layout).model_copy(update={"layers": layout.layers}), layout
-    ):
-        raise TercetError(f"the settings ask for {different}")
-    columns = options.get(Columns)
-    events_file = options.get(Extras).events
-    events = read_events(events_file, layout.timezone, columns) if events_file else []
-    (names, bars, _), last_ticks_us = read_backfill(file, columns, layout)
-    bars = _without_future(bars.without_marks(), options.get(Arrival).max_ahead_us(layout.layers))
-    check_names(names, events)
-    stored = read_topic_history(BarsTopicReader(kafka, layout, {*names, *(event[0] for event in events)}))
-    rows = _lacking(names, bars, stored)
-    new_events = sorted(set(events) - set(stored.events))
-
-    with connect(kafka) as cluster:
-        topic = cluster.topics.bars
-        facts = cluster.ensure_topics()
-        partitions = facts[cluster.topics.ticks].partitions
-        bar_partitions = facts[topic].partitions
-    keys = [name.encode() for name in names]
-    homes = [home_partition(key, partitions) % bar_partitions for key in keys]
-
-    def records() -> Iterator[tuple[int, bytes, bytes]]:
-        for first in range(0, len(rows), _BARS_A_STEP):
-            advance(first, len(rows))
-            part = bars[rows[first : first + _BARS_A_STEP]]
-            values = encode_bars(part, names, layout, last_ticks_us=_last_ticks_within(part, last_ticks_us))
-            for row, value in zip(part.series.tolist(), values, strict=True):
-                yield homes[row], keys[row], value
-        for event in new_events:  # each partition reads only its own bars, so all are given every event
-            yield from ((number, event[0].encode(), encode_event(*event)) for number in range(bar_partitions))
-
-    with progress_if_slow(f"writing {len(rows):,} bars") as advance:
-        produce(kafka, topic, records())
-    announce_backfill(kafka)
-    return len(rows), len(bars) - len(rows)
+    asked = options.get(Layout, layout).model_copy(update={"layers": layout.layers})
+    if differences := layout_differences(asked, layout):
+        raise TercetError(f"the settings ask for {differences}")
+    return layout
 
 
-def _without_future(bars: Bars, max_ahead_us: int) -> Bars:
-    """A bar from the future would make its series' live ticks late until then."""
+def _without_future_bars(bars: Bars, max_ahead_us: int) -> Bars:
+    """Drops bars from the future, each of which would make its series' live ticks late until then."""
     is_future = bars.start_us > time.time_ns() // 1000 + max_ahead_us
     if not is_future.any():
         return bars
     count = int(is_future.sum())
+    noun = "bar" if count == 1 else "bars"
     first = iso(int(bars.start_us[is_future].min()))
-    log.warning(f"Left out {count:,} bar{'s' * (count > 1)} in the future, from {first} on. Is --timezone right?")
+    log.warning(f"Left out {count:,} {noun} in the future, from {first} on. Is --timezone right?")
     return bars[~is_future]
 
 
-def _last_ticks_within(bars: Bars, by_series_us: np.ndarray | None) -> np.ndarray | None:
-    """The bar that holds its series' last tick carries that time, so that live ticks can go on inside it."""
-    if by_series_us is None:
+def _missing_rows(names: list[str], bars: Bars, stored: History) -> np.ndarray:
+    """The rows of `bars` to write. A live series keeps its own bars, and its ticks will make those after its last."""
+    is_missing = np.ones(len(bars), bool)
+    stored_rows = dict(zip(stored.series, stored.rows_by_series(), strict=False))
+    for name, rows in zip(names, group_rows(bars.series, len(names)), strict=True):
+        if name in stored_rows:
+            starts_us = bars.start_us[rows]
+            stored_starts_us = stored.bars.start_us[stored_rows[name]]
+            is_missing[rows] = (starts_us < stored_starts_us.max()) & ~np.isin(starts_us, stored_starts_us)
+    return np.flatnonzero(is_missing)
+
+
+def _last_ticks_within(bars: Bars, last_ticks_us: np.ndarray | None) -> np.ndarray | None:
+    """For each bar, the time of its series' last tick if that falls inside it, so that live ticks can continue it."""
+    if last_ticks_us is None:
         return None
-    times_us = by_series_us[bars.series]
+    times_us = last_ticks_us[bars.series]
     return np.where((bars.start_us <= times_us) & (times_us < bars.end_us), times_us, NEVER)
 
 
-def _lacking(names: list[str], bars: Bars, stored: History) -> np.ndarray:
-    """Rows of `bars`. A live series keeps the bars that it has, and those after its last are for its ticks to make."""
-    wanted = np.ones(len(bars), bool)
-    theirs = dict(zip(stored.series, stored.rows_by_series(), strict=False))
-    for name, own in zip(names, group_rows(bars.series, len(names)), strict=True):
-        if name in theirs:
-            starts = stored.bars.start_us[theirs[name]]
-            wanted[own] = (bars.start_us[own] < starts.max()) & ~np.isin(bars.start_us[own], starts)
-    return np.flatnonzero(wanted)
+def _event_messages(events: list[EventRow], partitions: int) -> Iterator[_Message]:
+    """Every event for every partition, since each reads only its own part of the bars topic."""
+    for series, name, time_us in events:
+        for partition in range(partitions):
+            yield partition, series.encode(), encode_event(series, name, time_us)

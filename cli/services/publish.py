@@ -1,4 +1,7 @@
-"""Publishes a library, if it has earned its place."""
+"""The gate for new libraries: publishes one only if workers can use it and it is no worse than the active one.
+
+The *incumbent* of a glob is the active library that serves its series now. docs/libraries.md lists the rules.
+"""
 
 import logging
 from collections.abc import Collection
@@ -15,7 +18,6 @@ from ...schemas.time import DAY_US, iso, to_us
 from ...streams.registry import (
     LibraryRegistry,
     check_layout_fits,
-    companions_of,
     describe_question_change,
     layout_differences,
     publish,
@@ -30,115 +32,135 @@ log = logging.getLogger(__name__)
 
 
 class ActiveLibraryKept(TercetError):
-    """The library is sound, but the active one stays."""
+    """Raised when a usable library is not published, because the incumbent is better or is held."""
 
 
 def publish_if_better(
     kafka: Kafka, library: Library, force: bool, mined: History | None = None, live: History | None = None
 ) -> str:
-    """Returns what happened, in words. It is compared on the bars topic or, if that has too little, on `mined`.
+    """Publishes a library if it passes the gate, and returns a sentence that says what was done.
 
-    If it has just been mined and is worse, its forecasts alone are published, with the active decisions. `live` is the
-    bars topic as it was read for mining, which spares two more copies of it.
+    `force` skips every test but that for a hold. `mined` is the library's own history, if it has just been mined. It
+    is used for the comparison if the bars topic has too little, and it allows a worse library's forecasts to be
+    published with the incumbent's decisions. `live` is the bars topic, if the caller has read it already.
     """
-    shelf = read_registry(kafka)
+    registry = read_registry(kafka)
     collected = collected_layout(kafka)
     glob = library.policy.serves
-    active = select_libraries(shelf, collected).active
-    refusal = f"library {library.id} was not published"
+    active = select_libraries(registry, collected).active
     if glob in active and active[glob].id == library.id:
         return f"Library {library.id} is already active."
-    _check_not_held(shelf, glob, refusal)
-    rival = _rival(active, glob)
-    dated = None
-    novelty = f" {describe_novelty(library, rival)}" if rival else ""
+
+    refusal = f"library {library.id} was not published"
+    _check_not_held(registry, glob, refusal)
     if not force:
         try:
             _check_usable(library, collected, active)
         except TercetError as error:
             raise TercetError(f"{refusal}: {error}") from None
-    if rival and not force:
-        histories = [live or read_topic_history(BarsTopicReader(kafka, library.layout)), *filter(None, [mined])]
-        is_no_worse, account = compare(library, rival, *(history.only(glob) for history in histories))
+
+    incumbent = _incumbent(active, glob)
+    changes = f" {describe_novelty(library, incumbent)}" if incumbent else ""
+    published_at = None
+    if incumbent and not force:
+        histories = [live or read_topic_history(BarsTopicReader(kafka, library.layout))]
+        if mined:
+            histories.append(mined)
+        is_no_worse, reason = compare(library, incumbent, *(history.only(glob) for history in histories))
         if not is_no_worse:
-            mixed = with_forecasts_of(library, rival) if mined else None
-            if not mixed or mixed.id == rival.id:
-                raise ActiveLibraryKept(f"{refusal}, as it is worse. {account} --force overrides")
-            novelty = f" It has the forecasts of {library.id}, and the better decisions of {rival.id}."
-            # so that old decisions still raise the alert
-            library = mixed
-            dated = shelf.manifest(rival.id).published
-        log.info(account)
-        _check_not_held(shelf.catch_up(), glob, refusal)  # comparing takes a while
-    publish(kafka, library, shelf, dated)
-    warn_of_refusals(shelf, collected)
-    return f"Published {library.id} to {kafka.app}.libraries.{novelty}"
+            combined = with_forecasts_of(library, incumbent) if mined else None
+            if not combined or combined.id == incumbent.id:
+                raise ActiveLibraryKept(f"{refusal}, as it is worse. {reason} --force overrides")
+            changes = f" It has the forecasts of {library.id}, and the better decisions of {incumbent.id}."
+            library = combined
+            published_at = registry.manifest(incumbent.id).published  # so that old decisions still raise the alert
+        log.info(reason)
+        _check_not_held(registry.catch_up(), glob, refusal)  # comparing takes a while
+
+    publish(kafka, library, registry, published_at)
+    warn_of_refusals(registry, collected)
+    return f"Published {library.id} to {kafka.app}.libraries.{changes}"
 
 
 def check_before_mining(
-    kafka: Kafka, collected: Layout | None, glob: str, question: Question, kinds: Collection[str]
+    kafka: Kafka, collected: Layout | None, glob: str, question: Question, tasks: Collection[str]
 ) -> None:
-    """Raises TercetError if a library would be refused for its question, or for having only these companions."""
-    rival = _rival(select_libraries(read_registry(kafka), collected).active, glob)
-    _check_same_question(rival, question)
-    _check_none_lost(rival, kinds)
+    """Raises TercetError if the gate would refuse any library with this question and these optional tasks."""
+    incumbent = _incumbent(select_libraries(read_registry(kafka), collected).active, glob)
+    if incumbent:
+        _check_same_question(incumbent, question)
+        _check_no_task_stops(incumbent, tasks)
 
 
-def _rival(active: dict[str, Library], glob: str) -> Library | None:
-    """For a new glob, it is the broader library that would lose its series."""
+def _incumbent(active: dict[str, Library], glob: str) -> Library | None:
+    """The active library of this glob or, for a new glob, the broader one that would lose its series."""
+    if glob in active:
+        return active[glob]
     broader = [other for other in active if fnmatchcase(glob, other)]
-    return active.get(glob) or (active[most_specific(broader, glob)] if broader else None)
+    return active[most_specific(broader, glob)] if broader else None
 
 
-def _overlapped(library: Library, active: dict[str, Library]) -> list[Library]:
+def _displaced_libraries(library: Library, active: dict[str, Library]) -> list[Library]:
     """The active libraries that would lose to this one some of the series that it was mined on."""
     glob = library.policy.serves
-    losers = set()
+    displaced_globs = set()
     for series in library.series:
         matching = [other for other in active if fnmatchcase(series, other)]
         if matching and fnmatchcase(series, glob) and most_specific([*matching, glob], series) == glob:
-            losers.add(most_specific(matching, series))
-    return [active[other] for other in sorted(losers)]
+            displaced_globs.add(most_specific(matching, series))
+    return [active[other] for other in sorted(displaced_globs)]
 
 
-def _check_same_question(displaced: Library | None, question: Question) -> None:
-    if displaced and (change := describe_question_change(question, displaced)):
+def _check_not_held(registry: LibraryRegistry, glob: str, refusal: str) -> None:
+    for manifest in registry.manifests():
+        if manifest.held and manifest.serves == glob:
+            raise ActiveLibraryKept(f"{refusal}: {manifest.id} is held until `tercet library release`")
+
+
+def _check_usable(library: Library, collected: Layout | None, active: dict[str, Library]) -> None:
+    """Raises TercetError if workers could not run the library, or if its consumers would lose something."""
+    incumbent = _incumbent(active, library.policy.serves)
+    check_layout_fits(library.layout, collected)
+    for displaced in filter(None, (incumbent, *_displaced_libraries(library, active))):
+        _check_same_question(displaced, library.question)
+    if incumbent:
+        _check_no_task_stops(incumbent, library.companions.present)
+    _check_shared_layout(library, active)
+    if incumbent:
+        _check_not_mined_into_the_future(library, incumbent)
+
+
+def _check_same_question(displaced: Library, question: Question) -> None:
+    if change := describe_question_change(question, displaced):
         raise TercetError(
             f"{change}, so decisions would change their meaning. Ask the same question, or give --force once the "
             "consumers are ready"
         )
 
 
-def _check_not_held(shelf: LibraryRegistry, glob: str, refusal: str) -> None:
-    if held := [each.id for each in shelf.manifests() if each.held and each.serves == glob]:
-        raise ActiveLibraryKept(f"{refusal}: {held[0]} is held until `tercet library release`")
-
-
-def _check_usable(library: Library, collected: Layout | None, active: dict[str, Library]) -> None:
-    glob = library.policy.serves
-    rival = _rival(active, glob)
-    check_layout_fits(library.layout, collected)
-    for displaced in (rival, *_overlapped(library, active)):
-        _check_same_question(displaced, library.question)
-    _check_none_lost(rival, companions_of(library))
-    for served, other in active.items():
-        if served != glob and (
-            different := layout_differences(library.layout, other.layout, f"the library for {served!r}")
-        ):
-            raise TercetError(
-                f"it was mined with {different}. An app's libraries share one layout. To change it for all, publish "
-                "each with --force"
-            )
-    if rival and library.mined_until_us > to_us(datetime.now(UTC)) + DAY_US >= rival.mined_until_us:
+def _check_no_task_stops(incumbent: Library, tasks: Collection[str]) -> None:
+    if lost := [task for task in incumbent.companions.present if task not in tasks]:
         raise TercetError(
-            f"its history runs to {iso(library.mined_until_us)}, so it would abstain until then. Leave the bars with a "
-            "wrong time out, with --until or --serves"
+            f"the {' and '.join(lost)} of library {incumbent.id} would stop. Mine with --{' --'.join(lost)}, or give "
+            "--force to do without"
         )
 
 
-def _check_none_lost(rival: Library | None, kinds: Collection[str]) -> None:
-    if rival and (lost := [kind for kind in companions_of(rival) if kind not in kinds]):
+def _check_shared_layout(library: Library, active: dict[str, Library]) -> None:
+    for glob, other in active.items():
+        if glob == library.policy.serves:
+            continue
+        if differences := layout_differences(library.layout, other.layout, f"the library for {glob!r}"):
+            raise TercetError(
+                f"it was mined with {differences}. An app's libraries share one layout. To change it for all, publish "
+                "each with --force"
+            )
+
+
+def _check_not_mined_into_the_future(library: Library, incumbent: Library) -> None:
+    tomorrow_us = to_us(datetime.now(UTC)) + DAY_US
+    if library.mined_until_us > tomorrow_us >= incumbent.mined_until_us:
         raise TercetError(
-            f"the {' and '.join(lost)} of library {rival.id} would stop. Mine with --{' --'.join(lost)}, or give "
-            "--force to do without"
+            f"its history runs to {iso(library.mined_until_us)}, so it would abstain until then. Leave the bars with a "
+            "wrong time out, with --until or --serves"
         )

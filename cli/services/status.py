@@ -15,7 +15,7 @@ from ...schemas.records import REASONS
 from ...schemas.settings import Kafka
 from ...schemas.time import SECOND_US, iso, to_us
 from ...streams.kafka.admin import Cluster, connect
-from ...streams.registry import LibraryRegistry, LibrarySelection, companions_of, read_registry, select_libraries
+from ...streams.registry import LibraryRegistry, LibrarySelection, read_registry, select_libraries
 from ...streams.state_topic import collected_layout, read_series_status
 from ...streams.worker.state_format import Rejections
 from ..console import progress_if_slow
@@ -50,7 +50,7 @@ def _library_entry(library_id: str, registry: LibraryRegistry, selection: Librar
             "mined_until": iso(library.mined_until_us),
             "proven": any(library.policy.proven),
             "check": library.validation.check.model_dump(),
-            "companions": companions_of(library),
+            "companions": list(library.companions.present),
         }
     return entry
 

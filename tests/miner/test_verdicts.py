@@ -13,7 +13,6 @@ from synthetic import LAYERS
 from tercet.miner import backtest, mine
 from tercet.miner import dataset as examples
 from tercet.miner import walk_forward as walk
-from tercet.miner.random_walk import RandomWalkComparison
 from tercet.models.statistics import score_calls, z_score
 from tercet.reports.library import describe_policy, summarise_library
 from tercet.reports.verdict import VerdictInputs, reach_verdict
@@ -78,8 +77,9 @@ def test_easy_calls_of_the_opposite_do_not_carry_a_finding(calls, hits, finding,
         by_outcome={"above": scored(calls, hits, 0.81, 0.1), "not_above": scored(4000, 3980, 0.995, 0.9)},
         recall={"above": Recall(happened=500, called=hits, rate=hits / 500)},
         unproven=scored(0, 0, 0, 0),
-        walk=RandomWalkComparison(9, 9, 9),
-        rivals=[],
+        random_walk_p_value=0,
+        noise_kind="random_walk",
+        baselines=[],
         by_entry={},
         drifted=0,
         unfamiliar=0,
