@@ -102,10 +102,10 @@ def main(folder):
             for without in ("", "patterns", "recent,seasons,calendar")
         ]
         ours, blind, alone = (
-            error_at_coverage(each.trial.decisions.probabilities, each.trial.examples.outcomes.actual, 0.9)
+            error_at_coverage(each.run.decisions.probabilities, each.run.examples.outcomes.actual, 0.9)
             for each in results
         )
-        theirs = boosting_error(file, results[0].trial)
+        theirs = boosting_error(file, results[0].run)
         calls = results[0].findings.calls
         record = f"{calls.stated:.1%} | {calls.hit_rate:.1%}" if calls.calls else "- | -"
         print(

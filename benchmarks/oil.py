@@ -25,12 +25,12 @@ def main(folder):
             rule=rule,
             min_confidence=0.5,  # the published rule has no threshold
         )
-        first = result.trial.libraries[0]
+        first = result.run.libraries[0]
         patterns = ", ".join(str(len(layer.shapes)) for layer in first.model.layers)
         print(f"\n## The {rule} rule\n\nPatterns  {patterns}\nThemes    {len(first.model.themes)}")
         if rule == "unanimous":
-            rulings = result.trial.decisions
-            outcomes = result.trial.examples.outcomes
+            rulings = result.run.decisions
+            outcomes = result.run.examples.outcomes
             agreed = ~np.isnan(rulings.confidence)
             rate = hit_rate_of((rulings.outcome == outcomes.actual)[agreed], outcomes[agreed])
             low, high = rate.interval

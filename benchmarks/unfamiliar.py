@@ -12,8 +12,7 @@ from accuracy import TASKS
 
 from tercet.miner import mine
 from tercet.miner.dataset import Dataset
-from tercet.miner.runner import read_history_for
-from tercet.miner.walk_forward import hear
+from tercet.miner.runner import read_history_for, trace_decisions
 from tercet.models.bars.tables import CLOSE, FIRST_COVARIATE, MEAN
 from tercet.schemas.settings import Options
 from tercet.schemas.time import END_OF_DATA_US, parse_time
@@ -39,8 +38,8 @@ def flags(library, history, from_us, until_us=END_OF_DATA_US):
     ledger = Dataset(history, library.layout, library.question, library.model.window)
     rows = ledger.usable_rows()
     times_us = ledger.closes.time_us[rows]
-    examples = ledger.examples(rows[(times_us > from_us) & (times_us <= until_us)])
-    return np.concatenate([heard.reasons == "unfamiliar_input" for heard, _ in hear(library, examples, history)])
+    closes = ledger.closes[rows[(times_us > from_us) & (times_us <= until_us)]]
+    return trace_decisions(history, closes, library).reasons == "unfamiliar_input"
 
 
 def shares(folder, name):

@@ -1,4 +1,4 @@
-"""What each kind of evidence adds, found by mining again without it."""
+"""Runs a whole backtest: the walk forward, the ablations, the scores and the forecasts' test."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, get_args
 import numpy as np
 
 from ..models.decisions.evaluation import brier_losses, error_at_coverage
-from ..models.decisions.policy import Decisions
 from ..models.history import History
 from ..models.parallel import Communicator
 from ..reports.backtest import describe_backtest
@@ -20,66 +19,43 @@ from .history import without_bars_ahead
 from .job import MiningJob
 from .keywords import Frame
 from .mining import mine_history, served_history
+from .runner import trace_decisions
 from .scoring import score_backtest
-from .walk_forward import BacktestRun, hear, walk_forward
-
-
-def ablate(trial: BacktestRun, history: History, team: Communicator) -> list[Ablation]:
-    """All are mined up to the split and tested on everything after it, so they differ in nothing else."""
-    job = trial.job
-    full = trial.libraries[0]
-    if job.mining.rule != "weighted":
-        return []
-    unused = {"covariates": not job.layout.channels, "events": not full.model.context.tags}
-    kinds = [kind for kind in get_args(EvidenceKind) if kind not in job.mining.without and not unused.get(kind)]
-    variants: dict[str, list[str]] = {"everything": []} | {f"without {kind}": [kind] for kind in kinds}
-    if "patterns" in kinds:
-        variants["patterns alone"] = [kind for kind in kinds if kind != "patterns"]
-
-    job = replace(job, tasks=tuple(name for name in job.tasks if name != "forecasts"))  # no decision rests on them
-    ablations = []
-    actual = trial.examples.outcomes.actual
-    for name, left_out in variants.items():
-        mining = job.mining.model_copy(update={"without": (*job.mining.without, *left_out)})
-        with team.progress.within(name):
-            library = (
-                mine_history(history.until(trial.split_us), replace(job, mining=mining), team) if left_out else full
-            )
-        said = Decisions.join([rulings for _, rulings in hear(library, trial.examples, history)]).probabilities
-        ablations.append(
-            Ablation(evidence=name, error=error_at_coverage(said, actual, 0.9), brier=brier_losses(said, actual).mean())
-        )
-    return ablations
-
-
-# MERGED miner/backtesting/result.py: A finished backtest, as text, JSON, a frame or a page.
+from .walk_forward import BacktestRun, walk_forward
 
 if TYPE_CHECKING:
     from .forecast_backtest import BacktestForecasts
 
+_ABLATION_COVERAGE = 0.9
+
 
 @dataclass(frozen=True, repr=False)
 class Backtest:
+    """A finished backtest. It prints as text, and a notebook shows it as the report."""
+
     findings: Findings
-    trial: BacktestRun
+    """The scores and the verdict, as `--json` prints them."""
+    run: BacktestRun
     forecasts: "dict[str, BacktestForecasts]" = field(default_factory=dict)
+    """By series, if the libraries have forecasts."""
     as_pandas: bool = False
+    """Whether `frame` returns pandas and not polars."""
 
     def frame(self) -> Frame:
-        """A row for each tested occasion: what was called, or why not, and what followed."""
+        """A row for each tested close: what was called, or why not, and what followed."""
         import polars as pl
 
-        trial = self.trial
-        classes = np.array(self.trial.job.question.outcome.classes)
-        outcomes = trial.examples.outcomes
-        called = pl.Series(trial.called)
+        run = self.run
+        classes = np.array(run.job.question.outcome.classes)
+        outcomes = run.examples.outcomes
+        called = pl.Series(run.called)
         frame = pl.DataFrame().select(
-            series=pl.Series(trial.examples.series.tolist()),
+            series=pl.Series(run.examples.series.tolist()),
             time=pl.Series(outcomes.time_us).cast(pl.Datetime("us", "UTC")),
-            reference=trial.examples.occasions.reference,
-            outcome=pl.when(called).then(pl.Series(classes[trial.decisions.outcome])),
-            confidence=pl.when(called).then(trial.decisions.confidence),
-            reason=pl.when(~called).then(pl.Series(trial.heard.reasons)),
+            reference=run.examples.occasions.reference,
+            outcome=pl.when(called).then(pl.Series(classes[run.decisions.outcome])),
+            confidence=pl.when(called).then(run.decisions.confidence),
+            reason=pl.when(~called).then(pl.Series(run.reasons)),
             actual=pl.Series(classes[outcomes.actual]),
             move=outcomes.move,
         )
@@ -89,8 +65,8 @@ class Backtest:
         """The report, as one self-contained page."""
         from ..reports.backtest_page import ForecastTrace, ScoredDecisions, backtest_page
 
-        run = self.trial
-        scored = ScoredDecisions(run.examples, run.decisions, run.called, run.heard.theme, run.heard.patterns)
+        run = self.run
+        scored = ScoredDecisions(run.examples, run.decisions, run.called, run.prediction.theme, run.prediction.patterns)
         traces = [
             ForecastTrace(series.ends_us, series.actual, ensemble=series.values[:, 0], ranges=series.ranges)
             for series in self.forecasts.values()
@@ -98,6 +74,7 @@ class Backtest:
         return backtest_page(self.findings, run.libraries[-1], scored, traces)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the report to a file."""
         Path(path).write_text(self.html(), encoding="utf-8")
 
     def _repr_html_(self) -> str:
@@ -108,17 +85,50 @@ class Backtest:
 
 
 def run_backtest(
-    history: History, job: MiningJob, team: Communicator, split_us: int | None, refits: int, ablations: bool
+    history: History, job: MiningJob, comm: Communicator, split_us: int | None, refits: int, ablations: bool
 ) -> Backtest:
-    """`split_us` is where testing starts: by default, after 70% of the occasions."""
+    """Tests the job from `split_us` on, or else on the last 30% of the history. `ablations` need more minings."""
     history = without_bars_ahead(served_history(history, job), job.layout)
-    trial = walk_forward(history, job, team, split_us, refits)
-    findings = score_backtest(trial, ablate(trial, history, team) if ablations else [])
+    run = walk_forward(history, job, comm, split_us, refits)
+    findings = score_backtest(run, _ablate(run, history, comm) if ablations else [])
     if "forecasts" not in job.tasks:
-        return Backtest(findings, trial)
+        return Backtest(findings, run)
     from .forecast_backtest import backtest_forecasts, score_forecasts
 
-    team.progress.stage("testing the forecasts")
-    forecasts = backtest_forecasts(trial, history)
+    comm.progress.stage("testing the forecasts")
+    forecasts = backtest_forecasts(run, history)
     scored = score_forecasts(forecasts, job.settings(Forecasting).coverage)
-    return Backtest(findings.model_copy(update={"forecasts": scored}), trial, forecasts)
+    return Backtest(findings.model_copy(update={"forecasts": scored}), run, forecasts)
+
+
+def _ablate(run: BacktestRun, history: History, comm: Communicator) -> list[Ablation]:
+    """What each kind of evidence adds, found by mining again without it.
+
+    Every variant is mined up to the split and tested on everything after it, so they differ in nothing else.
+    """
+    if run.job.mining.rule != "weighted":
+        return []
+    # No decision depends on a forecast.
+    job = replace(run.job, tasks=tuple(name for name in run.job.tasks if name != "forecasts"))
+    actual = run.examples.outcomes.actual
+    ablations = []
+    for name, left_out in _ablation_variants(run).items():
+        library = run.libraries[0]
+        if left_out:
+            mining = job.mining.model_copy(update={"without": (*job.mining.without, *left_out)})
+            with comm.progress.within(name):
+                library = mine_history(history.until(run.split_us), replace(job, mining=mining), comm)
+        probabilities = trace_decisions(history, run.closes, library).decisions.probabilities
+        error = error_at_coverage(probabilities, actual, _ABLATION_COVERAGE)
+        ablations.append(Ablation(evidence=name, error=error, brier=brier_losses(probabilities, actual).mean()))
+    return ablations
+
+
+def _ablation_variants(run: BacktestRun) -> dict[str, list[str]]:
+    """The kinds of evidence that each variant leaves out, by its name."""
+    is_absent = {"covariates": not run.job.layout.channels, "events": not run.libraries[0].model.context.tags}
+    kinds = [kind for kind in get_args(EvidenceKind) if kind not in run.job.mining.without and not is_absent.get(kind)]
+    variants: dict[str, list[str]] = {"everything": []} | {f"without {kind}": [kind] for kind in kinds}
+    if "patterns" in kinds:
+        variants["patterns alone"] = [kind for kind in kinds if kind != "patterns"]
+    return variants

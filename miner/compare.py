@@ -1,154 +1,160 @@
-"""Whether a new library may replace the active one."""
+"""The library gate: whether a newly mined library may replace the active one, and what is new in it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ..models.bars.normalise import band_radius
-from ..models.decisions.outcomes import Examples
+from ..models.decisions.evaluation import brier_losses
+from ..models.decisions.outcomes import Closes
 from ..models.decisions.themes import ANY_PATTERN, pattern_name
 from ..models.dtw import distances
 from ..models.history import History
 from ..models.statistics import batch_means_variance, independent_count
 from ..schemas.errors import list_names
-from ..schemas.library import Library, Patterns
+from ..schemas.library import Library, Patterns, Theme
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.time import iso
 from .dataset import Dataset
 from .history import find_history_end
-from .walk_forward import hear
+from .runner import trace_decisions
 
-_FEWEST_INDEPENDENT = 30
-_MOST_OCCASIONS = 20_000
+_MIN_INDEPENDENT_CLOSES = 30
+_MAX_COMPARED_CLOSES = 20_000
+_SAME_PATTERN_SHARE = 0.5  # of the layer's radius: a pattern this near to an old one is not new
 
 
 class Comparison(NamedTuple):
+    """The gate's answer, and the sentence that tells the user why."""
+
     is_no_worse: bool
-    account: str
+    reason: str
 
 
 def compare(new: Library, active: Library, *histories: History) -> Comparison:
-    """By Brier score, on the recent occasions that neither was fitted on, in the first history that has enough.
+    """Whether the new library is no worse than the active one.
 
-    Worse means by over one standard error.
+    They are compared by Brier score on recent closes that neither was fitted on, in the first history that has enough
+    of them. Worse means by over one standard error. If that cannot be done, their own holdout scores are compared.
     """
-    if any(_is_mined_into_the_future(active, each) and not _is_mined_into_the_future(new, each) for each in histories):
-        return Comparison(True, f"Library {active.id} would abstain until {iso(active.mined_until_us)}.")
-    if not have_same_layout(new, active) or new.question != active.question:
-        return _by_their_own_checks(new, active, "They have other layers or questions")
-    since_us = max(new.validation.check_from_us, active.validation.check_from_us)
     for history in histories:
-        ledger = Dataset(history, new.layout, new.question, max(new.model.window, active.model.window))
-        rows = ledger.usable_rows()
-        times_us = ledger.closes.time_us[rows]
-        rows = rows[(times_us >= since_us) & (times_us <= find_history_end(history, new.layout).end_us)][
-            -_MOST_OCCASIONS:
-        ]
-        trials = independent_count(ledger.outcomes.time_us[rows], ledger.outcomes.until_us[rows])
-        if trials >= _FEWEST_INDEPENDENT:
-            break
-    else:
-        return _by_their_own_checks(new, active, "There are too few recent bars to compare them on")
-    examples = ledger.examples(rows)
-    ours, theirs = (_losses(library, examples, history) for library in (new, active))
-    excess = ours - theirs
-    error = np.sqrt(max(excess.var() / trials, batch_means_variance(excess)))
-    return Comparison(
-        bool(excess.mean() <= error),
-        f"On {len(rows):,} recent occasions that neither was fitted on, its Brier score is {ours.mean():.4f} against "
-        f"{theirs.mean():.4f} for {active.id} (lower is better).",
-    )
+        if _is_mined_into_the_future(active, history) and not _is_mined_into_the_future(new, history):
+            return Comparison(True, f"Library {active.id} would abstain until {iso(active.mined_until_us)}.")
+    if not have_same_layout(new, active) or new.question != active.question:
+        return _compare_holdouts(new, active, "They have other layers or questions")
+    for history in histories:
+        if comparison := _compare_brier_scores(new, active, history):
+            return comparison
+    return _compare_holdouts(new, active, "There are too few recent bars to compare them on")
 
 
 def have_same_layout(one: Library, other: Library) -> bool:
-    """The trail is only how many bars the companions look back, and changes no window."""
+    """Whether two libraries cut the same windows. `trail`, the optional tasks' lookback, changes none."""
     return one.layout.model_copy(update={"trail": other.layout.trail}) == other.layout
 
 
 def with_forecasts_of(new: Library, active: Library) -> Library | None:
     """The active library with the new one's forecasts, if those were fitted on all its series, and to no earlier time.
 
-    Regimes and scenes stay, since the active themes may rest on their events. No decision rests on a forecast.
+    Regimes and scenes stay, since the active themes may depend on their events. No decision depends on a forecast.
     """
     forecasts = new.companions.forecasts
     is_refit = new.mined_until_us >= active.mined_until_us and new.series.keys() >= active.series.keys()
     if not (forecasts and is_refit and have_same_layout(new, active) and new.policy.serves == active.policy.serves):
         return None
-    layout = max(active.layout, new.layout, key=lambda layout: layout.trail)
-    companions = active.companions.model_copy(update={"forecasts": forecasts})
     fields = {name: getattr(active, name) for name in Library.model_fields}
-    return Library(**fields | {"layout": layout, "companions": companions})
+    fields["layout"] = max(active.layout, new.layout, key=lambda layout: layout.trail)
+    fields["companions"] = active.companions.model_copy(update={"forecasts": forecasts})
+    return Library(**fields)
 
 
 def _is_mined_into_the_future(library: Library, history: History) -> bool:
     """Whether its mined period reaches past the present: by the time of reading, or into bars that are ahead."""
-    present = find_history_end(history, library.layout)
-    now_us = present.end_us if present.ahead else history.read_at_us
+    end = find_history_end(history, library.layout)
+    now_us = end.end_us if end.ahead else history.read_at_us
     return now_us is not None and library.mined_until_us > now_us + library.layout.layers.step.us
 
 
-def _losses(library: Library, examples: Examples, history: History) -> np.ndarray:
-    """Where a library could not speak, it is scored as if it had stated the base rates."""
-    classes = len(library.model.base_rates)
-    said = np.tile(np.bincount(examples.outcomes.actual, minlength=classes) / len(examples), (len(examples), 1))
-    timeless = library.model_copy(update={"mined_until_us": library.mined_from_us, "mined_until_by_series_us": {}})
-    first = 0
-    for heard, rulings in hear(timeless, examples, history):
-        may_speak = np.isin(heard.reasons, ["", "below_confidence"]) & any(library.policy.proven)
-        said[first : first + len(heard)][may_speak] = rulings.probabilities[may_speak]
-        first += len(heard)
-    return np.square(said - np.eye(classes)[examples.outcomes.actual]).sum(axis=1)
+def _compare_brier_scores(new: Library, active: Library, history: History) -> Comparison | None:
+    """None if the history has too few closes that neither library was fitted on."""
+    dataset = Dataset(history, new.layout, new.question, max(new.model.window, active.model.window))
+    since_us = max(new.validation.check_from_us, active.validation.check_from_us)
+    until_us = find_history_end(history, new.layout).end_us
+    rows = dataset.usable_rows()
+    times_us = dataset.closes.time_us[rows]
+    rows = rows[(times_us >= since_us) & (times_us <= until_us)][-_MAX_COMPARED_CLOSES:]
+    outcomes = dataset.outcomes[rows]
+    trials = independent_count(outcomes.time_us, outcomes.until_us)
+    if trials < _MIN_INDEPENDENT_CLOSES:
+        return None
+
+    new_losses = _losses(new, history, dataset.closes[rows], outcomes.actual)
+    active_losses = _losses(active, history, dataset.closes[rows], outcomes.actual)
+    excess = new_losses - active_losses
+    standard_error = np.sqrt(max(excess.var() / trials, batch_means_variance(excess)))
+    return Comparison(
+        bool(excess.mean() <= standard_error),
+        f"On {len(rows):,} recent occasions that neither was fitted on, its Brier score is {new_losses.mean():.4f} "
+        f"against {active_losses.mean():.4f} for {active.id} (lower is better).",
+    )
 
 
-def _by_their_own_checks(new: Library, active: Library, why: str) -> Comparison:
+def _losses(library: Library, history: History, closes: Closes, actual: np.ndarray) -> np.ndarray:
+    """The Brier loss at each close. Where the library may not call, it counts as having stated the base rates."""
+    # The closes may lie in the library's holdout, where it would otherwise abstain as `mined_period`.
+    unrestricted = library.model_copy(update={"mined_until_us": library.mined_from_us, "mined_until_by_series_us": {}})
+    trace = trace_decisions(history, closes, unrestricted)
+    may_call = np.isin(trace.reasons, ["", "below_confidence"]) & any(library.policy.proven)
+    base_rates = np.bincount(actual, minlength=len(library.model.base_rates)) / len(actual)
+    return brier_losses(np.where(may_call[:, None], trace.decisions.probabilities, base_rates), actual)
+
+
+def _compare_holdouts(new: Library, active: Library, why: str) -> Comparison:
     if any(active.policy.proven) and not any(new.policy.proven):
         return Comparison(False, f"{why}. It has no proven skill, and {active.id} has.")
-    ours = new.validation.check.hit_interval
-    theirs = active.validation.check.hit_interval
-    comparable = (new.question, new.layout.layers.step, new.policy.thresholds) == (
-        active.question,
-        active.layout.layers.step,
-        active.policy.thresholds,
+    are_comparable = (
+        new.question == active.question
+        and new.layout.layers.step == active.layout.layers.step
+        and new.policy.thresholds == active.policy.thresholds
     )
-    if comparable and ours and theirs and ours[1] < theirs[0]:
+    new_interval = new.validation.check.hit_interval
+    active_interval = active.validation.check.hit_interval
+    if are_comparable and new_interval and active_interval and max(new_interval) < min(active_interval):
         return Comparison(False, f"{why}. Its own check came out clearly below that of {active.id}.")
     return Comparison(True, f"{why}. Its own check gives no sign that it is worse than {active.id}.")
 
 
-# MERGED miner/novelty.py: What a library has that the one before it lacked.
-
-_SAME_PATTERN = 0.5  # of the layer's radius
-
-
 def describe_novelty(new: Library, old: Library) -> str:
-    """Patterns are numbered afresh by each mining, so they are matched by shape."""
-    twins = [_twins(ours, theirs) for ours, theirs in zip(new.model.layers, old.model.layers, strict=True)]
+    """Names the patterns and themes that the old library lacks. Each mining numbers them afresh, so shapes decide."""
+    matches = [_match_patterns(*layers) for layers in zip(new.model.layers, old.model.layers, strict=True)]
     if new.layout.layers != old.layout.layers:
-        twins = [[None] * len(layer) for layer in twins]
+        matches = [[None] * len(layer_matches) for layer_matches in matches]
     patterns = [
         pattern_name(layer, index)
-        for layer, found in zip(LAYER_NAMES, twins, strict=True)
-        for index, twin in enumerate(found)
-        if twin is None
+        for layer, layer_matches in zip(LAYER_NAMES, matches, strict=True)
+        for index, match in enumerate(layer_matches)
+        if match is None
     ]
-    known = {(theme.patterns, tuple(theme.tags), theme.outcome) for theme in old.model.themes}
+    old_themes = {(theme.patterns, tuple(theme.tags), theme.outcome) for theme in old.model.themes}
     themes = [
         theme.name
         for theme in new.model.themes
-        for was in [
-            tuple(
-                ANY_PATTERN if index == ANY_PATTERN else found[index]
-                for index, found in zip(theme.patterns, twins, strict=True)
-            )
-        ]
-        if (was, tuple(theme.tags), theme.outcome) not in known
+        if (_old_pattern_numbers(theme, matches), tuple(theme.tags), theme.outcome) not in old_themes
     ]
     return f"New patterns: {list_names(patterns) or 'none'}. New themes: {list_names(themes) or 'none'}."
 
 
-def _twins(new: Patterns, old: Patterns) -> list[int | None]:
-    if new.shapes.shape[2] != old.shapes.shape[2]:
-        return [None] * len(new.shapes)
-    length = new.shapes.shape[1]
-    apart = distances(new.shapes, old.shapes, band_radius(length)) ** 2 / length
-    return [int(row.argmin()) if row.min() <= _SAME_PATTERN * new.radius else None for row in apart]
+def _match_patterns(new: Patterns, old: Patterns) -> list[int | None]:
+    """For each new pattern of a layer, the number of the old one that has its shape, if any has."""
+    count, length, channels = new.shapes.shape
+    if channels != old.shapes.shape[-1]:
+        return [None] * count
+    mean_squares = distances(new.shapes, old.shapes, band_radius(length)) ** 2 / length
+    return [int(row.argmin()) if row.min() <= _SAME_PATTERN_SHARE * new.radius else None for row in mean_squares]
+
+
+def _old_pattern_numbers(theme: Theme, matches: list[list[int | None]]) -> tuple[int | None, ...]:
+    return tuple(
+        ANY_PATTERN if index == ANY_PATTERN else layer_matches[index]
+        for index, layer_matches in zip(theme.patterns, matches, strict=True)
+    )

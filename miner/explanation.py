@@ -1,74 +1,103 @@
-"""Works one decision out again, keeping what it was made from."""
+"""Explains one decision, by running its library over the history again and keeping what the decision was made from."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from ..models.bars.normalise import NormalisedWindows, anchored, standardised
 from ..models.bars.windows import WindowBatch
+from ..models.decisions.monitor import OutcomeTracker
 from ..models.decisions.records import RecordDict
 from ..models.decisions.task import DecisionTask
 from ..models.history import History
-from ..models.task import TaskInput
+from ..models.task import Task, TaskInput, TaskOutput
 from ..models.task_set import TaskSet
 from ..reports.explanation import Explanation, LayerView
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
-from ..schemas.settings import Layout
 from ..schemas.settings.layout import LAYER_NAMES
-from .optional_tasks import with_found_events
-from .runner import engine_for
+from .runner import Runner, in_place_of_decisions
 
 
 def explain_decision(
     decision_id: str, history: History, library: Library, app: str, stored: RecordDict | None = None
 ) -> Explanation:
-    """`stored` is the record that a worker wrote. It stands: only the worker knew its earlier calls."""
-    task_set = TaskSet.of(library.layout, library)
-    task_set.warm_up()
-    judge = task_set.decisions
-    series, time_us = _find(decision_id, history, library.layout, judge, app)
-    history = with_found_events(history.of_series([series]), library)
-    engine = engine_for(history, library.layout, app)
-    names = engine.names
-    events = engine.state.events
-    docket = engine.state.outcome_tracker
-    for occasions in engine.windows.push(history.bars, judge.lags_us):
-        earlier = occasions[occasions.time_us < time_us]
-        if len(earlier) and not stored:  # its calls may have silenced the series
-            judge.step(TaskInput(names * len(earlier), earlier, events, app), docket)
-        if len(one := occasions[occasions.time_us == time_us]):
+    """Explains the decision that has this id, or raises TercetError if no close of the history gives it.
+
+    `stored` is the record that a worker wrote, if there is one. It is shown in place of the recomputed one, as only
+    the worker knew its earlier calls.
+    """
+    TaskSet.of(library.layout, library).warm_up()  # reports a damaged library
+    decisions = DecisionTask(library, library.layout)
+    series, time_us = _find_close(decision_id, history, library, decisions, app)
+    task = _ExplainingTask(library, decisions, time_us, stored)
+    for _ in Runner(history.of_series([series]), in_place_of_decisions(task, library), app=app).run():
+        if task.explanation:
             break
-    (record,) = judge.step(TaskInput(names, one, events, app, abstentions=True), docket).records
-    if stored and stored.get("evidence") != record.get("evidence"):
-        return Explanation(stored, library, [], [], is_outdated=True)
-    found = judge.predict(one, np.array([series], object), events, predict_all=True).prediction
-    judge.input_screen.screen(one, [series])  # the windows are shown as they were matched, without wild values
-    layers = _views(one, found.patterns[0], library) if len(found) else []
-    return Explanation(stored or record, library, layers, found.episodes.ravel().tolist())
+    assert task.explanation
+    return task.explanation
 
 
-def _find(decision_id: str, history: History, layout: Layout, judge: DecisionTask, app: str) -> tuple[str, int]:
-    """Its series and time. An id is a hash, so each close is tried, the latest first."""
+def _find_close(
+    decision_id: str, history: History, library: Library, decisions: DecisionTask, app: str
+) -> tuple[str, int]:
+    """The decision's series and time. An id is a hash, so each close is tried, the latest batch first."""
     names = list(history.series)
-    closes = [np.column_stack([part.series, part.time_us]) for part in history.closes(layout, windows=False)]
-    for part in reversed(closes):
-        for row, time_us in part.tolist():
-            if judge.headers.id_of(app, names[row], time_us) == decision_id:
-                return names[row], time_us
+    batches = [np.column_stack([each.series, each.time_us]) for each in history.closes(library.layout, windows=False)]
+    for batch in reversed(batches):
+        for number, time_us in batch.tolist():
+            if decisions.headers.id_of(app, names[number], time_us) == decision_id:
+                return names[number], time_us
     raise TercetError(
         f"no decision has the id {decision_id!r}. An id depends on the --app ({app}), the series' name, the question "
         "and the time"
     )
 
 
-def _views(occasion: WindowBatch, patterns: np.ndarray, library: Library) -> list[LayerView]:
+class _ExplainingTask(Task):
+    """Decides on one series up to the close at `time_us`, and there sets `explanation`."""
+
+    def __init__(self, library: Library, decisions: DecisionTask, time_us: int, stored: RecordDict | None) -> None:
+        self._library = library
+        self._decisions = decisions
+        self._time_us = time_us
+        self._stored = stored
+        self.lags_us = decisions.lags_us
+        self.explanation: Explanation | None = None
+
+    def step(self, batch: TaskInput, state: OutcomeTracker) -> TaskOutput:
+        windows = batch.windows
+        earlier = np.flatnonzero(windows.time_us < self._time_us)
+        if len(earlier) and not self._stored:  # the drift rule depends on the earlier calls
+            self._decisions.step(replace(batch, series=batch.series[: len(earlier)], windows=windows[earlier]), state)
+        is_explained = windows.time_us == self._time_us
+        if is_explained.any():
+            close = replace(batch, series=batch.series[:1], windows=windows[is_explained], abstentions=True)
+            self.explanation = self._explain(close, state)
+        return TaskOutput()
+
+    def _explain(self, close: TaskInput, state: OutcomeTracker) -> Explanation:
+        (record,) = self._decisions.step(close, state).records
+        if self._stored and self._stored.get("evidence") != record.get("evidence"):
+            return Explanation(self._stored, self._library, layers=[], episodes=[], is_outdated=True)
+        series = np.array(close.series, object)
+        prediction = self._decisions.predict(close.windows, series, close.events, predict_all=True).prediction
+        self._decisions.input_screen.screen(close.windows, close.series)  # shown as they were matched: despiked
+        layers = _layer_views(close.windows, prediction.patterns[0], self._library) if len(prediction) else []
+        return Explanation(self._stored or record, self._library, layers, prediction.episodes.ravel().tolist())
+
+
+def _layer_views(close: WindowBatch, patterns: np.ndarray, library: Library) -> list[LayerView]:
+    """Each layer's window of the target at one close, as it was matched with the patterns and with past episodes."""
     layout = library.layout
-    model = library.model
+    normalised = NormalisedWindows.of(close, layout)
+    spans = layout.layers.a, layout.layers.b, layout.layers.c
     views = []
-    shapes = NormalisedWindows.of(occasion, layout)
-    layers = layout.layers
-    for index, (name, spans) in enumerate(zip(LAYER_NAMES, (layers.a, layers.b, layers.c), strict=True)):
-        target = shapes.layer(layout, name)[:, :1]
-        window = standardised(target[:, :, -model.layers[index].shapes.shape[1] :])
-        recent = anchored(target[:, :, -model.episodes.windows[index].shape[1] :])
-        views.append(LayerView(spans[0], int(patterns[index]), window.ravel(), recent.ravel()))
+    for index, name in enumerate(LAYER_NAMES):
+        target = normalised.layer(layout, name)[:, :1]
+        pattern_length = library.model.layers[index].shapes.shape[1]
+        episode_length = library.model.episodes.windows[index].shape[1]
+        window = standardised(target[:, :, -pattern_length:])
+        recent = anchored(target[:, :, -episode_length:])
+        views.append(LayerView(spans[index][0], int(patterns[index]), window.ravel(), recent.ravel()))
     return views

@@ -131,7 +131,7 @@ class MpiCommunicator:
 
 
 def _wait(request: "MPI.Request") -> None:
-    """Polls, as MPI's own wait keeps a core busy and ignores Ctrl-C. Sleeps that grow with the wait add little to it."""
+    """Polls, as MPI's own wait keeps a core busy and ignores Ctrl-C. Each sleep is short beside the wait so far."""
     began = time.monotonic()
     while not request.Test():
         time.sleep(min((time.monotonic() - began) * _SLEEP_SHARE, _MAX_SLEEP_S))

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ..models.decisions.outcomes import Examples
@@ -10,9 +10,7 @@ from ..models.events import LABEL_PREFIX, as_events
 from ..models.history import History
 from ..models.parallel import Communicator
 from ..models.task import FitInput, FitOutput
-from ..models.task_set import build_tasks, tasks_with_events
-from ..schemas.library import Library, TaskModels
-from ..schemas.settings import Layout
+from ..schemas.library import TaskModels
 from ..schemas.tasks import OPTIONAL_TASKS
 from .job import MiningJob
 from .runner import run_task
@@ -49,19 +47,6 @@ def fit_optional_tasks(
             task = spec.load("task")(fitted.event_model, job.layout)
             found += [event for output in run_task(history, job.layout, task) for event in output.events]
     return TaskModels.model_validate(models), _with_events(history, found, "regimes" in job.tasks)
-
-
-def with_found_events(history: History, library: Library, examples: Examples | None = None) -> History:
-    """The events that a worker would decide by. With `examples`, only those that one of them can see."""
-    found = _events_of(history, library.layout, library.companions, tasks_with_events(library))
-    if examples is not None:
-        found = visible_events(found, examples)
-    return _with_events(history, found, bool(library.companions.regimes))
-
-
-def _events_of(history: History, layout: Layout, models: TaskModels, names: Collection[str]) -> Iterable[FoundEvent]:
-    tasks = build_tasks(models, layout, names).values()
-    return (event for task in tasks for output in run_task(history, layout, task) for event in output.events)
 
 
 def visible_events(found: Iterable[FoundEvent], *groups: Examples) -> Iterable[FoundEvent]:

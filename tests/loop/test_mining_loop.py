@@ -210,7 +210,7 @@ def test_companions_are_neither_dropped_nor_held_back(app, capsys, monkeypatch):
     accounts = []
 
     def always_worse(*arguments):
-        accounts.append(compare(*arguments).account)
+        accounts.append(compare(*arguments).reason)
         return Comparison(False, "")
 
     monkeypatch.setattr(promotion, "compare", always_worse)

@@ -19,7 +19,7 @@ HOSTILE = "<img src=x onerror=alert(1)> $\\frac$ {{7*7}}"
 def test_it_makes_replays_calls_with_libraries_that_saw_only_the_past():
     ticks = synthetic.wave(3000)
     result = backtest(ticks, layers=LAYERS, refits=2)
-    first, second = result.trial.libraries
+    first, second = result.run.libraries
     assert first.mined_until_us == to_us(result.findings.split) < second.mined_until_us
     replayed = {call["time"]: call for library in (first, second) for call in calls(records(ticks, library))}
     refit = result.frame().filter(pl.col("time").dt.epoch("us") > second.mined_until_us).drop_nulls("outcome")

@@ -47,7 +47,7 @@ def test_a_stated_confidence_comes_true(question):
     assert made.calls > 300
     assert made.hit_rate > made.stated - 0.03
     assert made.hit_rate < made.stated + 0.03 or question.get("rule")
-    assert result.findings.by_outcome[result.trial.job.question.outcome.classes[0]].calls > 20
+    assert result.findings.by_outcome[result.run.job.question.outcome.classes[0]].calls > 20
 
 
 def test_a_check_that_falls_short_lowers_the_confidences():
@@ -158,7 +158,7 @@ def test_a_rare_outcome_that_weakens_is_not_hidden_by_the_common_one():
     ticks = synthetic.frame(values)
     asked = {"layers": LAYERS, "outcome": "above:3", "episodes": 512, "refits": 1}
     seen_in_the_check = backtest(ticks, split=ticks["time"][10_000], **asked)
-    assert seen_in_the_check.trial.libraries[0].policy.trust[0] < 0.8
+    assert seen_in_the_check.run.libraries[0].policy.trust[0] < 0.8
     assert seen_in_the_check.findings.by_outcome["above"].calls < 10
     after_it = backtest(ticks, split=ticks["time"][7900], **asked).findings
     assert after_it.finding in ("overconfident", "failed")

@@ -24,7 +24,7 @@ def test_what_is_worse_depends_on_the_recent_data():
     assert not compare(waves, noise, changed).is_no_worse
 
     nothing = history_of(later(synthetic.wave(10)))
-    assert "too few recent bars" in compare(noise, waves, nothing).account
+    assert "too few recent bars" in compare(noise, waves, nothing).reason
     assert not compare(noise, waves, nothing).is_no_worse
     assert compare(waves, noise, nothing).is_no_worse
 

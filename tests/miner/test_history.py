@@ -21,7 +21,7 @@ def bars_of(series, starts, value):
 
 
 def test_a_seed_counts_up_to_each_live_series_first_bar(monkeypatch):
-    monkeypatch.setattr(histories, "_BARS_A_PART", 2)
+    monkeypatch.setattr(histories, "_BARS_PER_CHUNK", 2)
     seed = History.of(["c", "b"], bars_of([0, 0, 1, 1, 1], [5, 0, 0, 1, 2], 1.0), [("b", "rain", 1)])
     live = History.of(["b", "a"], bars_of([0, 0, 1], [1, 3, 0], 2.0), [("a", "rain", 0)])
     for _ in range(2):  # both are used again in the next round
@@ -33,7 +33,7 @@ def test_a_seed_counts_up_to_each_live_series_first_bar(monkeypatch):
 
 
 def test_no_bars_are_copied_but_to_join_two_histories(monkeypatch):
-    monkeypatch.setattr(histories, "_BARS_A_PART", 1000)
+    monkeypatch.setattr(histories, "_BARS_PER_CHUNK", 1000)
     numbers = np.arange(100_000)
     earlier = bars_of(numbers % 2, numbers, 1.0)
     later = bars_of(numbers % 2, numbers + len(numbers), 2.0)

@@ -39,7 +39,7 @@ def test_any_number_of_ranks_gives_the_same_bytes(tmp_path):
     assert started.stdout == launched.stdout == f"{alone.id}\n"
     assert (tmp_path / "two").read_bytes() == (tmp_path / "three").read_bytes() == alone.to_bytes()
     assert "for 3 ranks" in launched.stderr
-    assert launched.stderr.count("checking on data that chose nothing") == 1
+    assert launched.stderr.count("testing on the holdout") == 1
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_at_most_5_in_100_walks_get_a_call_under_every_recording_outcome_and_ent
         asked = noise.question(outcome, ticks, 0.56) | {"entry": entry, "horizon": horizon}
         result = backtest(ticks, refits=1, **SMALL, **asked)
         findings[result.findings.finding] += 1
-        if any(result.trial.libraries[0].policy.proven) or result.findings.finding == "works":
+        if any(result.run.libraries[0].policy.proven) or result.findings.finding == "works":
             speaking.append((kind, outcome, entry, seed))
     print(f"{len(speaking)} of {len(cases)} walks can call: {speaking}. Findings: {dict(findings)}")
     assert len(speaking) <= 0.05 * len(cases)

@@ -8,10 +8,10 @@ from mined import later, records, wave_library
 
 from tercet.miner import backtest
 from tercet.miner.dataset import Dataset
-from tercet.miner.runner import engine_for, read_history_for, replay_sources
+from tercet.miner.runner import Runner, read_history_for, replay_sources
 from tercet.models.decisions.monitor import DriftDetector
 from tercet.models.decisions.outcomes import VOID
-from tercet.models.task_set import LibraryRouter, TaskSet, most_specific
+from tercet.models.task_set import TaskSet, most_specific
 from tercet.schemas.records import Outcome
 from tercet.schemas.settings import Options
 from tercet.schemas.time import iso
@@ -61,7 +61,7 @@ def test_a_series_that_changes_falls_silent_and_speaks_again():
     since = replay_sources([CHANGING], wave_library(), Options({}), found[2000]["time"], abstentions=True)
     assert [record for part in since for record in part["decisions"].records] == found[2000:]
     tested = backtest(CHANGING, layers=synthetic.LAYERS, split=CHANGING["time"][2000], refits=1)
-    replayed = [record.get("reason") for record in records(CHANGING, tested.trial.libraries[0])[1000:-1]]
+    replayed = [record.get("reason") for record in records(CHANGING, tested.run.libraries[0])[1000:-1]]
     assert tested.frame()["reason"].to_list() == replayed
     assert "drifted" in replayed
 
@@ -104,8 +104,8 @@ def test_a_panel_gives_each_series_its_own_librarys_records():
     ticks = later(synthetic.waves(3, 300))
     options = Options({})
     history = read_history_for(general, [ticks], options)
-    panel = LibraryRouter(TaskSet.of(general.layout, general), TaskSet.of(special.layout, special))
-    parts = engine_for(history, general.layout).run_to_the_end(history.bars, panel, True)
+    runner = Runner(history, TaskSet.of(general.layout, general), TaskSet.of(special.layout, special))
+    parts = runner.replay(abstentions=True)
     found = [each for part in parts for each in part["decisions"].records]
     expected = [each for each in records(ticks, general) if each["series"] != "s1"]
     expected += [each for each in records(ticks, special) if each["series"] == "s1"]

@@ -41,7 +41,7 @@ def test_a_crossings_verdict_leads_with_the_crossing_and_gives_its_recall():
 
 
 def test_a_librarys_summary_gives_the_crossings_own_check():
-    library = crossing().trial.libraries[0]
+    library = crossing().run.libraries[0]
     assert f"above: {library.validation.by_outcome[0].calls} calls" in " ".join(summarise_library(library))
     unproven = library.model_copy(update={"policy": library.policy.model_copy(update={"proven": [False, True]})})
     assert "It never calls above" in " ".join(summarise_library(unproven))
@@ -99,7 +99,7 @@ def test_skill_that_is_not_proven_yet_is_proven_by_the_history_that_the_verdict_
     found = result.findings
     assert found.finding == "not_proven"
     assert "more than there is" in found.verdict
-    assert describe_policy(result.trial.libraries[0])[0].startswith("Skill is not proven yet")
+    assert describe_policy(result.run.libraries[0])[0].startswith("Skill is not proven yet")
     assert any(mine(ticks[: 520 + round(found.more_history_days * 1440)], **asked).policy.proven)
 
 
@@ -121,7 +121,7 @@ def test_a_level_that_is_always_passed_is_no_lack_of_skill():
 
 
 def test_the_report_gives_a_theme_its_rate_on_later_data():
-    library = crossing().trial.libraries[0]
+    library = crossing().run.libraries[0]
     theme = library.model.themes[0]
     actual = {f"{time:%Y-%m-%dT%H:%M:%SZ}": name for time, name in crossing().frame().select("time", "actual").rows()}
     hits = [
@@ -140,19 +140,19 @@ def test_a_sample_of_series_gets_the_drift_rule_of_a_replay(fewest_drawn, monkey
     steady = synthetic.waves(8, 1400)
     changed = pl.concat([synthetic.walk(1400, seed, f"s{seed}")[900:] for seed in range(8)])
     ticks = pl.concat([steady.filter(pl.col("time") < changed["time"][0]), changed])
-    monkeypatch.setattr(walk, "_MOST_OCCASIONS", 1900)
+    monkeypatch.setattr(walk, "_MAX_TESTED_CLOSES", 1900)
     monkeypatch.setattr(examples, "_MIN_SAMPLE_SIZE", fewest_drawn)
     result = backtest(ticks, layers=LAYERS, split=steady["time"][8 * 800], refits=1, episodes=256, examples=1000)
     tested = result.frame()
     assert result.findings.sample == "6 series, chosen at random and tested whole"
-    replayed = records(ticks, result.trial.libraries[0])
+    replayed = records(ticks, result.run.libraries[0])
     for (name,), own in tested.group_by("series"):
         assert own["reason"].to_list() == [each.get("reason") for each in replayed if each["series"] == name][400:-1]
     assert "drifted" in tested["reason"]
 
 
 def test_a_long_series_is_sampled_in_unbroken_stretches(monkeypatch):
-    monkeypatch.setattr(walk, "_MOST_OCCASIONS", 120)
+    monkeypatch.setattr(walk, "_MAX_TESTED_CLOSES", 120)
     result = backtest(synthetic.wave(2000), layers=LAYERS, refits=1, episodes=256)
     steps = result.frame()["time"].diff().dt.total_minutes()
     assert (len(steps), (steps > 2).sum()) == (120, 5)
