@@ -12,9 +12,9 @@ from typing import Any, get_origin
 from pydantic.fields import FieldInfo
 
 from ..schemas.errors import TercetError
-from ..schemas.settings import SETTINGS, Options, SettingsGroup
+from ..schemas.settings import Options, SettingsGroup
 from ..schemas.settings.base import flag, refuse_unknown
-from ..schemas.settings.uses import setting_names
+from ..schemas.settings.uses import SETTINGS, setting_names
 
 log = logging.getLogger(__name__)
 

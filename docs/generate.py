@@ -20,8 +20,8 @@ from tercet.schemas import control
 from tercet.schemas.backtest import Findings
 from tercet.schemas.library import Library
 from tercet.schemas.records import Bar, Event, Outcome, Record
-from tercet.schemas.settings import GROUPS, SETTINGS
 from tercet.schemas.settings.base import flag
+from tercet.schemas.settings.uses import GROUPS, SETTINGS
 from tercet.schemas.tasks import TASKS
 from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason, Tick
 from tercet.schemas.topics import TOPIC_SETTINGS

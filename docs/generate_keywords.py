@@ -13,8 +13,9 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from tercet.miner import api
-from tercet.schemas.settings import GROUPS, SETTINGS, Layout, Question, SettingsGroup, uses
+from tercet.schemas.settings import Layout, Question, SettingsGroup, uses
 from tercet.schemas.settings.mining import Amount, Confidences
+from tercet.schemas.settings.uses import GROUPS, SETTINGS
 
 HEADER = '''"""The settings that each function of the Python API takes as keywords, for editors and type checkers.
 

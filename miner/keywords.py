@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, get_args, get_origin
 
 from ..schemas.errors import TercetError
-from ..schemas.settings import SETTINGS, Options
-from ..schemas.settings.uses import call_options
+from ..schemas.settings import Options
+from ..schemas.settings.uses import SETTINGS, call_options
 
 if TYPE_CHECKING:
     from ..schemas.library import Library

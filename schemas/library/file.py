@@ -3,7 +3,7 @@
 from operator import not_
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, create_model, model_validator
+from pydantic import Field, GetPydanticSchema, create_model, model_validator
 
 from ..settings import Columns, Layout, Question
 from ..tasks import OPTIONAL_TASKS
@@ -31,6 +31,12 @@ class _Models(LibraryPart):
         def __getattr__(self, task: str) -> Any: ...
 
 
+def _model_field(task: str) -> tuple[Any, Any]:
+    """The type and default of a task's model. Its class is loaded on first use, as its module imports this package."""
+    schema = GetPydanticSchema(lambda _, handler: handler.generate_schema(OPTIONAL_TASKS[task].load("model") | None))
+    return Annotated[Any, schema], Field(None, exclude_if=None if task in _WRITTEN_AS_NULL else not_)
+
+
 if TYPE_CHECKING:
     TaskModels = _Models
 else:
@@ -38,10 +44,7 @@ else:
         "TaskModels",
         __base__=_Models,
         __doc__="The models of the optional tasks that were switched on.",
-        **{
-            name: (spec.load("model") | None, Field(None, exclude_if=None if name in _WRITTEN_AS_NULL else not_))
-            for name, spec in OPTIONAL_TASKS.items()
-        },
+        **{name: _model_field(name) for name in OPTIONAL_TASKS},
     )
 
 
@@ -66,7 +69,7 @@ class Library(ModelFile):
     policy: Policy
     validation: Validation
     model: Model
-    companions: TaskModels = Field(TaskModels(), exclude_if=not_)
+    companions: TaskModels = Field(default_factory=TaskModels, exclude_if=not_)
     """The models of the optional tasks."""
 
     @property

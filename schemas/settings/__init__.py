@@ -50,20 +50,3 @@ else:
         __doc__="`mine` fits the tasks that are on, and `topics` plans for them. A worker runs any that is not off.",
         **{name: (bool, Field(False, description=spec.help)) for name, spec in OPTIONAL_TASKS.items()},
     )
-
-TASK_GROUPS = (TaskSwitches, *(group for spec in OPTIONAL_TASKS.values() for group in spec.settings_groups))
-GROUPS: tuple[type[SettingsGroup], ...] = (
-    Kafka,
-    Columns,
-    Extras,
-    Layout,
-    Arrival,
-    Question,
-    Mining,
-    *TASK_GROUPS,
-    Logging,
-    Testing,
-    Running,
-    Relay,
-)
-SETTINGS = {name: field for group in GROUPS for name, field in group.model_fields.items()}

@@ -4,12 +4,31 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import TercetError
-from . import SETTINGS, TASK_GROUPS
+from ..tasks import OPTIONAL_TASKS
+from . import Arrival, Kafka, Logging, Relay, Running, TaskSwitches
 from .base import Options, SettingsGroup, refuse_unknown
 from .columns import Columns, Extras
 from .layout import Feed, Layout
 from .mining import Mining, Question, Testing
 from .tasks import Evolution, Forecasting, Regimes, Scenes
+
+TASK_GROUPS = (TaskSwitches, *(group for spec in OPTIONAL_TASKS.values() for group in spec.settings_groups))
+GROUPS: tuple[type[SettingsGroup], ...] = (
+    Kafka,
+    Columns,
+    Extras,
+    Layout,
+    Arrival,
+    Question,
+    Mining,
+    *TASK_GROUPS,
+    Logging,
+    Testing,
+    Running,
+    Relay,
+)
+SETTINGS = {name: field for group in GROUPS for name, field in group.model_fields.items()}
+"""The pydantic field of every setting, by name."""
 
 
 def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:

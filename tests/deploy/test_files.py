@@ -9,7 +9,7 @@ import yaml
 from deploy.shipped import COMPOSE, DEPLOY, read, variables
 from jsonschema import validate
 
-from tercet.schemas.settings import SETTINGS
+from tercet.schemas.settings.uses import SETTINGS
 from tercet.streams.broker import KAFKA_VERSION
 
 SERVICES = COMPOSE["services"]

@@ -3,7 +3,8 @@ import pytest
 from tercet.cli.main import build_parser
 from tercet.cli.options import collect_options
 from tercet.schemas.errors import TercetError
-from tercet.schemas.settings import SETTINGS, Layout, Mining, Options, Question
+from tercet.schemas.settings import Layout, Mining, Options, Question
+from tercet.schemas.settings.uses import SETTINGS
 from tercet.schemas.time import Span
 
 
