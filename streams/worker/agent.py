@@ -1,165 +1,205 @@
-"""The life of a batch."""
+"""The worker's main loop: fetch a batch, process it partition by partition, and checkpoint."""
 
 import asyncio
 import logging
 import time
 from collections import ChainMap
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable
 from contextlib import suppress
 
 from aiokafka import TopicPartition
 from faust.types import TP
 
 from ...models.task_set import LibraryRouter
-from ...schemas.settings import Layout, Running
+from ...schemas.settings import Layout
 from ..kafka.fetch import Fetcher, FetchResult
 from ..watchdog import Watchdog, fatal_errors
 from . import metrics
 from .libraries import ActiveLibraries
 from .partition import Partition
-from .partition_manager import PartitionManager
-from .store import StateStore
+from .partition_manager import PartitionManager, StoreOpener
 from .topic_monitor import TopicMonitor
-
-FetchBatch = dict[TopicPartition, FetchResult]
-"""One fetch: a run of each ready partition of the ticks, and one of the control topic."""
 
 log = logging.getLogger(__name__)
 
-READING = "reading ticks"
-_LINGER_MS = 20
-_BATCH_S = 1.0  # runs that are left over are fetched again, in another order
-_COMPILING_S = 600
+FetchBatch = dict[TopicPartition, FetchResult]
+"""The result of one fetch, for each restored partition of the ticks and for the libraries topic."""
+
+READING_TICKS = "reading ticks"
+"""The watchdog's name for the main loop."""
+
+_FETCH_WAIT_MS = 20
+_HANDOVER_TIMEOUT_S = 1.0  # after this, Faust is taken to have dropped the last batch
+_MAX_BATCH_S = 1.0  # partitions that are left over are fetched again, in another order
+_COMPILE_TIMEOUT_S = 600
 _REJECT_METRICS_INTERVAL_S = 1.0
 
 
 class Agent:
+    """The worker's Faust agent, and the source of its events.
+
+    Faust calls `fetch` for each event and passes the result to `run`. It calls `reassign` and `release` when the group
+    rebalances. One lock makes sure that those come only between batches.
+    """
+
     def __init__(
         self,
-        topic: str,
-        layout: Layout,
-        running: Running,
-        panel: LibraryRouter | None,
-        reader: Fetcher,
-        holdings: PartitionManager,
+        *,
+        ticks_topic: str,
+        bars_layout: Layout,
+        idle_us: int,
+        router: LibraryRouter | None,
+        fetcher: Fetcher,
+        manager: PartitionManager,
         libraries: ActiveLibraries,
-        survey: TopicMonitor,
+        topic_monitor: TopicMonitor,
         watchdog: Watchdog,
     ) -> None:
-        self._topic = topic
-        self._layout = layout
-        self._idle_us = running.idle.us
-        self._panel = panel
-        self._reader = reader
-        self._holdings = holdings
+        """`router` is None while no library has been published."""
+        self._ticks_topic = ticks_topic
+        self._bars_layout = bars_layout
+        self._idle_us = idle_us
+        self._router = router
+        self._fetcher = fetcher
+        self._manager = manager
         self._libraries = libraries
-        self._survey = survey
+        self._topic_monitor = topic_monitor
         self._watchdog = watchdog
-        self._turn = asyncio.Lock()
-        self._taken = asyncio.Event()
-        self._taken.set()
+        self._backfill_token = libraries.registry.backfill_token
+        self._lock = asyncio.Lock()
+        self._handed_over = asyncio.Event()
+        """Clear while a fetched batch is on its way through Faust to `run`."""
+        self._handed_over.set()
+        self._lagging: set[int] = set()
+        """The partitions that had a backlog at the last fetch."""
         self._is_stopping = False
-        self._backfill = libraries.shelf.backfill_token
-        self._behind: set[int] = set()
         self._reject_metrics_due = 0.0
 
     async def run(self, batches: AsyncIterable[FetchBatch]) -> None:
-        holdings = self._holdings
+        """Processes batches until the process ends, which it does on any error."""
         async for batch in batches:
-            async with self._turn:  # a rebalance or a shutdown comes between batches
-                self._taken.set()
-                with fatal_errors(), holdings.restoring_damaged_stores():
+            async with self._lock:
+                self._handed_over.set()
+                with fatal_errors(), self._manager.restoring_damaged_stores():
                     # 1. Swap libraries, if one was published.
                     control = batch.pop(self._libraries.partition, None)
                     if control and control.last_stable_offset > self._libraries.offset:
-                        await self._swap_library()
-                    # 2. Ticks to bars, windows and decisions. All of it stays in memory for now.
-                    stop_at = time.monotonic() + _BATCH_S
-                    for source, run in batch.items():
-                        if (partition := holdings.partitions.get(source.partition)) and time.monotonic() < stop_at:
-                            await self._fit_windows(partition)
-                            await self._take(partition, run)
-                            if run.out_of_range:
-                                await holdings.skip_deleted_ticks(partition)
+                        await self._swap_libraries()
+                    # 2. Ticks to bars, windows and records. All of it stays in memory for now.
+                    await self._process_batch(batch)
                     # 3. Heartbeats for silent series, once no partition can be hiding their ticks.
-                    if silent_since_us := self._survey.take_heartbeat_cutoff_us(self._idle_us):
-                        for partition in holdings.partitions.values():
-                            partition.send_heartbeats(silent_since_us)
+                    if cutoff_us := self._topic_monitor.take_heartbeat_cutoff_us(self._idle_us):
+                        for partition in self._manager.partitions.values():
+                            partition.send_heartbeats(cutoff_us)
                     # 4. Records, state and offset in one transaction for each partition, and then RocksDB.
-                    await holdings.checkpoint_if_due(self._behind)
+                    await self._manager.checkpoint_if_due(self._lagging)
                     self._update_reject_metrics()
 
     async def fetch(self) -> tuple[TP, FetchBatch] | None:
-        """Always from where the partitions stand, so a batch that Faust drops in a rebalance is simply read again."""
+        """Returns the next batch and a partition for Faust to route it by, or None if no partition is ready.
+
+        It always fetches from the offsets in the partitions' state, so a batch that Faust drops in a rebalance is
+        simply read again.
+        """
         with suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                await self._taken.wait()
-        async with self._turn:
-            partitions = self._holdings.partitions
-            offsets = {TopicPartition(self._topic, number): p.progress.offset for number, p in partitions.items()}
+            async with asyncio.timeout(_HANDOVER_TIMEOUT_S):
+                await self._handed_over.wait()
+        async with self._lock:
+            offsets = {
+                TopicPartition(self._ticks_topic, number): partition.progress.offset
+                for number, partition in self._manager.partitions.items()
+            }
         if not offsets:
-            metrics.LAG.set(0)
-            if self._holdings.assigned is not None:  # a spare worker, or one whose restores have their own deadlines
-                self._watchdog.expect(READING)
-            self._taken.set()
-            await asyncio.sleep(_LINGER_MS / 1000)
+            await self._wait_for_partitions()
             return None
+
         with fatal_errors():
-            wanted = offsets | {self._libraries.partition: self._libraries.offset}
-            batch = await self._reader.fetch(wanted, wait_ms=0 if self._behind else _LINGER_MS)
-        self._watchdog.hint = self._reader.problem
-        if len(batch) == len(wanted):
-            self._watchdog.expect(READING)
-        lags = {
-            source.partition: run.last_stable_offset - run.end for source, run in batch.items() if source in offsets
-        }
-        self._behind = {number for number, lag in lags.items() if lag > 0}
-        metrics.LAG.set(sum(lags[number] for number in self._behind))
-        self._taken.clear()
+            requested = offsets | {self._libraries.partition: self._libraries.offset}
+            batch = await self._fetcher.fetch(requested, wait_ms=0 if self._lagging else _FETCH_WAIT_MS)
+        self._watchdog.hint = self._fetcher.problem
+        if len(batch) == len(requested):
+            self._watchdog.expect(READING_TICKS)
+        self._update_lag(batch)
+        self._handed_over.clear()
         return TP(*min(offsets)), batch
 
-    async def reassign(self, active: set[int], standby: set[int], store_of: Callable[[int], StateStore]) -> None:
-        async with self._turn:
-            await self._holdings.release()
-            self._taken.set()  # Faust has dropped any batch that was on its way
+    async def reassign(self, active: set[int], standby: set[int], open_store: StoreOpener) -> None:
+        """Releases every partition, and starts to restore those of the new assignment."""
+        async with self._lock:
+            await self._manager.release()
+            self._handed_over.set()  # Faust has dropped any batch that was on its way
             if not self._is_stopping:
-                self._holdings.acquire(active, standby, store_of)
+                self._manager.assign(active, standby, open_store)
 
-    async def release(self, for_good: bool = False) -> None:
-        self._is_stopping |= for_good
-        async with self._turn:
-            await self._holdings.release()
+    async def release(self) -> None:
+        """Commits and releases every partition, once the current batch is done."""
+        async with self._lock:
+            await self._manager.release()
 
-    async def _take(self, partition: Partition, run: FetchResult) -> None:
-        steps = partition.take(run, self._panel or partition.no_library, time.time_ns() // 1000)
-        wanted = next(steps, None)
-        while wanted:
-            log.info(f"reading the stored bars of {len(wanted):,} series whose clock may have been wrong")
-            self._watchdog.done(READING)  # reading has a deadline of its own
-            records = await self._holdings.read_series(partition.number, wanted)
-            self._watchdog.expect(READING)
-            wanted = None
-            with suppress(StopIteration):
-                wanted = steps.send(records)
+    async def stop(self) -> None:
+        """Releases every partition, and accepts no further assignment."""
+        self._is_stopping = True
+        await self.release()
+
+    async def _swap_libraries(self) -> None:
+        await self._libraries.catch_up()
+        self._backfill_token = self._libraries.registry.backfill_token
+        self._watchdog.expect(READING_TICKS, _COMPILE_TIMEOUT_S)
+        self._router = await self._libraries.build_router(self._bars_layout)
+        self._watchdog.expect(READING_TICKS)
+
+    async def _process_batch(self, batch: FetchBatch) -> None:
+        deadline = time.monotonic() + _MAX_BATCH_S
+        for source, fetched in batch.items():
+            partition = self._manager.partitions.get(source.partition)
+            if partition and time.monotonic() < deadline:
+                await self._rebuild_windows_if_stale(partition)
+                await self._process(partition, fetched)
+                if fetched.out_of_range:
+                    await self._manager.skip_deleted_ticks(partition)
+
+    async def _rebuild_windows_if_stale(self, partition: Partition) -> None:
+        """Windows are stale if the library has another layout, or if history has been backfilled."""
+        layout = self._router.layout if self._router else partition.layout
+        if layout != partition.layout or self._backfill_token != partition.progress.backfill:
+            self._watchdog.done(READING_TICKS)  # rebuilding has a timer of its own
+            await self._manager.rebuild_windows(partition, layout, self._backfill_token)
+            self._watchdog.expect(READING_TICKS)
+
+    async def _process(self, partition: Partition, fetched: FetchResult) -> None:
+        """Drives `Partition.process` to its end, and reads for it any stored bars that it asks for."""
+        steps = partition.process(fetched, self._router or partition.empty_router, time.time_ns() // 1000)
+        keys = next(steps, None)
+        while keys:
+            log.info(f"reading the stored bars of {len(keys):,} series whose clock may have been wrong")
+            self._watchdog.done(READING_TICKS)  # this read has a timer of its own
+            records = await self._manager.read_stored_bars(partition.number, keys)
+            self._watchdog.expect(READING_TICKS)
+            try:
+                keys = steps.send(records)
+            except StopIteration:
+                return
+
+    async def _wait_for_partitions(self) -> None:
+        metrics.LAG.set(0)
+        if self._manager.assigned is not None:  # a spare worker, or one whose restores have timers of their own
+            self._watchdog.expect(READING_TICKS)
+        self._handed_over.set()
+        await asyncio.sleep(_FETCH_WAIT_MS / 1000)
+
+    def _update_lag(self, batch: FetchBatch) -> None:
+        lags = {
+            source.partition: fetched.last_stable_offset - fetched.end
+            for source, fetched in batch.items()
+            if source.topic == self._ticks_topic
+        }
+        self._lagging = {number for number, lag in lags.items() if lag > 0}
+        metrics.LAG.set(sum(lags[number] for number in self._lagging))
 
     def _update_reject_metrics(self) -> None:
-        if time.monotonic() >= self._reject_metrics_due:
-            self._reject_metrics_due = time.monotonic() + _REJECT_METRICS_INTERVAL_S
-            partitions = self._holdings.partitions.values()
-            now_us = time.time_ns() // 1000
-            metrics.show_rejected(ChainMap(*(partition.rejected.current(now_us) for partition in partitions)))
-
-    async def _swap_library(self) -> None:
-        await self._libraries.catch_up()
-        self._backfill = self._libraries.shelf.backfill_token
-        self._watchdog.expect(READING, _COMPILING_S)
-        self._panel = await self._libraries.panel(self._layout)
-        self._watchdog.expect(READING)
-
-    async def _fit_windows(self, partition: Partition) -> None:
-        """Builds them again from the bars topic, if the library has other layers or history has been backfilled."""
-        layout = self._panel.layout if self._panel else partition.layout
-        if (layout, self._backfill) != (partition.layout, partition.progress.backfill):
-            self._watchdog.done(READING)  # rebuilding has a deadline of its own
-            await self._holdings.rebuild(partition, layout, self._backfill)
-            self._watchdog.expect(READING)
+        if time.monotonic() < self._reject_metrics_due:
+            return
+        self._reject_metrics_due = time.monotonic() + _REJECT_METRICS_INTERVAL_S
+        now_us = time.time_ns() // 1000
+        by_partition = [partition.rejected.current(now_us) for partition in self._manager.partitions.values()]
+        metrics.set_rejected_series(ChainMap(*by_partition))

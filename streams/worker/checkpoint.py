@@ -1,4 +1,4 @@
-"""A checkpoint: one partition's records, changed state and offset, in one Kafka transaction."""
+"""Checkpoints: how one partition's records, state and offset are committed together, and when."""
 
 import asyncio
 import time
@@ -11,72 +11,90 @@ from ..kafka.admin import TopicInfo
 from ..kafka.produce import send_batches
 from .partition import Partition
 
-_URGENT_S = 0.04
-_OUTPUT_S = 0.25
-_QUIET_S = 1.0
-_BACKLOG_S = (1.0, 10.0)
+# The time between checkpoints, by what is waiting to be committed.
+_URGENT_INTERVAL_S = 0.04
+_RECORDS_INTERVAL_S = 0.25
+_QUIET_INTERVAL_S = 1.0
+
+# In a backlog, it is a multiple of the time that the last checkpoint took, within limits.
 _BACKLOG_WORK_RATIO = 8
-_MOST_OUTBOX_BYTES = 32 << 20
-_RENEW_S = 3600  # brokers forget a transactional id that goes unused, by default after a week
+_MIN_BACKLOG_INTERVAL_S = 1.0
+_MAX_BACKLOG_INTERVAL_S = 10.0
+
+_MAX_OUTBOX_BYTES = 32 << 20
+_KEEPALIVE_INTERVAL_S = 3600  # brokers forget a transactional id that goes unused, by default after a week
 
 
-async def commit(partition: Partition, producer: AIOKafkaProducer, facts: Mapping[str, TopicInfo]) -> None:
-    """The partition must not change meanwhile. After an error it is unusable, and the process must end."""
-    app = partition.job.app
+async def commit(partition: Partition, producer: AIOKafkaProducer, topic_info: Mapping[str, TopicInfo]) -> None:
+    """Writes a partition's records, changed state and offset in one Kafka transaction, and then updates RocksDB.
+
+    The partition must not change meanwhile. After an error it is unusable, and the process must end.
+    """
+    app = partition.config.app
     topics = Topics.of(app)
     await producer.begin_transaction()
     # 1. The records. An output topic may have fewer partitions than the ticks.
-    receipts = []
+    record_sends = []
     for (topic, number), records in partition.outbox.records.items():
-        receipts += (await send_batches(producer, topic, number % facts[topic].partitions, records))[0]
-    # 2. The state, which ends with the offset that it stands at.
+        sends, _ = await send_batches(producer, topic, number % topic_info[topic].partitions, records)
+        record_sends += sends
+    # 2. The state, whose last record holds the offset of the next tick.
     changes = ((key, value, ()) for key, value in partition.changes())
-    state_receipts, in_last_batch = await send_batches(producer, topics.state, partition.number, changes)
-    # 3. The group's offset. Workers go by the state's, but this one shows lag to each other and to every Kafka tool.
+    state_sends, last_batch_size = await send_batches(producer, topics.state, partition.number, changes)
+    # 3. The group's offset. Workers resume from the state's, but this one shows lag to each other and to Kafka's tools.
     offsets = {TopicPartition(topics.ticks, partition.number): partition.progress.offset}
     await producer.send_offsets_to_transaction(offsets, app)
     # 4. aiokafka would commit a transaction in which a send has failed, so look at each first.
-    *_, last_batch = await asyncio.gather(*receipts, *state_receipts)
+    *_, last_batch = await asyncio.gather(*record_sends, *state_sends)
     await producer.commit_transaction()
     # 5. Only now RocksDB, so that it never holds what may be aborted.
-    partition.note_committed(last_batch.offset + in_last_batch)
+    partition.mark_committed(changelog_end=last_batch.offset + last_batch_size)
 
 
 class CheckpointSchedule:
-    """Checkpoints come soon when a reader waits, and seldom in a backlog, where each would save much the same state."""
+    """Decides when to checkpoint, and which partitions.
+
+    Checkpoints come soon when a reader is waiting, and seldom in a backlog, where each would save much the same state.
+    All times are on the monotonic clock.
+    """
 
     def __init__(self) -> None:
-        self._ended = 0.0
-        self._took_s = 0.0
-        self._live_picked = 0.0
-        self._renewed = time.monotonic()
-
-    def pick(self, partitions: list[Partition]) -> list[Partition]:
-        """Those that have changed, and now and then all."""
-        if time.monotonic() - self._renewed < _RENEW_S:
-            return [partition for partition in partitions if partition.has_changed]
-        self._renewed = time.monotonic()
-        return partitions
-
-    def pick_live(self, caught_up: list[Partition]) -> list[Partition]:
-        """Those whose readers should not wait for the next checkpoint of another partition's backlog."""
-        if time.monotonic() - max(self._ended, self._live_picked) < _OUTPUT_S:
-            return []
-        self._live_picked = time.monotonic()
-        return [partition for partition in caught_up if partition.outbox.is_urgent]
-
-    def note_checkpoint(self, began: float) -> None:
-        self._ended = time.monotonic()
-        self._took_s = self._ended - began
+        self._last_checkpoint = 0.0
+        self._last_duration_s = 0.0
+        self._last_urgent_selection = 0.0
+        self._last_keepalive = time.monotonic()
 
     def is_due(self, partitions: list[Partition], in_backlog: bool) -> bool:
+        """Whether it is time for a checkpoint of all partitions."""
         outboxes = [partition.outbox for partition in partitions]
-        if sum(outbox.size for outbox in outboxes) > _MOST_OUTBOX_BYTES:
+        if sum(outbox.size_bytes for outbox in outboxes) > _MAX_OUTBOX_BYTES:
             return True
         if in_backlog:
-            interval_s = min(max(_BACKLOG_S[0], _BACKLOG_WORK_RATIO * self._took_s), _BACKLOG_S[1])
+            interval_s = max(_MIN_BACKLOG_INTERVAL_S, _BACKLOG_WORK_RATIO * self._last_duration_s)
+            interval_s = min(interval_s, _MAX_BACKLOG_INTERVAL_S)
         elif any(outbox.is_urgent for outbox in outboxes):
-            interval_s = _URGENT_S
+            interval_s = _URGENT_INTERVAL_S
+        elif any(outbox.records for outbox in outboxes):
+            interval_s = _RECORDS_INTERVAL_S
         else:
-            interval_s = _OUTPUT_S if any(outbox.records for outbox in outboxes) else _QUIET_S
-        return time.monotonic() - self._ended >= interval_s
+            interval_s = _QUIET_INTERVAL_S
+        return time.monotonic() - self._last_checkpoint >= interval_s
+
+    def select(self, partitions: list[Partition]) -> list[Partition]:
+        """Returns the partitions to commit at a checkpoint: those that have changed, and once an hour all."""
+        if time.monotonic() - self._last_keepalive < _KEEPALIVE_INTERVAL_S:
+            return [partition for partition in partitions if partition.has_changed]
+        self._last_keepalive = time.monotonic()
+        return partitions
+
+    def select_urgent(self, caught_up: list[Partition]) -> list[Partition]:
+        """Returns the partitions to commit between checkpoints, so that another's backlog does not delay them."""
+        if time.monotonic() - max(self._last_checkpoint, self._last_urgent_selection) < _RECORDS_INTERVAL_S:
+            return []
+        self._last_urgent_selection = time.monotonic()
+        return [partition for partition in caught_up if partition.outbox.is_urgent]
+
+    def record_checkpoint(self, started: float) -> None:
+        """Notes that a checkpoint, which began at `started`, has just ended."""
+        self._last_checkpoint = time.monotonic()
+        self._last_duration_s = self._last_checkpoint - started

@@ -1,7 +1,11 @@
-"""Every use of Faust's insides. `tests/streams/test_faust_parts.py` fails if an upgrade moves one.
+"""Every use of Faust's private parts. `tests/streams/test_faust_internals.py` fails if an upgrade moves one.
 
-Faust runs the group, the agent and the RocksDB table. It does not fetch, commit or recover: it would wrap each tick in
-objects, commit offsets for work that failed, and hang on a changelog that ends in a transaction marker.
+Faust keeps the worker in its consumer group, assigns active and standby partitions, runs the agent, and opens a
+RocksDB database for each partition. Three of its usual jobs are taken from it here:
+
+- Fetching, because it wraps each tick in several objects.
+- Committing, because it commits the offsets of work that has failed.
+- Recovery, because it hangs on a changelog that ends in a transaction marker.
 """
 
 import shutil
@@ -16,16 +20,24 @@ from faust.stores import rocksdb
 from faust.tables import TableManager
 from faust.tables.recovery import Recovery
 from faust.transport import drivers
-from faust.transport.drivers import aiokafka as driver
+from faust.transport.drivers import aiokafka as aiokafka_driver
 from faust.types import TP, Message, TableT
 from rocksdict import Rdict
 
-Source = Callable[[], Awaitable[tuple[TP, Any] | None]]
-"""Gives the next event's value, and one of the assigned partitions for Faust to route it by."""
+URL_SCHEME = "batched"
+"""In the URLs of the broker and the store, it makes Faust use `BatchTransport` and `LazyRocksDBStore`."""
+
+drivers.TRANSPORTS.aliases[URL_SCHEME] = f"{__name__}:BatchTransport"
+stores.STORES.aliases[URL_SCHEME] = f"{__name__}:LazyRocksDBStore"
+
+EventSource = Callable[[], Awaitable[tuple[TP, Any] | None]]
+"""Returns one of the assigned partitions, for Faust to route the next event by, and that event's value."""
 
 
-class App(faust.App):
-    source: Source
+class BatchApp(faust.App):
+    """A Faust app whose events come from `event_source`, and which has no producer."""
+
+    event_source: EventSource
 
     class BootStrategy(base.BootStrategy):
         enable_kafka_producer = False  # each partition has a transactional one
@@ -35,32 +47,51 @@ class App(faust.App):
         return []
 
 
-class Consumer(driver.Consumer):
-    """Joins the group as usual, but takes its events from the app's source, and so has nothing to seek or commit."""
+class BatchConsumer(aiokafka_driver.Consumer):
+    """A consumer that joins the group as usual, but takes its events from the app's `event_source`."""
 
-    app: App
+    app: BatchApp
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
+        """Yields at most one event, whose value is a whole batch."""
         if not self.flow_active:
             await self.can_resume_flow.wait()
-        if (found := await self.app.source()) and self.flow_active:
-            tp, value = found
-            message = Message(tp.topic, tp.partition, 0, 0, 0, None, None, value, None, 0, 0, tp)
+        event = await self.app.event_source()
+        if event and self.flow_active:
+            tp, value = event
+            message = Message(
+                topic=tp.topic,
+                partition=tp.partition,
+                offset=0,
+                timestamp=0,
+                timestamp_type=0,
+                headers=None,
+                key=None,
+                value=value,
+                checksum=None,
+                serialized_key_size=0,
+                serialized_value_size=0,
+                tp=tp,
+            )
             message.generation_id = self.app.consumer_generation_id
             yield tp, message
 
     async def perform_seek(self) -> None:
-        pass
+        """Does nothing: the source keeps its own offsets."""
 
     def verify_event_path(self, now: float, tp: TP) -> None:
-        pass
+        """Does nothing: Faust would log errors about a consumer that never fetches or commits."""
 
 
-class Transport(driver.Transport):
-    Consumer = Consumer
+class BatchTransport(aiokafka_driver.Transport):
+    """Faust's aiokafka transport, with `BatchConsumer`."""
+
+    Consumer = BatchConsumer
 
 
-class Untouched(faust.Schema):
+class PassThroughSchema(faust.Schema):
+    """Hands the agent each event's value as it is, with no decoding."""
+
     def loads_key(self, app: Any, message: Message, **_: Any) -> None:
         return None
 
@@ -69,33 +100,40 @@ class Untouched(faust.Schema):
 
 
 class _NoRecovery(Recovery):
+    """Resumes the stream straight after a rebalance. `recovery.py` reads the changelog instead."""
+
     async def on_rebalance(self, assigned: Any, revoked: Any, newly_assigned: Any, generation_id: int = 0) -> None:
         await self._resume_streams(generation_id)
 
 
-class Tables(TableManager):
+class TablesWithoutRecovery(TableManager):
+    """A table manager that subscribes to the changelog, so that standbys are assigned, but never reads it."""
+
     async def on_start(self) -> None:
         self._recovery = _NoRecovery(self.app, self, beacon=self.beacon, loop=self.loop)
         await self._update_channels()
         await self._recovery.start()
 
 
-class Databases(rocksdb.Store):
+class LazyRocksDBStore(rocksdb.Store):
     """Opens a partition's database only when it is asked for, since Faust ends the app if one does not open."""
 
     async def assign_partitions(self, table: Any, tps: Any, generation_id: int = 0) -> None:
-        pass
+        """Does nothing: see `open_database`."""
 
 
-def database(table: TableT, partition: int) -> Rdict:
+def open_database(table: TableT, partition: int) -> Rdict:
+    """Returns the RocksDB database of one partition of a table, opening it if need be."""
     return table.data._db_for_partition(partition)  # type: ignore[attr-defined]
 
 
 def delete_database(table: TableT, partition: int) -> None:
-    databases: Any = table.data
-    if (opened := databases._dbs.pop(partition, None)) is not None:
-        _close(opened)
-    path = databases.partition_path(partition)
+    """Closes a partition's database and deletes whatever is at its path."""
+    store: Any = table.data
+    database = store._dbs.pop(partition, None)
+    if database is not None:
+        _close(database)
+    path = store.partition_path(partition)
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -103,23 +141,25 @@ def delete_database(table: TableT, partition: int) -> None:
 
 
 def close_databases(table: TableT) -> None:
-    """Faust leaves this to the garbage collector, so one stray reference would keep a partition locked."""
+    """Closes all of a table's databases.
+
+    Faust leaves this to the garbage collector, so one stray reference would keep a partition locked.
+    """
     databases = table.data._dbs  # type: ignore[attr-defined]
     while databases:
-        _close(databases.popitem()[1])
-
-
-def _close(opened: Rdict) -> None:
-    with suppress(Exception):  # a damaged one closes, but reports that it could not flush
-        opened.close()
+        _, database = databases.popitem()
+        _close(database)
 
 
 def group_error(app: faust.App) -> Exception | None:
-    """aiokafka keeps it for the next poll, which never comes."""
+    """Returns the error that keeps the app out of its group, if any.
+
+    aiokafka would raise it at the next poll, which never comes.
+    """
     consumer = app.consumer._thread._consumer  # type: ignore[attr-defined]
     return consumer and consumer._coordinator and consumer._coordinator._pending_exception
 
 
-SCHEME = "batched"
-drivers.TRANSPORTS.aliases[SCHEME] = f"{__name__}:Transport"
-stores.STORES.aliases[SCHEME] = f"{__name__}:Databases"
+def _close(database: Rdict) -> None:
+    with suppress(Exception):  # a damaged one closes, but reports that it could not flush
+        database.close()

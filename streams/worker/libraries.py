@@ -1,4 +1,4 @@
-"""Which companion topics a worker writes."""
+"""The libraries that a worker runs: following the libraries topic, and choosing which of their tasks to write."""
 
 import asyncio
 import logging
@@ -22,105 +22,119 @@ log = logging.getLogger(__name__)
 
 
 class OutputTopics:
-    """Whatever a library carries is written, unless it is switched off or Kafka does not allow it.
+    """Chooses which optional tasks of a library the worker writes, and creates their topics.
 
-    So a worker needs no topic or right beyond those of its own switches, which it checks as it starts.
+    Every task that a library has is written, unless it is switched off or Kafka does not allow it. So a worker needs
+    no topic or ACL beyond those of the tasks that are switched on, which it checks as it starts.
     """
 
-    def __init__(self, kafka: Kafka, switches: TaskSwitches, facts: dict[str, TopicInfo]) -> None:
+    def __init__(self, kafka: Kafka, switches: TaskSwitches, topic_info: dict[str, TopicInfo]) -> None:
+        """Each topic that it creates is added to `topic_info`."""
         self._kafka = kafka
         self._switches = switches
-        self._facts = facts
+        self._topic_info = topic_info
 
     def open_for(self, library: Library) -> list[str]:
-        """The kinds to write, whose topics are then among the facts. Blocks."""
-        kinds = []
-        for kind, model in library.companions:
-            is_on = getattr(self._switches, kind)
-            is_unset = kind not in self._switches.model_fields_set
-            if model is None and is_on:
-                log.warning(f"library {library.id} has no {kind}: mine it with --{kind}")
-            elif model is not None and (is_on or (is_unset and self._provide(kind, library.id))):
-                kinds.append(kind)
-        return kinds
+        """Returns the optional tasks to write for this library, once their topics exist. Blocks."""
+        tasks = []
+        for task, model in library.companions:
+            is_on = getattr(self._switches, task)
+            is_unset = task not in self._switches.model_fields_set
+            if model is None:
+                if is_on:
+                    log.warning(f"library {library.id} has no {task}: mine it with --{task}")
+            elif is_on or (is_unset and self._try_open(task, library.id)):
+                tasks.append(task)
+        return tasks
 
-    def _provide(self, kind: str, library_id: str) -> bool:
+    def _try_open(self, task: str, library_id: str) -> bool:
+        """Creates the task's topic if need be. Returns False, with a warning, if an ACL is missing."""
         kafka = self._kafka
-        with fatal_errors():  # a broker that is away is no reason to go on without records, or to refuse the library
+        with fatal_errors():  # a broker outage is no reason to go on without records, or to refuse the library
             try:
-                with connect(kafka, [kind]) as cluster:
-                    topic = cluster.needed[kind]
-                    facts = cluster.ensure_topics()[topic]
+                with connect(kafka, [task]) as cluster:
+                    topic = cluster.needed[task]
+                    info = cluster.ensure_topics()[topic]
                     if missing := missing_acls(kafka, cluster.metadata([topic]), [Acl("Write", "topic", topic)]):
                         raise access_denied(kafka, *missing)
-            except NotAllowed as refusal:
+            except NotAllowed as error:
                 log.warning(
-                    f"the {kind} of library {library_id} are not written: {refusal}, given --{kind}. "
+                    f"the {task} of library {library_id} are not written: {error}, given --{task}. "
                     "Then start the worker again"
                 )
                 return False
-        self._facts[topic] = facts
+        self._topic_info[topic] = info
         return True
 
 
-# MERGED streams/worker/libraries.py: The libraries that a worker decides with.
-
-
 class ActiveLibraries:
-    """Reads the control topic in no group, so that every worker sees all of it."""
+    """Follows the libraries topic, and keeps the tasks of the active libraries loaded and warmed up.
 
-    def __init__(self, topic: str, reader: Fetcher, start: int, outlets: OutputTopics) -> None:
+    It reads the topic outside the consumer group, so that every worker sees all of it.
+    """
+
+    def __init__(self, topic: str, fetcher: Fetcher, start_offset: int, output_topics: OutputTopics) -> None:
         self.partition = TopicPartition(topic, 0)
-        self.offset = start
-        self._reader = reader
-        self.shelf = LibraryRegistry()
-        self._outlets = outlets
-        self._judges: dict[str, TaskSet] = {}
+        self.offset = start_offset
+        """The offset of the next record to read."""
+        self.registry = LibraryRegistry()
+        self._fetcher = fetcher
+        self._output_topics = output_topics
         self._active: dict[str, Library] = {}
-        self._refused: set[str] = set()
+        """By the glob that each serves."""
+        self._task_sets: dict[str, TaskSet] = {}
+        """By library id."""
+        self._logged_refusals: set[str] = set()
 
     async def catch_up(self) -> None:
-        async for run in self._reader.read(self.partition, self.offset):
-            for key, value in run.messages.items():
-                self.shelf.add(key, value)
-            self.offset = run.end
-        if report := self.shelf.miner:
+        """Reads the topic to its end into `registry`, and exports the miner's latest report as metrics."""
+        async for fetched in self._fetcher.read(self.partition, self.offset):
+            for key, value in fetched.messages.items():
+                self.registry.add(key, value)
+            self.offset = fetched.end
+        if report := self.registry.miner:
             metrics.MINER_ATTEMPT.set(report.last_attempt.timestamp())
             metrics.MINER_SUCCESS.set(report.last_success.timestamp() if report.last_success else 0)
             metrics.MINER_INTERVAL.set(report.interval_s)
 
-    async def panel(self, collected: Layout | None) -> LibraryRouter | None:
-        """The active libraries' judges, warmed up. Says once why each library that was passed over will not do."""
-        active, refused = await asyncio.to_thread(select_libraries, self.shelf, collected, self._open)
-        for library_id in refused.keys() - self._refused:
+    async def build_router(self, bars_layout: Layout | None) -> LibraryRouter | None:
+        """Returns a router over the active libraries, or None if there has never been a usable one.
+
+        A library is refused, and the reason logged once, if it is damaged or does not fit `bars_layout`. Loading one
+        may compile kernels, which takes minutes.
+        """
+        active, refused = await asyncio.to_thread(select_libraries, self.registry, bars_layout, self._load)
+        for library_id in refused.keys() - self._logged_refusals:
             log.error(f"refusing library {library_id!r}: {refused[library_id]}")
-        self._refused |= refused.keys()
+        self._logged_refusals |= refused.keys()
         metrics.LIBRARY_REFUSED.set(bool(refused))
         if active:  # else the last good ones stay, even if they have been pruned
-            self._announce(active)
+            self._report(active)
             self._active = active
-        self._judges = {library.id: self._judges[library.id] for library in self._active.values()}
-        return LibraryRouter(*self._judges.values()) if self._judges else None
+        self._task_sets = {library.id: self._task_sets[library.id] for library in self._active.values()}
+        return LibraryRouter(*self._task_sets.values()) if self._task_sets else None
 
-    def _open(self, library_id: str) -> Library:
-        judge = self._judges.get(library_id)
-        if judge and judge.library:
-            return judge.library
-        library = self.shelf.get(library_id)
+    def _load(self, library_id: str) -> Library:
+        """Also runs the library's tasks once, so that one that fails is refused before it meets a tick."""
+        loaded = self._task_sets.get(library_id)
+        if loaded and loaded.library:
+            return loaded.library
+        library = self.registry.get(library_id)
         if library.id != library_id:
             raise TercetError(f"it holds library {library.id}")
-        judge = TaskSet.of(library.layout, library, self._outlets.open_for(library))
-        judge.warm_up()
-        self._judges[library_id] = judge
+        task_set = TaskSet.of(library.layout, library, self._output_topics.open_for(library))
+        task_set.warm_up()
+        self._task_sets[library_id] = task_set
         return library
 
-    def _announce(self, active: dict[str, Library]) -> None:
+    def _report(self, active: dict[str, Library]) -> None:
+        """Logs each library that is newly active, and updates the metrics."""
         metrics.LIBRARY.clear()
         for glob, library in active.items():
             metrics.LIBRARY.labels(library.id).set(1)
             if library is not self._active.get(glob):
                 log.info(f"deciding with library {library.id}" + (f" for {glob!r}" if glob != "*" else ""))
-        metrics.LIBRARY_MINED.set(min(library.mined_until_us for library in active.values()) / SECOND_US)
-        metrics.LIBRARY_PUBLISHED.set(
-            max(self.shelf.manifest(each.id).published.timestamp() for each in active.values())
-        )
+        libraries = active.values()
+        metrics.LIBRARY_MINED.set(min(library.mined_until_us for library in libraries) / SECOND_US)
+        published = max(self.registry.manifest(library.id).published for library in libraries)
+        metrics.LIBRARY_PUBLISHED.set(published.timestamp())

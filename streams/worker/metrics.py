@@ -1,9 +1,13 @@
-"""Every metric. Counters move only when a checkpoint has committed."""
+"""The worker's Prometheus metrics, and the HTTP server for them and for its health checks.
+
+Counters move only when a checkpoint has committed: until then their increments wait in the `Outbox`.
+"""
 
 import socket
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from heapq import nlargest
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -21,40 +25,60 @@ from ...schemas.tasks import OPTIONAL_TASKS, TASKS
 from ...schemas.ticks import RejectReason
 from .state_format import Rejections
 
-MOST_REJECTED_SERIES = 100
+_MAX_REPORTED_SERIES = 100
 
 
-def _counter(name: str, meaning: str, label: str, values: Iterable[str]) -> Counter:
-    """Every label starts at 0, so that a rate sees its first rise."""
-    counter = Counter(name, meaning, [label])
+def _counter(name: str, description: str, label: str, values: Iterable[str]) -> Counter:
+    """Returns a counter that is 0 for each value of its label, so that a rate sees the first increment."""
+    counter = Counter(name, description, [label])
     for value in values:
         counter.labels(value)
     return counter
 
 
+def _skips_counter(name: str, description: str) -> Counter:
+    """Returns a counter that is 0 for each optional task and each of its reasons to skip a close."""
+    counter = Counter(name, description, ["topic", "reason"])
+    for task, spec in OPTIONAL_TASKS.items():
+        for reason in spec.skip_reasons:
+            counter.labels(task, reason)
+    return counter
+
+
+def _task_counters() -> tuple[list[Counter], dict[tuple[str, str], Counter]]:
+    """Returns the counters of the table of tasks, and the labelled counter for each task and measure."""
+    counters = []
+    by_measure = {}
+    for task, spec in TASKS.items():
+        for name, description, measures, label in spec.counters:
+            counter = Counter(name, description, [label] if label else [])
+            counters.append(counter)
+            for measure in measures:
+                by_measure[task, measure] = counter.labels(measure) if label else counter
+    return counters, by_measure
+
+
+# Ticks and bars
 TICKS = Counter("tercet_ticks_total", "Readable ticks that reached their series, late ones included.")
 FORWARDED = Counter("tercet_forwarded_ticks_total", "Ticks that arrived on another partition than their series'.")
 LOST = Counter("tercet_lost_messages_total", "Offsets of the ticks topic that were deleted before they were read.")
 BARS = Counter("tercet_bars_total", "C bars written. One that is amended counts again.")
 HEARTBEATS = Counter("tercet_heartbeats_total", "Heartbeats written for silent series.")
 REJECTS = _counter("tercet_rejects_total", "Ticks sent to the rejects topic.", "reason", RejectReason)
+
+# Tasks
 TASK_RECORDS = _counter("tercet_companion_records_total", "Records that optional tasks wrote.", "topic", OPTIONAL_TASKS)
-TASK_SKIPS = Counter("tercet_companion_silences_total", "B closes that an optional task skipped.", ["topic", "reason"])
-TASK_COUNTERS: list[Counter] = []
-TASK_MEASURES: dict[tuple[str, str], Counter] = {}
-"""The counter, with its label set, of each task and measure."""
-for _task, _spec in TASKS.items():
-    for _reason in _spec.skip_reasons if _task in OPTIONAL_TASKS else ():
-        TASK_SKIPS.labels(_task, _reason)
-    for _name, _help, _measures, _label in _spec.counters:
-        _metric = Counter(_name, _help, [_label] if _label else [])
-        TASK_COUNTERS.append(_metric)
-        TASK_MEASURES |= {(_task, each): _metric.labels(each) if _label else _metric for each in _measures}
+TASK_SKIPS = _skips_counter("tercet_companion_silences_total", "B closes that an optional task skipped.")
+TASK_COUNTERS, TASK_MEASURES = _task_counters()
 LATENCY = Histogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
+
+# The worker
 LAG = Gauge("tercet_lag_messages", "Offsets that this worker's partitions have yet to read.")
 SERIES = Gauge("tercet_series_in_memory", "Series whose state is in memory.")
 SERIES_BYTES = Gauge("tercet_series_memory_bytes", "The size of those series' state, as --series-memory-mb counts it.")
 LAST_COMMIT = Gauge("tercet_last_commit_timestamp_seconds", "When this worker last committed.")
+
+# Libraries and the miner
 LIBRARY = Gauge("tercet_library_info", "1 for each active library.", ["id"])
 LIBRARY_MINED = Gauge("tercet_library_mined_timestamp_seconds", "The end of the oldest active library's history.")
 LIBRARY_PUBLISHED = Gauge("tercet_library_published_timestamp_seconds", "When the newest active library was published.")
@@ -64,10 +88,12 @@ MINER_SUCCESS = Gauge(
 MINER_ATTEMPT = Gauge("tercet_miner_last_attempt_timestamp_seconds", "When a miner last finished or failed.")
 MINER_INTERVAL = Gauge("tercet_miner_interval_seconds", "The miner's --every. 0 if it runs once.")
 LIBRARY_REFUSED = Gauge("tercet_library_refused", "1 while the newest published library is damaged or unfit.")
+
+# Series with rejects
 REJECTED_SERIES = Gauge("tercet_rejected_series", "Series that have had a tick rejected lately.")
 SERIES_REJECTS = Gauge(
     "tercet_series_rejected_ticks",
-    f"For the worst {MOST_REJECTED_SERIES} of those, their rejects, with the reason of the latest.",
+    f"For the worst {_MAX_REPORTED_SERIES} of those, their rejects, with the reason of the latest.",
     ["series", "reason"],
 )
 SERIES_REJECTS_IN_A_ROW = Gauge(
@@ -77,47 +103,53 @@ SERIES_REJECTS_IN_A_ROW = Gauge(
 )
 
 
-def show_rejected(by_series: Mapping[str, Rejections]) -> None:
-    """Changes only what differs, so that a scrape never finds a series missing."""
+def set_rejected_series(by_series: Mapping[str, Rejections]) -> None:
+    """Sets the gauges of the series with rejects: the longest streaks first, and then the highest totals."""
     REJECTED_SERIES.set(len(by_series))
-    worst = nlargest(MOST_REJECTED_SERIES, by_series.items(), key=lambda item: (item[1].in_a_row, item[1].total))
-    _set_all(SERIES_REJECTS, {(name, each.reason): each.total for name, each in worst})
-    _set_all(SERIES_REJECTS_IN_A_ROW, {(name,): each.in_a_row for name, each in worst})
+    worst = nlargest(_MAX_REPORTED_SERIES, by_series.items(), key=lambda item: (item[1].in_a_row, item[1].total))
+    _replace_samples(SERIES_REJECTS, {(name, rejections.reason): rejections.total for name, rejections in worst})
+    _replace_samples(SERIES_REJECTS_IN_A_ROW, {(name,): rejections.in_a_row for name, rejections in worst})
 
 
-def _set_all(gauge: Gauge, by_labels: Mapping[tuple[str, ...], int]) -> None:
-    shown = {tuple(sample.labels.values()) for family in gauge.collect() for sample in family.samples}
+def _replace_samples(gauge: Gauge, by_labels: Mapping[tuple[str, ...], int]) -> None:
+    """Sets the new samples before it removes the old, so that a scrape never finds a series missing."""
+    old = {tuple(sample.labels.values()) for family in gauge.collect() for sample in family.samples}
     for labels, value in by_labels.items():
         gauge.labels(*labels).set(value)
-    for labels in shown - by_labels.keys():
+    for labels in old - by_labels.keys():
         gauge.remove(*labels)
 
 
-# MERGED streams/worker/endpoints.py: The worker's HTTP server: /metrics, /healthz and /readyz.
-
-
 def serve(host: str, port: int, is_ready: Callable[[], bool]) -> ThreadingHTTPServer:
-    """On a thread of its own. `/healthz` needs no test, because a worker that stalls exits."""
+    """Serves /metrics, /healthz and /readyz on a thread of its own. Raises TercetError if it cannot bind the port.
+
+    /healthz always answers 200, because a worker that stalls exits.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
-            status = {"/metrics": 200, "/healthz": 200, "/readyz": 200 if is_ready() else 503}.get(path, 404)
-            body = generate_latest() if path == "/metrics" else self.responses[status][0].encode()
+            if path not in ("/metrics", "/healthz", "/readyz"):
+                status = HTTPStatus.NOT_FOUND
+            elif path == "/readyz" and not is_ready():
+                status = HTTPStatus.SERVICE_UNAVAILABLE
+            else:
+                status = HTTPStatus.OK
+            body = generate_latest() if path == "/metrics" else status.phrase.encode()
             self.send_response(status)
             self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
             self.end_headers()
             self.wfile.write(body)
 
         def log_message(self, *_: Any) -> None:
-            """Scrapes are not news."""
+            """Keeps requests out of the log."""
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
-    disable_created_metrics()  # in this format, each would be stored as one more gauge
+    disable_created_metrics()  # Prometheus would store each `_created` sample as one more gauge
     try:
         server = Server((host, port), Handler)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What one partition has produced since its last checkpoint."""
+"""The records and counts that one partition has produced since its last checkpoint."""
 
 import time
 from collections import defaultdict
@@ -7,52 +7,92 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from prometheus_client import Counter as Metric
+from prometheus_client import Counter
 
 from ...models.bars import Bars
+from ...models.events import EVERY_SERIES
 from ...models.task_set import Outputs
 from ...schemas.settings import Layout
 from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from ...schemas.ticks import RejectReason, reject_record
+from ...schemas.time import iso
 from ...schemas.topics import Topics
 from ..bars_topic import encode_bars, encode_event, encode_retractions
 from ..kafka.produce import ProducerRecord
 from . import metrics
+from .intake import RawTick
 
-_encode = msgspec.json.Encoder().encode
+_REJECT_HEADER_BYTES = 500  # an allowance: the headers weigh more than most ticks
+
+_encode_json = msgspec.json.Encoder().encode
 
 
 class Outbox:
+    """Encodes and buffers a partition's outgoing records until a checkpoint sends them.
+
+    It buffers the increments of the counters too, so that the metrics show only what has been committed.
+    """
+
     def __init__(self, app: str, number: int) -> None:
+        self.records: defaultdict[tuple[str, int], list[ProducerRecord]] = defaultdict(list)
+        """By topic and partition."""
+        self.counts: defaultdict[Counter, float] = defaultdict(float)
+        self.size_bytes = 0
+        self.is_urgent = False
+        """Whether it holds a task's record, or ticks that a partition is waiting for."""
         self._app = app
         self._topics = Topics.of(app)
         self._number = number
-        self.records: defaultdict[tuple[str, int], list[ProducerRecord]] = defaultdict(list)
-        """By topic and partition."""
-        self.size = 0
-        self.is_urgent = False
-        """Whether it holds a decision, or ticks that another partition waits for."""
-        self.counts: defaultdict[Metric, float] = defaultdict(float)
-        self._decided_at: list[tuple[float, int]] = []
+        self._calls: list[tuple[float, int]] = []
+        """For the latency: when ticks were read, and how many calls they brought."""
+
+    # The bars topic
 
     def add_bars(
         self, bars: Bars, by_heartbeat: np.ndarray, names: list[str], keys: list[bytes], layout: Layout
     ) -> None:
-        own_keys = list(map(keys.__getitem__, bars.series.tolist()))
-        self._add(self._topics.bars, self._number, own_keys, encode_bars(bars, names, layout, by_heartbeat))
+        """Adds C bars. `names` and `keys` are by row, and `by_heartbeat` flags the bars that were closed early."""
+        bar_keys = list(map(keys.__getitem__, bars.series.tolist()))
+        self._add(self._topics.bars, self._number, bar_keys, encode_bars(bars, names, layout, by_heartbeat))
         self.counts[metrics.BARS] += len(bars)
 
     def add_retractions(self, bars: Bars, key: bytes, layout: Layout) -> None:
+        """Adds the empty bars that replace these bars of one series."""
         self._add(self._topics.bars, self._number, [key] * len(bars), encode_retractions(bars, key.decode(), layout))
 
-    def unsent_bars(self, keys: set[bytes]) -> list[bytes]:
-        return [value for key, value, _ in self.records.get((self._topics.bars, self._number), ()) if key in keys]
-
     def add_event(self, series: str, name: str, time_us: int) -> None:
+        """Adds an event, which is stored among the bars."""
         self._add(self._topics.bars, self._number, [series.encode()], [encode_event(series, name, time_us)])
 
+    def unsent_bars(self, keys: set[bytes]) -> list[bytes]:
+        """Returns the buffered records of the bars topic that have these keys."""
+        return [value for key, value, _ in self.records.get((self._topics.bars, self._number), ()) if key in keys]
+
+    # The ticks topic
+
+    def add_ticks(self, partition: int, keys: list[bytes], messages: list[bytes]) -> None:
+        """Adds messages for a partition of the ticks."""
+        self._add(self._topics.ticks, partition, keys, messages)
+        self.is_urgent = True
+
+    def add_heartbeats(self, heartbeats: list[tuple[bytes, int]]) -> None:
+        """Adds a heartbeat to this partition for each key and time."""
+        keys = [key for key, _ in heartbeats]
+        messages = [_encode_json({"time": iso(time_us), "heartbeat": True}) for _, time_us in heartbeats]
+        self.add_ticks(self._number, keys, messages)
+        self.counts[metrics.HEARTBEATS] += len(heartbeats)
+
+    def add_event_copies(self, name: str, time_us: int, partitions: int) -> None:
+        """Copies an event of every series to each other partition, marked so that it is not copied again."""
+        message = _encode_json({"time": iso(time_us), "event": name, "copied": True})
+        for partition in range(partitions):
+            if partition != self._number:
+                self.add_ticks(partition, [EVERY_SERIES.encode()], [message])
+
+    # The tasks' topics and the rejects
+
     def add_outputs(self, outputs: Outputs, read_at: float) -> None:
-        """Adds the tasks' records and counts. `read_at` is when their ticks were fetched, by `time.monotonic`."""
+        """Adds the tasks' records and counts. `read_at` is when their ticks were read, on the monotonic clock."""
         for task, output in outputs.items():
             self._add_records(task, output.records)
             self._add_records("outcomes", output.outcomes)
@@ -64,35 +104,31 @@ class Outbox:
                 for reason, count in output.skipped.items():
                     self.counts[metrics.TASK_SKIPS.labels(task, reason)] += count
         if calls := sum(record["kind"] != "abstain" for record in outputs[DECISIONS].records):
-            self._decided_at.append((read_at, calls))
+            self._calls.append((read_at, calls))
 
-    def add_ticks(self, partition: int, keys: list[bytes], messages: list[bytes]) -> None:
-        self._add(self._topics.ticks, partition, keys, messages)
-        self.is_urgent = True
-
-    def add_reject(
-        self, key: bytes, tick: bytes, offset: int, reason: RejectReason, detail: str, ticks: int = 1
-    ) -> None:
-        """`ticks` is how many the record stands for."""
-        record = reject_record(key, tick, reason, detail, f"{self._topics.ticks}/{self._number}/{offset}")
-        self.records[self._topics.rejects, self._number].append(record)
-        self.size += len(record[1]) + 500  # the headers weigh more than most ticks
+    def add_reject(self, raw: RawTick, reason: RejectReason, detail: str, ticks: int = 1) -> None:
+        """Adds one record to the rejects, which stands for so many `ticks`."""
+        source = f"{self._topics.ticks}/{self._number}/{raw.offset}"
+        key, value, headers = reject_record(raw.key, raw.text, reason, detail, source)
+        self.records[self._topics.rejects, self._number].append((key, value, headers))
+        self.size_bytes += len(value) + _REJECT_HEADER_BYTES
         self.counts[metrics.REJECTS.labels(reason)] += ticks
 
     def publish_metrics(self) -> None:
-        for metric, count in self.counts.items():
-            metric.inc(count)
-        for read_at, count in self._decided_at:
-            waited_s = time.monotonic() - read_at
-            for _ in range(count):
-                metrics.LATENCY.observe(waited_s)
+        """Adds the counts and latencies to the process's metrics. Call it once the records are committed."""
+        for counter, count in self.counts.items():
+            counter.inc(count)
+        for read_at, calls in self._calls:
+            latency_s = time.monotonic() - read_at
+            for _ in range(calls):
+                metrics.LATENCY.observe(latency_s)
         metrics.LAST_COMMIT.set_to_current_time()
 
     def _add_records(self, kind: str, records: list[dict[str, Any]]) -> None:
         keys = [record["series"].encode() for record in records]
-        self._add(f"{self._app}.{kind}", self._number, keys, list(map(_encode, records)))
+        self._add(f"{self._app}.{kind}", self._number, keys, list(map(_encode_json, records)))
 
     def _add(self, topic: str, partition: int, keys: list[bytes], values: list[bytes]) -> None:
         if keys:
             self.records[topic, partition] += zip(keys, values, repeat(()))
-            self.size += sum(map(len, values))
+            self.size_bytes += sum(map(len, values))

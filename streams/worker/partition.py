@@ -1,402 +1,397 @@
-"""What all of a worker's partitions have in common."""
+"""One partition of the ticks: fetched messages in, records and changed state out."""
 
 import time
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
-from msgspec.json import encode
 
 from ...models.bars import NEVER, Bars, Ticks
 from ...models.bars.admission import COUNTED, DEFERRED, DISPROVED, FUTURE, HELD, LATE, STRAY
 from ...models.bars.open_bars import FINAL, STORE
 from ...models.bars.resample import RewindRequest
-from ...models.bars.tables import COUNT, ArrayTable
+from ...models.bars.tables import COUNT
 from ...models.engine import Engine
 from ...models.events import EVERY_SERIES, MAX_NAMES
 from ...models.task_set import LibraryRouter, TaskSet
 from ...schemas.settings import Layout
 from ...schemas.ticks import DEFAULT_SERIES, MAX_REJECT_BYTES, RejectReason
-from ...schemas.time import HOUR_US, WEEK_US, iso
+from ...schemas.time import HOUR_US, WEEK_US
 from ..bars_topic import BarArchive, encode_bars
-from ..decode import DecodedTicks, TickDecoder
+from ..decode import TickDecoder
 from ..decode.decoder import join_into_arrays
 from ..feed import home_partition
-from ..kafka.batches import END, KEY_END, KEY_START, MAX_BATCH_BYTES, OFFSET, START, Messages
+from ..kafka.batches import MAX_BATCH_BYTES, OFFSET, Messages
 from ..kafka.fetch import FetchResult
 from . import metrics
+from .intake import ELSEWHERE, EVERYWHERE, Intake, PendingTicks, RawTick, route
 from .outbox import Outbox
-from .routing import ELSEWHERE, EVERYWHERE, route
-from .series_cache import HeldTick, SeriesCache
-from .state_format import REJECTED_PREFIX, STATE_VERSION, PartitionProgress, RejectedSeries
+from .series_cache import NOT_CACHED, SeriesCache
+from .state_format import PROGRESS_KEY, HeldTick, PartitionProgress, RejectedSeries, StateRecord, rejected_key
 from .store import StateStore
 
-
-@dataclass(frozen=True)
-class PartitionConfig:
-    app: str
-    layout: Layout
-    """Of the bars. The windows follow the library."""
-    lateness_us: int
-    partitions: int
-    max_series: int
-    abstentions: bool
-    max_ahead_us: int | None = None
-    """None for the default."""
-
-
-# MERGED streams/worker/intake.py: A tick's way from its decoded run to the outbox: as a reject, to another partition, or into bars and decisions.
-
 Steps = Generator[set[bytes], list[bytes], None]
-"""Work that may stop to ask for the stored bars of some series. It is then sent their records from the bars topic."""
+"""Work that may pause to ask for stored bars: it yields series' keys, and is sent their records from the bars topic."""
 
-_REJECTS = {
+_DORMANT_AFTER_US = WEEK_US
+_RECOUNT_INTERVAL_US = HOUR_US
+_MAX_SLOW_TICKS = 50_000  # a fetch of junk could hold millions, and each is a reject in memory
+
+_REJECTS_BY_VERDICT = {
     LATE: (RejectReason.LATE, "its bar has closed"),
     FUTURE: (RejectReason.FAR_AHEAD, "its time is more than --max-ahead after the time at which it was written"),
     DISPROVED: (RejectReason.FAR_AHEAD, "its time is far ahead of the next tick's"),
     STRAY: (RejectReason.BAD_TIME, "it was the series' first, and a year or more before the next"),
 }
 _RETRACTED = "the ticks of this bar had a wrong time, and the series has gone back to the right one"
+_REASONS_WITH_A_NAME = (RejectReason.UNKEYED, RejectReason.TOO_MANY_SERIES, RejectReason.TOO_MANY_EVENTS)
 
 
 @dataclass(frozen=True)
-class Arrivals(ArrayTable):
-    """Ticks on their way into the resampler: those that it had held, and then new ones."""
+class PartitionConfig:
+    """The settings that all of a worker's partitions share."""
 
-    series: np.ndarray
-    time_us: np.ndarray
-    values: np.ndarray
-    written_us: np.ndarray
-    source: np.ndarray
-    """The index of a new tick in its decoded run. That of a held one, among the held, is given as `~index`."""
-
-
-@dataclass
-class Intake:
-    """Turns one fetch from a partition into bars, records and rejects."""
-
-    job: PartitionConfig
-    number: int
-    engine: Engine
-    roster: SeriesCache
-    outbox: Outbox
-    rejected: RejectedSeries
-    panel: LibraryRouter
-    messages: Messages
-    decoded: DecodedTicks
-    now_us: int
-    read_at: float
-    """On the monotonic clock."""
-    _archived: set[bytes] = field(default_factory=set, init=False)
-    """The series whose committed bars are in `_archive`. They are read once, however often a clock jumps."""
-
-    def take(self, rows: np.ndarray) -> Steps:
-        """`rows` is as `route` gives it. Events cut the run, since a decision may see only those that came before."""
-        for index, (reason, detail) in sorted(self.decoded.refused.items()):
-            self._reject(index, reason, detail)
-        first = 0
-        for index in [*sorted(self.decoded.events.keys() - self.decoded.refused.keys()), len(rows)]:
-            self._forward(first + np.flatnonzero(rows[first:index] == ELSEWHERE))
-            yield from self._count(first + np.flatnonzero(rows[first:index] >= 0), rows)
-            if index < len(rows):
-                self._take_event(index, int(rows[index]))
-            first = index + 1
-        self.rejected.note_counted(self.roster.heard_us)
-
-    @cached_property
-    def _written_us(self) -> np.ndarray:
-        """When each tick was written: its record's timestamp, unless that cannot be a time of writing."""
-        messages = self.messages
-        pieces = self.decoded.pieces
-        if messages.timestamps_ms is None:
-            return np.full(len(pieces.spans), self.now_us)
-        timestamps_ms = messages.timestamps_ms[: len(messages.spans)]
-        if not np.array_equal(messages.spans[:, OFFSET], pieces.spans[:, OFFSET]):  # some were arrays
-            timestamps_ms = timestamps_ms[np.searchsorted(messages.spans[:, OFFSET], pieces.spans[:, OFFSET])]
-        is_credible = (timestamps_ms <= self.now_us // 1000) & (timestamps_ms > (self.now_us - WEEK_US) // 1000)
-        return np.where(is_credible, timestamps_ms * 1000, self.now_us)
-
-    @cached_property
-    def _archive(self) -> BarArchive:
-        return BarArchive(self.job.layout)
-
-    def _count(self, picked: np.ndarray, rows: np.ndarray) -> Steps:
-        if not len(picked):
-            return
-        engine = self.engine
-        roster = self.roster
-        outbox = self.outbox
-        whole = slice(None) if len(picked) == len(rows) else picked
-        columns = rows, self.decoded.time_us, self.decoded.values, self._written_us
-        arrivals = Arrivals(*(column[whole] for column in columns), picked)  # type: ignore[call-arg]
-        roster.note_ticks(arrivals.series)
-        arrivals, held = self._after_held(arrivals)
-        while True:
-            # 1. Ticks to C bars.
-            ticks = Ticks(arrivals.series, arrivals.time_us, arrivals.values)
-            bars, uses, verdicts, rewinds = engine.resampler.resample_live(ticks, arrivals.written_us, self.now_us)
-            self._act_on_verdicts(arrivals, verdicts, held)
-            if len(bars):
-                is_stored = uses & STORE > 0
-                roster.note_bars(bars.series[uses & FINAL > 0])
-                outbox.add_bars(
-                    bars[is_stored], uses[is_stored] & FINAL == 0, engine.names, roster.keys, self.job.layout
-                )
-                # 2. C bars to windows, and each B close to its records.
-                for decided in engine.run_live(bars, uses, self.panel, self.job.abstentions):
-                    outbox.add_outputs(decided, self.read_at)
-            if not rewinds:
-                return
-            # 3. Series that are coming back from a wrong time. Their ticks have waited, and then go round again.
-            arrivals = arrivals[verdicts == DEFERRED]
-            sources = arrivals.source[np.unique(arrivals.series, return_index=True)[1]].tolist()
-            offsets = [self._original(source)[2] if source >= 0 else held[~source].original[1] for source in sources]
-            yield from self._rewind(rewinds, offsets)
-
-    def _after_held(self, arrivals: Arrivals) -> tuple[Arrivals, list[HeldTick]]:
-        """Puts the held ticks of these series first."""
-        if not self.roster.held:
-            return arrivals, []
-        rows = np.unique(arrivals.series[self.engine.resampler.has_held_ticks(arrivals.series)]).tolist()
-        runs = [self.roster.held.pop(row) for row in rows]
-        held = list(chain.from_iterable(runs))
-        if not held:
-            return arrivals, []
-        earlier = Arrivals(
-            np.repeat(rows, list(map(len, runs))),
-            np.array([tick.time_us for tick in held]),
-            np.array([tick.values for tick in held]),
-            np.array([tick.written_us for tick in held]),
-            ~np.arange(len(held)),
-        )
-        return Arrivals.join([earlier, arrivals]), held
-
-    def _act_on_verdicts(self, arrivals: Arrivals, verdicts: np.ndarray, held: list[HeldTick]) -> None:
-        roster = self.roster
-        is_new = (arrivals.source >= 0) & (verdicts != DEFERRED) & ~np.isnan(arrivals.values).all(axis=1)
-        self.outbox.counts[metrics.TICKS] += np.count_nonzero(is_new)
-        roster.note_heard(arrivals.series[is_new & ((verdicts == COUNTED) | (verdicts == HELD))], self.now_us)
-        unusual = np.flatnonzero(verdicts)
-        unusual = unusual[verdicts[unusual] != DEFERRED]
-        columns = (column.tolist() for column in vars(arrivals[unusual]).values())
-        for verdict, row, time_us, values, written_us, source in zip(verdicts[unusual].tolist(), *columns, strict=True):
-            key, text, offset = self._original(source) if source >= 0 else (roster.keys[row], *held[~source].original)
-            if verdict == HELD:
-                tick = HeldTick(time_us, values, written_us, (text[:MAX_REJECT_BYTES], offset))
-                roster.held.setdefault(row, []).append(tick)
-            else:
-                self._add_reject(roster.keys[row], key, text, offset, *_REJECTS[verdict])
-
-    def _rewind(self, rewinds: dict[int, RewindRequest], offsets: list[int]) -> Steps:
-        """`offsets` has each series' first right tick, which the rejects name as their source."""
-        engine = self.engine
-        roster = self.roster
-        outbox = self.outbox
-        keys = {roster.keys[row] for row in rewinds}
-        if unread := keys - self._archived:
-            self._archive.add((yield unread))
-            self._archived |= unread
-        self._archive.add(outbox.unsent_bars(keys))
-        stored = self._archive.bars_by_series()
-        for (row, rewind), offset in zip(rewinds.items(), offsets, strict=True):
-            own = stored.get(engine.names[row], Bars.none(len(self.job.layout.channels)))
-            own = replace(own, series=np.full(len(own), row))
-            retracted = engine.rewind(row, rewind, own, self.now_us)
-            if retracted is None:
-                continue
-            roster.note_rebuilt(row)
-            key = roster.keys[row]
-            outbox.add_retractions(retracted[np.isin(retracted.start_us, own.start_us)], key, self.job.layout)
-            counts = np.maximum(retracted.values[:, COUNT], 1).astype(int).tolist()
-            for text, count in zip(encode_bars(retracted, engine.names, self.job.layout), counts, strict=True):
-                self._add_reject(key, key, text, offset, RejectReason.FAR_AHEAD, _RETRACTED, count)
-
-    def _take_event(self, index: int, row: int) -> None:
-        if row == ELSEWHERE:
-            self._forward(np.array([index]))
-            return
-        decoded = self.decoded
-        events = self.engine.state.events
-        event = decoded.events[index]
-        time_us = int(decoded.time_us[index])
-        name = decoded.series[index]
-        series = decoded.names[name].decode()
-        is_home = decoded.hashes[name] % self.job.partitions == self.number
-        is_new = not events.has(series, event.name, time_us)
-        if not events.add_within_limits(series, event.name, time_us):
-            self._reject(index, RejectReason.TOO_MANY_EVENTS, f"a series may have {MAX_NAMES} kinds of event")
-            return
-        if is_new and is_home:
-            self.outbox.add_event(series, event.name, time_us)
-        if row != EVERYWHERE:
-            self.roster.note_ticks(np.array([row]))  # a series is found by the part that ticks change
-        elif not event.copied:
-            copy = encode({"time": iso(time_us), "event": event.name, "copied": True})
-            for other in set(range(self.job.partitions)) - {self.number}:
-                self.outbox.add_ticks(other, [EVERY_SERIES.encode()], [copy])
-
-    def _forward(self, picked: np.ndarray) -> None:
-        """To the homes of their series, keyed by series."""
-        decoded = self.decoded
-        homes = decoded.hashes[decoded.series[picked]] % self.job.partitions
-        for home in np.flatnonzero(np.bincount(homes)).tolist():
-            theirs = picked[homes == home]
-            bundles = join_into_arrays(decoded.pieces.array, decoded.pieces.spans[theirs], decoded.series[theirs])
-            self.outbox.add_ticks(home, [decoded.names[name] for name, _ in bundles], [text for _, text in bundles])
-        self.outbox.counts[metrics.FORWARDED] += len(picked)
-
-    def _reject(self, index: int, reason: RejectReason, detail: str) -> None:
-        """A tick that could not be read is put down to the series that its key names."""
-        key, text, offset = self._original(index)
-        was_read = reason in (RejectReason.UNKEYED, RejectReason.TOO_MANY_SERIES, RejectReason.TOO_MANY_EVENTS)
-        name = self.decoded.names[self.decoded.series[index]] if was_read else key or DEFAULT_SERIES.encode()
-        self._add_reject(name, key, text, offset, reason, detail)
-
-    def _add_reject(
-        self, name: bytes, key: bytes, text: bytes, offset: int, reason: RejectReason, detail: str, ticks: int = 1
-    ) -> None:
-        self.outbox.add_reject(key, text, offset, reason, detail, ticks)
-        self.rejected.add(name, reason, ticks, self.now_us)
-
-    def _original(self, index: int) -> tuple[bytes, bytes, int]:
-        """A tick's key, bytes and offset."""
-        data = self.decoded.pieces.data
-        span = self.decoded.pieces.spans[index].tolist()
-        return data[span[KEY_START] : span[KEY_END]], data[span[START] : span[END]], span[OFFSET]
-
-
-# MERGED streams/worker/partition.py: One partition of the ticks: runs of messages in, records and changed state out. It talks to no broker.
-
-PROGRESS_KEY = b"progress"
-
-_DORMANT_AFTER_US = WEEK_US
-_RECOUNT_US = HOUR_US
-_MOST_SLOW_TICKS = 50_000  # a run of junk could hold millions, and each is a reject in memory
+    app: str
+    layout: Layout
+    """The layout of the bars. The windows follow the library."""
+    lateness_us: int
+    partitions: int
+    max_series: int
+    abstentions: bool
+    """Whether a B close with no call gets a record."""
+    max_ahead_us: int | None = None
+    """None for the default."""
 
 
 class Partition:
-    def __init__(self, job: PartitionConfig, number: int, store: StateStore, first_offset: int = 0) -> None:
-        """`first_offset` is where to start if the store is empty."""
-        self.job = job
+    """Turns one partition's ticks into bars, records and rejects. It talks to no broker.
+
+    All that it produces stays in memory until a checkpoint, which sends `outbox.records` and `changes()` to Kafka and
+    then calls `mark_committed`.
+    """
+
+    def __init__(self, config: PartitionConfig, number: int, store: StateStore, first_offset: int = 0) -> None:
+        """Resumes from the state in the store or, if there is none, starts at `first_offset`."""
+        self.config = config
         self.number = number
         self.store = store
         saved = store.get(PROGRESS_KEY)
-        self.progress = (
-            PartitionProgress.model_validate_json(saved) if saved else PartitionProgress(offset=first_offset)
-        )
+        self.progress = PartitionProgress.read(saved) if saved else PartitionProgress(offset=first_offset)
         self.group_offset = self.progress.offset
-        """What the group has on record. It differs from the state's if Kafka has let it expire."""
-        self.progress.version = STATE_VERSION
-        self._decoder = TickDecoder(job.layout)
-        self._engine = Engine(job.layout, job.lateness_us, job.app, job.max_ahead_us)
+        """The group's committed offset. At the start it is behind the state's if Kafka has let it expire."""
+        self._decoder = TickDecoder(config.layout)
+        self._engine = Engine(config.layout, config.lateness_us, config.app, config.max_ahead_us)
         if self.progress.layout:
-            self._engine.rebuild_windows(self.progress.layout, Bars.none(len(job.layout.channels)))
-        self.roster = SeriesCache(self._engine, store, self.progress.holes)
-        self._rejected_key = REJECTED_PREFIX + b"%d" % number
-        self.rejected = RejectedSeries(store.get(self._rejected_key), job.layout.layers.step.us)
-        self.outbox = Outbox(job.app, number)
-        self._is_rebuilt = False
-        self._counted_us = 0
+            self._engine.rebuild_windows(self.progress.layout, Bars.none(len(config.layout.channels)))
+        self.cache = SeriesCache(self._engine, store, self.progress.holes)
+        self.rejected = RejectedSeries(store.get(rejected_key(number)), config.layout.layers.step.us)
+        self.outbox = Outbox(config.app, number)
+        self._was_rebuilt = False
+        self._last_recount_us = 0
 
     @property
     def has_changed(self) -> bool:
-        return self.progress.offset != self.group_offset or bool(self.outbox.records) or self._is_rebuilt
+        """Whether there is anything for a checkpoint to commit."""
+        return self.progress.offset != self.group_offset or bool(self.outbox.records) or self._was_rebuilt
 
     @property
     def layout(self) -> Layout:
-        """Of the windows. The bars keep the job's."""
+        """The layout of the windows. The bars keep that of `config`."""
         return self._engine.layout
 
     @cached_property
-    def no_library(self) -> LibraryRouter:
+    def empty_router(self) -> LibraryRouter:
+        """A router with no library, to process with until one is published."""
         return LibraryRouter(TaskSet.of(self.layout))
 
-    def take(self, run: FetchResult, panel: LibraryRouter, now_us: int) -> Steps:
-        """Ignores a run that does not start at this partition's offset. What it leaves, the next fetch brings.
+    def process(self, fetched: FetchResult, router: LibraryRouter, now_us: int) -> Steps:
+        """Processes a fetch as it is iterated. There must be no checkpoint before it has ended.
 
-        There must be no checkpoint before the steps have ended.
+        A fetch that does not start at this partition's offset is ignored. It may stop short of the end of a fetch that
+        is full of junk, and the next fetch then brings the rest.
         """
-        if run.start != self.progress.offset:
+        if fetched.start != self.progress.offset:
             return
-        job = self.job
-        roster = self.roster
-        messages = run.messages
-        end = run.end
+        messages = fetched.messages
+        next_offset = fetched.end
         if messages.oversized:
-            detail = f"a batch of {messages.oversized:,} messages inflates to more than {MAX_BATCH_BYTES >> 20} MiB"
-            offset = int(messages.spans[0, OFFSET])
-            self.outbox.add_reject(b"", messages.data, offset, RejectReason.TOO_LARGE, detail, messages.oversized)
+            self._reject_oversized(messages)
         elif len(messages.spans):
             read_at = time.monotonic()
-            decoded = self._decoder.decode(messages, _MOST_SLOW_TICKS)
-            row_for = partial(self._row_for, now_us=now_us)
-            rows = route(decoded, self.number, job.partitions, row_for, roster.rows_of(decoded.names))
-            state = self._engine, roster, self.outbox, self.rejected
-            yield from Intake(job, self.number, *state, panel, messages, decoded, now_us, read_at).take(rows)
-            end = decoded.stopped_at or end
-        self.progress.offset = end
+            decoded = self._decoder.decode(messages, _MAX_SLOW_TICKS)
+            yield from self._process_decoded(Intake(messages, decoded, router, now_us, read_at))
+            next_offset = decoded.stopped_at or next_offset
+        self.progress.offset = next_offset
 
-    def rebuild(self, layout: Layout, backfill: str, archive: BarArchive, now_us: int) -> None:
-        """There must be nothing unsaved. Series that the archive lacks warm up again."""
-        progress = self.progress
-        keys = [name.encode() for name in archive.names]
-        progress.layout, progress.backfill, progress.holes = layout, backfill, progress.holes + 1
-        self.roster.restart_windows(progress.holes)
-        rows = self.roster.rows_of(keys)
-        for index, key in enumerate(keys):
-            if rows[index] < 0 and home_partition(key, self.job.partitions) == self.number:
-                rows[index] = -1 if (row := self._row_for(key, now_us)) is None else row
+    def send_heartbeats(self, cutoff_us: int) -> None:
+        """Queues a heartbeat to the ticks topic for each silent series whose bar fell due by the cutoff.
+
+        They close bars only once they are read back, so reading the topic again gives the same records.
+        """
+        if due := self.cache.due_heartbeats(cutoff_us):
+            self.outbox.add_heartbeats(due)
+
+    def changes(self) -> Iterator[StateRecord]:
+        """Yields the state that has changed since the last checkpoint, ending with the progress record."""
+        yield from self.cache.changes()
+        if self.rejected.has_changed:
+            yield rejected_key(self.number), bytes(self.rejected)
+        yield self.progress.to_record()
+
+    def mark_committed(self, changelog_end: int) -> None:
+        """Writes the committed changes to the store, adds the outbox's counts to the metrics, and empties it."""
+        self.store.apply(self.changes(), changelog_end)
+        self.cache.mark_saved()
+        self.rejected.has_changed = False
+        self._was_rebuilt = False
+        self.group_offset = self.progress.offset
+        self.outbox.publish_metrics()
+        self.outbox = Outbox(self.config.app, self.number)
+
+    def skip_to(self, offset: int) -> None:
+        """Moves past ticks that were deleted unread. All windows start afresh, as any of them may lack ticks."""
+        self.outbox.counts[metrics.LOST] += offset - self.progress.offset
+        self.progress.offset = offset
+        self._reset_windows()
+
+    def rebuild_windows(self, layout: Layout, backfill_token: str, archive: BarArchive, now_us: int) -> None:
+        """Replaces all windows with ones of this layout, filled from the archive. Series that it lacks warm up again.
+
+        There must be nothing unsaved.
+        """
+        self.progress.layout = layout
+        self.progress.backfill = backfill_token
+        self._reset_windows()
+        rows = self._admit_own([name.encode() for name in archive.names], now_us)
         bars = archive.bars()
-        bars = replace(bars, series=rows[bars.series])[rows[bars.series] >= 0]
+        bars = replace(bars, series=rows[bars.series])
+        bars = bars[bars.series != NOT_CACHED]
         last_ticks_us = {
             row: archive.last_ticks_us.get(name, NEVER) for row, name in zip(rows.tolist(), archive.names, strict=True)
         }
         self._engine.rebuild_windows(layout, bars, last_ticks_us)
-        self.roster.note_ticks(bars.series)
-        self.roster.note_bars(bars.series)
+        self.cache.mark_ticked(bars.series)
+        self.cache.mark_bar_closed(bars.series)
         for series, name, time_us in sorted(archive.events):
-            if series == EVERY_SERIES or self.roster.rows_of([series.encode()])[0] >= 0:
+            if series == EVERY_SERIES or series.encode() in self.cache:
                 self._engine.state.events.add_within_limits(series, name, time_us)
-        self._is_rebuilt = True
+        self._was_rebuilt = True
 
-    def skip_to(self, offset: int) -> None:
-        """The ticks before this offset are gone, so no window can be trusted to be whole."""
-        self.outbox.counts[metrics.LOST] += offset - self.progress.offset
-        self.progress.offset, self.progress.holes = offset, self.progress.holes + 1
-        self.roster.restart_windows(self.progress.holes)
+    # The path of a tick
 
-    def send_heartbeats(self, due_by_us: int) -> None:
-        """They close bars only once they are read back, so reading the topic again gives the same records."""
-        if overdue := self.roster.overdue(due_by_us):
-            beats = [encode({"time": iso(time_us), "heartbeat": True}) for _, time_us in overdue]
-            self.outbox.add_ticks(self.number, [key for key, _ in overdue], beats)
-            self.outbox.counts[metrics.HEARTBEATS] += len(beats)
+    def _process_decoded(self, intake: Intake) -> Steps:
+        decoded = intake.decoded
+        admit = partial(self._admit, now_us=intake.now_us)
+        destinations = route(decoded, self.number, self.config.partitions, admit, self.cache.rows_of(decoded.names))
+        for index, (reason, detail) in sorted(decoded.refused.items()):
+            self._reject_unusable(intake, index, reason, detail)
+        # Events split the fetch, since a decision may see only the events that came before it.
+        events = sorted(decoded.events.keys() - decoded.refused.keys())
+        start = 0
+        for end in [*events, len(destinations)]:
+            self._forward(intake, start + np.flatnonzero(destinations[start:end] == ELSEWHERE))
+            yield from self._process_ticks(intake, start + np.flatnonzero(destinations[start:end] >= 0), destinations)
+            if end < len(destinations):
+                self._process_event(intake, end, int(destinations[end]))
+            start = end + 1
+        self.rejected.end_streaks(self.cache.last_arrival_us)
 
-    def changes(self) -> Iterator[tuple[bytes, bytes]]:
-        yield from self.roster.changes()
-        if self.rejected.has_changed:
-            yield self._rejected_key, bytes(self.rejected)
-        yield PROGRESS_KEY, self.progress.model_dump_json().encode()
+    def _process_ticks(self, intake: Intake, indices: np.ndarray, destinations: np.ndarray) -> Steps:
+        """Runs the ticks at these indices of the fetch through the engine."""
+        if not len(indices):
+            return
+        chosen = slice(None) if len(indices) == len(destinations) else indices  # the slice copies nothing
+        pending = PendingTicks(
+            series=destinations[chosen],
+            time_us=intake.decoded.time_us[chosen],
+            values=intake.decoded.values[chosen],
+            written_us=intake.written_us[chosen],
+            source=indices,
+        )
+        self.cache.mark_ticked(pending.series)
+        pending, held = self._prepend_held(pending)
+        while True:
+            # 1. Ticks to C bars. Each tick gets a verdict, such as counted, held or late.
+            ticks = Ticks(pending.series, pending.time_us, pending.values)
+            bars, uses, verdicts, rewinds = self._engine.resampler.resample_live(
+                ticks, pending.written_us, intake.now_us
+            )
+            self._apply_verdicts(intake, pending, verdicts, held)
+            # 2. C bars to windows, and each B close to its records.
+            if len(bars):
+                self._process_bars(intake, bars, uses)
+            if not rewinds:
+                return
+            # 3. Series that are coming back from a wrong time are rewound, and their deferred ticks go round again.
+            pending = pending[verdicts == DEFERRED]
+            rows, firsts = np.unique(pending.series, return_index=True)
+            first_ticks = map(partial(self._raw, intake, held), rows.tolist(), pending.source[firsts].tolist())
+            offsets = [raw.offset for raw in first_ticks]
+            yield from self._rewind(intake, rewinds, offsets)
 
-    def note_committed(self, changelog_end: int) -> None:
-        self.store.apply(self.changes(), changelog_end)
-        self.roster.note_saved()
-        self._is_rebuilt = self.rejected.has_changed = False
-        self.outbox.publish_metrics()
-        self.group_offset, self.outbox = self.progress.offset, Outbox(self.job.app, self.number)
+    def _process_bars(self, intake: Intake, bars: Bars, uses: np.ndarray) -> None:
+        """`uses` has the resampler's flags for each bar."""
+        is_final = uses & FINAL > 0
+        is_stored = uses & STORE > 0
+        self.cache.mark_bar_closed(bars.series[is_final])
+        by_heartbeat = ~is_final[is_stored]
+        self.outbox.add_bars(bars[is_stored], by_heartbeat, self._engine.names, self.cache.keys, self.config.layout)
+        for outputs in self._engine.run_live(bars, uses, intake.router, self.config.abstentions):
+            self.outbox.add_outputs(outputs, intake.read_at)
 
-    def _row_for(self, key: bytes, now_us: int) -> int | None:
-        """For a series that is not in memory. None if it is new, and there is no room for it."""
-        if (row := self.roster.load(key)) is not None:
+    def _process_event(self, intake: Intake, index: int, destination: int) -> None:
+        if destination == ELSEWHERE:
+            self._forward(intake, np.array([index]))
+            return
+        decoded = intake.decoded
+        event = decoded.events[index]
+        time_us = int(decoded.time_us[index])
+        series = decoded.names[decoded.series[index]].decode()
+        is_home = decoded.hashes[decoded.series[index]] % self.config.partitions == self.number
+        event_log = self._engine.state.events
+        is_new = not event_log.has(series, event.name, time_us)
+        if not event_log.add_within_limits(series, event.name, time_us):
+            detail = f"a series may have {MAX_NAMES} kinds of event"
+            self._reject_unusable(intake, index, RejectReason.TOO_MANY_EVENTS, detail)
+            return
+        if is_new and is_home:
+            self.outbox.add_event(series, event.name, time_us)
+        if destination != EVERYWHERE:
+            self.cache.mark_ticked(np.array([destination]))  # a series is in the store only if its `open` record is
+        elif not event.copied:
+            self.outbox.add_event_copies(event.name, time_us, self.config.partitions)
+
+    def _forward(self, intake: Intake, indices: np.ndarray) -> None:
+        """Queues ticks for their series' own partitions, keyed by series."""
+        decoded = intake.decoded
+        homes = decoded.hashes[decoded.series[indices]] % self.config.partitions
+        for home in np.flatnonzero(np.bincount(homes)).tolist():
+            theirs = indices[homes == home]
+            arrays = join_into_arrays(decoded.pieces.array, decoded.pieces.spans[theirs], decoded.series[theirs])
+            self.outbox.add_ticks(home, [decoded.names[name] for name, _ in arrays], [text for _, text in arrays])
+        self.outbox.counts[metrics.FORWARDED] += len(indices)
+
+    # Wrong clocks
+
+    def _prepend_held(self, pending: PendingTicks) -> tuple[PendingTicks, list[HeldTick]]:
+        """Takes these series' held ticks out of the cache. Returns all the ticks, held ones first, and those held."""
+        if not self.cache.held:
+            return pending, []
+        rows = np.unique(pending.series[self._engine.resampler.has_held_ticks(pending.series)]).tolist()
+        held_by_row = [self.cache.held.pop(row) for row in rows]
+        held = list(chain.from_iterable(held_by_row))
+        if not held:
+            return pending, []
+        earlier = PendingTicks(
+            series=np.repeat(rows, list(map(len, held_by_row))),
+            time_us=np.array([tick.time_us for tick in held]),
+            values=np.array([tick.values for tick in held]),
+            written_us=np.array([tick.written_us for tick in held]),
+            source=~np.arange(len(held)),
+        )
+        return PendingTicks.join([earlier, pending]), held
+
+    def _apply_verdicts(
+        self, intake: Intake, pending: PendingTicks, verdicts: np.ndarray, held: list[HeldTick]
+    ) -> None:
+        """Counts the new ticks, and holds or rejects those that the resampler did not accept."""
+        is_new_tick = (pending.source >= 0) & (verdicts != DEFERRED) & ~np.isnan(pending.values).all(axis=1)
+        self.outbox.counts[metrics.TICKS] += np.count_nonzero(is_new_tick)
+        is_accepted = is_new_tick & ((verdicts == COUNTED) | (verdicts == HELD))
+        self.cache.record_arrivals(pending.series[is_accepted], intake.now_us)
+
+        uncounted = np.flatnonzero(verdicts != COUNTED)
+        uncounted = uncounted[verdicts[uncounted] != DEFERRED]
+        columns = (column.tolist() for column in vars(pending[uncounted]).values())
+        for verdict, row, time_us, values, written_us, source in zip(
+            verdicts[uncounted].tolist(), *columns, strict=True
+        ):
+            raw = self._raw(intake, held, row, source)
+            if verdict == HELD:
+                tick = HeldTick(time_us, values, written_us, (raw.text[:MAX_REJECT_BYTES], raw.offset))
+                self.cache.held.setdefault(row, []).append(tick)
+            else:
+                self._reject(intake, self.cache.keys[row], raw, *_REJECTS_BY_VERDICT[verdict])
+
+    def _raw(self, intake: Intake, held: list[HeldTick], row: int, source: int) -> RawTick:
+        """Returns a pending tick as it was in the ticks topic."""
+        return intake.raw(source) if source >= 0 else RawTick(self.cache.keys[row], *held[~source].original)
+
+    def _rewind(self, intake: Intake, rewinds: dict[int, RewindRequest], offsets: list[int]) -> Steps:
+        """Retracts the bars that wrong clocks made. Their rejects cite `offsets`: each series' first right tick."""
+        keys = {self.cache.keys[row] for row in rewinds}
+        if intake.stored_bars is None:
+            intake.stored_bars = BarArchive(self.config.layout)
+        if unread := keys - intake.keys_read:
+            intake.stored_bars.add((yield unread))
+            intake.keys_read |= unread
+        intake.stored_bars.add(self.outbox.unsent_bars(keys))
+        by_series = intake.stored_bars.bars_by_series()
+        for (row, request), offset in zip(rewinds.items(), offsets, strict=True):
+            stored = by_series.get(self._engine.names[row], Bars.none(len(self.config.layout.channels)))
+            stored = replace(stored, series=np.full(len(stored), row))
+            retracted = self._engine.rewind(row, request, stored, intake.now_us)
+            if retracted is not None:
+                self.cache.mark_rewound(row)
+                self._retract(intake, self.cache.keys[row], retracted, stored, offset)
+
+    def _retract(self, intake: Intake, key: bytes, retracted: Bars, stored: Bars, offset: int) -> None:
+        """Makes a reject of each retracted bar, and replaces those that are in the bars topic with empty ones."""
+        layout = self.config.layout
+        self.outbox.add_retractions(retracted[np.isin(retracted.start_us, stored.start_us)], key, layout)
+        tick_counts = np.maximum(retracted.values[:, COUNT], 1).astype(int).tolist()
+        for text, ticks in zip(encode_bars(retracted, self._engine.names, layout), tick_counts, strict=True):
+            self._reject(intake, key, RawTick(key, text, offset), RejectReason.FAR_AHEAD, _RETRACTED, ticks)
+
+    # Rejects
+
+    def _reject_oversized(self, messages: Messages) -> None:
+        detail = f"a batch of {messages.oversized:,} messages inflates to more than {MAX_BATCH_BYTES >> 20} MiB"
+        raw = RawTick(b"", messages.data, int(messages.spans[0, OFFSET]))
+        self.outbox.add_reject(raw, RejectReason.TOO_LARGE, detail, messages.oversized)
+
+    def _reject_unusable(self, intake: Intake, index: int, reason: RejectReason, detail: str) -> None:
+        """Rejects a tick before it reaches the engine. One that could not be read counts against its key."""
+        raw = intake.raw(index)
+        if reason in _REASONS_WITH_A_NAME:
+            name = intake.decoded.names[intake.decoded.series[index]]
+        else:
+            name = raw.key or DEFAULT_SERIES.encode()
+        self._reject(intake, name, raw, reason, detail)
+
+    def _reject(
+        self, intake: Intake, name: bytes, raw: RawTick, reason: RejectReason, detail: str, ticks: int = 1
+    ) -> None:
+        self.outbox.add_reject(raw, reason, detail, ticks)
+        self.rejected.add(name, reason, ticks, intake.now_us)
+
+    # Series
+
+    def _admit(self, key: bytes, now_us: int) -> int | None:
+        """Returns a row for a series that is not in memory, or None if it is new and --max-series is reached."""
+        if (row := self.cache.load(key)) is not None:
             return row
         progress = self.progress
-        if progress.series >= self.job.max_series and now_us - self._counted_us >= _RECOUNT_US:
+        if progress.series >= self.config.max_series and now_us - self._last_recount_us >= _RECOUNT_INTERVAL_US:
             # A dormant series gives up its place but keeps its state, so it can always come back.
-            progress.series = self.roster.count_awake(now_us - _DORMANT_AFTER_US)
-            self._counted_us = now_us
-        if progress.series >= self.job.max_series:
+            progress.series = self.cache.count_active(since_us=now_us - _DORMANT_AFTER_US)
+            self._last_recount_us = now_us
+        if progress.series >= self.config.max_series:
             return None
         progress.series += 1
-        return self.roster.add(key)
+        return self.cache.add(key)
+
+    def _admit_own(self, keys: list[bytes], now_us: int) -> np.ndarray:
+        """Returns each series' row, or NOT_CACHED if it belongs to another partition or there is no room."""
+        rows = self.cache.rows_of(keys)
+        for index, key in enumerate(keys):
+            if rows[index] == NOT_CACHED and home_partition(key, self.config.partitions) == self.number:
+                row = self._admit(key, now_us)
+                rows[index] = NOT_CACHED if row is None else row
+        return rows
+
+    def _reset_windows(self) -> None:
+        self.progress.holes += 1
+        self.cache.reset_windows(self.progress.holes)

@@ -1,11 +1,11 @@
-"""The partitions that this worker owns: taking them over, checkpointing them, and letting them go."""
+"""The partitions that this worker owns: restoring them, checkpointing them and releasing them."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from typing import Protocol
 
 from aiokafka import AIOKafkaProducer
 
@@ -23,97 +23,177 @@ from .store import DamagedStore, StateStore
 
 log = logging.getLogger(__name__)
 
+# Eviction goes down to this share of the memory limit, or the next new series would force another checkpoint.
+_EVICTION_TARGET = 0.9
+
+
+class StoreOpener(Protocol):
+    """A function that opens a partition's local store."""
+
+    def __call__(self, number: int, *, empty: bool = False) -> StateStore:
+        """With `empty`, deletes what the store held first. Raises DamagedStore if it does not open."""
+
 
 class PartitionManager:
+    """Owns this worker's partitions, from their assignment to their release, and does their I/O with Kafka.
+
+    Each active partition has a transactional producer of its own. The agent must not process a batch while one of
+    these coroutines runs.
+    """
+
     def __init__(
         self,
-        job: PartitionConfig,
+        config: PartitionConfig,
         running: Running,
         cluster: Cluster,
-        facts: dict[str, TopicInfo],
-        reader: Fetcher,
+        topic_info: dict[str, TopicInfo],
+        fetcher: Fetcher,
         watchdog: Watchdog,
         budget: TransactionBudget,
     ) -> None:
+        self.assigned: set[int] | None = None
+        """The numbers of the active partitions. None while the group rebalances."""
+        self.partitions: dict[int, Partition] = {}
+        """Those of them whose state is restored."""
         self._running = running
         self._cluster = cluster
-        self._facts = facts
+        self._topic_info = topic_info
         self._watchdog = watchdog
-        self._restorer = Restorer(job, cluster, reader)
-        self._most_bytes = running.series_memory_mb << 20
-        self._producers: dict[int, AIOKafkaProducer] = {}
-        self._tasks: list[asyncio.Task] = []
-        self._schedule = CheckpointSchedule()
         self._budget = budget
-        self.partitions: dict[int, Partition] = {}
-        """Those whose state is restored."""
-        self.assigned: set[int] | None = None
-        """None while the group rebalances."""
+        self._restorer = Restorer(config, cluster, fetcher)
+        self._schedule = CheckpointSchedule()
+        self._memory_limit_bytes = running.series_memory_mb << 20
+        self._producers: dict[int, AIOKafkaProducer] = {}
+        self._restores: list[asyncio.Task] = []
 
     @property
     def is_ready(self) -> bool:
+        """Whether every assigned partition is restored."""
         return self.assigned is not None and len(self.assigned) == len(self.partitions)
 
-    def acquire(self, active: set[int], standby: set[int], open_store: Callable[..., StateStore]) -> None:
-        """Returns at once. Each partition appears in `partitions` when it is ready."""
+    # Assignment and restoring
+
+    def assign(self, active: set[int], standby: set[int], open_store: StoreOpener) -> None:
+        """Starts to restore these partitions, and returns at once. Each active one enters `partitions` when ready."""
         self._open_store = open_store
         self.assigned = active
-        self._tasks += [asyncio.create_task(self._take_over(number)) for number in active]
-        self._tasks += [asyncio.create_task(self._stand_by(number)) for number in standby]
+        self._restores += [asyncio.create_task(self._restore_active(number)) for number in active]
+        self._restores += [asyncio.create_task(self._follow_standby(number)) for number in standby]
         log.info(f"assigned partitions {sorted(active)}" + (f", standing by for {sorted(standby)}" if standby else ""))
 
     async def release(self) -> None:
+        """Cancels any restores, commits what has been processed, and gives up every partition."""
         self.assigned = None
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for restore in self._restores:
+            restore.cancel()
+        await asyncio.gather(*self._restores, return_exceptions=True)
         with suppress(DamagedStore):  # all is committed, and the damage is met again when the store is next used
             await self.checkpoint()
-        producers = self._producers
+        producers = self._producers.values()
         self._producers = {}
+        self._restores = []
         self.partitions = {}
-        self._tasks = []
-        await asyncio.gather(*(producer.stop() for producer in producers.values()))
+        await asyncio.gather(*(producer.stop() for producer in producers))
 
     @contextmanager
     def restoring_damaged_stores(self) -> Iterator[None]:
-        """If the block meets a damaged store, it ends, and that partition starts again from its last checkpoint."""
+        """Ends the block if it meets a damaged store, and restarts that partition from its last checkpoint."""
         try:
             yield
         except DamagedStore as damage:
-            for number in [number for number, partition in self.partitions.items() if partition.store.is_damaged]:
+            damaged = [number for number, partition in self.partitions.items() if partition.store.is_damaged]
+            for number in damaged:
                 del self.partitions[number]
-                self._tasks.append(asyncio.create_task(self._restore_again(number, str(damage))))
+                self._restores.append(asyncio.create_task(self._restore_damaged(number, str(damage))))
 
-    async def checkpoint_if_due(self, behind: Collection[int]) -> None:
-        """`behind` has the partitions with a backlog."""
+    async def _restore_active(self, number: int) -> None:
+        started = time.monotonic()
+        with fatal_errors(), self._watchdog.watching(f"restoring partition {number}") as on_progress:
+            # Starting the producer fences the last owner, so nobody else can add to the state that is then read.
+            self._producers[number] = transactional_producer(self._cluster.kafka, number, self._running.stall_timeout)
+            await self._producers[number].start()
+            try:
+                partition = await self._restorer.restore(number, self._open_store(number), on_progress)
+            except DamagedStore as damage:
+                partition = await self._restorer.restore(number, self._replace_store(number, str(damage)), on_progress)
+            self.partitions[number] = partition
+        elapsed_s = time.monotonic() - started
+        log.info(f"partition {number} is ready at offset {partition.progress.offset} ({elapsed_s:.1f} s)")
+
+    async def _restore_damaged(self, number: int, damage: str) -> None:
+        """Keeps the partition's producer: a new one would fence a worker that had rightly taken the partition over."""
+        with fatal_errors(), self._watchdog.watching(f"restoring partition {number}") as on_progress:
+            store = self._replace_store(number, damage)
+            self.partitions[number] = await self._restorer.restore(number, store, on_progress)
+        log.info(f"partition {number} is restored")
+
+    async def _follow_standby(self, number: int) -> None:
+        with fatal_errors():
+            try:
+                await self._restorer.follow_changelog(number, self._open_store(number))
+            except DamagedStore as damage:
+                await self._restorer.follow_changelog(number, self._replace_store(number, str(damage)))
+
+    def _replace_store(self, number: int, damage: str) -> StateStore:
+        log.warning(f"partition {number}: {damage}. Restoring it from {self._cluster.topics.state}")
+        return self._open_store(number, empty=True)
+
+    # Checkpoints
+
+    async def checkpoint_if_due(self, lagging: Collection[int]) -> None:
+        """Checkpoints if the schedule or a limit calls for it. `lagging` has the partitions with a backlog."""
         partitions = list(self.partitions.values())
-        is_full = self._budget.is_spent or self._memory_bytes() > self._most_bytes
-        if is_full or self._schedule.is_due(partitions, in_backlog=bool(behind)):
+        is_at_limit = self._budget.is_spent or self._memory_bytes() > self._memory_limit_bytes
+        if is_at_limit or self._schedule.is_due(partitions, in_backlog=bool(lagging)):
             await self.checkpoint()
-        elif behind:
-            await self._commit(self._schedule.pick_live([p for p in partitions if p.number not in behind]))
+        elif lagging:
+            caught_up = [partition for partition in partitions if partition.number not in lagging]
+            await self._commit(self._schedule.select_urgent(caught_up))
 
     async def checkpoint(self) -> None:
-        """Commits each partition that needs it, and then evicts, which is safe only with nothing unsaved."""
-        began = time.monotonic()
+        """Commits each partition that needs it, and then evicts series, which is safe only with nothing unsaved."""
+        started = time.monotonic()
         partitions = list(self.partitions.values())
         with self._budget.committing():
-            await self._commit(self._schedule.pick(partitions))
-        self._schedule.note_checkpoint(began)
-        # Evict to below the limit, or the next new series would force another checkpoint.
-        share = min(1.0, 0.9 * self._most_bytes / max(1, self._memory_bytes()))
-        for roster in (partition.roster for partition in partitions):
-            roster.evict(time.time_ns() // 1000 - self._running.evict_after.us, keep=int(len(roster) * share))
-        metrics.SERIES.set(sum(len(partition.roster) for partition in partitions))
+            await self._commit(self._schedule.select(partitions))
+        self._schedule.record_checkpoint(started)
+        self._evict_series(partitions)
+
+    async def _commit(self, partitions: list[Partition]) -> None:
+        """Commits the partitions concurrently. Raises DamagedStore only once every transaction has ended."""
+        errors: list[DamagedStore] = []
+
+        async def commit_one(partition: Partition) -> None:
+            try:
+                await commit(partition, self._producers[partition.number], self._topic_info)
+            except DamagedStore as error:
+                errors.append(error)
+
+        with self._watchdog.watching("a checkpoint"):
+            await asyncio.gather(*map(commit_one, partitions))
+        if errors:
+            raise errors[0]
+
+    def _evict_series(self, partitions: list[Partition]) -> None:
+        caches = [partition.cache for partition in partitions]
+        share_kept = min(1.0, _EVICTION_TARGET * self._memory_limit_bytes / max(1, self._memory_bytes()))
+        for cache in caches:
+            silent_since_us = time.time_ns() // 1000 - self._running.evict_after.us
+            cache.evict(silent_since_us, keep=int(len(cache) * share_kept))
+        metrics.SERIES.set(sum(map(len, caches)))
         metrics.SERIES_BYTES.set(self._memory_bytes())
 
+    def _memory_bytes(self) -> int:
+        return sum(partition.cache.memory_bytes for partition in self.partitions.values())
+
+    # Reading from Kafka on a partition's behalf
+
     async def skip_deleted_ticks(self, partition: Partition) -> None:
-        """For a partition whose offset the broker no longer has."""
+        """Moves on a partition whose offset retention has deleted. Raises TercetError if the log ends before it."""
         topic = self._cluster.topics.ticks
         number = partition.number
         offset = partition.progress.offset
-        start, end = await self._restorer.extent(topic, number)
+        start, end = await self._restorer.offset_range(topic, number)
         if start > offset:
             log.error(
                 f"offsets {offset} to {start - 1} of {topic}, partition {number}, were deleted before they were read. "
@@ -123,71 +203,21 @@ class PartitionManager:
         elif offset > end:
             raise TercetError(f"partition {number} of {topic} ends before offset {offset}, which was already read")
 
-    async def rebuild(self, partition: Partition, layout: Layout, backfill: str) -> None:
-        """Builds the partition's windows again from the bars topic. Until that is committed, the old ones stand."""
-        topic = self._cluster.topics.bars
+    async def rebuild_windows(self, partition: Partition, layout: Layout, backfill_token: str) -> None:
+        """Builds a partition's windows again from the bars topic. A crash before the end leaves the old ones."""
         number = partition.number
         await self.checkpoint()  # so that the topic has every bar
         with self._watchdog.watching(f"rebuilding the windows of partition {number}") as on_progress:
-            archive = await self._restorer.read_bars(number % self._facts[topic].partitions, layout, on_progress)
-            partition.rebuild(layout, backfill, archive, time.time_ns() // 1000)
+            archive = await self._restorer.read_recent_bars(self._bars_partition(number), layout, on_progress)
+            partition.rebuild_windows(layout, backfill_token, archive, time.time_ns() // 1000)
         await self.checkpoint()
-        log.info(f"partition {number} has built its windows for {layout.layers} from {topic}")
+        log.info(f"partition {number} has built its windows for {layout.layers} from {self._cluster.topics.bars}")
 
-    async def read_series(self, number: int, keys: Collection[bytes]) -> list[bytes]:
-        """What the bars topic has committed for these series of a partition of the ticks, oldest record first."""
-        bars_partition = number % self._facts[self._cluster.topics.bars].partitions
+    async def read_stored_bars(self, number: int, keys: Collection[bytes]) -> list[bytes]:
+        """Returns the bars topic's committed records for some series of a partition, oldest first."""
         with self._watchdog.watching(f"reading the bars of partition {number}") as on_progress:
-            return await self._restorer.read_series(bars_partition, keys, on_progress)
+            return await self._restorer.read_bars_of(self._bars_partition(number), keys, on_progress)
 
-    async def _commit(self, partitions: list[Partition]) -> None:
-        """Raises DamagedStore only once every transaction has ended."""
-        damage: list[DamagedStore] = []
-
-        async def commit_one(partition: Partition) -> None:
-            try:
-                await commit(partition, self._producers[partition.number], self._facts)
-            except DamagedStore as error:
-                damage.append(error)
-
-        with self._watchdog.watching("a checkpoint"):
-            await asyncio.gather(*map(commit_one, partitions))
-        if damage:
-            raise damage[0]
-
-    async def _take_over(self, number: int) -> None:
-        began = time.monotonic()
-        with fatal_errors(), self._watchdog.watching(f"restoring partition {number}") as on_progress:
-            # Starting the producer shuts the last owner out, so nobody else can add to the state that is then read.
-            self._producers[number] = transactional_producer(self._cluster.kafka, number, self._running.stall_timeout)
-            await self._producers[number].start()
-            restore = partial(self._restorer.restore, number, on_progress=on_progress)
-            try:
-                partition = await restore(self._open_store(number))
-            except DamagedStore as damage:
-                partition = await restore(self._replace_store(number, str(damage)))
-            self.partitions[number] = partition
-        log.info(
-            f"partition {number} is ready at offset {partition.progress.offset} ({time.monotonic() - began:.1f} s)"
-        )
-
-    async def _restore_again(self, number: int, damage: str) -> None:
-        """It keeps its producer: a new one would shut out a worker that had rightly taken the partition over."""
-        with fatal_errors(), self._watchdog.watching(f"restoring partition {number}") as on_progress:
-            store = self._replace_store(number, damage)
-            self.partitions[number] = await self._restorer.restore(number, store, on_progress)
-        log.info(f"partition {number} is restored")
-
-    async def _stand_by(self, number: int) -> None:
-        with fatal_errors():
-            try:
-                await self._restorer.stand_by(number, self._open_store(number))
-            except DamagedStore as damage:
-                await self._restorer.stand_by(number, self._replace_store(number, str(damage)))
-
-    def _replace_store(self, number: int, damage: str) -> StateStore:
-        log.warning(f"partition {number}: {damage}. Restoring it from {self._cluster.topics.state}")
-        return self._open_store(number, empty=True)
-
-    def _memory_bytes(self) -> int:
-        return sum(partition.roster.memory_bytes for partition in self.partitions.values())
+    def _bars_partition(self, number: int) -> int:
+        """The bars topic may have fewer partitions than the ticks."""
+        return number % self._topic_info[self._cluster.topics.bars].partitions

@@ -1,10 +1,10 @@
-"""Settles the one layout that all of an app's workers keep their state in."""
+"""Reads a worker's state back from Kafka: the state header at start-up, then each partition's changelog and bars."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable, Collection
-from uuid import uuid4
+from typing import NoReturn
 
 from aiokafka import TopicPartition
 
@@ -17,80 +17,92 @@ from ..kafka.produce import produce
 from ..registry import layout_differences
 from ..watchdog import Watchdog
 from .libraries import ActiveLibraries
-from .partition import PROGRESS_KEY, Partition, PartitionConfig
-from .state_format import HEADER_PREFIX, PartitionProgress, StateHeader
+from .partition import Partition, PartitionConfig
+from .state_format import HEADER_PARTITION, HEADER_PREFIX, PROGRESS_KEY, PartitionProgress, StateHeader
 from .store import StateStore
 
 log = logging.getLogger(__name__)
+
+OnProgress = Callable[[], None]
+"""Called after each step of a long read, to restart the watchdog's timer."""
+
+_LIBRARY_POLL_INTERVAL_S = 0.2
+_STANDBY_INTERVAL_S = 1.0
+_MAX_KEYS_TO_SEARCH = 8  # with more, searching a fetch's bytes for each costs about as much as going through it
 
 
 async def resolve_layout(
     options: Options,
     cluster: Cluster,
-    facts: dict[str, TopicInfo],
-    reader: Fetcher,
+    topic_info: dict[str, TopicInfo],
+    fetcher: Fetcher,
     libraries: ActiveLibraries,
     watchdog: Watchdog,
 ) -> Layout:
-    """That of the stored state, else of a published library, else of the settings. With none, waits for one."""
+    """Returns the layout of the app's bars, which all of its workers share, from the state header.
+
+    If there is no header yet, it writes one, with the layout of a published library or else of the settings. With
+    neither, it waits for a library. Raises TercetError if the ticks topic is not the one that the state was built on.
+    """
     topics = cluster.topics
-    has_said = False
-    ticks = facts[topics.ticks]
+    is_waiting = False
     while True:
         with watchdog.watching("reading the layout") as on_progress:
             await libraries.catch_up()
-            if charter := await _read_header(reader, topics.state, facts[topics.state].partitions, on_progress):
-                break
-        panel = await libraries.panel(None)
-        if panel or "layers" in options.given:
-            layout = panel.layout if panel else options.get(Layout)
-            options.get(Arrival).lateness_us(layout.layers)  # a mistake must not leave a charter behind
-            await asyncio.to_thread(write_header, cluster, layout)
-            continue
-        if not has_said:
-            log.info("waiting for a library: publish one, or start again with --layers to build bars meanwhile")
-        has_said = True
-        await asyncio.sleep(0.2)
+            header = await _read_header(fetcher, topics.state, topic_info[topics.state].partitions, on_progress)
+        if header:
+            _check_header(header, options, cluster, topic_info[topics.ticks])
+            return header.layout
 
-    check_partition_count(topics, ticks.partitions, charter.partitions)
-    if charter.ticks_topic_id != ticks.id:
+        router = await libraries.build_router(bars_layout=None)
+        if router or "layers" in options.given:
+            layout = router.layout if router else options.get(Layout)
+            options.get(Arrival).lateness_us(layout.layers)  # raises now, so that a mistake leaves no header behind
+            await asyncio.to_thread(_write_header, cluster, layout)
+            continue  # another worker's header may have come first
+        if not is_waiting:
+            log.info("waiting for a library: publish one, or start again with --layers to build bars meanwhile")
+        is_waiting = True
+        await asyncio.sleep(_LIBRARY_POLL_INTERVAL_S)
+
+
+def _check_header(header: StateHeader, options: Options, cluster: Cluster, ticks: TopicInfo) -> None:
+    topics = cluster.topics
+    check_partition_count(topics, ticks.partitions, header.partitions)
+    if header.ticks_topic_id != ticks.id:
         raise TercetError(
             f"{topics.ticks} was deleted and created again, so the offsets in {topics.state} mean nothing. "
             f"Delete {topics.state} too, or use a new --app"
         )
-    if different := layout_differences(options.get(Layout, charter.layout), charter.layout):
-        log.warning(f"the settings ask for {different}. Bars stay as they are, and windows follow the library")
-    return charter.layout
+    if differences := layout_differences(options.get(Layout, header.layout), header.layout):
+        log.warning(f"the settings ask for {differences}. Bars stay as they are, and windows follow the library")
 
 
-def write_header(cluster: Cluster, layout: Layout) -> None:
-    """Blocks. Workers that start together each write one. Its key is unique, so the first outlives compaction."""
+def _write_header(cluster: Cluster, layout: Layout) -> None:
+    """Blocks until the broker has it."""
     ticks = cluster.ensure_topics()[cluster.topics.ticks]
-    charter = StateHeader(layout=layout, partitions=ticks.partitions, ticks_topic_id=ticks.id)
-    key = HEADER_PREFIX + uuid4().hex.encode()
-    produce(cluster.kafka, cluster.topics.state, [(0, key, charter.model_dump_json().encode())])
+    header = StateHeader(layout=layout, partitions=ticks.partitions, ticks_topic_id=ticks.id)
+    produce(cluster.kafka, cluster.topics.state, [(HEADER_PARTITION, *header.to_record())])
 
 
-async def _read_header(
-    reader: Fetcher, topic: str, partitions: int, on_progress: Callable[[], None]
-) -> StateHeader | None:
-    """None if the topic holds no state. Raises TercetError if it holds state but no charter."""
+async def _read_header(fetcher: Fetcher, topic: str, partitions: int, on_progress: OnProgress) -> StateHeader | None:
+    """Returns None if the topic holds no state. Raises TercetError if it holds state but no header."""
 
     async def first_record(number: int, prefix: bytes) -> tuple[bytes, bytes] | None:
-        async for run in reader.read(TopicPartition(topic, number), 0):
+        async for fetched in fetcher.read(TopicPartition(topic, number), 0):
             on_progress()
-            for key, value in run.messages.items():
+            for key, value in fetched.messages.items():
                 if value and key.startswith(prefix):
                     return key, value
         return None
 
-    # The charter is looked for last, because a worker that starts meanwhile writes its charter before any state.
+    # The header is looked for last, because a worker that starts meanwhile writes its header before any state.
     for number in range(partitions):
         if await first_record(number, b""):
             break
     else:
         return None
-    if record := await first_record(0, HEADER_PREFIX):
+    if record := await first_record(HEADER_PARTITION, HEADER_PREFIX):
         return StateHeader.read(*record, topic)
     raise TercetError(
         f"{topic} has lost its header, the record that says how to read the rest. Use a new --app or, to start over "
@@ -98,91 +110,94 @@ async def _read_header(
     )
 
 
-# MERGED streams/worker/restoring.py: Brings a partition's state up from Kafka: from the changelog, or its windows from the bars topic.
-
-_STANDBY_INTERVAL_S = 1.0
-_MOST_KEYS_TO_SEARCH = 8  # with more, searching a run for each costs about as much as going through it
-
-
 class Restorer:
-    """Where a call may take long, it reports each step to `on_progress`."""
+    """Reads the changelog into a partition's local store, and the bars topic for its windows."""
 
-    def __init__(self, job: PartitionConfig, cluster: Cluster, reader: Fetcher) -> None:
-        self._job = job
+    def __init__(self, config: PartitionConfig, cluster: Cluster, fetcher: Fetcher) -> None:
+        self._config = config
         self._cluster = cluster
         self._topics = cluster.topics
-        self._reader = reader
+        self._fetcher = fetcher
 
-    async def restore(self, number: int, store: StateStore, on_progress: Callable[[], None]) -> Partition:
-        """The last owner must have been shut out."""
+    async def restore(self, number: int, store: StateStore, on_progress: OnProgress) -> Partition:
+        """Brings the store up to the end of its changelog, and returns the partition, ready for its next tick.
+
+        The last owner must have been fenced. Raises TercetError if going on could repeat or lose records.
+        """
         topics = self._topics
-        _, end = await self.extent(topics.state, number)
-        if store.applied > end:
+        _, changelog_end = await self.offset_range(topics.state, number)
+        if store.changelog_offset > changelog_end:
             raise TercetError(f"--data-dir is ahead of {topics.state}, which has lost records. Use a new --app")
-        await self._follow(number, store, end, on_progress)
-        if number == 0 and not any(store.scan(HEADER_PREFIX)):
+        await self._apply_changelog(number, store, changelog_end, on_progress)
+        if number == HEADER_PARTITION and not any(store.scan(HEADER_PREFIX)):
             # This worker read the header as it started. Once compaction has removed it, no other could.
             log.warning(f"the header of {topics.state} has been deleted: writing it again")
-            await asyncio.to_thread(write_header, self._cluster, self._job.layout)
-        # Go on from the offset in the state, unless the group has been further: its records would be repeated.
-        first, _ = await self.extent(topics.ticks, number)
-        committed = (await asyncio.to_thread(self._cluster.committed_offsets, self._job.partitions))[number]
+            await asyncio.to_thread(_write_header, self._cluster, self._config.layout)
+
+        first_offset, _ = await self.offset_range(topics.ticks, number)
+        group_offsets = await asyncio.to_thread(self._cluster.committed_offsets, self._config.partitions)
+        group_offset = group_offsets[number]
         if store.get(PROGRESS_KEY) is None and any(not key.startswith(HEADER_PREFIX) for key, _ in store.scan(b"")):
-            self._replace_progress(number, store, committed)
-        partition = Partition(self._job, number, store, first)
-        if committed > partition.progress.offset:
+            self._replace_progress(number, store, group_offset)
+        partition = Partition(self._config, number, store, first_offset)
+        # Go on from the offset in the state, unless the group has been further: its records would be repeated.
+        if group_offset > partition.progress.offset:
             raise TercetError(
-                f"the group has read partition {number} to offset {committed}, but {topics.state} stands at "
+                f"the group has read partition {number} to offset {group_offset}, but {topics.state} stands at "
                 f"{partition.progress.offset}: it was created again, a record was deleted from it, the group was "
                 f"moved, or another worker has taken over. To start over and repeat records, "
-                f"delete the group {self._job.app}"
+                f"delete the group {self._config.app}"
             )
-        partition.group_offset = committed
+        partition.group_offset = group_offset
         return partition
 
-    async def stand_by(self, number: int, store: StateStore) -> None:
-        """Never returns."""
+    async def follow_changelog(self, number: int, store: StateStore) -> NoReturn:
+        """Keeps a standby's store up to date, until it is cancelled."""
         while True:
-            await self._follow(number, store, None, lambda: None)
+            await self._apply_changelog(number, store, end=None, on_progress=lambda: None)
             await asyncio.sleep(_STANDBY_INTERVAL_S)
 
-    async def read_bars(self, number: int, layout: Layout, on_progress: Callable[[], None]) -> BarArchive:
-        """Enough of one partition of the bars topic to fill windows of this layout."""
-        archive = BarArchive(layout, bars_to_fill(layout, self._job.layout))
+    async def read_recent_bars(self, number: int, layout: Layout, on_progress: OnProgress) -> BarArchive:
+        """Returns enough of each series in one partition of the bars topic to fill windows of this layout."""
         topic = self._topics.bars
-        async for run in self._reader.read(TopicPartition(topic, number), *await self.extent(topic, number)):
-            archive.add(value for _, value in run.messages.items())
+        archive = BarArchive(layout, bars_to_fill(layout, self._config.layout))
+        start, end = await self.offset_range(topic, number)
+        async for fetched in self._fetcher.read(TopicPartition(topic, number), start, end):
+            archive.add(value for _, value in fetched.messages.items())
             on_progress()
         return archive
 
-    async def read_series(self, number: int, keys: Collection[bytes], on_progress: Callable[[], None]) -> list[bytes]:
-        """The committed values that one partition of the bars topic has under these keys, in the order of the log."""
+    async def read_bars_of(self, number: int, keys: Collection[bytes], on_progress: OnProgress) -> list[bytes]:
+        """Returns the committed values under these keys in one partition of the bars topic, in the log's order."""
         topic = self._topics.bars
         wanted = set(keys)
         values: list[bytes] = []
-        async for run in self._reader.read(TopicPartition(topic, number), *await self.extent(topic, number)):
-            if len(wanted) > _MOST_KEYS_TO_SEARCH or any(key in run.messages.data for key in wanted):
-                values += (value for key, value in run.messages.items() if key in wanted)
+        start, end = await self.offset_range(topic, number)
+        async for fetched in self._fetcher.read(TopicPartition(topic, number), start, end):
+            if len(wanted) > _MAX_KEYS_TO_SEARCH or any(key in fetched.messages.data for key in wanted):
+                values += (value for key, value in fetched.messages.items() if key in wanted)
             on_progress()
         return values
 
-    async def extent(self, topic: str, number: int) -> tuple[int, int]:
+    async def offset_range(self, topic: str, number: int) -> tuple[int, int]:
+        """Returns the offsets at which one partition of a topic starts and ends."""
         return await asyncio.to_thread(self._cluster.extent, topic, number)
 
-    def _replace_progress(self, number: int, store: StateStore, committed: int) -> None:
-        """For state whose progress record has been deleted. The group's offset was committed together with it."""
+    async def _apply_changelog(self, number: int, store: StateStore, end: int | None, on_progress: OnProgress) -> None:
+        changelog = TopicPartition(self._topics.state, number)
+        async for fetched in self._fetcher.read(changelog, store.changelog_offset, end):
+            store.apply(fetched.messages.items(), fetched.end)
+            on_progress()
+
+    def _replace_progress(self, number: int, store: StateStore, group_offset: int) -> None:
+        """Replaces a deleted progress record, using the group's offset, which was committed together with it."""
         loss = f"the progress record of partition {number} has been deleted from {self._topics.state}"
-        if not committed:
+        if not group_offset:
             raise TercetError(
                 f"{loss}, and the group has no offset either, so ticks could be counted twice. Use a new --app"
             )
-        log.warning(f"{loss}: going on from the group's offset, {committed}")
-        # The layout of the saved windows is unknown. A count of holes that none was saved under sets them aside, and
+        log.warning(f"{loss}: going on from the group's offset, {group_offset}")
+        # The layout of the saved windows is unknown. A count of holes that none was saved under invalidates them, and
         # a backfill token that matches no other has them built again from the bars topic.
-        progress = PartitionProgress(offset=committed, holes=time.time_ns() // 1_000_000, backfill="unknown")
-        store.apply([(PROGRESS_KEY, progress.model_dump_json().encode())], store.applied)
-
-    async def _follow(self, number: int, store: StateStore, end: int | None, on_progress: Callable[[], None]) -> None:
-        async for run in self._reader.read(TopicPartition(self._topics.state, number), store.applied, end):
-            store.apply(run.messages.items(), run.end)
-            on_progress()
+        progress = PartitionProgress(offset=group_offset, holes=time.time_ns() // 1_000_000, backfill="unknown")
+        store.apply([progress.to_record()], store.changelog_offset)

@@ -1,282 +1,298 @@
-"""What is kept of a series by name and not by row: its calls, its events, and what the companions have learnt."""
+"""Which series of a partition are in memory, and how they move between the engine and the store."""
 
-import struct
 from collections.abc import Iterator
 from itertools import repeat
 
-import msgspec
 import numpy as np
 
 from ...models.bars import FOREVER
 from ...models.bars.tables import SeriesArrays
-from ...models.decisions.monitor import OutcomeTracker
 from ...models.engine import Engine
+from ...models.engine_state import EngineState
 from ...models.events import EVERY_SERIES, EventLog
 from ...models.task import KeyedState
-from ...schemas.tasks import TASKS
-from ...schemas.ticks import MAX_REJECT_BYTES
-from .state_format import EARLY_CLOSE_PREFIX, STATE_VERSION
+from . import state_format
+from .state_format import HeldTick, OpenRecordV1, StateRecord
 from .store import StateStore
 
-# An entry's size in memory, from its size when saved. A test holds these against what Python allocates.
-_BYTES_AN_ENTRY = 600
-_GROWTH = 2
+NOT_CACHED = -1
+"""The row of a series that is not in memory."""
 
+# The columns of the cache's own bookkeeping, which has one row for each of the engine's.
+_IN_USE = 0
+_LAST_ARRIVAL_US = 1  # when the series last had a tick that was not rejected
+_OPEN_DIRTY = 2  # its `open` record must be written
+_WINDOWS_DIRTY = 3  # its `recent` record must be written, and perhaps its `older` one
+_SAVED_B_END_US = 4  # the end of the newest B bar in its `older` record, or FOREVER to have that written again
+_NEW_ROW = (True, 0, False, False, FOREVER)
 
-class Ledgers:
-    def __init__(self, engine: Engine, store: StateStore) -> None:
-        self._store = store
-        self._ledgers: dict[bytes, OutcomeTracker | EventLog | KeyedState] = {
-            EARLY_CLOSE_PREFIX: engine.state.early_closes,
-            b"snapshots/": engine.state.snapshots,
-            b"events/": engine.state.events,
-            **{f"{spec.state_prefix}/".encode(): engine.state.by_task[name] for name, spec in TASKS.items()},
-        }
-        self._sizes: dict[bytes, dict[str, int]] = {prefix: {} for prefix in self._ledgers}
-        self._saved_bytes = 0
+_ENCODING_CHUNK_BYTES = 1 << 20
+_MAX_HEARTBEAT_LOAD_BYTES = 64 << 20
 
-    @property
-    def memory_bytes(self) -> int:
-        """An estimate that errs high, from each entry as it was last saved or loaded."""
-        return _GROWTH * self._saved_bytes + _BYTES_AN_ENTRY * sum(map(len, self._sizes.values()))
-
-    def load(self, series: str) -> None:
-        for prefix, ledger in self._ledgers.items():
-            if saved := self._store.get(prefix + series.encode()):
-                ledger.load(series, saved)
-                self._sizes[prefix][series] = len(saved)
-                self._saved_bytes += len(saved)
-
-    def forget(self, series: str) -> None:
-        for prefix, ledger in self._ledgers.items():
-            ledger.forget(series)
-            self._saved_bytes -= self._sizes[prefix].pop(series, 0)
-
-    def changes(self) -> Iterator[tuple[bytes, bytes]]:
-        for prefix, ledger in self._ledgers.items():
-            sizes = self._sizes[prefix]
-            for series in ledger.changed:
-                saved = ledger.save(series)
-                self._saved_bytes += len(saved) - sizes.get(series, 0)
-                sizes[series] = len(saved)
-                yield prefix + series.encode(), saved
-
-    def note_saved(self) -> None:
-        for ledger in self._ledgers.values():
-            ledger.changed.clear()
-
-
-# MERGED streams/worker/roster.py: Which series of a partition are in memory, and their passage between the engine's arrays and the store.
-
-# A series is stored in parts that change at different rates: on each tick, each C bar and each B bar.
-_OPEN = b"open/"
-_RECENT = b"recent/"
-_OLDER = b"older/"
-# The first part has a head of four numbers: when a heartbeat falls due, when the last tick came, the state's version
-# as a negative number, and the size of the held ticks that end the part. In version 1 the third is the offset of its
-# one held tick, which is never negative.
-_OPEN_HEAD = struct.Struct("<4q")
-_HOLES = struct.Struct("<q")
-
-# What is noted of each row, beside the engine's state.
-_IN_USE, _HEARD_US, _TICKED, _CLOSED_A_BAR, _SAVED_B_END = range(5)
-_FRESH_NOTES = (True, 0, False, False, FOREVER)
-_BYTES_A_STEP = 1 << 20
-
-
-class HeldTick(msgspec.Struct, array_like=True, gc=False):
-    """A tick that waits for later ones to show whether its time is right."""
-
-    time_us: int
-    values: list[float]
-    written_us: int
-    original: tuple[bytes, int]
-    """Its bytes and its offset, in case it is rejected."""
-
-
-_decode_held = msgspec.msgpack.Decoder(list[HeldTick]).decode
-
-
-def _encode_held(ticks: list[HeldTick]) -> bytes:
-    """Long ones are cut short, so that all fit in one record."""
-    most = MAX_REJECT_BYTES // len(ticks)
-    for tick in ticks:
-        tick.original = tick.original[0][:most], tick.original[1]
-    return msgspec.msgpack.encode(ticks)
+# An estimate of an entry's size in memory, from its size when saved. A test compares it with what Python allocates.
+_ENTRY_OVERHEAD_BYTES = 600
+_MEMORY_PER_SAVED_BYTE = 2
 
 
 class SeriesCache:
+    """A write-back cache of one partition's series, between the engine's arrays and the store.
+
+    A series in memory has a row in the engine. The caller marks the rows that it changes. At a checkpoint, `changes`
+    gives their records, and after `mark_saved` any series may be evicted. Series are known by their Kafka keys, which
+    are their names in UTF-8.
+    """
+
     def __init__(self, engine: Engine, store: StateStore, holes: int) -> None:
+        """Saved windows are loaded only if they were saved under this count of `holes`."""
+        self.keys: list[bytes] = []
+        """Each row's series."""
+        self.held: dict[int, list[HeldTick]] = {}
+        """By row, the ticks that the resampler is holding back, in order of arrival."""
         self._engine = engine
         self._store = store
         self._holes = holes
-        self._ledgers = Ledgers(engine, store)
-        self._notes = SeriesArrays(np.array(_FRESH_NOTES), np.empty(0))
         self._rows: dict[bytes, int] = {}
-        self._free: list[int] = []
-        self.keys: list[bytes] = []
-        self.held: dict[int, list[HeldTick]] = {}
-        """By row, in order of arrival."""
-        self._wake_us = {key: due_us for key, due_us, _ in self._stored() if due_us != FOREVER}
-        """When each series that is out of memory, with a bar still open, needs its heartbeat."""
-        self._ledgers.load(EVERY_SERIES)
+        self._free_rows: list[int] = []
+        self._bookkeeping = SeriesArrays(np.array(_NEW_ROW), np.empty(0))
+        self._evicted_due_us = {key: due_us for key, (due_us, _) in self._scan_store() if due_us != FOREVER}
+        """When a heartbeat falls due, for each series that is out of memory with a bar still open."""
+        self._keyed_states = _KeyedStates(engine.state, store)
+        self._keyed_states.load(EVERY_SERIES)
 
     def __len__(self) -> int:
         return len(self._rows)
 
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._rows
+
     @property
     def row_bytes(self) -> int:
+        """The size of one series in the engine's arrays."""
         return self._engine.resampler.state.row_bytes + self._engine.windows.state.row_bytes
 
     @property
     def memory_bytes(self) -> int:
-        return len(self) * self.row_bytes + self._ledgers.memory_bytes
+        """The size of the series in memory, as --series-memory-mb counts it."""
+        return len(self) * self.row_bytes + self._keyed_states.memory_bytes
 
-    def count_awake(self, since_us: int) -> int:
-        """Those in memory, and those in the store whose last tick has come since then."""
-        return len(self) + sum(heard_us >= since_us and key not in self._rows for key, _, heard_us in self._stored())
+    # Finding and loading series
 
     def rows_of(self, keys: list[bytes]) -> np.ndarray:
-        """-1 for a series that is not in memory."""
-        return np.fromiter(map(self._rows.get, keys, repeat(-1)), np.int64, len(keys))
+        """Returns each series' row, or NOT_CACHED."""
+        return np.fromiter(map(self._rows.get, keys, repeat(NOT_CACHED)), np.int64, len(keys))
 
     def add(self, key: bytes) -> int:
-        """The row of a series that has seen nothing."""
-        if self._free:
-            row = self._free.pop()
+        """Gives a row to a new series, and returns it."""
+        if self._free_rows:
+            row = self._free_rows.pop()
             self._engine.replace_series(row, key.decode())
             self.keys[row] = key
         else:
             row = self._engine.add_series(key.decode())
             self.keys.append(key)
         self._rows[key] = row
-        self._notes.reset(row)
+        self._bookkeeping.reset(row)
         return row
 
     def load(self, key: bytes) -> int | None:
-        """Brings a series back from the store. None if it was never there."""
-        saved = self._store.get(_OPEN + key)
+        """Brings a series in from the store and returns its row, or None if the store does not have it."""
+        saved = self._store.get(state_format.OPEN_PREFIX + key)
         if saved is None:
             return None
-        engine = self._engine
         row = self.add(key)
-        self._wake_us.pop(key, None)
-        _, heard_us, version_or_offset, held_size = _OPEN_HEAD.unpack_from(saved)
-        self._notes.integers[row, _HEARD_US] = heard_us
-        bars = saved[_OPEN_HEAD.size : len(saved) - held_size]
-        held = saved[len(saved) - held_size :]
-        if version_or_offset >= 0:
-            time_us, values = engine.resampler.load_version_1(row, bars)
-            if held:
-                self.held[row] = [HeldTick(time_us, values.tolist(), heard_us, (held, version_or_offset))]
-        else:
-            engine.resampler.state.load(row, bars)
-            if held:
-                self.held[row] = _decode_held(held)
-        recent = self._store.get(_RECENT + key)
-        older = self._store.get(_OLDER + key)
-        if recent and older and _HOLES.unpack_from(recent) == (self._holes,):
-            engine.windows.load(row, older, recent[_HOLES.size :])
-        self._ledgers.load(engine.names[row])
+        self._evicted_due_us.pop(key, None)
+        self._load_open(row, saved)
+        self._load_windows(row, key)
+        self._keyed_states.load(self._engine.names[row])
         return row
 
-    def note_ticks(self, rows: np.ndarray) -> None:
-        self._notes.integers[rows, _TICKED] = True
+    def last_arrival_us(self, key: bytes) -> int:
+        """Returns when a series last had a tick that was not rejected, or 0 if it is not in memory."""
+        row = self._rows.get(key)
+        return 0 if row is None else int(self._bookkeeping.integers[row, _LAST_ARRIVAL_US])
 
-    def note_heard(self, rows: np.ndarray, now_us: int) -> None:
-        self._notes.integers[rows, _HEARD_US] = now_us
+    def count_active(self, since_us: int) -> int:
+        """Counts the series that are in memory or have had a tick since then. It scans the whole store."""
+        evicted = (arrival_us for key, (_, arrival_us) in self._scan_store() if key not in self._rows)
+        return len(self) + sum(arrival_us >= since_us for arrival_us in evicted)
 
-    def heard_us(self, key: bytes) -> int:
-        """When a series last had a tick that was not rejected. 0 if it is not in memory."""
-        return int(self._notes.integers[self._rows[key], _HEARD_US]) if key in self._rows else 0
+    def _load_open(self, row: int, saved: bytes) -> None:
+        resampler = self._engine.resampler
+        record = state_format.decode_open(saved)
+        self._bookkeeping.integers[row, _LAST_ARRIVAL_US] = record.last_arrival_us
+        if isinstance(record, OpenRecordV1):
+            time_us, values = resampler.load_version_1(row, record.resampler_row)
+            if record.held_original:
+                self.held[row] = [HeldTick(time_us, values.tolist(), record.last_arrival_us, record.held_original)]
+        else:
+            resampler.state.load(row, record.resampler_row)
+            if record.held:
+                self.held[row] = record.held
 
-    def note_rebuilt(self, row: int) -> None:
-        """All of a series' windows have changed."""
-        self._notes.integers[row, _CLOSED_A_BAR] = True
-        self._notes.integers[row, _SAVED_B_END] = FOREVER
+    def _load_windows(self, row: int, key: bytes) -> None:
+        recent = self._store.get(state_format.RECENT_PREFIX + key)
+        older = self._store.get(state_format.OLDER_PREFIX + key)
+        if recent and older and (words := state_format.decode_recent(recent, self._holes)):
+            self._engine.windows.load(row, older, words)
 
-    def note_bars(self, rows: np.ndarray) -> None:
-        self._notes.integers[rows, _CLOSED_A_BAR] = True
+    def _scan_store(self) -> Iterator[tuple[bytes, tuple[int, int]]]:
+        """Yields each stored series, with when its heartbeat falls due and when its last tick arrived."""
+        for key, saved in self._store.scan(state_format.OPEN_PREFIX):
+            yield key, state_format.decode_open_times(saved)
 
-    def restart_windows(self, holes: int) -> None:
-        """Those in the store start afresh as they are loaded."""
+    # Tracking changes
+
+    def record_arrivals(self, rows: np.ndarray, now_us: int) -> None:
+        """Notes that these series have just had a tick that was not rejected."""
+        self._bookkeeping.integers[rows, _LAST_ARRIVAL_US] = now_us
+
+    def mark_ticked(self, rows: np.ndarray) -> None:
+        """Marks series whose clocks or open bars may have changed."""
+        self._bookkeeping.integers[rows, _OPEN_DIRTY] = True
+
+    def mark_bar_closed(self, rows: np.ndarray) -> None:
+        """Marks series whose windows have gained a bar."""
+        self._bookkeeping.integers[rows, _WINDOWS_DIRTY] = True
+
+    def mark_rewound(self, row: int) -> None:
+        """Marks a series whose windows have changed throughout."""
+        self._bookkeeping.integers[row, _WINDOWS_DIRTY] = True
+        self._bookkeeping.integers[row, _SAVED_B_END_US] = FOREVER
+
+    def reset_windows(self, holes: int) -> None:
+        """Empties the windows of every series: now for those in memory, and for the others as they are loaded."""
         self._holes = holes
         for row in self._rows.values():
             self._engine.windows.state.reset(row)
-        self._notes.integers[:, _SAVED_B_END] = FOREVER
+        self._bookkeeping.integers[:, _SAVED_B_END_US] = FOREVER
 
-    def changes(self) -> Iterator[tuple[bytes, bytes]]:
-        """The records that differ from the store, a few at a time. The same on each call, until `note_saved`."""
-        windows = self._engine.windows
-        for rows in self._in_steps(self._noted(_TICKED), self._engine.resampler.state.row_bytes):
+    # Saving
+
+    def changes(self) -> Iterator[StateRecord]:
+        """Yields the records that differ from the store. They are the same on each call, until `mark_saved`.
+
+        They are encoded a chunk at a time, so that a checkpoint never holds a second copy of all the state.
+        """
+        for rows in _chunks(self._rows_where(_OPEN_DIRTY), self._engine.resampler.state.row_bytes):
             yield from self._open_records(rows)
-        for rows in self._in_steps(self._noted(_CLOSED_A_BAR), self.row_bytes):
-            yield from self._records(_RECENT, rows, np.insert(windows.save_recent(rows), 0, self._holes, axis=1))
-            moved_on = rows[windows.newest_b_ends(rows) != self._notes.integers[rows, _SAVED_B_END]]
-            yield from self._records(_OLDER, moved_on, windows.save_older(moved_on))
-        yield from self._ledgers.changes()
+        for rows in _chunks(self._rows_where(_WINDOWS_DIRTY), self.row_bytes):
+            yield from self._window_records(rows)
+        yield from self._keyed_states.changes()
 
-    def note_saved(self) -> None:
-        rows = self._noted(_CLOSED_A_BAR)
-        self._notes.integers[rows, _SAVED_B_END] = self._engine.windows.newest_b_ends(rows)
-        self._notes.integers[: len(self.keys), [_TICKED, _CLOSED_A_BAR]] = False
-        self._ledgers.note_saved()
+    def mark_saved(self) -> None:
+        """Notes that the store now has all of `changes`."""
+        rows = self._rows_where(_WINDOWS_DIRTY)
+        self._bookkeeping.integers[rows, _SAVED_B_END_US] = self._engine.windows.newest_b_ends(rows)
+        self._bookkeeping.integers[: len(self.keys), [_OPEN_DIRTY, _WINDOWS_DIRTY]] = False
+        self._keyed_states.mark_saved()
 
-    def overdue(self, by_us: int) -> list[tuple[bytes, int]]:
-        """Some series whose heartbeat fell due by then, each with the heartbeat's time."""
-        for key in [key for key, due_us in self._wake_us.items() if due_us <= by_us][: (64 << 20) // self.row_bytes]:
+    def _open_records(self, rows: np.ndarray) -> Iterator[StateRecord]:
+        resampler = self._engine.resampler
+        due_us, _ = self._next_heartbeats(rows)
+        arrival_us = self._bookkeeping.integers[rows, _LAST_ARRIVAL_US]
+        holding = np.flatnonzero(resampler.has_held_ticks(rows)).tolist()
+        held = {index: self.held[int(rows[index])] for index in holding}
+        return state_format.encode_open(self._keys_of(rows), due_us, arrival_us, resampler.state.save(rows), held)
+
+    def _window_records(self, rows: np.ndarray) -> Iterator[StateRecord]:
+        windows = self._engine.windows
+        yield from state_format.encode_recent(self._keys_of(rows), self._holes, windows.save_recent(rows))
+        with_new_b_bar = rows[windows.newest_b_ends(rows) != self._bookkeeping.integers[rows, _SAVED_B_END_US]]
+        yield from state_format.encode_older(self._keys_of(with_new_b_bar), windows.save_older(with_new_b_bar))
+
+    # Silent series
+
+    def due_heartbeats(self, cutoff_us: int) -> list[tuple[bytes, int]]:
+        """Returns series whose heartbeat fell due by the cutoff, each with the time that the heartbeat must carry.
+
+        Evicted series are loaded for this, a limited number in each call. The rest come in later calls.
+        """
+        evicted = [key for key, due_us in self._evicted_due_us.items() if due_us <= cutoff_us]
+        for key in evicted[: _MAX_HEARTBEAT_LOAD_BYTES // self.row_bytes]:
             self.load(key)
-        rows = self._noted(_IN_USE)
-        rows = rows[self._notes.integers[rows, _HEARD_US] <= by_us]
+        rows = self._rows_where(_IN_USE)
+        rows = rows[self._bookkeeping.integers[rows, _LAST_ARRIVAL_US] <= cutoff_us]
         due_us, times_us = self._next_heartbeats(rows)
-        is_due = due_us <= by_us
-        return list(zip(map(self.keys.__getitem__, rows[is_due].tolist()), times_us[is_due].tolist(), strict=True))
+        is_due = due_us <= cutoff_us
+        return list(zip(self._keys_of(rows[is_due]), times_us[is_due].tolist(), strict=True))
 
-    def evict(self, heard_before_us: int, keep: int) -> None:
-        """Frees the rows of silent series, and then the longest silent, down to `keep`. All must have been saved."""
-        rows = self._noted(_IN_USE)
-        heard_us = self._notes.integers[rows, _HEARD_US]
-        count = max(np.count_nonzero(heard_us < heard_before_us), len(rows) - keep)
-        rows = rows[np.argsort(heard_us)[:count]] if count else rows[:0]
-        for row, due_us in zip(rows.tolist(), self._next_heartbeats(rows)[0].tolist(), strict=True):
+    def evict(self, silent_since_us: int, keep: int) -> None:
+        """Frees the series that have been silent since then, and then the longest silent until at most `keep` remain.
+
+        All changes must have been saved.
+        """
+        rows = self._rows_where(_IN_USE)
+        arrival_us = self._bookkeeping.integers[rows, _LAST_ARRIVAL_US]
+        count = max(np.count_nonzero(arrival_us < silent_since_us), len(rows) - keep)
+        if not count:
+            return
+        rows = rows[np.argsort(arrival_us)[:count]]
+        heartbeats_due_us, _ = self._next_heartbeats(rows)
+        for row, due_us in zip(rows.tolist(), heartbeats_due_us.tolist(), strict=True):
             del self._rows[self.keys[row]]
             self.held.pop(row, None)
-            self._ledgers.forget(self._engine.names[row])
-            self._free.append(row)
+            self._keyed_states.forget(self._engine.names[row])
+            self._free_rows.append(row)
             if due_us != FOREVER:
-                self._wake_us[self.keys[row]] = due_us
-        self._notes.integers[rows, _IN_USE] = False
-
-    def _open_records(self, rows: np.ndarray) -> Iterator[tuple[bytes, bytes]]:
-        head = np.zeros((len(rows), 4), np.int64)
-        head[:, 0] = self._next_heartbeats(rows)[0]
-        head[:, 1] = self._notes.integers[rows, _HEARD_US]
-        head[:, 2] = -STATE_VERSION
-        words = np.hstack([head, self._engine.resampler.state.save(rows)])
-        holding = self._engine.resampler.has_held_ticks(rows)
-        yield from self._records(_OPEN, rows[~holding], words[~holding])
-        for row, saved in zip(rows[holding].tolist(), words[holding], strict=True):
-            held = _encode_held(self.held[row])
-            saved[3] = len(held)
-            yield _OPEN + self.keys[row], saved.tobytes() + held
-
-    def _records(self, prefix: bytes, rows: np.ndarray, words: np.ndarray) -> Iterator[tuple[bytes, bytes]]:
-        values = np.ascontiguousarray(words).view(f"V{words.shape[1] * words.itemsize}").ravel().tolist()
-        return zip(map(prefix.__add__, map(self.keys.__getitem__, rows.tolist())), values, strict=True)
+                self._evicted_due_us[self.keys[row]] = due_us
+        self._bookkeeping.integers[rows, _IN_USE] = False
 
     def _next_heartbeats(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._engine.resampler.next_heartbeats(rows, self._notes.integers[rows, _HEARD_US])
+        return self._engine.resampler.next_heartbeats(rows, self._bookkeeping.integers[rows, _LAST_ARRIVAL_US])
 
-    def _stored(self) -> Iterator[tuple[bytes, int, int]]:
-        """Each series in the store, when its heartbeat falls due, and when its last tick came."""
-        for key, saved in self._store.scan(_OPEN):
-            due_us, heard_us, _, _ = _OPEN_HEAD.unpack_from(saved)
-            yield key, due_us, heard_us
+    def _rows_where(self, column: int) -> np.ndarray:
+        return np.flatnonzero(self._bookkeeping.integers[: len(self.keys), column])
 
-    def _noted(self, note: int) -> np.ndarray:
-        return np.flatnonzero(self._notes.integers[: len(self.keys), note])
+    def _keys_of(self, rows: np.ndarray) -> list[bytes]:
+        return list(map(self.keys.__getitem__, rows.tolist()))
 
-    @staticmethod
-    def _in_steps(rows: np.ndarray, row_bytes: int) -> Iterator[np.ndarray]:
-        step = max(1, _BYTES_A_STEP // row_bytes)
-        return (rows[first : first + step] for first in range(0, len(rows), step))
+
+class _KeyedStates:
+    """Loads and saves the state that the engine keeps by a series' name and not by its row: events and tasks."""
+
+    def __init__(self, state: EngineState, store: StateStore) -> None:
+        self._store = store
+        self._by_prefix: dict[bytes, EventLog | KeyedState] = {
+            state_format.EVENTS_PREFIX: state.events,
+            state_format.EARLY_CLOSE_PREFIX: state.early_closes,
+            state_format.SNAPSHOTS_PREFIX: state.snapshots,
+            **{prefix: state.by_task[task] for task, prefix in state_format.TASK_PREFIXES.items()},
+        }
+        self._saved_sizes: dict[bytes, dict[str, int]] = {prefix: {} for prefix in self._by_prefix}
+        self._saved_bytes = 0
+
+    @property
+    def memory_bytes(self) -> int:
+        """An estimate that errs high, from each entry as it was last saved or loaded."""
+        entries = sum(map(len, self._saved_sizes.values()))
+        return _MEMORY_PER_SAVED_BYTE * self._saved_bytes + _ENTRY_OVERHEAD_BYTES * entries
+
+    def load(self, series: str) -> None:
+        for prefix, state in self._by_prefix.items():
+            if saved := self._store.get(prefix + series.encode()):
+                state.load(series, saved)
+                self._saved_sizes[prefix][series] = len(saved)
+                self._saved_bytes += len(saved)
+
+    def forget(self, series: str) -> None:
+        for prefix, state in self._by_prefix.items():
+            state.forget(series)
+            self._saved_bytes -= self._saved_sizes[prefix].pop(series, 0)
+
+    def changes(self) -> Iterator[StateRecord]:
+        for prefix, state in self._by_prefix.items():
+            sizes = self._saved_sizes[prefix]
+            for series in state.changed:
+                saved = state.save(series)
+                self._saved_bytes += len(saved) - sizes.get(series, 0)
+                sizes[series] = len(saved)
+                yield prefix + series.encode(), saved
+
+    def mark_saved(self) -> None:
+        for state in self._by_prefix.values():
+            state.changed.clear()
+
+
+def _chunks(rows: np.ndarray, row_bytes: int) -> Iterator[np.ndarray]:
+    size = max(1, _ENCODING_CHUNK_BYTES // row_bytes)
+    return (rows[first : first + size] for first in range(0, len(rows), size))

@@ -1,44 +1,131 @@
-"""The records of the state topic that say how to read the rest. Only workers read them."""
+"""Every key and byte of a worker's state.
 
-from collections.abc import Callable
+Each partition of the ticks has its state in the same partition of the compacted state topic (its changelog), and a
+copy in RocksDB. `NAME` is a series' name in UTF-8. An empty value is a tombstone.
+
+    key              value                                      written
+    charter/RANDOM   `StateHeader`, as JSON                     once, to partition 0
+    progress         `PartitionProgress`, as JSON               last in every checkpoint
+    rejected/NUMBER  `RejectedSeries`, as MessagePack           after a reject
+    open/NAME        its clock, open bars and held ticks        after a tick
+    recent/NAME      the part of its windows that moves often   after a C bar
+    older/NAME       its ring of B bars                         after a B bar
+    events/NAME      its `EventLog` entry, as JSON              after an event. `*` is every series
+    TASK/NAME        one task's state                           after a B bar
+    early/NAME       its `MonitorState`, as it was published    while a bar that a heartbeat closed is not final
+    snapshots/NAME   its tasks' state before a clock jump       while the jump may be undone
+
+`TASK` is the `state_prefix` in the table of tasks: `standing` for decisions, and for the others their names. The
+values of the last four are opaque here, and come from the `save` methods of the stores of `EngineState`.
+
+The three parts of a series are split by how often they change. They are made of words, which are little-endian 8-byte
+integers and floats. How many there are follows from the layout.
+
+    open     4 words   `_OpenHead`
+             words     its row of the resampler's arrays: the integers of its clock, then the floats of its open bars
+             bytes     its held ticks, if any, as a MessagePack list of `HeldTick`
+    recent   1 word    `PartitionProgress.holes` when it was saved. Under any other count, the windows start afresh
+             words     `WindowStore.save_recent`: its ring of C bars, its counters and its newest B bar
+    older    words     `WindowStore.save_older`: the integers of its ring of B bars, then the floats
+
+RocksDB has two more keys, which are never in the changelog: `applied`, the changelog's next offset, and the write
+markers by which `StateStore` notices lost writes. Numbers in both are decimal text.
+
+`tests/formats` keeps state of every version, which every later release must read.
+"""
+
+import struct
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Self
+from typing import NamedTuple, Self
+from uuid import uuid4
 
 import msgspec
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Layout
-from ...schemas.ticks import MAX_NAME_BYTES
+from ...schemas.tasks import DECISIONS, TASKS
+from ...schemas.ticks import MAX_NAME_BYTES, MAX_REJECT_BYTES
 from ...schemas.time import MINUTE_US
 
 STATE_VERSION = 2
-"""Covers the bytes of a series too: raise it with any change to the rows of the resampler or the windows.
+"""Raise it with any change to this format, the rows of the resampler and the windows included.
 
 A series of an older version is converted when it is next loaded.
 """
 
+StateRecord = tuple[bytes, bytes]
+"""A key and its value."""
+
+# Keys
+
+HEADER_PARTITION = 0
 HEADER_PREFIX = b"charter/"
-MONITOR_PREFIX = b"standing/"
-EARLY_CLOSE_PREFIX = b"early/"
+PROGRESS_KEY = b"progress"
 REJECTED_PREFIX = b"rejected/"
+OPEN_PREFIX = b"open/"
+RECENT_PREFIX = b"recent/"
+OLDER_PREFIX = b"older/"
+EVENTS_PREFIX = b"events/"
+EARLY_CLOSE_PREFIX = b"early/"
+SNAPSHOTS_PREFIX = b"snapshots/"
+TASK_PREFIXES = {task: f"{spec.state_prefix}/".encode() for task, spec in TASKS.items()}
+MONITOR_PREFIX = TASK_PREFIXES[DECISIONS]
+
+CHANGELOG_OFFSET_KEY = b"applied"
+WRITE_MARKER_PREFIX = b"\xffwrite/"
 
 
-class Versioned(BaseModel):
+def rejected_key(partition: int) -> bytes:
+    """Returns the key of a partition's `RejectedSeries`."""
+    return b"%s%d" % (REJECTED_PREFIX, partition)
+
+
+def write_marker_key(number: int) -> bytes:
+    """Returns the key that marks a store's write of this number."""
+    return b"%s%d" % (WRITE_MARKER_PREFIX, number)
+
+
+def is_local_key(key: bytes) -> bool:
+    """Whether a key is RocksDB's own bookkeeping, and not part of the changelog."""
+    return key == CHANGELOG_OFFSET_KEY or key.startswith(WRITE_MARKER_PREFIX)
+
+
+# Records of the app and of a partition
+
+
+class _Versioned(BaseModel):
     version: int = STATE_VERSION
 
 
-class StateHeader(Versioned):
-    """What all of an app's state was built under. It is the first record of the state topic's first partition."""
+class StateHeader(_Versioned):
+    """The settings that all of an app's state was built under.
+
+    Workers that start together each write one, and the first counts. Each has a key of its own, so that the first
+    outlives compaction.
+
+    >>> header = StateHeader(layout=Layout(layers="4m,2m,1m"), partitions=4, ticks_topic_id="id")
+    >>> StateHeader.read(*header.to_record(), topic="app.state") == header
+    True
+    """
 
     layout: Layout
+    """The layout of the bars. The windows follow the library."""
     partitions: int
     ticks_topic_id: str
+    """Kafka's id for the ticks topic, which changes if the topic is created again."""
+
+    def to_record(self) -> StateRecord:
+        """Returns the header under a new key."""
+        return HEADER_PREFIX + uuid4().hex.encode(), self.model_dump_json().encode()
 
     @classmethod
     def read(cls, key: bytes, value: bytes, topic: str) -> Self:
+        """Returns the header in a record. Raises TercetError, naming `topic`, if this release cannot read it."""
         with suppress(ValidationError):
-            if key.startswith(HEADER_PREFIX) and 1 <= Versioned.model_validate_json(value).version <= STATE_VERSION:
+            if key.startswith(HEADER_PREFIX) and 1 <= _Versioned.model_validate_json(value).version <= STATE_VERSION:
                 return cls.model_validate_json(value)
         raise TercetError(
             f"{topic} does not hold state of version {STATE_VERSION} or older, which this Tercet reads. "
@@ -46,70 +133,201 @@ class StateHeader(Versioned):
         )
 
 
-class PartitionProgress(Versioned):
-    """Where one partition stands. It is written with every checkpoint."""
+class PartitionProgress(_Versioned):
+    """How far one partition has been processed, and what its saved windows were built under."""
 
     offset: int
-    """Of the next tick."""
+    """The offset of the next tick."""
     series: int = 0
-    """How many count towards --max-series."""
+    """How many series count towards --max-series."""
     holes: int = 0
-    """How often ticks were deleted unread. Windows that were saved before the latest hole start afresh."""
+    """How often all saved windows have been invalidated: by ticks that were deleted unread, or by a rebuild."""
     layout: Layout | None = None
-    """Of the windows, once a library has changed it from the charter's."""
+    """The layout of the windows, once a library has changed it from the header's."""
     backfill: str = ""
     """The token of the latest backfill that the windows include."""
 
+    def to_record(self) -> StateRecord:
+        """Returns the record that ends a checkpoint."""
+        return PROGRESS_KEY, self.model_dump_json().encode()
 
-# MERGED streams/worker/rejected.py: Which of a partition's series have lately had ticks rejected, for `tercet status` and the metrics.
-
-MOST_SERIES = 1000
-"""A partition remembers this many, the most recent."""
-_LEAST_MEMORY_US = 15 * MINUTE_US
+    @classmethod
+    def read(cls, value: bytes) -> Self:
+        """Returns saved progress of any version, marked with the version that it will be written in."""
+        progress = cls.model_validate_json(value)
+        progress.version = STATE_VERSION
+        return progress
 
 
 class Rejections(msgspec.Struct, array_like=True, gc=False):
-    """The rejected ticks of one series, since it last went long without any."""
+    """A count of one series' recently rejected ticks."""
 
     reason: str = ""
-    """Of the latest."""
+    """Why the latest was rejected."""
     total: int = 0
     in_a_row: int = 0
-    """How many came after the series' last counted tick."""
+    """How many came after the series' last accepted tick."""
     latest_us: int = 0
-    forget_us: int = 0
+    expires_us: int = 0
 
 
-_decode = msgspec.msgpack.Decoder(dict[bytes, Rejections]).decode
+_decode_rejections = msgspec.msgpack.Decoder(dict[bytes, Rejections]).decode
+_MAX_REJECTED_SERIES = 1000
+_MIN_REJECTED_RETENTION_US = 15 * MINUTE_US
 
 
 class RejectedSeries:
-    """A series is listed until it has had no reject for 15 minutes or three B bars, whichever is longer."""
+    """The series of one partition that have lately had ticks rejected, for `tercet status` and the metrics.
 
-    def __init__(self, saved: bytes | None, step_us: int = 0) -> None:
-        self.by_name = _decode(saved) if saved else {}
+    A series is listed until it has had no reject for 15 minutes or three B bars, whichever is longer. Only the 1,000
+    most recent are kept.
+    """
+
+    def __init__(self, saved: bytes | None, b_bar_us: int = 0) -> None:
         self.has_changed = False
-        self._memory_us = max(_LEAST_MEMORY_US, 3 * step_us)
+        self._by_name = _decode_rejections(saved) if saved else {}
+        self._retention_us = max(_MIN_REJECTED_RETENTION_US, 3 * b_bar_us)
 
     def __bytes__(self) -> bytes:
-        return msgspec.msgpack.encode(self.by_name)
+        return msgspec.msgpack.encode(self._by_name)
 
     def add(self, name: bytes, reason: str, count: int, now_us: int) -> None:
+        """Counts rejected ticks of a series."""
         name = name[:MAX_NAME_BYTES]
-        before = self.by_name.pop(name, None) or Rejections()
-        forget_us = now_us + self._memory_us
-        self.by_name[name] = Rejections(reason, before.total + count, before.in_a_row + count, now_us, forget_us)
-        if len(self.by_name) > MOST_SERIES:
-            del self.by_name[next(iter(self.by_name))]
+        before = self._by_name.pop(name, None) or Rejections()
+        expires_us = now_us + self._retention_us
+        self._by_name[name] = Rejections(reason, before.total + count, before.in_a_row + count, now_us, expires_us)
+        if len(self._by_name) > _MAX_REJECTED_SERIES:
+            del self._by_name[next(iter(self._by_name))]
         self.has_changed = True
 
-    def note_counted(self, heard_us: Callable[[bytes], int]) -> None:
-        """`heard_us` tells when a series last had a tick that was not rejected."""
-        for name, rejections in self.by_name.items():
-            if rejections.in_a_row and heard_us(name) >= rejections.latest_us:
+    def end_streaks(self, last_arrival_us: Callable[[bytes], int]) -> None:
+        """Resets `in_a_row` for each series that, by `last_arrival_us`, has had a tick accepted since its reject."""
+        for name, rejections in self._by_name.items():
+            if rejections.in_a_row and last_arrival_us(name) >= rejections.latest_us:
                 rejections.in_a_row = 0
                 self.has_changed = True
 
     def current(self, now_us: int) -> dict[str, Rejections]:
-        self.by_name = {name: each for name, each in self.by_name.items() if each.forget_us > now_us}
-        return {name.decode(errors="replace"): each for name, each in self.by_name.items()}
+        """Drops the entries that have expired, and returns the others by series."""
+        self._by_name = {name: entry for name, entry in self._by_name.items() if entry.expires_us > now_us}
+        return {name.decode(errors="replace"): entry for name, entry in self._by_name.items()}
+
+
+# Records of a series
+
+
+class HeldTick(msgspec.Struct, array_like=True, gc=False):
+    """A tick that waits for later ones to show whether its time is right."""
+
+    time_us: int
+    values: list[float]
+    written_us: int
+    original: tuple[bytes, int]
+    """Its bytes and its offset, in case it is rejected."""
+
+
+class _OpenHead(NamedTuple):
+    """The first four words of an `open` record."""
+
+    heartbeat_due_us: int
+    last_arrival_us: int
+    negated_version: int
+    """Version 1 has the offset of its one held tick here, which is never negative."""
+    held_bytes: int
+    """The size of the held ticks that end the record."""
+
+
+class OpenRecord(NamedTuple):
+    """A series' `open` record, taken apart."""
+
+    last_arrival_us: int
+    resampler_row: bytes
+    held: list[HeldTick]
+
+
+class OpenRecordV1(NamedTuple):
+    """An `open` record of version 1, which holds one tick at most, and has its time and values in the row."""
+
+    last_arrival_us: int
+    resampler_row: bytes
+    held_original: tuple[bytes, int] | None
+    """That tick's bytes and offset."""
+
+
+_OPEN_HEAD = struct.Struct("<4q")
+_RECENT_HEAD = struct.Struct("<q")
+_decode_held = msgspec.msgpack.Decoder(list[HeldTick]).decode
+
+
+def encode_open(
+    keys: list[bytes],
+    heartbeat_due_us: np.ndarray,
+    last_arrival_us: np.ndarray,
+    resampler_rows: np.ndarray,
+    held: Mapping[int, list[HeldTick]],
+) -> Iterator[StateRecord]:
+    """Returns the `open` records of many series. `held` has the ticks of those that hold any, by index in `keys`."""
+    trailers = {index: _encode_held(ticks) for index, ticks in held.items()}
+    held_bytes = np.zeros(len(keys), np.int64)
+    for index, trailer in trailers.items():
+        held_bytes[index] = len(trailer)
+    negated_version = np.full(len(keys), -STATE_VERSION)
+    values = _to_bytes(
+        np.column_stack([heartbeat_due_us, last_arrival_us, negated_version, held_bytes, resampler_rows])
+    )
+    for index, trailer in trailers.items():
+        values[index] += trailer
+    return _with_keys(OPEN_PREFIX, keys, values)
+
+
+def decode_open(value: bytes) -> OpenRecord | OpenRecordV1:
+    """Returns the parts of an `open` record."""
+    head = _OpenHead._make(_OPEN_HEAD.unpack_from(value))
+    row_end = len(value) - head.held_bytes
+    row = value[_OPEN_HEAD.size : row_end]
+    held = value[row_end:]
+    if head.negated_version >= 0:
+        return OpenRecordV1(head.last_arrival_us, row, (held, head.negated_version) if held else None)
+    return OpenRecord(head.last_arrival_us, row, _decode_held(held) if held else [])
+
+
+def decode_open_times(value: bytes) -> tuple[int, int]:
+    """Returns only when an `open` record's next heartbeat falls due, and when its last tick arrived."""
+    heartbeat_due_us, last_arrival_us, _, _ = _OPEN_HEAD.unpack_from(value)
+    return heartbeat_due_us, last_arrival_us
+
+
+def encode_recent(keys: list[bytes], holes: int, rows: np.ndarray) -> Iterator[StateRecord]:
+    """Returns the `recent` records of many series, from a row of words for each."""
+    return _with_keys(RECENT_PREFIX, keys, _to_bytes(np.insert(rows, 0, holes, axis=1)))
+
+
+def decode_recent(value: bytes, holes: int) -> bytes | None:
+    """Returns the windows' words in a `recent` record, or None if it was saved under another count of holes."""
+    [saved_holes] = _RECENT_HEAD.unpack_from(value)
+    return value[_RECENT_HEAD.size :] if saved_holes == holes else None
+
+
+def encode_older(keys: list[bytes], rows: np.ndarray) -> Iterator[StateRecord]:
+    """Returns the `older` records of many series, from a row of words for each."""
+    return _with_keys(OLDER_PREFIX, keys, _to_bytes(rows))
+
+
+def _encode_held(ticks: list[HeldTick]) -> bytes:
+    """Truncates the ticks' original bytes, in place, so that all fit in one record."""
+    max_bytes = MAX_REJECT_BYTES // len(ticks)
+    for tick in ticks:
+        text, offset = tick.original
+        tick.original = (text[:max_bytes], offset)
+    return msgspec.msgpack.encode(ticks)
+
+
+def _to_bytes(rows: np.ndarray) -> list[bytes]:
+    """Returns each row's bytes, with no loop in Python."""
+    row_bytes = rows.shape[1] * rows.itemsize
+    return np.ascontiguousarray(rows).view(f"V{row_bytes}").ravel().tolist()
+
+
+def _with_keys(prefix: bytes, keys: list[bytes], values: list[bytes]) -> Iterator[StateRecord]:
+    return zip(map(prefix.__add__, keys), values, strict=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from streams.test_partition import PartitionHarness
+from streams.harness import PartitionHarness
 
 from tercet.miner import classify_regimes
 from tercet.schemas.library import Library

@@ -86,14 +86,14 @@ def test_state_of_version_2_carries_on(tmp_path, series):
     library = Library.load(HERE / "version-1/library.tercet")
     frame = later_wave()[0]
     saved = msgspec.msgpack.decode((HERE / "version-3/clocks.msgpack").read_bytes())
-    bench = harness_of(tmp_path, library.layout, library)
-    bench.store.apply(saved["state"], 1)
-    bench.topics["bars"] += saved["bars"]
-    bench.restart()
-    assert list(bench.partition.rejected.current(0)) == ["rejected"]
+    harness = harness_of(tmp_path, library.layout, library)
+    harness.store.apply(saved["state"], 1)
+    harness.topics["bars"] += saved["bars"]
+    harness.restart()
+    assert list(harness.partition.rejected.current(0)) == ["rejected"]
     right = [(to_us(time), [value]) for time, value, _ in frame.iter_rows()]
-    bench.take(*(message(series, time_us, value) for time_us, (value,) in right[CUT:]), ending(series))
-    assert_bars(bench.records("bars"), series, right, MINUTE)
+    harness.take(*(message(series, time_us, value) for time_us, (value,) in right[CUT:]), ending(series))
+    assert_bars(harness.records("bars"), series, right, MINUTE)
     expected = replayed(frame.with_columns(series=pl.lit(series)), library)[0]
-    assert bench.records("decisions")[-99:] == expected[-99:]
-    assert len(bench.records("decisions")) == (99 if series in ("jumped", "closed early") else 101)
+    assert harness.records("decisions")[-99:] == expected[-99:]
+    assert len(harness.records("decisions")) == (99 if series in ("jumped", "closed early") else 101)

@@ -13,7 +13,7 @@ import pytest
 import synthetic
 from mined import calls, later, records, run, wave_library
 from streams.rig import TERCET, wait_for
-from streams.story import by_series
+from streams.scenario import by_series
 
 from tercet.cli.services import publish as promotion
 from tercet.miner import mine

@@ -3,7 +3,7 @@
 import polars as pl
 import synthetic
 from mined import calls, later, records, run, wave_library
-from streams.story import by_series
+from streams.scenario import by_series
 
 from tercet.miner import mine
 from tercet.models.bars.windows import WindowStore

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 import synthetic
 from mined import calls, records, run, wave_library
+from streams.harness import PartitionHarness
 from streams.rig import App
-from streams.story import assert_same, by_series
-from streams.test_partition import PartitionHarness
+from streams.scenario import assert_same, by_series
 
 from tercet.miner import explain, mine
 from tercet.miner.runner import replay_sources
@@ -137,7 +137,7 @@ def test_companions_are_unmoved_by_batches_restarts_and_evictions(tmp_path):
         bench.take(*(waiting.pop() for _ in range(min(len(waiting), dice.choice([1, 3, 40])))))
         if dice.random() < 0.3:
             bench.restart()
-        bench.partition.roster.evict(0, keep=dice.randrange(5))
+        bench.partition.cache.evict(0, keep=dice.randrange(5))
     for topic, expected in offline(frame, "app").items():
         assert_same(topic, by_series(bench.records(topic)), by_series(expected))
 

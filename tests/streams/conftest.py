@@ -1,7 +1,7 @@
 import pytest
 import synthetic
 from streams.rig import App, tercet
-from streams.story import Story
+from streams.scenario import Scenario
 
 from tercet.schemas.library import Library
 from tercet.streams.registry import publish
@@ -17,8 +17,8 @@ def library(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def story(library):
-    return Story(library)
+def scenario(library):
+    return Scenario(library)
 
 
 @pytest.fixture

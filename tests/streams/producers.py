@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from streams.test_partition import CONFIG, NOW_US, PartitionHarness
+from streams.harness import CONFIG, NOW_US, PartitionHarness
 
 from models import naive_bars
 from tercet.schemas.time import END_OF_DATA_US, iso
@@ -36,11 +36,11 @@ def ending(series):
     return series.encode(), {"time": iso(END_OF_DATA_US), "heartbeat": True}
 
 
-def draw_producer(dice, series, is_live, seconds=1800):
+def draw_producer(rng, series, is_live, seconds=1800):
     """What one producer sends, and its right ticks. A history is sent all at once."""
-    every = dice.choice([1, 2, 5, 10]) * SECOND
-    upload = dice.choice([1, 1, 17 * SECOND, MINUTE])
-    skew = dice.choice([0, 0, 3, -3, 40, -900]) * SECOND if is_live else -9 * YEAR
+    every = rng.choice([1, 2, 5, 10]) * SECOND
+    upload = rng.choice([1, 1, 17 * SECOND, MINUTE])
+    skew = rng.choice([0, 0, 3, -3, 40, -900]) * SECOND if is_live else -9 * YEAR
     jumps = [HOUR, DAY, YEAR, 5 * YEAR, 72 * YEAR, -HOUR, -YEAR, -NOW_US]
     sent = []
     right = []
@@ -49,57 +49,57 @@ def draw_producer(dice, series, is_live, seconds=1800):
     calm = 90
     for now in range(NOW_US, NOW_US + seconds * SECOND, every):
         calm -= 1
-        if calm < 0 and dice.random() < 0.03:
-            fault = dice.choice(["outage", "silence", "jump", "jump", "retry"])
+        if calm < 0 and rng.random() < 0.03:
+            fault = rng.choice(["outage", "silence", "jump", "jump", "retry"])
             calm = 70
             if fault == "outage":
-                down_until = now + dice.choice([45, 100, 400]) * SECOND
+                down_until = now + rng.choice([45, 100, 400]) * SECOND
             elif fault == "retry":
                 closed = [tick for tick in sent[-40:] if tick.value < WRONG and tick.time_us < right[-1][0] - MINUTE]
                 sent += [tick._replace(written_us=sent[-1].written_us) for tick in closed]
             else:
-                wrong_for = dice.choice([1, 2, 3, 20, 100])
+                wrong_for = rng.choice([1, 2, 3, 20, 100])
                 calm += wrong_for
-                jump = None if fault == "silence" else dice.choice(jumps)
-                copies = dice.choice([1, 1, 2])
+                jump = None if fault == "silence" else rng.choice(jumps)
+                copies = rng.choice([1, 1, 2])
         written = max(-(-now // upload) * upload, down_until, sent[-1].written_us if sent else 0) if is_live else NOW_US
         if wrong_for and now < NOW_US + seconds * SECOND - 20 * every:
             wrong_for -= 1
-            sent += [Sent(written, series, now + skew + jump, WRONG + dice.random())] * copies if jump else []
+            sent += [Sent(written, series, now + skew + jump, WRONG + rng.random())] * copies if jump else []
         else:
-            right.append((now + skew, [dice.random()]))
+            right.append((now + skew, [rng.random()]))
             sent.append(Sent(written, series, now + skew, right[-1][1][0]))
     return sent, right
 
 
-def deliver(bench, sent, dice, idle_us=30 * SECOND):
+def deliver(harness, sent, rng, idle_us=30 * SECOND):
     """In order of writing and in batches of any size, with the heartbeats that fall due, restarts and evictions."""
     waiting = sorted(sent, key=lambda tick: tick.written_us)[::-1]
     while waiting:
         batch = [waiting.pop()]
-        size = dice.choice([1, 7, 60, 900])
+        size = rng.choice([1, 7, 60, 900])
         while waiting and len(batch) < size and waiting[-1].written_us < batch[0].written_us + 20 * SECOND:
             batch.append(waiting.pop())
-        send_heartbeats(bench, batch[0].written_us, idle_us)
+        send_heartbeats(harness, batch[0].written_us, idle_us)
         messages = (message(*tick[1:]) for tick in batch)
-        bench.take(*messages, now_us=batch[-1].written_us, written_us=[tick.written_us for tick in batch])
-        if dice.random() < 0.1:
-            bench.restart()
-        if dice.random() < 0.1:
-            bench.partition.roster.evict(0, keep=1)
-    bench.take(*map(ending, {tick.series for tick in sent}), now_us=max(tick.written_us for tick in sent))
+        harness.take(*messages, now_us=batch[-1].written_us, written_us=[tick.written_us for tick in batch])
+        if rng.random() < 0.1:
+            harness.restart()
+        if rng.random() < 0.1:
+            harness.partition.cache.evict(0, keep=1)
+    harness.take(*map(ending, {tick.series for tick in sent}), now_us=max(tick.written_us for tick in sent))
 
 
-def send_heartbeats(bench, now_us, idle_us=30 * SECOND):
+def send_heartbeats(harness, now_us, idle_us=30 * SECOND):
     """Returns how many were due."""
     count = 0
     while True:
-        bench.partition.send_heartbeats(now_us - idle_us)
-        bench.commit()
-        beats = [(key, value) for _, key, value, _ in bench.topics.pop("ticks", [])]
+        harness.partition.send_heartbeats(now_us - idle_us)
+        harness.commit()
+        beats = [(key, value) for _, key, value, _ in harness.topics.pop("ticks", [])]
         if not beats:
             return count
-        bench.take(*beats, now_us=now_us)
+        harness.take(*beats, now_us=now_us)
         count += len(beats)
 
 
@@ -124,5 +124,5 @@ def harness_of(folder, layout, library=None, companions=()):
     return PartitionHarness(folder, replace(CONFIG, layout=layout), library, companions)
 
 
-def rejected_values(bench):
-    return [(reason, json.loads(text).get("value")) for reason, text in bench.rejects()]
+def rejected_values(harness):
+    return [(reason, json.loads(text).get("value")) for reason, text in harness.rejects()]

@@ -87,7 +87,7 @@ class Worker:
         self.process.terminate()
         assert self.process.wait(PATIENCE_S) == 0, self.log
 
-    def last_words(self):
+    def wait_for_failure(self):
         """Waits for it to fail."""
         wait_for(lambda: not self.is_running, lambda: self.log)
         assert self.process.returncode == 1, self.log
@@ -111,8 +111,8 @@ class App(ExitStack):
     def admin(self):
         return self.cluster.admin
 
-    def worker(self, *flags, sabotage=()):
-        program = [sys.executable, Path(__file__).with_name("saboteur.py"), ",".join(sabotage)] if sabotage else TERCET
+    def worker(self, *flags, faults=()):
+        program = [sys.executable, Path(__file__).with_name("faults.py"), ",".join(faults)] if faults else TERCET
         command = [*program, "worker", "--all", *self.flags, *map(str, flags)]
         for name, default in ("--session-timeout", "2s"), ("--idle", "1h"):
             if name not in flags:

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 from aiokafka import TopicPartition
+from streams.harness import PartitionHarness
 from streams.rig import App, wait_for
 from streams.test_exactly_once import crc32_partition, parts
-from streams.test_partition import PartitionHarness
 
 from tercet.schemas.settings import Layout
 from tercet.schemas.settings.layout import MAX_LOOKBACK
@@ -77,7 +77,7 @@ def test_the_largest_records_fit_a_broker_as_it_comes(empty_app, tmp_path):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("version", ["3.3.2", "3.9.1", brokers.KAFKA_VERSION])
-def test_other_versions_with_unusual_defaults(monkeypatch, tmp_path, story, version):
+def test_other_versions_with_unusual_defaults(monkeypatch, tmp_path, scenario, version):
     monkeypatch.setattr(brokers, "KAFKA_VERSION", version)
     with brokers.LocalBroker(tmp_path / "broker", settings=UNUSUAL) as broker, App(broker.address, tmp_path) as app:
         settings = app.cluster.settings([app.topics.ticks])[app.topics.ticks]
@@ -85,10 +85,10 @@ def test_other_versions_with_unusual_defaults(monkeypatch, tmp_path, story, vers
             "delete",
             "false",
         ]
-        publish(app.kafka, story.library)
-        first, second, third = parts(story.messages, 3)
+        publish(app.kafka, scenario.library)
+        first, second, third = parts(scenario.messages, 3)
         app.send(first, crc32_partition)
-        app.worker(sabotage=["crash_before_the_commit"]).last_words()
+        app.worker(faults=["crash_before_the_commit"]).wait_for_failure()
         worker = app.worker()
         app.send(second, crc32_partition)
         app.catch_up()
@@ -96,10 +96,10 @@ def test_other_versions_with_unusual_defaults(monkeypatch, tmp_path, story, vers
         app.send(third, crc32_partition)
         worker = app.worker()
         app.catch_up()
-        story.audit(app)
+        scenario.audit(app)
 
         app.admin.delete_topics([app.topics.ticks])  # and the broker makes another as soon as a client asks for it
-        assert app.topics.ticks in worker.last_words()
+        assert app.topics.ticks in worker.wait_for_failure()
 
 
 @pytest.mark.soak
@@ -108,7 +108,7 @@ def test_a_worker_outlasts_a_brokers_memory_of_idle_producers(tmp_path):
         brokers.LocalBroker(tmp_path / "broker", settings=FORGETFUL) as broker,
         App(broker.address, tmp_path, 1) as app,
     ):
-        worker = app.worker("--layers", "4m,2m,1m", sabotage=["frequent_renewals"])
+        worker = app.worker("--layers", "4m,2m,1m", faults=["frequent_renewals"])
         app.send([(b"a", {"time": 60 * minute, "value": 1}) for minute in range(5)])
         app.catch_up()
 

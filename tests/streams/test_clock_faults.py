@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from streams.harness import NOW_US
 from streams.producers import (
     DAY,
     HOUR,
@@ -19,7 +20,6 @@ from streams.producers import (
     send_heartbeats,
 )
 from streams.test_clocks import C_BAR, PAST_US, QUICK, live_ticks, right_ones
-from streams.test_partition import NOW_US
 
 from tercet.schemas.settings import Layout
 
@@ -38,9 +38,9 @@ def messages(ticks):
     return [message("a", *tick) for tick in ticks]
 
 
-def assert_only_right_ticks(bench, ticks, step_us=C_BAR):
+def assert_only_right_ticks(harness, ticks, step_us=C_BAR):
     expected = [(time_us, [value]) for time_us, value in ticks if value < WRONG]
-    assert_bars(bench.records("bars"), "a", expected, step_us)
+    assert_bars(harness.records("bars"), "a", expected, step_us)
 
 
 def in_bursts(size, off_us):
@@ -70,95 +70,95 @@ HISTORIES = {
 @pytest.mark.parametrize("batch", [3, 10_000])
 @pytest.mark.parametrize("name", HISTORIES)
 def test_a_history_keeps_its_right_ticks_and_no_others(tmp_path, name, batch):
-    bench = harness_of(tmp_path, QUICK)
+    harness = harness_of(tmp_path, QUICK)
     ticks = HISTORIES[name]
     for first in range(0, len(ticks), batch):
-        bench.take(*messages(ticks[first : first + batch]))
-        bench.restart()
-    bench.take(ending("a"))
-    assert_only_right_ticks(bench, ticks)
+        harness.take(*messages(ticks[first : first + batch]))
+        harness.restart()
+    harness.take(ending("a"))
+    assert_only_right_ticks(harness, ticks)
 
 
 def test_right_ticks_that_run_into_the_wrong_bars_still_undo_them(tmp_path):
-    bench = harness_of(tmp_path, HOURLY)
+    harness = harness_of(tmp_path, HOURLY)
     ticks = right(0, 50, HOUR) + wrong(50, 55, 9 * HOUR, HOUR) + right(55, 90, HOUR)
-    bench.take(*messages(ticks), ending("a"))
-    assert_only_right_ticks(bench, ticks, HOUR)
+    harness.take(*messages(ticks), ending("a"))
+    assert_only_right_ticks(harness, ticks, HOUR)
 
 
 def test_the_bars_topic_is_read_once_for_all_of_a_series_rewinds_in_a_fetch(tmp_path):
-    bench = harness_of(tmp_path, QUICK)
+    harness = harness_of(tmp_path, QUICK)
     ticks = right(0, 1000)
     for at in range(50, 1000, 50):
         ticks[at] = wrong(at, at + 1, MINUTE)[0]
-    bench.take(*messages(ticks[:120]))
-    bench.take(*messages(ticks[120:]), ending("a"))
-    assert_only_right_ticks(bench, ticks)
-    assert bench.bar_readings == 2
+    harness.take(*messages(ticks[:120]))
+    harness.take(*messages(ticks[120:]), ending("a"))
+    assert_only_right_ticks(harness, ticks)
+    assert harness.bar_reads == 2
 
 
 @pytest.mark.parametrize("first", [0, 100])
 def test_timestamps_that_are_copies_of_the_ticks_times_confirm_no_jump(tmp_path, first):
-    bench = harness_of(tmp_path, QUICK)
+    harness = harness_of(tmp_path, QUICK)
     start_us = NOW_US - 5 * DAY
     ticks = right(0, 600, start_us=start_us)
     end = 2 * first + 1
     ticks[first:end] = wrong(first, end, DAY, start_us=start_us)
-    bench.take(*messages(ticks), ending("a"), written_us=[*(time_us for time_us, _ in ticks), NOW_US])
-    assert_only_right_ticks(bench, ticks)
+    harness.take(*messages(ticks), ending("a"), written_us=[*(time_us for time_us, _ in ticks), NOW_US])
+    assert_only_right_ticks(harness, ticks)
 
 
 def test_a_gateway_whose_clock_falls_behind_loses_no_tick(tmp_path):
-    bench = harness_of(tmp_path, QUICK)
+    harness = harness_of(tmp_path, QUICK)
     sent = live_ticks(lambda time_us: time_us - HOUR * (time_us > NOW_US + 50 * SECOND), seconds=500)
     for first in range(0, len(sent), 10):
         batch = sent[first : first + 10]
         written_us = [tick.written_us for tick in batch]
-        bench.take(*(message(*tick[1:]) for tick in batch), now_us=batch[-1].time_us, written_us=written_us)
-    bench.take(ending("a"))
-    assert_bars(bench.records("bars"), "a", right_ones(sent), C_BAR)
+        harness.take(*(message(*tick[1:]) for tick in batch), now_us=batch[-1].time_us, written_us=written_us)
+    harness.take(ending("a"))
+    assert_bars(harness.records("bars"), "a", right_ones(sent), C_BAR)
 
 
 @pytest.mark.parametrize("count", [1, 20])
 def test_ticks_that_are_sent_again_do_not_pass_for_a_clock_that_was_set_right(tmp_path, count):
-    bench = harness_of(tmp_path, QUICK)
+    harness = harness_of(tmp_path, QUICK)
     sent = live_ticks(lambda time_us: time_us - 40 * SECOND)
     again = [tick._replace(written_us=sent[150].written_us) for tick in sent[105 : 105 + count]]
-    deliver(bench, [*sent, *again], random.Random(0))
-    assert_bars(bench.records("bars"), "a", right_ones(sent), C_BAR)
-    assert [reason for reason, _ in bench.rejects()] == ["late"] * count
+    deliver(harness, [*sent, *again], random.Random(0))
+    assert_bars(harness.records("bars"), "a", right_ones(sent), C_BAR)
+    assert [reason for reason, _ in harness.rejects()] == ["late"] * count
 
 
 def test_a_slow_series_finds_its_way_back_between_heartbeats(tmp_path):
     """A feed of one tick an hour, which is a month behind."""
-    bench = harness_of(tmp_path, HOURLY)
+    harness = harness_of(tmp_path, HOURLY)
     start_us = NOW_US // HOUR * HOUR - 30 * DAY
     ticks = right(0, 60, HOUR, start_us)
     ticks[30:33] = wrong(30, 33, 5 * DAY, HOUR, start_us)
     for number, tick in enumerate(ticks):
         now_us = NOW_US + number * HOUR
-        send_heartbeats(bench, now_us - MINUTE)
-        bench.take(message("a", *tick), now_us=now_us)
-        send_heartbeats(bench, now_us + 10 * MINUTE)
-    bench.take(ending("a"), now_us=now_us)
-    assert_only_right_ticks(bench, ticks, HOUR)
+        send_heartbeats(harness, now_us - MINUTE)
+        harness.take(message("a", *tick), now_us=now_us)
+        send_heartbeats(harness, now_us + 10 * MINUTE)
+    harness.take(ending("a"), now_us=now_us)
+    assert_only_right_ticks(harness, ticks, HOUR)
 
 
 def test_files_that_are_each_too_short_to_undo_a_jump_do_so_together(tmp_path):
-    bench = harness_of(tmp_path, QUICK)
-    bench.take(*messages(right(0, 100) + wrong(100, 120, YEAR)), ending("a"))
+    harness = harness_of(tmp_path, QUICK)
+    harness.take(*messages(right(0, 100) + wrong(100, 120, YEAR)), ending("a"))
     for first in range(120, 150, 5):
-        bench.take(*messages(right(first, first + 5)), ending("a"))
-    assert_only_right_ticks(bench, right(0, 100) + right(125, 150))
-    assert [reason for reason, value in rejected_values(bench) if value is not None] == ["late"] * 5
+        harness.take(*messages(right(first, first + 5)), ending("a"))
+    assert_only_right_ticks(harness, right(0, 100) + right(125, 150))
+    assert [reason for reason, value in rejected_values(harness) if value is not None] == ["late"] * 5
 
 
 def test_ticks_that_overlap_a_backfill_are_not_counted_twice(tmp_path):
-    bench = harness_of(tmp_path, QUICK)
+    harness = harness_of(tmp_path, QUICK)
     history = right(0, 600) + right(9000, 9020)
     source = harness_of(tmp_path / "source", QUICK)
     source.take(*messages(history), ending("a"))
-    bench.topics["bars"] += source.topics["bars"]
-    bench.rebuild(QUICK)
-    bench.take(*messages(history + right(9020, 9100)), ending("a"))
-    assert_only_right_ticks(bench, history + right(9020, 9100))
+    harness.topics["bars"] += source.topics["bars"]
+    harness.rebuild(QUICK)
+    harness.take(*messages(history + right(9020, 9100)), ending("a"))
+    assert_only_right_ticks(harness, history + right(9020, 9100))

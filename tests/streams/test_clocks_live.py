@@ -9,7 +9,7 @@ import synthetic
 from mined import run
 from streams.producers import DAY, MINUTE, SECOND, WRONG, YEAR, assert_bars, ending, message
 from streams.rig import wait_for
-from streams.story import by_series
+from streams.scenario import by_series
 from streams.test_clocks import replayed
 
 from tercet.cli.services.history import _find_decision

@@ -157,15 +157,15 @@ def test_an_older_broker_is_refused(tmp_path, monkeypatch, capsys, version, sett
 
 
 @soak
-def test_the_oldest_broker(tmp_path, monkeypatch, story):
+def test_the_oldest_broker(tmp_path, monkeypatch, scenario):
     monkeypatch.setattr(brokers, "KAFKA_VERSION", "2.8.2")
     with zookeeper_broker(tmp_path / "broker") as broker, App(broker.address, tmp_path) as app:
-        publish(app.kafka, story.library)
-        app.send(story.messages)
-        app.worker(sabotage=["crash_before_the_commit"]).last_words()
+        publish(app.kafka, scenario.library)
+        app.send(scenario.messages)
+        app.worker(faults=["crash_before_the_commit"]).wait_for_failure()
         app.worker()
         app.catch_up()
-        story.audit(app)
+        scenario.audit(app)
 
 
 @soak

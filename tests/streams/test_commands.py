@@ -12,7 +12,7 @@ import pytest
 import synthetic
 from mined import run
 from streams.rig import TERCET, tercet, wait_for
-from streams.story import by_series
+from streams.scenario import by_series
 
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
@@ -98,7 +98,10 @@ def test_a_port_or_a_folder_that_is_taken(broker, tmp_path):
 
 
 def test_a_session_timeout_that_the_broker_does_not_allow(empty_app):
-    assert "InvalidSessionTimeout" in empty_app.worker("--layers", "4m,2m,1m", "--session-timeout", "1h").last_words()
+    assert (
+        "InvalidSessionTimeout"
+        in empty_app.worker("--layers", "4m,2m,1m", "--session-timeout", "1h").wait_for_failure()
+    )
 
 
 def test_no_broker(tmp_path):

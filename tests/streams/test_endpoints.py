@@ -7,7 +7,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from tercet.streams.worker.metrics import serve
-from tercet.streams.worker.process import _allow_many_files
+from tercet.streams.worker.process import _raise_open_file_limit
 
 
 @pytest.mark.parametrize(("host", "in_url"), [("127.0.0.1", "127.0.0.1"), ("::1", "[::1]")])
@@ -26,7 +26,7 @@ def test_the_usual_limit_on_open_files_is_raised():
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:
         resource.setrlimit(resource.RLIMIT_NOFILE, (512, before[1]))
-        _allow_many_files()
+        _raise_open_file_limit()
         assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 512
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)

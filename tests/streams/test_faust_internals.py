@@ -12,7 +12,7 @@ from faust.tables.recovery import Recovery
 from faust.transport.consumer import Consumer
 from faust.types import Message
 
-from tercet.streams.worker import faust_internals as faust_parts
+from tercet.streams.worker import faust_internals
 
 
 def parameters(function):
@@ -21,7 +21,13 @@ def parameters(function):
 
 @pytest.mark.parametrize(
     "ours",
-    [faust_parts.Consumer, faust_parts.Untouched, faust_parts._NoRecovery, faust_parts.Tables, faust_parts.Databases],
+    [
+        faust_internals.BatchConsumer,
+        faust_internals.PassThroughSchema,
+        faust_internals._NoRecovery,
+        faust_internals.TablesWithoutRecovery,
+        faust_internals.LazyRocksDBStore,
+    ],
 )
 def test_every_override_still_overrides(ours):
     for name, method in vars(ours).items():

@@ -6,7 +6,7 @@ from tercet.streams.feed import home_partition
 
 def test_a_silent_series_is_closed_but_only_once_every_partition_is_caught_up(empty_app):
     app = empty_app
-    worker = app.worker("--layers", "2s,1s,500ms", "--idle", "100ms", "--lateness", 0, sabotage=["quick_surveys"])
+    worker = app.worker("--layers", "2s,1s,500ms", "--idle", "100ms", "--lateness", 0, faults=["frequent_polls"])
     worker.wait_for(worker.is_ready)
     # An open transaction on another partition: a backlog that no worker can read yet, with a tick of our series in it.
     source = {"transactional_id": f"{app.kafka.app}-source", "transaction_timeout_ms": 900_000}
@@ -19,8 +19,8 @@ def test_a_silent_series_is_closed_but_only_once_every_partition_is_caught_up(em
     app.send([(b"a", {"time": 0.1, "value": 1}), (b"a", {"time": 0.2, "value": 2})])
 
     worker.wait_for(lambda: worker.metric("tercet_ticks_total") == 2)
-    looks = worker.log.count("looked")
-    worker.wait_for(lambda: worker.log.count("looked") > looks + 25)  # it would have been sent within ten
+    looks = worker.log.count("polled")
+    worker.wait_for(lambda: worker.log.count("polled") > looks + 25)  # it would have been sent within ten
     assert worker.metric("tercet_heartbeats_total") == 0
     backlog.commit_transaction()
 

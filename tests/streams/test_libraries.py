@@ -91,21 +91,21 @@ def places(node):
         yield from places(child)
 
 
-def mutate(body, dice):
-    node, key = dice.choice(list(places(body)))
+def mutate(body, rng):
+    node, key = rng.choice(list(places(body)))
     old = node[key]
     shorter = old[: len(old) // 8 * 4] if isinstance(old, str | list) else 0
-    node[key] = dice.choice([None, -1, 0, 1, 10**9, 1e308, "", "x", [], {}, [old], shorter])
+    node[key] = rng.choice([None, -1, 0, 1, 10**9, 1e308, "", "x", [], {}, [old], shorter])
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 8))])
 def test_a_mutated_library_with_a_true_checksum_is_refused_or_works(library, seed):
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     text = library.model_dump_json()
     refused = 0
     for _ in range(300):
         body = json.loads(text)
-        mutate(body, dice)
+        mutate(body, rng)
         try:
             mutant = Library.from_bytes(sealed(body))
             TaskSet.of(mutant.layout, mutant).warm_up()
@@ -118,13 +118,13 @@ def test_a_mutated_library_with_a_true_checksum_is_refused_or_works(library, see
 @pytest.mark.parametrize("kind", OPTIONAL_TASKS)
 def test_a_mutated_companion_is_refused_or_works(kind, seed):
     stored = Library.load(Path(__file__).parents[1] / "formats/version-2/library.tercet")
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     body = json.loads(stored.model_dump_json())
     refused = 0
     text = json.dumps(body["companions"][kind])
     for _ in range(100):
         body["companions"] = {kind: json.loads(text)}
-        mutate(body["companions"][kind], dice)
+        mutate(body["companions"][kind], rng)
         try:
             mutant = Library.from_bytes(sealed(body))
             TaskSet.of(mutant.layout, mutant, [kind]).warm_up()

@@ -2,126 +2,64 @@
 
 import json
 import random
-from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from rocksdict import Options, Rdict
-from streams.story import by_series
+from streams.harness import CONFIG, NOW_US, PartitionHarness
+from streams.scenario import by_series
 from streams.test_decoding import messages_of
 
 from tercet.models.events import MAX_NAMES, MAX_TIMES
-from tercet.models.task_set import LibraryRouter, TaskSet
+from tercet.models.task_set import LibraryRouter
 from tercet.schemas.records import Bar, Event
-from tercet.schemas.settings import Layout
 from tercet.schemas.ticks import MAX_REJECT_BYTES
 from tercet.schemas.time import HOUR_US, WEEK_US
-from tercet.streams.bars_topic import BarArchive, bars_to_fill
 from tercet.streams.feed import home_partition
-from tercet.streams.kafka.batches import Messages
 from tercet.streams.kafka.fetch import FetchResult
 from tercet.streams.worker import partition
-from tercet.streams.worker.partition import Partition, PartitionConfig
-from tercet.streams.worker.store import StateStore
 
-CONFIG = PartitionConfig(
-    "app", Layout(layers="4m,2m,1m", channels="temp"), 2_000_000, partitions=1, max_series=100, abstentions=True
-)
-NOW_US = 1_700_000_000 * 10**6
 HOME, AWAY = (next(key for key in (b"s%d" % n for n in range(99)) if home_partition(key, 3) == at) for at in (0, 2))
-
-
-class PartitionHarness:
-    def __init__(self, folder, job=CONFIG, library=None, companions=()):
-        self.job = job
-        self.judge = TaskSet.of(job.layout, library, companions)
-        self.store = StateStore(Rdict(str(folder), Options(raw_mode=True)))
-        self.topics = defaultdict(list)
-        self.bar_readings = 0
-        self.restart()
-
-    def restart(self):
-        self.partition = Partition(self.job, 0, self.store)
-
-    def take(self, *messages, now_us=NOW_US, written_us=None):
-        """`written_us` has the Kafka timestamp of each message."""
-        data = b""
-        spans = []
-        start = self.partition.progress.offset
-        for offset, (key, value) in enumerate(messages, start):
-            at = len(data) + len(key or b"")
-            text = value if isinstance(value, bytes) else json.dumps(value).encode()
-            spans.append((offset, *((-1, -1) if key is None else (len(data), at)), at, at + len(text)))
-            data += (key or b"") + text
-        timestamps_ms = None if written_us is None else np.array(written_us, np.int64) // 1000
-        taken = Messages(data, np.array(spans, np.int64).reshape(-1, 5), timestamps_ms=timestamps_ms)
-        steps = self.partition.take(FetchResult(start, start + len(spans), taken, 0), LibraryRouter(self.judge), now_us)
-        with suppress(StopIteration):
-            wanted = next(steps)
-            while True:
-                self.bar_readings += 1
-                wanted = steps.send([value for _, key, value, _ in self.topics["bars"] if key in wanted])
-        self.commit()
-
-    def commit(self):
-        for (topic, number), records in self.partition.outbox.records.items():
-            self.topics[topic.removeprefix("app.")] += [(number, *record) for record in records]
-        self.partition.note_committed(0)
-
-    def rebuild(self, layout, *backfilled):
-        """As a worker does, from what it has written to the bars topic."""
-        archive = BarArchive(layout, bars_to_fill(layout, self.job.layout))
-        archive.add([*(value for _, _, value, _ in self.topics["bars"]), *backfilled])
-        self.partition.rebuild(layout, "", archive, NOW_US)
-        self.commit()
-
-    def records(self, topic):
-        return [json.loads(value) for _, _, value, _ in self.topics[topic]]
-
-    def rejects(self):
-        return [(dict(headers)["reason"].decode(), value) for _, _, value, headers in self.topics["rejects"]]
 
 
 def tick(second, **fields):
     return {"time": second, "value": 1} | fields
 
 
-def test_batches_arrays_restarts_and_evictions_change_nothing(tmp_path, story):
-    job = replace(CONFIG, layout=story.library.layout)
-    dice = random.Random(0)
-    whole, pieces = (PartitionHarness(tmp_path / name, job, story.library) for name in "ab")
-    whole.take(*story.messages)
-    waiting = story.messages[::-1]
+def test_batches_arrays_restarts_and_evictions_change_nothing(tmp_path, scenario):
+    config = replace(CONFIG, layout=scenario.library.layout)
+    rng = random.Random(0)
+    whole, pieces = (PartitionHarness(tmp_path / name, config, scenario.library) for name in "ab")
+    whole.take(*scenario.messages)
+    waiting = scenario.messages[::-1]
     while waiting:
-        batch = [waiting.pop() for _ in range(min(len(waiting), dice.choice([1, 3, 40])))]
-        if all(isinstance(value, dict) for _, value in batch) and dice.random() < 0.5:
+        batch = [waiting.pop() for _ in range(min(len(waiting), rng.choice([1, 3, 40])))]
+        if all(isinstance(value, dict) for _, value in batch) and rng.random() < 0.5:
             batch = [(None, [value | {"series": key.decode()} for key, value in batch])]
         pieces.take(*batch)
-        if dice.random() < 0.3:
+        if rng.random() < 0.3:
             pieces.restart()
-        pieces.partition.roster.evict(0, keep=dice.randrange(30))
+        pieces.partition.cache.evict(0, keep=rng.randrange(30))
     for topic in "bars", "decisions":
         assert by_series(pieces.records(topic)) == by_series(whole.records(topic)) != {}
-    assert sorted(pieces.rejects()) == sorted((why, text.encode()) for _, why, text in story.rejects.elements())
+    assert sorted(pieces.rejects()) == sorted((why, text.encode()) for _, why, text in scenario.rejects.elements())
 
 
 def test_a_run_from_another_offset_is_ignored(tmp_path):
-    bench = PartitionHarness(tmp_path)
+    harness = PartitionHarness(tmp_path)
     assert not list(
-        bench.partition.take(FetchResult(5, 6, messages_of([b"junk"]), 6), LibraryRouter(bench.judge), NOW_US)
+        harness.partition.process(FetchResult(5, 6, messages_of([b"junk"]), 6), LibraryRouter(harness.task_set), NOW_US)
     )
-    assert not bench.partition.has_changed
+    assert not harness.partition.has_changed
 
 
 def test_bars_and_events_fit_their_schemas(tmp_path):
-    bench = PartitionHarness(tmp_path)
+    harness = PartitionHarness(tmp_path)
     event = b"a", {"time": 500, "event": "opec"}
-    bench.take((b"a", tick(0, temp=3)), (b"a", {"time": 60, "temp": 4}), event, event, (b"a", tick(130)))
-    bench.restart()
-    bench.take(event)
-    announced, full, of_covariates = bench.records("bars")
+    harness.take((b"a", tick(0, temp=3)), (b"a", {"time": 60, "temp": 4}), event, event, (b"a", tick(130)))
+    harness.restart()
+    harness.take(event)
+    announced, full, of_covariates = harness.records("bars")
     assert Event.model_validate(announced).model_dump(mode="json") == announced
     assert Bar.model_validate(full).model_dump(mode="json") == full
     assert (full["time"], full["step"], full["mean"], full["channels"]) == (
@@ -134,49 +72,49 @@ def test_bars_and_events_fit_their_schemas(tmp_path):
 
 
 def test_a_decision_sees_the_events_before_it_in_the_log_and_no_later_ones(tmp_path, monkeypatch):
-    bench = PartitionHarness(tmp_path)
+    harness = PartitionHarness(tmp_path)
     seen = []
-    decide = bench.judge.decide
+    decide = harness.task_set.decide
 
     def spy(occasions, names, events, *rest):
         seen.append([np.isfinite(events.since_us(name, ["a"], occasions.time_us[:1]))[0] for name in ("own", "all")])
         return decide(occasions, names, events, *rest)
 
-    monkeypatch.setattr(bench.judge, "decide", spy)
+    monkeypatch.setattr(harness.task_set, "decide", spy)
     own = (b"a", {"time": 5, "event": "own"})
     for_all = (b"*", {"time": 5, "event": "all"})
-    bench.take((b"a", tick(0)), (b"a", tick(130)), own, (b"a", tick(250)), for_all)
-    bench.restart()
-    bench.take((b"a", tick(370)))
+    harness.take((b"a", tick(0)), (b"a", tick(130)), own, (b"a", tick(250)), for_all)
+    harness.restart()
+    harness.take((b"a", tick(370)))
     assert seen == [[False, False], [True, False], [True, True]]
 
 
 def test_an_event_for_every_series_is_copied_once_to_each_other_partition(tmp_path):
-    bench = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
-    bench.take((None, {"time": 5, "event": "opec", "series": "*"}))
-    assert [number for number, *_ in bench.topics["ticks"]] == [1, 2]
-    bench.take(bench.topics["ticks"][0][1:3])
-    assert len(bench.topics["ticks"]) == 2
+    harness = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
+    harness.take((None, {"time": 5, "event": "opec", "series": "*"}))
+    assert [number for number, *_ in harness.topics["ticks"]] == [1, 2]
+    harness.take(harness.topics["ticks"][0][1:3])
+    assert len(harness.topics["ticks"]) == 2
 
 
 def test_events_have_limits_that_keep_them_within_one_message(tmp_path):
-    bench = PartitionHarness(tmp_path)
+    harness = PartitionHarness(tmp_path)
     names = [f"{number:\x01>256}" for number in range(MAX_NAMES + 1)]
-    bench.take(*((b"a", {"time": 0, "event": name}) for name in names))
-    assert [reason for reason, _ in bench.rejects()] == ["too_many_events"]
-    before = len(bench.store.get(b"events/a"))
-    bench.take((b"a", [{"time": 10**11 - second, "event": names[0]} for second in range(1, 2 * MAX_TIMES)]))
-    assert before + MAX_NAMES * (len(bench.store.get(b"events/a")) - before) < 1_000_000
+    harness.take(*((b"a", {"time": 0, "event": name}) for name in names))
+    assert [reason for reason, _ in harness.rejects()] == ["too_many_events"]
+    before = len(harness.store.get(b"events/a"))
+    harness.take((b"a", [{"time": 10**11 - second, "event": names[0]} for second in range(1, 2 * MAX_TIMES)]))
+    assert before + MAX_NAMES * (len(harness.store.get(b"events/a")) - before) < 1_000_000
 
 
 def test_ticks_of_other_partitions_are_forwarded_in_order_and_keyed_by_series(tmp_path):
-    bench = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
+    harness = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
     ticks = [tick(second, series=AWAY.decode()) for second in range(3)]
     event = {"time": 1, "event": "opec"}
-    bench.take((b"x", ticks[0]), (HOME, tick(0)), (b"x", [ticks[1]]), (AWAY, event), (b"x", ticks[2]))
-    assert {(number, key) for number, key, *_ in bench.topics["ticks"]} == {(2, AWAY)}
-    assert bench.records("ticks") == [ticks[:2], event, ticks[2]]
-    assert len(bench.partition.roster) == 1
+    harness.take((b"x", ticks[0]), (HOME, tick(0)), (b"x", [ticks[1]]), (AWAY, event), (b"x", ticks[2]))
+    assert {(number, key) for number, key, *_ in harness.topics["ticks"]} == {(2, AWAY)}
+    assert harness.records("ticks") == [ticks[:2], event, ticks[2]]
+    assert len(harness.partition.cache) == 1
 
 
 @pytest.mark.parametrize(
@@ -192,82 +130,82 @@ def test_ticks_of_other_partitions_are_forwarded_in_order_and_keyed_by_series(tm
     ids=lambda case: str(case)[:20],
 )
 def test_unusable_keys_and_names(tmp_path, key, fields, reason):
-    bench = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
+    harness = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
     text = json.dumps(tick(0, **fields)).encode()
-    bench.take((HOME, tick(0)), (key, text), (HOME, tick(70)))
-    assert bench.rejects() == [(reason, text)]
-    assert dict(bench.topics["rejects"][0][3])["source"] == b"app.ticks/0/1"
-    assert len(bench.records("bars")) == 1
+    harness.take((HOME, tick(0)), (key, text), (HOME, tick(70)))
+    assert harness.rejects() == [(reason, text)]
+    assert dict(harness.topics["rejects"][0][3])["source"] == b"app.ticks/0/1"
+    assert len(harness.records("bars")) == 1
 
 
 def test_with_no_name_the_series_is_default(tmp_path):
-    bench = PartitionHarness(tmp_path)
-    bench.take((None, tick(0)), (b"default", tick(1)), (b"", tick(2, note=[])), (None, tick(70)))
-    assert [(bar["series"], bar["count"]) for bar in bench.records("bars")] == [("default", 3)]
+    harness = PartitionHarness(tmp_path)
+    harness.take((None, tick(0)), (b"default", tick(1)), (b"", tick(2, note=[])), (None, tick(70)))
+    assert [(bar["series"], bar["count"]) for bar in harness.records("bars")] == [("default", 3)]
 
 
 def test_series_past_the_limit_are_rejected_and_known_ones_go_on(tmp_path):
-    bench = PartitionHarness(tmp_path, replace(CONFIG, max_series=5000))
-    bench.take((b"bad", b"{"), *((b"%d" % number, tick(0)) for number in range(5001)))
-    bench.restart()
-    bench.take((b"new", tick(0)), (b"4999", tick(70)))
-    assert [reason for reason, _ in bench.rejects()] == ["malformed", "too_many_series", "too_many_series"]
-    assert [bar["series"] for bar in bench.records("bars")] == ["4999"]
+    harness = PartitionHarness(tmp_path, replace(CONFIG, max_series=5000))
+    harness.take((b"bad", b"{"), *((b"%d" % number, tick(0)) for number in range(5001)))
+    harness.restart()
+    harness.take((b"new", tick(0)), (b"4999", tick(70)))
+    assert [reason for reason, _ in harness.rejects()] == ["malformed", "too_many_series", "too_many_series"]
+    assert [bar["series"] for bar in harness.records("bars")] == ["4999"]
 
 
-@pytest.mark.parametrize("leave", [PartitionHarness.restart, lambda bench: bench.partition.roster.evict(0, keep=0)])
+@pytest.mark.parametrize("leave", [PartitionHarness.restart, lambda harness: harness.partition.cache.evict(0, keep=0)])
 def test_a_dormant_series_gives_up_its_place_and_keeps_its_state(tmp_path, leave):
-    bench = PartitionHarness(tmp_path, replace(CONFIG, max_series=2))
-    bench.take((b"dormant", tick(0)), (b"awake", tick(0)))
-    leave(bench)
-    bench.take((b"awake", tick(1)), (b"early", tick(2)), now_us=NOW_US + WEEK_US - HOUR_US)
-    leave(bench)
-    bench.take((b"new", tick(0)), (b"one too many", tick(3)), now_us=NOW_US + WEEK_US + 1)
-    bench.take((b"dormant", tick(70)), (b"new", tick(70)), now_us=NOW_US + WEEK_US + 2)
-    assert bench.rejects() == [("too_many_series", json.dumps(tick(second)).encode()) for second in (2, 3)]
-    assert [bar["series"] for bar in bench.records("bars")] == ["dormant", "new"]
+    harness = PartitionHarness(tmp_path, replace(CONFIG, max_series=2))
+    harness.take((b"dormant", tick(0)), (b"awake", tick(0)))
+    leave(harness)
+    harness.take((b"awake", tick(1)), (b"early", tick(2)), now_us=NOW_US + WEEK_US - HOUR_US)
+    leave(harness)
+    harness.take((b"new", tick(0)), (b"one too many", tick(3)), now_us=NOW_US + WEEK_US + 1)
+    harness.take((b"dormant", tick(70)), (b"new", tick(70)), now_us=NOW_US + WEEK_US + 2)
+    assert harness.rejects() == [("too_many_series", json.dumps(tick(second)).encode()) for second in (2, 3)]
+    assert [bar["series"] for bar in harness.records("bars")] == ["dormant", "new"]
 
 
 def test_a_flood_of_junk_is_taken_a_part_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(partition, "_MOST_SLOW_TICKS", 5)
-    bench = PartitionHarness(tmp_path)
+    monkeypatch.setattr(partition, "_MAX_SLOW_TICKS", 5)
+    harness = PartitionHarness(tmp_path)
     steps = []
     log = [(b"a", [1, tick(60 * minute), 2, 3]) for minute in range(7)]
-    while (offset := bench.partition.progress.offset) < len(log):
-        bench.take(*log[offset:])
-        steps.append(len(bench.rejects()))
+    while (offset := harness.partition.progress.offset) < len(log):
+        harness.take(*log[offset:])
+        steps.append(len(harness.rejects()))
     assert steps == [6, 12, 18, 21]
-    assert [bar["count"] for bar in bench.records("bars")] == [1] * 5
+    assert [bar["count"] for bar in harness.records("bars")] == [1] * 5
 
 
 def test_a_huge_message_is_cut_short_in_the_rejects(tmp_path):
-    bench = PartitionHarness(tmp_path)
-    bench.take((b"a", b"x" * 3_000_000))
-    assert bench.rejects() == [("too_large", b"x" * MAX_REJECT_BYTES)]
+    harness = PartitionHarness(tmp_path)
+    harness.take((b"a", b"x" * 3_000_000))
+    assert harness.rejects() == [("too_large", b"x" * MAX_REJECT_BYTES)]
 
 
 @pytest.mark.parametrize(
-    "leave", [PartitionHarness.restart, lambda bench: bench.partition.roster.evict(NOW_US + 1, keep=9)]
+    "leave", [PartitionHarness.restart, lambda harness: harness.partition.cache.evict(NOW_US + 1, keep=9)]
 )
 def test_a_series_out_of_memory_still_gets_its_heartbeat(tmp_path, leave):
-    bench = PartitionHarness(tmp_path)
-    bench.take((b"a", tick(0)), (b"a", tick(10)))
-    leave(bench)
-    bench.partition.send_heartbeats(NOW_US + 54 * 10**6)
-    assert (len(bench.partition.roster), bench.partition.has_changed) == (0, False)
-    bench.partition.send_heartbeats(NOW_US + 55 * 10**6)
-    bench.commit()
-    assert bench.records("ticks") == [{"time": "1970-01-01T00:01:00Z", "heartbeat": True}]
+    harness = PartitionHarness(tmp_path)
+    harness.take((b"a", tick(0)), (b"a", tick(10)))
+    leave(harness)
+    harness.partition.send_heartbeats(NOW_US + 54 * 10**6)
+    assert (len(harness.partition.cache), harness.partition.has_changed) == (0, False)
+    harness.partition.send_heartbeats(NOW_US + 55 * 10**6)
+    harness.commit()
+    assert harness.records("ticks") == [{"time": "1970-01-01T00:01:00Z", "heartbeat": True}]
 
 
 def test_a_hole_in_the_log_starts_the_windows_afresh_in_memory_and_out_of_it(tmp_path, library):
-    bench = PartitionHarness(tmp_path, replace(CONFIG, layout=library.layout), library)
-    bench.take(*((key, tick(60 * minute)) for minute in range(200) for key in (b"a", b"b")))
-    assert "warming_up" not in {record["reason"] for record in bench.records("decisions")[-2:]}
-    bench.partition.roster.evict(0, keep=1)
-    bench.partition.skip_to(1000)
-    bench.commit()
+    harness = PartitionHarness(tmp_path, replace(CONFIG, layout=library.layout), library)
+    harness.take(*((key, tick(60 * minute)) for minute in range(200) for key in (b"a", b"b")))
+    assert "warming_up" not in {record["reason"] for record in harness.records("decisions")[-2:]}
+    harness.partition.cache.evict(0, keep=1)
+    harness.partition.skip_to(1000)
+    harness.commit()
     for first in 200, 204:
-        bench.take(*((key, tick(60 * minute)) for minute in range(first, first + 4) for key in (b"a", b"b")))
-        assert {record["reason"] for record in bench.records("decisions")[-4:]} == {"warming_up"}
-        bench.restart()
+        harness.take(*((key, tick(60 * minute)) for minute in range(first, first + 4) for key in (b"a", b"b")))
+        assert {record["reason"] for record in harness.records("decisions")[-4:]} == {"warming_up"}
+        harness.restart()

@@ -11,7 +11,7 @@ from threading import Event
 
 import pytest
 from streams.rig import App, wait_for
-from streams.story import Story
+from streams.scenario import Scenario
 from streams.test_exactly_once import crc32_partition, parts
 
 from tercet.streams.broker import LocalBroker, free_port
@@ -24,9 +24,9 @@ soak = pytest.mark.soak
 class Fleet:
     """Starts again any worker that has ended, as a supervisor would."""
 
-    def __init__(self, app, dice):
+    def __init__(self, app, rng):
         self.app = app
-        self.dice = dice
+        self.rng = rng
         self.wanted = []
         self.scale_up()
         self.scale_up()
@@ -49,12 +49,12 @@ class Fleet:
 
     def freeze(self, worker):
         worker.process.send_signal(signal.SIGSTOP)
-        time.sleep(self.dice.uniform(1, 4))  # on either side of the session timeout
+        time.sleep(self.rng.uniform(1, 4))  # on either side of the session timeout
         worker.process.send_signal(signal.SIGCONT)
 
     def scale_up(self, _=None):
-        flags = self.dice.choice([[], ["--standbys", 1], ["--evict-after", "200ms"]])
-        self.wanted.append(self.app.worker(*flags, sabotage=self.dice.choice([[], ["small_fetches"]])))
+        flags = self.rng.choice([[], ["--standbys", 1], ["--evict-after", "200ms"]])
+        self.wanted.append(self.app.worker(*flags, faults=self.rng.choice([[], ["small_fetches"]])))
 
     def scale_down(self, worker):
         self.wanted.remove(worker)
@@ -62,11 +62,11 @@ class Fleet:
 
     def strike(self):
         """Only a worker that has joined the group, and often just after: a fault during its imports shows nothing."""
-        victim = self.dice.choice(self.wanted)
+        victim = self.rng.choice(self.wanted)
         wait_for(lambda: self.supervise() or "assigned" in victim.log[victim.log_start :], self.app.logs)
-        time.sleep(self.dice.choice([0, 0.03, 0.1, 0.5, 1.5]) * self.dice.random())
-        resize = self.scale_up if len(self.wanted) < self.dice.choice([2, 3]) else self.scale_down
-        fault = self.dice.choice([self.kill, self.kill, self.terminate, self.wipe, self.freeze, resize])
+        time.sleep(self.rng.choice([0, 0.03, 0.1, 0.5, 1.5]) * self.rng.random())
+        resize = self.scale_up if len(self.wanted) < self.rng.choice([2, 3]) else self.scale_down
+        fault = self.rng.choice([self.kill, self.kill, self.terminate, self.wipe, self.freeze, resize])
         fault(victim)
         return fault.__name__
 
@@ -75,9 +75,9 @@ def partitioner_mix(key, partitions):
     return (crc32_partition if key[-1] % 2 else home_partition)(key, partitions)
 
 
-def run_faults(app, story, faults, seed, backlog=False):
+def run_faults(app, scenario, faults, seed, backlog=False):
     fleet = Fleet(app, random.Random(seed))
-    slices = parts(story.messages, faults)
+    slices = parts(scenario.messages, faults)
     struck = Counter()
     has_struck = Event()
 
@@ -95,39 +95,39 @@ def run_faults(app, story, faults, seed, backlog=False):
             has_struck.set()
             sending.result()
     app.catch_up(fleet.supervise)
-    print(f"{struck.total()} faults over {len(story.messages):,} ticks: {dict(struck)}")
-    story.audit(app)
+    print(f"{struck.total()} faults over {len(scenario.messages):,} ticks: {dict(struck)}")
+    scenario.audit(app)
 
 
-def test_a_few_faults(app, story):
-    run_faults(app, story, faults=5, seed=1)
+def test_a_few_faults(app, scenario):
+    run_faults(app, scenario, faults=5, seed=1)
 
 
 @soak
 @pytest.mark.timeout(1800)
 def test_a_hundred_faults_on_a_live_stream(app, library):
-    run_faults(app, Story(library, busy=12, ticks=3000), faults=100, seed=2)
+    run_faults(app, Scenario(library, busy=12, ticks=3000), faults=100, seed=2)
 
 
 @soak
 @pytest.mark.timeout(900)
 def test_faults_under_a_deep_backlog(app, library):
-    run_faults(app, Story(library, busy=16, ticks=20_000), faults=20, seed=3, backlog=True)
+    run_faults(app, Scenario(library, busy=16, ticks=20_000), faults=20, seed=3, backlog=True)
 
 
 @soak
 @pytest.mark.parametrize("repeat", range(12))
-def test_two_workers_cold_starting_on_a_backlog(app, story, repeat):
-    app.send(story.messages, partitioner_mix)
+def test_two_workers_cold_starting_on_a_backlog(app, scenario, repeat):
+    app.send(scenario.messages, partitioner_mix)
     app.catch_up(Fleet(app, random.Random(repeat)).supervise)
-    story.audit(app)
+    scenario.audit(app)
 
 
 @soak
-def test_the_broker_killed_and_then_away_for_longer_than_every_timeout(tmp_path, story):
-    first, second, third = parts(story.messages, 3)
+def test_the_broker_killed_and_then_away_for_longer_than_every_timeout(tmp_path, scenario):
+    first, second, third = parts(scenario.messages, 3)
     with LocalBroker(tmp_path / "broker") as broker, App(broker.address, tmp_path) as app:
-        publish(app.kafka, story.library)
+        publish(app.kafka, scenario.library)
         fleet = Fleet(app, random.Random(0))
         app.send(first)
         app.catch_up(fleet.supervise)
@@ -144,15 +144,15 @@ def test_the_broker_killed_and_then_away_for_longer_than_every_timeout(tmp_path,
             app.send(third)
             restarted.stop(grace_s=0)
         stopped.process.terminate()
-        assert "no progress" in impatient.last_words()
+        assert "no progress" in impatient.wait_for_failure()
         stopped.process.wait(60)
         with LocalBroker(broker.directory, broker.port):
             app.catch_up(fleet.supervise)
-            story.audit(app)
+            scenario.audit(app)
 
 
 @soak
-def test_three_brokers_with_a_leader_killed(tmp_path, story):
+def test_three_brokers_with_a_leader_killed(tmp_path, scenario):
     replicated = {f"{log}.replication.factor": 3 for log in ("offsets.topic", "transaction.state.log")}
     replicated |= {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
     ports, controllers = ([free_port() for _ in range(3)] for _ in range(2))
@@ -168,9 +168,9 @@ def test_three_brokers_with_a_leader_killed(tmp_path, story):
         for broker in brokers:
             broker.wait_until_ready()
         app = stack.enter_context(App(",".join(broker.address for broker in brokers), tmp_path))
-        publish(app.kafka, story.library)
+        publish(app.kafka, scenario.library)
         fleet = Fleet(app, random.Random(0))
-        (first, *rest) = parts(story.messages, 4)
+        (first, *rest) = parts(scenario.messages, 4)
         app.send(first, partitioner_mix)
         for broker, messages in zip(brokers, rest, strict=True):  # in turn, so that every leader and coordinator goes
             app.catch_up(fleet.supervise)
@@ -184,4 +184,4 @@ def test_three_brokers_with_a_leader_killed(tmp_path, story):
                     len(part["isr_nodes"]) == 3 for topic in app.admin.describe_topics() for part in topic["partitions"]
                 )
             )
-        story.audit(app)
+        scenario.audit(app)

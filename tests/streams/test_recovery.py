@@ -28,8 +28,8 @@ def flip(path, position):
 
 
 def minutes(first, last, names=(b"a",)):
-    dice = random.Random(first)
-    return [(name, {"time": 60 * minute, "value": dice.random()}) for minute in range(first, last) for name in names]
+    rng = random.Random(first)
+    return [(name, {"time": 60 * minute, "value": rng.random()}) for minute in range(first, last) for name in names]
 
 
 def stored_keys(app, number):
@@ -43,7 +43,7 @@ def test_a_tombstone_deletes_its_key(tmp_path):
     store.apply([(b"open/a", b"1"), (b"open/b", b"2")], 2)
     store.apply([(b"open/a", b""), (b"open/never", b""), (b"applied", b"")], 5)
     assert list(store.scan(b"")) == [(b"open/b", b"2")]
-    assert store.applied == 5
+    assert store.changelog_offset == 5
 
 
 def test_a_folder_without_markers_is_kept(tmp_path):
@@ -52,7 +52,7 @@ def test_a_folder_without_markers_is_kept(tmp_path):
     for applied in (7, 8, 9):
         with database(tmp_path) as opened:
             store = StateStore(opened)
-            assert store.applied == applied
+            assert store.changelog_offset == applied
             store.apply([], applied + 1)
 
 
@@ -76,14 +76,14 @@ def test_a_manifest_cut_anywhere_is_noticed_or_leaves_a_true_copy(tmp_path):
         with opened:
             try:
                 store = StateStore(opened)
-                assert list(store.scan(b"")) == records[: store.applied]
+                assert list(store.scan(b"")) == records[: store.changelog_offset]
             except DamagedStore:
                 noticed_only_by_us += 1
     assert noticed_only_by_us
 
 
-def test_folders_that_do_not_open_and_deleted_bookkeeping_change_no_record(app, story):
-    first, second = parts(story.messages, 2)
+def test_folders_that_do_not_open_and_deleted_bookkeeping_change_no_record(app, scenario):
+    first, second = parts(scenario.messages, 2)
     app.send(first)
     worker = app.worker()
     app.catch_up()
@@ -100,7 +100,7 @@ def test_folders_that_do_not_open_and_deleted_bookkeeping_change_no_record(app, 
     worker.start()
     app.send(second)
     app.catch_up()
-    story.audit(app)
+    scenario.audit(app)
     assert worker.log.count("Restoring it from") == 3
     assert "going on from the group's offset" in worker.log
     assert b"progress" in stored_keys(app, 1)
@@ -137,7 +137,7 @@ def test_damage_that_a_later_read_meets_and_a_deleted_series(broker, tmp_path):
 
 def test_state_whose_header_is_gone_for_good_is_not_guessed_at(empty_app):
     produce(empty_app.kafka, empty_app.topics.state, [(2, b"open/a", b"x")])
-    assert "has lost its header" in empty_app.worker(*LAYERS).last_words()
+    assert "has lost its header" in empty_app.worker(*LAYERS).wait_for_failure()
 
 
 @pytest.mark.soak
@@ -149,4 +149,4 @@ def test_deleted_progress_with_no_offset_in_the_group_stops_the_worker(broker, t
         worker.stop()
         produce(app.kafka, app.topics.state, [(0, b"progress", None)])
         app.admin.delete_groups([app.kafka.app])
-        assert "could be counted twice" in app.worker(*LAYERS).last_words()
+        assert "could be counted twice" in app.worker(*LAYERS).wait_for_failure()

@@ -8,49 +8,64 @@ import pytest
 from tercet.schemas.settings import Running
 from tercet.streams.kafka.fetch import TransactionBudget
 from tercet.streams.watchdog import Watchdog
-from tercet.streams.worker import checkpoint
-from tercet.streams.worker import partition_manager as holdings
+from tercet.streams.worker import checkpoint, partition_manager
+
+
+class EmptyCache:
+    memory_bytes = 0
+
+    def __len__(self):
+        return 0
+
+    def evict(self, silent_since_us, keep):
+        pass
 
 
 @pytest.fixture
 def committed_after(monkeypatch):
-    """Of three partitions, the first two always have a decision waiting, and the last never changes."""
+    """A function that lets some seconds pass, and returns the partitions that are then committed.
+
+    Of three partitions, the first two always have a decision waiting, and the last never changes.
+    """
     clock = SimpleNamespace(now=1000.0)
-    committed = []
-    for module in checkpoint, holdings:
+    for module in checkpoint, partition_manager:
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now, time_ns=lambda: 0))
+    committed = []
 
     async def commit(partition, *_):
         committed.append(partition.number)
 
-    class Roster(list):
-        memory_bytes = 0
-        evict = staticmethod(lambda *_, **__: None)
-
-    monkeypatch.setattr(holdings, "commit", commit)
-    held = holdings.PartitionManager(
-        None, Running(), SimpleNamespace(topics=None), {}, None, Watchdog(1e9), TransactionBudget(60)
+    monkeypatch.setattr(partition_manager, "commit", commit)
+    manager = partition_manager.PartitionManager(
+        config=None,
+        running=Running(),
+        cluster=SimpleNamespace(topics=None),
+        topic_info={},
+        fetcher=None,
+        watchdog=Watchdog(timeout_s=1e9),
+        budget=TransactionBudget(60),
     )
     for number, is_busy in enumerate([True, True, False]):
-        outbox = SimpleNamespace(size=0, is_urgent=is_busy, records={})
-        held.partitions[number] = SimpleNamespace(number=number, has_changed=is_busy, outbox=outbox, roster=Roster())
-        held._producers[number] = None
+        outbox = SimpleNamespace(size_bytes=0, is_urgent=is_busy, records={})
+        partition = SimpleNamespace(number=number, has_changed=is_busy, outbox=outbox, cache=EmptyCache())
+        manager.partitions[number] = partition
+        manager._producers[number] = None
 
-    def after(seconds, behind=()):
+    def advance(seconds, lagging=()):
         clock.now += seconds
         committed.clear()
-        asyncio.run(held.checkpoint_if_due(behind))
+        asyncio.run(manager.checkpoint_if_due(lagging))
         return committed
 
-    assert after(0) == [0, 1]
-    return after
+    assert advance(0) == [0, 1]
+    return advance
 
 
-def test_a_backlog_does_not_hold_up_the_decisions_of_another_partition(committed_after):
-    assert committed_after(0.1, behind={0}) == []
-    assert committed_after(0.2, behind={0}) == [1]
-    assert committed_after(0.1, behind={0}) == []
-    assert committed_after(0.7, behind={0}) == [0, 1]
+def test_a_backlog_does_not_delay_the_decisions_of_another_partition(committed_after):
+    assert committed_after(0.1, lagging={0}) == []
+    assert committed_after(0.2, lagging={0}) == [1]
+    assert committed_after(0.1, lagging={0}) == []
+    assert committed_after(0.7, lagging={0}) == [0, 1]
     assert committed_after(0.05) == [0, 1]
 
 

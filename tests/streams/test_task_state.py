@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 from loop.test_tasks import PLAIN, future, history, library, messages, offline
-from streams.story import assert_same, by_series
-from streams.test_partition import PartitionHarness
+from streams.harness import PartitionHarness
+from streams.scenario import assert_same, by_series
 
 from tercet.miner import mine
 from tercet.models.forecasts.state import ForecastState
@@ -31,9 +31,9 @@ def replayed():
     return offline(FRAME, "app")
 
 
-def bench_of(folder, layout=None, with_library=True, lateness_us=0):
-    job = PartitionConfig("app", layout or library().layout, lateness_us, 1, 1000, abstentions=True)
-    return PartitionHarness(folder, job, *[library(), OPTIONAL_TASKS] * with_library)
+def harness_of(folder, layout=None, with_library=True, lateness_us=0):
+    config = PartitionConfig("app", layout or library().layout, lateness_us, 1, 1000, abstentions=True)
+    return PartitionHarness(folder, config, *[library(), OPTIONAL_TASKS] * with_library)
 
 
 def assert_goes_on_like(found, replayed):
@@ -86,7 +86,7 @@ def test_a_worker_has_every_kernel_before_it_joins_its_group(empty_app, monkeypa
     publish(app.kafka, mined())
     if is_cold:
         monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
-    worker = app.worker("--evict-after", "0", sabotage=["report_kernels"])
+    worker = app.worker("--evict-after", "0", faults=["report_kernels"])
     oddities = [(b"*", {"time": 5, "event": "opec"}), (b"a", b"junk"), (b"x", [{"time": 1, "value": 2, "series": "é"}])]
     app.send(TICKS[:CUT] + oddities, lambda *_: 0)
     app.catch_up()
@@ -105,7 +105,7 @@ def test_a_library_with_companions_takes_over_with_a_full_trail_and_no_switch(em
     app = empty_app
     app.send(TICKS[: CUT - 3])
     flags = "--layers", PLAIN["layers"], "--channels", PLAIN["channels"], "--lateness", 0
-    worker = app.worker(*flags, sabotage=["report_kernels"])
+    worker = app.worker(*flags, faults=["report_kernels"])
     app.send(TICKS[CUT - 3 : CUT])
     app.catch_up()
     assert "late kernel" not in worker.log
@@ -130,42 +130,42 @@ def test_a_companion_that_is_switched_off_gets_no_topic(empty_app, caplog):
 
 
 def test_after_a_change_of_layers(tmp_path, replayed):
-    bench = bench_of(tmp_path, Layout(layers="3m,1m,1m", channels=PLAIN["channels"]), with_library=False)
-    bench.take(*TICKS[:CUT])
-    bench.partition.roster.evict(0, keep=1)
-    bench.rebuild(library().layout)
-    bench.judge = TaskSet.of(library().layout, library(), OPTIONAL_TASKS)
-    bench.restart()
-    bench.take(*TICKS[CUT:])
-    assert_goes_on_like({kind: bench.records(kind) for kind in OPTIONAL_TASKS}, replayed)
+    harness = harness_of(tmp_path, Layout(layers="3m,1m,1m", channels=PLAIN["channels"]), with_library=False)
+    harness.take(*TICKS[:CUT])
+    harness.partition.cache.evict(0, keep=1)
+    harness.rebuild(library().layout)
+    harness.task_set = TaskSet.of(library().layout, library(), OPTIONAL_TASKS)
+    harness.restart()
+    harness.take(*TICKS[CUT:])
+    assert_goes_on_like({kind: harness.records(kind) for kind in OPTIONAL_TASKS}, replayed)
 
 
 def test_after_a_backfill_of_new_series(tmp_path, replayed):
-    elsewhere = bench_of(tmp_path / "a", with_library=False)
-    bench = bench_of(tmp_path / "b")
+    elsewhere = harness_of(tmp_path / "a", with_library=False)
+    harness = harness_of(tmp_path / "b")
     elsewhere.take(*TICKS[: CUT + 3])
-    bench.rebuild(library().layout, *(value for _, _, value, _ in elsewhere.topics["bars"][: CUT - 3]))
-    bench.take(*TICKS[CUT - 3 :])
-    assert_goes_on_like({kind: bench.records(kind) for kind in OPTIONAL_TASKS}, replayed)
+    harness.rebuild(library().layout, *(value for _, _, value, _ in elsewhere.topics["bars"][: CUT - 3]))
+    harness.take(*TICKS[CUT - 3 :])
+    assert_goes_on_like({kind: harness.records(kind) for kind in OPTIONAL_TASKS}, replayed)
 
 
 def test_a_rebuild_forgets_nothing_that_was_learnt_and_repeats_nothing(tmp_path, replayed):
-    bench = bench_of(tmp_path)
+    harness = harness_of(tmp_path)
     for first in range(0, len(TICKS), 250):
-        bench.take(*TICKS[first : first + 250])
-        bench.partition.roster.evict(0, keep=1)
-        bench.rebuild(library().layout)
+        harness.take(*TICKS[first : first + 250])
+        harness.partition.cache.evict(0, keep=1)
+        harness.rebuild(library().layout)
     for kind, expected in replayed.items():
-        assert_same(kind, by_series(bench.records(kind)), by_series(expected))
+        assert_same(kind, by_series(harness.records(kind)), by_series(expected))
 
 
 def test_after_a_hole_no_companion_looks_across_it(tmp_path):
     """The bar that was open outlives the hole, so a worker that began with that bar has the same trail."""
-    holed = bench_of(tmp_path / "a")
-    fresh = bench_of(tmp_path / "b")
+    holed = harness_of(tmp_path / "a")
+    fresh = harness_of(tmp_path / "b")
     rest = TICKS[CUT + 9 :]
     holed.take(*TICKS[:CUT])
-    holed.partition.roster.evict(0, keep=1)
+    holed.partition.cache.evict(0, keep=1)
     holed.partition.skip_to(10_000)
     holed.commit()
     holed.topics.clear()
@@ -178,31 +178,31 @@ def test_after_a_hole_no_companion_looks_across_it(tmp_path):
 
 
 def test_the_memory_limit_counts_what_companions_keep(tmp_path):
-    bench = bench_of(tmp_path)
+    harness = harness_of(tmp_path)
     for part in TICKS[:CUT], TICKS[CUT : CUT + 3]:
-        bench.take(*part)
-    live = bench.partition.roster
-    assert live.memory_bytes > 3 * live.row_bytes + 2 * len(bench.store.get(b"forecasts/a"))
+        harness.take(*part)
+    live = harness.partition.cache
+    assert live.memory_bytes > 3 * live.row_bytes + 2 * len(harness.store.get(b"forecasts/a"))
     live.evict(0, keep=0)
     assert live.memory_bytes == 0
 
-    saved = {key: value for key, value in bench.store.scan(b"") if key.endswith(b"/a")}
+    saved = {key: value for key, value in harness.store.scan(b"") if key.endswith(b"/a")}
     copies = [b"%d" % number for number in range(200)]
-    bench.store.apply([(key[:-1] + name, value) for key, value in saved.items() for name in copies], 1)
-    bench.restart()
-    roster = bench.partition.roster
-    engine = bench.partition._engine
+    harness.store.apply([(key[:-1] + name, value) for key, value in saved.items() for name in copies], 1)
+    harness.restart()
+    cache = harness.partition.cache
+    engine = harness.partition._engine
     for name in copies:  # makes the rows, which are counted exactly
-        roster.load(name)
-    roster.evict(0, keep=0)
+        cache.load(name)
+    cache.evict(0, keep=0)
     tracemalloc.start()
     for name in copies:
-        roster.load(name)
+        cache.load(name)
         engine.state.by_task["forecasts"].open(name.decode(), ForecastState.read)
         engine.state.by_task["scenes"].open(name.decode(), UsedSegments.read)
     allocated, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert 0.8 < (roster.memory_bytes - len(roster) * roster.row_bytes) / allocated < 2
+    assert 0.8 < (cache.memory_bytes - len(cache) * cache.row_bytes) / allocated < 2
 
 
 @pytest.mark.parametrize("jump", [timedelta(minutes=5), timedelta(days=1)], ids=str)
@@ -211,13 +211,13 @@ def test_after_a_rewind_all_tasks_go_on_as_if_the_wrong_ticks_had_never_come(tmp
     times = [iso(to_us(FRAME["time"][CUT] + jump + timedelta(minutes=number))) for number in range(3)]
     wrong = [(key, tick | {"time": time, "value": 0.0}) for time in times]
     heartbeat = key, {"time": times[-1], "heartbeat": True}
-    bench = bench_of(tmp_path, lateness_us=2_000_000)
-    bench.take(*TICKS[: CUT + 1], *wrong, heartbeat)
-    before = {kind: len(bench.records(kind)) for kind in replayed}
-    bench.restart()
-    bench.take(*TICKS[CUT + 1 :])
-    assert bench.bar_readings == 1
+    harness = harness_of(tmp_path, lateness_us=2_000_000)
+    harness.take(*TICKS[: CUT + 1], *wrong, heartbeat)
+    before = {kind: len(harness.records(kind)) for kind in replayed}
+    harness.restart()
+    harness.take(*TICKS[CUT + 1 :])
+    assert harness.bar_reads == 1
     for kind, expected in replayed.items():
-        found = by_series(bench.records(kind)[before[kind] :])["a"]
+        found = by_series(harness.records(kind)[before[kind] :])["a"]
         assert len(found) > 3
         assert_same(kind, {"a": found}, {"a": by_series(expected)["a"][-len(found) :]})

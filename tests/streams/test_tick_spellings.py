@@ -10,7 +10,7 @@ from streams.test_decoding import FEED, GOOD, assert_as_the_schema_reads, messag
 
 from tercet.schemas.time import iso, parse_time
 from tercet.streams.decode import TickDecoder
-from tercet.streams.worker.routing import ELSEWHERE, route
+from tercet.streams.worker.intake import ELSEWHERE, route
 
 
 def decoded_times(*times):

@@ -56,29 +56,29 @@ def test_recreated_topics(empty_app):
     app = empty_app
     run_over(app, minutes(0, 10)).stop()
     app.recreate(app.topics.state)
-    assert "it was created again" in app.worker(*LAYERS).last_words()
+    assert "it was created again" in app.worker(*LAYERS).wait_for_failure()
 
     app.recreate(*app.topics)  # the old data directory would find these ticks late
     worker = run_over(app, minutes(0, 20))
     assert (len(app.read("bars")), app.read("rejects")) == (18, [])
 
     app.recreate(app.topics.ticks)
-    assert app.topics.ticks in worker.last_words()
-    assert "deleted and created again" in app.worker(*LAYERS).last_words()
+    assert app.topics.ticks in worker.wait_for_failure()
+    assert "deleted and created again" in app.worker(*LAYERS).wait_for_failure()
 
 
 def test_a_changed_partition_count(empty_app):
     app = empty_app
     worker = run_over(app, minutes(0, 10))
     app.admin.create_partitions({app.topics.ticks: 5})
-    assert "Start a new --app with --partitions 5" in worker.last_words()
+    assert "Start a new --app with --partitions 5" in worker.wait_for_failure()
     app.admin.create_partitions({app.topics.state: 5})
-    assert "was made for 3" in app.worker("--partitions", 5).last_words()
+    assert "was made for 3" in app.worker("--partitions", 5).wait_for_failure()
 
 
 def test_state_of_another_version(empty_app):
     produce(empty_app.kafka, empty_app.topics.state, [(0, b"charter/0", b'{"version":2}')])
-    assert "does not hold state of version 2 or older" in empty_app.worker(*LAYERS).last_words()
+    assert "does not hold state of version 2 or older" in empty_app.worker(*LAYERS).wait_for_failure()
 
 
 @pytest.mark.parametrize("kind", ["state", "libraries", "ticks", "bars"])

@@ -14,18 +14,18 @@ from tercet.schemas.settings import Options
 from tercet.schemas.time import END_OF_DATA_US, iso, to_us
 
 
-class Story:
+class Scenario:
     """Busy series, sparse ones, and ticks that must be rejected.
 
     A busy series rewrites its state all the time, which would hide a write that was lost. A sparse one does not.
     """
 
     def __init__(self, library, busy=6, ticks=400, seed=0):
-        dice = random.Random(seed)
+        rng = random.Random(seed)
         self.library = library
         frames = [synthetic.wave(ticks, seed + 50 + number, f"s{number}") for number in range(busy)]
         for number in range(3 * busy):
-            rows = sorted(dice.sample(range(ticks), dice.choice([1, 2, 5, ticks // 20])))
+            rows = sorted(rng.sample(range(ticks), rng.choice([1, 2, 5, ticks // 20])))
             frames.append(synthetic.wave(ticks, number, f"sparse-é{number}")[rows])
         after_mining = pl.col("time") + timedelta(days=30)
         self.frame = pl.concat(frames).with_columns(after_mining).sort("time", maintain_order=True)
@@ -35,12 +35,12 @@ class Story:
         for time, value, series in self.frame.iter_rows():
             self.ticks[series].append((to_us(time), [value]))
             self.messages.append((series.encode(), {"time": iso(to_us(time)), "value": value}))
-            if "sparse" not in series and 5 < len(self.ticks[series]) < ticks and dice.random() < 0.03:
-                self._add_bad_tick(dice, series, to_us(time))
+            if "sparse" not in series and 5 < len(self.ticks[series]) < ticks and rng.random() < 0.03:
+                self._add_bad_tick(rng, series, to_us(time))
         self.messages += [(name.encode(), {"time": iso(END_OF_DATA_US), "heartbeat": True}) for name in self.ticks]
 
-    def _add_bad_tick(self, dice, series, time_us):
-        reason, time = dice.choice([("late", time_us - 10**9), ("far_ahead", time_us + 10**14), ("bad_time", -1e300)])
+    def _add_bad_tick(self, rng, series, time_us):
+        reason, time = rng.choice([("late", time_us - 10**9), ("far_ahead", time_us + 10**14), ("bad_time", -1e300)])
         text = json.dumps({"time": time, "value": len(self.messages)})
         self.messages.append((series.encode(), text.encode()))
         self.rejects[series, reason, text] += 1
@@ -50,7 +50,7 @@ class Story:
         replayed = replay_sources([self.frame], self.library, Options({"app": app.kafka.app}), abstentions=True)
         replayed = list(replayed)
         expected = by_series(record for decided in replayed for record in decided["decisions"].records)
-        assert any(record["kind"] != "abstain" for record in expected["s0"]), "the story makes no calls"
+        assert any(record["kind"] != "abstain" for record in expected["s0"]), "the scenario makes no calls"
         assert_same("decisions", by_series(app.read("decisions")), expected)
         outcomes = by_series(record for decided in replayed for record in decided["decisions"].outcomes)
         assert_same("outcomes", by_series(app.read("outcomes")), outcomes)

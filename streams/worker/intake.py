@@ -1,0 +1,148 @@
+"""One fetch's ticks on their way to the engine: where each came from, when it was written, and where it goes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ...models.bars.tables import ArrayTable
+from ...models.events import EVERY_SERIES
+from ...models.task_set import LibraryRouter
+from ...schemas.ticks import MAX_NAME_BYTES, RejectReason
+from ...schemas.time import WEEK_US
+from ..bars_topic import BarArchive
+from ..decode import DecodedTicks
+from ..kafka.batches import END, KEY_END, KEY_START, OFFSET, START, Messages
+from .series_cache import NOT_CACHED
+
+# A tick's destination is its series' row in this partition, or one of these.
+ELSEWHERE = NOT_CACHED  # another partition
+EVERYWHERE = -2  # every partition, for an event of every series
+REJECTED = -3
+# These two occur only inside `route`.
+_BAD_NAME = -4
+_NO_ROOM = -5
+
+_EVERY_SERIES = EVERY_SERIES.encode()
+_UNKEYED = "on several partitions, ticks with no key lose their order: key them, or relay them with `tercet ingest`"
+_REJECTS_BY_DESTINATION = {
+    _BAD_NAME: (RejectReason.BAD_NAME, f"a series' name is 1 to {MAX_NAME_BYTES} bytes of UTF-8"),
+    _NO_ROOM: (RejectReason.TOO_MANY_SERIES, "this partition already has --max-series series that ticked this week"),
+    EVERYWHERE: (RejectReason.BAD_NAME, f"only an event may name the series {EVERY_SERIES}"),
+}
+
+
+class RawTick(NamedTuple):
+    """A tick as it was in the ticks topic."""
+
+    key: bytes
+    text: bytes
+    offset: int
+
+
+@dataclass
+class Intake:
+    """One fetch from a partition, decoded, with all that is needed only while it is processed."""
+
+    messages: Messages
+    decoded: DecodedTicks
+    router: LibraryRouter
+    now_us: int
+    read_at: float
+    """When decoding began, on the monotonic clock."""
+    stored_bars: BarArchive | None = None
+    """Bars that were read for rewinds. A series' bars are read once in a fetch, however often its clock jumps."""
+    keys_read: set[bytes] = field(default_factory=set)
+    """The series whose committed bars are in `stored_bars`."""
+
+    @cached_property
+    def written_us(self) -> np.ndarray:
+        """When each tick was written: its record's timestamp or, if that is in the future or over a week old, now."""
+        message_spans = self.messages.spans
+        tick_spans = self.decoded.pieces.spans
+        if self.messages.timestamps_ms is None:
+            return np.full(len(tick_spans), self.now_us)
+        timestamps_ms = self.messages.timestamps_ms[: len(message_spans)]
+        if not np.array_equal(message_spans[:, OFFSET], tick_spans[:, OFFSET]):  # some messages were arrays of ticks
+            timestamps_ms = timestamps_ms[np.searchsorted(message_spans[:, OFFSET], tick_spans[:, OFFSET])]
+        is_credible = (timestamps_ms <= self.now_us // 1000) & (timestamps_ms > (self.now_us - WEEK_US) // 1000)
+        return np.where(is_credible, timestamps_ms * 1000, self.now_us)
+
+    def raw(self, index: int) -> RawTick:
+        """Returns the key, bytes and offset of the decoded tick at this index."""
+        data = self.decoded.pieces.data
+        span = self.decoded.pieces.spans[index].tolist()
+        return RawTick(data[span[KEY_START] : span[KEY_END]], data[span[START] : span[END]], span[OFFSET])
+
+
+@dataclass(frozen=True)
+class PendingTicks(ArrayTable):
+    """Ticks that are about to enter the resampler: those that it had held back, and then new ones."""
+
+    series: np.ndarray
+    time_us: np.ndarray
+    values: np.ndarray
+    written_us: np.ndarray
+    source: np.ndarray
+    """For a new tick, its index in the fetch. For a held one, `~index` with its index among the held."""
+
+
+def route(
+    decoded: DecodedTicks,
+    number: int,
+    partitions: int,
+    admit: Callable[[bytes], int | None],
+    cached_rows: np.ndarray,
+) -> np.ndarray:
+    """Returns the destination of each tick that partition `number` has fetched, and adds its rejects to `decoded`.
+
+    `cached_rows` has the row of each of `decoded.names`, or NOT_CACHED, and is changed in place. `admit` gives a row
+    to a series of this partition that is not in memory, or returns None if there is no room.
+    """
+    is_tick = np.ones(len(decoded.series), bool)
+    is_tick[list(decoded.events)] = False
+    if partitions > 1:
+        # Some clients spread empty keys over the partitions as they do null ones.
+        is_unkeyed = decoded.pieces.spans[:, KEY_END] == decoded.pieces.spans[:, KEY_START]
+        for index in np.flatnonzero(is_tick & is_unkeyed).tolist():
+            decoded.refused.setdefault(index, (RejectReason.UNKEYED, _UNKEYED))
+    rejected = list(decoded.refused)
+
+    # Names are resolved in the order of their first usable tick, which decides who gets the last room.
+    is_foreign = decoded.hashes % partitions != number
+    needs_resolving = _unresolved_names(decoded.names, cached_rows, is_foreign)[decoded.series]
+    needs_resolving[rejected] = False
+    for name in dict.fromkeys(decoded.series[needs_resolving].tolist()):
+        cached_rows[name] = _resolve(decoded.names[name], is_foreign[name], admit)
+
+    destinations = cached_rows[decoded.series]
+    destinations[rejected] = REJECTED
+    is_unroutable = (destinations < REJECTED) | ((destinations == EVERYWHERE) & is_tick)
+    for index in np.flatnonzero(is_unroutable).tolist():
+        decoded.refused[index] = _REJECTS_BY_DESTINATION[destinations[index]]
+        destinations[index] = REJECTED
+    return destinations
+
+
+def _unresolved_names(names: list[bytes], cached_rows: np.ndarray, is_foreign: np.ndarray) -> np.ndarray:
+    """Whether each name needs `_resolve`. Another partition's does not if it can be a key: that partition checks it."""
+    uncached = np.flatnonzero(cached_rows < 0)
+    lengths = np.fromiter(map(len, map(names.__getitem__, uncached.tolist())), np.int64)
+    can_be_key = (lengths > len(_EVERY_SERIES)) & (lengths <= MAX_NAME_BYTES)
+    is_unresolved = np.zeros(len(cached_rows), bool)
+    is_unresolved[uncached] = ~(is_foreign[uncached] & can_be_key)
+    return is_unresolved
+
+
+def _resolve(name: bytes, is_foreign: bool, admit: Callable[[bytes], int | None]) -> int:
+    """Returns the destination of a series that is not in memory."""
+    if name == _EVERY_SERIES:
+        return EVERYWHERE
+    if not 0 < len(name) <= MAX_NAME_BYTES or name.decode(errors="replace").encode() != name:
+        return _BAD_NAME
+    if is_foreign:
+        return ELSEWHERE
+    row = admit(name)
+    return _NO_ROOM if row is None else row
