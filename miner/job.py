@@ -26,7 +26,12 @@ Group = TypeVar("Group", bound=SettingsGroup)
 
 @dataclass(frozen=True)
 class MiningJob:
-    """Everything that says what to mine."""
+    """Everything that says what to mine.
+
+    >>> job = MiningJob.of(Options({"layers": "12h,2h,1h", "horizon": 3}))
+    >>> job.question.horizon, job.window, job.tasks
+    (3, 16, ())
+    """
 
     layout: Layout
     question: Question
@@ -38,17 +43,24 @@ class MiningJob:
     task_settings: dict[str, tuple[Any, ...]]
     """For every optional task, its settings groups."""
 
+    def __post_init__(self) -> None:
+        min_confidences(self.mining, self.question)
+        if self.window > self.layout.points:
+            raise TercetError(f"--window {self.window} is longer than the {self.layout.points} --points that are kept")
+
     @classmethod
     def of(cls, options: Options) -> Self:
-        """Raises TercetError if a setting is wrong. The layout keeps as many B bars as the tasks will need."""
+        """The job that the options describe, or TercetError. Its layout keeps as many B bars as the tasks need."""
         job = cls(
-            options.get(Layout),
-            options.get(Question),
-            options.get(Columns),
-            options.get(Extras),
-            options.get(Mining),
-            options.get(TaskSwitches).on,
-            {name: tuple(map(options.get, spec.settings_groups)) for name, spec in OPTIONAL_TASKS.items()},
+            layout=options.get(Layout),
+            question=options.get(Question),
+            columns=options.get(Columns),
+            extras=options.get(Extras),
+            mining=options.get(Mining),
+            tasks=options.get(TaskSwitches).on,
+            task_settings={
+                name: tuple(map(options.get, spec.settings_groups)) for name, spec in OPTIONAL_TASKS.items()
+            },
         )
         lookback = max([job.layout.trail, *(job.task_settings[name][0].lookback(job.layout) for name in job.tasks)])
         return replace(job, layout=Options(options.given | {"trail": lookback}).get(Layout))
@@ -77,13 +89,9 @@ class MiningJob:
 
         return replace(history, events=[*history.events, *read_labels(sources, self.columns, self.layout, regimes)])
 
-    def __post_init__(self) -> None:
-        min_confidences(self.mining, self.question)
-        if self.window > self.layout.points:
-            raise TercetError(f"--window {self.window} is longer than the {self.layout.points} --points that are kept")
-
     @property
     def window(self) -> int:
+        """How many points a pattern has."""
         return self.mining.window or self.layout.points * 2 // 3
 
 

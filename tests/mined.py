@@ -14,6 +14,7 @@ LATER = synthetic.START.replace(year=2021)
 
 @cache
 def wave_library(**options):
+    """A library of `synthetic.wave`, mined once for each set of options."""
     return mine(synthetic.wave(), layers=synthetic.LAYERS, **options)
 
 
@@ -23,12 +24,14 @@ def later(frame):
 
 
 def records(source, library, abstentions=True, **options):
-    parts = replay_sources([source], library, Options(options), None, abstentions)
-    return [record for part in parts for record in part["decisions"].records]
+    """The decision records of a replay."""
+    batches = replay_sources([source], library, Options(options), abstentions=abstentions)
+    return [record for batch in batches for record in batch["decisions"].records]
 
 
-def calls(found):
-    return [record for record in found if record["kind"] != "abstain"]
+def calls(decisions):
+    """The records that are not abstentions."""
+    return [record for record in decisions if record["kind"] != "abstain"]
 
 
 def run(capsys, *words):

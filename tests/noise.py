@@ -24,7 +24,7 @@ def walk(kind, ticks=3000, seed=0, name=None):
     elif kind == "ties":
         steps *= rng.random(ticks) < rng.choice([0.1, 0.3, 0.6])
     if kind in ("sessions", "gaps"):
-        steps *= np.sqrt(np.diff(minutes, prepend=minutes[0] - 1))  # it walks on while nobody looks
+        steps *= np.sqrt(np.diff(minutes, prepend=minutes[0] - 1))  # the walk goes on between ticks
     values = 1000 + steps.cumsum()
     if kind == "bounce":
         values += rng.choice([5, 10, 30]) * (rng.choice([-1, 1], ticks) if seed % 2 else rng.standard_normal(ticks))
@@ -36,11 +36,11 @@ def walk(kind, ticks=3000, seed=0, name=None):
     )
 
 
-def question(outcome, ticks, checked_from):
-    """Settings that ask for this kind of outcome. A level is where the walk stands at that share of its length."""
+def question(outcome, ticks, level_at):
+    """Settings that ask for this kind of outcome. A level is where the walk is at the share `level_at` of its length."""
     values = ticks["value"]
     move = round(values.diff(4).abs().mean(), 3)
-    level = round(values[int(checked_from * len(values))], 3)
+    level = round(values[int(level_at * len(values))], 3)
     return {
         "direction": {},
         "min_move": {"min_move": str(move)},

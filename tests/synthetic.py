@@ -11,9 +11,9 @@ LAYERS = "4m,2m,1m"
 
 
 def frame(values, name=None, start=START, **covariates):
-    times = pl.Series(np.arange(len(values)) * 60_000_000 + int(start.timestamp()) * 10**6).cast(
-        pl.Datetime("us", "UTC")
-    )
+    """One tick a minute, with a series column only if there is a name."""
+    times_us = np.arange(len(values)) * 60_000_000 + int(start.timestamp()) * 10**6
+    times = pl.Series(times_us).cast(pl.Datetime("us", "UTC"))
     table = pl.DataFrame({"time": times, "value": values, **covariates})
     return table.with_columns(series=pl.lit(name)) if name else table
 

@@ -1,3 +1,5 @@
+"""Backtests from end to end: their calls, their verdicts and the report."""
+
 import json
 import os
 import shutil
@@ -16,7 +18,7 @@ from tercet.schemas.time import to_us
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac$ {{7*7}}"
 
 
-def test_it_makes_replays_calls_with_libraries_that_saw_only_the_past():
+def test_a_backtest_makes_the_calls_of_a_replay_with_libraries_that_saw_only_the_past():
     ticks = synthetic.wave(3000)
     result = backtest(ticks, layers=LAYERS, refits=2)
     first, second = result.run.libraries

@@ -1,4 +1,4 @@
-"""One series' clock must not touch what a library does for another."""
+"""One series' clock must not change what a library does for another."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -34,7 +34,7 @@ def history_of(*sensors):
 
 
 def reasons_after_mining(library, ticks):
-    """Of the 100 closes that follow the mined ticks."""
+    """The reasons of the 100 closes that follow the mined ticks."""
     return [record.get("reason") for record in records(ticks[: MINED + 200], library)[-100:]]
 
 
@@ -73,7 +73,7 @@ def test_a_series_that_stopped_early_gets_no_call_while_the_others_were_fitted_o
     assert to_us(START.fromisoformat(made[0]["time"])) > library.model.episodes.times_us.max()
 
 
-def test_a_series_that_missed_the_check_is_checked_on_its_own_last_bars():
+def test_a_series_that_missed_the_holdout_is_tested_on_its_own_last_bars():
     noise = synthetic.walk(MINED, name="noise").with_columns(pl.col("time") - YEAR)
     library = mine(pl.concat([sensor("a"), sensor("b"), sensor("c"), sensor("odd", -YEAR), noise]), **QUICK)
     assert library.policy.unchecked == ("noise",)
@@ -96,7 +96,7 @@ def test_which_series_count_as_ahead(others, ahead):
     assert find_history_end(history_of(sensor("a"), *others), wave_library().layout).ahead == ahead
 
 
-def test_a_live_history_is_judged_by_the_time_at_which_it_was_read():
+def test_a_live_history_ends_by_the_time_at_which_it_was_read():
     def ahead(*sensors):
         live = replace(history_of(*sensors), read_at_us=to_us(END))
         return find_history_end(live, wave_library().layout).ahead
@@ -112,7 +112,7 @@ def test_a_backtest_tests_the_series_whose_clocks_are_right(caplog):
     assert "The clock of odd seems to be ahead" in caplog.text
 
 
-def test_the_gate_is_blind_to_bars_that_are_ahead():
+def test_the_gate_ignores_bars_that_are_ahead():
     later = [sensor("a", ticks=MINED + 600), sensor("b", ticks=MINED + 600)]
     noise = synthetic.walk(MINED, name="odd").with_columns(pl.col("time") + YEAR)
     one = library_with(HOURS)
@@ -121,8 +121,8 @@ def test_the_gate_is_blind_to_bars_that_are_ahead():
 
 
 def test_a_library_that_is_mined_into_the_future_is_replaced():
-    muting = library_with(YEAR).model_copy(update={"mined_until_us": to_us(END + YEAR)})
+    mined_ahead = library_with(YEAR).model_copy(update={"mined_until_us": to_us(END + YEAR)})
     weak = mine(synthetic.walk(MINED), **QUICK)
     live = replace(history_of(sensor("a")), read_at_us=to_us(END))
     assert not compare(weak, library_with(YEAR), live).is_no_worse
-    assert compare(weak, muting, live).is_no_worse
+    assert compare(weak, mined_ahead, live).is_no_worse

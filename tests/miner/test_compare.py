@@ -1,3 +1,5 @@
+"""The library gate, and the list of new patterns and themes."""
+
 import polars as pl
 import synthetic
 from mined import later, wave_library
@@ -12,7 +14,7 @@ def history_of(ticks):
     return read_history_for(wave_library(), [ticks], Options({}))
 
 
-def test_what_is_worse_depends_on_the_recent_data():
+def test_which_library_is_worse_depends_on_the_recent_data():
     waves = wave_library()
     noise = mine(synthetic.walk(2000), layers=synthetic.LAYERS)
     walk = synthetic.walk(1000, 5).with_columns(pl.col("value") - 900)  # at the level of the waves
@@ -29,7 +31,7 @@ def test_what_is_worse_depends_on_the_recent_data():
     assert compare(waves, noise, nothing).is_no_worse
 
 
-def test_only_what_is_new_is_called_new():
+def test_only_patterns_and_themes_that_the_old_library_lacks_are_listed():
     assert describe_novelty(wave_library(), wave_library()) == "New patterns: none. New themes: none."
     zigzag = mine(synthetic.frame([0.0, 3, 1, 7, 2, 2, 5] * 200), layers=synthetic.LAYERS, rule="unanimous")
     assert "none" not in describe_novelty(zigzag, wave_library())

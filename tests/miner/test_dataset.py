@@ -1,11 +1,11 @@
-"""A history's closes and outcomes, however it is cut up or thinned."""
+"""A dataset has the same closes and outcomes, however it is chunked or thinned."""
 
 import numpy as np
 import polars as pl
 import pytest
 import synthetic
 
-from tercet.miner import dataset as examples
+from tercet.miner import dataset
 from tercet.miner.dataset import Dataset
 from tercet.miner.history import read_history
 from tercet.models.bars import windows
@@ -16,13 +16,13 @@ LAYOUT = Layout(layers=synthetic.LAYERS, max_gap="5m")
 
 
 @pytest.mark.parametrize("question", [Question(horizon=7), Question(horizon=3, outcome="below:95")])
-def test_a_long_history_is_settled_in_stretches_and_thinned_evenly(question, monkeypatch):
+def test_a_long_history_is_labelled_in_chunks_and_thinned_evenly(question, monkeypatch):
     frame = synthetic.waves(3, 3000).filter(pl.Series(np.arange(9000) % 1000 > 30))
     history = read_history([frame], LAYOUT, Columns(), Extras())
     whole = Dataset(history, LAYOUT, question, 16)
-    monkeypatch.setattr(windows, "_BARS_A_PASS", 50)
-    monkeypatch.setattr(examples, "_CLOSES_PER_CHUNK", 100)
-    monkeypatch.setattr(examples, "_MIN_SAMPLE_SIZE", 1)
+    monkeypatch.setattr(windows, "_BARS_PER_PASS", 50)
+    monkeypatch.setattr(dataset, "_CLOSES_PER_CHUNK", 100)
+    monkeypatch.setattr(dataset, "_MIN_SAMPLE_SIZE", 1)
     thinned = Dataset(history, LAYOUT, question, 16, sample_size=100)
 
     rows = thinned.closes.number

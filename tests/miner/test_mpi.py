@@ -22,11 +22,12 @@ def ticks(tmp_path, monkeypatch):
     synthetic.waves(2, 900).write_csv("ticks.csv")
 
 
-def run(*words, given=None, **variables):
-    return subprocess.run(words, input=given, capture_output=True, text=True, timeout=200, env=os.environ | variables)
+def run(*words, stdin=None, **variables):
+    return subprocess.run(words, input=stdin, capture_output=True, text=True, timeout=200, env=os.environ | variables)
 
 
 def messages(result):
+    """The standard error of a command that has failed, without its progress lines."""
     assert result.returncode != 0
     assert result.stdout == ""
     return [line for line in result.stderr.splitlines() if not line.startswith("[")]
@@ -46,9 +47,9 @@ def test_any_number_of_ranks_gives_the_same_bytes(tmp_path):
     ("words", "cause"), [(["--value", "price"], "no column 'price'"), (["--layers", "1d,1h,1m"], "too little history")]
 )
 def test_a_mistake_is_reported_once(words, cause):
-    said = messages(run(*TERCET, *MINE, "--ranks", "2", *words))
-    (message,) = [line for line in said if "is given more than once" not in line]
-    assert len(said) == len(set(said))
+    lines = messages(run(*TERCET, *MINE, "--ranks", "2", *words))
+    (message,) = [line for line in lines if "is given more than once" not in line]
+    assert len(lines) == len(set(lines))
     assert cause in message
 
 
@@ -57,7 +58,7 @@ def test_a_failure_on_one_rank_ends_them_all_with_one_message(tmp_path):
         import sys
         from tercet.cli.main import main
         from tercet.miner.launcher import find_launch
-        from tercet.models.fusion import network
+        from tercet.models.decisions import network
         if find_launch().rank == 1:
             network.train = lambda *_: bytearray(1 << 62)
         sys.exit(main())
@@ -90,7 +91,7 @@ def test_a_terminal_gets_a_progress_bar_through_mpiexec():
 def test_standard_input_reaches_the_first_rank_whole():
     """It is more than a pipe holds, and the message counts its bars."""
     ticks = "time,value\n" + "".join(f"{1_700_000_000 + second},1\n" for second in range(20_000))
-    result = run(*TERCET, "mine", "-", "--layers", "1h,10m,5m", "--ranks", "2", given=ticks)
+    result = run(*TERCET, "mine", "-", "--layers", "1h,10m,5m", "--ranks", "2", stdin=ticks)
     assert "too little history: 34 B bars" in messages(result)[-1]
 
 
@@ -98,36 +99,50 @@ def test_a_rank_that_leaves_ends_the_job():
     script = """if True:
         from argparse import Namespace
         from tercet.cli.ranks import on_ranks
-        with on_ranks(Namespace(ranks=1)) as team:
-            if team.rank == 1:
+        with on_ranks(Namespace(ranks=1)) as comm:
+            if comm.rank == 1:
                 raise OSError("the disk is full")
-            with team.together():
+            with comm.failing_together():
                 pass
     """
     assert run(find_mpiexec(), "-n", "2", sys.executable, "-c", script).returncode
 
 
-def test_sharing_copies_no_bars():
+def test_a_history_is_broadcast_whole_and_no_bars_are_copied():
     script = """if True:
         import tracemalloc
         import numpy as np
-        from tercet.miner import team as module
-        from tercet.miner.history import Bars, History
-        module._BYTES_A_BROADCAST = 1_000_003
-        team, rows = module.Team.join(shown=False), np.arange(100_000)
+        from tercet.miner.mpi import connect
+        from tercet.models.bars import Bars
+        from tercet.models.history import History
+        comm = connect(show_progress=False)
+        rows = np.arange(100_000)
         values = np.asfortranarray(np.random.default_rng(0).random((len(rows), 6)))
-        bars = Bars(rows, rows + 1, rows + 2, values)
-        for history in History({"é": ["x"]}, True, [("é", "rain", 5)], bars), History({}, False, [], Bars.none(2)):
+        live = History({"é": ["x"]}, True, [("é", "rain", 5)], Bars(rows, rows + 1, rows + 2, values), read_at_us=7)
+        for history in live, History({}, False, [], Bars.none(2)):
             tracemalloc.start()
-            shared = team.broadcast(lambda: history)
-            assert tracemalloc.get_traced_memory()[1] < 300_000 + (72 * len(rows) if team.rank else 0)
+            shared = comm.broadcast(lambda: history)
+            assert tracemalloc.get_traced_memory()[1] < 300_000 + (72 * len(rows) if comm.rank else 0)
             tracemalloc.stop()
             assert (shared.series, shared.named, shared.events) == (history.series, history.named, history.events)
+            assert shared.read_at_us == history.read_at_us
             for got, sent in zip(vars(shared.bars).values(), vars(history.bars).values()):
                 assert (got.dtype, got.shape, got.tobytes("A")) == (sent.dtype, sent.shape, sent.tobytes("A"))
     """
     result = run(find_mpiexec(), "-n", "2", sys.executable, "-m", "mpi4py", "-c", script)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_rank_that_fails_during_a_transfer_ends_the_job():
+    script = """if True:
+        from tercet.miner.mpi import connect
+        comm = connect(show_progress=False)
+        with comm.failing_together():
+            comm.parallel_map(lambda number: (lambda: "cannot be pickled") if number else number, 2)
+    """
+    result = run(find_mpiexec(), "-n", "2", sys.executable, "-c", script)
+    assert result.returncode
+    assert "tercet: rank 1 failed: " in result.stderr
 
 
 SLURM_SHELL = "SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0"
@@ -149,7 +164,7 @@ SLURM_PMIX = "PMIX_NAMESPACE=slurm.pmix.7.0"
         ("TERCET_LAUNCHED_RANKS=2", (0, 2)),  # a launcher that we do not know
     ],
 )
-def test_what_launchers_say(variables, launch, monkeypatch):
+def test_the_launch_is_found_from_each_launchers_variables(variables, launch, monkeypatch):
     for pair in variables.split():
         monkeypatch.setenv(*pair.split("="))
     assert find_launch() == launch

@@ -1,4 +1,4 @@
-"""Noise gets silence, however it was recorded and whatever is asked of it."""
+"""Noise gets no calls, however it was recorded and whatever is asked of it."""
 
 from collections import Counter
 from itertools import product
@@ -56,14 +56,14 @@ def test_a_return_to_the_mean_that_takes_many_ticks_is_skill(decay, sensor_noise
 
 def test_a_lean_that_is_always_wrong_is_no_skill():
     job = MiningJob.of(Options({"layers": synthetic.LAYERS}))
-    ledger = Dataset(job.read([synthetic.wave(2000)]), job.layout, job.question, job.window)
-    examples = ledger.examples(ledger.usable_rows())
+    dataset = Dataset(job.read([synthetic.wave(2000)]), job.layout, job.question, job.window)
+    examples = dataset.examples(dataset.usable_rows())
     lean = np.sign(examples.moves.from_next)
     assert compare_with_random_walk(lean, examples, job.question).p_value < 0.01
     assert compare_with_random_walk(-lean, examples, job.question).p_value > 0.5
 
 
-def test_a_sessions_first_bar_of_one_tick_is_no_certain_flat():
+def test_a_sessions_first_bar_of_one_tick_is_not_scored_as_flat():
     result = backtest(noise.walk("sessions", 4000), entry="next", refits=1, **SMALL)
     assert result.findings.finding == "no_skill"
     assert "flat" not in result.frame()["actual"]
@@ -86,7 +86,7 @@ def test_a_sharp_cycle_is_not_taken_for_bounce(cycle):
     assert library.policy.proven[1]
 
 
-def test_a_crossing_is_proven_by_the_trends_of_the_whole_history_if_its_check_holds_few():
+def test_a_crossing_is_proven_by_the_trends_of_the_whole_history_if_its_holdout_has_few():
     rng = np.random.default_rng(0)
     values = 100 + 4 * rng.standard_normal(6000)
     for start in [*range(100, 4600, 150), 5000, 5500]:
@@ -94,7 +94,7 @@ def test_a_crossing_is_proven_by_the_trends_of_the_whole_history_if_its_check_ho
     assert mine(synthetic.frame(values), outcome="below:70", **SMALL).policy.proven[0]
 
 
-def test_a_bouncing_series_does_not_ride_on_the_skill_of_its_pool():
+def test_a_bouncing_series_is_muted_in_a_pool_that_has_skill():
     ticks = pl.concat([synthetic.wave(3000, name="wave"), noise.walk("bounce", 3000, 1, name="trades")])
     policy = mine(ticks, layers=synthetic.LAYERS, episodes=256).policy
     assert any(policy.proven)
@@ -105,21 +105,21 @@ def test_a_bouncing_series_does_not_ride_on_the_skill_of_its_pool():
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("options", [{}, {"rule": "unanimous"}, {"min_confidence": 0.51}], ids=str)
 def test_at_most_5_of_100_random_walks_yield_a_library_that_can_call(options):
-    speaking = 0
+    calling = 0
     for seed in range(100):
         kind = ("gaussian", "heavy_tailed", "clustered")[seed % 3]
         ticks = (600, 2000, 6000, 12_000)[seed % 4]
         library = mine(synthetic.walk(ticks, seed, kind=kind), layers=synthetic.LAYERS, horizon=1 + seed % 5, **options)
-        speaking += any(library.policy.proven)
-    print(f"{speaking} of 100 random walks can call with {options}")
-    assert speaking <= 5
+        calling += any(library.policy.proven)
+    print(f"{calling} of 100 random walks can call with {options}")
+    assert calling <= 5
 
 
 @pytest.mark.soak
 @pytest.mark.timeout(3600)
 def test_at_most_5_in_100_walks_get_a_call_under_every_recording_outcome_and_entry():
     findings = Counter()
-    speaking = []
+    calling = []
     cases = list(product(noise.KINDS, ("last", "next"), (1, 3), noise.OUTCOMES))
     for seed, (kind, entry, horizon, outcome) in enumerate(cases):
         ticks = noise.walk(kind, (2500, 4000, 6000)[seed % 3], seed)
@@ -127,6 +127,6 @@ def test_at_most_5_in_100_walks_get_a_call_under_every_recording_outcome_and_ent
         result = backtest(ticks, refits=1, **SMALL, **asked)
         findings[result.findings.finding] += 1
         if any(result.run.libraries[0].policy.proven) or result.findings.finding == "works":
-            speaking.append((kind, outcome, entry, seed))
-    print(f"{len(speaking)} of {len(cases)} walks can call: {speaking}. Findings: {dict(findings)}")
-    assert len(speaking) <= 0.05 * len(cases)
+            calling.append((kind, outcome, entry, seed))
+    print(f"{len(calling)} of {len(cases)} walks can call: {calling}. Findings: {dict(findings)}")
+    assert len(calling) <= 0.05 * len(cases)

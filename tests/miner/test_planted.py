@@ -34,8 +34,8 @@ def test_a_planted_theme_is_found(needs, tmp_path, caplog):
     records(ticks[:100], library)
     assert ("expects the events signal" in caplog.text) == (needs == "event")
     if needs:
-        blind = at_the_shapes_ends(mine(ticks, **QUICK), needs, tmp_path)
-        assert sum(record.get("outcome") == outcome for record, outcome in blind) <= 20
+        without_the_input = at_the_shapes_ends(mine(ticks, **QUICK), needs, tmp_path)
+        assert sum(record.get("outcome") == outcome for record, outcome in without_the_input) <= 20
 
 
 def test_an_experts_themes_are_tested_like_any_other(tmp_path):
@@ -67,8 +67,10 @@ def test_a_slow_covariate_holds_its_value_between_its_ticks():
 
     library = mine(regimes(0)[0], channels="index:last", without="recent,patterns,seasons,calendar", **QUICK)
     ticks, regime = regimes(1)
-    said = np.array([{"up": 1, "down": -1}.get(record.get("outcome"), 0) for record in records(later(ticks), library)])
-    assert (said == regime[1::2]).mean() > 0.95
+    called = np.array(
+        [{"up": 1, "down": -1}.get(record.get("outcome"), 0) for record in records(later(ticks), library)]
+    )
+    assert (called == regime[1::2]).mean() > 0.95
 
 
 def test_attributes_tell_pooled_series_apart():
@@ -79,6 +81,6 @@ def test_attributes_tell_pooled_series_apart():
     ticks = pl.concat(drifting(f"s{n}", ["rising", "falling"][n % 2], n) for n in range(4))
     library = mine(ticks, attributes="kind", without="recent,patterns,seasons", **QUICK)
     assert library.series["s1"] == ["kind=falling"]
-    said = {(call["series"], call["outcome"]) for call in calls(records(later(ticks), library))}
-    assert said == {("s0", "up"), ("s1", "down"), ("s2", "up"), ("s3", "down")}
+    called = {(call["series"], call["outcome"]) for call in calls(records(later(ticks), library))}
+    assert called == {("s0", "up"), ("s1", "down"), ("s2", "up"), ("s3", "down")}
     assert not library.policy.serves_unseen

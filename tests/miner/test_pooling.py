@@ -1,3 +1,5 @@
+"""Libraries that are mined on many series, and which series they then serve."""
+
 import polars as pl
 import pytest
 import synthetic
@@ -7,7 +9,7 @@ from synthetic import LAYERS
 from tercet.miner import backtest, mine
 from tercet.schemas.errors import TercetError
 
-STRANGER = later(synthetic.wave(300, seed=9, name="stranger")).with_columns(pl.col("value") * 1e6)
+UNSEEN = later(synthetic.wave(300, seed=9, name="stranger")).with_columns(pl.col("value") * 1e6)
 
 
 def reasons(library, ticks):
@@ -17,19 +19,19 @@ def reasons(library, ticks):
 def test_a_new_series_is_served_once_unseen_series_have_validated():
     library = mine(synthetic.waves(4, 1500), layers=LAYERS)
     assert library.validation.unseen_series.hit_rate > 0.8
-    assert calls(records(STRANGER, library))
+    assert calls(records(UNSEEN, library))
 
 
-def test_one_named_series_says_nothing_about_another():
+def test_a_library_of_one_named_series_serves_no_other():
     library = mine(synthetic.wave(name="only"), layers=LAYERS, serves="o*")
-    assert reasons(library, STRANGER) == {"unknown_series"}
+    assert reasons(library, UNSEEN) == {"unknown_series"}
     assert None in reasons(library, later(synthetic.wave(300, seed=9, name="only")))
 
 
 def test_a_library_serves_only_its_glob():
     library = mine(synthetic.wave(), layers=LAYERS, serves="str*")
-    assert None in reasons(library, STRANGER)
-    assert reasons(library, STRANGER.with_columns(series=pl.lit("other"))) == {"unknown_series"}
+    assert None in reasons(library, UNSEEN)
+    assert reasons(library, UNSEEN.with_columns(series=pl.lit("other"))) == {"unknown_series"}
 
 
 def test_a_series_that_stopped_being_like_the_rest_is_muted():
@@ -40,7 +42,7 @@ def test_a_series_that_stopped_being_like_the_rest_is_muted():
     assert None in reasons(library, later(synthetic.waves(1, 300)))
 
 
-def test_a_series_that_the_check_never_saw_is_not_served_on_its_name():
+def test_a_series_that_is_absent_from_the_holdout_is_not_served():
     early = synthetic.walk(600, name="early")
     late = synthetic.walk(3000, name="late")[2500:]
     ticks = pl.concat([synthetic.wave(3000, name="whole"), early, late])

@@ -1,4 +1,4 @@
-"""Input unlike anything mined gets no call, and one wild value costs next to none."""
+"""Input unlike anything mined gets no call, and one wild value costs hardly any calls."""
 
 from functools import cache
 
@@ -75,7 +75,7 @@ def test_a_covariate_in_another_unit_gets_no_call(scale, offset, version):
 
 
 @pytest.mark.parametrize("version", [2, 3])
-def test_growth_and_new_records_lose_next_to_no_calls(version):
+def test_growth_and_new_records_lose_hardly_any_calls(version):
     grown = VALUES * np.geomspace(1, 3, len(VALUES))
     assert "unfamiliar_input" not in reasons(decided(version=version))
     assert np.mean([each.get("reason") == "unfamiliar_input" for each in decided(grown, version=version)]) < 0.02
@@ -85,10 +85,10 @@ def test_growth_and_new_records_lose_next_to_no_calls(version):
 @pytest.mark.parametrize("wild", [1e5, -9999, 1e30])
 @pytest.mark.parametrize("channel", ["values", "helper"])
 def test_one_wild_value_costs_only_its_own_close(channel, wild, version):
-    spoiled = {"values": VALUES, "helper": HELPER[:1200]}[channel].copy()
-    spoiled[FAULT + 1] = wild
+    corrupted = {"values": VALUES, "helper": HELPER[:1200]}[channel].copy()
+    corrupted[FAULT + 1] = wild
     clean = decided(version=version)[:144]
-    found = decided(**{channel: spoiled}, version=version)[:144]
+    found = decided(**{channel: corrupted}, version=version)[:144]
     assert found[0]["reason"] == "unfamiliar_input"
     assert "unfamiliar_input" not in reasons(found[1:])
     same = [ours.get("outcome") == theirs.get("outcome") for ours, theirs in zip(found, clean, strict=True)]

@@ -1,4 +1,4 @@
-"""What a backtest says, and what it tests."""
+"""A backtest's verdict, and its sample of a large history."""
 
 import re
 from functools import cache
@@ -10,9 +10,7 @@ import synthetic
 from mined import records
 from synthetic import LAYERS
 
-from tercet.miner import backtest, mine
-from tercet.miner import dataset as examples
-from tercet.miner import walk_forward as walk
+from tercet.miner import backtest, dataset, mine, walk_forward
 from tercet.models.statistics import score_calls, z_score
 from tercet.reports.library import describe_policy, summarise_library
 from tercet.reports.verdict import VerdictInputs, reach_verdict
@@ -40,7 +38,7 @@ def test_a_crossings_verdict_leads_with_the_crossing_and_gives_its_recall():
     assert f"{found.calls.hit_rate:.1%}" not in crossing().html().split("</header>")[0]
 
 
-def test_a_librarys_summary_gives_the_crossings_own_check():
+def test_a_librarys_summary_gives_the_crossings_own_holdout_score():
     library = crossing().run.libraries[0]
     assert f"above: {library.validation.by_outcome[0].calls} calls" in " ".join(summarise_library(library))
     unproven = library.model_copy(update={"policy": library.policy.model_copy(update={"proven": [False, True]})})
@@ -70,8 +68,8 @@ def scored(calls, hits, stated, base):
         (0, 0, "no_skill", "never have called above"),
     ],
 )
-def test_easy_calls_of_the_opposite_do_not_carry_a_finding(calls, hits, finding, words):
-    evidence = VerdictInputs(
+def test_easy_calls_of_the_opposite_do_not_decide_a_finding(calls, hits, finding, words):
+    inputs = VerdictInputs(
         outcome=OutcomeSpec.parse("above:5"),
         calls=scored(4000 + calls, 3980 + hits, 0.99, 0.9),
         by_outcome={"above": scored(calls, hits, 0.81, 0.1), "not_above": scored(4000, 3980, 0.995, 0.9)},
@@ -87,7 +85,7 @@ def test_easy_calls_of_the_opposite_do_not_carry_a_finding(calls, hits, finding,
         history_us=DAY_US,
         history_needed_us=None,
     )
-    found, verdict = reach_verdict(evidence)
+    found, verdict = reach_verdict(inputs)
     assert found == finding
     assert words in verdict.split(". ")[0]
 
@@ -103,7 +101,7 @@ def test_skill_that_is_not_proven_yet_is_proven_by_the_history_that_the_verdict_
     assert any(mine(ticks[: 520 + round(found.more_history_days * 1440)], **asked).policy.proven)
 
 
-def test_a_few_sure_calls_on_a_random_walk_are_not_promised_a_proof():
+def test_a_few_sure_calls_on_a_random_walk_are_no_skill_rather_than_not_proven():
     minutes = np.arange(12_000)
     steps = np.random.default_rng(0).standard_normal(len(minutes))
     is_lull = minutes % 240 < 2
@@ -128,20 +126,20 @@ def test_the_report_gives_a_theme_its_rate_on_later_data():
         actual[record["time"]] == library.question.outcome.classes[theme.outcome]
         for record in records(synthetic.wave(4000), library)
         if record["time"] in actual
-        and set(theme.name.split("-")) <= {layer["pattern"] for layer in record["evidence"]["layers"].values()}
+        and set(theme.name.split("-")) <= {layer["pattern"] for layer in record["inputs"]["layers"].values()}
     ]
     row = crossing().html().split(f"<td>{theme.name}</td>")[1].split("</tr>")[0]
     assert f">{len(hits)}</td>" in row
     assert f"<b>{np.mean(hits):.1%}</b>" in row
 
 
-@pytest.mark.parametrize("fewest_drawn", [60_000, 200], ids=["whole ledger", "thinned ledger"])
-def test_a_sample_of_series_gets_the_drift_rule_of_a_replay(fewest_drawn, monkeypatch):
+@pytest.mark.parametrize("min_sample_size", [60_000, 200], ids=["whole dataset", "thinned dataset"])
+def test_a_sample_of_series_gets_the_drift_rule_of_a_replay(min_sample_size, monkeypatch):
     steady = synthetic.waves(8, 1400)
     changed = pl.concat([synthetic.walk(1400, seed, f"s{seed}")[900:] for seed in range(8)])
     ticks = pl.concat([steady.filter(pl.col("time") < changed["time"][0]), changed])
-    monkeypatch.setattr(walk, "_MAX_TESTED_CLOSES", 1900)
-    monkeypatch.setattr(examples, "_MIN_SAMPLE_SIZE", fewest_drawn)
+    monkeypatch.setattr(walk_forward, "_MAX_TESTED_CLOSES", 1900)
+    monkeypatch.setattr(dataset, "_MIN_SAMPLE_SIZE", min_sample_size)
     result = backtest(ticks, layers=LAYERS, split=steady["time"][8 * 800], refits=1, episodes=256, examples=1000)
     tested = result.frame()
     assert result.findings.sample == "6 series, chosen at random and tested whole"
@@ -152,14 +150,14 @@ def test_a_sample_of_series_gets_the_drift_rule_of_a_replay(fewest_drawn, monkey
 
 
 def test_a_long_series_is_sampled_in_unbroken_stretches(monkeypatch):
-    monkeypatch.setattr(walk, "_MAX_TESTED_CLOSES", 120)
+    monkeypatch.setattr(walk_forward, "_MAX_TESTED_CLOSES", 120)
     result = backtest(synthetic.wave(2000), layers=LAYERS, refits=1, episodes=256)
     steps = result.frame()["time"].diff().dt.total_minutes()
     assert (len(steps), (steps > 2).sum()) == (120, 5)
     assert "6 unbroken stretches" in repr(result)
 
 
-def test_a_z_score_equals_its_obvious_twin():
+def test_a_z_score_equals_its_naive_twin():
     rng = np.random.default_rng(0)
     times = np.sort(rng.integers(0, 60, 200))
     untils = times + rng.integers(1, 5, 200)

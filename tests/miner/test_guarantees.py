@@ -1,4 +1,4 @@
-"""What users rely on: silence on noise, a kept word on signal, no look-ahead, and no care for scale."""
+"""What users rely on: no calls on noise, calibrated calls on signal, no look-ahead, and invariance to scale."""
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ RULES = ["weighted", "unanimous"]
 
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("kind", ["gaussian", "heavy_tailed", "clustered"])
-def test_noise_gets_silence_even_when_little_confidence_is_asked(kind, rule):
+def test_noise_gets_no_call_even_when_little_confidence_is_asked(kind, rule):
     library = mine(synthetic.walk(1500, kind=kind), layers=LAYERS, rule=rule, horizon=2, min_confidence=0.52)
     found = records(later(synthetic.walk(400, seed=1, kind=kind)), library)
     assert {record["reason"] for record in found} == {"warming_up", "no_proven_skill"}
@@ -50,14 +50,14 @@ def test_a_stated_confidence_comes_true(question):
     assert result.findings.by_outcome[result.run.job.question.outcome.classes[0]].calls > 20
 
 
-def test_a_check_that_falls_short_lowers_the_confidences():
+def test_a_holdout_that_falls_short_lowers_the_confidences():
     clean = synthetic.wave(4000, noise=0.1)
     noisy = synthetic.wave(4000, noise=0.5)
     library = mine(pl.concat([clean[:3200], noisy[3200:]]), layers=LAYERS)
-    checked = library.validation.check
-    assert checked.stated - checked.hit_rate > 0.08
+    holdout_score = library.validation.check
+    assert holdout_score.stated - holdout_score.hit_rate > 0.08
     stated = np.mean([call["confidence"] for call in calls(records(later(noisy), library))])
-    assert stated == pytest.approx(checked.hit_rate, abs=0.06)
+    assert stated == pytest.approx(holdout_score.hit_rate, abs=0.06)
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -97,18 +97,20 @@ def test_batching_changes_nothing(rule):
         np.r_[frame["time"].dt.epoch("us"), [END_OF_DATA_US] * 3],
         np.r_[frame["value"], [np.nan] * 3][:, None],
     )
-    for seed, pieces in enumerate([2, 9, 70, len(ticks)]):
+    for seed, batch_count in enumerate([2, 9, 70, len(ticks)]):
         engine = Engine(library.layout)
-        judge = LibraryRouter(TaskSet.of(library.layout, library))
+        router = LibraryRouter(TaskSet.of(library.layout, library))
         found = []
         for name in ("s0", "s1", "s2"):
             engine.add_series(name)
-        for rows in np.split(np.arange(len(ticks)), np.sort(np.random.default_rng(seed).choice(len(ticks), pieces))):
+        for rows in np.split(
+            np.arange(len(ticks)), np.sort(np.random.default_rng(seed).choice(len(ticks), batch_count))
+        ):
             written_us = ticks[rows].time_us + 10**6
             bars, uses, verdicts, _ = engine.resampler.resample_live(ticks[rows], written_us, END_OF_DATA_US)
             assert not verdicts.any()
-            for decided in engine.run_live(bars, uses, judge, abstentions=True):
-                found += decided["decisions"].records
+            for outputs in engine.run_live(bars, uses, router, abstentions=True):
+                found += outputs["decisions"].records
         assert sorted(found, key=lambda record: record["id"]) == whole
 
 
@@ -127,22 +129,21 @@ def test_records_fit_their_schema_and_give_their_reasons():
     assert min(call["confidence"] for call in calls(found)) >= 0.7
     assert records(ticks, library, abstentions=False) == calls(found)
     assert len({record["id"] for record in found + records(ticks, library, app="other")}) == 2 * len(found)
-    published = records(later(ticks), wave_library(rule="unanimous"))
-    assert {"no_match", "layers_disagree"} <= {record.get("reason") for record in published}
-    assert {call["kind"] for call in calls(published)} == {"theme", "joint"}
-    for call in calls(published):
-        assert call["kind"] == "theme" or {layer["vote"] for layer in call["evidence"]["layers"].values()} == {
-            call["outcome"]
-        }
+    unanimous = records(later(ticks), wave_library(rule="unanimous"))
+    assert {"no_match", "layers_disagree"} <= {record.get("reason") for record in unanimous}
+    assert {call["kind"] for call in calls(unanimous)} == {"theme", "joint"}
+    for call in calls(unanimous):
+        votes = {layer["vote"] for layer in call["evidence"]["layers"].values()}
+        assert call["kind"] == "theme" or votes == {call["outcome"]}
 
 
 @pytest.mark.parametrize("values", [np.full(900, 5.0), np.arange(900.0), np.r_[np.zeros(899), 1e90]])
-def test_dull_series_mine_and_call_nothing(values):
+def test_constant_and_linear_series_can_be_mined_and_get_no_call(values):
     library = mine(synthetic.frame(values), layers=LAYERS)
     assert not calls(records(later(synthetic.frame(values)), library))
 
 
-def test_a_long_hole_starts_the_windows_afresh():
+def test_a_long_gap_starts_the_windows_afresh():
     ticks = synthetic.wave(400)
     found = records(pl.concat([ticks[:200], later(ticks[200:])]), wave_library())
     assert [record.get("reason") == "warming_up" for record in found] == ([True] * 31 + [False] * 69) * 2
@@ -157,12 +158,12 @@ def test_a_rare_outcome_that_weakens_is_not_hidden_by_the_common_one():
         values[at + 1] += 5 * (rng.random() < (0.97 if sure[at] else 0.4))
     ticks = synthetic.frame(values)
     asked = {"layers": LAYERS, "outcome": "above:3", "episodes": 512, "refits": 1}
-    seen_in_the_check = backtest(ticks, split=ticks["time"][10_000], **asked)
-    assert seen_in_the_check.run.libraries[0].policy.trust[0] < 0.8
-    assert seen_in_the_check.findings.by_outcome["above"].calls < 10
-    after_it = backtest(ticks, split=ticks["time"][7900], **asked).findings
-    assert after_it.finding in ("overconfident", "failed")
-    assert "Calls of above stated" in after_it.verdict
+    weakens_in_the_holdout = backtest(ticks, split=ticks["time"][10_000], **asked)
+    assert weakens_in_the_holdout.run.libraries[0].policy.trust[0] < 0.8
+    assert weakens_in_the_holdout.findings.by_outcome["above"].calls < 10
+    weakens_after_it = backtest(ticks, split=ticks["time"][7900], **asked).findings
+    assert weakens_after_it.finding in ("overconfident", "failed")
+    assert "Calls of above stated" in weakens_after_it.verdict
 
 
 def test_a_tick_with_a_wrong_year_does_not_stretch_the_mined_period():

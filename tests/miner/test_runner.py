@@ -1,4 +1,6 @@
-"""Outcomes and the drift rule, through the engine."""
+"""The offline runner: outcomes, the drift rule and several libraries, in replays and backtests."""
+
+from collections import deque
 
 import numpy as np
 import polars as pl
@@ -6,7 +8,7 @@ import pytest
 import synthetic
 from mined import later, records, wave_library
 
-from tercet.miner import backtest
+from tercet.miner import backtest, walk_forward
 from tercet.miner.dataset import Dataset
 from tercet.miner.runner import Runner, read_history_for, replay_sources
 from tercet.models.decisions.monitor import DriftDetector
@@ -29,27 +31,25 @@ def test_each_call_gets_the_outcome_that_the_miner_would_give_it(question):
     ticks = later(synthetic.wave(1200, seed=4))
     ticks = ticks.filter(pl.int_range(pl.len()) % 97 > 6)
     ticks = pl.concat([ticks[:600], later(ticks[600:])])
-    decided = list(replay_sources([ticks], library, Options({})))
-    made = [record for part in decided for record in part["decisions"].records]
-    outcomes = {Outcome.model_validate(each).id: each for part in decided for each in part["decisions"].outcomes}
-    assert (
-        len(outcomes)
-        == sum(len(part["decisions"].outcomes) for part in decided)
-        >= len(made) - library.question.horizon
-    )
+    outputs = [batch["decisions"] for batch in replay_sources([ticks], library, Options({}))]
+    made = [record for output in outputs for record in output.records]
+    outcome_records = [record for output in outputs for record in output.outcomes]
+    outcomes = {Outcome.model_validate(record).id: record for record in outcome_records}
+    assert len(outcomes) == len(outcome_records) >= len(made) - library.question.horizon
 
-    settled = Dataset(read_history_for(library, [ticks], Options({})), library.layout, library.question, 16).outcomes
-    truth = dict(zip(map(iso, settled.time_us.tolist()), zip(settled.actual, settled.move, strict=True), strict=True))
+    labelled = Dataset(read_history_for(library, [ticks], Options({})), library.layout, library.question, 16).outcomes
+    row_by_time = {iso(time_us): row for row, time_us in enumerate(labelled.time_us.tolist())}
     for call in made[: -library.question.horizon]:
         outcome = outcomes[call["id"]]
-        (actual, move) = truth[call["time"]]
+        actual = labelled.actual[row_by_time[call["time"]]]
+        move = labelled.move[row_by_time[call["time"]]]
         name = None if actual == VOID else library.question.outcome.classes[actual]
         assert (outcome["called"], outcome["void"], outcome["actual"]) == (call["outcome"], actual == VOID, name)
         assert outcome["void"] or (outcome["hit"], outcome["move"]) == (name == call["outcome"], move)
     assert any(outcome["void"] for outcome in outcomes.values())
 
 
-def test_a_series_that_changes_falls_silent_and_speaks_again():
+def test_a_series_that_changes_is_withheld_as_drifted_until_it_changes_back():
     found = records(CHANGING, wave_library())
     drifted = np.flatnonzero([record.get("reason") == "drifted" for record in found])
     assert 1500 < drifted[0] < 1650
@@ -59,22 +59,49 @@ def test_a_series_that_changes_falls_silent_and_speaks_again():
     assert records(CHANGING, wave_library(), abstentions=False) == [each for each in found if "reason" not in each]
 
     since = replay_sources([CHANGING], wave_library(), Options({}), found[2000]["time"], abstentions=True)
-    assert [record for part in since for record in part["decisions"].records] == found[2000:]
+    assert [record for batch in since for record in batch["decisions"].records] == found[2000:]
     tested = backtest(CHANGING, layers=synthetic.LAYERS, split=CHANGING["time"][2000], refits=1)
     replayed = [record.get("reason") for record in records(CHANGING, tested.run.libraries[0])[1000:-1]]
     assert tested.frame()["reason"].to_list() == replayed
     assert "drifted" in replayed
 
 
+def naive_drifted(run):
+    """Whether the drift rule withholds each close's call, worked out from the labelled outcomes of one series."""
+    outcomes = run.examples.outcomes
+    libraries_in_force = np.searchsorted([library.mined_until_us for library in run.libraries], outcomes.time_us) - 1
+    detector = DriftDetector()
+    open_rows = deque()
+    drifted = np.zeros(len(outcomes), bool)
+    for row in np.flatnonzero(np.isin(run.reasons, ["", "drifted"])):
+        while open_rows and outcomes.until_us[open_rows[0]] <= outcomes.time_us[row]:
+            ended = open_rows.popleft()
+            called = run.decisions.outcome[ended]
+            base_rate = run.libraries[libraries_in_force[ended]].model.base_rates[called]
+            hit = called == outcomes.actual[ended]
+            detector.update(called, hit, run.decisions.confidence[ended], base_rate, run.job.question.horizon)
+        open_rows.append(row)
+        drifted[row] = detector.has_drifted(run.decisions.outcome[row])
+    return drifted
+
+
+@pytest.mark.parametrize("max_tested", [100_000, 1200], ids=["whole", "in stretches"])
+def test_a_backtest_follows_its_calls_across_libraries_and_sampled_stretches(max_tested, monkeypatch):
+    monkeypatch.setattr(walk_forward, "_MAX_TESTED_CLOSES", max_tested)
+    ticks = CHANGING.filter(pl.int_range(pl.len()) % 211 > 6)
+    run = backtest(ticks, layers=synthetic.LAYERS, split=ticks["time"][2000], horizon=3, refits=2, episodes=256).run
+    assert "drifted" in run.reasons
+    np.testing.assert_equal(run.reasons == "drifted", naive_drifted(run))
+
+
 @pytest.mark.parametrize("horizon", [1, 5])
-def test_a_kept_promise_raises_few_alarms_even_when_calls_overlap(horizon):
+def test_calibrated_calls_raise_few_alarms_even_when_they_overlap(horizon):
     rng = np.random.default_rng(0)
     drift = DriftDetector()
     alarms = 0
     stated = rng.uniform(0.7, 0.99, 20_000)
-    for hit, confidence in zip(
-        *(each.repeat(horizon).tolist() for each in (rng.random(20_000) < stated, stated)), strict=True
-    ):
+    hits = rng.random(20_000) < stated
+    for hit, confidence in zip(hits.repeat(horizon).tolist(), stated.repeat(horizon).tolist(), strict=True):
         before = drift.has_drifted(0)
         drift.update(0, hit, confidence, 0.5, horizon)
         alarms += drift.has_drifted(0) > before
@@ -98,15 +125,13 @@ def test_the_most_specific_glob_wins(series, glob):
     assert most_specific(["*", "b*", "btc*", "btc", "*-usd"], series) == glob
 
 
-def test_a_panel_gives_each_series_its_own_librarys_records():
+def test_the_router_gives_each_series_its_own_librarys_records():
     general = wave_library()
     special = wave_library(horizon=3, serves="s1")
     ticks = later(synthetic.waves(3, 300))
-    options = Options({})
-    history = read_history_for(general, [ticks], options)
+    history = read_history_for(general, [ticks], Options({}))
     runner = Runner(history, TaskSet.of(general.layout, general), TaskSet.of(special.layout, special))
-    parts = runner.replay(abstentions=True)
-    found = [each for part in parts for each in part["decisions"].records]
+    found = [record for batch in runner.replay(abstentions=True) for record in batch["decisions"].records]
     expected = [each for each in records(ticks, general) if each["series"] != "s1"]
     expected += [each for each in records(ticks, special) if each["series"] == "s1"]
     assert sorted(found, key=lambda each: each["id"]) == sorted(expected, key=lambda each: each["id"])
