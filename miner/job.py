@@ -85,9 +85,11 @@ class MiningJob:
         history = read_history(sources, self.layout, self.columns, self.extras)
         if not (sources and "regimes" in self.tasks and regimes.label):
             return history
-        from ..models.regimes.labels import read_labels
+        from .regimes import read_labels  # it imports polars, which only the first rank needs
 
-        return replace(history, events=[*history.events, *read_labels(sources, self.columns, self.layout, regimes)])
+        return replace(
+            history, events=[*history.events, *read_labels(sources, self.columns, self.layout, regimes.label)]
+        )
 
     @property
     def window(self) -> int:

@@ -1,4 +1,8 @@
-"""From the members' scores to one probability for each label, fitted on scores of windows that were left out."""
+"""Turns the members' scores into one calibrated probability for each label.
+
+Each member's scores are calibrated alone, the results are pooled as a weighted sum of log probabilities, and the pool
+is calibrated again. All three steps are fitted on cross-validated scores.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,86 +14,99 @@ from ...schemas.records import MAX_CONFIDENCE
 from ...schemas.settings.tasks import MemberName
 from ..decisions.network import softmax
 
-Scores = Mapping[MemberName, np.ndarray]
+MemberScores = Mapping[MemberName, np.ndarray]
+"""Each member's scores, shaped (windows, labels)."""
 
-# Where the weights stay unless the left-out windows move them. DTW starts with none, and has to earn its place.
-_EXPECTED_WEIGHTS = {"hmm": 1.0, "entropy": 1.0, "dtw": 0.0, "convolutions": 4.0}
-_PULL = 2.0
-_LEAST_WEIGHT = 0.05
-_LEAST_OPINION = 1e-4  # no member can veto a label
-_CHANCE_GAIN = 2.5  # in log-likelihood: what the best of a few useless members may reach
-_MOST_SCORE = 1e30
-
-
-def calibrated(scores: np.ndarray, calibration: Calibration, base_rates: np.ndarray) -> np.ndarray:
-    bounded = np.nan_to_num(scores, nan=-_MOST_SCORE).clip(-_MOST_SCORE, _MOST_SCORE)
-    leads = bounded - bounded.max(axis=1, keepdims=True)
-    return softmax(leads * calibration.sharpness + calibration.lean * np.log(base_rates))
+# The stacking weights shrink toward these. DTW gets weight only where cross-validation supports it.
+_PRIOR_WEIGHTS = {"hmm": 1.0, "entropy": 1.0, "dtw": 0.0, "convolutions": 4.0}
+_PRIOR_STRENGTH = 2.0
+_MIN_WEIGHT = 0.05
+_MIN_PROBABILITY = 1e-4  # so that no member can veto a label
+_CHANCE_GAIN = 2.5  # the gain in log-likelihood that the best of a few useless members may reach
+_MAX_SCORE = 1e30
 
 
-def pooled(scores: Scores, votes: Mapping[MemberName, Vote], base_rates: np.ndarray) -> np.ndarray:
-    """A weighted sum of log probabilities. It is a score again, as members partly repeat each other."""
-    opinions = (
-        vote.weight * np.log(calibrated(scores[name], vote.calibration, base_rates) + _LEAST_OPINION)
+def pool_scores(scores: MemberScores, votes: Mapping[MemberName, Vote], base_rates: np.ndarray) -> np.ndarray:
+    """Returns the weighted sum of the members' log probabilities. It is only a score, since members are correlated."""
+    terms = (
+        vote.weight * np.log(_calibrate(scores[name], vote.calibration, base_rates) + _MIN_PROBABILITY)
         for name, vote in votes.items()
     )
-    return sum(opinions, np.zeros((1, len(base_rates))))
+    return sum(terms, np.zeros((1, len(base_rates))))
 
 
-def stated(pool: np.ndarray, calibration: Calibration, base_rates: np.ndarray) -> np.ndarray:
-    return MAX_CONFIDENCE * calibrated(pool, calibration, base_rates) + (1 - MAX_CONFIDENCE) * base_rates
+def to_probabilities(pooled: np.ndarray, calibration: Calibration, base_rates: np.ndarray) -> np.ndarray:
+    """Returns calibrated probabilities for pooled scores, shrunk slightly toward the base rates so that none is 1."""
+    return MAX_CONFIDENCE * _calibrate(pooled, calibration, base_rates) + (1 - MAX_CONFIDENCE) * base_rates
+
+
+def _calibrate(scores: np.ndarray, calibration: Calibration, base_rates: np.ndarray) -> np.ndarray:
+    bounded = np.nan_to_num(scores, nan=-_MAX_SCORE).clip(-_MAX_SCORE, _MAX_SCORE)
+    margins = bounded - bounded.max(axis=1, keepdims=True)
+    return softmax(margins * calibration.sharpness + calibration.lean * np.log(base_rates))
 
 
 @dataclass(frozen=True)
 class Calibrator:
-    """The truth about left-out windows."""
+    """Fits calibrations and stacking weights to the scores of held-out windows whose labels are known."""
 
     classes: np.ndarray
-    worth: np.ndarray
-    """What each counts as, where an independent window is 1."""
+    """The index of each window's true label."""
+    sample_weights: np.ndarray
+    """What each window counts as, where an independent one is 1."""
     base_rates: np.ndarray
 
-    def votes(self, scores: Scores) -> dict[MemberName, Vote]:
-        """Stacking (Wolpert, 1992) by squared error. Members that add next to nothing are left out."""
+    def fit_votes(self, scores: MemberScores) -> dict[MemberName, Vote]:
+        """Weighs the members by stacking (Wolpert, 1992) on squared error, and drops those that get little weight."""
         from scipy.optimize import nnls  # slow to import, and only fitting needs it
 
-        calibrations = {name: self.calibration(own) for name, own in scores.items()}
-        truth = np.eye(len(self.base_rates))[self.classes]
-        root = np.sqrt(self.worth)[:, None]
-        errors = [((calibrated(scores[n], c, self.base_rates) - truth) * root).ravel() for n, c in calibrations.items()]
-        expected = np.array([_EXPECTED_WEIGHTS[name] for name in scores]) + 1e-9
-        # For weights that sum to 1, both the error and the pull are linear with no constant. So the best weights
+        calibrations = {name: self.fit_calibration(member_scores) for name, member_scores in scores.items()}
+        root_weights = np.sqrt(self.sample_weights)[:, None]
+        errors = [
+            ((_calibrate(scores[name], calibration, self.base_rates) - self._one_hot) * root_weights).ravel()
+            for name, calibration in calibrations.items()
+        ]
+        prior = np.array([_PRIOR_WEIGHTS[name] for name in scores]) + 1e-9
+        # For weights that sum to 1, both the error and the shrinkage are linear with no constant. So the best weights
         # under any penalty on their sum are in the same proportions.
-        pull = np.sqrt(_PULL) * (np.eye(len(scores)) - (expected / expected.sum())[:, None])
-        design = np.vstack([np.column_stack(errors), pull, np.ones(len(scores))])
-        weights = nnls(design, np.r_[np.zeros(len(design) - 1), 1])[0]
-        weights *= weights >= _LEAST_WEIGHT * weights.sum()
+        shrinkage = np.sqrt(_PRIOR_STRENGTH) * (np.eye(len(scores)) - (prior / prior.sum())[:, None])
+        design = np.vstack([np.column_stack(errors), shrinkage, np.ones(len(scores))])
+        weights, _ = nnls(design, np.r_[np.zeros(len(design) - 1), 1])
+        weights *= weights >= _MIN_WEIGHT * weights.sum()
         return {
             name: Vote(calibration=calibration, weight=weight)
             for (name, calibration), weight in zip(calibrations.items(), weights / weights.sum(), strict=True)
             if weight
         }
 
-    def calibration(self, scores: np.ndarray) -> Calibration:
-        """Temperature scaling, toward softened targets as in Platt (1999), so that few windows promise little."""
+    def fit_calibration(self, scores: np.ndarray) -> Calibration:
+        """Fits temperature scaling. The targets are smoothed (Platt, 1999), so few windows give a low confidence."""
         from scipy.optimize import minimize
 
-        leads = scores - scores.max(axis=1, keepdims=True)
-        unit = max(-np.median(np.sort(leads, axis=1)[:, -2]), -leads.mean() / 100, 1e-9)
-        design = np.stack([leads / unit, np.broadcast_to(np.log(self.base_rates), leads.shape)], axis=2)
-        doubt = 1 / (self.worth.sum() + 1)
-        targets = (1 - doubt) * np.eye(len(self.base_rates))[self.classes] + doubt * self.base_rates
+        margins = scores - scores.max(axis=1, keepdims=True)
+        runner_up_margins = np.sort(margins, axis=1)[:, -2]
+        unit = max(-np.median(runner_up_margins), -margins.mean() / 100, 1e-9)
+        design = np.stack([margins / unit, np.broadcast_to(np.log(self.base_rates), margins.shape)], axis=2)
+        smoothing = 1 / (self.sample_weights.sum() + 1)
+        targets = (1 - smoothing) * self._one_hot + smoothing * self.base_rates
 
-        def loss(both: np.ndarray) -> tuple[float, np.ndarray]:
-            logits = design @ both
-            logs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-            return -self.worth @ (targets * logs).sum(axis=1), np.einsum(
-                "n,nk,nkj->j", self.worth, np.exp(logs) - targets, design
-            )
+        def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            logits = design @ parameters
+            log_probabilities = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+            loss = -self.sample_weights @ (targets * log_probabilities).sum(axis=1)
+            gradient = np.einsum("n,nk,nkj->j", self.sample_weights, np.exp(log_probabilities) - targets, design)
+            return loss, gradient
 
-        silent = np.array([0.0, 1.0])
-        found = minimize(loss, np.ones(2), jac=True, method="L-BFGS-B", bounds=[(0, 1e3), (0, 1)])
-        # A gain that chance could have made is not believed. A trace of sharpness still breaks ties between labels.
-        belief = 1 - (_CHANCE_GAIN / max(loss(silent)[0] - found.fun, _CHANCE_GAIN)) ** 2
-        sharpness, lean = silent + belief * (found.x - silent)
+        best = minimize(loss_and_gradient, np.ones(2), jac=True, method="L-BFGS-B", bounds=[(0, 1e3), (0, 1)])
+
+        # Shrink toward the base rates, all the way if chance could have made the gain over them.
+        base_rates_only = np.array([0.0, 1.0])
+        gain = loss_and_gradient(base_rates_only)[0] - best.fun
+        kept_share = 1 - (_CHANCE_GAIN / max(gain, _CHANCE_GAIN)) ** 2
+        sharpness, lean = base_rates_only + kept_share * (best.x - base_rates_only)
+        # A trace of sharpness still breaks ties between labels.
         return Calibration(sharpness=max(sharpness, 1e-3) / unit, lean=min(max(lean, 0), 1))
+
+    @property
+    def _one_hot(self) -> np.ndarray:
+        return np.eye(len(self.base_rates))[self.classes]

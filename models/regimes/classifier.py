@@ -1,6 +1,6 @@
-"""Labels windows with a fitted classifier."""
+"""The window classifier: `fit_classifier` trains it, and `Labeller` applies it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,100 +10,110 @@ from numpy.typing import ArrayLike
 from ...schemas.errors import TercetError
 from ...schemas.library.regimes import MAX_FRAMED_CHANNELS, Calibration, Classifier, CrossValidation, Vote
 from ...schemas.settings.tasks import MemberName, Regimes
-from ..parallel import ParallelMap, serial_map
-from .calibration import Calibrator, pooled, stated
-from .members import TRIALS, TrainingSet, WindowViews, members_of
-from .novelty import NoveltyDetector, fit_outlines, flatten_probabilities
-from .sampling import (
-    Fold,
-    TooFewWindows,
-    WindowSample,
-    sample_windows,
-    stratified_folds,
-    telling,
-    without_own_incidents,
-)
+from ..parallel import Communicator, SingleProcess
+from .calibration import Calibrator, pool_scores, to_probabilities
+from .members import TRAINERS, TrainingSet, WindowViews, load_scorers
+from .novelty import NoveltyDetector, fit_novelty, flatten_probabilities
+from .sampling import Fold, WindowSample, informative_folds, purge_incidents, sample_windows, stratified_folds
 from .windows import RaggedWindows
 
-_AT_ONCE = 128
+NOVEL = -1
+"""The class that `Labeller.predict` gives a novel window."""
+
+_WINDOWS_PER_CHUNK = 128
+_FRAME_MEMBERS = ("hmm", "entropy")
+
+
+class TooFewWindows(TercetError):
+    """Raised when no window can be held out while another of its label is trained on."""
 
 
 class Labeller:
-    """A window's result has the same bits whatever others come with it."""
+    """Labels windows with a fitted classifier. A window's result has the same bits whatever others come with it.
+
+    >>> noise = np.random.default_rng(0).standard_normal((21, 30))
+    >>> windows = [*noise[:10], *(5 * noise[10:20])]
+    >>> classifier = fit_classifier(windows, ["calm"] * 10 + ["wild"] * 10, Regimes(regime_members="entropy"))
+    >>> labeller = Labeller(classifier)
+    >>> labeller.labels[labeller.probabilities([5 * noise[20]]).argmax()]
+    'wild'
+    """
 
     def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
-        self._members = members_of(classifier)
-        self._base_rates = np.array(classifier.base_rates) / sum(classifier.base_rates)
-        self._familiarity = NoveltyDetector(classifier)
-        self._is_unchecked = np.isin(range(len(classifier.labels)), classifier.unchecked)
         self.labels = classifier.labels
+        self._classifier = classifier
+        self._scorers = load_scorers(classifier)
+        self._novelty = NoveltyDetector(classifier)
+        self._base_rates = np.array(classifier.base_rates) / sum(classifier.base_rates)
+        self._is_unvalidated = np.isin(range(len(classifier.labels)), classifier.unchecked)
 
     def probabilities(self, windows: RaggedWindows | Iterable[ArrayLike]) -> np.ndarray:
-        """(windows, labels)"""
-        return np.concatenate([self._judge(views)[0] for views in self._pieces(RaggedWindows.of(windows))])
+        """Returns the probability of each label, shaped (windows, labels)."""
+        results = map(self._classify, self._chunks(RaggedWindows.of(windows)))
+        return np.concatenate([probabilities for probabilities, _ in results])
 
-    def familiar_labels(self, windows: RaggedWindows) -> np.ndarray:
-        """The index of each window's label, or -1 if the window is novel."""
-        judged = map(self._judge, self._pieces(windows))
-        return np.concatenate([np.where(is_novel, -1, said.argmax(axis=1)) for said, is_novel in judged])
+    def predict(self, windows: RaggedWindows) -> np.ndarray:
+        """Returns the index of each window's likeliest label, or `NOVEL`."""
+        results = map(self._classify, self._chunks(windows))
+        return np.concatenate(
+            [np.where(is_novel, NOVEL, probabilities.argmax(axis=1)) for probabilities, is_novel in results]
+        )
 
     def records(self, windows: RaggedWindows, channels: Sequence[str]) -> Iterator[list[dict[str, Any]]]:
-        """Each window's label, probabilities and trend segments, some at a time. Ties go to the first label."""
-        for views in self._pieces(windows):
-            said, is_novel = self._judge(views)
-            columns = said.argmax(axis=1).tolist(), said.round(6).tolist(), is_novel.tolist(), *_segments(views)
+        """Yields each window's label, probabilities and trend segments, in chunks. A tie goes to the first label."""
+        for views in self._chunks(windows):
+            probabilities, is_novel = self._classify(views)
+            rows = zip(
+                probabilities.argmax(axis=1).tolist(),
+                probabilities.round(6).tolist(),
+                is_novel.tolist(),
+                *(_segment_records(views, channel) for channel in range(windows.channels)),
+                strict=True,
+            )
             yield [
                 {
                     "label": self.labels[best],
-                    "confidence": row[best],
-                    "probabilities": dict(zip(self.labels, row, strict=True)),
+                    "confidence": rounded[best],
+                    "probabilities": dict(zip(self.labels, rounded, strict=True)),
                     "novel": novel,
                     "segments": dict(zip(channels, segments, strict=True)),
                 }
-                for best, row, novel, *segments in zip(*columns, strict=True)
+                for best, rounded, novel, *segments in rows
             ]
 
-    def _pieces(self, windows: RaggedWindows) -> Iterable[WindowViews]:
-        own = self._classifier
-        if windows.channels != len(own.channels.levels):
-            raise TercetError(
-                f"the windows have {windows.channels} channels, and the model was fitted on {len(own.channels.levels)}"
-            )
-        for first in range(0, len(windows), _AT_ONCE):
-            yield WindowViews(
-                windows[first : first + _AT_ONCE].centred(own.wandering), own.length, own.channels, own.columns
-            )
+    def _chunks(self, windows: RaggedWindows) -> Iterator[WindowViews]:
+        classifier = self._classifier
+        channels = len(classifier.channels.levels)
+        if windows.channels != channels:
+            raise TercetError(f"the windows have {windows.channels} channels, and the model was fitted on {channels}")
+        for first in range(0, len(windows), _WINDOWS_PER_CHUNK):
+            chunk = windows[first : first + _WINDOWS_PER_CHUNK].centred(classifier.wandering)
+            yield WindowViews(chunk, classifier.length, classifier.channels, classifier.columns)
 
-    def _judge(self, views: WindowViews) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities, and which windows are novel."""
-        scores = {name: member(views) for name, member in self._members.items()}
-        pool = pooled(scores, self._classifier.votes, self._base_rates)
-        said = stated(pool, self._classifier.calibration, self._base_rates)
-        best = said.argmax(axis=1)
-        is_novel = self._familiarity.is_novel(views.shapes, best)
-        return flatten_probabilities(said, is_novel | self._is_unchecked[best]), is_novel
+    def _classify(self, views: WindowViews) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the probabilities, and whether each window is novel."""
+        scores = {name: score(views) for name, score in self._scorers.items()}
+        pooled = pool_scores(scores, self._classifier.votes, self._base_rates)
+        probabilities = to_probabilities(pooled, self._classifier.calibration, self._base_rates)
+        best = probabilities.argmax(axis=1)
+        is_novel = self._novelty.is_novel(views.stretched, best)
+        return flatten_probabilities(probabilities, is_novel | self._is_unvalidated[best]), is_novel
 
 
-def _segments(views: WindowViews) -> list[list[list[dict[str, Any]]]]:
-    """By channel, then by window."""
-    (slopes, is_end) = views.trends
-    borders = views.windows.borders
-    found = []
-    for channel in range(views.windows.channels):
-        points = np.flatnonzero(is_end[:, channel])
-        cuts = np.searchsorted(points, borders)
-        firsts = np.repeat(borders[:-1], np.diff(cuts))
-        starts = np.maximum(np.r_[0, points][:-1] - firsts, 0)
-        rows = zip(starts.tolist(), (points - firsts).tolist(), slopes[points, channel].tolist(), strict=True)
-        every = [{"start": start, "end": end, "slope": slope} for start, end, slope in rows]
-        found.append([every[first:stop] for first, stop in pairwise(cuts.tolist())])
-    return found
-
-
-# MERGED models/regimes/fitting.py: Fits a classifier: tries each member on left-out windows, keeps those that help, and calibrates their pool.
-
-_FRAMED = ("hmm", "entropy")
+def _segment_records(views: WindowViews, channel: int) -> list[list[dict[str, Any]]]:
+    """Returns each window's trend segments in one channel, as they appear in its record."""
+    end_rows = np.flatnonzero(views.trends.is_end[:, channel])
+    segment_offsets = np.searchsorted(end_rows, views.windows.offsets)
+    window_starts = np.repeat(views.windows.starts, np.diff(segment_offsets))
+    # A segment starts where the one before it ends, unless that belongs to an earlier window.
+    starts = np.maximum(np.r_[0, end_rows][:-1] - window_starts, 0)
+    ends = end_rows - window_starts
+    slopes = views.trends.slopes[end_rows, channel]
+    segments = [
+        {"start": start, "end": end, "slope": slope}
+        for start, end, slope in zip(starts.tolist(), ends.tolist(), slopes.tolist(), strict=True)
+    ]
+    return [segments[first:stop] for first, stop in pairwise(segment_offsets.tolist())]
 
 
 def fit_classifier(
@@ -111,99 +121,146 @@ def fit_classifier(
     labels: Iterable[Any],
     settings: Regimes | None = None,
     seed: int = 0,
-    spread: ParallelMap = serial_map,
-    announce: Callable[[str], None] = lambda _: None,
+    comm: Communicator | None = None,
 ) -> Classifier:
-    """From windows that do not overlap, each (time,) or (time, channels). Labels become text."""
+    """Fits a classifier to independent windows, each shaped (time,) or (time, channels). Labels become text."""
     windows = RaggedWindows.of(windows)
     texts = list(map(str, labels))
     settings = settings or Regimes()
     if len(texts) != len(windows):
         raise TercetError(f"there are {len(windows):,} windows and {len(texts):,} labels")
     sample = sample_windows(texts, int(windows.lengths.mean()), windows.channels, settings.regime_samples, seed)
-    folds = stratified_folds(sample.classes)
-    return fit_sample(windows[sample.rows], sample, folds, 1.0, settings.regime_members, seed, spread, announce)
+    return fit_sample(
+        windows[sample.rows],
+        sample,
+        stratified_folds(sample.classes),
+        members=settings.regime_members,
+        seed=seed,
+        comm=comm or SingleProcess(),
+    )
 
 
 def fit_sample(
     windows: RaggedWindows,
     sample: WindowSample,
     folds: list[Fold],
-    worth: float,
+    *,
     members: Sequence[MemberName],
     seed: int,
-    spread: ParallelMap,
-    announce: Callable[[str], None],
+    comm: Communicator,
+    independent_share: float = 1.0,
     wandering: Sequence[int] = (),
     incidents: np.ndarray | None = None,
 ) -> Classifier:
-    """`windows` are the sample's, and each counts as `worth` of an independent one.
+    """Fits a classifier to the windows of a sample.
 
-    `incidents` numbers the windows that come from one event, and so cannot check each other.
+    The last three arguments are for windows cut from series. Each window counts as `independent_share` of an
+    independent one. The `wandering` channels are centred in each window. `incidents` numbers the windows that come from
+    one event, and so must not validate each other.
     """
-    _, labels, classes, base_rates = sample
+    classes = sample.classes
+    label_count = len(sample.labels)
     windows = windows.centred(list(wandering))
     length = int(np.median(windows.lengths))
-    channels = windows.scaling()
-    parts: dict[str, Any] = {"labels": labels, "base_rates": base_rates.tolist(), "examples": classes}
-    parts |= {"length": length, "wandering": wandering, "channels": channels}
-    if len(labels) == 1:
-        return Classifier(**parts)
+    scaling = windows.scaling()
+    fields: dict[str, Any] = {
+        "labels": sample.labels,
+        "base_rates": sample.base_rates.tolist(),
+        "examples": classes,
+        "length": length,
+        "wandering": wandering,
+        "channels": scaling,
+    }
+    if label_count == 1:
+        return Classifier(**fields)
 
-    views = WindowViews(windows, length, channels, None)
-    if len(classes) == len(labels):
-        return _unchecked(TrainingSet(views, classes, len(labels), [], spread, seed), members, parts)
-    usable = telling(folds, classes)
+    views = WindowViews(windows, length, scaling, None)
+    if len(classes) == label_count:
+        data = TrainingSet(views, classes, label_count, [], comm, seed)
+        return Classifier(**fields, **_fit_without_validation(data, members))
+
+    usable = informative_folds(folds, classes)
     if not usable:
         raise TooFewWindows(
             f"{len(classes):,} windows are too few to check a classifier on: a label needs two that do not overlap"
         )
-    separate = usable if incidents is None else telling(without_own_incidents(folds, incidents), classes)
-    lesson = TrainingSet(views, classes, len(labels), separate, spread, seed)
-    checked = {label for fold in separate for label in classes[fold.held_out].tolist()}
-    parts["unchecked"] = [label for label in range(len(labels)) if label not in checked]
-    parts |= fit_outlines(views.shapes, classes, separate or usable)
-    if len(checked) < 2:
-        return _unchecked(lesson, members, parts)
-    is_known = np.concatenate(
-        [np.tile(np.isin(range(len(labels)), classes[learnt]), (len(held_out), 1)) for learnt, held_out in lesson.folds]
-    )
-    trials = {}
+    purged = usable if incidents is None else informative_folds(purge_incidents(folds, incidents), classes)
+    validated = {label for fold in purged for label in classes[fold.held_out].tolist()}
+    fields["unchecked"] = [label for label in range(label_count) if label not in validated]
+    fields |= fit_novelty(views.stretched, classes, purged or usable)._asdict()
+
+    data = TrainingSet(views, classes, label_count, purged, comm, seed)
+    if len(validated) < 2:
+        return Classifier(**fields, **_fit_without_validation(data, members))
+    # The sample may overweight rare labels, so the weights restore the base rates.
+    sample_shares = np.bincount(classes) / len(classes)
+    weights = independent_share * (sample.base_rates / sample_shares)[data.held_out_classes]
+    calibrator = Calibrator(data.held_out_classes, weights, sample.base_rates)
+    return Classifier(**fields, **_fit_ensemble(data, members, calibrator))
+
+
+def _fit_ensemble(data: TrainingSet, members: Sequence[MemberName], calibrator: Calibrator) -> dict[str, Any]:
+    """Cross-validates the members, stacks them, and fits those that get a vote. Returns fields of the classifier."""
+    trainers = {}
     scores = {}
-    for name in _candidates(members, windows.channels):
-        announce(f"regimes: trying {name}")
-        trials[name] = TRIALS[name](lesson)
-        own = trials[name].held_out_scores()
-        scores[name] = np.where(is_known, own, own.min(axis=1, keepdims=True, where=is_known, initial=np.inf))
+    for name in _candidate_members(members, data.views.windows.channels):
+        data.comm.progress.stage(f"regimes: trying {name}")
+        trainers[name] = TRAINERS[name](data)
+        scores[name] = _floor_untrained_labels(trainers[name].cross_validate(), data)
 
-    announce("regimes: fitting the members that help")
-    shares = np.bincount(classes) / len(classes)
-    evidence = Calibrator(lesson.truth, worth * (base_rates / shares)[lesson.truth], base_rates)
-    votes = evidence.votes(scores)
-    calibration = evidence.calibration(pool := pooled(scores, votes, base_rates))
-    said = stated(pool, calibration, base_rates)
+    data.comm.progress.stage("regimes: fitting the members that help")
+    votes = calibrator.fit_votes(scores)
+    pooled = pool_scores(scores, votes, calibrator.base_rates)
+    calibration = calibrator.fit_calibration(pooled)
+    probabilities = to_probabilities(pooled, calibration, calibrator.base_rates)
 
-    def mean(values: np.ndarray) -> float:
-        return min(float(np.average(values, weights=evidence.worth)), 1.0)
+    def weighted_mean(values: np.ndarray) -> float:
+        return min(float(np.average(values, weights=calibrator.sample_weights)), 1.0)
 
-    alone_right = {name: mean(own.argmax(axis=1) == lesson.truth) for name, own in scores.items()}
-    right = mean(said.argmax(axis=1) == lesson.truth)
-    promised = mean(said.max(axis=1))
-    parts |= {name: trials[name].fitted() for name in votes}
-    parts["check"] = CrossValidation(windows=len(said), accuracy=right, stated=promised, members=alone_right)
-    return Classifier(columns=views.columns, votes=votes, calibration=calibration, **parts)
+    def accuracy(label_scores: np.ndarray) -> float:
+        return weighted_mean(label_scores.argmax(axis=1) == calibrator.classes)
+
+    validation = CrossValidation(
+        windows=len(probabilities),
+        accuracy=accuracy(probabilities),
+        stated=weighted_mean(probabilities.max(axis=1)),
+        members={name: accuracy(member_scores) for name, member_scores in scores.items()},
+    )
+    fitted: dict[str, Any] = {name: trainers[name].fit() for name in votes}
+    return fitted | {
+        "columns": data.views.frame_scaling,
+        "votes": votes,
+        "calibration": calibration,
+        "check": validation,
+    }
 
 
-def _unchecked(lesson: TrainingSet, members: Sequence[MemberName], parts: dict[str, Any]) -> Classifier:
-    """For when no two labels have an example to leave out. One member picks the label, and little is promised."""
-    name = _candidates(members, lesson.views.windows.channels)[-1]
-    parts |= {name: TRIALS[name](lesson).fitted(), "columns": lesson.views.columns}
-    vote = Vote(calibration=Calibration(sharpness=1, lean=0), weight=1)
-    return Classifier(votes={name: vote}, calibration=Calibration(sharpness=0.01, lean=0), **parts)
+def _floor_untrained_labels(scores: np.ndarray, data: TrainingSet) -> np.ndarray:
+    """Gives a label that a fold did not train on the lowest score of those that it did."""
+    labels = range(data.label_count)
+    is_trained = np.concatenate(
+        [np.tile(np.isin(labels, data.classes[training]), (len(held_out), 1)) for training, held_out in data.folds]
+    )
+    return np.where(is_trained, scores, scores.min(axis=1, keepdims=True, where=is_trained, initial=np.inf))
 
 
-def _candidates(wanted: Sequence[MemberName], channels: int) -> list[MemberName]:
-    possible = [name for name in TRIALS if channels <= MAX_FRAMED_CHANNELS or name not in _FRAMED]
-    for name in sorted(set(wanted) - set(possible)):
-        raise TercetError(f"{name} takes at most {MAX_FRAMED_CHANNELS} channels, and the windows have {channels:,}")
+def _fit_without_validation(data: TrainingSet, members: Sequence[MemberName]) -> dict[str, Any]:
+    """Fits one member, with a confidence near chance, for when fewer than two labels can be cross-validated."""
+    name = _candidate_members(members, data.views.windows.channels)[-1]
+    fitted = TRAINERS[name](data).fit()
+    return {
+        name: fitted,
+        "columns": data.views.frame_scaling,
+        "votes": {name: Vote(calibration=Calibration(sharpness=1, lean=0), weight=1)},
+        "calibration": Calibration(sharpness=0.01, lean=0),
+    }
+
+
+def _candidate_members(wanted: Sequence[MemberName], channels: int) -> list[MemberName]:
+    """Returns the wanted members, or if none is named, all that can take so many channels."""
+    possible = [name for name in TRAINERS if channels <= MAX_FRAMED_CHANNELS or name not in _FRAME_MEMBERS]
+    if impossible := set(wanted) - set(possible):
+        raise TercetError(
+            f"{min(impossible)} takes at most {MAX_FRAMED_CHANNELS} channels, and the windows have {channels:,}"
+        )
     return [name for name in possible if name in wanted or not wanted]

@@ -1,4 +1,4 @@
-"""Fits classifiers to the labelled stretches of a history."""
+"""Fits a regime model to a labelled history, and labels that history out of sample for the themes."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from itertools import pairwise
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ...reports.regimes import describe_skipped
 from ...schemas.errors import TercetError
 from ...schemas.library.regimes import Classifier, RegimeModel
 from ...schemas.settings import Layout, Regimes
@@ -16,173 +15,230 @@ from ..history import History, lookbacks_of
 from ..parallel import Communicator
 from ..statistics import independent_count
 from ..task import FitInput, FitOutput
-from .classifier import Labeller, fit_sample
+from .classifier import NOVEL, Labeller, TooFewWindows, fit_sample
 from .labels import LabelTimeline, check_versus
-from .sampling import TooFewWindows, blocked_folds, sample_windows, wandering_channels
-from .windows import CutWindows, RaggedWindows, WindowCutter
+from .sampling import NO_INCIDENT, Fold, blocked_folds, sample_windows
+from .windows import CutWindows, RaggedWindows, WindowCutter, describe_skipped
+
+# A channel wanders if these shares of the variance of its windows' levels go with the label and with time.
+_MAX_VARIANCE_BY_LABEL = 0.25
+_MIN_VARIANCE_BY_TIME = 0.25
+
+_MAX_CROSS_FIT_WINDOWS = 1000  # a fit's cost grows as their square
+_EARLIER, _LATER = range(2)
+
+
+def fit(given: FitInput) -> FitOutput:
+    """Fits the regime task. Its events are the history's regimes, labelled out of sample."""
+    (settings,) = given.settings
+    dataset = RegimeDataset(given.history, given.layout, settings, given.seed, given.comm)
+    return FitOutput(dataset.fit_model(), events=held_out_events(dataset, given.holdout_from_us))
 
 
 class RegimeDataset:
-    """Lists every window of a history. Their values are cut again when they are needed, so they are never all held."""
+    """An index of a history's windows, with their series, times and labels.
 
-    def __init__(self, history: History, layout: Layout, settings: Regimes, seed: int, team: Communicator) -> None:
+    The windows' values are cut again, a batch at a time, whenever they are needed, so they are never all in memory.
+    """
+
+    def __init__(self, history: History, layout: Layout, settings: Regimes, seed: int, comm: Communicator) -> None:
         every = settings.regime_every
         step = layout.layers.step
         if every and not (every.us and every.is_tiled_by(step)):
             raise TercetError(f"--regime-every {every} must be a whole number of bars ({step})")
-        if not (timeline := LabelTimeline(history.events, settings.regime_versus)):
+        timeline = LabelTimeline(history.events, settings.regime_versus)
+        if not timeline:
             raise TercetError("regimes need labels: name their column with --label, or send events such as label:busy")
+        self.settings = settings
+        self.comm = comm
+        self.names = list(history.series)
         self._history = history
         self._layout = layout
         self._seed = seed
-        self.settings = settings
-        self.team = team
-        self.names = list(history.series)
 
-        team.progress.stage("regimes: cutting windows")
+        comm.progress.stage("regimes: cutting windows")
         self._gaps = settings.regime_gaps or "wait"
-        listed, silent = self._list()
-        if not settings.regime_gaps and silent["gap"] + silent["missing_channel"] > sum(len(own.T) for own in listed):
-            team.progress.stage("regimes: most windows have a gap, so joining bars across gaps")
+        skipped = self._index_windows()
+        if not settings.regime_gaps and skipped["gap"] + skipped["missing_channel"] > len(self.series):
+            comm.progress.stage("regimes: most windows have a gap, so joining bars across gaps")
             self._gaps = "join"
-            listed, silent = self._list()
-        self.borders = np.cumsum([0, *(part.shape[1] for part in listed)])
-        """Where the windows of each cut start."""
-        self.series, self.starts_us, self.ends_us = np.hstack([np.empty((3, 0), np.int64), *listed])
-        self._labels = timeline.of_windows(self.names, self.series, self.ends_us, layout, every)
+            skipped = self._index_windows()
+
+        self._labels = timeline.window_labels(self.names, self.series, self.ends_us, layout, every)
         self.is_labelled = self._labels != ""
         if not self.is_labelled.any():
-            silent += Counter(unlabelled=len(self._labels))
-            raise TercetError(f"no window can be learnt from: {describe_skipped(silent)}")
+            skipped += Counter(unlabelled=len(self._labels))
+            raise TercetError(f"no window can be learnt from: {describe_skipped(skipped)}")
         check_versus(self._labels, settings.regime_versus)
 
-    def _list(self) -> tuple[list[np.ndarray], Counter[str]]:
-        listed = []
-        silent = Counter[str]()
-        for series, cut in self.cuts():
-            listed.append(np.stack([series, cut.starts_us, cut.ends_us]))
-            silent += cut.silent
-        return listed, silent
-
-    def cuts(self) -> Iterator[tuple[np.ndarray, CutWindows]]:
-        """Some thousands of windows at a time, and the series of each."""
+    def batches(self) -> Iterator[tuple[np.ndarray, CutWindows]]:
+        """Yields the windows some thousands at a time, after each one's index into `names`."""
         cutter = WindowCutter(self._layout, self.settings.regime_every, self._gaps)
-        for series, trails in lookbacks_of(self._history, self._layout, self.settings.regime_window):
-            cut = cutter.cut(trails)
-            yield series[cut.rows], cut
+        for series, lookbacks in lookbacks_of(self._history, self._layout, self.settings.regime_window):
+            windows = cutter.cut(lookbacks)
+            yield series[windows.rows], windows
 
-    def model(self) -> RegimeModel:
-        classifier = self.fit(self.is_labelled, self.settings.regime_samples)
+    def fit_model(self) -> RegimeModel:
+        """Fits the model for a library, on a sample of all the labelled windows."""
+        classifier = self.fit_classifier(self.is_labelled, self.settings.regime_samples)
         return RegimeModel(classifier=classifier, every=self.settings.regime_every, gaps=self._gaps)
 
-    def fit(self, wanted: np.ndarray, most: int) -> Classifier:
-        """On a sample of the wanted windows, which have labels."""
-        settings = self.settings
-        team = self.team
-        usable = np.flatnonzero(wanted)
+    def fit_classifier(self, is_eligible: np.ndarray, max_windows: int) -> Classifier:
+        """Fits a classifier on a sample of the eligible windows, which must all have labels."""
+        eligible = np.flatnonzero(is_eligible)
         channels = 1 + len(self._layout.channels)
-        sample = sample_windows(self._labels[usable].tolist(), settings.regime_window, channels, most, self._seed)
-        chosen = usable[sample.rows]
-        shares = np.split(chosen, np.searchsorted(chosen, self.borders[self.borders <= chosen[-1]][1:]))
-        parts = zip(shares, self.borders, self.cuts(), strict=False)
-        windows = RaggedWindows.stacked(np.concatenate([cut.values[rows - first] for rows, first, (_, cut) in parts]))
-        times_us = self.starts_us[chosen], self.ends_us[chosen]
-        folds = blocked_folds(*times_us)
-        worth = _worth(self.series[chosen], *times_us, sample.classes)
-        wandering = wandering_channels(windows, sample.classes, folds)
-        with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
+        sample = sample_windows(
+            self._labels[eligible].tolist(), self.settings.regime_window, channels, max_windows, self._seed
+        )
+        rows = eligible[sample.rows]
+        windows = self._load_windows(rows)
+        starts_us = self.starts_us[rows]
+        ends_us = self.ends_us[rows]
+        folds = blocked_folds(starts_us, ends_us)
+        with threadpool_limits(1, "blas"):  # keeps sums in one order, and each rank on one core
             return fit_sample(
                 windows,
                 sample,
                 folds,
-                worth,
-                settings.regime_members,
-                self._seed,
-                team.parallel_map,
-                team.progress.stage,
-                wandering,
-                self._incidents(usable)[chosen],
+                members=self.settings.regime_members,
+                seed=self._seed,
+                comm=self.comm,
+                independent_share=_independent_share(self.series[rows], starts_us, ends_us, sample.classes),
+                wandering=_wandering_channels(windows, sample.classes, folds),
+                incidents=self._number_incidents(eligible)[rows],
             )
 
-    def _incidents(self, usable: np.ndarray) -> np.ndarray:
-        """Numbers each unbroken run of a label, whose windows are too alike to check each other. -1 is no incident.
+    def _index_windows(self) -> Counter[str]:
+        """Records each window's series and times, and the row at which each batch starts. Returns what was skipped."""
+        tables = []
+        skipped = Counter[str]()
+        for series, windows in self.batches():
+            tables.append(np.stack([series, windows.starts_us, windows.ends_us]))
+            skipped += windows.skipped
+        self.batch_offsets = np.cumsum([0, *(table.shape[1] for table in tables)])
+        self.series, self.starts_us, self.ends_us = np.hstack([np.empty((3, 0), np.int64), *tables])
+        return skipped
+
+    def _load_windows(self, rows: np.ndarray) -> RaggedWindows:
+        """Cuts the windows at these rising rows. It stops at the last batch that holds one."""
+        offsets = self.batch_offsets[self.batch_offsets <= rows[-1]]
+        rows_by_batch = np.split(rows, np.searchsorted(rows, offsets[1:]))
+        parts = [
+            windows.values[batch_rows - offset]
+            for batch_rows, offset, (_, windows) in zip(rows_by_batch, offsets, self.batches(), strict=False)
+        ]
+        return RaggedWindows.stacked(np.concatenate(parts))
+
+    def _number_incidents(self, eligible: np.ndarray) -> np.ndarray:
+        """Returns each window's incident: its unbroken run of one label, whose windows cannot validate each other.
 
         The commonest label is the background, and has none. Nor has a label that several series keep throughout.
         """
-        names, classes = np.unique(self._labels, return_inverse=True)
+        labels, classes = np.unique(self._labels, return_inverse=True)
         order = np.lexsort((self.ends_us, self.series))
-        is_first = np.r_[True, (np.diff(classes[order]) != 0) | (np.diff(self.series[order]) != 0)]
+        starts_run = np.r_[True, (np.diff(classes[order]) != 0) | (np.diff(self.series[order]) != 0)]
         runs = np.empty(len(order), np.int64)
-        runs[order] = np.cumsum(is_first) - 1
-        run_classes = classes[order][is_first]
-        run_series = self.series[order][is_first]
-        is_labelled = names[run_classes] != ""
-        is_whole = is_labelled & (np.bincount(run_series, is_labelled)[run_series] == 1)
-        is_background = is_whole & (np.bincount(run_classes, is_whole)[run_classes] > 1)
-        is_background |= run_classes == np.bincount(classes[usable]).argmax()
-        return np.where(is_background[runs], -1, runs)
+        runs[order] = np.cumsum(starts_run) - 1
+
+        run_classes = classes[order][starts_run]
+        run_series = self.series[order][starts_run]
+        is_labelled = labels[run_classes] != ""
+        is_only_run = is_labelled & (np.bincount(run_series, is_labelled)[run_series] == 1)
+        is_background = is_only_run & (np.bincount(run_classes, is_only_run)[run_classes] > 1)
+        is_background |= run_classes == np.bincount(classes[eligible]).argmax()
+        return np.where(is_background[runs], NO_INCIDENT, runs)
 
 
-def _worth(series: np.ndarray, starts_us: np.ndarray, ends_us: np.ndarray, classes: np.ndarray) -> float:
-    """The share of the windows that count as independent. Those in one run of a label are alike even when apart."""
-    order = np.argsort(starts_us, kind="stable")
+def _independent_share(series: np.ndarray, starts_us: np.ndarray, ends_us: np.ndarray, classes: np.ndarray) -> float:
+    """Returns the effective sample size as a share of the windows. Those in one run of a label count for little."""
+    by_start = np.argsort(starts_us, kind="stable")
     by_series = np.lexsort((ends_us, series))
     runs = 1 + np.count_nonzero(np.diff(classes[by_series]) | np.diff(series[by_series]))
-    return min(independent_count(starts_us[order], ends_us[order]), 20 + 2 * int(runs)) / len(classes)
+    return min(independent_count(starts_us[by_start], ends_us[by_start]), 20 + 2 * int(runs)) / len(classes)
 
 
-# MERGED miner/regimes/held_out.py: A history's regimes as events for themes, each told by a classifier that never saw its window.
-#
-# A classifier remembers the labels that it learnt from, and a label may hold hindsight. Themes would trust it too much.
+def _wandering_channels(windows: RaggedWindows, classes: np.ndarray, folds: list[Fold]) -> list[int]:
+    """Returns the channels whose level wanders, as a price does, so that future levels will not have been trained on.
 
-_MOST_SAMPLES = 1000  # a fit's cost grows as their square
+    Such a level goes with the block of time and not with the label, and varies more between windows than within one.
+    """
+    levels = windows.levels()
+    blocks = np.empty(len(classes), np.int64)
+    for block, fold in enumerate(folds):
+        blocks[fold.held_out] = block
+    between_windows = levels.var(axis=0)
+    within_windows = np.square(windows.centred(list(range(windows.channels))).scaling().scales)
+    ignores_label = _between_group_variance(levels, classes) < _MAX_VARIANCE_BY_LABEL * between_windows
+    follows_time = _between_group_variance(levels, blocks) > _MIN_VARIANCE_BY_TIME * between_windows
+    return np.flatnonzero(ignores_label & follows_time & (between_windows > within_windows)).tolist()
 
 
-def fit(given: FitInput) -> FitOutput:
-    """Fits the regimes task."""
-    (settings,) = given.settings
-    dataset = RegimeDataset(given.history, given.layout, settings, given.seed, given.comm)
-    return FitOutput(dataset.model(), events=held_out_events(dataset, given.holdout_from_us))
+def _between_group_variance(levels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    means = np.array([levels[groups == group].mean(axis=0) for group in range(groups.max() + 1)])
+    return means[groups].var(axis=0)
 
 
-def held_out_events(course: RegimeDataset, check_from_us: int) -> Iterator[tuple[str, str, int]]:
-    """The halves of what is labelled before the check tell each other's regimes. The later tells the check's too."""
-    is_early = course.is_labelled & (course.ends_us <= check_from_us)
-    if not is_early.any():
+def held_out_events(dataset: RegimeDataset, holdout_from_us: int) -> Iterator[tuple[str, str, int]]:
+    """Returns the history's regimes as events for themes, each from a classifier that did not train on its window.
+
+    A classifier remembers its training labels, and a label may hold hindsight, so in-sample regimes would leak. The
+    labelled windows before the holdout are therefore cross-fitted: each half labels the other. The later half also
+    labels the holdout. A novel window gives no event.
+    """
+    is_training = dataset.is_labelled & (dataset.ends_us <= holdout_from_us)
+    if not is_training.any():
         return iter(())
-    middle_us = np.quantile(course.ends_us[is_early], 0.5, method="lower")
-    halves = is_early & (course.ends_us <= middle_us), is_early & (course.starts_us >= middle_us)
-    labellers = [_labeller(course, half, name) for half, name in zip(halves, ("earlier", "later"), strict=True)]
-    tellers = np.where((middle_us < course.ends_us) & (course.ends_us <= check_from_us), 0, 1)
+    middle_us = np.quantile(dataset.ends_us[is_training], 0.5, method="lower")
+    labellers = [
+        _fit_half(dataset, is_training & (dataset.ends_us <= middle_us), "earlier"),
+        _fit_half(dataset, is_training & (dataset.starts_us >= middle_us), "later"),
+    ]
+    is_in_later_half = (middle_us < dataset.ends_us) & (dataset.ends_us <= holdout_from_us)
+    labeller_of_row = np.where(is_in_later_half, _EARLIER, _LATER)
 
-    walk = enumerate(course.cuts())
+    dataset.comm.progress.stage("regimes: labelling the history")
+    predicted = _predict_history(dataset, labellers, labeller_of_row)
+    prefix = EVENT_PREFIXES["regimes"]
+    event_names = [[prefix + label for label in labeller.labels] if labeller else [] for labeller in labellers]
 
-    def tell(number: int) -> np.ndarray:
-        cut = next(cut for place, (_, cut) in walk if place == number)  # a rank is given rising numbers
-        own = tellers[course.borders[number] : course.borders[number + 1]]
-        told = np.full(len(cut.rows), -1, np.int16)
-        for teller, labeller in enumerate(labellers):
-            if labeller and (rows := own == teller).any():
-                told[rows] = labeller.familiar_labels(RaggedWindows.stacked(cut.values[rows]))
-        return told
+    def events() -> Iterator[tuple[str, str, int]]:
+        columns = (dataset.series, labeller_of_row, predicted, dataset.ends_us)
+        for first, stop in pairwise(dataset.batch_offsets):  # millions of windows would be too many to list at once
+            rows = zip(*(column[first:stop].tolist() for column in columns), strict=True)
+            for series, labeller, label, end_us in rows:
+                if label != NOVEL:
+                    yield dataset.names[series], event_names[labeller][label], end_us
 
-    course.team.progress.stage("regimes: labelling the history")
-    told = np.concatenate(course.team.parallel_map(tell, len(course.borders) - 1))
-    names = [[EVENT_PREFIXES["regimes"] + label for label in each.labels] if each else [] for each in labellers]
-    columns = course.series, tellers, told, course.ends_us
-    return (
-        (course.names[row], names[teller][label], end_us)
-        for first, stop in pairwise(course.borders)
-        for row, teller, label, end_us in zip(*(column[first:stop].tolist() for column in columns), strict=True)
-        if label >= 0
-    )
+    return events()
 
 
-def _labeller(course: RegimeDataset, half: np.ndarray, name: str) -> Labeller | None:
+def _fit_half(dataset: RegimeDataset, is_in_half: np.ndarray, name: str) -> Labeller | None:
+    """Returns a labeller that is trained on one half, or None if that has too few windows."""
+    if not is_in_half.any():
+        return None
+    max_windows = min(dataset.settings.regime_samples, _MAX_CROSS_FIT_WINDOWS)
     try:
-        with course.team.progress.within(f"on the {name} half"):
-            return (
-                Labeller(course.fit(half, min(course.settings.regime_samples, _MOST_SAMPLES))) if half.any() else None
-            )
+        with dataset.comm.progress.within(f"on the {name} half"):
+            return Labeller(dataset.fit_classifier(is_in_half, max_windows))
     except TooFewWindows:
         return None
+
+
+def _predict_history(
+    dataset: RegimeDataset, labellers: list[Labeller | None], labeller_of_row: np.ndarray
+) -> np.ndarray:
+    """Returns the class that each window gets from its labeller, or `NOVEL` if that is None."""
+    # A rank is given its batches in rising order, so one pass over the history serves them all.
+    batches = enumerate(dataset.batches())
+
+    def predict_batch(wanted: int) -> np.ndarray:
+        windows = next(windows for number, (_, windows) in batches if number == wanted)
+        assigned = labeller_of_row[dataset.batch_offsets[wanted] : dataset.batch_offsets[wanted + 1]]
+        predicted = np.full(len(windows.rows), NOVEL, np.int16)
+        for index, labeller in enumerate(labellers):
+            is_assigned = assigned == index
+            if labeller and is_assigned.any():
+                predicted[is_assigned] = labeller.predict(RaggedWindows.stacked(windows.values[is_assigned]))
+        return predicted
+
+    return np.concatenate(dataset.comm.parallel_map(predict_batch, len(dataset.batch_offsets) - 1))

@@ -1,9 +1,13 @@
-"""A hidden Markov model whose states emit factor-analysed Gaussians (Saul and Rahim, 2000)."""
+"""A hidden Markov model whose states emit factor-analysed Gaussians (Saul and Rahim, 2000).
+
+The forward and backward passes are the scaled ones of Rabiner (1989). hmmlearn has no factor-analysed emissions, and
+with full covariances it fits 15 to 43 times more slowly and scores 30 to 288 times more slowly (docs/figures.md).
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +20,49 @@ from .windows import RaggedWindows
 STATES = 6
 FACTORS = 2
 ITERATIONS = 20
-_LEAST_OCCUPANCY = 1e-6
-_EXTRA_COUNT = 0.01
+
+_MIN_OCCUPANCY = 1e-6  # a state with less keeps its parameters
+_PSEUDOCOUNT = 0.01
+_MIN_SCALE = 1e-300
+_MIN_LOG_DENSITY = -200.0  # keeps products clear of subnormal numbers, which are slow
+_BLOCK_FRAMES = 256  # so many frames stay in the L1 cache for all the states
+
+# The rows of a state's sufficient statistics. There is a row of products for each factor.
+_SUMS, _SQUARES, _PRODUCTS = range(3)
+
+
+class _Emissions(NamedTuple):
+    """The terms of each state's log density. By Woodbury's identity, a frame costs columns times factors."""
+
+    means: np.ndarray
+    precisions: np.ndarray
+    """The inverse of the diagonal noise."""
+    whitened_loadings: np.ndarray
+    log_normalisers: np.ndarray
+
+
+class _Posterior(NamedTuple):
+    """The result of the forward and backward passes."""
+
+    max_log_densities: np.ndarray
+    """Each frame's greatest log density, which was taken out before the passes."""
+    scales: np.ndarray
+    """The forward pass's scaling factor at each frame."""
+    occupancy: np.ndarray
+    """The probability of each state at each frame, shaped (states, frames). Valid only after a backward pass."""
+    transition_counts: np.ndarray
+    """The expected number of moves from each state to each. Valid only after a backward pass."""
 
 
 @dataclass(frozen=True)
 class FactorHmm:
-    """State j emits N(means[j], loadings[j] loadings[j]ᵀ + diag(noise[j])). Frames should be standardised."""
+    """An HMM whose state j emits N(means[j], loadings[j] loadings[j]ᵀ + diag(noise[j])). Standardise frames first.
+
+    >>> model = FactorHmm.fit([[0, 0, 1, 1], [0, 1, 1]], states=2)
+    >>> rising, falling = model.log_likelihoods([[0, 1], [1, 0]])
+    >>> bool(rising > falling)
+    True
+    """
 
     initial: np.ndarray
     transitions: np.ndarray
@@ -32,7 +72,7 @@ class FactorHmm:
 
     def __post_init__(self) -> None:
         states, columns, _ = self.loadings.shape
-        shapes = self.initial.shape, self.transitions.shape, self.means.shape, self.noise.shape
+        shapes = (self.initial.shape, self.transitions.shape, self.means.shape, self.noise.shape)
         if shapes != ((states,), (states, states), (states, columns), (states, columns)):
             raise TercetError(f"an HMM with loadings shaped {self.loadings.shape} cannot have parts shaped {shapes}")
 
@@ -44,235 +84,230 @@ class FactorHmm:
         factors: int = FACTORS,
         iterations: int = ITERATIONS,
     ) -> Self:
-        """By Baum-Welch, from states that divide each window evenly. Nothing is random."""
-        frames = RaggedWindows.of(frames).complete()
+        """Fits a model to windows of frames by Baum-Welch. Nothing is random."""
+        frames = RaggedWindows.of(frames).require_complete()
         if states < 1 or factors < 0:
             raise TercetError("an HMM needs 1 state or more, and 0 factors or more")
-        model = cls._first(frames, states, min(factors, frames.channels - 1))
+        model = cls._initialise(frames, states, min(factors, frames.channels - 1))
         for _ in range(iterations):
-            model = model._improved(frames)
+            model = model._baum_welch_step(frames)
         return model
 
     def log_likelihoods(self, frames: RaggedWindows | Iterable[ArrayLike]) -> np.ndarray:
-        """Of each window, in total."""
-        frames = RaggedWindows.of(frames).complete()
+        """Returns the total log-likelihood of each window of frames."""
+        frames = RaggedWindows.of(frames).require_complete()
         if frames.channels != self.means.shape[1]:
             raise TercetError(f"the frames have {frames.channels} columns, and the HMM {self.means.shape[1]}")
-        return score(frames, *self._terms)
-
-    @cached_property
-    def _terms(self) -> tuple[np.ndarray, ...]:
-        """By Woodbury's identity, a frame costs columns times factors and not columns squared."""
-        loadings = self.loadings.astype(float)
-        precisions = 1 / self.noise.astype(float)
-        weighted = loadings.mT * precisions[:, None]
-        root = np.linalg.cholesky(np.eye(loadings.shape[2]) + weighted @ loadings)
-        peaks = np.log(precisions / (2 * np.pi)).sum(axis=1) / 2 - np.log(root.diagonal(0, 1, 2)).sum(axis=1)
-        terms = self.initial, self.transitions, self.means, precisions, np.linalg.solve(root, weighted), peaks
-        return tuple(np.ascontiguousarray(term, float) for term in terms)
+        posterior = self._forward_backward(frames, backward=False)
+        return np.add.reduceat(posterior.max_log_densities + np.log(posterior.scales), frames.starts)
 
     @classmethod
-    def _first(cls, frames: RaggedWindows, states: int, factors: int) -> Self:
-        starts, lengths = (np.repeat(each, frames.lengths) for each in (frames.borders[:-1], frames.lengths))
-        owners = (np.arange(len(starts)) - starts) * states // lengths
-        # A window shorter than the chain leaves states without frames, and they start from them all.
-        shares = [frames.values[owners == state] if state in owners else frames.values for state in range(states)]
-        means = np.array([share.mean(axis=0) for share in shares])
-        covariances = np.array([(s - mean).T @ (s - mean) / len(s) for s, mean in zip(shares, means, strict=True)])
-        spreads, directions = np.linalg.eigh(covariances)
-        loadings = (directions * np.sqrt(spreads.clip(0) / 2)[:, None])[:, :, ::-1][:, :, :factors]
+    def _initialise(cls, frames: RaggedWindows, states: int, factors: int) -> Self:
+        """Divides each window evenly among the states, and takes each state's loadings from its frames' PCA."""
+        times = np.arange(len(frames.values)) - np.repeat(frames.starts, frames.lengths)
+        frame_states = times * states // np.repeat(frames.lengths, frames.lengths)
+        # Windows shorter than the chain leave some states without frames. Those start from all the frames.
+        groups = [
+            frames.values[frame_states == state] if state in frame_states else frames.values for state in range(states)
+        ]
+        means = np.array([group.mean(axis=0) for group in groups])
+        covariances = np.array(
+            [(group - mean).T @ (group - mean) / len(group) for group, mean in zip(groups, means, strict=True)]
+        )
+        variances, directions = np.linalg.eigh(covariances)
+        loadings = (directions * np.sqrt(variances.clip(0) / 2)[:, None])[:, :, ::-1][:, :, :factors]
         noise = np.maximum(covariances.diagonal(0, 1, 2) - (loadings**2).sum(axis=2), MIN_NOISE)
         return cls(np.full(states, 1 / states), 0.8 * np.eye(states) + 0.2 / states, means, loadings, noise)
 
-    def _improved(self, frames: RaggedWindows) -> Self:
-        occupancy, moves = expect(frames, *self._terms)
-        totals = occupancy.sum(axis=1)
-        is_idle = totals < _LEAST_OCCUPANCY
+    def _baum_welch_step(self, frames: RaggedWindows) -> Self:
+        posterior = self._forward_backward(frames, backward=True)
+        totals = posterior.occupancy.sum(axis=1)
+        is_unvisited = totals < _MIN_OCCUPANCY
+
+        # `beta @ (frame - mean)` is the expected value of a state's factors.
         identity = np.eye(self.loadings.shape[2])
         weighted = self.loadings.mT / self.noise[:, None]
         beta = np.linalg.solve(identity + weighted @ self.loadings, weighted)
 
         # A state's covariance is needed only on its diagonal and times beta, so it is never formed.
-        sums = weighted_sums(frames, occupancy, beta) / np.where(is_idle, 1, totals)[:, None, None]
-        means = sums[:, 0]
-        variances = sums[:, 1] - means**2
-        explained = sums[:, 2:] - beta @ means[..., None] * means[:, None]
+        statistics = _sufficient_statistics(frames, posterior.occupancy, beta)
+        moments = statistics / np.where(is_unvisited, 1, totals)[:, None, None]
+        means = moments[:, _SUMS]
+        variances = moments[:, _SQUARES] - means**2
+        explained = moments[:, _PRODUCTS:] - beta @ means[..., None] * means[:, None]
         loadings = np.linalg.solve(identity - beta @ self.loadings + explained @ beta.mT, explained).mT
         noise = np.maximum(variances - (loadings * explained.mT).sum(axis=2), MIN_NOISE)
         for new, old in ((means, self.means), (loadings, self.loadings), (noise, self.noise)):
-            new[is_idle] = old[is_idle]
-        firsts = occupancy[:, frames.borders[:-1]].sum(axis=1) + _EXTRA_COUNT
-        moves = moves + _EXTRA_COUNT
-        return type(self)(firsts / firsts.sum(), moves / moves.sum(axis=1, keepdims=True), means, loadings, noise)
+            new[is_unvisited] = old[is_unvisited]
 
+        initial_counts = posterior.occupancy[:, frames.starts].sum(axis=1) + _PSEUDOCOUNT
+        transition_counts = posterior.transition_counts + _PSEUDOCOUNT
+        transitions = transition_counts / transition_counts.sum(axis=1, keepdims=True)
+        return type(self)(initial_counts / initial_counts.sum(), transitions, means, loadings, noise)
 
-# MERGED models/regimes/forward_backward.py: The scaled forward and backward passes (Rabiner, 1989), over the terms that `FactorHmm` prepares.
+    @cached_property
+    def _emissions(self) -> _Emissions:
+        loadings = self.loadings.astype(float)
+        precisions = 1 / self.noise.astype(float)
+        weighted = loadings.mT * precisions[:, None]
+        root = np.linalg.cholesky(np.eye(loadings.shape[2]) + weighted @ loadings)
+        log_normalisers = np.log(precisions / (2 * np.pi)).sum(axis=1) / 2 - np.log(root.diagonal(0, 1, 2)).sum(axis=1)
+        terms = (self.means, precisions, np.linalg.solve(root, weighted), log_normalisers)
+        return _Emissions(*(np.ascontiguousarray(term, float) for term in terms))
 
-_TINY = 1e-300
-_LEAST_LOG = -200.0  # keeps products clear of subnormal numbers, which are slow
-_BLOCK = 256  # frames that stay in the nearest cache for all the states
+    def _forward_backward(self, frames: RaggedWindows, backward: bool) -> _Posterior:
+        initial = np.ascontiguousarray(self.initial, float)
+        transitions = np.ascontiguousarray(self.transitions, float)
+        states = len(initial)
+        count = len(frames.values)
 
+        densities = np.empty((states, count))
+        maxima = np.empty(count)
+        _fill_log_densities(frames.columns, self._emissions, maxima, densities)
+        np.exp(densities, out=densities)  # numpy's exp uses SIMD, and numba's does not
 
-def score(frames: RaggedWindows, *terms: np.ndarray) -> np.ndarray:
-    """Each window's log-likelihood."""
-    tops, scales, *_ = _run(frames, terms, goes_back=False)
-    return np.add.reduceat(tops + np.log(scales), frames.borders[:-1])
-
-
-def expect(frames: RaggedWindows, *terms: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The chance of each state at each frame, (states, frames), and the expected number of moves between states."""
-    return _run(frames, terms, goes_back=True)[2:]
-
-
-def _run(frames: RaggedWindows, terms: tuple[np.ndarray, ...], goes_back: bool) -> tuple[np.ndarray, ...]:
-    initial, transitions, *emissions = terms
-    states = len(initial)
-    count = len(frames.values)
-    densities = np.empty((states, count))
-    moves = np.zeros((states,) * 2)
-    tops = np.empty(count)
-    scales = np.empty(count)
-    _log_densities(frames.columns, *emissions, tops, densities)
-    np.exp(densities, out=densities)  # numpy's has SIMD, and numba's has not
-    scratch = np.empty((2, frames.lengths.max() + 1, states))
-    _passes(densities, frames.borders, initial, transitions, (0,) * states, goes_back, scratch, scales, moves)
-    return tops, scales, densities, moves * transitions
+        scales = np.empty(count)
+        moves = np.zeros((states, states))
+        scratch = np.empty((2, frames.lengths.max() + 1, states))
+        _run_passes(densities, frames.offsets, initial, transitions, (0,) * states, backward, scratch, scales, moves)
+        return _Posterior(maxima, scales, densities, moves * transitions)
 
 
 @kernel
-def _log_densities(
-    columns: np.ndarray,
-    means: np.ndarray,
-    precisions: np.ndarray,
-    whitened: np.ndarray,
-    peaks: np.ndarray,
-    tops: np.ndarray,
-    logs: np.ndarray,
-) -> None:
-    """Less each frame's greatest, which goes to `tops`. Each frame has a SIMD lane, and no sum crosses lanes."""
-    for first in range(0, len(tops), _BLOCK):
-        spare = tops[first : first + _BLOCK]
+def _fill_log_densities(columns: np.ndarray, emissions: _Emissions, maxima: np.ndarray, out: np.ndarray) -> None:
+    """Writes each state's log density at each frame, less the frame's greatest, which goes to `maxima`.
+
+    Each frame has a SIMD lane, and no sum crosses lanes.
+    """
+    means, precisions, whitened_loadings, log_normalisers = emissions
+    for first in range(0, len(maxima), _BLOCK_FRAMES):
+        block_maxima = maxima[first : first + _BLOCK_FRAMES]
+        projection = block_maxima  # scratch space, until the maxima are written
         for state in range(len(means)):
-            own = logs[state][first : first + _BLOCK]
-            for frame in range(len(own)):
-                own[frame] = peaks[state]
+            logs = out[state][first : first + _BLOCK_FRAMES]
+            for frame in range(len(logs)):
+                logs[frame] = log_normalisers[state]
             for column in range(len(columns)):
-                line = columns[column][first:]
+                values = columns[column][first:]
                 mean = means[state, column]
-                half = precisions[state, column] / 2
-                for frame in range(len(own)):
-                    own[frame] -= half * (line[frame] - mean) * (line[frame] - mean)
-            for factor in range(whitened.shape[1]):
-                for frame in range(len(own)):
-                    spare[frame] = 0
+                half_precision = precisions[state, column] / 2
+                for frame in range(len(logs)):
+                    logs[frame] -= half_precision * (values[frame] - mean) * (values[frame] - mean)
+            for factor in range(whitened_loadings.shape[1]):
+                for frame in range(len(logs)):
+                    projection[frame] = 0
                 for column in range(len(columns)):
-                    line = columns[column][first:]
+                    values = columns[column][first:]
                     mean = means[state, column]
-                    weight = whitened[state, factor, column]
-                    for frame in range(len(own)):
-                        spare[frame] += weight * (line[frame] - mean)
-                for frame in range(len(own)):
-                    own[frame] += spare[frame] * spare[frame] / 2
+                    weight = whitened_loadings[state, factor, column]
+                    for frame in range(len(logs)):
+                        projection[frame] += weight * (values[frame] - mean)
+                for frame in range(len(logs)):
+                    logs[frame] += projection[frame] * projection[frame] / 2
+
         for state in range(len(means)):
-            own = logs[state][first : first + _BLOCK]
-            for frame in range(len(own)):
-                spare[frame] = max(spare[frame], own[frame]) if state else own[frame]
+            logs = out[state][first : first + _BLOCK_FRAMES]
+            for frame in range(len(logs)):
+                block_maxima[frame] = max(block_maxima[frame], logs[frame]) if state else logs[frame]
         for state in range(len(means)):
-            own = logs[state][first : first + _BLOCK]
-            for frame in range(len(own)):
-                own[frame] = max(own[frame] - spare[frame], _LEAST_LOG)
+            logs = out[state][first : first + _BLOCK_FRAMES]
+            for frame in range(len(logs)):
+                logs[frame] = max(logs[frame] - block_maxima[frame], _MIN_LOG_DENSITY)
 
 
 @kernel
-def _passes(
+def _run_passes(
     densities: np.ndarray,
-    borders: np.ndarray,
+    offsets: np.ndarray,
     initial: np.ndarray,
     transitions: np.ndarray,
-    fixed_states: tuple[int, ...],
-    goes_back: bool,
+    state_tuple: tuple[int, ...],
+    backward: bool,
     scratch: np.ndarray,
     scales: np.ndarray,
     moves: np.ndarray,
 ) -> None:
-    """Going back turns `densities` into occupancies. The tuple's length is known when compiling, so loops unroll."""
-    states = len(fixed_states)
-    forward = scratch[0]
-    ahead = scratch[1]
-    for window in range(len(borders) - 1):
-        first = np.uint64(borders[window])
-        length = borders[window + 1] - borders[window]
+    """Runs the forward pass over each window and, if `backward`, the backward pass.
+
+    The backward pass overwrites `densities` with the occupancies. It also sums `moves`, which give the expected
+    transition counts when multiplied by `transitions`. Only the length of `state_tuple` matters: numba knows it when
+    compiling, so the loops over states unroll.
+    """
+    states = len(state_tuple)
+    alpha = scratch[0]
+    weighted_beta = scratch[1]  # beta times the scaled density, by steps from the window's end
+    for window in range(len(offsets) - 1):
+        first = np.uint64(offsets[window])
+        length = offsets[window + 1] - offsets[window]
         for time in range(length):
             frame = first + np.uint64(time)
-            scale = _TINY
+            scale = _MIN_SCALE
             for state in range(states):
-                arriving = initial[state]
+                prior = initial[state]
                 if time > 0:
-                    arriving = 0.0
+                    prior = 0.0
                     for source in range(states):
-                        arriving += forward[time - 1, source] * transitions[source, state]
-                forward[time, state] = arriving * densities[state, frame]
-                scale += forward[time, state]
+                        prior += alpha[time - 1, source] * transitions[source, state]
+                alpha[time, state] = prior * densities[state, frame]
+                scale += alpha[time, state]
             scales[frame] = scale
-            shrink = 1 / scale
+            inverse_scale = 1 / scale
             for state in range(states):
-                forward[time, state] *= shrink
-        if not goes_back:
+                alpha[time, state] *= inverse_scale
+        if not backward:
             continue
+
         for step in range(length):
-            back = np.uint64(length - 1 - step)
-            frame = first + np.uint64(length - 1 - step)
-            shrink = 1 / scales[frame]
+            row = np.uint64(length - 1 - step)
+            frame = first + row
+            inverse_scale = 1 / scales[frame]
             for source in range(states):
-                backward = 1.0
+                beta = 1.0
                 if step > 0:
-                    backward = 0.0
-                    here = forward[back, source]
+                    beta = 0.0
+                    source_alpha = alpha[row, source]
                     for state in range(states):
-                        backward += transitions[source, state] * ahead[step - 1, state]
-                        moves[source, state] += here * ahead[step - 1, state]
-                ahead[step, source] = densities[source, frame] * shrink * backward
-                densities[source, frame] = forward[back, source] * backward
+                        beta += transitions[source, state] * weighted_beta[step - 1, state]
+                        moves[source, state] += source_alpha * weighted_beta[step - 1, state]
+                weighted_beta[step, source] = densities[source, frame] * inverse_scale * beta
+                densities[source, frame] = alpha[row, source] * beta
 
 
-# MERGED models/regimes/weighted_sums.py: The sums over frames that one step of Baum-Welch needs.
-
-_SUM_BLOCK = 256  # frames that stay in the nearest cache for all the states
-
-
-def weighted_sums(frames: RaggedWindows, occupancy: np.ndarray, beta: np.ndarray) -> np.ndarray:
-    """(states, 2 + factors, columns): of each column, of its square, and of it times each factor `beta @ frame`."""
+def _sufficient_statistics(frames: RaggedWindows, occupancy: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    """Returns each state's weighted sums of the columns, their squares, and their products with each factor."""
     states, factors, columns = beta.shape
-    sums = np.zeros((states, 2 + factors, columns))
-    _add(frames.columns, occupancy, np.ascontiguousarray(beta), np.empty(_SUM_BLOCK), sums)
-    return sums
+    statistics = np.zeros((states, _PRODUCTS + factors, columns))
+    _add_statistics(frames.columns, occupancy, np.ascontiguousarray(beta), np.empty(_BLOCK_FRAMES), statistics)
+    return statistics
 
 
 @compiled_with(fastmath={"reassoc", "contract"})
-def _add(columns: np.ndarray, occupancy: np.ndarray, beta: np.ndarray, factor: np.ndarray, sums: np.ndarray) -> None:
-    for first in range(0, columns.shape[1], _SUM_BLOCK):
+def _add_statistics(
+    columns: np.ndarray, occupancy: np.ndarray, beta: np.ndarray, weighted_factor: np.ndarray, out: np.ndarray
+) -> None:
+    for first in range(0, columns.shape[1], _BLOCK_FRAMES):
         for state in range(len(occupancy)):
-            weights = occupancy[state][first : first + _SUM_BLOCK]
+            weights = occupancy[state][first : first + _BLOCK_FRAMES]
             for column in range(len(columns)):
-                line = columns[column][first:]
+                values = columns[column][first:]
                 total = 0.0
                 squares = 0.0
                 for frame in range(len(weights)):
-                    total += weights[frame] * line[frame]
-                    squares += weights[frame] * line[frame] * line[frame]
-                sums[state, 0, column] += total
-                sums[state, 1, column] += squares
-            for index in range(beta.shape[1]):
+                    total += weights[frame] * values[frame]
+                    squares += weights[frame] * values[frame] * values[frame]
+                out[state, _SUMS, column] += total
+                out[state, _SQUARES, column] += squares
+            for factor in range(beta.shape[1]):
                 for frame in range(len(weights)):
-                    factor[frame] = 0
+                    weighted_factor[frame] = 0
                 for column in range(len(columns)):
-                    line = columns[column][first:]
-                    share = beta[state, index, column]
+                    values = columns[column][first:]
+                    coefficient = beta[state, factor, column]
                     for frame in range(len(weights)):
-                        factor[frame] += share * line[frame] * weights[frame]
+                        weighted_factor[frame] += coefficient * values[frame] * weights[frame]
                 for column in range(len(columns)):
-                    line = columns[column][first:]
+                    values = columns[column][first:]
                     total = 0.0
                     for frame in range(len(weights)):
-                        total += factor[frame] * line[frame]
-                    sums[state, 2 + index, column] += total
+                        total += weighted_factor[frame] * values[frame]
+                    out[state, _PRODUCTS + factor, column] += total

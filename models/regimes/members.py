@@ -1,4 +1,7 @@
-"""The members of a classifier. Each scores every label for every window: higher is likelier, on a scale of its own."""
+"""The four members of a regime classifier: how each is cross-validated and fitted, and how it scores windows.
+
+A member gives every window a score for each label. Higher is likelier, on a scale of the member's own.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ import numpy as np
 from ...schemas.library.regimes import Classifier, Convolutions, Gaussians, Hmms, Neighbours, Scaling
 from ...schemas.settings.tasks import MemberName
 from ..dtw import Candidates
-from ..parallel import ParallelMap, map_chunks
+from ..parallel import Communicator, map_chunks
 from .hmm import FactorHmm
 from .rocket import convolution_features, draw_filters, ridge_scores
 from .sampling import Fold
@@ -18,227 +21,242 @@ from .subspace import Moments, RelativeEntropy, stationary_subspace
 from .trends import Trends, make_frames, smoothed_trends
 from .windows import RaggedWindows
 
-_LEAST_DISTANCE = 1e-9
-_MOST_DISTANCE = 1e30
+_MIN_DISTANCE = 1e-9
+_MAX_DISTANCE = 1e30
+_DTW_BANDS = (0.1, 0.03, 0.0, 0.3)  # as shares of the length. The first wins a tie
+_MAX_DTW_CELLS = 5 * 10**10  # what one band may cost, over all pairs of windows
+_RIDGE_PENALTIES = (0.003, 0.03, 0.3)  # for features that are scaled to a total variance of 1
+_MIN_FEATURE_DEVIATION = 1e-4
+_WINDOWS_PER_CHUNK = 64
 
 
 class WindowViews:
-    """Windows in the forms that members take, each made when it is first asked for."""
+    """A batch of windows in each of the forms that members take. A form is computed when it is first needed."""
 
-    def __init__(self, windows: RaggedWindows, length: int, channels: Scaling, columns: Scaling | None) -> None:
-        """Without `columns`, the frames are standardised by their own statistics."""
-        self.windows = windows.filled(channels.levels)
+    def __init__(self, windows: RaggedWindows, length: int, scaling: Scaling, frame_scaling: Scaling | None) -> None:
+        """Without a `frame_scaling`, one is fitted to these windows when their frames are first needed."""
+        self.windows = windows.filled(scaling.levels)
+        self.frame_scaling = frame_scaling
         self._length = length
-        self._channels = channels
-        self.columns = columns
+        self._scaling = scaling
 
     @cached_property
     def trends(self) -> Trends:
+        """The trend segments of every channel."""
         return smoothed_trends(self.windows, self._length)
 
     @cached_property
     def frames(self) -> RaggedWindows:
+        """The standardised feature frames."""
         frames = make_frames(self.windows, self.trends, self._length)
-        self.columns = self.columns or frames.scaling()
-        return frames.standardised(self.columns)
+        self.frame_scaling = self.frame_scaling or frames.scaling()
+        return frames.standardised(self.frame_scaling)
 
     @cached_property
-    def shapes(self) -> np.ndarray:
-        return self.windows.standardised(self._channels).stretched(self._length)
-
-
-Member = Callable[[WindowViews], np.ndarray]
-
-
-def members_of(classifier: Classifier) -> dict[MemberName, Member]:
-    members: dict[MemberName, Member] = {}
-    if classifier.hmm:
-        members["hmm"] = _hmm(classifier.hmm)
-    if classifier.entropy:
-        members["entropy"] = _entropy(classifier.entropy, classifier.examples, len(classifier.labels))
-    if classifier.dtw:
-        members["dtw"] = _dtw(classifier.dtw, classifier.examples, len(classifier.labels))
-    if classifier.convolutions:
-        members["convolutions"] = _convolutions(classifier.convolutions)
-    return members
-
-
-def nearness(distances: np.ndarray, classes: np.ndarray, labels: int) -> np.ndarray:
-    """Minus the log of each row's least distance to each class."""
-    least = [distances[:, classes == own].min(axis=1, initial=_MOST_DISTANCE) for own in range(labels)]
-    return -np.log(np.column_stack(least).astype(float) + _LEAST_DISTANCE)
-
-
-def _hmm(part: Hmms) -> Member:
-    arrays = part.initial, part.transitions, part.means, part.loadings, part.noise
-    models = [FactorHmm(*own) for own in zip(*arrays, strict=True)]
-    return lambda views: np.column_stack([m.log_likelihoods(views.frames) / views.frames.lengths for m in models])
-
-
-def _entropy(part: Gaussians, classes: np.ndarray, labels: int) -> Member:
-    roots = part.roots.astype(float)
-    known = RelativeEntropy(Moments(part.means, np.einsum("nik,njk->nij", roots, roots)))
-    return lambda views: nearness(known.to(Moments.of(views.frames, part.projection)), classes, labels)
-
-
-def _dtw(part: Neighbours, classes: np.ndarray, labels: int) -> Member:
-    known = Candidates(part.windows)
-    return lambda views: nearness(known.squared(views.shapes, part.radius), classes, labels)
-
-
-def _convolutions(part: Convolutions) -> Member:
-    weights = np.ascontiguousarray(part.weights[:-1].T)
-    intercepts = part.weights[-1]
-    return lambda views: ridge_scores(convolution_features(views.shapes, part.filters), weights) + intercepts
-
-
-# MERGED models/regimes/trials.py: Each member on trial: its scores for training windows that it has not seen, and then its fit to them all.
-
-_PIECE = 64
-_BANDS = (0.1, 0.03, 0.0, 0.3)  # as shares of the length. The first wins a tie
-_MOST_CELLS = 5 * 10**10  # that one band may cost, over all pairs of windows
-_PENALTIES = (0.003, 0.03, 0.3)  # of the ridge, beside features that are scaled to a total variance of 1
+    def stretched(self) -> np.ndarray:
+        """The standardised windows at one length, as float32."""
+        return self.windows.standardised(self._scaling).stretched(self._length)
 
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """The labelled windows and folds that every member trains on."""
+
     views: WindowViews
     classes: np.ndarray
-    labels: int
+    label_count: int
     folds: list[Fold]
-    spread: ParallelMap
+    comm: Communicator
     seed: int
 
-    def by_fold(self, task: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        """The scores of each fold's held-out windows, one fold after another."""
-        return np.concatenate(self.spread(lambda fold: task(*self.folds[fold]), len(self.folds)))
+    def map_folds(self, score: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """Calls `score(training, held_out)` on each fold, in parallel, and concatenates the results."""
+        return np.concatenate(self.comm.parallel_map(lambda fold: score(*self.folds[fold]), len(self.folds)))
 
     @cached_property
-    def truth(self) -> np.ndarray:
+    def held_out_classes(self) -> np.ndarray:
+        """The true class of each row that `map_folds` returns."""
         return np.concatenate([self.classes[fold.held_out] for fold in self.folds])
 
 
+Scorer = Callable[[WindowViews], np.ndarray]
+"""A fitted member. It returns scores shaped (windows, labels)."""
+
+
 class MemberTrainer(Protocol):
-    def __init__(self, lesson: TrainingSet) -> None: ...
+    """Cross-validates and fits one member."""
 
-    def held_out_scores(self) -> np.ndarray: ...
+    def __init__(self, data: TrainingSet) -> None: ...
 
-    def fitted(self) -> Any: ...
+    def cross_validate(self) -> np.ndarray:
+        """Returns the scores of the held-out windows, and keeps the best hyperparameter for `fit`."""
 
-
-class HmmTrial:
-    def __init__(self, lesson: TrainingSet) -> None:
-        self._lesson = lesson
-        self._frames = lesson.views.frames
-
-    def held_out_scores(self) -> np.ndarray:
-        def task(training: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-            asked = self._frames[held_out]
-            scores = np.zeros((len(held_out), self._lesson.labels))
-            for own in np.unique(classes := self._lesson.classes[training]):
-                scores[:, own] = FactorHmm.fit(self._frames[training[classes == own]]).log_likelihoods(asked)
-            return scores / asked.lengths[:, None]
-
-        return self._lesson.by_fold(task)
-
-    def fitted(self) -> Hmms:
-        def task(own: int) -> np.ndarray:
-            model = FactorHmm.fit(self._frames[self._lesson.classes == own])
-            parts = {name: getattr(model, name) for name in Hmms.model_fields}
-            return np.array([tuple(parts.values())], [(name, float, part.shape) for name, part in parts.items()])
-
-        models = np.concatenate(self._lesson.spread(task, self._lesson.labels))
-        return Hmms(**{name: models[name] for name in Hmms.model_fields})
+    def fit(self) -> Any:
+        """Fits the member to all the windows, and returns its part of the stored classifier."""
 
 
-class EntropyTrial:
-    def __init__(self, lesson: TrainingSet) -> None:
-        self._lesson = lesson
-        self._moments = Moments.of(lesson.views.frames)
+class _HmmTrainer:
+    """Trains an HMM for each label. A window's score is its mean log-likelihood per frame."""
 
-    def held_out_scores(self) -> np.ndarray:
-        def task(training: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-            classes = self._lesson.classes[training]
-            seen = self._moments.projected(stationary_subspace(self._moments[training], classes)[0])
-            return nearness(RelativeEntropy(seen[training]).to(seen[held_out]), classes, self._lesson.labels)
+    def __init__(self, data: TrainingSet) -> None:
+        self._data = data
+        self._frames = data.views.frames
 
-        return self._lesson.by_fold(task)
+    def cross_validate(self) -> np.ndarray:
+        def score(training: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+            queries = self._frames[held_out]
+            classes = self._data.classes[training]
+            scores = np.zeros((len(held_out), self._data.label_count))
+            for label in np.unique(classes):
+                scores[:, label] = FactorHmm.fit(self._frames[training[classes == label]]).log_likelihoods(queries)
+            return scores / queries.lengths[:, None]
 
-    def fitted(self) -> Gaussians:
-        projection = stationary_subspace(self._moments, self._lesson.classes)[0].astype(np.float32)
-        seen = self._moments.projected(projection)
-        return Gaussians(projection=projection, means=seen.means, roots=np.linalg.cholesky(seen.covariances))
+        return self._data.map_folds(score)
+
+    def fit(self) -> Hmms:
+        def fit_label(label: int) -> FactorHmm:
+            return FactorHmm.fit(self._frames[self._data.classes == label])
+
+        models = self._data.comm.parallel_map(fit_label, self._data.label_count)
+        return Hmms(**{name: np.array([getattr(model, name) for model in models]) for name in Hmms.model_fields})
 
 
-class DtwTrial:
-    """Chooses the band as well."""
+def _hmm_scorer(stored: Hmms) -> Scorer:
+    by_label = zip(stored.initial, stored.transitions, stored.means, stored.loadings, stored.noise, strict=True)
+    models = [FactorHmm(*arrays) for arrays in by_label]
 
-    def __init__(self, lesson: TrainingSet) -> None:
-        self._lesson = lesson
-        self._shapes = lesson.views.shapes
-        count, length, _ = self._shapes.shape
-        widest = _MOST_CELLS // (2 * count * self._shapes.size)
-        self._radii = list(dict.fromkeys(min(round(share * length), widest) for share in _BANDS))
+    def score(views: WindowViews) -> np.ndarray:
+        return np.column_stack([model.log_likelihoods(views.frames) / views.frames.lengths for model in models])
+
+    return score
+
+
+class _EntropyTrainer:
+    """Trains a nearest-neighbour classifier by relative entropy, in the stationary subspace."""
+
+    def __init__(self, data: TrainingSet) -> None:
+        self._data = data
+        self._moments = Moments.of(data.views.frames)
+
+    def cross_validate(self) -> np.ndarray:
+        def score(training: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+            classes = self._data.classes[training]
+            projection, _ = stationary_subspace(self._moments[training], classes)
+            moments = self._moments.projected(projection)
+            entropies = RelativeEntropy(moments[training]).to(moments[held_out])
+            return _nearest_neighbour_scores(entropies, classes, self._data.label_count)
+
+        return self._data.map_folds(score)
+
+    def fit(self) -> Gaussians:
+        projection, _ = stationary_subspace(self._moments, self._data.classes)
+        projection = projection.astype(np.float32)  # as it will be stored
+        moments = self._moments.projected(projection)
+        return Gaussians(projection=projection, means=moments.means, roots=np.linalg.cholesky(moments.covariances))
+
+
+def _entropy_scorer(stored: Gaussians, classes: np.ndarray, label_count: int) -> Scorer:
+    roots = stored.roots.astype(float)
+    known = RelativeEntropy(Moments(stored.means, np.einsum("nik,njk->nij", roots, roots)))
+
+    def score(views: WindowViews) -> np.ndarray:
+        entropies = known.to(Moments.of(views.frames, stored.projection))
+        return _nearest_neighbour_scores(entropies, classes, label_count)
+
+    return score
+
+
+class _DtwTrainer:
+    """Trains a nearest-neighbour classifier by DTW. Cross-validation chooses the Sakoe-Chiba band."""
+
+    def __init__(self, data: TrainingSet) -> None:
+        self._data = data
+        self._windows = data.views.stretched
+        count, length, _ = self._windows.shape
+        max_radius = _MAX_DTW_CELLS // (2 * count * self._windows.size)
+        self._radii = list(dict.fromkeys(min(round(share * length), max_radius) for share in _DTW_BANDS))
         self._radius = self._radii[0]
 
-    def held_out_scores(self) -> np.ndarray:
-        def task(training: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-            known = Candidates(self._shapes[training])
-            classes = self._lesson.classes[training]
-            squares = (known.squared(self._shapes[held_out], radius) for radius in self._radii)
-            return np.stack([nearness(each, classes, self._lesson.labels) for each in squares], axis=1)
+    def cross_validate(self) -> np.ndarray:
+        def score(training: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+            known = Candidates(self._windows[training])
+            classes = self._data.classes[training]
+            by_radius = (known.squared(self._windows[held_out], radius) for radius in self._radii)
+            scores = [_nearest_neighbour_scores(distances, classes, self._data.label_count) for distances in by_radius]
+            return np.stack(scores, axis=1)
 
-        scores = self._lesson.by_fold(task)
-        best = (scores.argmax(axis=2) == self._lesson.truth[:, None]).sum(axis=0).argmax()
+        scores = self._data.map_folds(score)  # (windows, radii, labels)
+        hits = (scores.argmax(axis=2) == self._data.held_out_classes[:, None]).sum(axis=0)
+        best = hits.argmax()
         self._radius = self._radii[best]
         return scores[:, best]
 
-    def fitted(self) -> Neighbours:
-        return Neighbours(windows=self._shapes, radius=self._radius)
+    def fit(self) -> Neighbours:
+        return Neighbours(windows=self._windows, radius=self._radius)
 
 
-class ConvolutionTrial:
-    """A ridge regression on the features, solved through the products of the windows, which are fewer."""
+def _dtw_scorer(stored: Neighbours, classes: np.ndarray, label_count: int) -> Scorer:
+    known = Candidates(stored.windows)
+    return lambda views: _nearest_neighbour_scores(known.squared(views.stretched, stored.radius), classes, label_count)
 
-    def __init__(self, lesson: TrainingSet) -> None:
-        self._lesson = lesson
-        shapes = lesson.views.shapes
-        self._filters = filters = draw_filters(shapes, lesson.seed)
+
+def _nearest_neighbour_scores(distances: np.ndarray, classes: np.ndarray, label_count: int) -> np.ndarray:
+    """Returns minus the logarithm of each row's least distance to each class."""
+    nearest = [distances[:, classes == label].min(axis=1, initial=_MAX_DISTANCE) for label in range(label_count)]
+    return -np.log(np.column_stack(nearest).astype(float) + _MIN_DISTANCE)
+
+
+class _RocketTrainer:
+    """Trains a ridge regression on convolution features. Cross-validation chooses the penalty.
+
+    It is solved in the dual, since there are fewer windows than features.
+    """
+
+    def __init__(self, data: TrainingSet) -> None:
+        windows = data.views.stretched
+        self._data = data
+        self._filters = draw_filters(windows, data.seed)
         features = map_chunks(
-            lesson.spread, lambda rows: convolution_features(shapes[rows], filters), len(shapes), _PIECE
+            data.comm.parallel_map,
+            lambda rows: convolution_features(windows[rows], self._filters),
+            len(windows),
+            _WINDOWS_PER_CHUNK,
         )
-        self._levels = features.mean(axis=0, dtype=float)
-        features -= self._levels.astype(np.float32)
-        scales = np.sqrt(np.einsum("nf,nf->f", features, features) / len(features), dtype=float)  # std would copy them
-        self._gains = np.where(scales > 1e-4, 1 / np.maximum(scales, 1e-4), 0) / np.sqrt(len(scales))
-        features *= self._gains.astype(np.float32)
+        # The features are standardised in place, and without `std`, which would copy them.
+        self._means = features.mean(axis=0, dtype=float)
+        features -= self._means.astype(np.float32)
+        deviations = np.sqrt(np.einsum("nf,nf->f", features, features) / len(features), dtype=float)
+        inverses = np.where(deviations > _MIN_FEATURE_DEVIATION, 1 / np.maximum(deviations, _MIN_FEATURE_DEVIATION), 0)
+        self._multipliers = inverses / np.sqrt(len(deviations))
+        features *= self._multipliers.astype(np.float32)
+
         self._features = features
-        self._products = (features @ features.T).astype(float)
-        self._targets = 2 * np.eye(lesson.labels)[lesson.classes] - 1
-        self._penalty = _PENALTIES[0]
+        self._gram = (features @ features.T).astype(float)
+        self._targets = 2 * np.eye(data.label_count)[data.classes] - 1
+        self._penalty = _RIDGE_PENALTIES[0]
 
-    def held_out_scores(self) -> np.ndarray:
-        def task(training: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-            products = self._products[np.ix_(held_out, training)]
-            fits = (self._solve(training, p) for p in _PENALTIES)
-            return np.stack([products @ shares + intercepts for shares, intercepts in fits], axis=1)
+    def cross_validate(self) -> np.ndarray:
+        def score(training: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+            gram = self._gram[np.ix_(held_out, training)]
+            fits = (self._solve(training, penalty) for penalty in _RIDGE_PENALTIES)
+            return np.stack([gram @ duals + intercepts for duals, intercepts in fits], axis=1)
 
-        scores = self._lesson.by_fold(task)
-        targets = 2 * np.eye(self._lesson.labels)[self._lesson.truth, None] - 1
+        scores = self._data.map_folds(score)  # (windows, penalties, labels)
+        targets = 2 * np.eye(self._data.label_count)[self._data.held_out_classes, None] - 1
         best = ((scores - targets) ** 2).sum(axis=(0, 2)).argmin()
-        self._penalty = _PENALTIES[best]
+        self._penalty = _RIDGE_PENALTIES[best]
         return scores[:, best]
 
-    def fitted(self) -> Convolutions:
-        shares, intercepts = self._solve(np.arange(len(self._targets)), self._penalty)
-        weights = self._features.T @ shares.astype(np.float32) * self._gains[:, None]
-        return Convolutions(filters=self._filters, weights=np.vstack([weights, intercepts - self._levels @ weights]))
+    def fit(self) -> Convolutions:
+        duals, intercepts = self._solve(np.arange(len(self._targets)), self._penalty)
+        weights = self._features.T @ duals.astype(np.float32) * self._multipliers[:, None]
+        return Convolutions(filters=self._filters, weights=np.vstack([weights, intercepts - self._means @ weights]))
 
     def _solve(self, rows: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        """Each window's share in each label's weights, and the intercepts, which bear no penalty."""
+        """Returns the dual coefficients of these windows, and the intercepts, which are not penalised."""
         from scipy.linalg import cho_factor, cho_solve  # slow to import, and only fitting needs it
 
-        system = self._products[rows][:, rows]
+        system = self._gram[rows][:, rows]
         system.flat[:: len(rows) + 1] += penalty
         root = cho_factor(system.T, overwrite_a=True, check_finite=False)
         solved = cho_solve(root, np.column_stack([self._targets[rows], np.ones(len(rows))]), check_finite=False)
@@ -246,9 +264,30 @@ class ConvolutionTrial:
         return solved[:, :-1] - solved[:, -1:] * intercepts, intercepts
 
 
-TRIALS: dict[MemberName, type[MemberTrainer]] = {
-    "hmm": HmmTrial,
-    "entropy": EntropyTrial,
-    "dtw": DtwTrial,
-    "convolutions": ConvolutionTrial,
+def _rocket_scorer(stored: Convolutions) -> Scorer:
+    weights = np.ascontiguousarray(stored.weights[:-1].T)
+    intercepts = stored.weights[-1]
+    return lambda views: ridge_scores(convolution_features(views.stretched, stored.filters), weights) + intercepts
+
+
+TRAINERS: dict[MemberName, type[MemberTrainer]] = {
+    "hmm": _HmmTrainer,
+    "entropy": _EntropyTrainer,
+    "dtw": _DtwTrainer,
+    "convolutions": _RocketTrainer,
 }
+
+
+def load_scorers(classifier: Classifier) -> dict[MemberName, Scorer]:
+    """Returns a scorer for each member that a stored classifier has."""
+    label_count = len(classifier.labels)
+    scorers: dict[MemberName, Scorer] = {}
+    if classifier.hmm:
+        scorers["hmm"] = _hmm_scorer(classifier.hmm)
+    if classifier.entropy:
+        scorers["entropy"] = _entropy_scorer(classifier.entropy, classifier.examples, label_count)
+    if classifier.dtw:
+        scorers["dtw"] = _dtw_scorer(classifier.dtw, classifier.examples, label_count)
+    if classifier.convolutions:
+        scorers["convolutions"] = _rocket_scorer(classifier.convolutions)
+    return scorers

@@ -1,8 +1,11 @@
-"""The directions in which windows of one class stay alike: stationary subspace analysis (Hara et al., 2012)."""
+"""Windows as Gaussians: their stationary subspace (Hara et al., 2012), and the relative entropy between them.
+
+The kernels here avoid BLAS, whose sums depend on the batch, so a window's result is the same whatever comes with it.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,13 +15,17 @@ from ..bars.tables import ArrayTable
 from ..jit import compiled, compiled_with
 from .windows import RaggedWindows
 
-_EXTRA_VARIANCE = 1e-3
+_RIDGE = 1e-3  # added to the frames' variances, so that every covariance can be inverted
 _KEPT_SHARE = 0.75
 
 
 @dataclass(frozen=True)
 class Moments(ArrayTable):
-    """Windows as Gaussians."""
+    """The mean and covariance of each window's frames.
+
+    >>> Moments.of([[1, 3], [5, 5]]).means.tolist()
+    [[2.0], [5.0]]
+    """
 
     means: np.ndarray
     covariances: np.ndarray
@@ -31,96 +38,110 @@ class Moments(ArrayTable):
 
     @classmethod
     def of(cls, frames: RaggedWindows | Iterable[ArrayLike], projection: np.ndarray | None = None) -> Self:
-        """Of each window's frames, which should be standardised, or of their projection (columns, directions)."""
-        frames = RaggedWindows.of(frames).complete()
+        """Returns the moments of standardised frames, after a `projection` shaped (columns, directions) if given."""
+        frames = RaggedWindows.of(frames).require_complete()
         basis = np.ascontiguousarray(np.eye(frames.channels) if projection is None else projection, float)
         if basis.ndim != 2 or len(basis) != frames.channels:
             raise TercetError(f"a projection shaped {basis.shape} does not suit frames of {frames.channels} columns")
         size = basis.shape[1]
         means = np.zeros((len(frames), size))
         covariances = np.zeros((len(frames), size, size))
-        _accumulate(frames.values, frames.borders, basis, np.empty((frames.lengths.max(), size)), means, covariances)
-        return cls(means, covariances + _EXTRA_VARIANCE * np.einsum("ci,cj->ij", basis, basis))
+        _add_moments(frames.values, frames.offsets, basis, np.empty((frames.lengths.max(), size)), means, covariances)
+        return cls(means, covariances + _RIDGE * np.einsum("ci,cj->ij", basis, basis))
 
     def projected(self, projection: np.ndarray) -> Self:
-        """For fitting: this is quicker than starting from the frames, but uses BLAS."""
+        """Returns the moments of the projected frames. It is quicker than `of` but uses BLAS, so it is for fitting."""
         return type(self)(self.means @ projection, projection.T @ self.covariances @ projection)
 
 
-def stationary_subspace(moments: Moments, classes: ArrayLike, kept: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The `kept` steadiest directions as columns, by default three in four, and how unsteady every direction is."""
-    mean_shifts = moments.means.astype(float)
-    spread_shifts = moments.covariances.astype(float)
-    for own in np.unique(classes):
-        rows = np.asarray(classes) == own
-        mean_shifts[rows] -= mean_shifts[rows].mean(axis=0)
-        spread_shifts[rows] -= spread_shifts[rows].mean(axis=0)
-    whiten = np.linalg.inv(np.linalg.cholesky(moments.covariances.mean(axis=0)))
-    mean_shifts = mean_shifts @ whiten.T
-    spread_shifts = whiten @ spread_shifts @ whiten.T
-    scatter = mean_shifts.T @ mean_shifts + (spread_shifts @ spread_shifts).sum(axis=0) / 2
-    unsteadiness, directions = np.linalg.eigh(scatter / len(moments))
-    return (whiten.T @ directions)[:, : kept or int(np.ceil(_KEPT_SHARE * len(whiten)))], unsteadiness
-
-
 @compiled
-def _accumulate(
+def _add_moments(
     frames: np.ndarray,
-    borders: np.ndarray,
+    offsets: np.ndarray,
     basis: np.ndarray,
-    seen: np.ndarray,
+    projected: np.ndarray,
     means: np.ndarray,
     covariances: np.ndarray,
 ) -> None:
     size = basis.shape[1]
     for window in range(len(means)):
-        first = borders[window]
-        length = borders[window + 1] - borders[window]
+        first = offsets[window]
+        length = offsets[window + 1] - first
         for time in range(length):
             for direction in range(size):
                 total = 0.0
                 for column in range(len(basis)):
                     total += frames[first + time, column] * basis[column, direction]
-                seen[time, direction] = total
+                projected[time, direction] = total
                 means[window, direction] += total / length
         for time in range(length):
-            for one in range(size):
-                share = (seen[time, one] - means[window, one]) / length
-                for other in range(size):
-                    covariances[window, one, other] += share * (seen[time, other] - means[window, other])
+            for i in range(size):
+                weight = (projected[time, i] - means[window, i]) / length
+                for j in range(size):
+                    covariances[window, i, j] += weight * (projected[time, j] - means[window, j])
 
 
-# MERGED models/regimes/entropy.py: Relative entropy between windows: the mean of both Kullback-Leibler divergences of their Gaussians.
+def stationary_subspace(moments: Moments, classes: ArrayLike, kept: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Finds the directions in which windows of one class differ least.
+
+    Returns the `kept` most stationary directions as columns, by default three in four, and the non-stationarity of
+    every direction, in rising order.
+    """
+    mean_shifts = moments.means.astype(float)
+    covariance_shifts = moments.covariances.astype(float)
+    for label in np.unique(classes):
+        rows = np.asarray(classes) == label
+        mean_shifts[rows] -= mean_shifts[rows].mean(axis=0)
+        covariance_shifts[rows] -= covariance_shifts[rows].mean(axis=0)
+    whitening = np.linalg.inv(np.linalg.cholesky(moments.covariances.mean(axis=0)))
+    mean_shifts = mean_shifts @ whitening.T
+    covariance_shifts = whitening @ covariance_shifts @ whitening.T
+    scatter = mean_shifts.T @ mean_shifts + (covariance_shifts @ covariance_shifts).sum(axis=0) / 2
+    non_stationarity, directions = np.linalg.eigh(scatter / len(moments))
+    kept = kept or int(np.ceil(_KEPT_SHARE * len(whitening)))
+    return (whitening.T @ directions)[:, :kept], non_stationarity
+
+
+class _GaussianTerms(NamedTuple):
+    """What the divergence needs of some Gaussians."""
+
+    means: np.ndarray
+    covariances: np.ndarray
+    precisions: np.ndarray
 
 
 class RelativeEntropy:
-    """Holds known windows, to compare others with. The nearest gives the label: `labels[entropy.to(new).argmin(1)]`."""
+    """Compares windows with known ones, by the mean of the two Kullback-Leibler divergences of their Gaussians.
+
+    >>> known = RelativeEntropy(Moments.of([[0, 1, 0, 1], [0, 9, 0, 9]]))
+    >>> known.to(Moments.of([[8, 1, 8, 1]])).argmin(axis=1).tolist()
+    [1]
+    """
 
     def __init__(self, known: Moments) -> None:
-        # Windows go innermost, one to a SIMD lane.
-        self._known = [np.ascontiguousarray(np.moveaxis(part, 0, -1)) for part in _with_precisions(known)]
+        # The known windows go on the last axis, one to a SIMD lane.
+        self._known = _GaussianTerms(*(np.ascontiguousarray(np.moveaxis(term, 0, -1)) for term in _terms_of(known)))
 
-    def to(self, asked: Moments) -> np.ndarray:
-        """(asked, known), none negative."""
-        size, count = self._known[0].shape
-        if asked.means.shape[1] != size:
-            raise TercetError(f"the windows have {asked.means.shape[1]} directions, and the known ones {size}")
-        sums = np.zeros((len(asked), count))
-        means, covariances, precisions = self._known
-        _compare(*_with_precisions(asked), means, covariances, precisions, sums)
-        return np.maximum((sums - 2 * size) / 4, 0)
+    def to(self, queries: Moments) -> np.ndarray:
+        """Returns the relative entropies, shaped (queries, known windows). None is negative."""
+        size, count = self._known.means.shape
+        if queries.means.shape[1] != size:
+            raise TercetError(f"the windows have {queries.means.shape[1]} directions, and the known ones {size}")
+        traces = np.zeros((len(queries), count))
+        _add_traces(_terms_of(queries), self._known, traces)
+        return np.maximum((traces - 2 * size) / 4, 0)
 
 
-def _with_precisions(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    means, covariances = (np.ascontiguousarray(part, float) for part in (moments.means, moments.covariances))
+def _terms_of(moments: Moments) -> _GaussianTerms:
+    covariances = np.ascontiguousarray(moments.covariances, float)
     precisions = covariances.copy()
     _invert(precisions)
-    return means, covariances, precisions
+    return _GaussianTerms(np.ascontiguousarray(moments.means, float), covariances, precisions)
 
 
 @compiled_with(error_model="numpy")
 def _invert(matrices: np.ndarray) -> None:
-    """In place, by Gauss-Jordan. Covariances need no search for pivots."""
+    """Inverts each matrix in place, by Gauss-Jordan elimination. Covariances need no pivoting."""
     size = matrices.shape[1]
     for index in range(len(matrices)):
         matrix = matrices[index]
@@ -131,37 +152,31 @@ def _invert(matrices: np.ndarray) -> None:
                 matrix[pivot, column] *= scale
             for row in range(size):
                 if row != pivot:
-                    share = matrix[row, pivot]
+                    multiple = matrix[row, pivot]
                     matrix[row, pivot] = 0
                     for column in range(size):
-                        matrix[row, column] -= share * matrix[pivot, column]
+                        matrix[row, column] -= multiple * matrix[pivot, column]
 
 
 @compiled
-def _compare(
-    means: np.ndarray,
-    covariances: np.ndarray,
-    precisions: np.ndarray,
-    known_means: np.ndarray,
-    known_covariances: np.ndarray,
-    known_precisions: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    for window in range(len(means)):
-        own = sums[window]
-        for one in range(means.shape[1]):
-            for other in range(one + 1):
-                times = 1.0 if one == other else 2.0
-                covariance = covariances[window, one, other]
-                precision = precisions[window, one, other]
-                mean = means[window, one]
-                other_mean = means[window, other]
-                theirs = known_means[one]
-                their_others = known_means[other]
-                their_covariances = known_covariances[one, other]
-                their_precisions = known_precisions[one, other]
-                for known in range(len(own)):
-                    shift = (mean - theirs[known]) * (other_mean - their_others[known])
-                    own[known] += times * (
-                        precision * (their_covariances[known] + shift) + their_precisions[known] * (covariance + shift)
+def _add_traces(queries: _GaussianTerms, known: _GaussianTerms, out: np.ndarray) -> None:
+    """Adds tr(P₁(C₂ + ddᵀ)) + tr(P₂(C₁ + ddᵀ)) for each pair, where d is the difference of their means."""
+    means, covariances, precisions = queries
+    for query in range(len(means)):
+        traces = out[query]
+        for i in range(means.shape[1]):
+            for j in range(i + 1):
+                multiplicity = 1.0 if i == j else 2.0  # the matrices are symmetric
+                covariance = covariances[query, i, j]
+                precision = precisions[query, i, j]
+                mean_i = means[query, i]
+                mean_j = means[query, j]
+                known_means_i = known.means[i]
+                known_means_j = known.means[j]
+                known_covariances = known.covariances[i, j]
+                known_precisions = known.precisions[i, j]
+                for lane in range(len(traces)):
+                    shift = (mean_i - known_means_i[lane]) * (mean_j - known_means_j[lane])
+                    traces[lane] += multiplicity * (
+                        precision * (known_covariances[lane] + shift) + known_precisions[lane] * (covariance + shift)
                     )

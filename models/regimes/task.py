@@ -1,10 +1,11 @@
-"""Labels each B close from the bars before it."""
+"""The regime task: labels each B close from the bars before it."""
 
 from itertools import chain
 
 from ...schemas.library.regimes import RegimeModel
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout
+from ...schemas.settings.tasks import channel_names
 from ...schemas.time import iso
 from ..bars.tables import FIRST_CHANNEL
 from ..task import KeyedState, Task, TaskInput, TaskOutput
@@ -13,28 +14,32 @@ from .windows import RaggedWindows, WindowCutter
 
 
 class RegimeTask(Task):
-    """A `Companion` that needs no memory."""
+    """Writes a record for each close that ends a usable window, and an event unless that is novel. It has no state."""
 
     def __init__(self, model: RegimeModel, layout: Layout) -> None:
         self.lookback = model.lookback
-        self._channels = ["value", *(channel.name for channel in layout.channels)]
+        self._channel_names = channel_names(layout)
         self._cutter = WindowCutter(layout, model.every, model.gaps)
         self._labeller = Labeller(model.classifier)
 
-    def step(self, batch: TaskInput, memory: KeyedState) -> TaskOutput:
-        trails = batch.lookbacks
-        series = batch.series
-        cut = self._cutter.cut(trails)
-        said = TaskOutput(skipped=cut.silent)
-        found = chain.from_iterable(self._labeller.records(RaggedWindows.stacked(cut.values), self._channels))
-        for row, start_us, end_us, own in zip(*(column.tolist() for column in cut[:3]), found, strict=True):
-            head = {"version": RECORD_VERSION, "series": series[row], "time": iso(end_us), "start": iso(start_us)}
-            said.records.append(head | own)
-            if not own["novel"]:
-                said.events.append((series[row], f"regime:{own['label']}", end_us))
-        return said
+    def step(self, batch: TaskInput, state: KeyedState) -> TaskOutput:
+        windows = self._cutter.cut(batch.lookbacks)
+        results = chain.from_iterable(
+            self._labeller.records(RaggedWindows.stacked(windows.values), self._channel_names)
+        )
+        output = TaskOutput(skipped=windows.skipped)
+        for row, start_us, end_us, result in zip(
+            windows.rows.tolist(), windows.starts_us.tolist(), windows.ends_us.tolist(), results, strict=True
+        ):
+            series = batch.series[row]
+            header = {"version": RECORD_VERSION, "series": series, "time": iso(end_us), "start": iso(start_us)}
+            output.records.append(header | result)
+            if not result["novel"]:
+                output.events.append((series, f"regime:{result['label']}", end_us))
+        return output
 
     def warm_up(self, batch: TaskInput) -> None:
-        trails = batch.lookbacks
-        self._cutter.cut(trails)
-        list(self._labeller.records(RaggedWindows.stacked(trails.values[:, :, FIRST_CHANNEL:]), self._channels))
+        # The cutter may skip every made-up close, so the labeller is given them all.
+        self._cutter.cut(batch.lookbacks)
+        windows = RaggedWindows.stacked(batch.lookbacks.values[:, :, FIRST_CHANNEL:])
+        list(self._labeller.records(windows, self._channel_names))

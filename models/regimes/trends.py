@@ -1,4 +1,8 @@
-"""Trend segments: a window cut at its turning points, and between them where its slope changes most (Li Xia, 2021)."""
+"""Trend segments (Li Xia, 2021), and the feature frames that are built from them.
+
+A window is cut at its turning points and into short pieces between them. Neighbouring pieces are then merged bottom-up,
+the most similar slopes first, but never across a turning point.
+"""
 
 from typing import NamedTuple
 
@@ -10,23 +14,35 @@ from ...schemas.library.regimes import lags_of
 from ..jit import compiled
 from .windows import RaggedWindows
 
-_PIECE = 2
-_POINTS_A_SEGMENT = 8
+_PIECE_STEPS = 2
+_POINTS_PER_SEGMENT = 8
 
 
 class Trends(NamedTuple):
-    """Both are shaped like the windows' values."""
+    """The trend segments of some windows, as two arrays that are shaped like the windows' values."""
 
     slopes: np.ndarray
-    """Of the segment that leads into each point. A window's first point has the first segment's."""
+    """The slope of the segment that leads into each point. A window's first point has the first segment's."""
     is_end: np.ndarray
     """Whether a segment ends at each point."""
 
 
+class _Pieces(NamedTuple):
+    """Scratch space for one channel of one window: its pieces, as a doubly linked list."""
+
+    rises: np.ndarray
+    sizes: np.ndarray
+    """In steps."""
+    costs: np.ndarray
+    """The cost of merging each piece with the one after it."""
+    after: np.ndarray
+    before: np.ndarray
+
+
 def trend_segments(
-    values: ArrayLike, count: int | None = None, piece: int = _PIECE, smoothing: int = 1
+    values: ArrayLike, count: int | None = None, piece: int = _PIECE_STEPS, smoothing: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The borders and slopes of one channel's segments.
+    """Returns the borders and slopes of one channel's trend segments.
 
     The values are smoothed by a trailing mean, and cut into pieces of `piece` steps. Neighbours merge until there are
     `count`, by default one for eight points, but never across a turning point.
@@ -37,134 +53,140 @@ def trend_segments(
     window = RaggedWindows.of([values]).filled([0])
     if window.channels != 1 or min(piece, smoothing, 1 if count is None else count) < 1:
         raise TercetError("trend segments take one channel, and a count, a piece and a smoothing of 1 or more")
-    slopes, is_end = find_trends(window, smoothing, piece, count or 0)
+    slopes, is_end = _find_trends(window, smoothing, piece, count or 0)
     return np.r_[0, np.flatnonzero(is_end)], slopes[is_end]
 
 
-def find_trends(windows: RaggedWindows, smoothing: int, piece: int = _PIECE, count: int = 0) -> Trends:
+def smoothed_trends(windows: RaggedWindows, length: int) -> Trends:
+    """Returns the trend segments of every channel, with the smoothing that suits windows of about `length` points."""
+    return _find_trends(windows, max(length // 32, 1), _PIECE_STEPS, 0)
+
+
+def make_frames(windows: RaggedWindows, trends: Trends, length: int) -> RaggedWindows:
+    """Returns a feature vector, or frame, for each point. The HMM and entropy members work on these.
+
+    A frame holds each channel's value and slope and, if there is only one channel, its changes over several lags.
+    """
+    columns = [windows.values, trends.slopes]
+    points = np.arange(len(windows.values))
+    starts = np.repeat(windows.starts, windows.lengths)
+    for lag in lags_of(length, windows.channels):
+        columns.append(windows.values - windows.values[np.maximum(points - lag, starts)])
+    return RaggedWindows(np.hstack(columns), windows.offsets)
+
+
+def _find_trends(windows: RaggedWindows, smoothing: int, piece_steps: int, count: int) -> Trends:
+    """Segments every channel of every window. A `count` of 0 stands for the default."""
     trends = Trends(np.zeros(windows.values.shape), np.zeros(windows.values.shape, bool))
-    longest = windows.lengths.max(initial=0)
-    scratch = np.empty((3, longest + 1)), np.empty((3, longest + 1), np.int64)
-    _segment(windows.values, windows.borders, smoothing, piece, count, *scratch, *trends)
+    size = windows.lengths.max(initial=0) + 1
+    steps, rises, costs = np.empty((3, size))
+    sizes, after, before = np.empty((3, size), np.int64)
+    pieces = _Pieces(rises, sizes, costs, after, before)
+    _fill_trends(windows.values, windows.offsets, smoothing, piece_steps, count, steps, pieces, trends)
     return trends
 
 
 @compiled
-def _segment(
+def _fill_trends(
     values: np.ndarray,
-    borders: np.ndarray,
+    offsets: np.ndarray,
     smoothing: int,
-    piece: int,
+    piece_steps: int,
     count: int,
-    reals: np.ndarray,
-    integers: np.ndarray,
-    slopes: np.ndarray,
-    is_end: np.ndarray,
+    steps: np.ndarray,
+    pieces: _Pieces,
+    out: Trends,
 ) -> None:
-    steps = reals[0]
-    rises = reals[1]
-    costs = reals[2]
-    sizes = integers[0]
-    after = integers[1]
-    before = integers[2]
-    for window in range(len(borders) - 1):
-        first = borders[window]
-        length = borders[window + 1] - borders[window]
-        for channel in range(values.shape[1] if length > 1 else 0):
-            # The step of a trailing mean, found without its sums, so that a level stretch is exactly level.
-            for at in range(length - 1):
-                gone = first + max(at + 1 - smoothing, 0)
-                steps[at] = (values[first + at + 1, channel] - values[gone, channel]) / smoothing
-            pieces = start = 0
-            for stop in range(1, length):
-                if stop < length - 1 and np.sign(steps[stop]) == np.sign(steps[start]):
-                    continue
-                while start < stop:
-                    size = piece if stop - start >= 2 * piece else stop - start
-                    rises[pieces] = 0
-                    sizes[pieces] = size
-                    after[pieces] = pieces + 1
-                    before[pieces] = pieces - 1
-                    for at in range(start, start + size):
-                        rises[pieces] += steps[at]
-                    pieces = pieces + 1
-                    start = start + size
-            _merge(pieces, count or max(length // _POINTS_A_SEGMENT, 1), rises, costs, sizes, after, before)
-            point = own = 0
+    rises, sizes, _, after, _ = pieces
+    slopes, is_end = out
+    for window in range(len(offsets) - 1):
+        first = offsets[window]
+        length = offsets[window + 1] - first
+        if length < 2:
+            continue
+        for channel in range(values.shape[1]):
+            # The steps of the trailing mean are found without its sums, so that a level stretch is exactly level.
+            for step in range(length - 1):
+                dropped = first + max(step + 1 - smoothing, 0)
+                steps[step] = (values[first + step + 1, channel] - values[dropped, channel]) / smoothing
+            piece_count = _split(steps, length - 1, piece_steps, pieces)
+            _merge(pieces, piece_count, count or max(length // _POINTS_PER_SEGMENT, 1))
+
             slopes[first, channel] = rises[0] / sizes[0]
-            while own < pieces:
-                for at in range(point + 1, point + sizes[own] + 1):
-                    slopes[first + at, channel] = rises[own] / sizes[own]
-                point = point + sizes[own]
-                own = after[own]
-                is_end[first + point, channel] = True
+            point = first
+            piece = 0
+            while piece < piece_count:
+                for row in range(point + 1, point + sizes[piece] + 1):
+                    slopes[row, channel] = rises[piece] / sizes[piece]
+                point += sizes[piece]
+                is_end[point, channel] = True
+                piece = after[piece]
 
 
 @compiled
-def _merge(
-    pieces: int,
-    wanted: int,
-    rises: np.ndarray,
-    costs: np.ndarray,
-    sizes: np.ndarray,
-    after: np.ndarray,
-    before: np.ndarray,
-) -> None:
-    """Joins the cheapest neighbours, in a linked list. A piece's cost is that of joining the one after it."""
-    turns = 0
-    for own in range(pieces):
-        costs[own] = _cost(own, own + 1, pieces, rises, sizes)
-        turns += costs[own] == np.inf
-    if turns >= wanted:  # every merge that is allowed will be made, so their order does not matter
+def _split(steps: np.ndarray, step_count: int, piece_steps: int, pieces: _Pieces) -> int:
+    """Cuts each run of steps of one sign into pieces, the last of which takes the remainder. Returns their number."""
+    rises, sizes, _, after, before = pieces
+    count = 0
+    start = 0
+    for stop in range(1, step_count + 1):
+        if stop < step_count and np.sign(steps[stop]) == np.sign(steps[start]):
+            continue
+        while start < stop:
+            size = piece_steps if stop - start >= 2 * piece_steps else stop - start
+            rises[count] = 0
+            for step in range(start, start + size):
+                rises[count] += steps[step]
+            sizes[count] = size
+            after[count] = count + 1
+            before[count] = count - 1
+            count += 1
+            start += size
+    return count
+
+
+@compiled
+def _merge(pieces: _Pieces, count: int, wanted: int) -> None:
+    """Merges the cheapest neighbours among `count` pieces until `wanted` are left, or only turning points part them."""
+    rises, sizes, costs, after, before = pieces
+    runs = 0
+    for piece in range(count):
+        costs[piece] = _merge_cost(piece, piece + 1, count, rises, sizes)
+        runs += costs[piece] == np.inf
+
+    if runs >= wanted:  # every merge that is allowed will be made, so their order does not matter
         head = 0
-        for own in range(1, pieces):
-            if costs[own - 1] == np.inf:
-                head = own
+        for piece in range(1, count):
+            if costs[piece - 1] == np.inf:
+                head = piece
             else:
-                rises[head] = rises[head] + rises[own]
-                sizes[head] = sizes[head] + sizes[own]
-                after[head] = own + 1
+                rises[head] += rises[piece]
+                sizes[head] += sizes[piece]
+                after[head] = piece + 1
         return
-    for _ in range(pieces - wanted):
-        best = 0
-        least = np.inf
-        for own in range(pieces):
-            if costs[own] < least:
-                best = own
-                least = costs[own]
-        gone = after[best]
-        rises[best] = rises[best] + rises[gone]
-        sizes[best] = sizes[best] + sizes[gone]
-        after[best] = after[gone]
-        before[after[best]] = best
-        costs[gone] = np.inf
-        costs[best] = _cost(best, after[best], pieces, rises, sizes)
-        if best:
-            costs[before[best]] = _cost(before[best], best, pieces, rises, sizes)
+
+    for _ in range(count - wanted):
+        left = 0
+        min_cost = np.inf
+        for piece in range(count):
+            if costs[piece] < min_cost:
+                left = piece
+                min_cost = costs[piece]
+        right = after[left]
+        rises[left] += rises[right]
+        sizes[left] += sizes[right]
+        after[left] = after[right]
+        before[after[left]] = left
+        costs[right] = np.inf
+        costs[left] = _merge_cost(left, after[left], count, rises, sizes)
+        if left:
+            costs[before[left]] = _merge_cost(before[left], left, count, rises, sizes)
 
 
 @compiled
-def _cost(left: int, right: int, pieces: int, rises: np.ndarray, sizes: np.ndarray) -> float:
-    """What a merge adds to the squared error of the steps. A turning point lies wherever the sign changes."""
-    if right == pieces or np.sign(rises[left]) != np.sign(rises[right]):
+def _merge_cost(left: int, right: int, count: int, rises: np.ndarray, sizes: np.ndarray) -> float:
+    """Returns what a merge adds to the squared error of the steps: infinity across a turning point or the end."""
+    if right == count or np.sign(rises[left]) != np.sign(rises[right]):
         return np.inf
-    gap = rises[left] / sizes[left] - rises[right] / sizes[right]
-    return sizes[left] * sizes[right] * gap * gap / (sizes[left] + sizes[right])
-
-
-# MERGED models/regimes/frames.py: Frames: what the HMMs and the relative entropy see of each bar.
-
-
-def smoothed_trends(windows: RaggedWindows, length: int) -> Trends:
-    """Smoothed to suit windows of the usual `length`."""
-    return find_trends(windows, max(length // 32, 1))
-
-
-def make_frames(windows: RaggedWindows, trends: Trends, length: int) -> RaggedWindows:
-    """Each channel's value and slope and, for a single channel, its changes over several lags."""
-    columns = [windows.values, trends.slopes]
-    points = np.arange(len(windows.values))
-    starts = np.repeat(windows.borders[:-1], windows.lengths)
-    for lag in lags_of(length, windows.channels):
-        columns.append(windows.values - windows.values[np.maximum(points - lag, starts)])
-    return RaggedWindows(np.hstack(columns), windows.borders)
+    difference = rises[left] / sizes[left] - rises[right] / sizes[right]
+    return sizes[left] * sizes[right] * difference * difference / (sizes[left] + sizes[right])

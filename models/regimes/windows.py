@@ -1,4 +1,4 @@
-"""Windows of several channels, whose lengths may differ."""
+"""The windows that a regime classifier works on, and how they are cut from a series."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -18,100 +18,120 @@ from ..bars.grid import bar_starts, grid_of
 from ..bars.tables import FIRST_CHANNEL
 from ..bars.windows import Lookbacks
 
-_MOST_DEVIATIONS = 1e3  # keeps every square well within float32, and every covariance invertible
+_MAX_Z_SCORE = 1e3  # keeps every square well within float32, and every covariance invertible
+
+_SKIP_REASONS = {
+    "warming_up": "came before a window was full (try a shorter --regime-window)",
+    "gap": "had a gap in their window (try longer bars, or --regime-gaps join)",
+    "missing_channel": "lacked a channel in some bar (try --regime-gaps join)",
+    "unlabelled": "had no label",
+}
 
 
 @dataclass(frozen=True)
 class RaggedWindows:
+    """Multichannel windows whose lengths may differ, stored end to end in one array.
+
+    >>> windows = RaggedWindows.of([[1, 2, 3], [10, 20]])
+    >>> windows.offsets.tolist()
+    [0, 3, 5]
+    >>> windows.stretched(3)[:, :, 0].tolist()
+    [[1.0, 2.0, 3.0], [10.0, 15.0, 20.0]]
+    """
+
     values: np.ndarray
-    """float64 (points, channels): the windows end to end. NaN marks a missing value."""
-    borders: np.ndarray
-    """Where each starts, and the last one ends."""
+    """float64, shaped (points, channels). NaN marks a missing value."""
+    offsets: np.ndarray
+    """The row at which each window starts, and then the row after the last window."""
 
     @classmethod
     def of(cls, windows: "RaggedWindows | Iterable[ArrayLike]") -> "RaggedWindows":
-        """From an array (n, time) or (n, time, channels), or a list of windows. Raises TercetError if unusable."""
+        """Converts an array (n, time) or (n, time, channels), or a list of windows. Raises TercetError if unusable."""
         if isinstance(windows, RaggedWindows):
             return windows
         try:
-            parts = [np.asarray(window, float) for window in windows]
+            arrays = [np.asarray(window, float) for window in windows]
         except (TypeError, ValueError):
             raise TercetError("a window must be an array of numbers") from None
-        if not parts:
-            raise TercetError("there are no windows")
-        parts = [part[:, None] if part.ndim == 1 else part for part in parts]
-        for number, part in enumerate(parts, start=1):
-            if part.ndim != 2 or not 0 < len(part) <= MAX_WINDOW_LENGTH or not 0 < part.shape[1] <= MAX_CHANNELS:
-                raise TercetError(
-                    f"window {number} is shaped {part.shape}, and must be 1 to {MAX_WINDOW_LENGTH:,} points by 1 to "
-                    f"{MAX_CHANNELS:,} channels"
-                )
-            if part.shape[1] != parts[0].shape[1]:
-                raise TercetError(f"window {number} has {part.shape[1]} channels, and the first {parts[0].shape[1]}")
-        whole = cls(np.ascontiguousarray(np.concatenate(parts)), np.cumsum([0, *map(len, parts)]))
-        for point in np.flatnonzero((np.abs(whole.values) > MAX_MAGNITUDE).any(axis=1))[:1]:
-            number = np.searchsorted(whole.borders, point, side="right")
+        arrays = [array[:, None] if array.ndim == 1 else array for array in arrays]
+        _check_shapes(arrays)
+        values = np.ascontiguousarray(np.concatenate(arrays))
+        offsets = np.cumsum([0, *map(len, arrays)])
+        is_too_large = (np.abs(values) > MAX_MAGNITUDE).any(axis=1)
+        if is_too_large.any():
+            number = np.searchsorted(offsets, is_too_large.argmax(), side="right")
             raise TercetError(f"window {number} holds infinity, or a number beyond {MAX_MAGNITUDE:g}")
-        return whole
+        return cls(values, offsets)
 
     @classmethod
     def stacked(cls, values: np.ndarray) -> Self:
-        """From (n, time, channels), unchecked."""
+        """Converts an array shaped (n, time, channels), without checking it."""
         count, length, channels = values.shape
         return cls(np.ascontiguousarray(values, float).reshape(-1, channels), np.arange(count + 1) * length)
 
     def __len__(self) -> int:
-        return len(self.borders) - 1
+        return len(self.offsets) - 1
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        starts = self.borders[:-1][rows]
         lengths = self.lengths[rows]
-        borders = np.r_[0, np.cumsum(lengths)]
-        return type(self)(self.values[np.repeat(starts - borders[:-1], lengths) + np.arange(borders[-1])], borders)
+        offsets = np.r_[0, np.cumsum(lengths)]
+        points = np.repeat(self.starts[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return type(self)(self.values[points], offsets)
 
-    @cached_property
-    def columns(self) -> np.ndarray:
-        """(channels, points)"""
-        return np.ascontiguousarray(self.values.T)
+    @property
+    def starts(self) -> np.ndarray:
+        """The row of each window's first point."""
+        return self.offsets[:-1]
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.borders)
+        """The number of points in each window."""
+        return np.diff(self.offsets)
 
     @property
     def channels(self) -> int:
+        """The number of channels."""
         return self.values.shape[1]
 
-    def complete(self) -> Self:
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The values transposed to (channels, points), for kernels that run along a channel."""
+        return np.ascontiguousarray(self.values.T)
+
+    def require_complete(self) -> Self:
+        """Returns these windows. Raises TercetError if a value is missing."""
         if np.isnan(self.values).any():
             raise TercetError("the frames hold NaN")
         return self
 
     def filled(self, levels: ArrayLike) -> Self:
-        """Missing values are drawn straight between their neighbours. A channel with none at all takes its level."""
-        holes = np.logical_or.reduceat(np.isnan(self.values), self.borders[:-1])
-        values = self.values.copy() if holes.any() else self.values
-        for window, channel in np.argwhere(holes):
-            line = values[self.borders[window] : self.borders[window + 1], channel]
-            known = np.flatnonzero(~np.isnan(line))
-            line[:] = np.interp(np.arange(len(line)), known, line[known]) if len(known) else np.take(levels, channel)
-        return type(self)(values, self.borders)
+        """Returns the windows with missing values interpolated. A channel with no value takes its entry of `levels`."""
+        has_missing = np.logical_or.reduceat(np.isnan(self.values), self.starts)
+        values = self.values.copy() if has_missing.any() else self.values
+        for window, channel in np.argwhere(has_missing):
+            column = values[self.offsets[window] : self.offsets[window + 1], channel]
+            known = np.flatnonzero(~np.isnan(column))
+            if len(known):
+                column[:] = np.interp(np.arange(len(column)), known, column[known])
+            else:
+                column[:] = np.take(levels, channel)
+        return type(self)(values, self.offsets)
 
     def levels(self) -> np.ndarray:
-        """(windows, channels): the mean of what is known, or 0."""
+        """Returns the mean of each window's known values, or 0 if it has none, shaped (windows, channels)."""
         is_known = ~np.isnan(self.values)
-        firsts = self.borders[:-1]
-        return np.add.reduceat(np.where(is_known, self.values, 0), firsts) / np.add.reduceat(is_known, firsts).clip(1)
+        sums = np.add.reduceat(np.where(is_known, self.values, 0), self.starts)
+        return sums / np.add.reduceat(is_known, self.starts).clip(1)
 
     def centred(self, channels: list[int]) -> Self:
-        """With these channels measured from each window's own level."""
+        """Returns the windows with each one's mean subtracted from these channels."""
         if not channels:
             return self
         levels = self.levels() * np.isin(range(self.channels), channels)
-        return type(self)(self.values - np.repeat(levels, self.lengths, axis=0), self.borders)
+        return type(self)(self.values - np.repeat(levels, self.lengths, axis=0), self.offsets)
 
     def scaling(self) -> Scaling:
-        """Each channel's mean and deviation. A constant one is divided by 1."""
+        """Returns each channel's mean and standard deviation over all windows. A constant channel's scale is 1."""
         known = np.ma.masked_invalid(self.values)
         levels = known.mean(axis=0).filled(0)
         scales = known.std(axis=0).filled(0)
@@ -119,59 +139,83 @@ class RaggedWindows:
         return Scaling(levels=levels.tolist(), scales=np.where(is_constant, 1, scales).tolist())
 
     def standardised(self, scaling: Scaling) -> Self:
+        """Returns the windows as clipped z-scores."""
         with np.errstate(over="ignore"):
             values = (self.values - scaling.levels) / scaling.scales
-        return type(self)(values.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), self.borders)
+        return type(self)(values.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE), self.offsets)
 
     def stretched(self, length: int) -> np.ndarray:
-        """float32 (n, length, channels), by linear interpolation."""
+        """Returns the windows interpolated linearly to one length, as float32 shaped (windows, length, channels)."""
         last = self.lengths[:, None] - 1
         if (last == length - 1).all():
             return self.values.reshape(len(self), length, self.channels).astype(np.float32)
-        places = np.arange(length) * last / max(length - 1, 1)
-        before = places.astype(np.int64)
-        starts = self.borders[:-1, None]
-        low = self.values[starts + before]
-        high = self.values[starts + np.minimum(before + 1, last)]
-        return (low + (high - low) * (places - before)[:, :, None]).astype(np.float32)
+        positions = np.arange(length) * last / max(length - 1, 1)
+        before = positions.astype(np.int64)
+        left = self.values[self.starts[:, None] + before]
+        right = self.values[self.starts[:, None] + np.minimum(before + 1, last)]
+        return (left + (right - left) * (positions - before)[:, :, None]).astype(np.float32)
 
 
-# MERGED models/regimes/cutting.py: Which B closes end a window that can be labelled. Fitting and labelling both cut their windows here.
+def _check_shapes(windows: list[np.ndarray]) -> None:
+    if not windows:
+        raise TercetError("there are no windows")
+    for number, window in enumerate(windows, start=1):
+        if window.ndim != 2 or not 0 < len(window) <= MAX_WINDOW_LENGTH or not 0 < window.shape[1] <= MAX_CHANNELS:
+            raise TercetError(
+                f"window {number} is shaped {window.shape}, and must be 1 to {MAX_WINDOW_LENGTH:,} points by 1 to "
+                f"{MAX_CHANNELS:,} channels"
+            )
+        if window.shape[1] != windows[0].shape[1]:
+            raise TercetError(f"window {number} has {window.shape[1]} channels, and the first {windows[0].shape[1]}")
 
 
 class CutWindows(NamedTuple):
+    """The windows of a batch of B closes that can be labelled."""
+
     rows: np.ndarray
-    """Of the trails."""
+    """Each window's row in the batch."""
     starts_us: np.ndarray
     ends_us: np.ndarray
     values: np.ndarray
-    """(windows, bars, channels): the target's mean and the covariates."""
-    silent: Counter[str]
+    """The target's mean and the covariates, shaped (windows, bars, channels)."""
+    skipped: Counter[str]
+    """How many closes gave no window, by reason."""
 
 
 class WindowCutter:
+    """Selects the B closes that end a usable window. Fitting and labelling share it, so they see the same windows."""
+
     def __init__(self, layout: Layout, every: Span | None, gaps: str) -> None:
-        self._bars = grid_of(layout)
-        self._stretches = grid_of(layout, every) if every else None
-        self._joins = gaps == "join"
+        self._bar_grid = grid_of(layout)
+        self._label_grid = grid_of(layout, every) if every else None
+        self._joins_gaps = gaps == "join"
 
-    def cut(self, trails: Lookbacks) -> CutWindows:
-        rows = np.arange(len(trails))
-        silent = Counter[str]()
+    def cut(self, lookbacks: Lookbacks) -> CutWindows:
+        """Returns the usable windows among these lookbacks, which are one window long."""
+        rows = np.arange(len(lookbacks))
+        skipped = Counter[str]()
 
-        def drop(unfit: np.ndarray, reason: str) -> np.ndarray:
-            if unfit.any():
-                silent[reason] += int(unfit.sum())
-            return rows[~unfit]
+        def skip(is_unusable: np.ndarray, reason: str) -> np.ndarray:
+            if is_unusable.any():
+                skipped[reason] += int(is_unusable.sum())
+            return rows[~is_unusable]
 
-        if self._stretches:
-            times_us = np.ascontiguousarray(trails.time_us)
-            rows = rows[bar_starts(self._stretches, times_us) == times_us]
-        rows = drop(np.isnan(trails.values[rows, 0, FIRST_CHANNEL]), "warming_up")
-        if not self._joins:
-            own = trails[rows]
-            rows = drop((own.starts_us(self._bars)[:, 1:] != own.ends_us[:, :-1]).any(axis=1), "gap")
-        holes = np.isnan(trails.values[rows, :, FIRST_CHANNEL:])
-        rows = drop((holes.all(axis=1) if self._joins else holes.any(axis=1)).any(axis=1), "missing_channel")
-        starts_us = bar_starts(self._bars, trails.ends_us[rows, 0] - 1)
-        return CutWindows(rows, starts_us, trails.time_us[rows], trails.values[rows, :, FIRST_CHANNEL:], silent)
+        if self._label_grid:
+            times_us = np.ascontiguousarray(lookbacks.time_us)
+            rows = rows[bar_starts(self._label_grid, times_us) == times_us]
+        rows = skip(np.isnan(lookbacks.values[rows, 0, FIRST_CHANNEL]), "warming_up")
+        if not self._joins_gaps:
+            full = lookbacks[rows]
+            has_gap = (full.starts_us(self._bar_grid)[:, 1:] != full.ends_us[:, :-1]).any(axis=1)
+            rows = skip(has_gap, "gap")
+        is_missing = np.isnan(lookbacks.values[rows, :, FIRST_CHANNEL:])
+        lacks_channel = is_missing.all(axis=1) if self._joins_gaps else is_missing.any(axis=1)
+        rows = skip(lacks_channel.any(axis=1), "missing_channel")
+        starts_us = bar_starts(self._bar_grid, lookbacks.ends_us[rows, 0] - 1)
+        return CutWindows(rows, starts_us, lookbacks.time_us[rows], lookbacks.values[rows, :, FIRST_CHANNEL:], skipped)
+
+
+def describe_skipped(skipped: Counter[str]) -> str:
+    """Says why closes gave no window, and which flag would help."""
+    reasons = [f"{count:,} closes {_SKIP_REASONS[reason]}" for reason, count in skipped.most_common()]
+    return "; ".join(reasons) or "no bar closed at a time that is labelled (see --regime-every and --session-start)"

@@ -1,4 +1,4 @@
-"""A scene as numbers: the spectrum of each segment, their timing and, if wanted, the calendar and the position."""
+"""Describes a scene by numbers, in four blocks: its segments' spectra, their timing, the calendar and the position."""
 
 import math
 from collections.abc import Sequence
@@ -12,80 +12,39 @@ from ..jit import kernel
 from .segments import END, PEAK, START
 from .track import Track
 
+# The spectral features of one segment: statistics of its Fourier amplitudes.
+_MEAN, _DEVIATION, _MAXIMUM, _MINIMUM, _MEAN_CROSSINGS = range(SPECTRAL_FEATURES)
+
+_SCRATCH_ROWS = 4
+
 
 def scene_features(track: Track, scenes: np.ndarray, calendar: Sequence[str], position: Sequence[float]) -> np.ndarray:
-    """A row for each scene. `scenes` holds their segments, and `position` is empty if it is no feature."""
-    features = np.empty((len(scenes), sum(feature_blocks(scenes.shape[1], len(calendar), bool(position)))))
+    """Returns a row of features for each of a track's scenes. `position` is empty if it is not a feature."""
+    width = sum(feature_blocks(scenes.shape[1], len(calendar), bool(position)))
+    features = np.empty((len(scenes), width))
     times_us = local_us(track.grid, track.ends_us[scenes[:, 0, PEAK]])
     cycles_us = np.array([CYCLES_US[cycle] for cycle in calendar], np.int64)
-    longest = (scenes[:, :, END] - scenes[:, :, START]).max(initial=0) + 1
-    _fill_features(track.places, track.heights, scenes, times_us, cycles_us, np.empty((4, longest)), features)
-    features[:, features.shape[1] - len(position) :] = position
+    max_length = (scenes[:, :, END] - scenes[:, :, START]).max(initial=0) + 1
+    scratch = np.empty((_SCRATCH_ROWS, max_length))
+    _fill_features(track.bar_numbers, track.heights, scenes, times_us, cycles_us, scratch, features)
+    features[:, width - len(position) :] = position
     return features
 
 
 def fit_standardisation(features: np.ndarray, blocks: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and weight. Each block weighs the same, or the spectra would swamp the timing."""
+    """Returns each column's mean and weight. Each block gets the same variance, or the spectra would swamp the rest."""
     if not len(features):
         return np.zeros(sum(blocks)), np.zeros(sum(blocks))
     means = features.mean(axis=0)
     deviations = features.std(axis=0)
     varies = deviations > 1e-9 * np.maximum(np.abs(means), 1)
-    return means, np.divide(1, deviations * np.sqrt(np.repeat(blocks, blocks)), out=np.zeros(len(means)), where=varies)
-
-
-@kernel
-def fill_spectrum(segment: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> None:
-    """The Fourier amplitudes' mean, deviation, maximum and minimum, and how often they cross their mean.
-
-    Missing bars are left out. `scratch` has four rows, each at least as long as the segment.
-    """
-    known = scratch[0]
-    cosines = scratch[1]
-    sines = scratch[2]
-    amplitudes = scratch[3]
-    length = 0
-    for value in segment:
-        if not math.isnan(value):
-            known[length] = value
-            length += 1
-    for turn in range(length):
-        cosines[turn] = math.cos(2 * math.pi * turn / length)
-        sines[turn] = math.sin(2 * math.pi * turn / length)
-    count = length // 2 + 1
-    total = 0.0
-    for frequency in range(count):
-        real = 0.0
-        imaginary = 0.0
-        turn = 0
-        for time in range(length):
-            real += known[time] * cosines[turn]
-            imaginary += known[time] * sines[turn]
-            turn += frequency - length if turn + frequency >= length else frequency
-        amplitudes[frequency] = math.sqrt(real * real + imaginary * imaginary) / length
-        total += amplitudes[frequency]
-    mean = total / count
-    squares = 0.0
-    most = 0.0
-    least = np.inf
-    crossings = 0
-    for frequency in range(count):
-        amplitude = amplitudes[frequency]
-        squares += (amplitude - mean) * (amplitude - mean)
-        most = max(most, amplitude)
-        least = min(least, amplitude)
-        if frequency and (amplitude > mean) != (amplitudes[frequency - 1] > mean):
-            crossings += 1
-    out[0] = mean
-    out[1] = math.sqrt(squares / count)
-    out[2] = most
-    out[3] = least
-    out[4] = crossings
+    block_sizes = np.repeat(blocks, blocks)
+    return means, np.divide(1, deviations * np.sqrt(block_sizes), out=np.zeros(len(means)), where=varies)
 
 
 @kernel
 def _fill_features(
-    places: np.ndarray,
+    bar_numbers: np.ndarray,
     heights: np.ndarray,
     scenes: np.ndarray,
     times_us: np.ndarray,
@@ -94,8 +53,9 @@ def _fill_features(
     out: np.ndarray,
 ) -> None:
     channels = len(heights)
-    lags = SPECTRAL_FEATURES * channels
-    lengths = lags + channels - 1
+    first_lag = SPECTRAL_FEATURES * channels
+    first_length = first_lag + channels - 1
+    first_cycle = first_length + channels
     for scene in range(len(scenes)):
         row = out[scene]
         for channel in range(channels):
@@ -104,10 +64,68 @@ def _fill_features(
             end = scenes[scene, channel, END]
             fill_spectrum(heights[channel, start : end + 1], scratch, row[SPECTRAL_FEATURES * channel :])
             if channel:
-                row[lags + channel - 1] = places[peak] - places[scenes[scene, 0, PEAK]]
-            row[lengths + channel] = places[end] - places[start] + 1
+                row[first_lag + channel - 1] = bar_numbers[peak] - bar_numbers[scenes[scene, 0, PEAK]]
+            row[first_length + channel] = bar_numbers[end] - bar_numbers[start] + 1
         for cycle in range(len(cycles_us)):
             angle = 2 * math.pi * (times_us[scene] % cycles_us[cycle]) / cycles_us[cycle]
-            column = lengths + channels + 2 * cycle
-            row[column] = math.sin(angle)
-            row[column + 1] = math.cos(angle)
+            row[first_cycle + 2 * cycle] = math.sin(angle)
+            row[first_cycle + 2 * cycle + 1] = math.cos(angle)
+
+
+@kernel
+def fill_spectrum(segment: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> None:
+    """Writes a segment's spectral features. `scratch` has four rows, each at least as long as the segment."""
+    count = _fill_amplitudes(segment, scratch[:-1], scratch[-1])
+    amplitudes = scratch[-1][:count]
+    total = 0.0
+    for amplitude in amplitudes:
+        total += amplitude
+    mean = total / count
+
+    squares = 0.0
+    maximum = 0.0
+    minimum = np.inf
+    crossings = 0
+    for frequency in range(count):
+        amplitude = amplitudes[frequency]
+        squares += (amplitude - mean) * (amplitude - mean)
+        maximum = max(maximum, amplitude)
+        minimum = min(minimum, amplitude)
+        if frequency and (amplitude > mean) != (amplitudes[frequency - 1] > mean):
+            crossings += 1
+    out[_MEAN] = mean
+    out[_DEVIATION] = math.sqrt(squares / count)
+    out[_MAXIMUM] = maximum
+    out[_MINIMUM] = minimum
+    out[_MEAN_CROSSINGS] = crossings
+
+
+@kernel
+def _fill_amplitudes(segment: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> int:
+    """Writes the Fourier amplitudes of the values that are not missing, and returns how many there are.
+
+    Segments are short and of many lengths, so this is a plain DFT.
+    """
+    known = scratch[0]
+    cosines = scratch[1]
+    sines = scratch[2]
+    length = 0
+    for value in segment:
+        if not math.isnan(value):
+            known[length] = value
+            length += 1
+    for phase in range(length):
+        cosines[phase] = math.cos(2 * math.pi * phase / length)
+        sines[phase] = math.sin(2 * math.pi * phase / length)
+
+    count = length // 2 + 1
+    for frequency in range(count):
+        real = 0.0
+        imaginary = 0.0
+        phase = 0
+        for time in range(length):
+            real += known[time] * cosines[phase]
+            imaginary += known[time] * sines[phase]
+            phase += frequency - length if phase + frequency >= length else frequency  # modulo the length
+        out[frequency] = math.sqrt(real * real + imaginary * imaginary) / length
+    return count

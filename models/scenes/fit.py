@@ -1,4 +1,4 @@
-"""Finds every scene of whole histories at once, and fits the model to them."""
+"""Finds every scene of a whole history at once, and fits the scene model to them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,33 +12,38 @@ from ...schemas.settings import Layout
 from ...schemas.settings.tasks import Scenes, channel_names, refuse_angles
 from ..bars.tables import FIRST_CHANNEL
 from ..history import History, group_rows, lookbacks_of
-from ..parallel import Communicator, ParallelMap, serial_map
+from ..parallel import ParallelMap, serial_map
 from ..task import FitInput, FitOutput
 from .baseline import SeriesBars, fit_tracks
 from .features import fit_standardisation, scene_features
-from .patterns import SceneClassifier, find_centres, profiles_of
+from .patterns import SceneClassifier, find_centres, summarise_patterns
 from .significance import shift_test
-from .track import SeriesScenes, bar_ends
+from .track import SeriesScenes
+
+Positions = Mapping[str, tuple[float, float]]
+"""Each series' latitude and longitude. It is empty if position is not a feature."""
 
 
 @dataclass(frozen=True)
 class SceneSearch:
+    """The scenes that were found in a history, and the model that was fitted to them."""
+
     model: SceneModel
-    sightings: list[SeriesScenes]
+    by_series: list[SeriesScenes]
 
     @property
-    def catalogue(self) -> SceneClassifier:
-        return SceneClassifier(self.model, self.sightings[0].track.grid)
+    def classifier(self) -> SceneClassifier:
+        """The model, ready to assign scenes to patterns."""
+        return SceneClassifier(self.model, self.by_series[0].track.grid)
 
     def records(self) -> list[dict[str, Any]]:
-        """In order of time, and then of series."""
-        names = []
-        parts = []
-        for seen in self.sightings:
-            names += [seen.series] * len(seen.scenes)
-            parts.append((*seen.track.closings(seen.scenes), bar_ends(seen.track, seen.scenes), seen.features))
-        times_us, is_final, ends_us, features = map(np.concatenate, zip(*parts, strict=True))
-        records = self.catalogue.records(names, times_us, ends_us, features)
+        """Returns the scenes' records, in order of time and then of series."""
+        series = [found.series for found in self.by_series for _ in found.scenes]
+        final_times = [found.track.final_times(found.scenes) for found in self.by_series]
+        times_us, is_final = map(np.concatenate, zip(*final_times, strict=True))
+        segment_times = np.concatenate([found.track.segment_times(found.scenes) for found in self.by_series])
+        features = np.concatenate([found.features for found in self.by_series])
+        records = self.classifier.records(series, times_us, segment_times, features)
         for index in np.flatnonzero(~is_final):
             records[index]["final"] = False
         return [records[index] for index in np.argsort(times_us, kind="stable").tolist()]
@@ -50,31 +55,34 @@ def search_scenes(
     layout: Layout,
     settings: Scenes,
     *,
-    positions: Mapping[str, tuple[float, float]] | None = None,
+    positions: Positions | None = None,
     serves_any: bool = False,
     seed: int = 0,
-    spread: ParallelMap = serial_map,
+    parallel_map: ParallelMap = serial_map,
 ) -> SceneSearch:
-    """`bars` holds at least one series of the layout's B bars, and `names` their channels."""
-    refuse_angles(names, layout)
-    channels, scales, tracks = fit_tracks(list(bars.values()), names, layout, settings, spread)
-    positions = {series: positions[series] for series in bars} if positions else {}
-    sightings = []
-    for series, track in zip(bars, tracks, strict=True):
-        scenes = track.scenes()
-        features = scene_features(track, scenes, settings.scene_calendar, positions.get(series, ()))
-        sightings.append(SeriesScenes(series, track, scenes, features))
+    """Runs the whole method on the B bars of one or more series, whose channels have these `names`.
 
-    features = np.concatenate([seen.features for seen in sightings])
-    means, weights = fit_standardisation(
-        features, feature_blocks(len(names), len(settings.scene_calendar), bool(positions))
-    )
-    points = (features - means) * weights
+    With `serves_any`, the scale of a lone series will serve a series of any name.
+    """
+    refuse_angles(names, layout)
+    channels, scales, tracks = fit_tracks(list(bars.values()), names, layout, settings, parallel_map)
+    positions = {series: positions[series] for series in bars} if positions else {}
+    by_series = []
+    for series, track in zip(bars, tracks, strict=True):
+        scenes = track.link_scenes()
+        features = scene_features(track, scenes, settings.scene_calendar, positions.get(series, ()))
+        by_series.append(SeriesScenes(series, track, scenes, features))
+
+    all_features = np.concatenate([found.features for found in by_series])
+    blocks = feature_blocks(len(names), len(settings.scene_calendar), bool(positions))
+    means, weights = fit_standardisation(all_features, blocks)
+    points = (all_features - means) * weights
+    centres = find_centres(points, settings.patterns, seed, parallel_map)
     model = SceneModel(
         channels=channels,
         reach=settings.scene_reach,
         smoothing=settings.scene_smoothing,
-        gaps=tracks[0].rules.gaps,
+        gaps=tracks[0].rules.max_missing,
         segments=settings.scene_segments,
         calendar=list(settings.scene_calendar),
         scales=dict(zip(bars, scales, strict=True)),
@@ -82,71 +90,67 @@ def search_scenes(
         positions=positions,
         means=means.tolist(),
         weights=weights.tolist(),
-        patterns=profiles_of(sightings, points, find_centres(points, settings.patterns, seed, spread), channels),
-        chance=shift_test(sightings, layout.layers.step, settings.scene_season, seed, spread),
+        patterns=summarise_patterns(by_series, points, centres, channels),
+        chance=shift_test(by_series, layout.layers.step, settings.scene_season, seed, parallel_map),
     )
-    return SceneSearch(model, sightings)
-
-
-# MERGED miner/scenes/fitting.py: Fits the scenes of a library, to the B bars that a worker would see.
+    return SceneSearch(model, by_series)
 
 
 def fit(given: FitInput) -> FitOutput:
-    """Fits the scenes task. Its side input is each series' position."""
-    (settings,) = given.settings
-    event_model, model = fit_scenes(
-        given.history, given.holdout_from_us, given.layout, settings, given.seed, given.comm, given.side_input
-    )
-    return FitOutput(model, event_model)
+    """Fits the scene task, to the B bars that a worker would see. Its side input is each series' position.
 
-
-def fit_scenes(
-    history: History,
-    check_from_us: int,
-    layout: Layout,
-    settings: Scenes,
-    seed: int,
-    team: Communicator,
-    positions: Mapping[str, tuple[float, float]],
-) -> tuple[SceneModel, SceneModel]:
-    """The model of the bars before the check, and the same with a scale for each series that came mostly after them.
-
-    Series are pooled, each on its own scale. One that is not among them gets no scenes, unless none was named.
+    The patterns, and the events for themes, come from a model of the bars before the holdout. The library's model adds
+    a scale for each series whose bars lie mostly in the holdout, since a series without a scale gets no scenes.
     """
+    (settings,) = given.settings
+    layout = given.layout
+    positions: Positions | None = given.side_input
     names = settings.chain(layout)
-    known = channel_names(layout)
-    columns = [FIRST_CHANNEL + known.index(name) for name in names]
-    team.progress.stage("finding scenes")
-    closes = [
-        (rows, trails.time_us.copy(), trails.values[:, -1, columns])
-        for rows, trails in lookbacks_of(history, layout, 1)
-    ]
-    if not closes:
-        raise TercetError(f"too little history for scenes: no bar of {layout.layers.step} has closed")
-    bars = by_series(list(history.series), *map(np.concatenate, zip(*closes, strict=True)))
-    counts = {name: int(np.searchsorted(own.ends_us, check_from_us, side="right")) for name, own in bars.items()}
-    early = {name: SeriesBars(*(column[:count] for column in bars[name])) for name, count in counts.items() if count}
-    checked = search_scenes(
-        early,
+    given.comm.progress.stage("finding scenes")
+
+    training = {}
+    late = {}
+    for name, series in _closed_bars(given.history, layout, names).items():
+        count = int(np.searchsorted(series.ends_us, given.holdout_from_us, side="right"))
+        if count:
+            training[name] = SeriesBars(series.ends_us[:count], series.values[:count])
+        if 2 * count < len(series.ends_us):
+            late[name] = series
+
+    model = search_scenes(
+        training,
         names,
         layout,
         settings,
         positions=positions,
-        serves_any=not history.named,
-        seed=seed,
-        spread=team.parallel_map,
+        serves_any=not given.history.named,
+        seed=given.seed,
+        parallel_map=given.comm.parallel_map,
     ).model
-    late = {name: own for name, own in bars.items() if 2 * counts[name] < len(own.ends_us)}
     if not late:
-        return checked, checked
-    scales = checked.scales | dict(
-        zip(late, fit_tracks(list(late.values()), names, layout, settings, team.parallel_map)[1], strict=True)
-    )
-    placed = {name: positions[name] for name in scales if positions}
-    return checked, checked.model_copy(update={"scales": scales, "positions": placed})
+        return FitOutput(model, event_model=model)
+    late_scales = fit_tracks(list(late.values()), names, layout, settings, given.comm.parallel_map).scales
+    scales = model.scales | dict(zip(late, late_scales, strict=True))
+    positions = {name: positions[name] for name in scales} if positions else {}
+    return FitOutput(model.model_copy(update={"scales": scales, "positions": positions}), event_model=model)
 
 
-def by_series(names: list[str], rows: np.ndarray, ends_us: np.ndarray, values: np.ndarray) -> dict[str, SeriesBars]:
-    """From bars in order of time, whose `rows` index the names. A series that has none is left out."""
-    parts = zip(names, group_rows(rows, len(names)), strict=True)
-    return {name: SeriesBars(ends_us[own], values[own]) for name, own in parts if len(own)}
+def _closed_bars(history: History, layout: Layout, names: Sequence[str]) -> dict[str, SeriesBars]:
+    """Returns these channels of each series' B bars."""
+    columns = [FIRST_CHANNEL + channel_names(layout).index(name) for name in names]
+    batches = [
+        (series, lookbacks.time_us.copy(), lookbacks.values[:, -1, columns])
+        for series, lookbacks in lookbacks_of(history, layout, 1)
+    ]
+    if not batches:
+        raise TercetError(f"too little history for scenes: no bar of {layout.layers.step} has closed")
+    series, ends_us, values = map(np.concatenate, zip(*batches, strict=True))
+    return split_by_series(list(history.series), series, ends_us, values)
+
+
+def split_by_series(
+    names: list[str], series: np.ndarray, ends_us: np.ndarray, values: np.ndarray
+) -> dict[str, SeriesBars]:
+    """Groups bars by series, where `series` holds each bar's index into `names`. A series with no bars is left out."""
+    groups = zip(names, group_rows(series, len(names)), strict=True)
+    return {name: SeriesBars(ends_us[rows], values[rows]) for name, rows in groups if len(rows)}

@@ -1,4 +1,7 @@
-"""Chains of segments, one from each channel in turn."""
+"""Links segments into scenes: chains of one segment from each channel in turn.
+
+Where several segments could come next, the one that is nearest by DTWCorr is chosen.
+"""
 
 import json
 import math
@@ -11,89 +14,103 @@ from ..dtw.distances import squared_distance
 from ..jit import compiled, kernel
 from .segments import CHANNEL, END, START
 
+_NONE = -1
+_STATE_VERSION = 1
+
 
 def link_segments(
-    heights: np.ndarray, segments: np.ndarray, peaks: np.ndarray, reach: int, free: np.ndarray
+    heights: np.ndarray, segments: np.ndarray, peak_bars: np.ndarray, reach: int, is_free: np.ndarray
 ) -> np.ndarray:
-    """Complete chains, as indices of segments: (chains, channels), in order of their first peaks.
+    """Returns the complete chains, as rows of `segments` shaped (chains, channels), in order of their first peaks.
 
-    `peaks` holds each segment's place, rising within a channel. Only `free` segments are used, and once used are not.
+    `peak_bars` holds the bar number of each segment's peak, rising within a channel. Linked peaks lie within twice the
+    `reach` of each other. Only free segments are used, and `is_free` is cleared for those that are.
     """
-    firsts = np.searchsorted(segments[:, CHANNEL], np.arange(len(heights) + 1))
-    chains = np.empty((firsts[1], len(heights)), np.int64)
-    return chains[: _fill_chains(heights, segments, peaks, firsts, 2 * reach, free, chains)]
+    channel_offsets = np.searchsorted(segments[:, CHANNEL], np.arange(len(heights) + 1))
+    chains = np.empty((channel_offsets[1], len(heights)), np.int64)
+    count = _fill_chains(heights, segments, peak_bars, channel_offsets, 2 * reach, is_free, chains)
+    return chains[:count]
 
 
 @compiled
 def _fill_chains(
     heights: np.ndarray,
     segments: np.ndarray,
-    peaks: np.ndarray,
-    firsts: np.ndarray,
-    within: int,
-    free: np.ndarray,
+    peak_bars: np.ndarray,
+    channel_offsets: np.ndarray,
+    max_lag: int,
+    is_free: np.ndarray,
     chains: np.ndarray,
 ) -> int:
-    count = 0
     channels = len(heights)
     cursors = np.empty(channels, np.int64)  # each channel's first segment that a later chain could still reach
     for channel in range(channels):
-        cursors[channel] = firsts[channel]
-    for driver in range(firsts[1]):
-        held = chains[count, 0] = driver if free[driver] else -1
+        cursors[channel] = channel_offsets[channel]
+
+    count = 0
+    for driver in range(channel_offsets[1]):
+        last = driver if is_free[driver] else _NONE
+        chains[count, 0] = last
         for channel in range(1, channels):
-            if held < 0:
+            if last == _NONE:
                 break
-            stop = firsts[channel + 1]
-            while cursors[channel] < stop and peaks[cursors[channel]] < peaks[driver] - channel * within:
+            stop = channel_offsets[channel + 1]
+            while cursors[channel] < stop and peak_bars[cursors[channel]] < peak_bars[driver] - channel * max_lag:
                 cursors[channel] += 1
-            low = high = cursors[channel]
-            options = 0
-            best = -1
-            while high < stop and peaks[high] <= peaks[held] + within:
-                if peaks[high] < peaks[held] - within:
+
+            # The candidates are the free segments from `low` to `high`.
+            low = cursors[channel]
+            high = low
+            candidates = 0
+            best = _NONE
+            while high < stop and peak_bars[high] <= peak_bars[last] + max_lag:
+                if peak_bars[high] < peak_bars[last] - max_lag:
                     low = high + 1
-                elif free[high]:
-                    options = options + 1
+                elif is_free[high]:
+                    candidates += 1
                     best = high
                 high += 1
-            if options > 1:  # a lone candidate needs no distance
-                shape = heights[channel - 1, segments[held, START] : segments[held, END] + 1]
-                least = np.inf
-                for option in range(low, high):
-                    if free[option]:
-                        other = heights[channel, segments[option, START] : segments[option, END] + 1]
+
+            if candidates > 1:  # a lone candidate needs no distance
+                shape = heights[channel - 1, segments[last, START] : segments[last, END] + 1]
+                min_distance = np.inf
+                for candidate in range(low, high):
+                    if is_free[candidate]:
+                        other = heights[channel, segments[candidate, START] : segments[candidate, END] + 1]
                         distance = dtw_corr(shape, other, True)
-                        if distance < least:
-                            best = option
-                            least = distance
-            held = chains[count, channel] = best
-        if held >= 0:
+                        if distance < min_distance:
+                            best = candidate
+                            min_distance = distance
+            last = best
+            chains[count, channel] = last
+
+        if last != _NONE:
             for channel in range(channels):
-                free[chains[count, channel]] = False
+                is_free[chains[count, channel]] = False
             count += 1
     return count
 
 
-# MERGED models/scenes/distance.py: DTWCorr: a DTW distance that correlation shortens, and that a mirror image does not lengthen.
-
-
 @compiled
 def dtw_corr(one: np.ndarray, other: np.ndarray, standardise: bool) -> float:
-    """Between two segments, each with at least one value. Missing bars are left out. It is not a metric."""
-    first = _known(one, standardise)
-    second = _known(other, standardise)
+    """Returns DTWCorr: the DTW distance between two segments, divided by 1 + |correlation|. It is not a metric.
+
+    If the correlation is negative, one segment is first reflected about its mean. Missing bars are left out, and each
+    segment needs at least one value.
+    """
+    first = _known_column(one, standardise)
+    second = _known_column(other, standardise)
     correlation = _correlation(first, second) if len(first) >= len(second) else _correlation(second, first)
     if correlation < 0:
-        mean = _moments(second)[0]
+        mean, _ = _mean_and_deviation(second)
         for row in range(len(second)):
             second[row, 0] = 2 * mean - second[row, 0]
     return math.sqrt(squared_distance(first, second, len(first) + len(second), 1.0)) / (1 + abs(correlation))
 
 
 @compiled
-def _known(segment: np.ndarray, standardise: bool) -> np.ndarray:
-    """A copy, as a column."""
+def _known_column(segment: np.ndarray, standardise: bool) -> np.ndarray:
+    """Returns a copy of the values that are not missing, as the single column that DTW takes."""
     known = np.empty((len(segment), 1))
     count = 0
     for value in segment:
@@ -101,19 +118,19 @@ def _known(segment: np.ndarray, standardise: bool) -> np.ndarray:
             known[count, 0] = value
             count += 1
     if standardise:
-        mean, deviation = _moments(known[:count])
+        mean, deviation = _mean_and_deviation(known[:count])
         for row in range(count):
             known[row, 0] = (known[row, 0] - mean) / deviation if deviation else 0.0
     return known[:count]
 
 
 @kernel
-def _moments(column: np.ndarray) -> tuple[float, float]:
-    """Measured from the first value, so that a constant has no deviation at all."""
-    total = squares = 0.0
+def _mean_and_deviation(column: np.ndarray) -> tuple[float, float]:
+    total = 0.0
     for row in range(len(column)):
-        total += column[row, 0] - column[0, 0]
+        total += column[row, 0] - column[0, 0]  # from the first value, so that a constant has no deviation at all
     mean = column[0, 0] + total / len(column)
+    squares = 0.0
     for row in range(len(column)):
         squares += (column[row, 0] - mean) * (column[row, 0] - mean)
     return mean, math.sqrt(squares / len(column))
@@ -121,59 +138,60 @@ def _moments(column: np.ndarray) -> tuple[float, float]:
 
 @kernel
 def _correlation(longer: np.ndarray, shorter: np.ndarray) -> float:
-    """Pearson's, with the shorter stretched to the longer's length. 0 if either is constant."""
-    mean, deviation = _moments(longer)
-    total = squares = products = 0.0
+    """Returns Pearson's correlation, with the shorter stretched to the longer's length, or 0 if either is constant."""
+    mean, deviation = _mean_and_deviation(longer)
+    total = 0.0
+    squares = 0.0
+    products = 0.0
     for row in range(len(longer)):
-        time = row * (len(shorter) - 1) / max(len(longer) - 1, 1)
-        before = shorter[int(time), 0]
-        after = shorter[min(int(time) + 1, len(shorter) - 1), 0]
-        stretched = before - shorter[0, 0] + (time - int(time)) * (after - before)
+        position = row * (len(shorter) - 1) / max(len(longer) - 1, 1)
+        before = shorter[int(position), 0]
+        after = shorter[min(int(position) + 1, len(shorter) - 1), 0]
+        stretched = before - shorter[0, 0] + (position - int(position)) * (after - before)
         total += stretched
         squares += stretched * stretched
         products += stretched * (longer[row, 0] - mean)
-    spread = deviation * math.sqrt(max(squares * len(longer) - total * total, 0.0))
-    return products / spread if spread else 0.0
-
-
-# MERGED models/scenes/taken.py: All that a series' trail cannot tell: which of its segments already belong to scenes.
-
-_VERSION = 1
+    denominator = deviation * math.sqrt(max(squares * len(longer) - total * total, 0.0))
+    return products / denominator if denominator else 0.0
 
 
 class UsedSegments:
-    """Stretches of time by channel name, which mean the same to any library."""
+    """The scene task's state for one series: the segments that already belong to a scene.
 
-    def __init__(self, stretches: list[tuple[str, int, int]]) -> None:
-        self._stretches = stretches
+    They are kept as spans of time by channel name, which mean the same to any library.
+    """
+
+    def __init__(self, spans: list[tuple[str, int, int]]) -> None:
+        self._spans = spans
 
     @classmethod
     def read(cls, saved: bytes) -> Self:
+        """Restores a saved state. No bytes give an empty one."""
         try:
-            version, stretches = json.loads(saved) if saved else (_VERSION, [])
-            if version != _VERSION:
+            version, spans = json.loads(saved) if saved else (_STATE_VERSION, [])
+            if version != _STATE_VERSION:
                 raise TercetError(
-                    f"the state of scenes has format {version}, and this Tercet reads {_VERSION}: upgrade"
+                    f"the state of scenes has format {version}, and this Tercet reads {_STATE_VERSION}: upgrade"
                 )
-            return cls([(str(channel), int(first_us), int(last_us)) for channel, first_us, last_us in stretches])
+            return cls([(str(channel), int(first_us), int(last_us)) for channel, first_us, last_us in spans])
         except (ValueError, TypeError):
             raise TercetError("the state of scenes is damaged") from None
 
     def __bytes__(self) -> bytes:
-        return json.dumps([_VERSION, self._stretches], separators=(",", ":")).encode()
+        return json.dumps([_STATE_VERSION, self._spans], separators=(",", ":")).encode()
 
     def add(self, channel: str, first_us: int, last_us: int) -> None:
-        self._stretches.append((channel, first_us, last_us))
+        """Marks a span of one channel as used. Both ends are included."""
+        self._spans.append((channel, first_us, last_us))
 
     def forget_before(self, time_us: int) -> None:
-        self._stretches = [stretch for stretch in self._stretches if stretch[2] >= time_us]
+        """Drops the spans that ended before this time."""
+        self._spans = [(channel, first_us, last_us) for channel, first_us, last_us in self._spans if last_us >= time_us]
 
-    def holds(self, channels: list[str], peaks_us: list[int]) -> np.ndarray:
-        """Whether each of these peaks lies in a stretch of its channel."""
-        return np.array(
-            [
-                any(first <= peak <= last and own == channel for own, first, last in self._stretches)
-                for channel, peak in zip(channels, peaks_us, strict=True)
-            ],
-            bool,
-        )
+    def contains(self, channels: list[str], peaks_us: list[int]) -> np.ndarray:
+        """Returns whether each of these peaks lies in a used span of its channel."""
+        is_used = [
+            any(first_us <= peak_us <= last_us and name == channel for name, first_us, last_us in self._spans)
+            for channel, peak_us in zip(channels, peaks_us, strict=True)
+        ]
+        return np.array(is_used, bool)

@@ -1,4 +1,4 @@
-"""A run of one series' bars with its segments: a whole history, or the trail at one close."""
+"""A track: one series' bars with their heights and segments, from which its scenes are linked and dated."""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,111 +16,120 @@ from .segments import CHANNEL, END, PEAK, START, SegmentRules, find_segments
 
 @dataclass(frozen=True)
 class Track:
+    """A run of one series' bars, segmented. It is a whole history when fitting, and one close's lookback when live."""
+
     rules: SegmentRules
     grid: Grid
     ends_us: np.ndarray
-    places: np.ndarray
-    """Each bar's number on the grid."""
+    bar_numbers: np.ndarray
     values: np.ndarray
-    """(bars, channels), as they came."""
-    scale: np.ndarray
+    """The raw values, shaped (bars, channels)."""
+    scales: np.ndarray
+    """A row for each channel, with the columns that `heights` names."""
     heights: np.ndarray
-    """(channels, bars)"""
+    """Shaped (channels, bars)."""
     segments: np.ndarray
 
     @classmethod
-    def of(cls, rules: SegmentRules, clock: BarTimes, values: np.ndarray, scale: np.ndarray) -> Self:
-        heights = compute_heights(clock, values, rules, scale)
-        segments = find_segments(clock.places, heights, scale[:, THRESHOLD], rules)
-        return cls(rules, *clock, np.ascontiguousarray(values), scale, heights, segments)
-
-    def above(self, thresholds: np.ndarray) -> Self:
-        """With thresholds that are no lower than its own."""
-        scale = self.scale.copy()
-        owners = self.segments[:, CHANNEL]
-        scale[:, THRESHOLD] = thresholds
-        kept = self.heights[owners, self.segments[:, PEAK]] > thresholds[owners]
-        return replace(self, scale=scale, segments=self.segments[kept])
+    def of(cls, rules: SegmentRules, times: BarTimes, values: np.ndarray, scales: np.ndarray) -> Self:
+        """Computes the heights of these bars, and finds their segments."""
+        heights = compute_heights(times, values, rules, scales)
+        segments = find_segments(times.bar_numbers, heights, scales[:, THRESHOLD], rules)
+        return cls(rules, *times, np.ascontiguousarray(values), scales, heights, segments)
 
     @property
-    def delay(self) -> int:
+    def delay_bars(self) -> int:
+        """How many bars after its first peak a scene becomes final."""
         return delay_bars(len(self.heights), self.rules.reach)
 
     @property
-    def peaks(self) -> np.ndarray:
-        """Each segment's place."""
-        return self.places[self.segments[:, PEAK]]
+    def peak_bars(self) -> np.ndarray:
+        """The bar number of each segment's peak."""
+        return self.bar_numbers[self.segments[:, PEAK]]
 
-    def scenes(self, free: np.ndarray | None = None) -> np.ndarray:
-        """The segments of each complete chain: (scenes, channels, 4). By default every segment is free to be taken."""
-        free = np.ones(len(self.segments), bool) if free is None else free
-        peaks = self.peaks + self.delay * self._runs(self.segments[:, PEAK])  # no chain crosses a fresh start
-        return self.segments[link_segments(self.heights, self.segments, peaks, self.rules.reach, free)]
+    @property
+    def span_bars(self) -> int:
+        """How many bars lie from the first to the last, missing ones included."""
+        return int(self.bar_numbers[-1] - self.bar_numbers[0]) + 1 if len(self.bar_numbers) else 0
 
-    def closings(self, scenes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """When each scene becomes final, and whether the bars went on until then. If not, a worker never tells it."""
-        firsts = scenes[:, 0, PEAK]
-        rows = np.searchsorted(self.places, self.places[firsts] + self.delay)
-        is_final = (rows < len(self.places)) & (self._runs(rows) == self._runs(firsts))
-        times_us = self.ends_us[np.where(is_final, rows, firsts)]
-        times_us[~is_final] = ends_after(self.grid, times_us[~is_final], self.delay)
+    def with_thresholds(self, thresholds: np.ndarray) -> Self:
+        """Returns the track with other thresholds, which must be no lower than its own."""
+        scales = self.scales.copy()
+        scales[:, THRESHOLD] = thresholds
+        channels = self.segments[:, CHANNEL]
+        is_kept = self.heights[channels, self.segments[:, PEAK]] > thresholds[channels]
+        return replace(self, scales=scales, segments=self.segments[is_kept])
+
+    def link_scenes(self, is_free: np.ndarray | None = None) -> np.ndarray:
+        """Returns each scene's segments, shaped (scenes, channels, 4). By default every segment is free to be used."""
+        if is_free is None:
+            is_free = np.ones(len(self.segments), bool)
+        # Each restart pushes later peaks out of reach, so that no chain crosses it.
+        peak_bars = self.peak_bars + self.delay_bars * self._restarts_by(self.segments[:, PEAK])
+        return self.segments[link_segments(self.heights, self.segments, peak_bars, self.rules.reach, is_free)]
+
+    def final_times(self, scenes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns when each scene becomes final, and whether the bars go on until then. If not, no worker writes it."""
+        first_peaks = scenes[:, 0, PEAK]
+        rows = np.searchsorted(self.bar_numbers, self.bar_numbers[first_peaks] + self.delay_bars)
+        is_final = (rows < len(self.bar_numbers)) & (self._restarts_by(rows) == self._restarts_by(first_peaks))
+        times_us = self.ends_us[np.where(is_final, rows, first_peaks)]
+        times_us[~is_final] = ends_after(self.grid, times_us[~is_final], self.delay_bars)
         return times_us, is_final
 
-    def _runs(self, rows: np.ndarray) -> np.ndarray:
-        """How often the series had started afresh by each of these rows."""
-        return np.searchsorted(np.flatnonzero(np.diff(self.places) > self.rules.afresh), rows)
+    def segment_times(self, scenes: np.ndarray) -> np.ndarray:
+        """Returns when each segment's first, peak and last bars end, shaped (scenes, channels, 3).
 
+        A trailing mean lags by half its width, so the first and last bars are moved back by that. The peak becomes the
+        most extreme of the bars that were averaged there.
+        """
+        corrected = scenes.copy()
+        _undo_smoothing_lag(self.bar_numbers, self.values, self.scales, self.rules.smoothing, corrected)
+        return self.ends_us[corrected[:, :, START:]]
 
-# MERGED models/scenes/dating.py: When a segment's bars really were. A trailing mean shows everything late, by half its width.
-
-
-def bar_ends(track: Track, scenes: np.ndarray) -> np.ndarray:
-    """When each segment's first, peak and last bars end: (scenes, channels, 3).
-
-    The first and last are moved back by that delay. The peak is the furthest out of the bars that were averaged there.
-    """
-    rows = np.empty((*scenes.shape[:2], 3), np.int64)
-    _fill_rows(track.places, track.values, track.scale, scenes, track.rules.smoothing, rows)
-    return track.ends_us[rows]
-
-
-@kernel
-def _back(places: np.ndarray, values: np.ndarray, row: int, bars: int) -> int:
-    """Stops short of a hole."""
-    stop = max(row - bars, 0)
-    while row > stop and places[row - 1] == places[row] - 1 and not math.isnan(values[row - 1]):
-        row -= 1
-    return row
-
-
-@kernel
-def _fill_rows(
-    places: np.ndarray, values: np.ndarray, scale: np.ndarray, scenes: np.ndarray, smoothing: int, out: np.ndarray
-) -> None:
-    for scene in range(len(scenes)):
-        for channel in range(scenes.shape[1]):
-            segment = scenes[scene, channel]
-            own = values[:, channel]
-            start = _back(places, own, segment[START], (smoothing - 1) // 2)
-            end = _back(places, own, segment[END], (smoothing - 1) // 2)
-            peak = max(_back(places, own, segment[PEAK], smoothing - 1), start)
-            up = scale[channel, DEVIATION] > 0
-            for row in range(peak + 1, min(segment[PEAK], end) + 1):
-                if own[row] > own[peak] if up else own[row] < own[peak]:
-                    peak = row
-            out[scene, channel, 0] = start
-            out[scene, channel, 1] = peak
-            out[scene, channel, 2] = end
-
-
-# MERGED models/scenes/sighting.py: What was found in one series.
+    def _restarts_by(self, rows: np.ndarray) -> np.ndarray:
+        """Returns how often the series had started afresh by each of these rows."""
+        return np.searchsorted(np.flatnonzero(np.diff(self.bar_numbers) > self.rules.restart_distance), rows)
 
 
 @dataclass(frozen=True)
 class SeriesScenes:
-    """One series' complete chains."""
+    """The scenes that were found in one series' history."""
 
     series: str
     track: Track
     scenes: np.ndarray
+    """As `Track.link_scenes` returns them."""
     features: np.ndarray
+    """A row for each scene."""
+
+
+@kernel
+def _undo_smoothing_lag(
+    bar_numbers: np.ndarray, values: np.ndarray, scales: np.ndarray, smoothing: int, scenes: np.ndarray
+) -> None:
+    lag = (smoothing - 1) // 2
+    for scene in range(len(scenes)):
+        for channel in range(scenes.shape[1]):
+            segment = scenes[scene, channel]
+            column = values[:, channel]
+            points_up = scales[channel, DEVIATION] > 0
+            start = _step_back(bar_numbers, column, segment[START], lag)
+            end = _step_back(bar_numbers, column, segment[END], lag)
+            peak = max(_step_back(bar_numbers, column, segment[PEAK], smoothing - 1), start)
+            for row in range(peak + 1, min(segment[PEAK], end) + 1):
+                is_further = column[row] > column[peak] if points_up else column[row] < column[peak]
+                if is_further:
+                    peak = row
+            segment[START] = start
+            segment[PEAK] = peak
+            segment[END] = end
+
+
+@kernel
+def _step_back(bar_numbers: np.ndarray, values: np.ndarray, row: int, bars: int) -> int:
+    """Returns the row so many bars earlier, stopping short of a missing bar."""
+    limit = max(row - bars, 0)
+    while row > limit and bar_numbers[row - 1] == bar_numbers[row] - 1 and not math.isnan(values[row - 1]):
+        row -= 1
+    return row
