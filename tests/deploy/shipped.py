@@ -13,14 +13,17 @@ DEPLOY = ROOT / "deploy"
 
 
 def needs(program):
+    """A mark that skips a test if the program is missing, except in CI."""
     return pytest.mark.skipif(not shutil.which(program) and not os.environ.get("CI"), reason=f"needs {program}")
 
 
 def read(name):
+    """The contents of a YAML file."""
     return yaml.safe_load((DEPLOY / name).read_text())
 
 
 def variables(name):
+    """The variables of an environment file."""
     return dict(line.split("=", 1) for line in (DEPLOY / name).read_text().splitlines() if not line.startswith("#"))
 
 

@@ -19,6 +19,8 @@ from tercet.streams.broker import HOST, free_port
 
 
 class Stack(App):
+    """An app whose services run the commands of the Compose file, as local processes."""
+
     def __init__(self, address, folder):
         super().__init__(address, folder, partitions=2)
         self.worker_port = free_port()
@@ -35,7 +37,7 @@ class Stack(App):
         }
 
     def start_service(self, name):
-        """Later flags win, which keeps the worker on loopback. Only the miner is told of forecasts."""
+        """Starts the worker or the miner. Later flags win, which keeps the worker on loopback."""
         own = {
             "worker": ["--metrics-host", HOST, "--metrics-port", str(self.worker_port)],
             "miner": ["--forecasts", "--gep-runs", "2", "--gep-generations", "2"],
@@ -43,7 +45,7 @@ class Stack(App):
         self._services.append(self.start(name, "tercet", *COMPOSE["services"][name]["command"], *own))
 
     def start_prometheus(self):
-        """With the shipped rules as they are, but a faster clock and no DNS."""
+        """Starts Prometheus with the shipped rules, but with shorter intervals and no DNS."""
         settings = read("prometheus/prometheus.yml")
         settings["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         settings["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in settings["rule_files"]]
@@ -71,7 +73,7 @@ class Stack(App):
         return "\n\n".join(f"{path.name}:\n{path.read_text()[-3000:]}" for path in self.folder.glob("*.log"))
 
     def wait_for(self, condition):
-        """Fails at once if a service has ended."""
+        """Waits for a condition, and fails at once if a service has exited."""
 
         def is_met():
             assert all(service.poll() is None for service in self._services), self.logs()
@@ -84,11 +86,11 @@ class Stack(App):
         with build_opener(ProxyHandler({})).open(f"http://{HOST}:{port}{path}", timeout=30) as page:
             return page.read().decode()
 
-    def ask(self, endpoint, **parameters):
+    def api(self, endpoint, **parameters):
         return json.loads(self.get(self.prometheus_port, f"/api/v1/{endpoint}?{urlencode(parameters)}"))["data"]
 
     def query(self, expression):
-        return [float(found["value"][1]) for found in self.ask("query", query=expression)["result"]]
+        return [float(found["value"][1]) for found in self.api("query", query=expression)["result"]]
 
 
 def _kill_with_children(process):

@@ -1,3 +1,5 @@
+"""The Prometheus rules: their own unit tests, and their entries in the runbook."""
+
 import subprocess
 
 import pytest

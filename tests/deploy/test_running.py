@@ -90,7 +90,7 @@ def test_the_metrics_keep_to_the_conventions_of_prometheus(stack):
 
 def test_bad_ticks_fire_an_alert_and_nothing_else_does(stack):
     def firing():
-        return [alert["labels"]["alertname"] for alert in stack.ask("alerts")["alerts"] if alert["state"] == "firing"]
+        return [alert["labels"]["alertname"] for alert in stack.api("alerts")["alerts"] if alert["state"] == "firing"]
 
     assert not firing()
     produce(stack, ["wave,soon,1\n"] * 200)

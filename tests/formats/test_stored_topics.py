@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 import polars as pl
 import pytest
-from streams.producers import MINUTE, assert_bars, ending, harness_of, message
-from streams.test_clocks import later_wave, replayed
+from streams.producers import MINUTE, assert_bars, ending, harness_of, later_wave, message
+from streams.scenario import replayed
 
 from tercet.schemas.control import BACKFILL_KEY, MINER_KEY, Backfill, Manifest, MinerReport
 from tercet.schemas.library import Library
@@ -82,7 +82,7 @@ def test_bars_and_events_are_written_as_they_are_stored():
 
 
 @pytest.mark.parametrize("series", ["held", "jumped", "closed early", "rejected"])
-def test_state_of_version_2_carries_on(tmp_path, series):
+def test_a_worker_resumes_from_state_of_version_2(tmp_path, series):
     library = Library.load(HERE / "version-1/library.tercet")
     frame = later_wave()[0]
     saved = msgspec.msgpack.decode((HERE / "version-3/clocks.msgpack").read_bytes())

@@ -1,15 +1,14 @@
 """Series that a wrong clock or a heartbeat had left rejecting ticks in state of version 1 recover after an upgrade.
 
 `version-1/stuck.msgpack` has the state and the bars topic that 0.2.0 wrote for 95 right ticks of each series, and then
-for what the series' name says. Never write it again.
+for what the series' name says. Never rewrite it.
 """
 
 from pathlib import Path
 
 import msgspec
 import pytest
-from streams.producers import SECOND, assert_bars, ending, harness_of, message
-from streams.test_clocks import C_BAR, PAST_US
+from streams.producers import C_BAR, PAST_US, SECOND, assert_bars, ending, harness_of, message
 
 from tercet.schemas.settings import Layout
 from tercet.schemas.time import iso

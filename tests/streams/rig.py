@@ -1,9 +1,11 @@
 """One app on a real broker, with real worker processes."""
 
 import json
+import math
 import subprocess
 import sys
 import time
+import zlib
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
@@ -25,6 +27,7 @@ PATIENCE_S = 200  # only a failing test waits this long
 
 
 def wait_for(condition, describe=lambda: ""):
+    """Polls a condition until it is true, and returns its value. On a timeout, `describe` adds to the message."""
     deadline = time.monotonic() + PATIENCE_S
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting\n{describe()}"
@@ -33,10 +36,24 @@ def wait_for(condition, describe=lambda: ""):
 
 
 def tercet(*words, **settings):
+    """Runs the command in a process of its own."""
     return subprocess.run([*TERCET, *map(str, words)], capture_output=True, text=True, timeout=PATIENCE_S, **settings)
 
 
+def crc32_partition(key, partitions):
+    """librdkafka's default partitioner, which puts most keys on another partition than Tercet's."""
+    return zlib.crc32(key) % partitions
+
+
+def parts(messages, count):
+    """Cuts a list into at most `count` consecutive parts."""
+    size = math.ceil(len(messages) / count)
+    return [messages[first : first + size] for first in range(0, len(messages), size)]
+
+
 class Worker:
+    """A `tercet worker` process, with its log and its HTTP endpoints. It can be started again in the same folder."""
+
     def __init__(self, command, folder):
         self.command = command
         self.folder = folder
@@ -68,14 +85,13 @@ class Worker:
             return self.get("/readyz")
 
     def metric(self, name, **labels):
-        samples = (
-            sample for family in text_string_to_metric_families(self.get("/metrics")) for sample in family.samples
-        )
-        return sum(
-            sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()
-        )
+        """The sum of a metric's samples that have these labels."""
+        families = text_string_to_metric_families(self.get("/metrics"))
+        samples = (sample for family in families for sample in family.samples if sample.name == name)
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def wait_for(self, condition):
+        """Waits for a condition, and fails at once if the worker exits."""
         wait_for(lambda: not self.is_running or condition(), lambda: self.log)
         assert self.is_running, self.log
 
@@ -88,13 +104,15 @@ class Worker:
         assert self.process.wait(PATIENCE_S) == 0, self.log
 
     def wait_for_failure(self):
-        """Waits for it to fail."""
+        """Waits for it to exit with 1, and returns the last line of its log."""
         wait_for(lambda: not self.is_running, lambda: self.log)
         assert self.process.returncode == 1, self.log
         return self.log.splitlines()[-1]
 
 
 class App(ExitStack):
+    """An app with a unique name and its topics. Its workers are killed when the context ends."""
+
     def __init__(self, address, folder, partitions=3):
         super().__init__()
         self.kafka = Kafka(broker=address, app=f"app-{uuid4().hex[:8]}", partitions=partitions)
@@ -112,6 +130,7 @@ class App(ExitStack):
         return self.cluster.admin
 
     def worker(self, *flags, faults=()):
+        """Starts a worker. `faults` names functions of `faults.py`."""
         program = [sys.executable, Path(__file__).with_name("faults.py"), ",".join(faults)] if faults else TERCET
         command = [*program, "worker", "--all", *self.flags, *map(str, flags)]
         for name, default in ("--session-timeout", "2s"), ("--idle", "1h"):
@@ -123,16 +142,17 @@ class App(ExitStack):
         return worker
 
     def send(self, messages, partitioner=home_partition):
-        """Each is a key and a value, as bytes or as what JSON can hold."""
+        """Writes to the ticks topic. A message is a key and a value, as bytes or as what JSON can hold."""
         encoded = ((key, value if isinstance(value, bytes) else json.dumps(value).encode()) for key, value in messages)
         records = ((partitioner(key or b"", self.partitions), key, value) for key, value in encoded)
         produce(self.kafka, self.topics.ticks, records)
 
     def read(self, kind):
+        """All committed records of a topic, decoded."""
         return list(follow(self.kafka, kind, until=lambda: True))
 
     def catch_up(self, each_time=None):
-        """Unless `each_time` looks after the workers, one must stay alive."""
+        """Waits until the group has no lag. One worker must stay alive, unless `each_time` supervises them."""
 
         def is_caught_up():
             if each_time:
@@ -147,6 +167,7 @@ class App(ExitStack):
         return "\n\n".join(worker.log[-3000:] for worker in self.workers)
 
     def configure(self, topic, settings):
+        """Changes a topic's settings, and waits until they apply."""
         self.admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, settings)])
         # The controller answers before the broker has applied the change.
         wait_for(
@@ -154,6 +175,7 @@ class App(ExitStack):
         )
 
     def recreate(self, *topics):
+        """Deletes topics and creates them again."""
         self.admin.delete_topics(list(topics))
         wait_for(lambda: not set(topics) & set(self.cluster.describe()))
         self.cluster.ensure_topics()

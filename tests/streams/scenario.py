@@ -15,7 +15,7 @@ from tercet.schemas.time import END_OF_DATA_US, iso, to_us
 
 
 class Scenario:
-    """Busy series, sparse ones, and ticks that must be rejected.
+    """A stream of busy series, sparse series, and ticks that must be rejected.
 
     A busy series rewrites its state all the time, which would hide a write that was lost. A sparse one does not.
     """
@@ -46,27 +46,35 @@ class Scenario:
         self.rejects[series, reason, text] += 1
 
     def audit(self, app):
-        """Nothing missing, repeated, different or out of order within a series."""
-        replayed = replay_sources([self.frame], self.library, Options({"app": app.kafka.app}), abstentions=True)
-        replayed = list(replayed)
-        expected = by_series(record for decided in replayed for record in decided["decisions"].records)
+        """Asserts that no record of the app is missing, repeated, different or out of order within its series."""
+        decisions, outcomes = replayed(self.frame, self.library, app.kafka.app)
+        expected = by_series(decisions)
         assert any(record["kind"] != "abstain" for record in expected["s0"]), "the scenario makes no calls"
         assert_same("decisions", by_series(app.read("decisions")), expected)
-        outcomes = by_series(record for decided in replayed for record in decided["decisions"].outcomes)
-        assert_same("outcomes", by_series(app.read("outcomes")), outcomes)
+        assert_same("outcomes", by_series(app.read("outcomes")), by_series(outcomes))
 
         fields = ("count", "mean", "open", "high", "low", "close")
-        bars = {
-            series: [[naive_bars.us(bar["time"]), *(bar[field] for field in fields)] for bar in own]
-            for series, own in by_series(app.read("bars")).items()
+        found_bars = {
+            series: [[naive_bars.us(bar["time"]), *(bar[field] for field in fields)] for bar in bars]
+            for series, bars in by_series(app.read("bars")).items()
         }
-        assert_same(
-            "bars", bars, {name: naive_bars.bars(ticks, naive_bars.MINUTE) for name, ticks in self.ticks.items()}
-        )
-        assert Counter((bad["key"], bad["reason"], bad["tick"]) for bad in app.read("rejects")) == self.rejects
+        expected_bars = {series: naive_bars.bars(ticks, naive_bars.MINUTE) for series, ticks in self.ticks.items()}
+        assert_same("bars", found_bars, expected_bars)
+        rejects = Counter((reject["key"], reject["reason"], reject["tick"]) for reject in app.read("rejects"))
+        assert rejects == self.rejects
+
+
+def replayed(frame, library, app="app"):
+    """The decisions, abstentions included, and the outcomes that `tercet replay` gives for a frame."""
+    batches = replay_sources([frame], library, Options({"app": app}), abstentions=True)
+    outputs = [batch["decisions"] for batch in batches]
+    decisions = [record for output in outputs for record in output.records]
+    outcomes = [record for output in outputs for record in output.outcomes]
+    return decisions, outcomes
 
 
 def by_series(records):
+    """Groups records by their series, keeping their order."""
     grouped = defaultdict(list)
     for record in records:
         grouped[record["series"]].append(record)
@@ -74,6 +82,7 @@ def by_series(records):
 
 
 def assert_same(topic, found, expected):
+    """Asserts that two results of `by_series` are equal, with a short message if they are not."""
     for series in sorted({*found, *expected}):
         ours = found.get(series, [])
         theirs = expected.get(series, [])

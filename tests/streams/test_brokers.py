@@ -5,8 +5,7 @@ import asyncio
 import pytest
 from aiokafka import TopicPartition
 from streams.harness import PartitionHarness
-from streams.rig import App, wait_for
-from streams.test_exactly_once import crc32_partition, parts
+from streams.rig import App, crc32_partition, parts, wait_for
 
 from tercet.schemas.settings import Layout
 from tercet.schemas.settings.layout import MAX_LOOKBACK

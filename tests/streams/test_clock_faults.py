@@ -5,9 +5,12 @@ import random
 import pytest
 from streams.harness import NOW_US
 from streams.producers import (
+    C_BAR,
     DAY,
     HOUR,
     MINUTE,
+    PAST_US,
+    QUICK,
     SECOND,
     WRONG,
     YEAR,
@@ -15,11 +18,12 @@ from streams.producers import (
     deliver,
     ending,
     harness_of,
+    live_ticks,
     message,
     rejected_values,
+    right_ticks,
     send_heartbeats,
 )
-from streams.test_clocks import C_BAR, PAST_US, QUICK, live_ticks, right_ones
 
 from tercet.schemas.settings import Layout
 
@@ -27,10 +31,12 @@ HOURLY = Layout(layers="1d,1h,1h")
 
 
 def right(first, end, step_us=SECOND, start_us=PAST_US):
+    """The times and values of the ticks with these numbers."""
     return [(start_us + number * step_us, float(number % 7)) for number in range(first, end)]
 
 
 def wrong(first, end, off_us, step_us=SECOND, start_us=PAST_US):
+    """The same ticks from a clock that is `off_us` ahead."""
     return [(time_us + off_us, WRONG) for time_us, _ in right(first, end, step_us, start_us)]
 
 
@@ -44,6 +50,7 @@ def assert_only_right_ticks(harness, ticks, step_us=C_BAR):
 
 
 def in_bursts(size, off_us):
+    """A history whose middle alternates between `size` wrong ticks and `size` right ones."""
     starts = range(100, 200, 2 * size)
     bursts = (wrong(at, at + size, off_us) + right(at + size, at + 2 * size) for at in starts)
     return right(0, 100) + [tick for burst in bursts for tick in burst] + right(200, 300)
@@ -98,7 +105,7 @@ def test_the_bars_topic_is_read_once_for_all_of_a_series_rewinds_in_a_fetch(tmp_
 
 
 @pytest.mark.parametrize("first", [0, 100])
-def test_timestamps_that_are_copies_of_the_ticks_times_confirm_no_jump(tmp_path, first):
+def test_timestamps_copied_from_the_ticks_do_not_confirm_a_jump(tmp_path, first):
     harness = harness_of(tmp_path, QUICK)
     start_us = NOW_US - 5 * DAY
     ticks = right(0, 600, start_us=start_us)
@@ -116,20 +123,20 @@ def test_a_gateway_whose_clock_falls_behind_loses_no_tick(tmp_path):
         written_us = [tick.written_us for tick in batch]
         harness.take(*(message(*tick[1:]) for tick in batch), now_us=batch[-1].time_us, written_us=written_us)
     harness.take(ending("a"))
-    assert_bars(harness.records("bars"), "a", right_ones(sent), C_BAR)
+    assert_bars(harness.records("bars"), "a", right_ticks(sent), C_BAR)
 
 
 @pytest.mark.parametrize("count", [1, 20])
-def test_ticks_that_are_sent_again_do_not_pass_for_a_clock_that_was_set_right(tmp_path, count):
+def test_ticks_that_are_sent_again_are_not_mistaken_for_a_corrected_clock(tmp_path, count):
     harness = harness_of(tmp_path, QUICK)
     sent = live_ticks(lambda time_us: time_us - 40 * SECOND)
     again = [tick._replace(written_us=sent[150].written_us) for tick in sent[105 : 105 + count]]
     deliver(harness, [*sent, *again], random.Random(0))
-    assert_bars(harness.records("bars"), "a", right_ones(sent), C_BAR)
+    assert_bars(harness.records("bars"), "a", right_ticks(sent), C_BAR)
     assert [reason for reason, _ in harness.rejects()] == ["late"] * count
 
 
-def test_a_slow_series_finds_its_way_back_between_heartbeats(tmp_path):
+def test_a_slow_series_is_rewound_between_heartbeats(tmp_path):
     """A feed of one tick an hour, which is a month behind."""
     harness = harness_of(tmp_path, HOURLY)
     start_us = NOW_US // HOUR * HOUR - 30 * DAY

@@ -1,43 +1,41 @@
 """No right tick is lost to a heartbeat or to a wrong clock. On a real RocksDB, with no broker."""
 
 import random
-from datetime import timedelta
 from itertools import chain, pairwise
 
-import polars as pl
 import pytest
-import synthetic
 from streams.harness import NOW_US
 from streams.producers import (
+    C_BAR,
     DAY,
     HOUR,
     MINUTE,
+    PAST_US,
+    QUICK,
     SECOND,
     WRONG,
     YEAR,
-    Sent,
     assert_bars,
     deliver,
     draw_producer,
     ending,
     harness_of,
+    later_wave,
     latest_bars,
+    live_ticks,
     message,
     rejected_values,
+    right_ticks,
     send_heartbeats,
 )
+from streams.scenario import replayed
 
-from tercet.miner.runner import replay_sources
 from tercet.schemas.records import Bar
-from tercet.schemas.settings import Layout, Options
 from tercet.schemas.time import iso, to_us
-
-QUICK = Layout(layers="2m,1m,10s")
-C_BAR = 10 * SECOND
-PAST_US = NOW_US // DAY * DAY - 9 * YEAR
 
 
 def check_producers(folder, seed):
+    """Delivers four faulty producers' ticks, live for an odd seed, and checks their bars."""
     rng = random.Random(seed)
     drawn = {f"s{number}": draw_producer(rng, f"s{number}", is_live=seed % 2) for number in range(4)}
     harness = harness_of(folder, QUICK)
@@ -57,15 +55,6 @@ def test_every_right_tick_of_many_more_producers_is_in_exactly_one_bar(tmp_path,
     check_producers(tmp_path, seed)
 
 
-def live_ticks(written_us, seconds=200):
-    times_us = range(NOW_US, NOW_US + seconds * SECOND, SECOND)
-    return [Sent(written_us(time_us), "a", time_us, float(time_us % 97)) for time_us in times_us]
-
-
-def right_ones(sent):
-    return [(tick.time_us, [tick.value]) for tick in sent if tick.value < WRONG]
-
-
 @pytest.mark.parametrize(
     "written_us",
     [
@@ -79,7 +68,7 @@ def test_ticks_that_come_after_a_heartbeat_are_counted(tmp_path, written_us):
     sent = live_ticks(written_us)
     deliver(harness, sent, random.Random(0))
     assert harness.rejects() == []
-    assert_bars(harness.records("bars"), "a", right_ones(sent), C_BAR)
+    assert_bars(harness.records("bars"), "a", right_ticks(sent), C_BAR)
     assert len(harness.records("bars")) > 20, "no bar was amended"
     times = [record["time"] for record in harness.records("decisions")]
     assert times == sorted(set(times))
@@ -98,26 +87,8 @@ def test_heartbeats_learn_to_wait_for_a_producer_that_uploads_in_batches(tmp_pat
     assert send_heartbeats(harness, now_us + 7 * MINUTE) > 0
 
 
-def later_wave(ticks=500):
-    """Three ticks to a C bar, after the library's history."""
-    frame = synthetic.wave(ticks, 77, "a").with_columns(pl.col("time") + timedelta(days=30))
-    parts = [frame.with_columns(pl.col("time") + timedelta(seconds=20 * n), pl.col("value") + n / 9) for n in range(3)]
-    frame = pl.concat(parts).sort("time")
-    return frame, [message("a", to_us(time), value) for time, value, _ in frame.iter_rows()]
-
-
-def replayed(frame, library, app="app"):
-    found = list(replay_sources([frame], library, Options({"app": app}), abstentions=True))
-    return [
-        [record for decided in found for record in getattr(decided["decisions"], part)]
-        for part in ("records", "outcomes")
-    ]
-
-
 @pytest.mark.parametrize("in_one_batch", [False, True])
-def test_files_split_inside_a_bar_give_replays_records_but_for_those_that_say_otherwise(
-    tmp_path, library, in_one_batch
-):
+def test_files_split_inside_a_bar_match_replay_except_at_early_closes(tmp_path, library, in_one_batch):
     frame, messages = later_wave()
     harness = harness_of(tmp_path, library.layout, library)
     cuts = [0, 700, 703, 851, 1000, 1201, 1204, len(messages)]
@@ -131,7 +102,7 @@ def test_files_split_inside_a_bar_give_replays_records_but_for_those_that_say_ot
     different = [ours for ours, theirs in zip(harness.records("decisions"), decisions, strict=True) if ours != theirs]
     assert 4 <= len(different) < len(files)
     assert all(record["closed_by_heartbeat"] for record in different)
-    # Each call that went out has one outcome, which is about that call.
+    # Each call that was published has one outcome, which is about that call.
     calls = {record["id"]: record for record in harness.records("decisions") if record["kind"] != "abstain"}
     assert any(record["id"] in calls for record in different)
     ended = harness.records("outcomes")
@@ -153,7 +124,7 @@ def test_a_file_that_is_fed_twice_counts_once(tmp_path):
 
 @pytest.mark.parametrize("count", [1, 2, 9, 150])
 @pytest.mark.parametrize("jump_us", [DAY, 2 * YEAR, 79 * YEAR, -DAY, -40 * YEAR])
-def test_after_a_wrong_time_in_a_history_the_records_are_replays(tmp_path, library, count, jump_us):
+def test_records_after_a_wrong_time_in_a_history_match_replay(tmp_path, library, count, jump_us):
     frame, messages = later_wave()
     at_us = to_us(frame["time"][901])
     wrong = [message("a", at_us + jump_us + 20 * SECOND * number, WRONG) for number in range(count)]
@@ -175,13 +146,14 @@ def test_after_a_wrong_time_in_a_history_the_records_are_replays(tmp_path, libra
     ended = [record["id"] for record in harness.records("outcomes")]
     assert sorted(ended) == sorted(calls[: len(ended)])
     if abs(jump_us) > 20 * DAY and count < 64:  # they never came near the bars
-        assert (harness.bar_reads, harness.records("decisions")) == (0, decisions)
+        assert harness.bar_reads == 0
+        assert harness.records("decisions") == decisions
         assert [value for _, value in rejected_values(harness)] == [WRONG] * count
 
 
 @pytest.mark.parametrize("ahead_us", [45 * SECOND, 3 * MINUTE, HOUR, 72 * YEAR])
 @pytest.mark.parametrize("count", [1, 2, 20])
-def test_live_ticks_that_are_ahead_of_their_records_harm_no_others(tmp_path, ahead_us, count):
+def test_live_ticks_ahead_of_their_timestamps_are_rejected_and_others_kept(tmp_path, ahead_us, count):
     sent = live_ticks(lambda time_us: time_us, seconds=600)
     sent[100 : 100 + count] = [
         tick._replace(time_us=tick.time_us + ahead_us, value=WRONG) for tick in sent[100 : 100 + count]
@@ -194,12 +166,13 @@ def test_live_ticks_that_are_ahead_of_their_records_harm_no_others(tmp_path, ahe
         now_us=NOW_US + DAY,
         written_us=[*(tick.written_us for tick in sent), NOW_US],
     )
-    assert_bars(harness.records("bars"), "a", right_ones(sent), C_BAR)
-    assert (rejected_values(harness), harness.bar_reads) == ([("far_ahead", WRONG)] * count, 0)
+    assert_bars(harness.records("bars"), "a", right_ticks(sent), C_BAR)
+    assert rejected_values(harness) == [("far_ahead", WRONG)] * count
+    assert harness.bar_reads == 0
 
 
 @pytest.mark.parametrize("ahead_us", [4 * SECOND, 45 * SECOND, 4 * MINUTE])
-def test_a_clock_that_ran_a_little_ahead_is_set_right(tmp_path, ahead_us):
+def test_a_clock_that_ran_a_little_ahead_is_corrected(tmp_path, ahead_us):
     sent = live_ticks(lambda time_us: time_us, seconds=900)
     sent[:400] = [tick._replace(time_us=tick.time_us + ahead_us, value=WRONG) for tick in sent[:400]]
     harness = harness_of(tmp_path, QUICK)
@@ -211,12 +184,12 @@ def test_a_clock_that_ran_a_little_ahead_is_set_right(tmp_path, ahead_us):
 
 
 @pytest.mark.parametrize("written_us", [0, -1000, NOW_US // 1000, NOW_US + YEAR], ids=str)
-def test_a_timestamp_that_is_no_time_of_writing_is_ignored(tmp_path, written_us):
+def test_an_implausible_kafka_timestamp_is_ignored(tmp_path, written_us):
     harness = harness_of(tmp_path, QUICK)
     sent = live_ticks(lambda _: written_us)
     messages = [*(message(*tick[1:]) for tick in sent), message("a", NOW_US + DAY, WRONG), ending("a")]
     harness.take(*messages, now_us=sent[-1].time_us, written_us=[written_us] * len(messages))
-    assert_bars(harness.records("bars"), "a", right_ones(sent), C_BAR)
+    assert_bars(harness.records("bars"), "a", right_ticks(sent), C_BAR)
 
 
 def test_a_gateway_whose_own_clock_is_behind_loses_no_tick(tmp_path):
@@ -225,10 +198,11 @@ def test_a_gateway_whose_own_clock_is_behind_loses_no_tick(tmp_path):
     for tick in sent[:50] + sent[190:]:
         harness.take(message(*tick[1:]), now_us=tick.time_us, written_us=[tick.written_us])
     harness.take(ending("a"))
-    assert_bars(harness.records("bars"), "a", right_ones(sent[:50] + sent[190:]), C_BAR)
+    assert_bars(harness.records("bars"), "a", right_ticks(sent[:50] + sent[190:]), C_BAR)
 
 
 def history(first_us, count, value=1.0):
+    """Messages of one tick a second."""
     return [message("a", first_us + number * SECOND, value) for number in range(count)]
 
 
@@ -259,7 +233,7 @@ def test_a_buffer_that_is_sent_after_live_ticks_does_not_undo_them(tmp_path):
     buffer = [tick._replace(written_us=sent[3905].written_us) for tick in sent[100:3900]]
     harness = harness_of(tmp_path, QUICK)
     deliver(harness, [*sent[:100], *sent[3900:], *buffer], random.Random(0))
-    assert_bars(harness.records("bars"), "a", right_ones(sent[:100] + sent[3900:]), C_BAR)
+    assert_bars(harness.records("bars"), "a", right_ticks(sent[:100] + sent[3900:]), C_BAR)
 
 
 @pytest.mark.parametrize(

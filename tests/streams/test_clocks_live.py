@@ -9,8 +9,7 @@ import synthetic
 from mined import run
 from streams.producers import DAY, MINUTE, SECOND, WRONG, YEAR, assert_bars, ending, message
 from streams.rig import wait_for
-from streams.scenario import by_series
-from streams.test_clocks import replayed
+from streams.scenario import by_series, replayed
 
 from tercet.cli.services.history import _find_decision
 from tercet.schemas.time import iso, to_us
@@ -24,7 +23,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 def ticks_of(series):
-    """Three to a C bar."""
+    """A wave that follows the library's history, with three ticks to a C bar."""
     frame = synthetic.wave(400, 77, series).with_columns(pl.col("time") + timedelta(days=30))
     return pl.concat(frame.with_columns(pl.col("time") + timedelta(seconds=20 * n)) for n in range(3)).sort("time")
 
@@ -34,15 +33,15 @@ def with_a_mistyped_year(frame):
     return pl.concat([frame[:300], wrong, frame[300:]])
 
 
-def test_no_right_tick_is_lost_and_later_records_are_replays(app, library, capsys):
+def test_no_right_tick_is_lost_and_later_records_match_replay(app, library, capsys):
     worker = app.worker()
     worker.wait_for(worker.is_ready)
     frames = {name: ticks_of(name) for name in ("split", "backfilled", "mistyped", "2099", "rewound")}
 
     def feed(frame, *flags):
         frame.write_csv("ticks.csv")
-        status, _, said = run(capsys, "feed", "ticks.csv", *flags, *app.flags)
-        assert status == 0, said
+        status, _, stderr = run(capsys, "feed", "ticks.csv", *flags, *app.flags)
+        assert status == 0, stderr
 
     feed(with_a_mistyped_year(frames["backfilled"][:901]), "--backfill")
     worker.wait_for(lambda: worker.log.count("has built its windows") == app.partitions)
@@ -85,7 +84,7 @@ def test_status_and_the_metrics_show_a_series_whose_ticks_are_rejected(empty_app
     now_us = time.time_ns() // 1000
     worker = app.worker("--layers", "2m,1m,10s")
     app.send(
-        [message("sound", now_us, 1.0), *(message("ahead", now_us + 9 * 3600 * SECOND + n, 1.0) for n in range(3))]
+        [message("healthy", now_us, 1.0), *(message("ahead", now_us + 9 * 3600 * SECOND + n, 1.0) for n in range(3))]
     )
     worker.wait_for(worker.is_ready)
     app.catch_up()
@@ -100,15 +99,15 @@ def test_status_and_the_metrics_show_a_series_whose_ticks_are_rejected(empty_app
     app.catch_up()
     wait_for(lambda: worker.metric("tercet_series_rejected_ticks_in_a_row", series="ahead") == 0)
     assert "No tick has been counted" not in run(capsys, "status", "ahead", *app.flags)[1]
-    assert "Rejects" not in run(capsys, "status", "sound", *app.flags)[1]
+    assert "Rejects" not in run(capsys, "status", "healthy", *app.flags)[1]
 
 
 def test_feed_fails_if_its_ticks_lie_in_the_future(empty_app, capsys):
     times = [iso(time.time_ns() // 1000 + hours * 60 * MINUTE) for hours in range(-3, 3)]
     pl.DataFrame({"time": times, "value": 1.0}).write_csv("ticks.csv")
-    status, _, said = run(capsys, "feed", "ticks.csv", *empty_app.flags)
+    status, _, stderr = run(capsys, "feed", "ticks.csv", *empty_app.flags)
     assert status == 1
-    assert "2 of them are dated in the future" in said
+    assert "2 of them are dated in the future" in stderr
     assert run(capsys, "feed", "ticks.csv", "--max-ahead", "1d", *empty_app.flags)[0] == 0
 
 

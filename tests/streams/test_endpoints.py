@@ -1,4 +1,4 @@
-"""What a worker asks of its machine."""
+"""The worker's HTTP server, and its limit on open files."""
 
 import resource
 import socket

@@ -3,28 +3,18 @@
 import asyncio
 import shutil
 import signal
-import zlib
 from itertools import cycle
 
 import msgspec
 import pytest
 from aiokafka import AIOKafkaProducer
-from streams.rig import App, wait_for
+from streams.rig import App, crc32_partition, parts, wait_for
 
 from tercet.streams import tail
 from tercet.streams.registry import publish
 
 
-def crc32_partition(key, partitions):
-    return zlib.crc32(key) % partitions
-
-
-def parts(messages, count):
-    size = -(-len(messages) // count)
-    return [messages[first : first + size] for first in range(0, len(messages), size)]
-
-
-def test_across_a_kill_a_stop_and_a_wiped_disk(app, scenario):
+def test_exactly_once_across_a_kill_a_stop_and_a_wiped_disk(app, scenario):
     first, second, third, fourth = parts(scenario.messages, 4)
     app.send(first)
     worker = app.worker()
@@ -42,7 +32,7 @@ def test_across_a_kill_a_stop_and_a_wiped_disk(app, scenario):
     scenario.audit(app)
 
 
-def test_across_a_crash_at_each_step_of_a_checkpoint(app, scenario):
+def test_exactly_once_across_a_crash_at_each_step_of_a_checkpoint(app, scenario):
     steps = ["crash_before_the_state", "crash_before_the_commit", "crash_before_rocksdb", "crash_within_rocksdb"]
     *early, last = parts(scenario.messages, len(steps) + 1)
     for step, messages in zip(steps, early, strict=True):
@@ -91,7 +81,7 @@ def test_failures_end_the_process_and_lose_nothing(app, scenario):
 
 
 @pytest.mark.parametrize("standbys", [0, pytest.param(1, marks=pytest.mark.soak)])
-def test_partitions_handed_away_and_back(app, scenario, standbys):
+def test_exactly_once_when_partitions_are_handed_away_and_back(app, scenario, standbys):
     first, second, third, fourth = parts(scenario.messages, 4)
     flags = "--standbys", standbys, "--session-timeout", "10s"
     app.send(first)
@@ -123,7 +113,7 @@ def test_partitions_batches_and_eviction_change_nothing(broker, tmp_path, scenar
         scenario.audit(app)
 
 
-def test_compressed_ticks_in_transactions_some_aborted(app, scenario):
+def test_compressed_ticks_count_once_and_aborted_ones_not_at_all(app, scenario):
     async def produce():
         for codec, messages in zip(cycle(["gzip", "snappy", "lz4", "zstd"]), parts(scenario.messages, 4)):
             settings = {"bootstrap_servers": app.kafka.broker, "compression_type": codec, "retry_backoff_ms": 10}

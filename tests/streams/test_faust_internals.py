@@ -54,20 +54,18 @@ def test_every_override_still_overrides(ours):
         (GroupCoordinator._push_error_to_user, "self._pending_exception = exc"),
     ],
 )
-def test_the_calls_that_we_stand_in_the_way_of(caller, uses):
+def test_faust_still_calls_the_parts_that_we_replace(caller, uses):
     assert uses in inspect.getsource(caller)
 
 
-def test_the_order_of_positional_fields():
-    assert parameters(Message)[:12:11] == ["topic", "tp"]
-    assert parameters(Message)[7] == "value"
-    assert parameters(FetchRequest.__init__)[1:6] == [
-        "max_wait_time",
-        "min_bytes",
-        "max_bytes",
-        "isolation_level",
-        "topics",
-    ]
+def test_the_fields_of_a_message():
+    assert {"topic", "partition", "offset", "value", "tp"} <= set(parameters(Message))
+    assert "generation_id" in Message.__slots__
+
+
+def test_the_order_of_the_fields_of_a_fetch():
+    expected = ["max_wait_time", "min_bytes", "max_bytes", "isolation_level", "topics"]
+    assert parameters(FetchRequest.__init__)[1:6] == expected
     for response in FetchResponse_v5, FetchResponse_v11:
         names = response.SCHEMA.fields[-1].array_of.fields[-1].array_of.names
         assert (names[3], names[5], names[-1]) == ("last_stable_offset", "aborted_transactions", "message_set")

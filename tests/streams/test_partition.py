@@ -1,8 +1,9 @@
-"""The rules of delivery, on a real RocksDB but with no broker between a test and the partition."""
+"""How a partition routes, rejects and stores ticks. On a real RocksDB, with no broker."""
 
 import json
 import random
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -19,7 +20,15 @@ from tercet.streams.feed import home_partition
 from tercet.streams.kafka.fetch import FetchResult
 from tercet.streams.worker import partition
 
-HOME, AWAY = (next(key for key in (b"s%d" % n for n in range(99)) if home_partition(key, 3) == at) for at in (0, 2))
+
+def key_on(number, partitions=3):
+    """A key whose series belongs to this partition."""
+    keys = (b"s%d" % suffix for suffix in count())
+    return next(key for key in keys if home_partition(key, partitions) == number)
+
+
+HOME = key_on(0)
+AWAY = key_on(2)
 
 
 def tick(second, **fields):
@@ -29,7 +38,8 @@ def tick(second, **fields):
 def test_batches_arrays_restarts_and_evictions_change_nothing(tmp_path, scenario):
     config = replace(CONFIG, layout=scenario.library.layout)
     rng = random.Random(0)
-    whole, pieces = (PartitionHarness(tmp_path / name, config, scenario.library) for name in "ab")
+    whole = PartitionHarness(tmp_path / "whole", config, scenario.library)
+    pieces = PartitionHarness(tmp_path / "pieces", config, scenario.library)
     whole.take(*scenario.messages)
     waiting = scenario.messages[::-1]
     while waiting:
@@ -42,14 +52,15 @@ def test_batches_arrays_restarts_and_evictions_change_nothing(tmp_path, scenario
         pieces.partition.cache.evict(0, keep=rng.randrange(30))
     for topic in "bars", "decisions":
         assert by_series(pieces.records(topic)) == by_series(whole.records(topic)) != {}
-    assert sorted(pieces.rejects()) == sorted((why, text.encode()) for _, why, text in scenario.rejects.elements())
-
-
-def test_a_run_from_another_offset_is_ignored(tmp_path):
-    harness = PartitionHarness(tmp_path)
-    assert not list(
-        harness.partition.process(FetchResult(5, 6, messages_of([b"junk"]), 6), LibraryRouter(harness.task_set), NOW_US)
+    assert sorted(pieces.rejects()) == sorted(
+        (reason, text.encode()) for _, reason, text in scenario.rejects.elements()
     )
+
+
+def test_a_fetch_from_another_offset_is_ignored(tmp_path):
+    harness = PartitionHarness(tmp_path)
+    fetched = FetchResult(start=5, end=6, messages=messages_of([b"junk"]), last_stable_offset=6)
+    assert not list(harness.partition.process(fetched, LibraryRouter(harness.task_set), NOW_US))
     assert not harness.partition.has_changed
 
 
@@ -62,25 +73,24 @@ def test_bars_and_events_fit_their_schemas(tmp_path):
     announced, full, of_covariates = harness.records("bars")
     assert Event.model_validate(announced).model_dump(mode="json") == announced
     assert Bar.model_validate(full).model_dump(mode="json") == full
-    assert (full["time"], full["step"], full["mean"], full["channels"]) == (
-        "1970-01-01T00:00:00Z",
-        "1m",
-        1,
-        {"temp": 3},
-    )
-    assert (Bar.model_validate(of_covariates).count, of_covariates["close"]) == (0, None)
+    assert full["time"] == "1970-01-01T00:00:00Z"
+    assert (full["step"], full["mean"], full["channels"]) == ("1m", 1, {"temp": 3})
+    assert Bar.model_validate(of_covariates).count == 0
+    assert of_covariates["close"] is None
 
 
 def test_a_decision_sees_the_events_before_it_in_the_log_and_no_later_ones(tmp_path, monkeypatch):
     harness = PartitionHarness(tmp_path)
     seen = []
-    decide = harness.task_set.decide
+    decisions = harness.task_set.decisions
+    step = decisions.step
 
-    def spy(occasions, names, events, *rest):
-        seen.append([np.isfinite(events.since_us(name, ["a"], occasions.time_us[:1]))[0] for name in ("own", "all")])
-        return decide(occasions, names, events, *rest)
+    def spy(batch, state):
+        ages_us = [batch.events.since_us(name, ["a"], batch.windows.time_us[:1])[0] for name in ("own", "all")]
+        seen.append(np.isfinite(ages_us).tolist())
+        return step(batch, state)
 
-    monkeypatch.setattr(harness.task_set, "decide", spy)
+    monkeypatch.setattr(decisions, "step", spy)
     own = (b"a", {"time": 5, "event": "own"})
     for_all = (b"*", {"time": 5, "event": "all"})
     harness.take((b"a", tick(0)), (b"a", tick(130)), own, (b"a", tick(250)), for_all)
@@ -129,7 +139,7 @@ def test_ticks_of_other_partitions_are_forwarded_in_order_and_keyed_by_series(tm
     ],
     ids=lambda case: str(case)[:20],
 )
-def test_unusable_keys_and_names(tmp_path, key, fields, reason):
+def test_unusable_keys_and_names_are_rejected(tmp_path, key, fields, reason):
     harness = PartitionHarness(tmp_path, replace(CONFIG, partitions=3))
     text = json.dumps(tick(0, **fields)).encode()
     harness.take((HOME, tick(0)), (key, text), (HOME, tick(70)))
@@ -153,52 +163,53 @@ def test_series_past_the_limit_are_rejected_and_known_ones_go_on(tmp_path):
     assert [bar["series"] for bar in harness.records("bars")] == ["4999"]
 
 
-@pytest.mark.parametrize("leave", [PartitionHarness.restart, lambda harness: harness.partition.cache.evict(0, keep=0)])
-def test_a_dormant_series_gives_up_its_place_and_keeps_its_state(tmp_path, leave):
+@pytest.mark.parametrize("unload", [PartitionHarness.restart, lambda harness: harness.partition.cache.evict(0, keep=0)])
+def test_a_dormant_series_gives_up_its_place_and_keeps_its_state(tmp_path, unload):
     harness = PartitionHarness(tmp_path, replace(CONFIG, max_series=2))
     harness.take((b"dormant", tick(0)), (b"awake", tick(0)))
-    leave(harness)
+    unload(harness)
     harness.take((b"awake", tick(1)), (b"early", tick(2)), now_us=NOW_US + WEEK_US - HOUR_US)
-    leave(harness)
+    unload(harness)
     harness.take((b"new", tick(0)), (b"one too many", tick(3)), now_us=NOW_US + WEEK_US + 1)
     harness.take((b"dormant", tick(70)), (b"new", tick(70)), now_us=NOW_US + WEEK_US + 2)
     assert harness.rejects() == [("too_many_series", json.dumps(tick(second)).encode()) for second in (2, 3)]
     assert [bar["series"] for bar in harness.records("bars")] == ["dormant", "new"]
 
 
-def test_a_flood_of_junk_is_taken_a_part_at_a_time(tmp_path, monkeypatch):
+def test_a_flood_of_junk_is_processed_a_part_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(partition, "_MAX_SLOW_TICKS", 5)
     harness = PartitionHarness(tmp_path)
-    steps = []
+    reject_counts = []
     log = [(b"a", [1, tick(60 * minute), 2, 3]) for minute in range(7)]
     while (offset := harness.partition.progress.offset) < len(log):
         harness.take(*log[offset:])
-        steps.append(len(harness.rejects()))
-    assert steps == [6, 12, 18, 21]
+        reject_counts.append(len(harness.rejects()))
+    assert reject_counts == [6, 12, 18, 21]
     assert [bar["count"] for bar in harness.records("bars")] == [1] * 5
 
 
-def test_a_huge_message_is_cut_short_in_the_rejects(tmp_path):
+def test_a_huge_message_is_truncated_in_the_rejects(tmp_path):
     harness = PartitionHarness(tmp_path)
     harness.take((b"a", b"x" * 3_000_000))
     assert harness.rejects() == [("too_large", b"x" * MAX_REJECT_BYTES)]
 
 
 @pytest.mark.parametrize(
-    "leave", [PartitionHarness.restart, lambda harness: harness.partition.cache.evict(NOW_US + 1, keep=9)]
+    "unload", [PartitionHarness.restart, lambda harness: harness.partition.cache.evict(NOW_US + 1, keep=9)]
 )
-def test_a_series_out_of_memory_still_gets_its_heartbeat(tmp_path, leave):
+def test_an_evicted_series_still_gets_its_heartbeat(tmp_path, unload):
     harness = PartitionHarness(tmp_path)
     harness.take((b"a", tick(0)), (b"a", tick(10)))
-    leave(harness)
+    unload(harness)
     harness.partition.send_heartbeats(NOW_US + 54 * 10**6)
-    assert (len(harness.partition.cache), harness.partition.has_changed) == (0, False)
+    assert len(harness.partition.cache) == 0
+    assert not harness.partition.has_changed
     harness.partition.send_heartbeats(NOW_US + 55 * 10**6)
     harness.commit()
     assert harness.records("ticks") == [{"time": "1970-01-01T00:01:00Z", "heartbeat": True}]
 
 
-def test_a_hole_in_the_log_starts_the_windows_afresh_in_memory_and_out_of_it(tmp_path, library):
+def test_a_hole_in_the_log_resets_the_windows_of_cached_and_evicted_series(tmp_path, library):
     harness = PartitionHarness(tmp_path, replace(CONFIG, layout=library.layout), library)
     harness.take(*((key, tick(60 * minute)) for minute in range(200) for key in (b"a", b"b")))
     assert "warming_up" not in {record["reason"] for record in harness.records("decisions")[-2:]}

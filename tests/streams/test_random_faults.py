@@ -10,9 +10,8 @@ from contextlib import ExitStack
 from threading import Event
 
 import pytest
-from streams.rig import App, wait_for
+from streams.rig import App, crc32_partition, parts, wait_for
 from streams.scenario import Scenario
-from streams.test_exactly_once import crc32_partition, parts
 
 from tercet.streams.broker import LocalBroker, free_port
 from tercet.streams.feed import home_partition
@@ -22,17 +21,17 @@ soak = pytest.mark.soak
 
 
 class Fleet:
-    """Starts again any worker that has ended, as a supervisor would."""
+    """An app's workers, the faults that can hit them, and a supervisor that restarts any that has exited."""
 
     def __init__(self, app, rng):
         self.app = app
         self.rng = rng
-        self.wanted = []
+        self.workers = []
         self.scale_up()
         self.scale_up()
 
     def supervise(self):
-        for worker in self.wanted:
+        for worker in self.workers:
             if not worker.is_running:
                 assert "Traceback" not in worker.log, worker.log
                 worker.start()
@@ -54,48 +53,53 @@ class Fleet:
 
     def scale_up(self, _=None):
         flags = self.rng.choice([[], ["--standbys", 1], ["--evict-after", "200ms"]])
-        self.wanted.append(self.app.worker(*flags, faults=self.rng.choice([[], ["small_fetches"]])))
+        self.workers.append(self.app.worker(*flags, faults=self.rng.choice([[], ["small_fetches"]])))
 
     def scale_down(self, worker):
-        self.wanted.remove(worker)
+        self.workers.remove(worker)
         worker.process.terminate()
 
-    def strike(self):
-        """Only a worker that has joined the group, and often just after: a fault during its imports shows nothing."""
-        victim = self.rng.choice(self.wanted)
-        wait_for(lambda: self.supervise() or "assigned" in victim.log[victim.log_start :], self.app.logs)
+    def inject_fault(self):
+        """Applies a random fault to a random worker, and returns the fault's name.
+
+        It waits until the worker has joined the group, since a fault during its imports would show nothing.
+        """
+        worker = self.rng.choice(self.workers)
+        wait_for(lambda: self.supervise() or "assigned" in worker.log[worker.log_start :], self.app.logs)
         time.sleep(self.rng.choice([0, 0.03, 0.1, 0.5, 1.5]) * self.rng.random())
-        resize = self.scale_up if len(self.wanted) < self.rng.choice([2, 3]) else self.scale_down
+        resize = self.scale_up if len(self.workers) < self.rng.choice([2, 3]) else self.scale_down
         fault = self.rng.choice([self.kill, self.kill, self.terminate, self.wipe, self.freeze, resize])
-        fault(victim)
+        fault(worker)
         return fault.__name__
 
 
-def partitioner_mix(key, partitions):
+def mixed_partitioner(key, partitions):
+    """Partitions half of the keys as another client would, so that their ticks must be forwarded."""
     return (crc32_partition if key[-1] % 2 else home_partition)(key, partitions)
 
 
 def run_faults(app, scenario, faults, seed, backlog=False):
+    """Sends the scenario while injecting so many random faults, and then audits it."""
     fleet = Fleet(app, random.Random(seed))
     slices = parts(scenario.messages, faults)
-    struck = Counter()
-    has_struck = Event()
+    injected = Counter()
+    fault_injected = Event()
 
     def trickle(messages):
-        """Slowly, so that ticks are still coming when the fault lands."""
+        """Sends slowly, so that ticks are still coming when the fault lands."""
         for part in parts(messages, 1 if backlog else 20):
-            app.send(part, partitioner_mix)
-            has_struck.wait(0.2)
+            app.send(part, mixed_partitioner)
+            fault_injected.wait(0.2)
 
     with ThreadPoolExecutor(1) as producer:
         for messages in slices:
-            has_struck.clear()
+            fault_injected.clear()
             sending = producer.submit(trickle, messages)
-            struck[fleet.strike()] += 1
-            has_struck.set()
+            injected[fleet.inject_fault()] += 1
+            fault_injected.set()
             sending.result()
     app.catch_up(fleet.supervise)
-    print(f"{struck.total()} faults over {len(scenario.messages):,} ticks: {dict(struck)}")
+    print(f"{injected.total()} faults over {len(scenario.messages):,} ticks: {dict(injected)}")
     scenario.audit(app)
 
 
@@ -118,7 +122,7 @@ def test_faults_under_a_deep_backlog(app, library):
 @soak
 @pytest.mark.parametrize("repeat", range(12))
 def test_two_workers_cold_starting_on_a_backlog(app, scenario, repeat):
-    app.send(scenario.messages, partitioner_mix)
+    app.send(scenario.messages, mixed_partitioner)
     app.catch_up(Fleet(app, random.Random(repeat)).supervise)
     scenario.audit(app)
 
@@ -135,7 +139,7 @@ def test_the_broker_killed_and_then_away_for_longer_than_every_timeout(tmp_path,
         broker.stop(grace_s=0)
         with LocalBroker(broker.directory, broker.port) as restarted:
             app.catch_up(fleet.supervise)
-            for worker in fleet.wanted:
+            for worker in fleet.workers:
                 worker.kill()
             impatient = app.worker("--stall-timeout", "8s")
             stopped = app.worker()
@@ -151,11 +155,17 @@ def test_the_broker_killed_and_then_away_for_longer_than_every_timeout(tmp_path,
             scenario.audit(app)
 
 
+def is_fully_replicated(app):
+    partitions = (partition for topic in app.admin.describe_topics() for partition in topic["partitions"])
+    return all(len(partition["isr_nodes"]) == 3 for partition in partitions)
+
+
 @soak
 def test_three_brokers_with_a_leader_killed(tmp_path, scenario):
     replicated = {f"{log}.replication.factor": 3 for log in ("offsets.topic", "transaction.state.log")}
     replicated |= {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
-    ports, controllers = ([free_port() for _ in range(3)] for _ in range(2))
+    ports = [free_port() for _ in range(3)]
+    controllers = [free_port() for _ in range(3)]
     voters = ",".join(f"{node}@127.0.0.1:{port}" for node, port in enumerate(controllers))
     with ExitStack() as stack:
         brokers = []
@@ -170,18 +180,14 @@ def test_three_brokers_with_a_leader_killed(tmp_path, scenario):
         app = stack.enter_context(App(",".join(broker.address for broker in brokers), tmp_path))
         publish(app.kafka, scenario.library)
         fleet = Fleet(app, random.Random(0))
-        (first, *rest) = parts(scenario.messages, 4)
-        app.send(first, partitioner_mix)
+        first, *rest = parts(scenario.messages, 4)
+        app.send(first, mixed_partitioner)
         for broker, messages in zip(brokers, rest, strict=True):  # in turn, so that every leader and coordinator goes
             app.catch_up(fleet.supervise)
-            app.send(messages, partitioner_mix)
+            app.send(messages, mixed_partitioner)
             broker.stop(grace_s=0)
             app.catch_up(fleet.supervise)
             broker.start()
             broker.wait_until_ready()
-            wait_for(
-                lambda: all(
-                    len(part["isr_nodes"]) == 3 for topic in app.admin.describe_topics() for part in topic["partitions"]
-                )
-            )
+            wait_for(lambda: is_fully_replicated(app))
         scenario.audit(app)

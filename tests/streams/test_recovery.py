@@ -6,8 +6,7 @@ import shutil
 
 import pytest
 from rocksdict import Options, Rdict
-from streams.rig import App
-from streams.test_exactly_once import parts
+from streams.rig import App, parts
 
 from tercet.streams.kafka.consume import TopicReader
 from tercet.streams.kafka.produce import produce
@@ -21,7 +20,7 @@ def database(folder):
     return Rdict(str(folder), Options(raw_mode=True))
 
 
-def flip(path, position):
+def flip_byte(path, position):
     data = bytearray(path.read_bytes())
     data[position] ^= 0xFF
     path.write_bytes(data)
@@ -33,8 +32,9 @@ def minutes(first, last, names=(b"a",)):
 
 
 def stored_keys(app, number):
-    runs = TopicReader(app.kafka, "state").read(only_partition=number)
-    latest = {key: value for _, messages in runs for key, value in messages.items()}
+    """The keys that have a value in one partition of the state topic."""
+    fetches = TopicReader(app.kafka, "state").read(only_partition=number)
+    latest = {key: value for _, messages in fetches for key, value in messages.items()}
     return {key for key, value in latest.items() if value}
 
 
@@ -56,7 +56,7 @@ def test_a_folder_without_markers_is_kept(tmp_path):
             store.apply([], applied + 1)
 
 
-def test_a_manifest_cut_anywhere_is_noticed_or_leaves_a_true_copy(tmp_path):
+def test_a_manifest_cut_anywhere_is_noticed_or_leaves_a_correct_copy(tmp_path):
     records = [(b"key/%d" % number, b"value") for number in range(4)]
     with database(tmp_path / "live") as live:
         store = StateStore(live)
@@ -82,7 +82,7 @@ def test_a_manifest_cut_anywhere_is_noticed_or_leaves_a_true_copy(tmp_path):
     assert noticed_only_by_us
 
 
-def test_folders_that_do_not_open_and_deleted_bookkeeping_change_no_record(app, scenario):
+def test_damaged_folders_and_a_deleted_header_and_progress_change_no_record(app, scenario):
     first, second = parts(scenario.messages, 2)
     app.send(first)
     worker = app.worker()
@@ -107,7 +107,7 @@ def test_folders_that_do_not_open_and_deleted_bookkeeping_change_no_record(app, 
     assert any(key.startswith(b"charter/") for key in stored_keys(app, 0))
 
 
-def test_damage_that_a_later_read_meets_and_a_deleted_series(broker, tmp_path):
+def test_damage_found_after_the_start_is_repaired_and_a_deleted_series_starts_afresh(broker, tmp_path):
     names = [b"s%03d" % number for number in range(200)]
     with App(broker.address, tmp_path, partitions=1) as app:
         produce(app.kafka, app.topics.state, [(0, b"charter/first", None)])
@@ -122,7 +122,7 @@ def test_damage_that_a_later_read_meets_and_a_deleted_series(broker, tmp_path):
         with database(folder) as opened:
             opened.compact_range(None, None)
         (table,) = folder.glob("*.sst")
-        flip(table, table.stat().st_size // 5)  # among the windows, which are read only when a series ticks
+        flip_byte(table, table.stat().st_size // 5)  # among the windows, which are read only when a series ticks
         worker.start()
         worker.wait_for(worker.is_ready)
         assert "damaged" not in worker.log
@@ -135,7 +135,7 @@ def test_damage_that_a_later_read_meets_and_a_deleted_series(broker, tmp_path):
         assert app.read("rejects") == []  # had the series not been deleted, its ticks would be late
 
 
-def test_state_whose_header_is_gone_for_good_is_not_guessed_at(empty_app):
+def test_state_with_no_header_stops_the_worker(empty_app):
     produce(empty_app.kafka, empty_app.topics.state, [(2, b"open/a", b"x")])
     assert "has lost its header" in empty_app.worker(*LAYERS).wait_for_failure()
 

@@ -1,4 +1,4 @@
-"""A worker's companions: their kernels, topics and memory, and their state as the windows change under them."""
+"""The optional tasks in a worker: their kernels, topics and memory, and their state when the windows are rebuilt."""
 
 import tracemalloc
 from datetime import timedelta
@@ -23,7 +23,7 @@ from tercet.streams.worker.partition import PartitionConfig
 FRAME = future()
 TICKS = messages(FRAME)
 CUT = 600
-"""Ticks, of three series."""
+"""How many ticks, of three series, come before the change that a test makes."""
 
 
 @pytest.fixture(scope="module")
@@ -32,30 +32,37 @@ def replayed():
 
 
 def harness_of(folder, layout=None, with_library=True, lateness_us=0):
-    config = PartitionConfig("app", layout or library().layout, lateness_us, 1, 1000, abstentions=True)
-    return PartitionHarness(folder, config, *[library(), OPTIONAL_TASKS] * with_library)
+    config = PartitionConfig(
+        "app", layout or library().layout, lateness_us, partitions=1, max_series=1000, abstentions=True
+    )
+    if with_library:
+        return PartitionHarness(folder, config, library(), OPTIONAL_TASKS)
+    return PartitionHarness(folder, config)
 
 
-def assert_goes_on_like(found, replayed):
-    """From its first close. Forecasts learn from each close, so only the members that learn nothing can be alike."""
+def assert_continues_like_replay(found, replayed):
+    """Asserts that the records are replay's, from the first close after CUT.
+
+    Forecasts learn from each close, so only their members that learn nothing are compared.
+    """
     since = min(record["time"] for record in found["regimes"])
     assert since == TICKS[CUT][1]["time"]
 
-    def comparable(kind, records):
+    def comparable(task, records):
         later = [record for record in records if record["time"] >= since]
-        if kind == "forecasts":
+        if task == "forecasts":
             later = [
                 {name: each[name] for name in ("series", "time")} | each["members"] | {"grey": 0} for each in later
             ]
         assert len(later) > 5
         return by_series(later)
 
-    for kind in OPTIONAL_TASKS:
-        assert_same(kind, comparable(kind, found[kind]), comparable(kind, replayed[kind]))
+    for task in OPTIONAL_TASKS:
+        assert_same(task, comparable(task, found[task]), comparable(task, replayed[task]))
 
 
 def other_library():
-    """Every member of the regimes, the other rule, a zone, and windows that made-up bars might not fill."""
+    """A library with every regime member, the unanimous rule, a zone, and windows that made-up bars might not fill."""
     return mine(
         history(),
         **PLAIN | {"layers": "4m,2m,1m", "rule": "unanimous", "max_gap": "30s", "timezone": "Europe/Paris"},
@@ -95,13 +102,13 @@ def test_a_worker_has_every_kernel_before_it_joins_its_group(empty_app, monkeypa
     for part in TICKS[CUT : CUT + 3], TICKS[CUT + 3 :]:  # arrays of one row can have another signature
         app.send(part)
         app.catch_up()
-    for kind in OPTIONAL_TASKS:
-        worker.wait_for(lambda kind=kind: worker.metric("tercet_companion_records_total", topic=kind))
+    for task in OPTIONAL_TASKS:
+        worker.wait_for(lambda task=task: worker.metric("tercet_companion_records_total", topic=task))
     assert "late kernel" not in worker.log
     assert any(path.is_file() for path in tmp_path.glob("kernels/**/*")) == is_cold
 
 
-def test_a_library_with_companions_takes_over_with_a_full_trail_and_no_switch(empty_app, replayed):
+def test_a_library_with_optional_tasks_starts_with_a_full_lookback_and_no_switch(empty_app, replayed):
     app = empty_app
     app.send(TICKS[: CUT - 3])
     flags = "--layers", PLAIN["layers"], "--channels", PLAIN["channels"], "--lateness", 0
@@ -111,25 +118,24 @@ def test_a_library_with_companions_takes_over_with_a_full_trail_and_no_switch(em
     assert "late kernel" not in worker.log
     publish(app.kafka, library())
     worker.wait_for(lambda: "deciding with" in worker.log)
-    assert "late kernel" in worker.log, "the report sees nothing"
+    assert "late kernel" in worker.log, "report_kernels logs nothing"
     app.send(TICKS[CUT:])
     app.catch_up()
-    assert_goes_on_like({kind: app.read(kind) for kind in OPTIONAL_TASKS}, replayed)
+    assert_continues_like_replay({task: app.read(task) for task in OPTIONAL_TASKS}, replayed)
 
 
-def test_a_companion_that_is_switched_off_gets_no_topic(empty_app, caplog):
-    carried = SimpleNamespace(id="one", companions=[("forecasts", 1), ("regimes", 1), ("scenes", None)])
-    facts = {}
+def test_a_task_that_is_switched_off_gets_no_topic(empty_app, caplog):
+    stub = SimpleNamespace(id="one", companions=[("forecasts", 1), ("regimes", 1), ("scenes", None)])
+    topic_info = {}
     app = empty_app.kafka.app
-    assert OutputTopics(empty_app.kafka, TaskSwitches(forecasts=False, scenes=True), facts).open_for(carried) == [
-        "regimes"
-    ]
-    assert list(facts) == [f"{app}.regimes"]
+    output_topics = OutputTopics(empty_app.kafka, TaskSwitches(forecasts=False, scenes=True), topic_info)
+    assert output_topics.open_for(stub) == ["regimes"]
+    assert list(topic_info) == [f"{app}.regimes"]
     assert not empty_app.cluster.metadata([f"{app}.forecasts"])[0]["partitions"]
     assert "library one has no scenes" in caplog.text
 
 
-def test_after_a_change_of_layers(tmp_path, replayed):
+def test_tasks_match_replay_after_a_change_of_layers(tmp_path, replayed):
     harness = harness_of(tmp_path, Layout(layers="3m,1m,1m", channels=PLAIN["channels"]), with_library=False)
     harness.take(*TICKS[:CUT])
     harness.partition.cache.evict(0, keep=1)
@@ -137,16 +143,16 @@ def test_after_a_change_of_layers(tmp_path, replayed):
     harness.task_set = TaskSet.of(library().layout, library(), OPTIONAL_TASKS)
     harness.restart()
     harness.take(*TICKS[CUT:])
-    assert_goes_on_like({kind: harness.records(kind) for kind in OPTIONAL_TASKS}, replayed)
+    assert_continues_like_replay({task: harness.records(task) for task in OPTIONAL_TASKS}, replayed)
 
 
-def test_after_a_backfill_of_new_series(tmp_path, replayed):
+def test_tasks_match_replay_after_a_backfill_of_new_series(tmp_path, replayed):
     elsewhere = harness_of(tmp_path / "a", with_library=False)
     harness = harness_of(tmp_path / "b")
     elsewhere.take(*TICKS[: CUT + 3])
     harness.rebuild(library().layout, *(value for _, _, value, _ in elsewhere.topics["bars"][: CUT - 3]))
     harness.take(*TICKS[CUT - 3 :])
-    assert_goes_on_like({kind: harness.records(kind) for kind in OPTIONAL_TASKS}, replayed)
+    assert_continues_like_replay({task: harness.records(task) for task in OPTIONAL_TASKS}, replayed)
 
 
 def test_a_rebuild_forgets_nothing_that_was_learnt_and_repeats_nothing(tmp_path, replayed):
@@ -155,29 +161,29 @@ def test_a_rebuild_forgets_nothing_that_was_learnt_and_repeats_nothing(tmp_path,
         harness.take(*TICKS[first : first + 250])
         harness.partition.cache.evict(0, keep=1)
         harness.rebuild(library().layout)
-    for kind, expected in replayed.items():
-        assert_same(kind, by_series(harness.records(kind)), by_series(expected))
+    for task, expected in replayed.items():
+        assert_same(task, by_series(harness.records(task)), by_series(expected))
 
 
-def test_after_a_hole_no_companion_looks_across_it(tmp_path):
-    """The bar that was open outlives the hole, so a worker that began with that bar has the same trail."""
-    holed = harness_of(tmp_path / "a")
+def test_no_lookback_spans_a_hole_in_the_log(tmp_path):
+    """The bar that was open outlives the hole, so a worker that began with that bar has the same lookback."""
+    with_hole = harness_of(tmp_path / "a")
     fresh = harness_of(tmp_path / "b")
     rest = TICKS[CUT + 9 :]
-    holed.take(*TICKS[:CUT])
-    holed.partition.cache.evict(0, keep=1)
-    holed.partition.skip_to(10_000)
-    holed.commit()
-    holed.topics.clear()
-    holed.take(*rest)
+    with_hole.take(*TICKS[:CUT])
+    with_hole.partition.cache.evict(0, keep=1)
+    with_hole.partition.skip_to(10_000)
+    with_hole.commit()
+    with_hole.topics.clear()
+    with_hole.take(*rest)
     fresh.take(*TICKS[CUT - 3 : CUT], *rest)
-    for kind in "regimes", "scenes":
-        assert by_series(holed.records(kind)) == by_series(fresh.records(kind)) != {}
-    ours, theirs = ([each["members"] | {"grey": 0} for each in one.records("forecasts")] for one in (holed, fresh))
+    for task in "regimes", "scenes":
+        assert by_series(with_hole.records(task)) == by_series(fresh.records(task)) != {}
+    ours, theirs = ([each["members"] | {"grey": 0} for each in one.records("forecasts")] for one in (with_hole, fresh))
     assert ours == theirs != []
 
 
-def test_the_memory_limit_counts_what_companions_keep(tmp_path):
+def test_the_memory_limit_counts_the_state_of_tasks(tmp_path):
     harness = harness_of(tmp_path)
     for part in TICKS[:CUT], TICKS[CUT : CUT + 3]:
         harness.take(*part)
@@ -213,11 +219,11 @@ def test_after_a_rewind_all_tasks_go_on_as_if_the_wrong_ticks_had_never_come(tmp
     heartbeat = key, {"time": times[-1], "heartbeat": True}
     harness = harness_of(tmp_path, lateness_us=2_000_000)
     harness.take(*TICKS[: CUT + 1], *wrong, heartbeat)
-    before = {kind: len(harness.records(kind)) for kind in replayed}
+    before = {task: len(harness.records(task)) for task in replayed}
     harness.restart()
     harness.take(*TICKS[CUT + 1 :])
     assert harness.bar_reads == 1
-    for kind, expected in replayed.items():
-        found = by_series(harness.records(kind)[before[kind] :])["a"]
+    for task, expected in replayed.items():
+        found = by_series(harness.records(task)[before[task] :])["a"]
         assert len(found) > 3
-        assert_same(kind, {"a": found}, {"a": by_series(expected)["a"][-len(found) :]})
+        assert_same(task, {"a": found}, {"a": by_series(expected)["a"][-len(found) :]})
