@@ -164,8 +164,8 @@ def describe_history_needed(needed_us: int | None, history_us: int) -> str:
     if needed_us > history_us:
         return f"{takes}, which is {_rough_length(needed_us - history_us)} more than there is."
     return (
-        f"{takes}, and there are {_rough_length(history_us)}. Mining on all of it should prove them, if its last fifth, "
-        "which is kept back for the check, has enough of them."
+        f"{takes}, and there are {_rough_length(history_us)}. Mining on all of it should prove them, if its last "
+        "fifth, which is kept back for the check, has enough of them."
     )
 
 

@@ -34,6 +34,7 @@ SCHEMA_BY_FIELD = {
 
 
 def blocks(page, language):
+    """The code blocks of a page whose language matches a regular expression."""
     return re.findall(rf"^```(?:{language})\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
 
 
@@ -43,15 +44,15 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", ["spreadsheet", "road-sensors", "trades"])
-def test_a_walkthrough(page, tmp_path, request):
+def test_a_walkthrough_runs_and_prints_what_it_shows(page, tmp_path, request):
     page = f"walkthroughs/{page}.md"
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     if "trades" in page:
         environment |= {"TERCET_BROKER": request.getfixturevalue("broker").address, "TERCET_APP": "walkthrough"}
     with (tmp_path / "printed").open("w+") as printed:
-        words = ["bash", "-e", "-o", "pipefail", "-c", "".join(blocks(page, "sh"))]
-        shell = subprocess.Popen(words, cwd=tmp_path, env=environment, stdout=printed, stderr=printed, process_group=0)
+        argv = ["bash", "-e", "-o", "pipefail", "-c", "".join(blocks(page, "sh"))]
+        shell = subprocess.Popen(argv, cwd=tmp_path, env=environment, stdout=printed, stderr=printed, process_group=0)
         try:
             shell.wait()
         finally:
@@ -61,12 +62,12 @@ def test_a_walkthrough(page, tmp_path, request):
         text = printed.read()
     assert shell.returncode == 0, text
     assert blocks(page, "text")
-    for promised in blocks(page, "text"):
-        assert promised.strip() in text
+    for documented in blocks(page, "text"):
+        assert documented.strip() in text
 
 
 def run_shell(script, capsys):
-    """The little of a shell that the pages use, without a process for each line. Gives what a terminal would show."""
+    """Runs the few shell forms that the pages use, in this process, and returns what a terminal would show."""
     shown = ""
     for program, line in re.findall(r"^python - <<'END'\n(.*?)^END$|^([^\n]+)", script, re.M | re.S):
         match shlex.split(line, comments=True):
@@ -76,11 +77,11 @@ def run_shell(script, capsys):
                 exec(program, {})
             case ["printf", text, ">", path]:
                 Path(path).write_text(text.replace(r"\n", "\n"))
-            case ["tercet", *words, ">", path]:
-                assert main(words) == 0, capsys.readouterr().err
+            case ["tercet", *argv, ">", path]:
+                assert main(argv) == 0, capsys.readouterr().err
                 assert Path(path).write_text(capsys.readouterr().out)
-            case ["tercet", *words]:
-                status = main(words)
+            case ["tercet", *argv]:
+                status = main(argv)
                 (out, err) = capsys.readouterr()
                 assert status == 0, err
                 shown += err + out
@@ -89,20 +90,22 @@ def run_shell(script, capsys):
     return shown
 
 
-def is_like(printed, promised):
-    """Numbers are rounded on the page, and vary a little with the processor."""
-    match promised:
+def is_like(printed, documented):
+    """Whether a record matches the page's example. Numbers are rounded there, and vary with the processor."""
+    match documented:
         case dict():
-            return printed.keys() == promised.keys() and all(is_like(printed[key], promised[key]) for key in promised)
+            return printed.keys() == documented.keys() and all(
+                is_like(printed[key], documented[key]) for key in documented
+            )
         case list():
-            return len(printed) == len(promised) and all(map(is_like, printed, promised))
+            return len(printed) == len(documented) and all(map(is_like, printed, documented))
         case float():
-            return printed == pytest.approx(promised, rel=0.2, abs=0.05)
-    return printed == promised
+            return printed == pytest.approx(documented, rel=0.2, abs=0.05)
+    return printed == documented
 
 
 @pytest.mark.parametrize("names", RUN_IN_PROCESS)
-def test_a_page(names, tmp_path, monkeypatch, capsys):
+def test_a_pages_examples_run_and_print_what_it_shows(names, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
     for name in names.split():
@@ -112,8 +115,8 @@ def test_a_page(names, tmp_path, monkeypatch, capsys):
             assert run_shell(typed, capsys) == re.sub(r"(?m)^\$ .*\n", "", transcript)
         shown = "".join(run_shell(script, capsys) for script in blocks(page, "sh") if "tercet worker" not in script)
         exec("".join(blocks(page, "python")), {})
-        for promised in blocks(page, "text"):
-            assert promised.strip() in shown
+        for documented in blocks(page, "text"):
+            assert documented.strip() in shown
         if name in ("forecasts", "regimes", "scenes"):
             printed = [json.loads(line) for line in shown.splitlines() if line.startswith("{")]
             assert any(is_like(record, examples(page)[0]) for record in printed)
@@ -133,9 +136,9 @@ def test_every_command_line_parses(capsys):
     lines = re.findall(r"^(?:\$ )?tercet (.*)", "".join(scripts), re.M)
     assert lines
     for line in lines:
-        words = list(takewhile(lambda word: word not in ("&", "|", ">"), shlex.split(line, comments=True)))
+        argv = list(takewhile(lambda word: word not in ("&", "|", ">"), shlex.split(line, comments=True)))
         try:
-            arguments = parser.parse_args(words)
+            arguments = parser.parse_args(argv)
         except SystemExit:
             pytest.fail(f"tercet {line}\n{capsys.readouterr().err}")
         assert not getattr(arguments, "unused_flags", None), f"tercet {line}"
@@ -173,7 +176,7 @@ def test_the_example_of_a_theme_is_valid():
     assert list(Options(settings).get(Mining).themes) == ["holiday-lull"]
 
 
-def test_links_lead_somewhere():
+def test_every_link_has_a_target():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / (target or page.name)

@@ -40,6 +40,12 @@ def test_the_reference_is_current(tmp_path):
     assert contents(REFERENCE) == contents(tmp_path), "run `make docs`"
 
 
+def test_the_keyword_types_of_the_api_are_current(tmp_path):
+    generated = tmp_path / "keyword_types.py"
+    subprocess.run([sys.executable, ROOT / "docs/generate_keywords.py", generated], check=True)
+    assert (ROOT / "miner/keyword_types.py").read_text() == generated.read_text(), "run `make docs`"
+
+
 @pytest.mark.skipif(not ASYNCAPI_SCHEMA.exists() and not os.environ.get("CI"), reason="needs `make asyncapi-schema`")
 def test_the_asyncapi_document_is_valid(asyncapi):
     jsonschema.validate(asyncapi, json.loads(ASYNCAPI_SCHEMA.read_text()))

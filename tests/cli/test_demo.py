@@ -1,3 +1,5 @@
+"""`tercet demo`, run as a user would run it."""
+
 import os
 import re
 import signal
@@ -10,21 +12,26 @@ import pytest
 
 @pytest.fixture
 def demo(tmp_path):
-    """Everything that it starts inherits its temporary folder, and can be found by that."""
+    """The running demo. Every process that it starts inherits its TMPDIR, and can be found by that."""
     environment = os.environ | {"TMPDIR": str(tmp_path), "TERCET_APP": "ignored"}
-    words = [sys.executable, "-m", "tercet.cli", "demo"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment) as process:
+    command = [sys.executable, "-m", "tercet.cli", "demo"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment
+    ) as process:
         yield process
         process.terminate()
 
 
 def left_behind(folder):
+    """The demo's processes and folders that still exist."""
     processes = psutil.process_iter(["environ", "cmdline"])
-    running = [each.info["cmdline"] for each in processes if (each.info["environ"] or {}).get("TMPDIR") == str(folder)]
+    running = [
+        process.info["cmdline"] for process in processes if (process.info["environ"] or {}).get("TMPDIR") == str(folder)
+    ]
     return running + list(folder.glob("tercet-demo-*"))
 
 
-def test_it_scores_real_decisions_and_leaves_nothing(demo, tmp_path):
+def test_the_demo_scores_real_decisions_and_cleans_up(demo, tmp_path):
     out, err = demo.communicate()
     assert demo.returncode == 0, err
     figures = {name: float(number.replace(",", "")) for name, number in re.findall(r"^(\w+)\D+([\d,.]+)", out, re.M)}
@@ -36,12 +43,12 @@ def test_it_scores_real_decisions_and_leaves_nothing(demo, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("number", "moment"), [(signal.SIGINT, "patterns of layer A"), (signal.SIGTERM, "tercet mine")]
+    ("signal_number", "log_line"), [(signal.SIGINT, "patterns of layer A"), (signal.SIGTERM, "tercet mine")]
 )
-def test_an_interruption_leaves_nothing(demo, tmp_path, number, moment):
-    assert any(moment in line for line in demo.stderr)
+def test_an_interrupted_demo_cleans_up(demo, tmp_path, signal_number, log_line):
+    assert any(log_line in line for line in demo.stderr)
     assert len(left_behind(tmp_path)) > 2
-    demo.send_signal(number)
+    demo.send_signal(signal_number)
     assert "Traceback" not in demo.communicate()[1]
     assert demo.returncode == 130
     assert not left_behind(tmp_path)

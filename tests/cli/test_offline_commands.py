@@ -1,3 +1,5 @@
+"""The commands that need no broker: their output, their errors, and what they import."""
+
 import json
 import os
 import subprocess
@@ -24,18 +26,18 @@ def test_replay_needs_nothing_but_the_library(capsys):
     status, library_id, _ = run(capsys, *MINE, "--value", "price", "--time", "at", "--until", "2021-01-01T14:00")
     assert status == 0
     _, out, _ = run(capsys, "replay", "ticks.csv", "--library", "library.tercet", "--from", "2021-01-01T14:00", "--all")
-    found = [json.loads(line) for line in out.splitlines()]
-    assert (found[0]["time"], found[0]["reason"]) == ("2021-01-01T14:00:00Z", "mined_period")
-    assert calls(found)[0]["library"] == library_id.strip()
+    decisions = [json.loads(line) for line in out.splitlines()]
+    assert (decisions[0]["time"], decisions[0]["reason"]) == ("2021-01-01T14:00:00Z", "mined_period")
+    assert calls(decisions)[0]["library"] == library_id.strip()
 
 
-def test_a_shared_flag_that_a_command_has_no_use_for_is_pointed_out(capsys):
+def test_an_unused_shared_flag_gives_a_warning(capsys):
     status, out, err = run(capsys, "replay", "--horizon", "3", "ticks.csv", "--library", "good")
     assert (status, json.loads(out.splitlines()[0])["horizon"]) == (0, 1)
     assert "makes no use of --horizon" in err
 
 
-def test_replay_says_why_it_is_silent(capsys):
+def test_a_replay_with_no_calls_lists_the_abstentions(capsys):
     synthetic.wave().write_csv("mined.csv")
     status, out, err = run(capsys, "replay", "mined.csv", "--library", "good")
     assert (status, out) == (0, "")
@@ -54,7 +56,7 @@ def test_show_and_explain_print_and_draw(capsys, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"),
+    ("argv", "cause"),
     [
         (("replay", "ticks.csv", "--library", "cut"), "cut is damaged"),
         (("library", "show", "ticks.csv"), "not a Tercet library"),
@@ -73,8 +75,8 @@ def test_show_and_explain_print_and_draw(capsys, tmp_path):
         ((*MINE, "--min-confidence", "0.7,sideways=0.5"), "not one of the outcomes"),
     ],
 )
-def test_a_mistake_is_one_clear_message(words, cause, capsys):
-    status, out, err = run(capsys, *words)
+def test_a_mistake_is_one_clear_message(argv, cause, capsys):
+    status, out, err = run(capsys, *argv)
     (message,) = (line for line in err.splitlines() if not line.startswith("["))
     assert (status, out) == (1, "")
     assert cause in message
@@ -88,8 +90,8 @@ def test_no_mpiexec_is_one_clear_message(capsys, monkeypatch):
 
 
 def test_a_closed_pipe_ends_replay_quietly():
-    words = [sys.executable, "-m", "tercet.cli", "replay", "ticks.csv", "--library", "good", "--all"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    argv = [sys.executable, "-m", "tercet.cli", "replay", "ticks.csv", "--library", "good", "--all"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
 
@@ -104,11 +106,18 @@ def test_help_imports_nothing_heavy():
 def test_a_warm_replay_loads_no_compiler_and_leaves_no_copy_of_its_input(tmp_path, capsys):
     expected = run(capsys, "replay", "ticks.csv", "--library", "good", "--all")[1]
     script = "import sys; from tercet.cli.main import main; main(); print(*sys.modules, file=sys.stderr)"
-    (scratch := tmp_path / "scratch").mkdir()
-    words = [sys.executable, "-c", script, "replay", "-", "--library", "good", "--all"]
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    argv = [sys.executable, "-c", script, "replay", "-", "--library", "good", "--all"]
     ticks = (tmp_path / "ticks.csv").read_text()
     environment = os.environ | {"TMPDIR": str(scratch)}
-    ran = subprocess.run(words, input=ticks, env=environment, capture_output=True, text=True, check=True)
-    assert ran.stdout == expected != ""
-    assert not set(ran.stderr.split()) & {"numba.np.arraymath", "scipy.linalg", "scipy.special", "river", "matplotlib"}
+    result = subprocess.run(argv, input=ticks, env=environment, capture_output=True, text=True, check=True)
+    assert result.stdout == expected != ""
+    assert not set(result.stderr.split()) & {
+        "numba.np.arraymath",
+        "scipy.linalg",
+        "scipy.special",
+        "river",
+        "matplotlib",
+    }
     assert not list(scratch.iterdir())

@@ -20,11 +20,11 @@ def parsers(parser):
     yield parser
     for action in parser._actions:
         if isinstance(action, _SubParsersAction):
-            for each in action.choices.values():
-                yield from parsers(each)
+            for subparser in action.choices.values():
+                yield from parsers(subparser)
 
 
-def test_no_flag_of_any_command_keeps_only_its_last_value_without_a_word():
+def test_no_repeated_flag_silently_loses_a_value():
     tried = 0
     for parser in parsers(build_parser()):
         for action in parser._actions:
@@ -42,23 +42,23 @@ def test_no_flag_of_any_command_keeps_only_its_last_value_without_a_word():
     assert tried > 300
 
 
-@pytest.mark.parametrize("words", ["--outcome direction --outcome above:3", "--value a --value b"])
-def test_a_repeated_flag_is_refused_by_name(words, capsys):
+@pytest.mark.parametrize("argv", ["--outcome direction --outcome above:3", "--value a --value b"])
+def test_a_repeated_flag_is_refused_by_name(argv, capsys):
     with pytest.raises(SystemExit):
-        build_parser().parse_args(["mine", *words.split()])
-    assert words.split()[0] in capsys.readouterr().err.splitlines()[-1]
+        build_parser().parse_args(["mine", *argv.split()])
+    assert argv.split()[0] in capsys.readouterr().err.splitlines()[-1]
 
 
-def test_another_flag_may_be_overridden_and_that_is_said(tmp_path, capsys):
+def test_an_overridden_flag_gives_a_warning(tmp_path, capsys):
     TICKS.write_csv(tmp_path / "ticks.csv")
-    status, printed, said = run(capsys, "bars", tmp_path / "ticks.csv", "--step", "1m", "--step", "1h")
-    assert (status, printed) == run(capsys, "bars", tmp_path / "ticks.csv", "--step", "1h")[:2]
-    assert "--step is given more than once" in said
+    status, out, err = run(capsys, "bars", tmp_path / "ticks.csv", "--step", "1m", "--step", "1h")
+    assert (status, out) == run(capsys, "bars", tmp_path / "ticks.csv", "--step", "1h")[:2]
+    assert "--step is given more than once" in err
 
 
 def test_lists_are_joined_and_the_same_value_may_be_repeated():
-    words = "mine --channels rain:sum --channels temp --horizon 2 --horizon 2"
-    arguments = build_parser().parse_args(words.split())
+    argv = "mine --channels rain:sum --channels temp --horizon 2 --horizon 2"
+    arguments = build_parser().parse_args(argv.split())
     assert arguments.channels == "rain:sum,temp"
     assert arguments.horizon == "2"
 
@@ -66,9 +66,9 @@ def test_lists_are_joined_and_the_same_value_may_be_repeated():
 def test_replay_calls_only_from_the_confidence_that_is_asked(tmp_path, capsys, monkeypatch):
     library = wave_library()
     usual = miner.replay(TICKS, library)
-    surer = miner.replay(TICKS, library, min_confidence=0.95)
-    assert 0 < len(surer) < len(usual)
-    assert surer.equals(usual.filter(usual["confidence"] >= 0.95))
+    stricter = miner.replay(TICKS, library, min_confidence=0.95)
+    assert 0 < len(stricter) < len(usual)
+    assert stricter.equals(usual.filter(usual["confidence"] >= 0.95))
     with pytest.raises(TercetError, match=r"checked only from 0\.7 up"):
         miner.replay(TICKS, library, min_confidence=0.6)
 
@@ -76,9 +76,9 @@ def test_replay_calls_only_from_the_confidence_that_is_asked(tmp_path, capsys, m
     library.save("library")
     TICKS.write_csv("ticks.csv")
     (tmp_path / "tercet.toml").write_text("min_confidence = 0.6")
-    words = ["replay", "ticks.csv", "--library", "library"]
-    assert len(run(capsys, *words)[1].splitlines()) == len(usual)
-    assert len(run(capsys, *words, "--min-confidence", 0.95)[1].splitlines()) == len(surer)
+    argv = ["replay", "ticks.csv", "--library", "library"]
+    assert len(run(capsys, *argv)[1].splitlines()) == len(usual)
+    assert len(run(capsys, *argv, "--min-confidence", 0.95)[1].splitlines()) == len(stricter)
 
 
 def test_a_librarys_own_settings_may_be_repeated_but_not_changed():
@@ -98,6 +98,8 @@ def test_a_librarys_own_settings_may_be_repeated_but_not_changed():
         ("find_scenes", {"horizon": 2}),
         ("fit_regime_model", {"layers": "4m,2m,1m"}),
         ("classify_regimes", {"regime_window": 5}),
+        ("bars", {"horizon": 2}),
+        ("propose_settings", {"layers": "4m,2m,1m"}),
     ],
 )
 def test_each_function_refuses_what_it_would_ignore(function, option):
@@ -125,7 +127,7 @@ def test_a_forecast_refuses_a_longer_horizon_and_windows_refuse_times():
         ({"min_move": 1, "outcome": "above:3"}, "--min-move has no effect with --outcome above:3."),
     ],
 )
-def test_an_option_that_another_leaves_idle_is_named_unless_it_came_from_the_settings_file(given, warning, caplog):
+def test_an_option_with_no_effect_gives_a_warning_unless_it_came_from_the_settings_file(given, warning, caplog):
     given = {"layers": synthetic.LAYERS} | given
     job = MiningJob.of(Options(given))
     job.warn_unused(Options(given, explicit=()))

@@ -19,26 +19,26 @@ PACKAGES = ("cli", "miner", "models", "schemas", "streams")
 WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
 
 
-def uv(*words):
-    subprocess.run([sys.executable, "-m", "uv", "--quiet", *words], check=True)
+def uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
 
 
 @pytest.fixture(scope="module")
-def place(tmp_path_factory):
+def workspace(tmp_path_factory):
     return tmp_path_factory.mktemp("wheel")
 
 
 @pytest.fixture(scope="module")
-def wheel(place):
-    uv("build", ROOT, "--out-dir", place)
-    return next(place.glob("*.whl"))
+def wheel(workspace):
+    uv("build", ROOT, "--out-dir", workspace)
+    return next(workspace.glob("*.whl"))
 
 
 @pytest.fixture(scope="module")
-def tercet(place, wheel):
-    installed = place / "installed"
-    home = place / "home"
-    temporary = place / "tmp"
+def tercet(workspace, wheel):
+    installed = workspace / "installed"
+    home = workspace / "home"
+    temporary = workspace / "tmp"
     uv("venv", "--python", sys.executable, installed)
     uv("pip", "install", "--compile-bytecode", "--python", installed / "bin" / "python", f"{wheel}[mpich]")
     home.mkdir()
@@ -54,9 +54,9 @@ def tercet(place, wheel):
     environment |= {"HOME": str(home), "TMPDIR": str(temporary)}
     environment |= {"JGO_CACHE_DIR": str(default_jgo_cache()), "M2_REPO": str(default_maven_repo())}  # no new download
 
-    def run(words):
-        command = [*WITHOUT_PRIVILEGE, installed / "bin" / "tercet", *words.split()]
-        result = subprocess.run(command, capture_output=True, text=True, cwd=place, env=environment)
+    def run(arguments):
+        command = [*WITHOUT_PRIVILEGE, installed / "bin" / "tercet", *arguments.split()]
+        result = subprocess.run(command, capture_output=True, text=True, cwd=workspace, env=environment)
         assert result.returncode == 0, result.stderr
         return result
 
@@ -66,14 +66,14 @@ def tercet(place, wheel):
     shutil.rmtree(installed)
 
 
-def test_it_holds_the_packages_and_nothing_else(wheel):
+def test_the_wheel_holds_the_packages_and_nothing_else(wheel):
     files = [path for package in PACKAGES for path in (ROOT / package).rglob("*") if path.is_file()]
     expected = {f"tercet/{path.relative_to(ROOT)}" for path in files if "__pycache__" not in path.parts}
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
-def test_the_demo(tercet, place):
+def test_the_demo(tercet, workspace):
     result = tercet("demo")
     calls, stated, actual = (
         float(each.replace(",", "")) for each in re.findall(r"([\d,.]+)%?$", result.stdout, re.M)[-3:]
@@ -82,26 +82,26 @@ def test_the_demo(tercet, place):
     assert actual == pytest.approx(stated, abs=3)
     assert "for 2 ranks" in result.stderr
     assert "Compiling for this processor" in result.stderr
-    assert list(place.glob("tmp/tercet-kernels-*/*.kernel"))
+    assert list(workspace.glob("tmp/tercet-kernels-*/*.kernel"))
 
 
 @pytest.fixture(scope="module")
-def ticks(place):
+def ticks(workspace):
     """Days that are calm or busy, three at a time."""
     hours = np.arange(24 * 90)
     busy = hours // 72 % 2
     waves = np.sin(hours * np.pi / 12) * (1 + 3 * busy)
     a, b = (waves + np.random.default_rng(seed).normal(10, 0.2, len(hours)) for seed in (0, 1))
     rows = zip(1_700_006_400 + 3600 * hours, a, b, np.where(busy, "busy", "calm"), strict=True)
-    (place / "ticks.csv").write_text(
+    (workspace / "ticks.csv").write_text(
         "time,value,other,mood\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
     )
     return "ticks.csv --value value"
 
 
-def test_forecasts_and_a_second_run_that_compiles_nothing(tercet, ticks, place):
+def test_forecasts_and_a_second_run_that_compiles_nothing(tercet, ticks, workspace):
     def kernels():
-        return {path: path.stat().st_mtime_ns for path in place.glob("tmp/tercet-kernels-*/*")}
+        return {path: path.stat().st_mtime_ns for path in workspace.glob("tmp/tercet-kernels-*/*")}
 
     first = tercet(f"forecast {ticks} --step 1h")
     compiled = kernels()
@@ -118,6 +118,6 @@ def test_regimes(tercet, ticks):
     assert '"calm"' in labelled
 
 
-def test_a_report_of_scenes(tercet, ticks, place):
+def test_a_report_of_scenes(tercet, ticks, workspace):
     tercet(f"scenes {ticks} --channels value,other --step 1h --report scenes.html")
-    assert "<style>" in (place / "scenes.html").read_text()
+    assert "<style>" in (workspace / "scenes.html").read_text()

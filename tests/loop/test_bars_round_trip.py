@@ -18,9 +18,9 @@ def test_printed_bars_are_backfilled_with_every_field(app, capsys):
     worker = app.worker("--layers", "4m,2m,1m", *CHANNELS)
     worker.wait_for(lambda: collected_layout(app.kafka))
 
-    status, _, said = run(capsys, "feed", "bars.csv", "--backfill", *app.flags)
-    assert status == 0, said
-    assert "Left out 1 bar in the future, from 2999-01-01" in said
+    status, _, err = run(capsys, "feed", "bars.csv", "--backfill", *app.flags)
+    assert status == 0, err
+    assert "Left out 1 bar in the future, from 2999-01-01" in err
     assert run(capsys, "bars", *app.flags)[1] == printed
 
     north = [line for line in printed.splitlines() if line.startswith(("series,", "north,"))]
@@ -44,8 +44,8 @@ def test_directions_are_backfilled_and_merged_on_the_circle(app, capsys):
     worker.wait_for(lambda: collected_layout(app.kafka))
     assert run(capsys, "feed", "bars.csv", "--backfill", *app.flags)[0] == 0
 
-    def winds(*words):
-        return [float(line.split(",")[-1]) for line in run(capsys, "bars", *words)[1].splitlines()[1:]]
+    def winds(*argv):
+        return [float(line.split(",")[-1]) for line in run(capsys, "bars", *argv)[1].splitlines()[1:]]
 
     assert winds(*app.flags) == pytest.approx([350, 20])
     assert winds("--step", "2m", *app.flags) == winds("bars.csv", "--step", "2m", *angle) == pytest.approx([5])

@@ -33,7 +33,7 @@ def stored(app):
     return found
 
 
-def test_each_partition_gets_its_ticks_and_events_by_time_however_they_are_cut(app, capsys, monkeypatch):
+def test_each_partition_gets_its_ticks_and_events_by_time_whatever_the_batch_size(app, capsys, monkeypatch):
     monkeypatch.setattr(feed, "_VALUES_A_WRITE", 250)
     monkeypatch.setattr(sorting, "SLICE_TICKS", 256)
     monkeypatch.setattr(console, "_PROGRESS_DELAY_S", 0)
@@ -44,29 +44,29 @@ def test_each_partition_gets_its_ticks_and_events_by_time_however_they_are_cut(a
         (int(at), str(rng.choice(names)), None if n % 7 == 0 else float(n), None if n % 7 == 1 else n / 3)
         for n, at in enumerate(times_us)
     ]
-    moments = [0, *rng.choice(times_us, 12, replace=False).tolist(), int(times_us.max()) + 10**6]
-    events = [(at, str(rng.choice(["*", *names])), f"event{n}") for n, at in enumerate(sorted(set(moments)))]
+    event_times_us = [0, *rng.choice(times_us, 12, replace=False).tolist(), int(times_us.max()) + 10**6]
+    events = [(at, str(rng.choice(["*", *names])), f"event{n}") for n, at in enumerate(sorted(set(event_times_us)))]
     for file, table, schema in (
         ("ticks.csv", rows, ["time", "series", "value", "wind"]),
         ("events.csv", events, ["time", "series", "event"]),
     ):
         pl.DataFrame([(iso(at), *rest) for at, *rest in table], schema, orient="row").write_csv(file)
-    status, _, said = run(capsys, "feed", "ticks.csv", "--events", "events.csv", "--channels", "wind", *app.flags)
-    assert status == 0, said
-    assert "feeding 900 ticks" in said
+    status, _, err = run(capsys, "feed", "ticks.csv", "--events", "events.csv", "--channels", "wind", *app.flags)
+    assert status == 0, err
+    assert "feeding 900 ticks" in err
 
-    script = [(at, name, {"event": event} | ({"copied": True} if name == "*" else {})) for at, name, event in events]
+    timeline = [(at, name, {"event": event} | ({"copied": True} if name == "*" else {})) for at, name, event in events]
     for at, name, value, wind in rows:
-        script.append((at, name, {key: x for key, x in (("value", value), ("wind", wind)) if x is not None}))
-    script += [(END_OF_DATA_US, name, {"heartbeat": True}) for name in sorted(names)]
+        timeline.append((at, name, {key: x for key, x in (("value", value), ("wind", wind)) if x is not None}))
+    timeline += [(END_OF_DATA_US, name, {"heartbeat": True}) for name in sorted(names)]
     expected = defaultdict(list)
-    for at, name, fields in sorted(script, key=lambda line: line[0]):
-        for home in range(app.partitions) if name == "*" else [home_partition(name.encode(), app.partitions)]:
-            expected[home].append((name, {"time": iso(at), **fields}))
+    for at, name, fields in sorted(timeline, key=lambda line: line[0]):
+        for partition in range(app.partitions) if name == "*" else [home_partition(name.encode(), app.partitions)]:
+            expected[partition].append((name, {"time": iso(at), **fields}))
     assert stored(app) == expected
 
 
-def test_times_are_spelled_as_one_at_a_time():
+def test_an_array_of_times_is_formatted_like_single_times():
     times_us = [EARLIEST_US, END_OF_DATA_US, -1, 0, 1, 1000, 500_000, 0, -(10**15), 1_700_000_000_000_000]
     assert iso_times(np.array(times_us)) == list(map(iso, times_us))
 
@@ -82,21 +82,21 @@ def test_paced_ticks_leave_when_due_and_close_ones_together(monkeypatch):
     assert len(sent) < 30
 
 
-def test_a_write_whose_answer_is_lost_is_stored_once(app, monkeypatch):
+def test_a_write_whose_response_is_lost_is_stored_once(app, monkeypatch):
     send = AIOKafkaClient.send
-    answers = []
+    responses = []
 
-    async def lose_the_first_answer(client, node, request, **options):
-        answer = await send(client, node, request, **options)
+    async def lose_the_first_response(client, node, request, **options):
+        response = await send(client, node, request, **options)
         if isinstance(request, ProduceRequest):
-            answers.append(answer)
-            if len(answers) == 1:
+            responses.append(response)
+            if len(responses) == 1:
                 raise KafkaConnectionError
-        return answer
+        return response
 
-    monkeypatch.setattr(AIOKafkaClient, "send", lose_the_first_answer)
+    monkeypatch.setattr(AIOKafkaClient, "send", lose_the_first_response)
     produce(app.kafka, app.topics.ticks, [(0, b"a" * 200, b"%d" % number) for number in range(3000)])
-    assert len(answers) > 2
+    assert len(responses) > 2
     assert [value for _, value in stored(app)[0]] == list(range(3000))
 
 

@@ -1,4 +1,4 @@
-"""A deployment that runs itself, on the real broker."""
+"""The mining loop and the gate for new libraries, on a real broker."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from mined import calls, later, records, run, wave_library
 from streams.rig import TERCET, wait_for
 from streams.scenario import by_series
 
-from tercet.cli.services import publish as promotion
+from tercet.cli.services import publish as gate
 from tercet.miner import mine
 from tercet.miner.compare import Comparison, compare
 from tercet.miner.runner import engine_for, read_history_for
@@ -28,7 +28,7 @@ from tercet.streams.bars_topic import encode_bars
 from tercet.streams.kafka.produce import produce
 from tercet.streams.registry import hold, publish, read_registry, select_libraries
 
-QUICK_FORECASTS = "--gep-generations", 2, "--gep-runs", 1
+QUICK_FORECASTS = ["--gep-generations", 2, "--gep-runs", 1]
 
 
 def send(app, ticks):
@@ -48,8 +48,8 @@ def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(a
         """A fixed number of ticks, however long the steps beside them take."""
         return pool.submit(lambda: [feed(10) for _ in range(30)])
 
-    def tercet(*words):
-        return run(capsys, *words, *app.flags)
+    def tercet(*argv):
+        return run(capsys, *argv, *app.flags)
 
     def active():
         listed = map(json.loads, tercet("library", "list", "--json")[1].splitlines())
@@ -58,16 +58,16 @@ def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(a
     def is_deciding_with(library_id):
         return worker.metric("tercet_library_info", id=library_id) == 1
 
-    def wait_for_miner(words, times=1):
-        wait_for(lambda: miner.poll() is not None or len(re.findall(words, log.read_text())) >= times, log.read_text)
+    def wait_for_miner(pattern, times=1):
+        wait_for(lambda: miner.poll() is not None or len(re.findall(pattern, log.read_text())) >= times, log.read_text)
         assert miner.poll() is None, log.read_text()
 
     # A worker collects bars, and the miner waits until they are enough.
     worker = app.worker("--layers", synthetic.LAYERS, "--log-format", "json")
     log = tmp_path / "miner.log"
-    words = ["mine", "--layers", synthetic.LAYERS, "--every", "1s", "--publish", "--ranks", "2", "--episodes", "256"]
+    argv = ["mine", "--layers", synthetic.LAYERS, "--every", "1s", "--publish", "--ranks", "2", "--episodes", "256"]
     with log.open("w") as file:
-        miner = subprocess.Popen([*TERCET, *words, "--log-format", "json", *app.flags], stderr=file)
+        miner = subprocess.Popen([*TERCET, *argv, "--log-format", "json", *app.flags], stderr=file)
     app.callback(lambda: (miner.terminate(), miner.wait()))
     feed(100)
     wait_for_miner("Waiting for bars")
@@ -78,10 +78,10 @@ def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(a
 
     # More bars bring a refresh. One may be no better, so each round is given more.
     pool = app.enter_context(ThreadPoolExecutor(1))
-    verdict = "Published|The active library stays"
-    while "New patterns" not in (said := log.read_text()):
+    gate_result = "Published|The active library stays"
+    while "New patterns" not in (logged := log.read_text()):
         feed(300)
-        wait_for_miner(verdict, len(re.findall(verdict, said)) + 1)
+        wait_for_miner(gate_result, len(re.findall(gate_result, logged)) + 1)
     worker.wait_for(lambda: worker.metric("tercet_miner_last_success_timestamp_seconds"))
     assert worker.metric("tercet_miner_last_success_timestamp_seconds") == pytest.approx(time.time(), abs=600)
     ranks = psutil.Process(miner.pid).children(recursive=True)
@@ -96,9 +96,9 @@ def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(a
 
     # A worse library is refused. Forced, it is rolled back, across a crash, and the rollback holds.
     worse = mine(synthetic.walk(1000), layers=synthetic.LAYERS, episodes=256, out="worse")
-    status, _, said = tercet("library", "publish", "worse")
+    status, _, err = tercet("library", "publish", "worse")
     assert (status, active()) == (1, refreshed)
-    assert "Brier score" in said
+    assert "Brier score" in err
     load = under_load()
     assert tercet("library", "publish", "worse", "--force")[0] == 0
     worker.wait_for(lambda: is_deciding_with(worse.id))
@@ -117,33 +117,33 @@ def test_from_an_empty_broker_to_a_refresh_a_refusal_and_a_rollback_under_load(a
     assert tercet("library", "release")[0] == 0
     assert active() == first
 
-    audit(app, ticks[:sent])
+    assert_records_match_the_engine(app, ticks[:sent])
     assert app.read("decisions")[-1]["library"] == first
     for line in (*worker.log.splitlines(), *log.read_text().splitlines()[:10]):
         assert {"time", "level", "message"} <= json.loads(line).keys()
 
 
-def audit(app, ticks):
-    """Each series' records are the engine's, given the library that each names."""
-    shelf = read_registry(app.kafka)
+def assert_records_match_the_engine(app, ticks):
+    """Each series' records equal the engine's, when it is given the library that each record names."""
+    registry = read_registry(app.kafka)
     found = by_series(app.read("decisions"))
     outcomes = by_series(app.read("outcomes"))
     layout = wave_library().layout
     assert len(app.read("bars")) == len(ticks) - 2 * len(found)
-    for name, own in found.items():
+    for name, decisions in found.items():
         history = read_history_for(wave_library(), [ticks.filter(series=name)], Options({}))
         engine = engine_for(history, layout, app.kafka.app)
         bars = history.bars
-        decided = []
+        outputs = []
         first = 0
-        assert len(own) == len(bars) // 2 - 1
-        for library_id, stretch in groupby(record["library"] for record in own):
+        assert len(decisions) == len(bars) // 2 - 1
+        for library_id, stretch in groupby(record["library"] for record in decisions):
             stop = first + 2 * len(list(stretch))
-            panel = LibraryRouter(TaskSet.of(layout, shelf.get(library_id) if library_id else None))
-            decided += engine.run(bars[first:stop], panel, abstentions=True)
+            router = LibraryRouter(TaskSet.of(layout, registry.get(library_id) if library_id else None))
+            outputs += engine.run(bars[first:stop], router, abstentions=True)
             first = stop
-        assert own == [record for part in decided for record in part["decisions"].records]
-        assert outcomes[name] == [record for part in decided for record in part["decisions"].outcomes] != []
+        assert decisions == [record for part in outputs for record in part["decisions"].records]
+        assert outcomes[name] == [record for part in outputs for record in part["decisions"].outcomes] != []
 
 
 def test_old_libraries_are_pruned_but_not_a_held_one(app, capsys):
@@ -163,9 +163,9 @@ def test_old_libraries_are_pruned_but_not_a_held_one(app, capsys):
     assert f"{libraries[0].id}  held" in run(capsys, "library", "list", *app.flags)[1]
 
 
-def test_the_gate_has_no_side_door(app, capsys):
-    def tercet(*words):
-        return run(capsys, *words, *app.flags)
+def test_other_series_globs_or_times_do_not_bypass_the_gate(app, capsys):
+    def tercet(*argv):
+        return run(capsys, *argv, *app.flags)
 
     def active():
         return {library.id for library in select_libraries(read_registry(app.kafka), None).active.values()}
@@ -174,7 +174,7 @@ def test_the_gate_has_no_side_door(app, capsys):
     publish(app.kafka, good)
     live = read_history_for(good, [later(synthetic.wave(600, 5, "live"))], Options({})).bars.without_marks()
     produce(app.kafka, app.topics.bars, [(0, b"live", bar) for bar in encode_bars(live, ["live"], good.layout)])
-    mining = "--layers", synthetic.LAYERS, "--rule", "unanimous", "--publish"
+    mining = ["--layers", synthetic.LAYERS, "--rule", "unanimous", "--publish"]
 
     synthetic.wave(name="other").write_csv("other.csv")
     assert "as it is worse" in tercet("mine", "other.csv", *mining)[2]
@@ -195,9 +195,9 @@ def test_the_gate_has_no_side_door(app, capsys):
     assert active() == {good.id}
 
 
-def test_companions_are_neither_dropped_nor_held_back(app, capsys, monkeypatch):
-    def tercet(*words):
-        return run(capsys, *words, *app.flags)
+def test_new_forecasts_are_published_with_better_old_decisions_and_are_never_dropped(app, capsys, monkeypatch):
+    def tercet(*argv):
+        return run(capsys, *argv, *app.flags)
 
     def active():
         return select_libraries(read_registry(app.kafka), None).active["*"]
@@ -206,22 +206,26 @@ def test_companions_are_neither_dropped_nor_held_back(app, capsys, monkeypatch):
     publish(app.kafka, plain)
     published = read_registry(app.kafka).manifest(plain.id).published
     synthetic.wave().write_csv("same.csv")
-    mining = "--layers", synthetic.LAYERS, "--rule", "unanimous", "--publish"
-    accounts = []
+    mining = ["--layers", synthetic.LAYERS, "--rule", "unanimous", "--publish"]
+    reasons = []
 
     def always_worse(*arguments):
-        accounts.append(compare(*arguments).reason)
+        reasons.append(compare(*arguments).reason)
         return Comparison(False, "")
 
-    monkeypatch.setattr(promotion, "compare", always_worse)
+    monkeypatch.setattr(gate, "compare", always_worse)
     assert "It has the forecasts of" in tercet("mine", "same.csv", *mining, "--forecasts", *QUICK_FORECASTS)[2]
-    assert "Brier score" in accounts[0], "a longer trail made them incomparable"
-    mixed = active()
+    assert "Brier score" in reasons[0], "a longer lookback made them incomparable"
+    combined = active()
     mined = Library.load("library.tercet")
     live = later(synthetic.wave(300, 5))
-    assert mixed.companions.forecasts.model_dump_json() == mined.companions.forecasts.model_dump_json()
-    assert calls(records(live, mixed)) == [each | {"library": mixed.id} for each in calls(records(live, plain))] != []
-    assert read_registry(app.kafka).manifest(mixed.id).published == published
+    assert combined.companions.forecasts.model_dump_json() == mined.companions.forecasts.model_dump_json()
+    assert (
+        calls(records(live, combined))
+        == [each | {"library": combined.id} for each in calls(records(live, plain))]
+        != []
+    )
+    assert read_registry(app.kafka).manifest(combined.id).published == published
     assert "; with forecasts" in tercet("status")[1]
     listed = map(json.loads, tercet("library", "list", "--json")[1].splitlines())
     assert [entry["companions"] for entry in listed] == [["forecasts"], []]
@@ -229,23 +233,23 @@ def test_companions_are_neither_dropped_nor_held_back(app, capsys, monkeypatch):
     # A file is published whole or not at all, and forecasts of other series or earlier times replace none.
     assert "as it is worse" in tercet("library", "publish", "library.tercet")[2]
     for other in ({"series": {"other": []}}, {"mined_until_us": mined.mined_until_us - 1}):
-        assert promotion.with_forecasts_of(mined.model_copy(update=other), plain) is None
+        assert gate.with_forecasts_of(mined.model_copy(update=other), plain) is None
 
     plain.save("plain")
-    for words in (("library", "publish", "plain"), ("mine", *mining)):  # the topic is empty: it must not get so far
-        status, _, said = tercet(*words)
-        assert (status, active().id) == (1, mixed.id)
-        assert f"the forecasts of library {mixed.id} would stop" in said
+    for argv in (("library", "publish", "plain"), ("mine", *mining)):  # the topic is empty: it must not get so far
+        status, _, err = tercet(*argv)
+        assert (status, active().id) == (1, combined.id)
+        assert f"the forecasts of library {combined.id} would stop" in err
     assert tercet("library", "publish", "plain", "--force")[0] == 0
     assert active().id == plain.id
 
 
-def test_a_rollback_during_the_comparison_stands(app, capsys, monkeypatch):
+def test_a_rollback_during_the_comparison_is_not_overridden(app, capsys, monkeypatch):
     def roll_back(*_):
         hold(read_registry(app.kafka), wave_library().id)
         return Comparison(True, "")
 
     publish(app.kafka, wave_library())
     wave_library(rule="unanimous").save("newer")
-    monkeypatch.setattr(promotion, "compare", roll_back)
+    monkeypatch.setattr(gate, "compare", roll_back)
     assert "is held" in run(capsys, "library", "publish", "newer", *app.flags)[2]

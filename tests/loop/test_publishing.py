@@ -22,7 +22,7 @@ def active_ids(app):
     return {library.id for library in select_libraries(read_registry(app.kafka), None).active.values()}
 
 
-def test_each_part_of_the_question_counts_for_the_same_glob_and_a_narrower_one(app):
+def test_a_change_to_any_part_of_the_question_is_refused_for_the_same_glob_and_a_narrower_one(app):
     publish(app.kafka, wave_library())
     changes = {"outcome": "bands:-1,1", "horizon": 2, "min_move": "1%", "entry": "next"}
     assert changes.keys() == Question.model_fields.keys()
@@ -32,7 +32,7 @@ def test_each_part_of_the_question_counts_for_the_same_glob_and_a_narrower_one(a
     assert active_ids(app) == {wave_library().id}
 
 
-def test_a_glob_that_only_overlaps_counts_too(app):
+def test_another_question_is_refused_for_a_glob_that_only_overlaps(app):
     (series,) = wave_library().series
     publish(app.kafka, variant(f"{series[0]}*"))
     with pytest.raises(TercetError, match="another question"):
@@ -40,19 +40,19 @@ def test_a_glob_that_only_overlaps_counts_too(app):
     assert "Published" in publish_if_better(app.kafka, variant("elsewhere*", horizon=2), force=False)
 
 
-def test_the_commands(app, capsys):
+def test_mine_publish_and_activate_report_another_question(app, capsys):
     publish(app.kafka, wave_library())
-    status, _, said = run(
+    status, _, err = run(
         capsys, "mine", "--layers", synthetic.LAYERS, "--outcome", "above:100", "--publish", *app.flags
     )
     assert status == 1
-    assert "another question" in said  # before mining: the topic is empty
+    assert "another question" in err  # before mining: the topic is empty
 
     other = variant(horizon=2)
     other.save(app.folder / "other")
     assert run(capsys, "library", "publish", "other", *app.flags)[0] == 1
     assert run(capsys, "library", "publish", "other", "--force", *app.flags)[0] == 0
     assert active_ids(app) == {other.id}
-    status, _, said = run(capsys, "library", "activate", wave_library().id, *app.flags)
+    status, _, err = run(capsys, "library", "activate", wave_library().id, *app.flags)
     assert status == 0
-    assert "another question" in said
+    assert "another question" in err

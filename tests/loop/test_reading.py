@@ -30,18 +30,18 @@ def delete_before(app, offset):
     app.admin.delete_records({TopicPartition(app.topics.bars, 0): offset})
 
 
-def test_stored_bars_fetch_only_what_is_new_and_forget_what_is_gone(app, monkeypatch):
+def test_the_bars_reader_fetches_only_new_records_and_drops_deleted_ones(app, monkeypatch):
     layout = Layout(layers=synthetic.LAYERS)
     added = []
     add = BarArchive.add
     bars = read_bars([synthetic.wave(30)], Columns(), layout).bars.without_marks()
     bars.series[:15] = 1  # the later name is met first, so the history numbers the series anew
     records = encode_bars(bars, ["a", "b"], layout)
-    stored = BarsTopicReader(app.kafka, layout)
+    reader = BarsTopicReader(app.kafka, layout)
     monkeypatch.setattr(BarArchive, "add", lambda archive, values: add(archive, (added.append(v) or v for v in values)))
 
     def assert_holds(rows):
-        history = read_topic_history(stored)
+        history = read_topic_history(reader)
         assert history.bars.values.tolist() == bars.values[rows].tolist()
         assert [list(history.series)[row] for row in history.bars.series] == ["ab"[row] for row in bars.series[rows]]
 
@@ -76,9 +76,9 @@ def test_keys_values_and_headers_are_those_that_another_client_wrote(app):
 
 def test_tail_prints_one_line_a_record_up_to_one_that_is_not_json(app, capsys):
     write(app, b'{\n "a": "\xc3\xa9\\n"\n}', None, b"{")
-    status, out, said = run(capsys, "tail", "bars", "--exit", *app.flags)
+    status, out, err = run(capsys, "tail", "bars", "--exit", *app.flags)
     assert (status, out) == (1, '{"a":"é\\n"}\n')
-    assert "offset 2 of" in said
+    assert "offset 2 of" in err
 
 
 def test_following_skips_the_old_on_request_and_goes_on_past_lost_records(app, caplog):
@@ -93,20 +93,20 @@ def test_following_skips_the_old_on_request_and_goes_on_past_lost_records(app, c
 
 
 @pytest.mark.parametrize("ending", ["commit_transaction", "abort_transaction"])
-def test_an_open_transaction_is_named_and_waited_for(app, monkeypatch, ending):
+def test_an_open_transaction_is_logged_and_waited_for(app, monkeypatch, ending):
     with closing(KafkaProducer(bootstrap_servers=app.kafka.broker, transactional_id=app.kafka.app)) as producer:
         producer.init_transactions()
         producer.begin_transaction()
         producer.send(app.topics.bars, b"1", partition=0).get(200)
         write(app, b"2")
-        said = []
+        warnings = []
         monkeypatch.setattr(reading, "_QUIET_S", 0)
-        monkeypatch.setattr(reading.log, "warning", lambda text: said.append(text) or getattr(producer, ending)())
+        monkeypatch.setattr(reading.log, "warning", lambda text: warnings.append(text) or getattr(producer, ending)())
         assert app.read("bars") == ([1, 2] if ending == "commit_transaction" else [2])
-    assert "transaction open" in said[0]
+    assert "transaction open" in warnings[0]
 
 
-def test_a_reading_with_an_end_gives_up_on_a_broker_that_is_away(app, monkeypatch):
+def test_a_bounded_read_gives_up_on_a_broker_that_does_not_answer(app, monkeypatch):
     send = AIOKafkaClient.send
 
     async def lose_fetches(client, node, request, **options):
@@ -123,6 +123,6 @@ def test_a_reading_with_an_end_gives_up_on_a_broker_that_is_away(app, monkeypatc
 
 def test_looking_at_a_mistyped_app_creates_no_topic(app, capsys):
     mistyped = f"{app.kafka.app}x"
-    for words in ("status", "library list", "library get x", "library release", "bars", "explain x"):
-        run(capsys, *words.split(), "--broker", app.kafka.broker, "--app", mistyped)
+    for command in ("status", "library list", "library get x", "library release", "bars", "explain x"):
+        run(capsys, *command.split(), "--broker", app.kafka.broker, "--app", mistyped)
     assert not [name for name in app.admin.list_topics() if name.startswith(mistyped)]

@@ -17,10 +17,10 @@ TICKS = later(synthetic.waves(3, 700, seed=20))
 
 def feed(app, capsys, ticks, *flags):
     ticks.write_csv("ticks.csv")
-    status, _, said = run(capsys, "feed", "ticks.csv", *flags, *app.flags)
-    assert status == 0, said
+    status, _, err = run(capsys, "feed", "ticks.csv", *flags, *app.flags)
+    assert status == 0, err
     app.catch_up()
-    return said
+    return err
 
 
 def assert_ends_like_replay(app, library, count, series=("s0", "s1", "s2")):
@@ -68,7 +68,7 @@ def test_a_backfill_warms_live_and_new_series_and_decides_nothing(app, capsys):
     assert_ends_like_replay(app, general, 95, ["s0", "s2"])
     assert_ends_like_replay(app, special, 95, ["s1"])
     assert min(record["time"] for record in app.read("decisions")) == "2021-01-01T08:22:00Z"
-    assert [bad["reason"] for bad in app.read("rejects")] == ["late"]  # the tick that was sent both ways
+    assert [reject["reason"] for reject in app.read("rejects")] == ["late"]  # the tick that was sent both ways
 
     TICKS.write_csv("all.csv")
     assert run(capsys, "bars", *app.flags)[1] == run(capsys, "bars", "all.csv", "--step", "1m")[1]

@@ -38,15 +38,20 @@ PLAIN = {
 
 
 def planted(events, seed, name, start=synthetic.START):
-    """A walk that rises just after each scene is finished, and that falls before that, when only hindsight sees why."""
+    """Returns ticks and the rows of their scenes' first peaks.
+
+    The target is a random walk that rises just after each scene is finished. It falls one bar earlier, which only a
+    model that looked ahead could predict.
+    """
     rng = np.random.default_rng(seed)
     peaks = np.cumsum(rng.integers(60, 100, events))
     steps = rng.standard_normal(peaks[-1] + 60)
-    (rain, flow) = rng.normal(0, 0.05, (2, peaks[-1] + 60))
+    rain, flow = rng.normal(0, 0.05, (2, peaks[-1] + 60))
     for peak in peaks:
         rain[peak - 4 : peak + 5] += 1 - np.abs(np.arange(-4, 5)) / 4
         flow[peak - 2 : peak + 7] += 1 - np.abs(np.arange(-4, 5)) / 4
-    steps[peaks + DELAY + 1], steps[peaks + DELAY] = np.abs(steps[peaks + DELAY + 1]), -np.abs(steps[peaks + DELAY])
+    steps[peaks + DELAY] = -np.abs(steps[peaks + DELAY])
+    steps[peaks + DELAY + 1] = np.abs(steps[peaks + DELAY + 1])
     humming = np.arange(len(steps)) // 300 % 2
     hum = humming * (-1.0) ** np.arange(len(steps)) + 0.3 * rng.standard_normal(len(steps))
     state = np.where(humming, "humming", "calm")
@@ -90,11 +95,12 @@ def messages(frame):
 
 
 def offline(frame, app):
+    """Each task's records from a replay, by topic. It checks a sample of them against their schemas."""
     parts = list(replay_sources([frame], library(), Options({"app": app}), None, True, OPTIONAL_TASKS))
-    found = {kind: [record for part in parts for record in part[kind].records] for kind in OPTIONAL_TASKS}
-    for kind, schema in zip(OPTIONAL_TASKS, (Forecast, Regime, Scene), strict=True):
-        assert len(found[kind]) > 10
-        assert found[kind][-1].keys() <= schema.model_validate(found[kind][-1]).model_fields_set
+    found = {task: [record for part in parts for record in part[task].records] for task in OPTIONAL_TASKS}
+    for task, schema in zip(OPTIONAL_TASKS, (Forecast, Regime, Scene), strict=True):
+        assert len(found[task]) > 10
+        assert found[task][-1].keys() <= schema.model_validate(found[task][-1]).model_fields_set
     return found | {"decisions": [record for part in parts for record in part["decisions"].records]}
 
 
@@ -117,29 +123,29 @@ def test_regimes_are_events_and_their_labels_are_not():
     assert not any(name.startswith("label:") for name in library().model.context.events)
 
 
-def test_a_library_stores_companions_only_if_it_has_them():
+def test_a_library_stores_optional_tasks_only_if_it_has_them():
     assert Library.from_bytes(library().to_bytes()).id == library().id
     plain = wave_library().to_bytes()
     assert b"companions" not in plain
     assert b"trail" not in plain
     shown = "\n".join(describe_library(library()))
-    assert all(words in shown for words in ("Grey window lengths", "humming", "rain"))
+    assert all(text in shown for text in ("Grey window lengths", "humming", "rain"))
 
 
-def test_companions_are_unmoved_by_batches_restarts_and_evictions(tmp_path):
+def test_batches_restarts_and_evictions_change_no_tasks_records(tmp_path):
     frame = future()
-    dice = random.Random(0)
-    bench = PartitionHarness(
+    rng = random.Random(0)
+    harness = PartitionHarness(
         tmp_path, PartitionConfig("app", library().layout, 0, 1, 100, abstentions=True), library(), OPTIONAL_TASKS
     )
     waiting = messages(frame)[::-1]
     while waiting:
-        bench.take(*(waiting.pop() for _ in range(min(len(waiting), dice.choice([1, 3, 40])))))
-        if dice.random() < 0.3:
-            bench.restart()
-        bench.partition.cache.evict(0, keep=dice.randrange(5))
+        harness.take(*(waiting.pop() for _ in range(min(len(waiting), rng.choice([1, 3, 40])))))
+        if rng.random() < 0.3:
+            harness.restart()
+        harness.partition.cache.evict(0, keep=rng.randrange(5))
     for topic, expected in offline(frame, "app").items():
-        assert_same(topic, by_series(bench.records(topic)), by_series(expected))
+        assert_same(topic, by_series(harness.records(topic)), by_series(expected))
 
 
 def test_a_worker_writes_what_replay_does_across_a_kill(broker, tmp_path):
@@ -167,11 +173,12 @@ def test_a_worker_writes_what_replay_does_across_a_kill(broker, tmp_path):
         assert worker.metric("tercet_companion_silences_total", topic="forecasts", reason="unknown_series") > 100
 
 
-def test_companion_topics_are_needed_only_once_they_are_switched_on(capsys):
+def test_a_tasks_topic_is_needed_only_once_it_is_switched_on(capsys):
     def planned(*flags):
         plan = json.loads(run(capsys, "topics", "plan", "--json", *flags)[1])
         return {each["name"] for each in plan["topics"]}, {(each["operation"], each["name"]) for each in plan["acls"]}
 
-    topics, rights = (with_it - without for with_it, without in zip(planned("--scenes"), planned(), strict=True))
-    assert topics == {"tercet.scenes"}
-    assert rights == {("Read", "tercet.scenes"), ("Write", "tercet.scenes")}
+    topics, acls = planned("--scenes")
+    default_topics, default_acls = planned()
+    assert topics - default_topics == {"tercet.scenes"}
+    assert acls - default_acls == {("Read", "tercet.scenes"), ("Write", "tercet.scenes")}
