@@ -5,7 +5,7 @@ import io
 import pkgutil
 import subprocess
 import sys
-from typing import get_args, get_type_hints
+from typing import get_type_hints
 
 import pandas as pd
 import polars as pl
@@ -17,7 +17,7 @@ from tercet import miner
 from tercet.miner import api, explain, mine, replay
 from tercet.miner.keywords import flags_to_keywords
 from tercet.schemas.errors import TercetError
-from tercet.schemas.settings import SETTINGS, Layout, Question, uses
+from tercet.schemas.settings import Layout, Question, uses
 
 TICKS = later(synthetic.wave(300, seed=3))
 
@@ -116,9 +116,9 @@ FIXED_BY_LIBRARY = uses.setting_names(Layout, Question)
 )
 def test_every_accepted_setting_is_a_parameter_or_a_typed_keyword(functions, accepted):
     for function in functions:
-        (keyword_type,) = get_args(eval(function.__annotations__["options"], vars(api)))
+        keyword_type = getattr(api, function.__annotations__["options"].removeprefix("Unpack[").removesuffix("]"))
         keywords = get_type_hints(keyword_type).keys() - {"command_options"}
-        parameters = inspect.signature(function).parameters.keys() & SETTINGS.keys()
+        parameters = inspect.signature(function).parameters.keys() & uses.SETTINGS.keys()
         assert keywords | parameters == set(accepted)
         assert not keywords & parameters
 

@@ -15,7 +15,7 @@ from jgo.constants import default_jgo_cache, default_maven_repo
 pytestmark = [pytest.mark.wheel, pytest.mark.timeout(600)]
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = ("cli", "miner", "models", "schemas", "streams")
+PACKAGES = ("cli", "miner", "models", "readers", "reports", "schemas", "streams")
 WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
 
 
