@@ -1,4 +1,9 @@
-"""The kernel that takes ticks in order of arrival, and counts, holds or rejects each one."""
+"""The kernel that takes ticks in order of arrival, and counts, holds or rejects each one.
+
+Nearly every tick is ordinary, and goes straight into its bar. One with a doubtful time starts a run of held ticks. A
+run ahead of the watermark is counted once enough ticks agree with it. A run behind the watermark has its series
+rewound once enough agree. `clock.py` says how many are enough.
+"""
 
 from typing import NamedTuple
 
@@ -7,36 +12,37 @@ import numpy as np
 from ...schemas.time import DAY_US, END_OF_DATA_US
 from ..jit import inlined, kernel
 from .clock import (
+    AWAITING_REWIND,
     B_END,
+    CLOCK_CORRECTED,
     CLOSED_UNTIL,
     END,
     FOREVER,
     HELD_TIME,
-    MOST_HELD_AHEAD,
+    MAX_HELD_TICKS,
     NEVER,
-    SET_RIGHT,
     START,
     STORED,
     TICKS,
     WATERMARK,
     WRITTEN,
     ClockRules,
-    advance,
+    advance_watermark,
     is_confirmed_by_writing,
     is_in_future,
-    is_longer_step,
+    is_long_step,
     is_on_time_again,
     jumps_ahead_of_writing,
     make_jumps_final,
-    note_ticks_missing,
-    ticks_to_believe,
+    record_missing_ticks,
+    ticks_to_confirm,
     ticks_to_rewind,
 )
 from .grid import bar_around
 from .open_bars import (
-    BY_ANGLE,
     JUMP,
     NOT_STORED,
+    REPORT_ANGLE,
     BarBuffer,
     add_direction,
     add_value,
@@ -57,26 +63,31 @@ HELD: only later ticks can tell whether its time is right. It must be given agai
 DEFERRED: its series must be rewound first. It must then be given again.
 """
 
-# What is known of a series' run of held ticks, within one call.
-FIRST, LAST, LENGTH, NEEDED, RETRACT_FROM = RUN_FIELDS = range(5)
-PAUSED = FOREVER
-"""As a series' HELD_TIME: it is waiting to be rewound."""
+# The columns of a series' run of held ticks, which lasts for one batch.
+HEAD = 0  # the index of its first tick
+_TAIL = 1  # and of its last
+_LENGTH = 2
+_NEEDED = 3  # the length at which it is confirmed
+RETRACT_FROM = 4  # for a run behind the watermark, the time from which it retracts bars. NEVER for a run ahead
+RUN_FIELDS = 5
 
-MOST_ROWS_A_TICK = 5 * MOST_HELD_AHEAD
-_NONE = -1
+MAX_ROWS_PER_TICK = 5 * MAX_HELD_TICKS
+"""How many bars and marks one tick can bring, when it confirms a whole run."""
+
+_NO_TICK = -1
 _STRAY_US = 360 * DAY_US
 
 
 class AdmissionBatch(NamedTuple):
-    """The ticks, and the kernel's notes on them."""
+    """A batch of ticks, with the kernel's output and working state for it."""
 
     series: np.ndarray
     time_us: np.ndarray
     values: np.ndarray
     written_us: np.ndarray
     verdicts: np.ndarray
-    following: np.ndarray
-    """For a held tick, the next of its run."""
+    next_held: np.ndarray
+    """For a held tick, the next of its run: each run is a linked list."""
     runs: np.ndarray
     """(series, RUN_FIELDS)"""
 
@@ -85,19 +96,19 @@ class AdmissionBatch(NamedTuple):
 def admit_ticks(
     clocks: np.ndarray, slots: np.ndarray, batch: AdmissionBatch, first: int, rules: ClockRules, out: BarBuffer
 ) -> int:
-    """Takes ticks from `first` on, until they or the output's room end. Returns the next tick."""
+    """Takes ticks from `first` on, until they end or the buffer is full. Returns the index of the next tick."""
     for tick in range(first, len(batch.time_us)):
-        if out.written[0] + MOST_ROWS_A_TICK > len(out.when):
+        if out.length[0] + MAX_ROWS_PER_TICK > len(out.headers):
             return tick
         row = batch.series[tick]
         clock = clocks[row]
         is_heartbeat = _is_heartbeat(batch.values[tick])
-        if is_heartbeat and rules.now_us == FOREVER:  # nothing follows the end of a file
+        if is_heartbeat and rules.from_file:  # nothing follows the end of a file
             close_bars(row, clock, slots[row], batch.time_us[tick], rules.b_grid, out)
         elif is_heartbeat or not _is_ordinary(clock, batch, tick, rules):
-            _take_unusual(row, clock, slots[row], batch, tick, rules, out)
+            _admit_unusual(row, clock, slots[row], batch, tick, rules, out)
         else:
-            _count(row, clock, slots[row], batch, tick, rules, out)
+            _count_tick(row, clock, slots[row], batch, tick, rules, out)
     return len(batch.time_us)
 
 
@@ -111,139 +122,193 @@ def _is_heartbeat(values: np.ndarray) -> bool:
 
 @inlined
 def _is_ordinary(clock: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules) -> bool:
-    time = batch.time_us[tick]
-    if rules.now_us == FOREVER:
+    time_us = batch.time_us[tick]
+    if rules.from_file:
         return True
     return (
         clock[HELD_TIME] == NEVER
-        and not _is_behind(clock, time, rules)
-        and not is_longer_step(clock, time, rules.jump_us)
-        and not is_in_future(clock, time, batch.written_us[tick], rules)
+        and not _is_behind(clock, time_us, rules)
+        and not is_long_step(clock, time_us, rules.jump_us)
+        and not is_in_future(clock, time_us, batch.written_us[tick], rules)
     )
 
 
 @inlined
-def _is_behind(clock: np.ndarray, time: int, rules: ClockRules) -> bool:
-    return time < clock[CLOSED_UNTIL] or time < clock[WATERMARK] - rules.jump_us
+def _is_behind(clock: np.ndarray, time_us: int, rules: ClockRules) -> bool:
+    return time_us < clock[CLOSED_UNTIL] or time_us < clock[WATERMARK] - rules.jump_us
 
 
-@kernel
-def _take_unusual(
+@inlined
+def _count_tick(
     row: int, clock: np.ndarray, slots: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules, out: BarBuffer
 ) -> None:
-    """When a tick confirms a run, the run's first is counted, and the others are judged again from there."""
-    run = batch.runs[row]
-    if not run[LENGTH] and clock[HELD_TIME] != PAUSED:  # left from the last call, whose held ticks are coming again
-        clock[HELD_TIME] = NEVER
-    batch.following[tick] = _NONE
-    while tick != _NONE:
-        waiting = batch.following[tick]
-        if _judge(row, clock, slots, batch, tick, rules, out):
-            batch.following[tick] = waiting
-            waiting = batch.following[run[FIRST]]
-            _count(row, clock, slots, batch, run[FIRST], rules, out)
-            run[LENGTH] = 0
-            clock[HELD_TIME] = NEVER
-        tick = waiting
+    """Moves the watermark, closes the bars that it passes, and adds the tick to its bar, unless that has closed."""
+    time_us = batch.time_us[tick]
+    batch.verdicts[tick] = LATE
+    if time_us < clock[CLOSED_UNTIL]:
+        return
+
+    # 1. Close what has ended.
+    old_watermark = clock[WATERMARK]
+    is_jump = time_us > old_watermark and advance_watermark(clock, time_us, batch.written_us[tick], rules)
+    # A clock that runs a little ahead closes no bar before its time, so that correcting it makes no tick late.
+    close_until_us = min(clock[WATERMARK], clock[WRITTEN]) - rules.lateness_us
+    if is_jump and old_watermark != NEVER:  # bars that were only waiting out the lateness are kept if it is undone
+        close_bars(row, clock, slots, min(old_watermark, close_until_us), rules.b_grid, out)
+        write_mark(out, row, old_watermark, np.int64(JUMP))
+    if min(clock[END], clock[B_END]) <= close_until_us:
+        close_bars(row, clock, slots, close_until_us, rules.b_grid, out)
+
+    # 2. Find or open the tick's bar.
+    slot = 0 if time_us < clock[END] else 1
+    if not clock[START + slot] <= time_us < clock[END + slot]:
+        start_us, end_us = bar_around(rules.c_grid, time_us)
+        if end_us <= close_until_us:  # a bar that had no ticks has closed all the same
+            return
+        if clock[END + 1] != FOREVER:  # three at once: the clock is ahead, or a clock change makes one very short
+            if end_us <= clock[START]:
+                return
+            close_bars(row, clock, slots, clock[END], rules.b_grid, out)
+        slot = open_bar(clock, slots, start_us, end_us)
+
+    # 3. Add its values.
+    values = batch.values[tick]
+    for channel in range(len(values)):
+        if np.isnan(values[channel]):
+            continue
+        if channel and out.reported[channel] == REPORT_ANGLE:
+            add_direction(slots[slot, channel], values[channel])
+        else:
+            add_value(slots[slot, channel], time_us - clock[START + slot], values[channel])
+    if slot == 0:
+        clock[STORED] = NOT_STORED
+    clock[TICKS] += 1
+    batch.verdicts[tick] = COUNTED
 
 
 @kernel
-def _judge(
+def _admit_unusual(
+    row: int, clock: np.ndarray, slots: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules, out: BarBuffer
+) -> None:
+    """Takes the slow path. When a tick confirms a run, the run's first is counted and the rest are checked again."""
+    run = batch.runs[row]
+    # A held time without a run is left from the last batch, whose held ticks are coming again.
+    if not run[_LENGTH] and clock[HELD_TIME] != AWAITING_REWIND:
+        clock[HELD_TIME] = NEVER
+    batch.next_held[tick] = _NO_TICK
+    while tick != _NO_TICK:
+        next_tick = batch.next_held[tick]
+        if _check_tick(row, clock, slots, batch, tick, rules, out):
+            batch.next_held[tick] = next_tick
+            next_tick = batch.next_held[run[HEAD]]
+            _count_tick(row, clock, slots, batch, run[HEAD], rules, out)
+            run[_LENGTH] = 0
+            clock[HELD_TIME] = NEVER
+        tick = next_tick
+
+
+@kernel
+def _check_tick(
     row: int, clock: np.ndarray, slots: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules, out: BarBuffer
 ) -> bool:
     """Gives one tick its verdict. Returns True if it has joined a run ahead of the watermark, and confirmed it."""
     run = batch.runs[row]
-    time = batch.time_us[tick]
-    written = batch.written_us[tick]
+    time_us = batch.time_us[tick]
+    written_us = batch.written_us[tick]
     batch.verdicts[tick] = COUNTED
-    if clock[HELD_TIME] == PAUSED:
+    if clock[HELD_TIME] == AWAITING_REWIND:
         batch.verdicts[tick] = DEFERRED
         return False
     if _is_heartbeat(batch.values[tick]):
-        return _take_heartbeat(row, clock, slots, batch, tick, rules, out)
-    if is_in_future(clock, time, written, rules):
+        return _admit_heartbeat(row, clock, slots, batch, tick, rules, out)
+    if is_in_future(clock, time_us, written_us, rules):
         batch.verdicts[tick] = FUTURE
         return False
 
-    # 1. Does it go on with the run that is held?
-    if run[LENGTH] and run[RETRACT_FROM] != NEVER:
-        if _goes_on_behind(clock, run, time, written, rules):
+    # 1. Does it continue the run that is held?
+    if run[_LENGTH] and run[RETRACT_FROM] != NEVER:
+        if _continues_behind(clock, run, time_us, written_us, rules):
             _hold_behind(clock, run, batch, tick, rules)
             return False
-        _drop_after(clock, run, batch, NEVER, LATE)
-    if run[LENGTH] and clock[WATERMARK] == NEVER:
-        return _follow_first(clock, run, batch, tick, rules)
-    if run[LENGTH] and time > clock[WATERMARK]:
+        _release_after(clock, run, batch, NEVER, LATE)
+    if run[_LENGTH] and clock[WATERMARK] == NEVER:
+        return _continue_first_run(clock, run, batch, tick, rules)
+    if run[_LENGTH] and time_us > clock[WATERMARK]:
         # Held ticks are in order with this one for as long as they would leave its bar open.
-        _drop_after(clock, run, batch, bar_around(rules.c_grid, time)[1] + rules.lateness_us - 1, DISPROVED)
-        if run[LENGTH]:
+        _release_after(clock, run, batch, bar_around(rules.c_grid, time_us)[1] + rules.lateness_us - 1, DISPROVED)
+        if run[_LENGTH]:
             _hold(clock, run, batch, tick)
             return _is_confirmed(clock, run, batch, tick, rules)
 
     # 2. Does it start one, behind the watermark or ahead of it?
-    if _is_behind(clock, time, rules):
-        needed, retract_from = ticks_to_rewind(clock, time, written, rules)
+    if _is_behind(clock, time_us, rules):
+        needed, retract_from_us = ticks_to_rewind(clock, time_us, written_us, rules)
         if needed:
-            _drop_after(clock, run, batch, NEVER, DISPROVED)
-            run[NEEDED] = needed
-            run[RETRACT_FROM] = retract_from
+            _release_after(clock, run, batch, NEVER, DISPROVED)
+            run[_NEEDED] = needed
+            run[RETRACT_FROM] = retract_from_us
             _hold_behind(clock, run, batch, tick, rules)
             return False
-    elif is_longer_step(clock, time, rules.jump_us):
-        needed = ticks_to_believe(clock, time, written, rules)
+    elif is_long_step(clock, time_us, rules.jump_us):
+        needed = ticks_to_confirm(clock, time_us, written_us, rules)
         if needed > 1:
-            run[NEEDED] = needed
+            run[_NEEDED] = needed
             run[RETRACT_FROM] = NEVER
             _hold(clock, run, batch, tick)
             return False
-    _count(row, clock, slots, batch, tick, rules, out)
+    _count_tick(row, clock, slots, batch, tick, rules, out)
     return False
 
 
 @kernel
-def _take_heartbeat(
+def _admit_heartbeat(
     row: int, clock: np.ndarray, slots: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules, out: BarBuffer
 ) -> bool:
-    """It confirms a run that is ahead if it has reached that far, and ends one that is behind."""
+    """Ends a run that is behind, and closes bars. Returns True instead if it reaches, and so confirms, a run ahead."""
     run = batch.runs[row]
-    time = batch.time_us[tick]
-    if run[LENGTH] and run[RETRACT_FROM] != NEVER:
-        note_ticks_missing(clock, batch.time_us[run[FIRST]], run[NEEDED] - run[LENGTH])
-        _drop_after(clock, run, batch, NEVER, LATE)
-    if run[LENGTH] and clock[WATERMARK] == NEVER:
+    time_us = batch.time_us[tick]
+    if run[_LENGTH] and run[RETRACT_FROM] != NEVER:
+        record_missing_ticks(clock, batch.time_us[run[HEAD]], run[_NEEDED] - run[_LENGTH])
+        _release_after(clock, run, batch, NEVER, LATE)
+    if run[_LENGTH] and clock[WATERMARK] == NEVER:
         _keep_nearest(clock, run, batch, clock[HELD_TIME])
-    if run[LENGTH] and time >= batch.time_us[run[FIRST]]:
+    if run[_LENGTH] and time_us >= batch.time_us[run[HEAD]]:
         _hold(clock, run, batch, tick)
         return True
-    close_by_heartbeat(row, clock, slots, time, rules.b_grid, out)
-    if time >= END_OF_DATA_US:
+    close_by_heartbeat(row, clock, slots, time_us, rules.b_grid, out)
+    if time_us >= END_OF_DATA_US:
         make_jumps_final(clock)
     return False
 
 
 @kernel
-def _follow_first(clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules) -> bool:
-    """For a series of which nothing is counted yet. If its first two times disagree, the third chooses between them."""
-    time = batch.time_us[tick]
-    _keep_nearest(clock, run, batch, time)
-    agrees = -rules.far_us <= time - clock[HELD_TIME] <= max(_STRAY_US, rules.max_gap_us)
+def _continue_first_run(
+    clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules
+) -> bool:
+    """Holds a tick of a series that has had none counted, and returns whether that confirms the run.
+
+    If the series' first two times disagree, the third chooses between them.
+    """
+    time_us = batch.time_us[tick]
+    _keep_nearest(clock, run, batch, time_us)
+    agrees = -rules.far_us <= time_us - clock[HELD_TIME] <= max(_STRAY_US, rules.max_gap_us)
     _hold(clock, run, batch, tick)
     if agrees:
         return _is_confirmed(clock, run, batch, tick, rules)
-    if is_confirmed_by_writing(clock, time, batch.written_us[tick], rules):
-        _keep_nearest(clock, run, batch, time)
+    if is_confirmed_by_writing(clock, time_us, batch.written_us[tick], rules):
+        _keep_nearest(clock, run, batch, time_us)
         return True
     return False
 
 
 @kernel
-def _keep_nearest(clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, time: int) -> None:
-    """Of a series' first run, which has one time or two, keeps the ticks whose time is the nearer to this one."""
-    first_us = batch.time_us[run[FIRST]]
-    kept_us = first_us if abs(time - first_us) < abs(time - clock[HELD_TIME]) else clock[HELD_TIME]
-    tick = run[FIRST]
-    length = run[LENGTH]
-    run[LENGTH] = 0
+def _keep_nearest(clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, time_us: int) -> None:
+    """Cuts a series' first run, which has one time or two, down to the ticks whose time is nearer to this one."""
+    first_us = batch.time_us[run[HEAD]]
+    kept_us = first_us if abs(time_us - first_us) < abs(time_us - clock[HELD_TIME]) else clock[HELD_TIME]
+    tick = run[HEAD]
+    length = run[_LENGTH]
+    run[_LENGTH] = 0
     for _ in range(length):
         if batch.time_us[tick] == kept_us:
             _hold(clock, run, batch, tick)
@@ -251,110 +316,70 @@ def _keep_nearest(clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, tim
             batch.verdicts[tick] = DISPROVED
         else:
             batch.verdicts[tick] = LATE if kept_us == first_us else STRAY
-        tick = batch.following[tick]
+        tick = batch.next_held[tick]
 
 
 @kernel
-def _goes_on_behind(clock: np.ndarray, run: np.ndarray, time: int, written: int, rules: ClockRules) -> bool:
-    if time < clock[HELD_TIME] - rules.lateness_us:
+def _continues_behind(clock: np.ndarray, run: np.ndarray, time_us: int, written_us: int, rules: ClockRules) -> bool:
+    """Whether a tick agrees with a run that is behind the watermark."""
+    if time_us < clock[HELD_TIME] - rules.lateness_us:
         return False
-    if run[NEEDED] == SET_RIGHT:
-        return is_on_time_again(clock, time, written, rules)
-    return time < run[RETRACT_FROM] or _is_behind(clock, time, rules)
+    if run[_NEEDED] == CLOCK_CORRECTED:
+        return is_on_time_again(clock, time_us, written_us, rules)
+    return time_us < run[RETRACT_FROM] or _is_behind(clock, time_us, rules)
 
 
 @kernel
 def _is_confirmed(clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules) -> bool:
-    first_us = batch.time_us[run[FIRST]]
-    if run[LENGTH] >= MOST_HELD_AHEAD:
+    """Whether this tick, which has just joined a run ahead of the watermark, confirms it."""
+    first_us = batch.time_us[run[HEAD]]
+    if run[_LENGTH] >= MAX_HELD_TICKS:
         return True
     if batch.time_us[tick] == first_us:  # it may be the same tick, sent again
         return False
     # A clock that stays ahead for longer than it is ahead by is taken to be skewed, and its ticks are counted.
-    is_skew = jumps_ahead_of_writing(clock, first_us, batch.written_us[run[FIRST]], rules)
-    return run[LENGTH] >= run[NEEDED] or (is_skew and batch.written_us[tick] >= first_us)
+    is_skew = jumps_ahead_of_writing(clock, first_us, batch.written_us[run[HEAD]], rules)
+    return run[_LENGTH] >= run[_NEEDED] or (is_skew and batch.written_us[tick] >= first_us)
 
 
 @kernel
 def _hold(clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, tick: int) -> None:
-    if run[LENGTH]:
-        batch.following[run[LAST]] = tick
+    """Appends a tick to its series' run."""
+    if run[_LENGTH]:
+        batch.next_held[run[_TAIL]] = tick
     else:
-        run[FIRST] = tick
-    run[LAST] = tick
-    run[LENGTH] += 1
+        run[HEAD] = tick
+    run[_TAIL] = tick
+    run[_LENGTH] += 1
     batch.verdicts[tick] = HELD
     clock[HELD_TIME] = batch.time_us[tick]
 
 
 @kernel
 def _hold_behind(clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules) -> None:
+    """Appends a tick to a run that is behind the watermark, and asks for a rewind if that confirms it."""
     _hold(clock, run, batch, tick)
-    is_confirmed = run[LENGTH] >= run[NEEDED]
-    if run[NEEDED] == SET_RIGHT:  # old ticks that are sent again look on time too, but come all at once
-        lasted_us = batch.written_us[tick] - batch.written_us[run[FIRST]]
-        is_confirmed = lasted_us > rules.lateness_us or run[LENGTH] >= MOST_HELD_AHEAD
+    is_confirmed = run[_LENGTH] >= run[_NEEDED]
+    if run[_NEEDED] == CLOCK_CORRECTED:  # old ticks that are sent again look on time too, but come all at once
+        lasted_us = batch.written_us[tick] - batch.written_us[run[HEAD]]
+        is_confirmed = lasted_us > rules.lateness_us or run[_LENGTH] >= MAX_HELD_TICKS
     if is_confirmed:
-        _drop_after(clock, run, batch, NEVER, DEFERRED)
-        clock[HELD_TIME] = PAUSED
+        _release_after(clock, run, batch, NEVER, DEFERRED)
+        clock[HELD_TIME] = AWAITING_REWIND
 
 
 @kernel
-def _drop_after(clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, limit_us: int, verdict: int) -> None:
-    """Gives the verdict to a run's ticks from the first that is later than the limit."""
-    tick = run[FIRST]
-    length = run[LENGTH]
-    run[LENGTH] = 0
+def _release_after(clock: np.ndarray, run: np.ndarray, batch: AdmissionBatch, limit_us: int, verdict: int) -> None:
+    """Cuts a run at its first tick that is later than the limit, and gives that tick and the rest the verdict."""
+    tick = run[HEAD]
+    length = run[_LENGTH]
+    run[_LENGTH] = 0
     clock[HELD_TIME] = NEVER
-    for place in range(length):
-        if run[LENGTH] == place and batch.time_us[tick] <= limit_us:
-            run[LAST] = tick
-            run[LENGTH] += 1
+    for position in range(length):
+        if run[_LENGTH] == position and batch.time_us[tick] <= limit_us:
+            run[_TAIL] = tick
+            run[_LENGTH] += 1
             clock[HELD_TIME] = batch.time_us[tick]
         else:
             batch.verdicts[tick] = verdict
-        tick = batch.following[tick]
-
-
-@inlined
-def _count(
-    row: int, clock: np.ndarray, slots: np.ndarray, batch: AdmissionBatch, tick: int, rules: ClockRules, out: BarBuffer
-) -> None:
-    """Moves the watermark, closes what it passes, and adds the tick to its bar, unless that has closed."""
-    time = batch.time_us[tick]
-    batch.verdicts[tick] = LATE
-    if time < clock[CLOSED_UNTIL]:
-        return
-    before = clock[WATERMARK]
-    is_jump = time > before and advance(clock, time, batch.written_us[tick], rules)
-    # A clock that runs a little ahead closes no bar before its time, so that setting it right makes no tick late.
-    reached = min(clock[WATERMARK], clock[WRITTEN]) - rules.lateness_us
-    if is_jump and before != NEVER:  # bars that were only waiting out the lateness will stand if it is undone
-        close_bars(row, clock, slots, min(before, reached), rules.b_grid, out)
-        write_mark(out, row, before, np.int64(JUMP))
-    if min(clock[END], clock[B_END]) <= reached:
-        close_bars(row, clock, slots, reached, rules.b_grid, out)
-
-    slot = 0 if time < clock[END] else 1
-    if not clock[START + slot] <= time < clock[END + slot]:
-        start, end = bar_around(rules.c_grid, time)
-        if end <= reached:  # a bar that had no ticks has closed all the same
-            return
-        if clock[END + 1] != FOREVER:  # three at once: the clock is ahead, or a clock change makes one very short
-            if end <= clock[START]:
-                return
-            close_bars(row, clock, slots, clock[END], rules.b_grid, out)
-        slot = open_bar(clock, slots, start, end)
-
-    values = batch.values[tick]
-    for channel in range(len(values)):
-        if np.isnan(values[channel]):
-            continue
-        if channel and out.reported[channel] == BY_ANGLE:
-            add_direction(slots[slot, channel], values[channel])
-        else:
-            add_value(slots[slot, channel], time - clock[START + slot], values[channel])
-    if slot == 0:
-        clock[STORED] = NOT_STORED
-    clock[TICKS] += 1
-    batch.verdicts[tick] = COUNTED
+        tick = batch.next_held[tick]

@@ -1,13 +1,17 @@
-"""The engine's first stage: ticks to C bars, in event time, with a watermark for each series."""
+"""The engine's first stage: ticks to C bars, in event time, with a watermark for each series.
+
+The work on each tick is done by kernels: `admission.py` takes the ticks, `clock.py` checks their times, and
+`open_bars.py` adds them up.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.settings.layout import AGGREGATES, Arrival, Layout
+from ...schemas.settings.layout import Arrival, Layout
 from ...schemas.time import MINUTE_US
-from .admission import DEFERRED, FIRST, HELD, MOST_ROWS_A_TICK, RETRACT_FROM, RUN_FIELDS, AdmissionBatch, admit_ticks
+from .admission import DEFERRED, HEAD, HELD, MAX_ROWS_PER_TICK, RETRACT_FROM, RUN_FIELDS, AdmissionBatch, admit_ticks
 from .clock import (
     B_END,
     CLOSED_UNTIL,
@@ -16,9 +20,10 @@ from .clock import (
     END,
     FIRST_TIME,
     FOREVER,
-    FRESH_CLOCK,
     FROM,
     HELD_TIME,
+    INITIAL_CLOCK,
+    JUMP_FIELDS,
     LAST_STEP,
     LATEST_JUMP,
     LONGEST_JUMP,
@@ -27,6 +32,7 @@ from .clock import (
     START,
     STORED,
     TICKS,
+    TICKS_BEFORE,
     TO,
     UNKNOWN,
     WATERMARK,
@@ -34,12 +40,13 @@ from .clock import (
 )
 from .grid import ends_after, grid_of
 from .open_bars import (
-    BY_ANGLE,
-    BY_BACKFILL,
-    BY_HEARTBEAT,
-    BY_MEAN,
+    HEADER_FIELDS,
     NOT_STORED,
+    REPORT_ANGLE,
+    REPORT_MEAN,
     SLOT_FIELDS,
+    STORED_BY_BACKFILL,
+    STORED_BY_HEARTBEAT,
     SUM,
     BarBuffer,
     close_bars,
@@ -47,29 +54,19 @@ from .open_bars import (
 )
 from .tables import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, Bars, SeriesArrays, Ticks
 
-_WAIT_SHARE = 20  # a heartbeat waits at least this part of a C bar for the bar's last ticks
+_REPORTED = {"mean": REPORT_MEAN, "sum": SUM, "last": CLOSE, "min": LOW, "max": HIGH, "angle": REPORT_ANGLE}
+_MAX_BARS_PER_PASS = 1 << 16
+_MIN_WAIT_DIVISOR = 20  # a heartbeat waits at least a twentieth of a C bar for the bar's last ticks
 _VERSION_1_COLUMNS = STORED
 
 
 class RewindRequest(NamedTuple):
-    """Where a series must go back to."""
+    """Where a series must go back to, before its deferred ticks can be counted."""
 
-    retract_from_us: int
-    """FOREVER if the series' jumps are unknown: only bars in the future then go, and the rest show the jumps."""
+    retract_from_us: int | None
+    """None if the series' jumps are unknown, so that its stored bars must show them."""
     resume_us: int
-    """The time of the first tick that is waiting."""
-
-
-class Resampled(NamedTuple):
-    """What came of a batch of ticks."""
-
-    bars: Bars
-    uses: np.ndarray
-    """For each bar, the bits STORE, FINAL, EARLY, UNDECIDED and JUMP."""
-    verdicts: np.ndarray
-    """For each tick."""
-    rewinds: dict[int, RewindRequest]
-    """By row, the series that must be rewound."""
+    """The time of the first deferred tick."""
 
 
 class RewindResult(NamedTuple):
@@ -80,10 +77,29 @@ class RewindResult(NamedTuple):
     retracted: Bars
 
 
+class Resampled(NamedTuple):
+    """The result of resampling a batch of ticks."""
+
+    bars: Bars
+    flags: np.ndarray
+    """For each bar, the bits STORE, FINAL, EARLY, UNDECIDED and JUMP."""
+    verdicts: np.ndarray
+    """For each tick, COUNTED or why it was not."""
+    rewinds: dict[int, RewindRequest]
+    """The series that must be rewound, by row."""
+
+
 class Resampler:
-    """Folds the ticks of many series into C bars.
+    """Aggregates the ticks of many series into C bars.
 
     It gives the same bars however the ticks are batched, and in whatever order they arrive within the lateness.
+
+    >>> resampler = Resampler(Layout(layers="20m,10m,1m"), lateness_us=0)
+    >>> resampler.state.reset(0)
+    >>> seconds = np.array([0, 30, 61])
+    >>> bars, _ = resampler.resample(Ticks(np.zeros(3, int), seconds * 1_000_000, np.array([[4.0], [8.0], [5.0]])))
+    >>> bars.values.tolist()  # the first minute's count, mean, open, high, low and close
+    [[2.0, 6.0, 4.0, 8.0, 4.0, 8.0]]
     """
 
     def __init__(self, layout: Layout, lateness_us: int, max_ahead_us: int | None = None) -> None:
@@ -97,104 +113,91 @@ class Resampler:
             far_us=max(10 * c_step.us, 2 * b_step.us, MINUTE_US),
             max_gap_us=layout.max_gap_us,
             max_ahead_us=Arrival().max_ahead_us(layout.layers) if max_ahead_us is None else max_ahead_us,
-            now_us=FOREVER,
+            from_file=False,
+            now_us=0,
         )
-        kept = dict(zip(AGGREGATES, (BY_MEAN, SUM, CLOSE, LOW, HIGH, BY_ANGLE), strict=True))
-        self._reported = np.array([BY_MEAN] + [kept[channel.aggregate] for channel in layout.channels])
-        self.state = SeriesArrays(FRESH_CLOCK, np.zeros((2, len(self._reported), SLOT_FIELDS)))
-        self._runs = np.zeros((0, len(RUN_FIELDS)), np.int64)  # the kernel's notes, too many to allocate for each batch
+        self._reported = np.array([REPORT_MEAN] + [_REPORTED[channel.aggregate] for channel in layout.channels])
+        self.state = SeriesArrays(INITIAL_CLOCK, np.zeros((2, len(self._reported), SLOT_FIELDS)))
+        """Each series' clock, and its two slots for open bars."""
+        self._runs = np.zeros((0, RUN_FIELDS), np.int64)  # kept, as it is too large to allocate for each batch
 
     def set_layout(self, layout: Layout) -> None:
         """Marks the ends of this layout's B bars from now on. The C bars stay as they are."""
         self._rules = self._rules._replace(b_grid=grid_of(layout))
 
     def resample(self, ticks: Ticks) -> tuple[Bars, np.ndarray]:
-        """For ticks from a file, whose times are taken as they are: the bars that they close, and which were LATE."""
-        folded = self.resample_live(ticks, ticks.time_us, FOREVER)
-        return folded.bars, folded.verdicts
+        """Takes ticks from a file, whose times are trusted. Returns the bars that close, and each tick's verdict."""
+        resampled = self._admit(ticks, ticks.time_us, self._rules._replace(from_file=True))
+        return resampled.bars, resampled.verdicts
 
     def resample_live(self, ticks: Ticks, written_us: np.ndarray, now_us: int) -> Resampled:
-        """`written_us` is when each was written. A series' HELD or DEFERRED ticks must come before its new ones."""
-        clocks = self.state.integers
-        if len(ticks) and not 0 <= ticks.series.min() <= ticks.series.max() < len(clocks):
-            raise IndexError("a tick belongs to a series that has no row")
-        if ticks.values.shape != (len(ticks), len(self._reported)):
-            raise ValueError("the ticks have other channels than the layout")
-        if not len(ticks.time_us) == len(written_us) == len(ticks):
-            raise ValueError("each tick needs one time")
-        if len(self._runs) < len(clocks):
-            self._runs = np.zeros((len(clocks), len(RUN_FIELDS)), np.int64)
-        batch = AdmissionBatch(
-            series=np.ascontiguousarray(ticks.series),
-            time_us=np.ascontiguousarray(ticks.time_us),
-            values=np.ascontiguousarray(ticks.values),
-            written_us=np.ascontiguousarray(written_us),
-            verdicts=np.zeros(len(ticks), np.uint8),
-            following=np.empty(len(ticks), np.int64),
-            runs=self._runs,
-        )
-        rules = self._rules._replace(now_us=now_us)
-        done = 0
-        parts: list[tuple[Bars, np.ndarray]] = []
-        while done < len(ticks) or not parts:
-            out = self._room(min(len(ticks) - done, 1 << 16) + MOST_ROWS_A_TICK)
-            done = admit_ticks(clocks, self.state.reals, batch, done, rules, out)
-            parts.append(_filled(out))
-        bars, uses = zip(*parts, strict=True)
-        paused = np.unique(ticks.series[batch.verdicts == DEFERRED]).tolist()
-        rewinds = {
-            row: RewindRequest(int(batch.runs[row, RETRACT_FROM]), int(ticks.time_us[batch.runs[row, FIRST]]))
-            for row in paused
-        }
-        self._runs[ticks.series[batch.verdicts == HELD]] = 0
-        return Resampled(Bars.join(list(bars)), np.concatenate(uses), batch.verdicts, rewinds)
+        """Takes ticks from a topic, and checks their times against when each was written and against the wall clock.
 
-    def rewind(self, row: int, rewind: RewindRequest, stored: Bars, now_us: int) -> RewindResult | None:
-        """Takes back a series' bars from a time on. `stored` has all of its bars, in order of time.
-
-        None if the bars stand as they are.
+        A series' HELD or DEFERRED ticks from the last batch must come before its new ones.
         """
-        retract_from_us = rewind.retract_from_us
+        return self._admit(ticks, written_us, self._rules._replace(now_us=now_us))
+
+    def has_held_ticks(self, rows: np.ndarray) -> np.ndarray:
+        """Returns whether each of these series has held ticks."""
+        return self.state.integers[rows, HELD_TIME] != NEVER
+
+    def jump_starts(self, rows: np.ndarray) -> np.ndarray:
+        """Returns (rows, 2): the times from which these series made the jumps that can still be undone."""
+        return self.state.integers[rows][:, [LATEST_JUMP + FROM, LONGEST_JUMP + FROM]]
+
+    def next_heartbeats(self, rows: np.ndarray, arrived_us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns when each series' next heartbeat falls due if no tick comes, and the event time that it must carry.
+
+        `arrived_us` is when each one's last tick arrived. The due time is on that clock, or FOREVER if no bar is open.
+        """
+        clocks = self.state.integers[rows]
+        rules = self._rules
+        last_us = clocks[:, WATERMARK]
+        held_us = clocks[:, HELD_TIME]
+        c_ends_us = np.where(clocks[:, STORED] == NOT_STORED, clocks[:, END], clocks[:, END + 1])
+        b_ends_us = np.where(clocks[:, B_END] == clocks[:, EARLY_B_END], FOREVER, clocks[:, B_END])
+        ends_us = np.minimum(c_ends_us, b_ends_us)
+
+        is_behind = (held_us != NEVER) & (held_us <= last_us)
+        ends_us[is_behind] = np.minimum(ends_us, last_us)[is_behind]
+        # Held ticks that lay in the future when they came are more likely wrong than not: only ticks may confirm them.
+        is_credible = (held_us > last_us) & (held_us <= arrived_us + MINUTE_US)
+        last_us[is_credible] = held_us[is_credible]
+        ends_us[is_credible] = ends_after(rules.c_grid, held_us[is_credible], 1)
+
+        may_grow = (ends_us > last_us) | is_behind
+        delay_us = np.maximum(clocks[:, DELAY], rules.c_grid.step_us // _MIN_WAIT_DIVISOR)
+        wait_us = rules.lateness_us + may_grow * delay_us
+        # The heartbeat would make held ticks late, so the series' next tick gets its usual time to join them.
+        wait_us[is_behind] += clocks[is_behind][:, [LAST_STEP, PRIOR_STEP]].min(axis=1)
+
+        is_open = ends_us != FOREVER
+        due_us = np.full(len(rows), FOREVER)
+        due_us[is_open] = (arrived_us + wait_us)[is_open] + (ends_us[is_open] - last_us[is_open])
+        return due_us, ends_us
+
+    def rewind(self, row: int, request: RewindRequest, stored: Bars, now_us: int) -> RewindResult | None:
+        """Carries out a request, so that the series takes ticks again. Returns None if its bars stay as they are.
+
+        `stored` has all of the series' stored bars, in order of time.
+        """
         clock = self.state.integers[row]
         clock[HELD_TIME] = NEVER
-        watermark = clock[WATERMARK]
-        closed_until_us = clock[CLOSED_UNTIL]
-        still_open = self._open_bars(row)
-        closed = stored[stored.start_us < min(clock[START], watermark + 1)]
-        bars = Bars.join([closed, still_open])
-        are_jumps_unknown = retract_from_us == FOREVER
-        if are_jumps_unknown and watermark - self._rules.max_ahead_us > now_us:
-            retract_from_us = now_us
-        wrong = bars.start_us >= retract_from_us
-        kept = bars[~wrong]
-        # State of version 1 has no open bar after a heartbeat.
-        must_reopen = not len(still_open) and closed_until_us > watermark + 1
-        jumps = clock[LATEST_JUMP:].reshape(2, -1)
-        earlier_jumps = jumps[(jumps[:, FROM] != NEVER) & (jumps[:, TO] < retract_from_us)]
-        if not wrong.any() and not must_reopen:
-            clock[FIRST_TIME:] = FRESH_CLOCK[FIRST_TIME:]
-            if are_jumps_unknown:
-                _note_longest_gap(clock, kept, rewind.resume_us)
-            return None
-
-        self.state.reset(row)
-        if len(kept):
-            last = kept[-1]
-            reopen_bar(clock, self.state.reals[row], last, self._reported)
-            clock[STORED] = BY_HEARTBEAT if len(kept) <= len(closed) else NOT_STORED
-            is_intact = last.start_us <= watermark < last.end_us
-            clock[WATERMARK] = watermark if is_intact else last.start_us
-            clock[CLOSED_UNTIL] = watermark + 1 if is_intact else last.start_us
-            clock[TICKS] = kept.values[:, COUNT].sum()
-            jumps[: len(earlier_jumps)] = earlier_jumps  # the clock may have been wrong twice over
-            if are_jumps_unknown:
-                _note_longest_gap(clock, kept, rewind.resume_us)
-        return RewindResult(kept, bars[wrong])
+        closed = stored[stored.start_us < min(clock[START], clock[WATERMARK] + 1)]
+        bars = Bars.join([closed, self._open_bars(row)])
+        if request.retract_from_us is not None:
+            return self._retract(row, bars, len(closed), request.retract_from_us)
+        # Only bars in the future are known to be wrong. The gaps in the others show where the series jumped.
+        is_in_future = clock[WATERMARK] - self._rules.max_ahead_us > now_us
+        result = self._retract(row, bars, len(closed), now_us if is_in_future else FOREVER)
+        _infer_jump(clock, result.kept if result else bars, request.resume_us)
+        return result
 
     def accept_history(self, bars: Bars, last_ticks_us: Mapping[int, int]) -> Bars:
-        """Those that lie before their series' open bars. Ticks for them are late from now on.
+        """Takes backfilled bars, and returns those that are final and lie before their series' open bars.
 
-        `bars` are by series and time. A series' newest bar is opened again if the time of its last tick is known.
+        `bars` are ordered by series and time. Ticks for them are late from now on. A series' newest bar is opened
+        again if the time of its last tick is known.
         """
         clocks = self.state.integers
         bars = bars[bars.end_us <= clocks[bars.series, START]]
@@ -207,7 +210,7 @@ class Resampler:
             last_us = last_ticks_us.get(int(bar.series), NEVER)
             if clock[START] == FOREVER and bar.start_us <= last_us < bar.end_us:
                 reopen_bar(clock, self.state.reals[bar.series], bar, self._reported)
-                clock[STORED] = BY_BACKFILL
+                clock[STORED] = STORED_BY_BACKFILL
                 is_final[newest] = False
             else:
                 last_us = bar.end_us - 1
@@ -218,84 +221,127 @@ class Resampler:
         return bars[is_final]
 
     def decided_until_us(self, rows: np.ndarray, decided_us: np.ndarray) -> np.ndarray:
-        """Up to when rebuilt windows count as decided: the last decision, or the start of an open backfilled bar."""
+        """Returns up to when rebuilt windows count as decided: the last decision, or an open backfilled bar's start."""
         clocks = self.state.integers[rows]
-        return np.where(clocks[:, STORED] == BY_BACKFILL, np.maximum(clocks[:, START], decided_us), decided_us)
-
-    def jump_starts(self, rows: np.ndarray) -> np.ndarray:
-        """(rows, 2): the times from which these series made the jumps that they remember."""
-        return self.state.integers[rows][:, [LATEST_JUMP + FROM, LONGEST_JUMP + FROM]]
-
-    def has_held_ticks(self, rows: np.ndarray) -> np.ndarray:
-        """Whether each of these series has held ticks."""
-        return self.state.integers[rows, HELD_TIME] != NEVER
-
-    def next_heartbeats(self, rows: np.ndarray, heard_us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """If these series stay silent: when each one's next bar falls due, and the time of the heartbeat to close it.
-
-        `heard_us` is when each one's last tick arrived. The first result is on that clock, or FOREVER if none is open.
-        """
-        clocks = self.state.integers[rows]
-        rules = self._rules
-        last = clocks[:, WATERMARK]
-        held = clocks[:, HELD_TIME]
-        c_ends = np.where(clocks[:, STORED] == NOT_STORED, clocks[:, END], clocks[:, END + 1])
-        b_ends = np.where(clocks[:, B_END] == clocks[:, EARLY_B_END], FOREVER, clocks[:, B_END])
-        ends = np.minimum(c_ends, b_ends)
-        is_behind = (held != NEVER) & (held <= last)
-        ends[is_behind] = np.minimum(ends, last)[is_behind]
-        # Held ticks that lay in the future when they came are more likely wrong than not: only ticks may confirm them.
-        credible = (held > last) & (held <= heard_us + MINUTE_US)
-        last[credible] = held[credible]
-        ends[credible] = ends_after(rules.c_grid, held[credible], 1)
-        may_grow = (ends > last) | is_behind
-        wait_us = rules.lateness_us + may_grow * np.maximum(clocks[:, DELAY], rules.c_grid.step_us // _WAIT_SHARE)
-        # The heartbeat would make held ticks late, so the series' next tick gets its usual time to join them.
-        wait_us[is_behind] += clocks[is_behind][:, [LAST_STEP, PRIOR_STEP]].min(axis=1)
-        due_us = np.full(len(rows), FOREVER)
-        is_open = ends != FOREVER
-        due_us[is_open] = (heard_us + wait_us)[is_open] + (ends[is_open] - last[is_open])
-        return due_us, ends
+        return np.where(clocks[:, STORED] == STORED_BY_BACKFILL, np.maximum(clocks[:, START], decided_us), decided_us)
 
     def load_version_1(self, row: int, saved: bytes) -> tuple[int, np.ndarray]:
-        """Loads a row of version 1. Returns the time and the values of the one tick that it may hold."""
+        """Loads a series' state of version 1. Returns the time and the values of the one tick that it may hold."""
         old = SeriesArrays(np.zeros(_VERSION_1_COLUMNS), np.zeros((2, len(self._reported), SLOT_FIELDS + 1)))
         old.reset(0)
         old.load(0, saved)
+        old_slots = old.reals[0]
         clock = self.state.integers[row]
         clock[:_VERSION_1_COLUMNS] = old.integers[0]
-        self.state.reals[row] = old.reals[0, :, :, :SLOT_FIELDS]
-        if clock[WATERMARK] == NEVER != clock[CLOSED_UNTIL]:  # backfilled
+        self.state.reals[row] = old_slots[:, :, :SLOT_FIELDS]
+        if clock[WATERMARK] == NEVER and clock[CLOSED_UNTIL] != NEVER:  # it was backfilled
             clock[WATERMARK] = clock[CLOSED_UNTIL] - 1
         if clock[WATERMARK] != NEVER:
             clock[LATEST_JUMP + TO] = UNKNOWN
-        return int(clock[HELD_TIME]), old.reals[0, 0, :, SLOT_FIELDS]
+        return int(clock[HELD_TIME]), old_slots[0, :, SLOT_FIELDS]
+
+    def _admit(self, ticks: Ticks, written_us: np.ndarray, rules: ClockRules) -> Resampled:
+        batch = self._prepare(ticks, written_us)
+        done = 0
+        parts: list[tuple[Bars, np.ndarray]] = []
+        while done < len(ticks) or not parts:
+            out = self._buffer(min(len(ticks) - done, _MAX_BARS_PER_PASS) + MAX_ROWS_PER_TICK)
+            done = admit_ticks(self.state.integers, self.state.reals, batch, done, rules, out)
+            parts.append(_read_buffer(out))
+        bars, flags = zip(*parts, strict=True)
+        deferred_rows = np.unique(ticks.series[batch.verdicts == DEFERRED]).tolist()
+        rewinds = {row: _rewind_request(batch, row) for row in deferred_rows}
+        self._runs[ticks.series[batch.verdicts == HELD]] = 0
+        return Resampled(Bars.join(list(bars)), np.concatenate(flags), batch.verdicts, rewinds)
+
+    def _prepare(self, ticks: Ticks, written_us: np.ndarray) -> AdmissionBatch:
+        """Checks the ticks, as the kernel checks no bounds, and puts them in the form that it takes."""
+        rows = len(self.state.integers)
+        if len(ticks) and not 0 <= ticks.series.min() <= ticks.series.max() < rows:
+            raise IndexError("a tick belongs to a series that has no row")
+        if ticks.values.shape != (len(ticks), len(self._reported)):
+            raise ValueError("the ticks have other channels than the layout")
+        if not len(ticks.time_us) == len(written_us) == len(ticks):
+            raise ValueError("each tick needs one time")
+        if len(self._runs) < rows:
+            self._runs = np.zeros((rows, RUN_FIELDS), np.int64)
+        return AdmissionBatch(
+            series=np.ascontiguousarray(ticks.series),
+            time_us=np.ascontiguousarray(ticks.time_us),
+            values=np.ascontiguousarray(ticks.values),
+            written_us=np.ascontiguousarray(written_us),
+            verdicts=np.zeros(len(ticks), np.uint8),
+            next_held=np.empty(len(ticks), np.int64),
+            runs=self._runs,
+        )
+
+    def _retract(self, row: int, bars: Bars, closed_count: int, from_us: int) -> RewindResult | None:
+        """Drops a series' bars from a time on, and reopens the last of the rest. `bars` ends with its open bars."""
+        clock = self.state.integers[row]
+        watermark = clock[WATERMARK]
+        is_wrong = bars.start_us >= from_us
+        # State of version 1 has no open bar after a heartbeat.
+        must_reopen = len(bars) == closed_count and clock[CLOSED_UNTIL] > watermark + 1
+        if not is_wrong.any() and not must_reopen:
+            clock[FIRST_TIME:] = INITIAL_CLOCK[FIRST_TIME:]
+            return None
+
+        kept = bars[~is_wrong]
+        jumps = clock[LATEST_JUMP:].reshape(-1, JUMP_FIELDS)
+        earlier_jumps = jumps[(jumps[:, FROM] != NEVER) & (jumps[:, TO] < from_us)]
+        self.state.reset(row)
+        if len(kept):
+            last = kept[-1]
+            reopen_bar(clock, self.state.reals[row], last, self._reported)
+            clock[STORED] = STORED_BY_HEARTBEAT if len(kept) <= closed_count else NOT_STORED
+            has_watermark = last.start_us <= watermark < last.end_us
+            clock[WATERMARK] = watermark if has_watermark else last.start_us
+            clock[CLOSED_UNTIL] = watermark + 1 if has_watermark else last.start_us
+            clock[TICKS] = kept.values[:, COUNT].sum()
+            jumps[: len(earlier_jumps)] = earlier_jumps  # the clock may have been wrong twice over
+        return RewindResult(kept, bars[is_wrong])
 
     def _open_bars(self, row: int) -> Bars:
-        out = self._room(MOST_ROWS_A_TICK)
+        """A series' open bars as they stand, found by closing a copy of them."""
+        out = self._buffer(MAX_ROWS_PER_TICK)
         clock = self.state.integers[row].copy()
         slots = self.state.reals[row].copy()
         close_bars(row, clock, slots, FOREVER - 1, self._rules.b_grid, out)
-        return _filled(out)[0].without_marks()
+        bars, _ = _read_buffer(out)
+        return bars.without_marks()
 
-    def _room(self, rows: int) -> BarBuffer:
-        values = np.empty((rows, FIRST_COVARIATE + len(self._reported) - 1))
-        return BarBuffer(np.empty((rows, 4), np.int64), values, np.zeros(1, np.int64), self._reported)
+    def _buffer(self, capacity: int) -> BarBuffer:
+        return BarBuffer(
+            headers=np.empty((capacity, HEADER_FIELDS), np.int64),
+            values=np.empty((capacity, FIRST_COVARIATE + len(self._reported) - 1)),
+            length=np.zeros(1, np.int64),
+            reported=self._reported,
+        )
 
 
-def _note_longest_gap(clock: np.ndarray, bars: Bars, resume_us: int) -> None:
+def _read_buffer(out: BarBuffer) -> tuple[Bars, np.ndarray]:
+    """The bars that a kernel has written, and their flags."""
+    length = out.length[0]
+    series, starts_us, ends_us, flags = out.headers[:length].T
+    return Bars(series, starts_us, ends_us, out.values[:length]), flags
+
+
+def _rewind_request(batch: AdmissionBatch, row: int) -> RewindRequest:
+    run = batch.runs[row]
+    retract_from_us = None if run[RETRACT_FROM] == UNKNOWN else int(run[RETRACT_FROM])
+    return RewindRequest(retract_from_us, resume_us=int(batch.time_us[run[HEAD]]))
+
+
+def _infer_jump(clock: np.ndarray, bars: Bars, resume_us: int) -> None:
     """Takes the longest gap in a series' bars for its latest jump."""
     if len(bars) < 2:
         return
-    after = 1 + np.argmax(bars.start_us[1:] - bars.end_us[:-1])
-    last = bars[after - 1]
-    # Ticks that start before that bar are being sent again, and must not be counted into it twice.
-    from_us = last.start_us if resume_us > last.start_us else last.end_us - 1
+    after_gap = 1 + np.argmax(bars.start_us[1:] - bars.end_us[:-1])
+    last = bars[after_gap - 1]
     counts = bars.values[:, COUNT]
-    clock[LATEST_JUMP : LATEST_JUMP + 3] = from_us, bars.start_us[after], counts[:after].sum()
+    jump = clock[LATEST_JUMP:]
+    # Ticks that start before that bar are being sent again, and must not be counted into it twice.
+    jump[FROM] = last.start_us if resume_us > last.start_us else last.end_us - 1
+    jump[TO] = bars.start_us[after_gap]
+    jump[TICKS_BEFORE] = counts[:after_gap].sum()
     clock[TICKS] = counts.sum()
-
-
-def _filled(out: BarBuffer) -> tuple[Bars, np.ndarray]:
-    series, starts, ends, uses = out.when[: out.written[0]].T
-    return Bars(series, starts, ends, out.values[: out.written[0]]), uses

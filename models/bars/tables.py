@@ -104,7 +104,7 @@ class Bars(ArrayTable):
 
 
 class SeriesArrays:
-    """Mutable state with a row of integers and a row of reals for each series. Rows are saved as little-endian bytes."""
+    """Mutable state: a row of integers and a row of reals for each series, saved as little-endian bytes."""
 
     def __init__(self, initial_integers: np.ndarray, initial_reals: np.ndarray) -> None:
         self._initial_integers = initial_integers.astype("<i8")
