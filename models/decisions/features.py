@@ -1,4 +1,7 @@
-"""What an occasion looks like as numbers: the same for a series at any level and on any scale."""
+"""Turns a batch of windows into the networks' features, which are the same for a series at any level and scale.
+
+Stored models are applied to these columns, so their order and arithmetic are part of the library's format.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,40 +13,44 @@ from ...schemas.settings import Layout, Question
 from ...schemas.time import DAY_US, WEEK_US, YEAR_US
 from ..bars.grid import local_us, make_grid
 from ..bars.normalise import NormalisedWindows, quantise, root_mean_square
+from ..bars.rings import B_RING, C_RING
 from ..bars.tables import HIGH, LOW, ArrayTable
-from ..bars.windows import WindowBatch
+from ..bars.windows import WindowBatch, b_scale
 from ..events import EventLog
 from .outcomes import boundary_moves
 
 _SEASONS_BACK = 7
 _RECENT_POINTS = 16
 _COVARIATE_POINTS = 6
+_GAP_LAGS = np.array([1, 3, 7])  # in B bars
 _THURSDAY = 3  # the weekday of the epoch
+_SATURDAY = 5
 
-
-def season_lags(layout: Layout, question: Question) -> np.ndarray:
-    """How long ago each of the last few seasons stood a bar before now, at now, and at the horizon's end."""
-    step = layout.layers.step
-    season = YEAR_US if step.us >= WEEK_US else WEEK_US if step.us >= DAY_US else DAY_US
-    ahead = question.horizon * step.us
-    first = -(-ahead // season)  # earlier seasons' horizons have not ended yet
-    return np.array(
-        [back * season + shift for back in range(first, first + _SEASONS_BACK) for shift in (step.us, 0, -ahead)]
-    )
+_MAX_CYCLES = 8
+_MAX_CYCLE_BARS = 1 << 18
+_ZERO_PADDING = 16  # a period must be exact enough to keep its phase long after the history ends
+_MIN_REPETITIONS = 20
+_PEAK_THRESHOLD = 8  # noise has a peak so high about once in e ** 8 histories
 
 
 @dataclass(frozen=True)
 class Features(ArrayTable):
-    """What surrounds some occasions."""
+    """The numbers that describe each close of a batch, besides the shapes of its windows."""
 
-    present: np.ndarray
-    """(occasions, tags): which events and attributes apply."""
+    has_tag: np.ndarray
+    """(rows, tags): which events and attributes apply."""
     contexts: np.ndarray
-    """(occasions, columns): coordinates in which similar days, levels and events lie close."""
-    features: np.ndarray
+    """(rows, columns): coordinates for the neighbour search, in which similar days, levels and events lie close."""
+    inputs: np.ndarray
+    """(rows, columns): what the networks are given."""
 
 
 class FeatureExtractor:
+    """Computes `Features`, leaving out the kinds of evidence that are named in `without`.
+
+    The constant factors in its methods bring the columns to comparable sizes.
+    """
+
     def __init__(self, layout: Layout, question: Question, context: Context, without: Collection[str]) -> None:
         self._layout = layout
         self._question = question
@@ -51,141 +58,168 @@ class FeatureExtractor:
         self._without = without
         self._grid = make_grid(layout.layers.step, layout.timezone)
 
-    def describe(
+    def extract(
         self,
-        occasions: WindowBatch,
-        shapes: NormalisedWindows,
+        batch: WindowBatch,
+        windows: NormalisedWindows,
         series: Sequence[str],
         events: EventLog,
         attributes: Mapping[str, list[str]],
     ) -> Features:
-        """`series` names each occasion's series."""
-        present, recency = self._tags(occasions.time_us, list(series), events, attributes)
-        calendar, calendar_place = self._calendar(occasions.time_us)
-        covariates, levels = self._covariates(shapes)
-        edges = np.arcsinh(boundary_moves(self._question, occasions.reference) / shapes.unit[:, :1])
-        features = {
-            "always": [edges, self._gaps(occasions)],
-            "recent": self._recent(occasions, shapes),
-            "seasons": [self._seasons(occasions, shapes)],
+        """Returns the features of a batch. `windows` is the batch normalised, and `series` names each row's series."""
+        has_tag, recency = self._tags(batch.time_us, list(series), events, attributes)
+        calendar, calendar_context = self._calendar(batch.time_us)
+        covariates, levels = self._covariates(windows)
+        boundaries = np.arcsinh(boundary_moves(self._question, batch.reference) / windows.unit[:, :1])
+        inputs = {
+            "always": [boundaries, self._gaps(batch)],
+            "recent": self._recent(batch, windows),
+            "seasons": [self._seasons(batch, windows)],
             "calendar": calendar,
             "covariates": [*covariates, levels],
-            "events": [2 * present, 2 * recency],
+            "events": [2 * has_tag, 2 * recency],
         }
         contexts = {
-            "always": [edges, np.zeros(len(occasions))],
-            "calendar": calendar_place,
+            "always": [boundaries, np.zeros(len(batch))],
+            "calendar": calendar_context,
             "covariates": [levels / 2],
-            "events": [1.5 * present],
+            "events": [1.5 * has_tag],
         }
-        return Features(present, self._stacked(contexts), self._stacked(features))
+        return Features(has_tag, self._join_columns(contexts), self._join_columns(inputs))
 
-    def _stacked(self, kinds: dict[str, list[np.ndarray]]) -> np.ndarray:
-        columns = [column for kind, group in kinds.items() if kind not in self._without for column in group]
+    def _join_columns(self, by_kind: dict[str, list[np.ndarray]]) -> np.ndarray:
+        columns = [column for kind, group in by_kind.items() if kind not in self._without for column in group]
         return np.ascontiguousarray(quantise(np.column_stack(columns)))
 
-    def _recent(self, occasions: WindowBatch, shapes: NormalisedWindows) -> list[np.ndarray]:
-        """The latest points and moves, how lively they are, and the level against the A and B windows."""
-        target = shapes.points[:, :, 0]
-        moves = np.diff(shapes.closes)
-        b = len(self._layout.layers.a)
-        slow = target[:, [0, b]]
-        lines = [target[:, scale, 0 if scale == b else -_RECENT_POINTS :] for scale in range(target.shape[1])]
-        levels = np.column_stack([*lines, slow.min(axis=2), slow.max(axis=2), slow.mean(axis=2)]) / 2
-        extremes = (occasions.bar[:, [HIGH, LOW]] - shapes.latest[:, :1]) / shapes.unit[:, :1]
-        liveliness = [slow[:, 0].std(axis=1), root_mean_square(moves[:, 1]), root_mean_square(moves[:, :, -4:])]
+    def _recent(self, batch: WindowBatch, windows: NormalisedWindows) -> list[np.ndarray]:
+        """The latest points and moves, their volatility, and the level against the A and B windows."""
+        target = windows.points[:, :, 0]
+        b = b_scale(self._layout)
+        a_and_b = target[:, [0, b]]
+        moves = np.diff(windows.closes)
+        b_moves = moves[:, B_RING]
+        c_moves = moves[:, C_RING]
+        points = [target[:, scale, 0 if scale == b else -_RECENT_POINTS :] for scale in range(target.shape[1])]
+        levels = np.column_stack([*points, a_and_b.min(axis=2), a_and_b.max(axis=2), a_and_b.mean(axis=2)]) / 2
+        extremes = (batch.bar[:, [HIGH, LOW]] - windows.latest[:, :1]) / windows.unit[:, :1]
+        volatility = [a_and_b[:, 0].std(axis=1), root_mean_square(c_moves), root_mean_square(moves[:, :, -4:])]
         return [
-            np.arcsinh(np.column_stack([levels, moves[:, 0], 2 * moves[:, 1, -12:], extremes])),
-            np.log(np.column_stack(liveliness) + 0.05),
+            np.arcsinh(np.column_stack([levels, b_moves, 2 * c_moves[:, -12:], extremes])),
+            np.log(np.column_stack(volatility) + 0.05),
         ]
 
-    def _seasons(self, occasions: WindowBatch, shapes: NormalisedWindows) -> np.ndarray:
-        """What the series did from this point of earlier days (or weeks, or years), and how it came to it."""
-        values = (occasions.lagged - shapes.latest[:, :1]) / shapes.unit[:, :1]
+    def _seasons(self, batch: WindowBatch, windows: NormalisedWindows) -> np.ndarray:
+        """How the series moved into and out of this time of earlier days, or weeks, or years."""
+        values = (batch.lagged - windows.latest[:, :1]) / windows.unit[:, :1]
         before = values[:, 0::3]
         then = values[:, 1::3]
         after = values[:, 2::3]
-        onward = after - then
-        coming = then - before
-        measures = np.stack([onward, np.tanh(10 * onward), coming, then], axis=1)
+        moves_in = then - before
+        moves_out = after - then
+        measures = np.stack([moves_out, np.tanh(10 * moves_out), moves_in, then], axis=1)
         means = np.nansum(measures, axis=2) / np.maximum((~np.isnan(measures)).sum(axis=2), 1)
-        return np.arcsinh(np.nan_to_num(np.column_stack([onward, coming[:, [0, -1]], then[:, [0, -1]], means])))
+        return np.arcsinh(np.nan_to_num(np.column_stack([moves_out, moves_in[:, [0, -1]], then[:, [0, -1]], means])))
 
-    def _gaps(self, occasions: WindowBatch) -> np.ndarray:
+    def _gaps(self, batch: WindowBatch) -> np.ndarray:
         """How much longer than usual the latest bars took, since bars without ticks are skipped."""
         layers = self._layout.layers
-        backs = np.array([1, 3, 7])
-        ends = occasions.ends_us[:, 0, -1 - backs]
-        b_gaps = np.where(ends != 0, (occasions.time_us[:, None] - ends) / (backs * layers.step.us), 1)
-        c_gap = (occasions.time_us - occasions.ends_us[:, 1, -3]) / (2 * layers.finest.us)
+        b_ends_us = batch.ends_us[:, B_RING, -1 - _GAP_LAGS]
+        b_gaps = np.where(b_ends_us != 0, (batch.time_us[:, None] - b_ends_us) / (_GAP_LAGS * layers.step.us), 1)
+        c_gap = (batch.time_us - batch.ends_us[:, C_RING, -3]) / (2 * layers.finest.us)
         return np.log(np.column_stack([b_gaps, c_gap]))
 
     def _calendar(self, times_us: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Features, and the fewer coordinates by which neighbours are sought."""
+        """The time of day, week and year: as inputs, and as the fewer coordinates of the neighbour search."""
         context = self._context
-        local = local_us(self._grid, times_us)
+        local_times_us = local_us(self._grid, times_us)
+        day = _fourier_terms(local_times_us, [DAY_US / order for order in range(1, context.daily_harmonics + 1)])
+        year = _fourier_terms(local_times_us, [YEAR_US, YEAR_US / 2] if context.yearly else [])
+        weekday = ((local_times_us // DAY_US + _THURSDAY) % 7)[:, None] == np.arange(7 if context.weekly else 0)
+        inputs = [1.4 * day, 1.5 * weekday, year, 1.4 * _fourier_terms(times_us, context.cycles_us)]
+        first_daily_harmonic = day[:, :: max(context.daily_harmonics, 1)]
+        is_weekend = weekday[:, _SATURDAY:].any(axis=1)
+        return inputs, [first_daily_harmonic, is_weekend, year[:, ::2] / 2]
 
-        def dial(clock_us: np.ndarray, periods_us: Sequence[float]) -> np.ndarray:
-            angles = clock_us[:, None] % np.array(periods_us) * (2 * np.pi / np.array(periods_us))
-            return np.hstack([np.sin(angles), np.cos(angles)])
-
-        day = dial(local, [DAY_US / harmonic for harmonic in range(1, context.daily_harmonics + 1)])
-        year = dial(local, [YEAR_US, YEAR_US / 2] * context.yearly)
-        weekday = ((local // DAY_US + _THURSDAY) % 7)[:, None] == np.arange(7 * context.weekly)
-        features = [1.4 * day, 1.5 * weekday, year, 1.4 * dial(times_us, context.cycles_us)]
-        return features, [day[:, :: max(context.daily_harmonics, 1)], weekday[:, 5:].any(axis=1), year[:, ::2] / 2]
-
-    def _covariates(self, shapes: NormalisedWindows) -> tuple[list[np.ndarray], np.ndarray]:
-        """Their latest points, and their levels, which alone show a covariate that is slower than the windows."""
+    def _covariates(self, windows: NormalisedWindows) -> tuple[list[np.ndarray], np.ndarray]:
+        """The covariates' latest points, and their levels, which alone show one that is slower than the windows."""
         means, deviations = np.array(self._context.covariate_levels).reshape(-1, 2).T
-        levels = np.arcsinh(np.nan_to_num((shapes.latest[:, 1:] - means) / deviations))
+        levels = np.arcsinh(np.nan_to_num((windows.latest[:, 1:] - means) / deviations))
         if angles := self._layout.angles:  # 359 degrees must lie near 1
-            radians = np.radians(shapes.latest[:, angles])
-            around = np.nan_to_num(np.hstack([np.sin(radians), np.cos(radians)]))
-            levels = np.hstack([np.delete(levels, np.subtract(angles, 1), axis=1), 1.4 * around])
-        points = shapes.points[:, :, 1:]
-        lines = [points[:, :, channel, -_COVARIATE_POINTS:] for channel in range(len(means))]
-        flat = [np.arcsinh(line.reshape(len(line), line.shape[1] * line.shape[2]) / 2) for line in lines]
-        return [*flat, np.arcsinh(points[:, 0].mean(axis=2) / 2)], levels
+            radians = np.radians(windows.latest[:, angles])
+            unit_vectors = np.nan_to_num(np.hstack([np.sin(radians), np.cos(radians)]))
+            levels = np.hstack([np.delete(levels, np.subtract(angles, 1), axis=1), 1.4 * unit_vectors])
+        points = windows.points[:, :, 1:]
+        columns = []
+        for covariate in range(len(means)):
+            recent = points[:, :, covariate, -_COVARIATE_POINTS:]
+            rows, scales, length = recent.shape
+            columns.append(np.arcsinh(recent.reshape(rows, scales * length) / 2))
+        return [*columns, np.arcsinh(points[:, 0].mean(axis=2) / 2)], levels
 
     def _tags(
         self, times_us: np.ndarray, series: list[str], events: EventLog, attributes: Mapping[str, list[str]]
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Which events and attributes apply, and whether each event came in the last bar, and lately."""
         context = self._context
         layers = self._layout.layers
-        since = np.array([events.since_us(name, series, times_us) for name in context.events])
-        since = since.reshape(len(context.events), len(series)).T
-        held = np.zeros((len(series), len(context.attributes)), bool)
+        since_us = np.array([events.since_us(name, series, times_us) for name in context.events])
+        since_us = since_us.reshape(len(context.events), len(series)).T
+        has_attribute = np.zeros((len(series), len(context.attributes)), bool)
         for column, attribute in enumerate(context.attributes):
-            held[:, column] = [attribute in attributes.get(name, ()) for name in series]
-        lately = DAY_US if layers.a[0].us < DAY_US else 4 * layers.a[0].us
-        recency = np.hstack([since <= layers.step.us, since <= lately])
-        return np.hstack([since <= context.event_window_us, held]), recency
+            has_attribute[:, column] = [attribute in attributes.get(name, ()) for name in series]
+        lately_us = DAY_US if layers.a[0].us < DAY_US else 4 * layers.a[0].us
+        recency = np.hstack([since_us <= layers.step.us, since_us <= lately_us])
+        return np.hstack([since_us <= context.event_window_us, has_attribute]), recency
 
 
-# MERGED models/fusion/cycles.py: Finds steady cycles that no calendar shows, such as the tide or a machine's duty cycle.
+def _fourier_terms(times_us: np.ndarray, periods_us: Sequence[float]) -> np.ndarray:
+    """The sine of each time's phase in each period, and then the cosines."""
+    periods = np.array(periods_us)
+    phases = times_us[:, None] % periods * (2 * np.pi / periods)
+    return np.hstack([np.sin(phases), np.cos(phases)])
 
-_MOST_CYCLES = 8
-_MOST_BARS = 1 << 18
-_PADDING = 16  # a period must be exact enough to keep its phase long after the history ends
-_FEWEST_TURNS = 20
-_SURPRISE = 8  # noise has a peak so high about once in e ** 8 histories
+
+def season_lags(layout: Layout, question: Question) -> np.ndarray:
+    """Returns the lags that the seasonal features need, in microseconds.
+
+    Each of the last few seasons has three: a bar before the time that corresponds to now, that time, and the end of
+    its horizon.
+    """
+    step_us = layout.layers.step.us
+    if step_us >= WEEK_US:
+        season_us = YEAR_US
+    elif step_us >= DAY_US:
+        season_us = WEEK_US
+    else:
+        season_us = DAY_US
+    horizon_us = question.horizon * step_us
+    first = -(-horizon_us // season_us)  # the horizons of more recent seasons have not ended yet
+    seasons_back = range(first, first + _SEASONS_BACK)
+    return np.array([back * season_us + shift_us for back in seasons_back for shift_us in (step_us, 0, -horizon_us)])
 
 
 def find_cycles(times_us: np.ndarray, moves: np.ndarray, step_us: int) -> list[float]:
-    """The periods, in microseconds, at which the moves' periodogram stands far above its surroundings."""
-    recent = times_us > times_us.max() - _MOST_BARS * step_us
-    slots = np.rint((times_us[recent] - times_us[recent].min()) / step_us).astype(int)
-    span = int(slots.max()) + 1
-    size = 1 << int(np.ceil(np.log2(span * _PADDING)))
-    power = np.abs(np.fft.rfft(np.bincount(slots, moves[recent] - moves[recent].mean()), size)) ** 2
+    """Returns the periods, in microseconds, of steady cycles that no calendar shows, such as the tide.
+
+    They are the peaks at which the periodogram of the moves stands far above its surroundings.
+    """
+    is_recent = times_us > times_us.max() - _MAX_CYCLE_BARS * step_us
+    times_us = times_us[is_recent]
+    moves = moves[is_recent]
+    bars = np.rint((times_us - times_us.min()) / step_us).astype(int)
+    span = int(bars.max()) + 1
+    size = 1 << int(np.ceil(np.log2(span * _ZERO_PADDING)))
+    power = np.abs(np.fft.rfft(np.bincount(bars, moves - moves.mean()), size)) ** 2
+
+    # The power of noise is exponentially distributed, so its mean in a band is the median over log 2.
     bands = np.array_split(power, int(np.clip(span // 200, 1, 64)))
-    ratio = np.concatenate([band * np.log(2) / (np.median(band) + 1e-9) for band in bands])
-    ratio[: _FEWEST_TURNS * size // span] = 0
-    periods: list[float] = []
+    relative_power = np.concatenate([band * np.log(2) / (np.median(band) + 1e-9) for band in bands])
+    relative_power[: _MIN_REPETITIONS * size // span] = 0
+
+    periods_us: list[float] = []
     lobe = 4 * size // span
-    while len(periods) < _MOST_CYCLES and ratio.max() > np.log(span) + _SURPRISE:
-        peak = int(ratio.argmax())
-        periods.append(size * step_us / peak)
-        ratio[max(0, peak - lobe) : peak + lobe] = 0
-    return periods
+    while len(periods_us) < _MAX_CYCLES and relative_power.max() > np.log(span) + _PEAK_THRESHOLD:
+        peak = int(relative_power.argmax())
+        periods_us.append(size * step_us / peak)
+        relative_power[max(0, peak - lobe) : peak + lobe] = 0
+    return periods_us

@@ -1,4 +1,7 @@
-"""Chooses which parts of an occasion's surroundings a history can teach."""
+"""Fits the decision model to a history's examples: patterns, themes, episodes, and the rule that combines them.
+
+Every rank runs every step and gets the same model. The heavy steps share out their work through the communicator.
+"""
 
 from collections import Counter
 from typing import NamedTuple
@@ -15,58 +18,235 @@ from ..history import History, group_rows
 from ..parallel import Communicator, map_chunks
 from ..statistics import independent_count
 from ..validation import PurgedFolds
-from . import network
 from .features import FeatureExtractor, Features, find_cycles
 from .neighbours import DtwNeighbours, tune_neighbours
-from .network import softmax
+from .network import fit_networks, softmax
 from .outcomes import Examples
-from .patterns import PatternMatcher, discover_patterns
+from .patterns import PatternMatcher, discover_patterns, pattern_length
 from .screening import fit_unevenness_limits, window_widths
 from .stacking import collect_evidence, fit_stacking
 from .themes import ThemeSelection, occurs, propose_themes, resolve_expert, select_themes
-from .unanimous import LayerVoters, are_unanimous
+from .unanimous import LayerVoters, fit_unanimous
 
-_MOST_TAGS = 32  # of events, and of attributes: the most common are kept
-_MOST_HARMONICS = 6
+_ROWS_PER_CHUNK = 512  # of work for a rank
+_ROWS_PER_PASS = 4096  # bounds the memory of numpy's temporaries
 
+_MAX_TAGS = 32  # of events, and of attributes: the most common are kept
+_MAX_DAILY_HARMONICS = 6
 
-class _Settings(NamedTuple):
-    layout: Layout
-    question: Question
-    mining: Mining
-
-
-def pattern_length(layout: Layout, mining: Mining) -> int:
-    """Returns how many points a pattern has."""
-    return mining.window or layout.points * 2 // 3
+_MAX_SAMPLED_CLOSES = 20_000
+_MAX_SAMPLED_BARS = 1 << 21
+_MIN_VALUES_FOR_RANGE = 50
+_TRIMMED_SHARE = 0.002  # at each end, so that a few wild values do not widen a range
+_NARROW_QUANTILE = 0.01
 
 
-def choose_context(
-    examples: Examples, shapes: NormalisedWindows, moves: np.ndarray, history: History, job: _Settings
-) -> Context:
-    """A season is used only if the examples go all the way round it. Else the rest of it would be guessed."""
-    times = examples.outcomes.time_us
-    layers = job.layout.layers
-    stretch = _main_stretch(times)
-    span_us = np.ptp(times[stretch])
-    step_us = layers.step.us
-    events = Counter(name for _, name, time_us in history.events if time_us < times[-1])
-    attributes = Counter(attribute for held in history.series.values() for attribute in held)
-    levels = [column[~np.isnan(column)] for column in shapes.latest[:, 1:].T]
-    return Context(
-        daily_harmonics=min(_MOST_HARMONICS, DAY_US // step_us // 2) if span_us >= 2 * DAY_US else 0,
-        weekly=step_us < WEEK_US and span_us >= 2 * WEEK_US,
-        yearly=step_us < YEAR_US and span_us >= YEAR_US,
-        cycles_us=find_cycles(times[stretch], moves[stretch], step_us),
-        events=_most_common(events),
-        event_window_us=max((job.mining.event_window or layers.a[0]).us, 1),
-        attributes=_most_common(attributes),
-        covariate_levels=[(known.mean(), known.std() or 1.0) if len(known) else (0.0, 1.0) for known in levels],
+class FittedModel(NamedTuple):
+    """A decision model, and how wide the search for its themes was."""
+
+    model: Model
+    candidates: int
+    """How many candidate themes were tested."""
+
+
+def fit_model(
+    examples: Examples, history: History, layout: Layout, question: Question, mining: Mining, comm: Communicator
+) -> FittedModel:
+    """Fits a model under the rule that `mining` names. The history gives the examples' events and attributes."""
+    fitter = _ModelFitter(examples, history, layout, question, mining, comm)
+    is_weighted = mining.rule == "weighted"
+    # A continuation may be the very future that it is scored on, so the unanimous rule keeps a third to measure on.
+    pattern_rows = len(examples) if is_weighted else len(examples) * 2 // 3
+    a, b, c = patterns = fitter.find_patterns(pattern_rows)
+    selection, candidates = fitter.find_themes(patterns)
+    rule: StackingModel | Joint
+    if is_weighted:
+        rule, episodes = fitter.fit_weighted_rule(selection.out_of_fold)
+    else:
+        rule, episodes = fitter.fit_unanimous_rule(patterns, pattern_rows)
+    model = Model(
+        base_rates=fitter.base_rates.tolist(),
+        context=fitter.context,
+        layers=(a, b, c),
+        themes=selection.themes,
+        episodes=episodes,
+        rule=rule,
     )
+    return FittedModel(model, candidates)
+
+
+class _ModelFitter:
+    """The steps of `fit_model`, with the windows, features and folds that they share."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        history: History,
+        layout: Layout,
+        question: Question,
+        mining: Mining,
+        comm: Communicator,
+    ) -> None:
+        self._examples = examples
+        self._layout = layout
+        self._question = question
+        self._mining = mining
+        self._comm = comm
+
+        classes = len(question.outcome.classes)
+        self._outcomes = examples.outcomes
+        self._one_hot = np.eye(classes)[examples.outcomes.actual]
+        self.base_rates = (self._one_hot.sum(axis=0) + 0.5) / (len(examples) + classes / 2)  # under Jeffreys' prior
+
+        passes = [slice(first, first + _ROWS_PER_PASS) for first in range(0, len(examples), _ROWS_PER_PASS)]
+        self._windows = NormalisedWindows.join(
+            [NormalisedWindows.of(examples.occasions[rows], layout) for rows in passes]
+        )
+        self._layers = [self._windows.layer(layout, name) for name in LAYER_NAMES]
+        moves = examples.outcomes.move / self._windows.unit[:, 0] / np.sqrt(question.horizon)
+        self._moves = quantise(np.arcsinh(2 * moves)).astype(float)
+        self.context = self._choose_context(history)
+        self._features = self._extract_features(history, passes)
+
+        self._folds = PurgedFolds(examples.outcomes)
+        rng = np.random.default_rng(mining.seed)
+        self._episode_rows = np.sort(rng.permutation(len(examples))[: mining.episodes])
+        # For each example, the range of episodes that it must not have as neighbours.
+        self._excluded = np.searchsorted(self._episode_rows, self._folds.hidden())
+
+    def find_patterns(self, rows: int) -> list[Patterns]:
+        """Returns each layer's patterns, from the first `rows` examples."""
+        mining = self._mining
+        spans = self._layout.layers
+        length = pattern_length(self._layout, mining)
+        times_us = self._outcomes.time_us[:rows]
+        patterns = []
+        for name, columns, span in zip(LAYER_NAMES, self._layers, (spans.a[0], spans.b[0], spans.c[0]), strict=True):
+            self._comm.progress.stage(f"finding the patterns of layer {name}")
+            patterns.append(
+                discover_patterns(
+                    columns[:rows], times_us, span.us, length, mining, mining.seed, self._comm.parallel_map
+                )
+            )
+        return patterns
+
+    def find_themes(self, patterns: list[Patterns]) -> tuple[ThemeSelection, int]:
+        """Returns the themes that pass their test, and the number of candidates."""
+        self._comm.progress.stage("testing candidate themes")
+        mining = self._mining
+        tags = self.context.tags
+        has_tag = self._features.has_tag
+        candidates = [resolve_expert(name, theme, patterns, tags) for name, theme in sorted(mining.themes.items())]
+        matchers = list(zip(map(PatternMatcher, patterns), self._layers, strict=True))
+
+        def match(rows: slice) -> np.ndarray:
+            return np.column_stack([matcher.classify(columns[rows])[0] for matcher, columns in matchers])
+
+        matched = np.asfortranarray(map_chunks(self._comm.parallel_map, match, len(has_tag), _ROWS_PER_CHUNK))
+        candidates += propose_themes(matched, has_tag, tags, mining.theme_count)
+        occurrences = [np.flatnonzero(occurs(candidate, matched, has_tag, tags)) for candidate in candidates]
+        selection = select_themes(candidates, occurrences, self._outcomes, self.base_rates, self._folds, mining)
+        return selection, len(candidates)
+
+    def fit_weighted_rule(self, theme_probabilities: np.ndarray) -> tuple[StackingModel, Episodes]:
+        """Trains the networks, and stacks their out-of-fold scores with the out-of-fold DTW evidence."""
+        comm = self._comm
+        mining = self._mining
+        outcomes = self._outcomes
+        networks = fit_networks(self._features.inputs, self._one_hot, self._moves, self._folds, mining.seed, comm)
+        episodes = self._make_episodes(softmax(networks.out_of_fold))
+        neighbours = DtwNeighbours(episodes)
+
+        def evidence_of(rows: slice) -> np.ndarray:
+            layers = [columns[rows] for columns in self._layers]
+            votes = neighbours.vote(layers, self._features.contexts[rows], self._excluded[rows])
+            scores = networks.out_of_fold[rows]
+            return collect_evidence(scores, votes, episodes.neighbours, theme_probabilities[rows], self.base_rates)
+
+        comm.progress.stage("weighing the evidence")
+        evidence = map_chunks(comm.parallel_map, evidence_of, len(outcomes), _ROWS_PER_CHUNK)
+        if "patterns" in mining.without:
+            evidence[:, 1:] = 0  # only the networks' scores are left
+        row_weight = independent_count(outcomes.time_us, outcomes.until_us) / len(outcomes)
+        weights, biases = fit_stacking(evidence, self._one_hot, row_weight)
+        rule = StackingModel(
+            without=sorted(set(mining.without)),
+            centre=networks.centre,
+            networks=networks.weights,
+            sparsity=networks.sparsity,
+            weights=weights.tolist(),
+            biases=biases.tolist(),
+        )
+        return rule, episodes
+
+    def fit_unanimous_rule(self, patterns: list[Patterns], first_row: int) -> tuple[Joint, Episodes]:
+        """Measures the layers' votes on the examples from `first_row` on."""
+        self._comm.progress.stage("measuring each layer's accuracy")
+        prefix_share = self._mining.prefix_share
+        voters = LayerVoters(patterns, prefix_share, self._question)
+        windows = self._windows[first_row:]
+        layers = [columns[first_row:] for columns in self._layers]
+        actual = self._outcomes.actual[first_row:]
+
+        def vote(rows: slice) -> np.ndarray:
+            return voters.vote(windows[rows], [columns[rows] for columns in layers])
+
+        votes = map_chunks(self._comm.parallel_map, vote, len(actual), _ROWS_PER_CHUNK)
+        rule = fit_unanimous(votes, actual, self.base_rates, prefix_share)
+        return rule, self._make_episodes(np.broadcast_to(self.base_rates, self._one_hot.shape))
+
+    def _choose_context(self, history: History) -> Context:
+        """Which seasons, events and attributes to use. A season counts only if the examples go all the way round it."""
+        times_us = self._outcomes.time_us
+        layers = self._layout.layers
+        step_us = layers.step.us
+        stretch = _main_stretch(times_us)
+        span_us = np.ptp(times_us[stretch])
+        events = Counter(name for _, name, time_us in history.events if time_us < times_us[-1])
+        attributes = Counter(name for names in history.series.values() for name in names)
+        levels = [column[~np.isnan(column)] for column in self._windows.latest[:, 1:].T]
+        return Context(
+            daily_harmonics=min(_MAX_DAILY_HARMONICS, DAY_US // step_us // 2) if span_us >= 2 * DAY_US else 0,
+            weekly=step_us < WEEK_US and span_us >= 2 * WEEK_US,
+            yearly=step_us < YEAR_US and span_us >= YEAR_US,
+            cycles_us=find_cycles(times_us[stretch], self._moves[stretch], step_us),
+            events=_most_common(events),
+            event_window_us=max((self._mining.event_window or layers.a[0]).us, 1),
+            attributes=_most_common(attributes),
+            covariate_levels=[(known.mean(), known.std() or 1.0) if len(known) else (0.0, 1.0) for known in levels],
+        )
+
+    def _extract_features(self, history: History, passes: list[slice]) -> Features:
+        without = self._mining.without if self._mining.rule == "weighted" else ()
+        extractor = FeatureExtractor(self._layout, self._question, self.context, without)
+        events = history.event_log()
+        parts = []
+        for rows in passes:
+            series = self._examples.series[rows].tolist()
+            batch = self._examples.occasions[rows]
+            parts.append(extractor.extract(batch, self._windows[rows], series, events, history.series))
+        return Features.join(parts)
+
+    def _make_episodes(self, expected: np.ndarray) -> Episodes:
+        """The examples that the library keeps. `expected` is each example's probabilities before any DTW evidence."""
+        self._comm.progress.stage("choosing windows and neighbours")
+        rows = self._episode_rows
+        actual = self._outcomes.actual
+        lengths, neighbours = tune_neighbours(self._layers, actual, rows, self._excluded, self._comm.parallel_map)
+        a, b, c = (anchored(columns[rows, :, -length:]) for columns, length in zip(self._layers, lengths, strict=True))
+        return Episodes(
+            series=self._examples.occasions.series[rows],
+            times_us=self._outcomes.time_us[rows],
+            outcomes=actual[rows],
+            surprises=self._one_hot[rows] - expected[rows],
+            windows=(a, b, c),
+            contexts=self._features.contexts[rows],
+            neighbours=neighbours,
+        )
 
 
 def _main_stretch(times_us: np.ndarray) -> slice:
-    """Leaves out what lies beyond a hole that is longer than all the rest, such as a series whose clock is behind."""
+    """The rows without those beyond a gap that is longer than all the rest, such as a series whose clock is behind."""
     first = 0
     stop = len(times_us)
     while stop - first > 2:
@@ -82,267 +262,37 @@ def _main_stretch(times_us: np.ndarray) -> slice:
 
 
 def _most_common(counts: Counter[str]) -> list[str]:
-    return sorted(sorted(counts, key=lambda name: (-counts[name], name))[:_MOST_TAGS])
+    """The most common names, in alphabetical order."""
+    ranked = sorted(counts, key=lambda name: (-counts[name], name))
+    return sorted(ranked[:_MAX_TAGS])
 
 
-# MERGED miner/fitting/inputs.py: Records what the mined input looked like.
-
-_MOST_OCCASIONS = 20_000
-_MOST_BARS = 1 << 21
-_FEWEST_VALUES = 50
-_TRIMMED_SHARE = 0.002  # at each end, so that a few wild values do not widen a range
-_NARROW_SHARE = 0.01
-
-
-def fit_input_limits(fitting: Examples, history: History, layout: Layout, seed: int) -> InputLimits:
-    """The limits on the windows are those of all series together, and the ranges are each series' own."""
+def fit_input_limits(examples: Examples, history: History, layout: Layout, seed: int) -> InputLimits:
+    """Records what the mined input looked like: the unevenness of all series together, and each series' own ranges."""
     rng = np.random.default_rng(seed)
-    sample = fitting.occasions[rng.permutation(len(fitting))[:_MOST_OCCASIONS]]
+    sample = examples.occasions[rng.permutation(len(examples))[:_MAX_SAMPLED_CLOSES]]
     bars = history.bars
-    if len(bars) > _MOST_BARS:
-        bars = bars[rng.integers(len(bars), size=_MOST_BARS)]
+    if len(bars) > _MAX_SAMPLED_BARS:
+        bars = bars[rng.integers(len(bars), size=_MAX_SAMPLED_BARS)]
     ranges = {
-        name: [_range_of(values) for values in bars.values[rows, CLOSE:].T]
+        name: [_trimmed_range(values) for values in bars.values[rows, CLOSE:].T]  # the close, then each covariate
         for name, rows in zip(history.series, group_rows(bars.series, len(history.series)), strict=True)
-        if len(rows) >= _FEWEST_VALUES
+        if len(rows) >= _MIN_VALUES_FOR_RANGE
     }
     unevenness = fit_unevenness_limits(sample, layout)
     widths = window_widths(sample, layout)[:, 0]
     narrowest = {
-        name: float(np.quantile(widths[rows], _NARROW_SHARE, method="lower"))
+        name: float(np.quantile(widths[rows], _NARROW_QUANTILE, method="lower"))
         for name, rows in zip(history.series, group_rows(sample.series, len(history.series)), strict=True)
         if len(rows)
     }
     return InputLimits(unevenness=unevenness.tolist(), ranges=ranges, narrowest=narrowest)
 
 
-def _range_of(values: np.ndarray) -> tuple[float, float]:
-    """A range of no width, which sets no bounds, if there are too few values."""
+def _trimmed_range(values: np.ndarray) -> tuple[float, float]:
+    """The lowest and highest values but for a few. With too few values, a range of no width, which sets no bounds."""
     known = np.sort(values[~np.isnan(values)])
-    if len(known) < _FEWEST_VALUES:
+    if len(known) < _MIN_VALUES_FOR_RANGE:
         return 0.0, 0.0
     trimmed = int(np.ceil(_TRIMMED_SHARE * len(known)))
     return float(known[trimmed]), float(known[-1 - trimmed])
-
-
-# MERGED miner/fitting/networks.py: Trains one network for each fold, after choosing how sparse they should be.
-
-_SPARSITIES = (0.02, 0.06, 0.15, 0.3)
-_FEW_EXAMPLES = 8000  # below this, one fold is too noisy to choose by, and two are cheap
-
-
-class FittedNetworks(NamedTuple):
-    centre: np.ndarray
-    weights: list[np.ndarray]
-    sparsity: float
-    held_out: np.ndarray
-    """Each example's scores from the one member that did not see it."""
-
-
-def fit_networks(
-    features: np.ndarray, happened: np.ndarray, moves: np.ndarray, folds: PurgedFolds, seed: int, team: Communicator
-) -> FittedNetworks:
-    centre = features.mean(axis=0, dtype=float).astype(np.float32)
-    features = features - centre
-    (count, classes) = happened.shape
-    targets = happened.astype(np.float32), (moves / (moves.std() or 1)).astype(np.float32)
-
-    def train(fold: int, sparsity: float) -> np.ndarray:
-        return network.train(features, *targets, np.flatnonzero(folds.training(fold)), sparsity, seed + fold)
-
-    def score(member: np.ndarray, fold: int) -> np.ndarray:
-        return network.predict(network.assemble([member], len(centre), classes), features[folds.fold_of_row == fold])
-
-    def loss(task: int) -> np.ndarray:
-        fold, choice = divmod(task, len(_SPARSITIES))
-        said = network.softmax(score(train(fold, _SPARSITIES[choice]), fold))
-        return -np.log((said * happened[folds.fold_of_row == fold]).sum(axis=1) + 1e-6).sum(keepdims=True)
-
-    team.progress.stage("choosing how much the networks may learn")
-    losses = np.reshape(
-        team.parallel_map(loss, len(_SPARSITIES) * (2 if count < _FEW_EXAMPLES else 1)), (-1, len(_SPARSITIES))
-    )
-    sparsity = _SPARSITIES[losses.sum(axis=0).argmin()]
-    team.progress.stage("training the networks")
-    members = team.parallel_map(lambda fold: train(fold, sparsity), folds.count)
-    held_out = np.empty((count, classes))
-    for fold, member in enumerate(members):
-        held_out[folds.fold_of_row == fold] = score(member, fold)
-    return FittedNetworks(centre, network.assemble(members, len(centre), classes), sparsity, held_out)
-
-
-# MERGED miner/fitting/model.py: From examples to a model: patterns, themes, episodes, and the rule that joins them.
-
-_ROWS_A_PIECE = 512
-_ROWS_AT_ONCE = 4096
-
-
-class FittedModel(NamedTuple):
-    model: Model
-    candidates: int
-
-
-def fit_model(
-    examples: Examples, history: History, layout: Layout, question: Question, mining: Mining, team: Communicator
-) -> FittedModel:
-    job = _Settings(layout, question, mining)
-    fitter = _Fitter(examples, history, job, team)
-    weighted = job.mining.rule == "weighted"
-    # A continuation may be the very future that it is scored on, so the unanimous rule keeps a third to measure on.
-    patterns = fitter.patterns(len(examples) if weighted else len(examples) * 2 // 3)
-    selection, candidates = fitter.themes(patterns)
-    rule, episodes = fitter.fusion(selection.held_out) if weighted else fitter.joint(patterns)
-    a, b, c = patterns
-    model = Model(
-        base_rates=fitter.base_rates.tolist(),
-        context=fitter.context,
-        layers=(a, b, c),
-        themes=selection.themes,
-        episodes=episodes,
-        rule=rule,
-    )
-    return FittedModel(model, candidates)
-
-
-class _Fitter:
-    """The steps of `fit_model`, and what they share."""
-
-    def __init__(self, examples: Examples, history: History, job: _Settings, team: Communicator) -> None:
-        self._examples = examples
-        self._job = job
-        self._team = team
-        self._outcomes = examples.outcomes
-        self._folds = PurgedFolds(examples.outcomes)
-        self._happened = np.eye(len(job.question.outcome.classes))[examples.outcomes.actual]
-        self.base_rates = (self._happened.sum(axis=0) + 0.5) / (len(examples) + self._happened.shape[1] / 2)
-
-        # In pieces, which bounds the memory of what numpy makes along the way.
-        pieces = [slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(examples), _ROWS_AT_ONCE)]
-        self._shapes = shapes = NormalisedWindows.join(
-            [NormalisedWindows.of(examples.occasions[rows], job.layout) for rows in pieces]
-        )
-        self._layers = [shapes.layer(job.layout, name) for name in LAYER_NAMES]
-        moves = examples.outcomes.move / shapes.unit[:, 0] / np.sqrt(job.question.horizon)
-        self._moves = quantise(np.arcsinh(2 * moves)).astype(float)
-        self.context = choose_context(examples, shapes, self._moves, history, job)
-        without = job.mining.without if job.mining.rule == "weighted" else ()
-        describe = FeatureExtractor(job.layout, job.question, self.context, without).describe
-        events = history.event_log()
-        self._situation = Features.join(
-            [
-                describe(examples.occasions[rows], shapes[rows], examples.series[rows].tolist(), events, history.series)
-                for rows in pieces
-            ]
-        )
-        rng = np.random.default_rng(job.mining.seed)
-        self._remembered = np.sort(rng.permutation(len(examples))[: job.mining.episodes])
-        self._hidden = np.searchsorted(self._remembered, self._folds.hidden())
-
-    def patterns(self, rows: int) -> list[Patterns]:
-        job = self._job
-        layers = self._job.layout.layers
-        found = []
-        for name, columns, spans in zip(LAYER_NAMES, self._layers, (layers.a, layers.b, layers.c), strict=True):
-            self._team.progress.stage(f"finding the patterns of layer {name}")
-            times_us = self._outcomes.time_us[:rows]
-            seed = job.mining.seed
-            found.append(
-                discover_patterns(
-                    columns[:rows],
-                    times_us,
-                    spans[0].us,
-                    pattern_length(job.layout, job.mining),
-                    job.mining,
-                    seed,
-                    self._team.parallel_map,
-                )
-            )
-        return found
-
-    def themes(self, patterns: list[Patterns]) -> tuple[ThemeSelection, int]:
-        self._team.progress.stage("testing candidate themes")
-        mining = self._job.mining
-        tags = self.context.tags
-        present = self._situation.present
-        experts = [resolve_expert(name, theme, patterns, tags) for name, theme in sorted(mining.themes.items())]
-        matchers = list(zip(map(PatternMatcher, patterns), self._layers, strict=True))
-
-        def match(rows: slice) -> np.ndarray:
-            return np.column_stack([matcher.classify(columns[rows])[0] for matcher, columns in matchers])
-
-        matched = np.asfortranarray(map_chunks(self._team.parallel_map, match, len(present), _ROWS_A_PIECE))
-        candidates = experts + propose_themes(matched, present, tags, mining.theme_count)
-        occurrences = [np.flatnonzero(occurs(candidate, matched, present, tags)) for candidate in candidates]
-        return select_themes(candidates, occurrences, self._outcomes, self.base_rates, self._folds, mining), len(
-            candidates
-        )
-
-    def fusion(self, theme_says: np.ndarray) -> tuple[StackingModel, Episodes]:
-        team = self._team
-        mining = self._job.mining
-        outcomes = self._outcomes
-        networks = fit_networks(self._situation.features, self._happened, self._moves, self._folds, mining.seed, team)
-        episodes = self._episodes(softmax(networks.held_out))
-        recall = DtwNeighbours(episodes)
-
-        def weigh(rows: slice) -> np.ndarray:
-            layers = [columns[rows] for columns in self._layers]
-            recollection = recall.vote(layers, self._situation.contexts[rows], self._hidden[rows])
-            return collect_evidence(
-                networks.held_out[rows], recollection, episodes.neighbours, theme_says[rows], self.base_rates
-            )
-
-        team.progress.stage("weighing the evidence")
-        evidence = map_chunks(team.parallel_map, weigh, len(outcomes), _ROWS_A_PIECE)
-        if "patterns" in mining.without:
-            evidence[:, 1:] = 0
-        worth = independent_count(outcomes.time_us, outcomes.until_us) / len(outcomes)
-        weights, biases = fit_stacking(evidence, self._happened, worth)
-        fusion = StackingModel(
-            without=sorted(set(mining.without)),
-            centre=networks.centre,
-            networks=networks.weights,
-            sparsity=networks.sparsity,
-            weights=weights.tolist(),
-            biases=biases.tolist(),
-        )
-        return fusion, episodes
-
-    def joint(self, patterns: list[Patterns]) -> tuple[Joint, Episodes]:
-        self._team.progress.stage("measuring each layer's accuracy")
-        later = slice(len(self._outcomes) * 2 // 3, None)
-        share = self._job.mining.prefix_share
-        voters = LayerVoters(patterns, share, self._job.question)
-        shapes = self._shapes[later]
-        layers = [columns[later] for columns in self._layers]
-        actual = self._outcomes.actual[later]
-        votes = map_chunks(
-            self._team.parallel_map,
-            lambda rows: voters.vote(shapes[rows], [columns[rows] for columns in layers]),
-            len(actual),
-            _ROWS_A_PIECE,
-        )
-        right = votes == actual[:, None]
-        agreed = are_unanimous(votes)[:, None] & (votes[:, :1] == np.arange(len(self.base_rates)))
-        joint = Joint(
-            prefix_share=share,
-            accuracies=((right.sum(axis=0) + 1) / (len(right) + 2)).tolist(),
-            ceilings=(((agreed & right[:, :1]).sum(axis=0) + 2 * self.base_rates) / (agreed.sum(axis=0) + 2)).tolist(),
-        )
-        return joint, self._episodes(np.broadcast_to(self.base_rates, self._happened.shape))
-
-    def _episodes(self, expected: np.ndarray) -> Episodes:
-        self._team.progress.stage("choosing windows and neighbours")
-        rows = self._remembered
-        actual = self._outcomes.actual
-        lengths, neighbours = tune_neighbours(self._layers, actual, rows, self._hidden, self._team.parallel_map)
-        a, b, c = (anchored(columns[rows, :, -length:]) for columns, length in zip(self._layers, lengths, strict=True))
-        return Episodes(
-            series=self._examples.occasions.series[rows],
-            times_us=self._outcomes.time_us[rows],
-            outcomes=actual[rows],
-            surprises=self._happened[rows] - expected[rows],
-            windows=(a, b, c),
-            contexts=self._situation.contexts[rows],
-            neighbours=neighbours,
-        )

@@ -1,7 +1,6 @@
-"""Tells when calls have stopped coming true, and when they have started again.
+"""Follows each live call to its outcome, and detects when a series' calls have stopped coming true.
 
-It is Page's CUSUM (1954) of a likelihood ratio. While the promise is kept, the ratio's expectation is at most 1, so
-however often it is looked at, a false alarm takes on average more than e ** _ALARM independent calls (Lorden, 1971).
+The structs here are stored as MessagePack arrays, so the order of their fields is part of the state's format.
 """
 
 from collections import defaultdict
@@ -17,68 +16,83 @@ from msgspec import Struct, field
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Question
 from ...schemas.time import iso
+from ..bars.rings import B_RING
 from ..bars.tables import CLOSE, COUNT, HIGH, LOW, OPEN
 from ..bars.windows import WindowBatch
 from ..task import KeyedState
 from .outcomes import VOID, classify_outcomes, is_one_tick
 
-_ALARM = log(2000)
-# Shares of a call's stated lead on its base rate. The first allows for the wobble of a real series, and its bad days.
-_KEPT = 0.85
-_BROKEN = 0.3
+_CUSUM_THRESHOLD = log(2000)
+# The two hypotheses of the drift test: the share that calls keep of their confidence's excess over the base rate.
+_HEALTHY_SHARE = 0.85  # below 1, to allow for a real series' bad days
+_DRIFTED_SHARE = 0.3
 
 
-class _Test(Struct, array_like=True):
-    silenced: bool = False
-    evidence: float = 0.0
-    """For the opposite of the present state."""
+class _Cusum(Struct, array_like=True):
+    """A two-state CUSUM, which adds up the evidence against whichever state it is in."""
 
-    def add(self, against: float) -> None:
-        self.evidence = max(0.0, self.evidence + (-against if self.silenced else against))
-        if self.evidence >= _ALARM:
-            self.silenced = not self.silenced
-            self.evidence = 0.0
+    has_drifted: bool = False
+    statistic: float = 0.0
+
+    def add(self, log_ratio: float) -> None:
+        """Takes one call's log likelihood ratio, which is positive if it speaks for drift."""
+        self.statistic = max(0.0, self.statistic + (-log_ratio if self.has_drifted else log_ratio))
+        if self.statistic >= _CUSUM_THRESHOLD:
+            self.has_drifted = not self.has_drifted
+            self.statistic = 0.0
 
 
 class DriftDetector(Struct, array_like=True):
-    """One test of all of a series' calls, and one for each outcome, as a common one's hits hide a rare one's misses."""
+    """Detects when one series' calls stop coming true, and when they start again.
 
-    whole: _Test = field(default_factory=_Test)
-    by_outcome: dict[int, _Test] = field(default_factory=dict)
+    It is Page's CUSUM (1954) of a likelihood ratio. While calls are healthy the ratio's expectation is at most 1, so a
+    false alarm takes on average more than 2,000 independent calls, however often it is checked (Lorden, 1971). Each
+    outcome has a test too, as a common outcome's hits would hide a rare one's misses.
+
+    >>> detector = DriftDetector()
+    >>> for _ in range(20):
+    ...     detector.update(outcome=0, hit=False, confidence=0.9, base_rate=0.5, horizon=1)
+    >>> detector.has_drifted(0)
+    True
+    """
+
+    overall: _Cusum = field(default_factory=_Cusum)
+    by_outcome: dict[int, _Cusum] = field(default_factory=dict)
 
     def update(self, outcome: int, hit: bool, confidence: float, base_rate: float, horizon: int) -> None:
-        """Calls overlap `horizon` deep, so each counts for that much less."""
-        kept, broken = (base_rate + share * (confidence - base_rate) for share in (_KEPT, _BROKEN))
-        against = log(broken / kept if hit else (1 - broken) / (1 - kept)) / horizon
-        self.whole.add(against)
-        self.by_outcome.setdefault(outcome, _Test()).add(against)
+        """Takes one scored call. Calls overlap `horizon` deep, so each counts for that much less."""
+        healthy_rate = base_rate + _HEALTHY_SHARE * (confidence - base_rate)
+        drifted_rate = base_rate + _DRIFTED_SHARE * (confidence - base_rate)
+        log_ratio = log(drifted_rate / healthy_rate if hit else (1 - drifted_rate) / (1 - healthy_rate)) / horizon
+        self.overall.add(log_ratio)
+        self.by_outcome.setdefault(outcome, _Cusum()).add(log_ratio)
 
     def has_drifted(self, outcome: int) -> bool:
-        return self.whole.silenced or (outcome in self.by_outcome and self.by_outcome[outcome].silenced)
-
-
-# MERGED models/proof/scorecard.py: Running scores of calls whose outcome is known.
+        """Returns whether calls of this outcome are to be withheld."""
+        return self.overall.has_drifted or (outcome in self.by_outcome and self.by_outcome[outcome].has_drifted)
 
 
 class Scorecard:
-    def __init__(self, calls: float = 0, stated: float = 0.0, hit_rate: float = 0.0) -> None:
-        self.state = calls, stated, hit_rate
+    """Running means of the confidence and the hits of scored calls."""
+
+    def __init__(self, calls: float = 0, confidence: float = 0.0, hit_rate: float = 0.0) -> None:
+        self.state = (calls, confidence, hit_rate)
         """The number of calls, their mean confidence and their hit rate."""
 
     def add(self, confidence: float, hit: float, weight: float = 1) -> None:
-        calls, stated, hit_rate = self.state
+        """Takes one call, or the means of `weight` calls."""
+        calls, mean_confidence, hit_rate = self.state
         share = weight / (calls + weight) if weight else 0
-        self.state = calls + weight, stated + share * (confidence - stated), hit_rate + share * (hit - hit_rate)
-
-
-# MERGED models/proof/standing.py: What is kept of one series between B closes, beside its bars. It is stored as MessagePack.
+        mean_confidence += share * (confidence - mean_confidence)
+        hit_rate += share * (hit - hit_rate)
+        self.state = (calls + weight, mean_confidence, hit_rate)
 
 
 class OpenCall(Struct, array_like=True):
-    """One whose horizon is still running."""
+    """A call whose horizon has not ended."""
 
     id: str
-    """Empty for a call that was made in the shadow, and that nobody heard."""
+    """Empty if the call is scored but was not published, as when the series had drifted."""
     time_us: int
     target_us: int
     step: str
@@ -88,31 +102,34 @@ class OpenCall(Struct, array_like=True):
     confidence: float
     base_rate: float
     entry: float
+    """The value that the move is measured from."""
     bars: int = 0
     """How many B bars have closed since."""
     reached: float | None = None
+    """The latest value or, for a crossing, the furthest. A call that ends with None is void."""
     feeds_drift: bool = True
     """False if a heartbeat closed its bar too soon. The whole bar's call takes its place in the drift test."""
 
 
 class MonitorState(Struct, array_like=True):
+    """One series' open calls, scores and drift test."""
+
     time_us: int = 0
-    """Of the latest B close."""
+    """The time of its latest B close."""
     age: int = 0
+    """The `WindowBatch.age` of that close."""
     reason: str = ""
     """Why that close got no call, if it got none."""
     drift: DriftDetector = field(default_factory=DriftDetector)
     scores: tuple[float, float, float] = (0, 0.0, 0.0)
-    """The state of a `Scorecard`."""
+    """The state of a `Scorecard` of its published calls."""
     calls: list[OpenCall] = field(default_factory=list)
 
 
-# MERGED models/proof/docket.py: Follows the open calls of many series to their outcomes.
-
-_question = lru_cache(64)(Question.model_validate_json)
-_iso = lru_cache(1024)(iso)
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(MonitorState).decode
+_parse_question = lru_cache(64)(Question.model_validate_json)
+_format_time = lru_cache(1024)(iso)
 
 
 class OutcomeTracker(KeyedState):
@@ -129,56 +146,62 @@ class OutcomeTracker(KeyedState):
         self.states[series] = _decode(saved) if saved else MonitorState()
 
     def update(
-        self,
-        occasions: WindowBatch,
-        series: Sequence[str],
-        step: str,
-        reasons: list[str],
-        calls: Mapping[int, OpenCall],
+        self, batch: WindowBatch, series: Sequence[str], step: str, reasons: list[str], calls: Mapping[int, OpenCall]
     ) -> list[dict[str, Any]]:
-        """Returns the outcome records that these closes bring, and turns the reason of a silenced call to `drifted`.
+        """Advances the open calls by a batch of closes, and returns the outcome records of those that end.
 
-        `calls` are those that the evidence makes, by row. A silenced one is followed all the same, in the shadow.
+        `calls` are the batch's new calls, by row. If a series has drifted, its entry in `reasons` becomes `drifted`
+        and its call loses its id. That call is followed all the same, so that the series can recover.
         """
-        standings = [self.states[name] for name in series]
+        states = [self.states[name] for name in series]
         self.changed.update(series)
-        ended: defaultdict[int, list[OpenCall]] = defaultdict(list)
-        columns = occasions.ends_us[:, 0, -2:].tolist(), occasions.age.tolist(), occasions.bar.tolist()
-        for row, (standing, (before_us, time_us), age, bar) in enumerate(zip(standings, *columns, strict=True)):
-            if standing.calls:
-                waiting = standing.calls
-                standing.calls = []
-                for call in waiting:
-                    unbroken = age > 1 and before_us == standing.time_us and call.step == step
-                    is_over = _advance(call, time_us, bar, unbroken)
-                    (ended[row] if is_over else standing.calls).append(call)
-            standing.time_us = time_us
-            standing.age = age
-            if row in calls:
-                standing.calls.append(calls[row])
-
-        actuals = _actuals([call for over in ended.values() for call in over])
+        ended = _advance_calls(states, batch, step, calls)
+        actuals = _classify_calls([call for row_calls in ended.values() for call in row_calls])
         records = []
-        for row, standing in enumerate(standings):
+        for row, state in enumerate(states):
             for call in ended.get(row, ()):
                 actual = actuals[id(call)]
                 if actual != VOID:
-                    _score(standing, call, actual == call.outcome)
+                    _score_call(state, call, actual == call.outcome)
                 if call.id:
-                    records.append(_record(series[row], call, actual))
-            if row in calls and standing.drift.has_drifted(calls[row].outcome):
+                    records.append(_outcome_record(series[row], call, actual))
+            if row in calls and state.drift.has_drifted(calls[row].outcome):
                 reasons[row] = "drifted"
                 calls[row].id = ""
-            standing.reason = reasons[row]
+            state.reason = reasons[row]
         return records
 
 
-def _advance(call: OpenCall, time_us: int, bar: list[float], unbroken: bool) -> bool:
-    """Takes in the next B bar, and says whether the horizon is over. It is void if `reached` is then None."""
-    question = _question(call.question)
-    if not unbroken:
-        call.reached = None
-        return True
+def _advance_calls(
+    states: list[MonitorState], batch: WindowBatch, step: str, new_calls: Mapping[int, OpenCall]
+) -> dict[int, list[OpenCall]]:
+    """Gives each row's bar to its series' open calls, and then opens its new call. Returns those that end, by row."""
+    ended: defaultdict[int, list[OpenCall]] = defaultdict(list)
+    last_two_ends_us = batch.ends_us[:, B_RING, -2:].tolist()
+    rows = zip(states, last_two_ends_us, batch.age.tolist(), batch.bar.tolist(), strict=True)
+    for row, (state, (previous_us, time_us), age, bar) in enumerate(rows):
+        if state.calls:
+            is_unbroken = age > 1 and previous_us == state.time_us
+            open_calls = state.calls
+            state.calls = []
+            for call in open_calls:
+                if not is_unbroken or call.step != step:
+                    call.reached = None
+                    ended[row].append(call)
+                elif _advance_call(call, time_us, bar):
+                    ended[row].append(call)
+                else:
+                    state.calls.append(call)
+        state.time_us = time_us
+        state.age = age
+        if row in new_calls:
+            state.calls.append(new_calls[row])
+    return ended
+
+
+def _advance_call(call: OpenCall, time_us: int, bar: list[float]) -> bool:
+    """Takes in the next B bar, and returns whether the horizon has ended."""
+    question = _parse_question(call.question)
     call.bars += 1
     if call.bars == 1 and question.entry == "next":
         call.entry = bar[OPEN]
@@ -192,8 +215,8 @@ def _advance(call: OpenCall, time_us: int, bar: list[float], unbroken: bool) -> 
     return time_us >= call.target_us
 
 
-def _actuals(ended: list[OpenCall]) -> dict[int, int]:
-    """By each call's identity. They are classified together, as numpy is slow one at a time."""
+def _classify_calls(ended: list[OpenCall]) -> dict[int, int]:
+    """The actual outcome of each call, by `id(call)`. They are classified together, as numpy is slow one at a time."""
     actuals = dict.fromkeys(map(id, ended), VOID)
     by_question = defaultdict(list)
     for call in ended:
@@ -201,33 +224,32 @@ def _actuals(ended: list[OpenCall]) -> dict[int, int]:
             by_question[call.question].append(call)
     for question, calls in by_question.items():
         entry, reached = np.array([(call.entry, call.reached) for call in calls]).T
-        actuals.update(
-            zip(map(id, calls), classify_outcomes(_question(question), entry, reached).tolist(), strict=True)
-        )
+        outcomes = classify_outcomes(_parse_question(question), entry, reached)
+        actuals.update(zip(map(id, calls), outcomes.tolist(), strict=True))
     return actuals
 
 
-def _score(standing: MonitorState, call: OpenCall, hit: bool) -> None:
+def _score_call(state: MonitorState, call: OpenCall, hit: bool) -> None:
     if call.feeds_drift:
-        standing.drift.update(call.outcome, hit, call.confidence, call.base_rate, _question(call.question).horizon)
+        state.drift.update(call.outcome, hit, call.confidence, call.base_rate, _parse_question(call.question).horizon)
     if call.id:
-        card = Scorecard(*standing.scores)
-        card.add(call.confidence, hit)
-        standing.scores = card.state
+        scorecard = Scorecard(*state.scores)
+        scorecard.add(call.confidence, hit)
+        state.scores = scorecard.state
 
 
-def _record(series: str, call: OpenCall, actual: int) -> dict[str, Any]:
-    classes = _question(call.question).outcome.classes
-    void = actual == VOID
+def _outcome_record(series: str, call: OpenCall, actual: int) -> dict[str, Any]:
+    classes = _parse_question(call.question).outcome.classes
+    is_void = actual == VOID
     return {
         "version": RECORD_VERSION,
         "id": call.id,
         "series": series,
-        "time": _iso(call.time_us),
+        "time": _format_time(call.time_us),
         "called": classes[call.outcome],
         "confidence": call.confidence,
-        "void": void,
-        "actual": None if void else classes[actual],
-        "hit": None if void else actual == call.outcome,
+        "void": is_void,
+        "actual": None if is_void else classes[actual],
+        "hit": None if is_void else actual == call.outcome,
         "move": None if call.reached is None else call.reached - call.entry,
     }

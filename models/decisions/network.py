@@ -1,132 +1,215 @@
-"""Small feed-forward networks. Each learns the size of the move beside its class, which says more per example."""
+"""An ensemble of small feed-forward networks, one for each fold, that score the outcomes from the features.
+
+Each learns the size of the move beside its outcome, as a size says more per example than a class does.
+
+They are written here, and not taken from a library, for two measured reasons. scikit-learn 1.9's `MLPClassifier` gave
+93% of rows other last bits alone than in a batch, as BLAS orders its sums by the batch, and a decision must not depend
+on its batch. And for the same layers and 3,000 steps on 150 features, it trained in 0.93 s against 0.37 s here, on one
+core of an AMD EPYC. It also has no second target and no group lasso.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from ..jit import compiled, compiled_with
+from ..parallel import Communicator
+from ..validation import PurgedFolds
 
-_HIDDEN = (64, 32)
-_BATCH = 128
-_MOST_STEPS = 3000
-_FEWEST_STEPS = 150
+_HIDDEN_WIDTHS = (64, 32)
+_BATCH_SIZE = 128
 _EPOCHS = 25
-_WARM_STEPS = 50
+_MIN_STEPS = 150
+_MAX_STEPS = 3000
+_WARM_UP_STEPS = 50
 _LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.2
-_MOVE_WEIGHT = 4.0
+_MOVE_LOSS_WEIGHT = 4.0
+_SPARSITIES = (0.02, 0.06, 0.15, 0.3)
+_FEW_EXAMPLES = 8000  # below this, one fold is too noisy to choose the sparsity by, and two are cheap
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
-    raised = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return raised / raised.sum(axis=-1, keepdims=True)
-
-
-def _sizes(features: int, outputs: int) -> list[tuple[int, int]]:
-    return [(inputs + 1, width) for inputs, width in pairwise((features, *_HIDDEN, outputs))]
-
-
-def _split(flat: np.ndarray, sizes: list[tuple[int, int]]) -> list[np.ndarray]:
-    parts = np.split(flat, np.cumsum([rows * columns for rows, columns in sizes])[:-1], axis=-1)
-    return [part.reshape(*flat.shape[:-1], *size) for part, size in zip(parts, sizes, strict=True)]
-
-
-def assemble(members: Sequence[np.ndarray], features: int, classes: int) -> list[np.ndarray]:
-    """Results of `train`, as the library keeps them: stacked for each depth, without the output for the move."""
-    *hidden, last = _split(np.array(members), _sizes(features, classes + 1))
-    return [np.ascontiguousarray(weights) for weights in (*hidden, last[:, :, :classes])]
-
-
-def train(
-    features: np.ndarray, happened: np.ndarray, moves: np.ndarray, rows: np.ndarray, sparsity: float, seed: int
-) -> np.ndarray:
-    """All the weights of one network, fitted on `rows` by AdamW (Loshchilov and Hutter, 2019).
-
-    `happened` is one-hot. `sparsity` is a group lasso on each feature's weights (Yuan and Lin, 2006), which shrinks
-    the features that say nothing.
-    """
-    rng = np.random.default_rng(seed)
-    classes = happened.shape[1]
-    sizes = _sizes(features.shape[1], classes + 1)
-    flat, gradient, mean, square = np.zeros((4, sum(rows * columns for rows, columns in sizes)), np.float32)
-    weights = _split(flat, sizes)
-    gradients = _split(gradient, sizes)
-    for layer in weights:
-        layer[:-1] = rng.standard_normal(layer[:-1].shape) * np.sqrt(0.5 / len(layer))
-    weights[-1][-1, :classes] = np.log(happened[rows].mean(axis=0) + 1e-3)
-
-    steps = int(np.clip(_EPOCHS * len(rows) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))
-    for step, batch in enumerate(rng.choice(rows, (steps, _BATCH)), start=1):
-        inputs = [features[batch]]
-        for layer in weights[:-1]:
-            inputs.append(np.maximum(inputs[-1] @ layer[:-1] + layer[-1], 0))
-        error = inputs[-1] @ weights[-1][:-1] + weights[-1][-1]
-        error[:, :classes] = softmax(error[:, :classes]) - happened[batch]
-        error[:, classes] = _MOVE_WEIGHT * (error[:, classes] - moves[batch]).clip(-1, 1)  # Huber's loss
-        for depth in reversed(range(len(weights))):
-            np.matmul(inputs[depth].T, error, out=gradients[depth][:-1])
-            error.sum(axis=0, out=gradients[depth][-1])
-            if depth:
-                error = error @ weights[depth][:-1].T * (inputs[depth] > 0)
-        rate = _LEARNING_RATE * min(step / _WARM_STEPS, 1 - step / steps)
-        _adam(flat, gradient, mean, square, step, rate)
-        first = weights[0][:-1]
-        size = np.sqrt(np.einsum("ij,ij->i", first, first) / first.shape[1]) + 1e-9
-        first *= np.maximum(1 - rate * sparsity / size, 1e-6)[:, None]
-    return flat
-
-
-@compiled_with(error_model="numpy")
-def _adam(
-    weights: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, step: int, rate: float
-) -> None:
-    single = np.float32
-    stride = single(rate * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
-    kept = single(1 - rate * _WEIGHT_DECAY)
-    for index in range(len(weights)):
-        slope = gradient[index] + single(1e-12)  # keeps idle weights clear of subnormal numbers, which are slow
-        mean[index] += single(0.1) * (slope - mean[index])
-        square[index] += single(0.01) * (slope * slope - square[index])
-        weights[index] = weights[index] * kept - stride * mean[index] / np.sqrt(square[index] + single(1e-12))
+    """Turns logits into probabilities along the last axis."""
+    exponentials = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
 
 def predict(networks: Sequence[np.ndarray], features: np.ndarray) -> np.ndarray:
-    """(occasions, outcomes): the members' mean scores, which are logits."""
+    """Returns the members' mean logits, as (rows, outcomes).
+
+    `networks` has one array for each depth, of (members, inputs + 1, outputs). The last input is the bias.
+    """
     if features.shape[1] + 1 != networks[0].shape[1]:
         raise ValueError("the networks were trained on other features")
-    values = features.astype(np.float32, order="C")[:, None]
+    activations = features.astype(np.float32, order="C")[:, None]
     for depth, weights in enumerate(networks, start=1):
         outputs = np.empty((len(features), len(weights), weights.shape[2]), np.float32)
-        _apply(values, weights, depth < len(networks), outputs)
-        values = outputs
-    return values.astype(float).mean(axis=1)
+        _dense(activations, weights, depth < len(networks), outputs)
+        activations = outputs
+    return activations.astype(float).mean(axis=1)
 
 
 @compiled
-def _apply(inputs: np.ndarray, weights: np.ndarray, rectify: bool, outputs: np.ndarray) -> None:
-    """Not BLAS, whose order of sums, and so whose last bits, depend on how many rows come together."""
+def _dense(inputs: np.ndarray, weights: np.ndarray, relu: bool, outputs: np.ndarray) -> None:
+    """Applies one layer of every member. Its sums are in one order, however many rows come together."""
     width = weights.shape[2]
-    count = inputs.shape[2]
+    input_count = inputs.shape[2]
     for member in range(len(weights)):
-        own = weights[member]
+        matrix = weights[member]
         for row in range(len(inputs)):
-            given = inputs[row, min(member, inputs.shape[1] - 1)]
+            values = inputs[row, min(member, inputs.shape[1] - 1)]  # the first layer's inputs are shared
             sums = outputs[row, member]
             for unit in range(width):
-                sums[unit] = own[count, unit]
-            for at in range(0, count - 3, 4):
-                a = given[at]
-                b = given[at + 1]
-                c = given[at + 2]
-                d = given[at + 3]
+                sums[unit] = matrix[input_count, unit]
+            for index in range(0, input_count - 3, 4):  # four inputs for each pass over the sums
+                first = values[index]
+                second = values[index + 1]
+                third = values[index + 2]
+                fourth = values[index + 3]
                 for unit in range(width):
-                    sums[unit] += (a * own[at, unit] + b * own[at + 1, unit]) + (
-                        c * own[at + 2, unit] + d * own[at + 3, unit]
-                    )
-            for at in range(count - count % 4, count):
+                    first_pair = first * matrix[index, unit] + second * matrix[index + 1, unit]
+                    second_pair = third * matrix[index + 2, unit] + fourth * matrix[index + 3, unit]
+                    sums[unit] += first_pair + second_pair
+            for index in range(input_count - input_count % 4, input_count):
                 for unit in range(width):
-                    sums[unit] += given[at] * own[at, unit]
-            if rectify:
+                    sums[unit] += values[index] * matrix[index, unit]
+            if relu:
                 for unit in range(width):
                     sums[unit] = max(sums[unit], np.float32(0))
+
+
+class FittedNetworks(NamedTuple):
+    """A trained ensemble, and its out-of-fold scores."""
+
+    centre: np.ndarray
+    """What is subtracted from the features."""
+    weights: list[np.ndarray]
+    sparsity: float
+    out_of_fold: np.ndarray
+    """Each example's logits from the one member that was not trained on it."""
+
+
+def fit_networks(
+    features: np.ndarray, one_hot: np.ndarray, moves: np.ndarray, folds: PurgedFolds, seed: int, comm: Communicator
+) -> FittedNetworks:
+    """Chooses the sparsity by validation, and then trains one network without each fold."""
+    count, classes = one_hot.shape
+    centre = features.mean(axis=0, dtype=float).astype(np.float32)
+    centred = features - centre
+    class_targets = one_hot.astype(np.float32)
+    move_targets = (moves / (moves.std() or 1)).astype(np.float32)
+
+    def train_without(fold: int, sparsity: float) -> np.ndarray:
+        rows = np.flatnonzero(folds.training(fold))
+        return train(centred, class_targets, move_targets, rows, sparsity, seed + fold)
+
+    def score_fold(member: np.ndarray, fold: int) -> np.ndarray:
+        return predict(assemble([member], len(centre), classes), centred[folds.fold_of_row == fold])
+
+    def log_loss(trial: int) -> np.ndarray:
+        fold, choice = divmod(trial, len(_SPARSITIES))
+        probabilities = softmax(score_fold(train_without(fold, _SPARSITIES[choice]), fold))
+        return -np.log((probabilities * one_hot[folds.fold_of_row == fold]).sum(axis=1) + 1e-6).sum()
+
+    comm.progress.stage("choosing how much the networks may learn")
+    tuning_folds = 2 if count < _FEW_EXAMPLES else 1
+    losses = np.reshape(comm.parallel_map(log_loss, tuning_folds * len(_SPARSITIES)), (tuning_folds, -1))
+    sparsity = _SPARSITIES[losses.sum(axis=0).argmin()]
+
+    comm.progress.stage("training the networks")
+    members = comm.parallel_map(lambda fold: train_without(fold, sparsity), folds.count)
+    out_of_fold = np.empty((count, classes))
+    for fold, member in enumerate(members):
+        out_of_fold[folds.fold_of_row == fold] = score_fold(member, fold)
+    return FittedNetworks(centre, assemble(members, len(centre), classes), sparsity, out_of_fold)
+
+
+def train(
+    features: np.ndarray, one_hot: np.ndarray, moves: np.ndarray, rows: np.ndarray, sparsity: float, seed: int
+) -> np.ndarray:
+    """Fits one network to `rows` by AdamW (Loshchilov and Hutter, 2019), and returns its weights as a flat array.
+
+    `sparsity` is the strength of a group lasso on each feature's weights (Yuan and Lin, 2006), which shrinks the
+    features that say nothing.
+    """
+    rng = np.random.default_rng(seed)
+    classes = one_hot.shape[1]
+    shapes = _layer_shapes(features.shape[1], classes + 1)
+    size = sum(inputs * outputs for inputs, outputs in shapes)
+    flat_weights, flat_gradient, first_moment, second_moment = np.zeros((4, size), np.float32)
+    weights = _layer_views(flat_weights, shapes)
+    gradients = _layer_views(flat_gradient, shapes)
+    for layer in weights:
+        layer[:-1] = rng.standard_normal(layer[:-1].shape) * np.sqrt(0.5 / len(layer))
+    weights[-1][-1, :classes] = np.log(one_hot[rows].mean(axis=0) + 1e-3)
+
+    steps = int(np.clip(_EPOCHS * len(rows) // _BATCH_SIZE, _MIN_STEPS, _MAX_STEPS))
+    for step, batch in enumerate(rng.choice(rows, (steps, _BATCH_SIZE)), start=1):
+        _backpropagate(weights, features[batch], one_hot[batch], moves[batch], gradients)
+        rate = _LEARNING_RATE * min(step / _WARM_UP_STEPS, 1 - step / steps)
+        _adamw_step(flat_weights, flat_gradient, first_moment, second_moment, step, rate)
+        _shrink_features(weights[0][:-1], rate * sparsity)
+    return flat_weights
+
+
+def assemble(members: Sequence[np.ndarray], features: int, classes: int) -> list[np.ndarray]:
+    """Stacks results of `train` into the form that `predict` takes, without the output for the move."""
+    *hidden, last = _layer_views(np.array(members), _layer_shapes(features, classes + 1))
+    return [np.ascontiguousarray(weights) for weights in (*hidden, last[:, :, :classes])]
+
+
+def _layer_shapes(features: int, outputs: int) -> list[tuple[int, int]]:
+    return [(inputs + 1, width) for inputs, width in pairwise((features, *_HIDDEN_WIDTHS, outputs))]
+
+
+def _layer_views(flat: np.ndarray, shapes: list[tuple[int, int]]) -> list[np.ndarray]:
+    parts = np.split(flat, np.cumsum([rows * columns for rows, columns in shapes])[:-1], axis=-1)
+    return [part.reshape(*flat.shape[:-1], *shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _backpropagate(
+    weights: list[np.ndarray], features: np.ndarray, one_hot: np.ndarray, moves: np.ndarray, gradients: list[np.ndarray]
+) -> None:
+    """Fills `gradients` for one mini-batch. The loss is the outcome's cross-entropy plus the move's Huber loss."""
+    classes = one_hot.shape[1]
+    activations = [features]
+    for layer in weights[:-1]:
+        activations.append(np.maximum(activations[-1] @ layer[:-1] + layer[-1], 0))
+    error = activations[-1] @ weights[-1][:-1] + weights[-1][-1]
+    error[:, :classes] = softmax(error[:, :classes]) - one_hot
+    error[:, classes] = _MOVE_LOSS_WEIGHT * (error[:, classes] - moves).clip(-1, 1)
+    for depth in reversed(range(len(weights))):
+        np.matmul(activations[depth].T, error, out=gradients[depth][:-1])
+        error.sum(axis=0, out=gradients[depth][-1])
+        if depth:
+            error = error @ weights[depth][:-1].T * (activations[depth] > 0)
+
+
+@compiled_with(error_model="numpy")
+def _adamw_step(
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    first_moment: np.ndarray,
+    second_moment: np.ndarray,
+    step: int,
+    rate: float,
+) -> None:
+    """Updates the weights and moments in place, with betas of 0.9 and 0.99. The constants keep the loop in float32."""
+    step_size = np.float32(rate * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
+    decay = np.float32(1 - rate * _WEIGHT_DECAY)
+    epsilon = np.float32(1e-12)
+    for index in range(len(weights)):
+        slope = gradient[index] + epsilon  # keeps idle weights clear of subnormal numbers, which are slow
+        first_moment[index] += np.float32(0.1) * (slope - first_moment[index])
+        second_moment[index] += np.float32(0.01) * (slope * slope - second_moment[index])
+        update = step_size * first_moment[index] / np.sqrt(second_moment[index] + epsilon)
+        weights[index] = weights[index] * decay - update
+
+
+def _shrink_features(weights: np.ndarray, amount: float) -> None:
+    """The group lasso's proximal step: shortens each feature's row of first-layer weights in place."""
+    norms = np.sqrt(np.einsum("ij,ij->i", weights, weights) / weights.shape[1]) + 1e-9
+    weights *= np.maximum(1 - amount / norms, 1e-6)[:, None]

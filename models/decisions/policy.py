@@ -1,4 +1,4 @@
-"""Whether to call, and what."""
+"""Turns predicted probabilities into a call or an abstention, by a library's thresholds."""
 
 from dataclasses import dataclass
 
@@ -12,47 +12,56 @@ from .predictor import Prediction
 from .themes import NO_THEME
 
 DIGITS = 4
+"""The decimal places of a probability in a record."""
 
 
 @dataclass(frozen=True)
 class Decisions(ArrayTable):
+    """What the policy makes of each row of a prediction."""
+
     probabilities: np.ndarray
-    """As they are stated."""
+    """(rows, outcomes), tempered and rounded as records state them."""
     outcome: np.ndarray
     """The outcome that is called, or that came nearest to it."""
     confidence: np.ndarray
+    """That outcome's probability."""
     by_theme: np.ndarray
+    """Whether a theme occurred that is for that outcome."""
     abstain_reason: np.ndarray
-    """Why the evidence makes no call, or "" if it makes one. Whether such calls are proven is another matter."""
+    """Why the evidence makes no call, or "" if it makes one. The task may still abstain, as for unproven skill."""
 
     @property
     def confident(self) -> np.ndarray:
+        """Whether the evidence makes a call."""
         return self.abstain_reason == ""
 
 
-def _tempered(probabilities: np.ndarray, base_rates: np.ndarray, trust: np.ndarray) -> np.ndarray:
-    """Keeps the share `trust` of each row's evidence, in log odds. With none, the base rates are left."""
-    weights = base_rates * (probabilities / base_rates) ** np.maximum(trust, 1e-9)[:, None]  # NaN stays NaN
-    return weights / weights.sum(axis=1, keepdims=True)
-
-
-def apply_policy(assessment: Prediction, model: Model, policy: Policy) -> Decisions:
+def apply_policy(prediction: Prediction, model: Model, policy: Policy) -> Decisions:
+    """Picks an outcome for each row, and calls it if its tempered probability reaches its threshold."""
     base_rates = np.array(model.base_rates)
-    rows = np.arange(len(assessment))
-    theme_outcome = np.array([*(theme.outcome for theme in model.themes), NO_THEME])[assessment.theme]
-    silent = np.isnan(assessment.probabilities[:, 0])
-    # A call must beat its base rate. Of two that qualify, the one further past its threshold is called.
-    bar = np.maximum(policy.thresholds, base_rates + 10**-DIGITS)
+    thresholds = np.maximum(policy.thresholds, base_rates + 10**-DIGITS)  # a call must also beat its base rate
+    theme_outcome = np.array([*(theme.outcome for theme in model.themes), NO_THEME])[prediction.theme]
     if isinstance(model.rule, Joint):
-        outcome = np.where(assessment.theme != NO_THEME, theme_outcome, assessment.votes[:, 0])
-    else:
-        outcome = (assessment.probabilities / bar).argmax(axis=1)
-    tempered = _tempered(assessment.probabilities, base_rates, np.array(policy.trust)[outcome])
+        outcome = np.where(prediction.theme != NO_THEME, theme_outcome, prediction.votes[:, 0])
+    else:  # of two that qualify, the one further past its threshold
+        outcome = (prediction.probabilities / thresholds).argmax(axis=1)
+
+    tempered = _temper(prediction.probabilities, base_rates, np.array(policy.trust)[outcome])
     stated = np.round(tempered, DIGITS).clip(0, MAX_CONFIDENCE)
-    confidence = stated[rows, outcome]
-    objection = np.select(
-        [silent & (assessment.patterns == NO_MATCH).any(axis=1), silent, confidence < bar[outcome]],
+    confidence = stated[np.arange(len(prediction)), outcome]
+
+    has_no_answer = np.isnan(prediction.probabilities[:, 0])
+    is_unmatched = (prediction.patterns == NO_MATCH).any(axis=1)
+    abstain_reason = np.select(
+        [has_no_answer & is_unmatched, has_no_answer, confidence < thresholds[outcome]],
         ["no_match", "layers_disagree", "below_confidence"],
         "",
     )
-    return Decisions(stated, outcome, confidence, theme_outcome == outcome, objection)
+    return Decisions(stated, outcome, confidence, theme_outcome == outcome, abstain_reason)
+
+
+def _temper(probabilities: np.ndarray, base_rates: np.ndarray, inverse_temperature: np.ndarray) -> np.ndarray:
+    """Temperature scaling toward the base rates: 1 changes nothing, and 0 leaves only them."""
+    exponents = np.maximum(inverse_temperature, 1e-9)[:, None]  # above 0, so that NaN stays NaN
+    weights = base_rates * (probabilities / base_rates) ** exponents
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -1,7 +1,8 @@
-"""Decision records, as dictionaries that are ready for JSON."""
+"""Writes decision records, as dictionaries that are ready for JSON. `schemas.records.Decision` defines their fields."""
 
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -18,103 +19,105 @@ from .themes import pattern_name
 
 RecordDict = dict[str, Any]
 
+_DISTANCE_DIGITS = 3
+
 
 class HeaderWriter:
-    """Writes the fields that every record has."""
+    """Writes the fields that every decision has, whether it is a call or an abstention."""
 
     def __init__(self, layout: Layout, question: Question, library_id: str | None) -> None:
         self._grid = grid_of(layout)
         self._step = str(layout.layers.step)
         self._horizon = question.horizon
         self._library_id = library_id
-        self._asked = f"{layout.layers} {question.horizon} {question.outcome} {question.min_move} {question.entry}"
+        self._question = f"{layout.layers} {question.horizon} {question.outcome} {question.min_move} {question.entry}"
 
     def id_of(self, app: str, series: str, time_us: int) -> str:
-        return blake2b(f"{app} {self._asked} {time_us} {series}".encode(), digest_size=12).hexdigest()
+        """Returns a decision's id. It does not depend on the library, so that every worker and replay agree on it."""
+        return blake2b(f"{app} {self._question} {time_us} {series}".encode(), digest_size=12).hexdigest()
 
     def targets(self, times_us: np.ndarray) -> np.ndarray:
+        """Returns the earliest end of the horizon of a decision at each time."""
         return ends_after(self._grid, times_us, self._horizon)
 
     def write(self, app: str, series: Sequence[str], times_us: np.ndarray, references: np.ndarray) -> list[RecordDict]:
+        """Returns an abstention for each close, to which the caller adds a reason or a call."""
         times = times_us.tolist()
         targets = self.targets(times_us).tolist()
-        spelled = {time: iso(time) for time in {*times, *targets}}
+        formatted = {time_us: iso(time_us) for time_us in {*times, *targets}}  # many series close at one time
         return [
             {
                 "version": RECORD_VERSION,
-                "id": self.id_of(app, name, time),
+                "id": self.id_of(app, name, time_us),
                 "series": name,
-                "time": spelled[time],
+                "time": formatted[time_us],
                 "step": self._step,
                 "horizon": self._horizon,
-                "target_time": spelled[target],
+                "target_time": formatted[target_us],
                 "kind": "abstain",
                 "reference": reference,
                 "library": self._library_id,
             }
-            for name, time, target, reference in zip(series, times, targets, references.tolist(), strict=True)
+            for name, time_us, target_us, reference in zip(series, times, targets, references.tolist(), strict=True)
         ]
 
 
 class EvidenceWriter:
-    """Writes the fields of a record whose windows were full."""
+    """Writes the fields that come from the model: the call, the probabilities and the evidence."""
 
     def __init__(self, library: Library) -> None:
         model = library.model
-        self._model = model
+        self._episodes = model.episodes
         self._classes = library.question.outcome.classes
         self._series = list(library.series)
         self._base_rates = np.round(model.base_rates, DIGITS).tolist()
-        # Each list ends with what the index -1, for no match, stands for.
-        self._themes = [*(theme.name for theme in model.themes), None]
-        self._patterns = [
+        # NO_THEME and NO_MATCH are -1, so they pick the None at the end of each list.
+        self._theme_names = [*(theme.name for theme in model.themes), None]
+        self._pattern_names = [
             [*(pattern_name(layer, index) for index in range(len(patterns.shapes))), None]
             for layer, patterns in zip(LAYER_NAMES, model.layers, strict=True)
         ]
-        self._episodes: dict[int, RecordDict] = {}
+        self._episode_cache: dict[int, RecordDict] = {}
 
-    def write(self, assessment: Prediction, rulings: Decisions, called: np.ndarray) -> Iterator[RecordDict]:
+    def write(self, prediction: Prediction, decisions: Decisions, is_call: np.ndarray) -> Iterator[RecordDict]:
+        """Yields the fields to add to each row's record."""
         classes = self._classes
-        (a_names, b_names, c_names) = self._patterns
-        columns = (
-            called,
-            rulings.by_theme,
-            rulings.outcome,
-            rulings.probabilities,
-            assessment.theme,
-            assessment.patterns,
-            np.round(assessment.distances.astype(float), 3),
-            assessment.votes,
-            assessment.episodes,
-        )
-        for call, by_theme, outcome, said, theme, patterns, apart, votes, episodes in zip(
-            *(column.tolist() for column in columns), strict=True
-        ):
+        columns = (is_call, decisions.by_theme, decisions.outcome, decisions.probabilities)
+        rows = zip(*(column.tolist() for column in columns), self._evidence(prediction), strict=True)
+        for called, by_theme, outcome, probabilities, evidence in rows:
             fields: RecordDict = {}
-            if call:
+            if called:
                 fields["kind"] = "theme" if by_theme else "joint"
                 fields["outcome"] = classes[outcome]
-                fields["confidence"] = said[outcome]
+                fields["confidence"] = probabilities[outcome]
                 fields["base_rate"] = self._base_rates[outcome]
-            if said[0] == said[0]:  # not NaN
-                fields["probabilities"] = dict(zip(classes, said, strict=True))
-            fields["evidence"] = {
-                "theme": self._themes[theme],
+            if not isnan(probabilities[0]):
+                fields["probabilities"] = dict(zip(classes, probabilities, strict=True))
+            fields["evidence"] = evidence
+            yield fields
+
+    def _evidence(self, prediction: Prediction) -> Iterator[RecordDict]:
+        classes = self._classes
+        a_names, b_names, c_names = self._pattern_names
+        rounded_distances = np.round(prediction.distances.astype(float), _DISTANCE_DIGITS)
+        columns = (prediction.theme, prediction.patterns, rounded_distances, prediction.votes, prediction.episodes)
+        for theme, patterns, distances, votes, episodes in zip(*(column.tolist() for column in columns), strict=True):
+            yield {
+                "theme": self._theme_names[theme],
                 "layers": {
-                    "A": {"pattern": a_names[patterns[0]], "distance": apart[0], "vote": classes[votes[0]]},
-                    "B": {"pattern": b_names[patterns[1]], "distance": apart[1], "vote": classes[votes[1]]},
-                    "C": {"pattern": c_names[patterns[2]], "distance": apart[2], "vote": classes[votes[2]]},
+                    "A": {"pattern": a_names[patterns[0]], "distance": distances[0], "vote": classes[votes[0]]},
+                    "B": {"pattern": b_names[patterns[1]], "distance": distances[1], "vote": classes[votes[1]]},
+                    "C": {"pattern": c_names[patterns[2]], "distance": distances[2], "vote": classes[votes[2]]},
                 },
                 "episodes": [self._episode(index).copy() for index in episodes],
             }
-            yield fields
 
     def _episode(self, index: int) -> RecordDict:
-        if index not in self._episodes:
-            episodes = self._model.episodes
-            self._episodes[index] = {
+        if index not in self._episode_cache:
+            episodes = self._episodes
+            self._episode_cache[index] = {
                 "series": self._series[episodes.series[index]],
                 "time": iso(int(episodes.times_us[index])),
                 "outcome": self._classes[episodes.outcomes[index]],
             }
-        return self._episodes[index]
+        return self._episode_cache[index]

@@ -1,7 +1,8 @@
-"""Weighs the pieces of evidence into one probability per outcome.
+"""The weighted rule: combines the networks' scores with the DTW evidence into one probability for each outcome.
 
-The weights are a conditional logit (McFadden, 1974) fitted on evidence that was itself made without the occasion's own
-stretch of time (stacking: Wolpert, 1992). That is what makes the probabilities calibrated.
+This is stacking (Wolpert, 1992). The weights are a conditional logit (McFadden, 1974), fitted on evidence that was made
+without each example's own stretch of time. That is what calibrates the probabilities. Stored weights are applied to
+the pieces of evidence by position, so their order and arithmetic are part of the library's format.
 """
 
 import numpy as np
@@ -10,45 +11,57 @@ from .neighbours import NeighbourVotes
 from .network import softmax
 
 _CHANCE_DEVIATIONS = 2.5
-_RIDGE = 10.0
+_MAX_THEME_LOG_RATIO = 3
+# Ridge penalties.
+_NETWORK_PENALTY = 1.0
+_DTW_PENALTY = 10.0
+_BIAS_PENALTY = 0.1
 
 
 def collect_evidence(
-    scores: np.ndarray, recollection: NeighbourVotes, voters: list[int], theme_says: np.ndarray, base_rates: np.ndarray
+    scores: np.ndarray,
+    votes: NeighbourVotes,
+    neighbours: list[int],
+    theme_probabilities: np.ndarray,
+    base_rates: np.ndarray,
 ) -> np.ndarray:
-    """(occasions, pieces, outcomes). The networks' scores come first, and all the rest comes from DTW."""
-    lead = recollection.shares - base_rates
+    """Returns (rows, pieces, outcomes). The networks' scores are the first piece, and all the rest come from DTW.
+
+    `neighbours` is how many episodes voted in each view.
+    """
+    excess = votes.shares - base_rates
     # A rare shape that is followed by one outcome must not be drowned by the ordinary days' chance majorities.
-    chance = _CHANCE_DEVIATIONS * np.sqrt(base_rates * (1 - base_rates) / np.array(voters)[:, None])
-    clear_lead = np.sign(lead) * np.maximum(np.abs(lead) - chance, 0)
-    theme = np.log(theme_says / base_rates).clip(-3, 3)
-    return np.concatenate([scores[:, None], theme[:, None], lead, 3 * clear_lead, recollection.surprises], axis=1)
+    chance = _CHANCE_DEVIATIONS * np.sqrt(base_rates * (1 - base_rates) / np.array(neighbours)[:, None])
+    clear_excess = np.sign(excess) * np.maximum(np.abs(excess) - chance, 0)
+    theme = np.log(theme_probabilities / base_rates).clip(-_MAX_THEME_LOG_RATIO, _MAX_THEME_LOG_RATIO)
+    return np.concatenate([scores[:, None], theme[:, None], excess, 3 * clear_excess, votes.residuals], axis=1)
 
 
 def stack_evidence(evidence: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+    """Returns the probabilities, (rows, outcomes), from a weight for each piece and a bias for each outcome."""
     return softmax((evidence * weights[:, None]).sum(axis=1) + biases)
 
 
-def fit_stacking(evidence: np.ndarray, happened: np.ndarray, worth: float) -> tuple[np.ndarray, np.ndarray]:
-    """Weights and biases. Each row counts as `worth` of an independent one.
+def fit_stacking(evidence: np.ndarray, one_hot: np.ndarray, row_weight: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the weights and the biases. Each row counts as `row_weight` of an independent example.
 
-    No weight is negative. Leaving a stretch out makes the rest lean against it, so on noise every piece of evidence
-    looks slightly wrong, and a negative weight would turn that into false skill.
+    No weight is negative. Leaving a stretch out biases the rest against it, so on noise every piece of evidence looks
+    slightly wrong, and a negative weight would turn that into false skill.
     """
+    from scipy.optimize import minimize  # slow to import, and only mining needs it
+
     count, pieces, classes = evidence.shape
     design = np.concatenate([evidence, np.broadcast_to(np.eye(classes), (count, classes, classes))], axis=1)
     design = np.ascontiguousarray(design.transpose(0, 2, 1))
-    ridge = np.r_[1.0, np.full(pieces - 1, _RIDGE), np.full(classes, 0.1)]
+    penalties = np.r_[_NETWORK_PENALTY, np.full(pieces - 1, _DTW_PENALTY), np.full(classes, _BIAS_PENALTY)]
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        said = softmax(design @ weights)
-        slope = (said - happened).ravel() @ design.reshape(-1, len(weights))
-        surprise = -np.log((said * happened).sum(axis=1) + 1e-300).sum()
-        return worth * surprise + ridge @ weights**2 / 2, worth * slope + ridge * weights
-
-    from scipy.optimize import minimize  # slow to import, and only mining needs it
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        probabilities = softmax(design @ parameters)
+        log_loss = -np.log((probabilities * one_hot).sum(axis=1) + 1e-300).sum()
+        gradient = (probabilities - one_hot).ravel() @ design.reshape(-1, len(parameters))
+        return row_weight * log_loss + penalties @ parameters**2 / 2, row_weight * gradient + penalties * parameters
 
     bounds = [(0, None)] * pieces + [(None, None)] * classes
     start = np.r_[0.5, np.zeros(pieces - 1 + classes)]
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7}).x
-    return found[:pieces], found[pieces:]
+    fitted = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7}).x
+    return fitted[:pieces], fitted[pieces:]

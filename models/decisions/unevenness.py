@@ -1,115 +1,133 @@
-"""Measures how uneven a channel's windows are, and replaces single wild values in them.
+"""The kernels that despike a channel's windows and measure how uneven they are.
 
-Shapes are measured in units of a window's own moves. So one wild value flattens all the others for as long as it stays
-in a window, and so does a change of scale or offset. Each measure is a ratio, so it is free of level and scale.
+Windows are normalised by their own moves. So one wild value flattens all the others for as long as it stays in a
+window, and so does a change of scale or offset. Each measure is a ratio, so it is free of level and scale.
+`InputLimits.unevenness` defines the seven.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from ...schemas.library.decisions import UNEVENNESS_MEASURES, UNLIMITED
 from ...schemas.settings import Layout
-from ..bars.windows import WindowBatch
+from ..bars.windows import WindowBatch, b_scale
 from ..jit import kernel
 
 SPIKE, SLOW_SPIKE, JUMP, BURST, SLOW_BURST, STALL, SHIFT = range(len(UNEVENNESS_MEASURES))
 
-FEWEST_POINTS = 8
+MIN_POINTS = 8
+"""A shorter window is neither despiked nor measured."""
+
 _ORDINARY_RANK = 5  # two wild values make four steps, so the fifth largest is an ordinary one
 _MEDIAN_POINTS = 5
 
 
-def despike_and_measure(occasions: WindowBatch, layout: Layout, limits: np.ndarray, strict: bool = False) -> np.ndarray:
-    """Replaces wild values in place, and returns (occasions, channels, measures) of what is left.
+class _Despiking(NamedTuple):
+    """The settings of one pass over a batch, and its scratch space."""
+
+    b_scale: int
+    limits: np.ndarray
+    strict: bool
+    largest_steps: np.ndarray
+
+
+def despike_and_measure(batch: WindowBatch, layout: Layout, limits: np.ndarray, strict: bool = False) -> np.ndarray:
+    """Replaces wild values in place, and returns (rows, channels, measures) of what is left.
 
     `limits` is (channels, measures). The newest B and C points are never replaced, as they may begin a lasting change.
-    If `strict`, B and C points are judged by B's ordinary step even where A's is larger.
+    If `strict`, B and C points are compared with B's ordinary step even where A's is larger.
     """
-    measures = np.zeros((len(occasions), *limits.shape))
-    windows = occasions.points, occasions.closes, occasions.lagged
-    _despike_and_measure(*windows, len(layout.layers.a), limits, strict, measures, np.empty(_ORDINARY_RANK))
+    measures = np.zeros((len(batch), *limits.shape))
+    despiking = _Despiking(b_scale(layout), limits, strict, np.empty(_ORDINARY_RANK))
+    _despike_and_measure(batch.points, batch.closes, batch.lagged, despiking, measures)
     return measures
 
 
 def measure_window(window: np.ndarray) -> np.ndarray:
-    """The measures that one window gives if it stands for both A and B."""
-    line = np.ascontiguousarray(window, float).reshape(1, 1, -1, 1).repeat(2, axis=1)
+    """Returns the measures of a single window, which stands for both A and B."""
+    points = np.ascontiguousarray(window, float).reshape(1, 1, -1, 1).repeat(2, axis=1)
     measures = np.zeros((1, 1, len(UNEVENNESS_MEASURES)))
-    limits = np.full(measures.shape[1:], UNLIMITED)
-    windows = line, line[..., 0].copy(), np.empty((1, 0))
-    _despike_and_measure(*windows, 1, limits, False, measures, np.empty(_ORDINARY_RANK))
+    no_limits = np.full(measures.shape[1:], UNLIMITED)
+    despiking = _Despiking(b_scale=1, limits=no_limits, strict=False, largest_steps=np.empty(_ORDINARY_RANK))
+    _despike_and_measure(points, points[..., 0].copy(), np.empty((1, 0)), despiking, measures)
     return measures[0, 0]
 
 
 @kernel
 def _despike_and_measure(
-    points: np.ndarray,
-    closes: np.ndarray,
-    recalled: np.ndarray,
-    b_scale: int,
-    limits: np.ndarray,
-    strict: bool,
-    measures: np.ndarray,
-    largest: np.ndarray,
+    points: np.ndarray, closes: np.ndarray, lagged: np.ndarray, despiking: _Despiking, all_measures: np.ndarray
 ) -> None:
-    """`largest` is room for a window's largest steps."""
+    largest = despiking.largest_steps
     for row in range(len(points)):
         for channel in range(points.shape[3]):
-            lines = points[row, :, :, channel]
-            a_line = lines[0, _first_known(lines[0]) :]
-            b_line = lines[b_scale, _first_known(lines[b_scale]) :]
-            if min(len(a_line), len(b_line)) < FEWEST_POINTS:
+            windows = points[row, :, :, channel]
+            a_window = windows[0, _first_known(windows[0]) :]
+            b_window = windows[despiking.b_scale, _first_known(windows[despiking.b_scale]) :]
+            if min(len(a_window), len(b_window)) < MIN_POINTS:
                 continue
-            found = measures[row, channel]
-            limit = limits[channel]
+            measures = all_measures[row, channel]
+            limits = despiking.limits[channel]
+            is_target = channel == 0
+
             # A short window may be quiet by chance, so no ordinary step counts as smaller than A's or B's.
-            least_step = max(0.0 if strict else _ordinary_step(a_line, largest), _ordinary_step(b_line, largest))
-            for scale in range(points.shape[1]):
-                measure = SLOW_SPIKE if scale < b_scale else SPIKE
-                newest = _despike(lines[scale], least_step, limit[measure], measure == SLOW_SPIKE, largest)
-                found[measure] = max(found[measure], newest)
-            if channel == 0:
+            a_step = 0.0 if despiking.strict else _ordinary_step(a_window, largest)
+            min_step = max(a_step, _ordinary_step(b_window, largest))
+            for scale in range(len(windows)):
+                is_a = scale < despiking.b_scale
+                measure = SLOW_SPIKE if is_a else SPIKE
+                spike = _despike(windows[scale], min_step, limits[measure], is_a, largest)
+                measures[measure] = max(measures[measure], spike)
+            if is_target:
                 for ring in range(closes.shape[1]):
-                    newest = _despike(closes[row, ring], least_step, limit[SPIKE], False, largest)
-                    found[SPIKE] = max(found[SPIKE], newest)
+                    spike = _despike(closes[row, ring], min_step, limits[SPIKE], False, largest)
+                    measures[SPIKE] = max(measures[SPIKE], spike)
 
-            b_step = _ordinary_step(b_line, largest)
-            a_low, a_high = _extremes(a_line)
-            b_low, b_high = _extremes(b_line)
-            b_range = b_high - b_low
-            whole_range = max(a_high, b_high) - min(a_low, b_low)
-            found[JUMP] = _ratio(largest[0], b_step)
-            found[BURST] = _ratio(b_range, _range(b_line[: len(b_line) // 2]))
-            found[SLOW_BURST] = _ratio(a_high - a_low, _range(a_line[: max(len(a_line) // 3, 4)]))
-            found[STALL] = _ratio(b_range, _range(b_line[-max(len(b_line) // 4, 4) :])) if b_range else UNLIMITED
-            found[SHIFT] = _ratio(whole_range, b_range)
-            if channel == 0:
-                _forget_wild(recalled[row], whole_range, limit[SPIKE])
+            joint_range = _measure_changes(a_window, b_window, largest, measures)
+            if is_target:
+                _drop_wild_lags(lagged[row], joint_range, limits[SPIKE])
 
 
 @kernel
-def _despike(window: np.ndarray, least_step: float, limit: float, newest_too: bool, largest: np.ndarray) -> float:
-    """Moves wild points to their neighbours' median, and returns how far the newest then lies from its own."""
-    line = window[_first_known(window) :]
-    if len(line) < FEWEST_POINTS:
+def _measure_changes(a_window: np.ndarray, b_window: np.ndarray, largest: np.ndarray, measures: np.ndarray) -> float:
+    """Fills in every measure but the two of spikes. Returns the range of both windows together."""
+    b_step = _ordinary_step(b_window, largest)
+    a_low, a_high = _extremes(a_window)
+    b_low, b_high = _extremes(b_window)
+    b_range = b_high - b_low
+    joint_range = max(a_high, b_high) - min(a_low, b_low)
+    measures[JUMP] = _ratio(largest[0], b_step)
+    measures[BURST] = _ratio(b_range, _range(b_window[: len(b_window) // 2]))
+    measures[SLOW_BURST] = _ratio(a_high - a_low, _range(a_window[: max(len(a_window) // 3, 4)]))
+    measures[STALL] = _ratio(b_range, _range(b_window[-max(len(b_window) // 4, 4) :])) if b_range else UNLIMITED
+    measures[SHIFT] = _ratio(joint_range, b_range)
+    return joint_range
+
+
+@kernel
+def _despike(window: np.ndarray, min_step: float, limit: float, replace_newest: bool, largest: np.ndarray) -> float:
+    """Moves wild points to their neighbours' median. Returns how far the newest then lies from its own, in steps."""
+    values = window[_first_known(window) :]
+    if len(values) < MIN_POINTS:
         return 0.0
-    step = max(_ordinary_step(line, largest), least_step)
-    last = len(line) - 1
-    newest = _ratio(abs(line[last] - _median_around(line, last)), step)
-    if newest > limit and not newest_too:
-        return newest
+    step = max(_ordinary_step(values, largest), min_step)
+    last = len(values) - 1
+    newest_spike = _ratio(abs(values[last] - _median_around(values, last)), step)
+    if newest_spike > limit and not replace_newest:
+        return newest_spike
     if _ratio(largest[0] * (_MEDIAN_POINTS - 1), step) > limit:  # else no point can be that far from its median
-        for index in range(len(line)):
-            median = _median_around(line, index)
-            if _ratio(abs(line[index] - median), step) > limit:
-                line[index] = median
-    return 0.0 if newest > limit else newest
+        for index in range(len(values)):
+            median = _median_around(values, index)
+            if _ratio(abs(values[index] - median), step) > limit:
+                values[index] = median
+    return 0.0 if newest_spike > limit else newest_spike
 
 
 @kernel
-def _forget_wild(recalled: np.ndarray, usual_range: float, limit: float) -> None:
-    """Each earlier season has three values: before, at and after the time that corresponds to now."""
-    for first in range(0, len(recalled), 3):
-        season = recalled[first : first + 3]
+def _drop_wild_lags(lagged: np.ndarray, usual_range: float, limit: float) -> None:
+    """Replaces by NaN any of an earlier season's three values that lies far from their median."""
+    for first in range(0, len(lagged), 3):
+        season = lagged[first : first + 3]
         if np.isnan(season[0] + season[1] + season[2]):
             continue
         median = _median_of_three(season[0], season[1], season[2])
@@ -119,11 +137,11 @@ def _forget_wild(recalled: np.ndarray, usual_range: float, limit: float) -> None
 
 
 @kernel
-def _ordinary_step(line: np.ndarray, largest: np.ndarray) -> float:
+def _ordinary_step(values: np.ndarray, largest: np.ndarray) -> float:
     """Fills `largest` with the largest steps between neighbouring points, in falling order, and returns the last."""
     largest[:] = 0
-    for index in range(1, len(line)):
-        step = abs(line[index] - line[index - 1])
+    for index in range(1, len(values)):
+        step = abs(values[index] - values[index - 1])
         for rank in range(len(largest)):
             smaller = min(step, largest[rank])
             largest[rank] = max(step, largest[rank])
@@ -132,15 +150,15 @@ def _ordinary_step(line: np.ndarray, largest: np.ndarray) -> float:
 
 
 @kernel
-def _median_around(line: np.ndarray, index: int) -> float:
-    """Of the five points nearest to this one."""
-    first = min(max(index - _MEDIAN_POINTS // 2, 0), len(line) - _MEDIAN_POINTS)
-    pair = line[first : first + 2]
-    other = line[first + 2 : first + 4]
+def _median_around(values: np.ndarray, index: int) -> float:
+    """The median of the five points nearest to this one."""
+    first = min(max(index - _MEDIAN_POINTS // 2, 0), len(values) - _MEDIAN_POINTS)
+    pair = values[first : first + 2]
+    other = values[first + 2 : first + 4]
     # Neither the least nor the greatest of four points can be the median of five.
     low = max(min(pair[0], pair[1]), min(other[0], other[1]))
     high = min(max(pair[0], pair[1]), max(other[0], other[1]))
-    return _median_of_three(low, high, line[first + 4])
+    return _median_of_three(low, high, values[first + 4])
 
 
 @kernel
@@ -149,25 +167,25 @@ def _median_of_three(first: float, second: float, third: float) -> float:
 
 
 @kernel
-def _first_known(line: np.ndarray) -> int:
-    """A window is NaN before its oldest point."""
+def _first_known(window: np.ndarray) -> int:
+    """The index of a window's oldest point, before which it is NaN."""
     first = 0
-    while first < len(line) and np.isnan(line[first]):
+    while first < len(window) and np.isnan(window[first]):
         first += 1
     return first
 
 
 @kernel
-def _range(line: np.ndarray) -> float:
-    low, high = _extremes(line)
+def _range(values: np.ndarray) -> float:
+    low, high = _extremes(values)
     return high - low
 
 
 @kernel
-def _extremes(line: np.ndarray) -> tuple[float, float]:
-    """A plain loop: with the array's own `min` and `max`, loading this from the cache would import the compiler."""
-    low = high = line[0]
-    for value in line:
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    # With the array's own `min` and `max`, loading this kernel from the cache would import numba's compiler.
+    low = high = values[0]
+    for value in values:
         low = min(low, value)
         high = max(high, value)
     return low, high
@@ -175,6 +193,7 @@ def _extremes(line: np.ndarray) -> tuple[float, float]:
 
 @kernel
 def _ratio(size: float, usual: float) -> float:
+    """`size / usual`, capped at UNLIMITED, with 0 / 0 as 0."""
     if size == 0:
         return 0.0
     return UNLIMITED if size >= UNLIMITED * usual else size / usual

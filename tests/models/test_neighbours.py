@@ -40,7 +40,7 @@ def test_votes_equal_their_obvious_twin(columns):
             assert found.shares[row, view] == pytest.approx(
                 np.bincount(episodes.outcomes[near], minlength=3) / len(near)
             )
-            assert found.surprises[row, view] == pytest.approx(episodes.surprises[near].mean(axis=0), abs=1e-5)
+            assert found.residuals[row, view] == pytest.approx(episodes.surprises[near].mean(axis=0), abs=1e-5)
             assert view < 4 or found.closest[row].tolist() == near[:3]
 
 

@@ -3,8 +3,9 @@ import pytest
 
 from tercet.models.bars.normalise import standardised
 from tercet.models.decisions.outcomes import Outcomes
-from tercet.models.decisions.patterns import NO_MATCH, Continuations, PatternMatcher, discover_patterns
+from tercet.models.decisions.patterns import NO_MATCH, PatternMatcher, discover_patterns
 from tercet.models.decisions.themes import NO_THEME, ThemeTable, occurs, propose_themes, select_themes
+from tercet.models.decisions.unanimous import Continuations
 from tercet.models.parallel import serial_map
 from tercet.models.validation import PurgedFolds
 from tercet.schemas.settings import Mining
@@ -45,7 +46,7 @@ def test_a_continuation_goes_on_as_the_matched_windows_did():
     rng = np.random.default_rng(0)
     phases = rng.uniform(0, 7, (1500, 1))
     waves = np.sin(phases + np.arange(27) / 3)
-    moves = Continuations(patterns_of(waves[:, :24]), 0.8).follow(waves[:200, None, :24])
+    moves = Continuations(patterns_of(waves[:, :24]), 0.8).predict(waves[:200, None, :24])
     assert np.corrcoef(moves[:, 0], waves[:200, 26] - waves[:200, 23])[0, 1] > 0.9
     assert (moves[:, 1] <= moves[:, 0]).all()
     assert (moves[:, 0] <= moves[:, 2]).all()

@@ -26,7 +26,7 @@ def test_an_optimiser_step_equals_the_published_formula():
     new_mean = 0.9 * mean + 0.1 * gradient
     new_square = 0.99 * square + 0.01 * gradient**2
     expected = weights * (1 - 0.01 * 0.2) - 0.01 * (new_mean / (1 - 0.9**5)) / np.sqrt(new_square / (1 - 0.99**5))
-    network._adam(*state, 5, 0.01)
+    network._adamw_step(*state, 5, 0.01)
     assert weights == pytest.approx(expected, abs=1e-5)
 
 
@@ -46,7 +46,7 @@ def test_the_blend_calibrates_and_gives_contrary_evidence_no_weight():
     truth = rng.standard_normal((20_000, 3))
     happened = np.eye(3)[(truth + rng.gumbel(size=truth.shape)).argmax(axis=1)]
     evidence = np.stack([4 * truth, rng.standard_normal(truth.shape), -happened], axis=1)
-    weights, biases = fit_stacking(evidence, happened, worth=1)
+    weights, biases = fit_stacking(evidence, happened, row_weight=1)
     assert weights == pytest.approx([0.25, 0, 0], abs=0.02)
     assert np.abs(stack_evidence(evidence, weights, biases) - network.softmax(truth)).mean() < 0.01
 
