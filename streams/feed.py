@@ -1,4 +1,4 @@
-"""Produces ticks that were read from elsewhere."""
+"""`tercet feed`: writes ticks that were read from files to the ticks topic, as a producer would."""
 
 import time
 from collections import deque
@@ -7,7 +7,6 @@ from itertools import repeat
 
 import msgspec
 import numpy as np
-from kafka.partitioner import murmur2
 from msgspec.json import encode
 
 from ..models.bars import FOREVER, Ticks
@@ -18,31 +17,20 @@ from ..schemas.ticks import MAX_NAME_BYTES
 from ..schemas.time import END_OF_DATA_US, SECOND_US, iso
 from .bars_topic import iso_times
 from .kafka.admin import connect
-from .kafka.produce import ProducerRecord, topic_writer
+from .kafka.produce import ProducerRecord, home_partition, topic_writer
 
 FeedEvent = tuple[str, str, int]
 """A series, the event's name, and its time in microseconds."""
 
-_VALUES_A_WRITE = 1 << 15  # bounds the memory of Python's numbers
+_VALUES_PER_WRITE = 1 << 15  # bounds the memory that Python's numbers take
 _LINGER_S = 0.02  # paced ticks that are closer than this share a write
-
-
-def home_partition(series: bytes, partitions: int) -> int:
-    """Where Java's default partitioner puts this key."""
-    return (murmur2(series) & 0x7FFFFFFF) % partitions
-
-
-def check_names(series: Iterable[str], events: Iterable[FeedEvent]) -> None:
-    for name in (*series, *(name for event in events for name in event[:2])):
-        if len(name.encode()) > MAX_NAME_BYTES:
-            raise TercetError(f"the name {name[:40]!r}... is longer than {MAX_NAME_BYTES} bytes")
 
 
 def feed(
     kafka: Kafka,
     names: list[str],
     slices: Iterable[Ticks],
-    shape: Feed,
+    settings: Feed,
     events: Sequence[FeedEvent] = (),
     keep_open: bool = False,
     speed: float | None = None,
@@ -57,88 +45,118 @@ def feed(
     check_names(names, events)
     with connect(kafka) as cluster:
         topic = cluster.topics.ticks
-        script = _Script(names, shape, events, cluster.ensure_topics()[topic].partitions)
-    step = max(_VALUES_A_WRITE // (1 + len(shape.channels)), 1)
+        encoder = _FeedEncoder(names, settings, events, cluster.ensure_topics()[topic].partitions)
+    chunk_size = max(_VALUES_PER_WRITE // (1 + len(settings.channels)), 1)
+    chunks = (ticks[first : first + chunk_size] for ticks in slices for first in range(0, len(ticks), chunk_size))
     stored = 0
-    pieces = (ticks[first : first + step] for ticks in slices for first in range(0, len(ticks), step))
-    ahead = 0
+    in_future = 0
     with topic_writer(kafka, topic) as write:
-        for ticks in _when_due(pieces, speed) if speed else pieces:
-            ahead += int((ticks.time_us > time.time_ns() // 1000 + max_ahead_us).sum())
-            write(script.records(ticks))
-            yield (stored := stored + len(ticks))
-        write(script.ending(keep_open))
-    if ahead:
+        for ticks in _paced(chunks, speed) if speed else chunks:
+            now_us = time.time_ns() // 1000
+            in_future += int((ticks.time_us > now_us + max_ahead_us).sum())
+            write(encoder.encode(ticks))
+            stored += len(ticks)
+            yield stored
+        write(encoder.finish(keep_open))
+    if in_future:
         raise TercetError(
-            f"all {stored:,} ticks were fed, but {ahead:,} of them are dated in the future, and workers reject those. "
-            "Check --timezone. If the times are right, give the workers and this command a longer --max-ahead"
+            f"all {stored:,} ticks were fed, but {in_future:,} of them are dated in the future, and workers reject "
+            "those. Check --timezone. If the times are right, give the workers and this command a longer --max-ahead"
         )
 
 
-def _when_due(pieces: Iterable[Ticks], speed: float) -> Iterator[Ticks]:
+def check_names(series: Iterable[str], events: Iterable[FeedEvent]) -> None:
+    """Raises TercetError if the name of a series or an event is longer than workers accept."""
+    names = list(series)
+    for event_series, event_name, _ in events:
+        names += [event_series, event_name]
+    for name in names:
+        if len(name.encode()) > MAX_NAME_BYTES:
+            raise TercetError(f"the name {name[:40]!r}... is longer than {MAX_NAME_BYTES} bytes")
+
+
+def _paced(chunks: Iterable[Ticks], speed: float) -> Iterator[Ticks]:
+    """Yields the same ticks, sleeping until each is due."""
     began = time.monotonic()
     first_us = None
-    for ticks in pieces:
-        first_us = ticks.time_us[0] if first_us is None else first_us
-        due = began + (ticks.time_us - first_us) / speed / SECOND_US
+    for ticks in chunks:
+        if first_us is None:
+            first_us = ticks.time_us[0]
+        due_at = began + (ticks.time_us - first_us) / speed / SECOND_US
         start = 0
         while start < len(ticks):
-            if due[-1] > (now := time.monotonic()):
-                time.sleep(max(due[start] - now, _LINGER_S))
-            stop = int(np.searchsorted(due, time.monotonic(), side="right"))
+            now = time.monotonic()
+            if due_at[-1] > now:
+                time.sleep(max(due_at[start] - now, _LINGER_S))
+            stop = int(np.searchsorted(due_at, time.monotonic(), side="right"))
             if stop > start:
                 yield ticks[start:stop]
             start = stop
 
 
-class _Script:
-    """What each partition is to be sent. Only partitions that have something are listed."""
+class _FeedEncoder:
+    """Turns ticks into records by partition, and puts each event before the first tick that is not earlier."""
 
-    def __init__(self, names: list[str], shape: Feed, events: Sequence[FeedEvent], partitions: int) -> None:
+    def __init__(self, names: list[str], settings: Feed, events: Sequence[FeedEvent], partitions: int) -> None:
         self._keys = np.array([name.encode() for name in names], object)
         self._partitions = partitions
-        self._homes = np.array([home_partition(key, partitions) for key in self._keys])
+        self._home_partitions = np.array([home_partition(key, partitions) for key in self._keys])
         self._events = deque(sorted(events, key=lambda event: event[2]))
-        fields = {f"v{n}": name for n, name in enumerate(["value", *(channel.name for channel in shape.channels)])}
-        optional = [(field, float | None, None) for field in fields]
-        self._tick = msgspec.defstruct("Tick", ["time", *optional], rename=fields, omit_defaults=True, gc=False)
+        # A channel's name need not be an identifier, so the struct's fields are numbered, and renamed in the JSON.
+        channels = ["value", *(channel.name for channel in settings.channels)]
+        json_names = {f"v{index}": channel for index, channel in enumerate(channels)}
+        fields = [(field, float | None, None) for field in json_names]
+        self._tick_struct = msgspec.defstruct(
+            "Tick", ["time", *fields], rename=json_names, omit_defaults=True, gc=False
+        )
 
-    def records(self, ticks: Ticks) -> dict[int, list[ProducerRecord]]:
-        """An event goes before the first tick that is not earlier."""
-        values = ticks.values.T.astype(object)
-        values[np.isnan(ticks.values.T)] = None
-        texts = np.array(list(map(encode, map(self._tick, iso_times(ticks.time_us), *values.tolist()))), object)
-        homes = self._homes[ticks.series]
-        events = self._events_until(int(ticks.time_us[-1]))
-        found = {}
-        for home in {*np.unique(homes).tolist(), *events}:
-            rows = np.flatnonzero(homes == home)
-            own: list[ProducerRecord] = list(
-                zip(self._keys[ticks.series[rows]].tolist(), texts[rows].tolist(), repeat(()))
-            )
-            if home in events:
-                times_us, records = zip(*events[home], strict=True)
-                own = [*records, *own]
-                order = np.argsort(np.r_[times_us, ticks.time_us[rows]], kind="stable")
-                own = [own[place] for place in order.tolist()]
-            found[home] = own
-        return found
+    def encode(self, ticks: Ticks) -> dict[int, list[ProducerRecord]]:
+        """Returns the records of these ticks and of the events up to the last, for each partition that has any."""
+        texts = self._to_json(ticks)
+        tick_partitions = self._home_partitions[ticks.series]
+        events = self._take_events(int(ticks.time_us[-1]))
+        by_partition = {}
+        for partition in {*np.unique(tick_partitions).tolist(), *events}:
+            rows = np.flatnonzero(tick_partitions == partition)
+            keys = self._keys[ticks.series[rows]].tolist()
+            records: list[ProducerRecord] = list(zip(keys, texts[rows].tolist(), repeat(())))
+            if partition in events:
+                event_times_us, event_records = zip(*events[partition], strict=True)
+                records = [*event_records, *records]
+                order = np.argsort(np.r_[event_times_us, ticks.time_us[rows]], kind="stable")
+                records = [records[index] for index in order.tolist()]
+            by_partition[partition] = records
+        return by_partition
 
-    def ending(self, keep_open: bool) -> dict[int, list[ProducerRecord]]:
-        found = {home: [record for _, record in own] for home, own in self._events_until(END_OF_DATA_US).items()}
-        heartbeat = encode({"time": iso(END_OF_DATA_US), "heartbeat": True})
-        for key, home in () if keep_open else zip(self._keys.tolist(), self._homes.tolist(), strict=True):
-            found.setdefault(home, []).append((key, heartbeat, ()))
-        return found
+    def finish(self, keep_open: bool) -> dict[int, list[ProducerRecord]]:
+        """Returns the remaining events and, unless `keep_open`, a closing heartbeat for each series."""
+        events = self._take_events(END_OF_DATA_US)
+        by_partition = {partition: [record for _, record in timed] for partition, timed in events.items()}
+        if not keep_open:
+            heartbeat = encode({"time": iso(END_OF_DATA_US), "heartbeat": True})
+            for key, partition in zip(self._keys.tolist(), self._home_partitions.tolist(), strict=True):
+                by_partition.setdefault(partition, []).append((key, heartbeat, ()))
+        return by_partition
 
-    def _events_until(self, time_us: int) -> dict[int, list[tuple[int, ProducerRecord]]]:
-        found: dict[int, list[tuple[int, ProducerRecord]]] = {}
-        while self._events and self._events[0][2] <= time_us:
-            series, name, at_us = self._events.popleft()
+    def _to_json(self, ticks: Ticks) -> np.ndarray:
+        columns = ticks.values.T.astype(object)
+        columns[np.isnan(ticks.values.T)] = None
+        structs = map(self._tick_struct, iso_times(ticks.time_us), *columns.tolist())
+        return np.array(list(map(encode, structs)), object)
+
+    def _take_events(self, until_us: int) -> dict[int, list[tuple[int, ProducerRecord]]]:
+        """Removes the events up to this time, and returns each one's time and record, by partition."""
+        by_partition: dict[int, list[tuple[int, ProducerRecord]]] = {}
+        while self._events and self._events[0][2] <= until_us:
+            series, name, time_us = self._events.popleft()
             key = series.encode()
-            is_for_all = series == EVERY_SERIES
-            # A worker's copies would land behind the ticks that follow.
-            text = encode({"time": iso(at_us), "event": name} | ({"copied": True} if is_for_all else {}))
-            for home in range(self._partitions) if is_for_all else [home_partition(key, self._partitions)]:
-                found.setdefault(home, []).append((at_us, (key, text, ())))
-        return found
+            fields: dict[str, object] = {"time": iso(time_us), "event": name}
+            partitions: Iterable[int] = [home_partition(key, self._partitions)]
+            if series == EVERY_SERIES:
+                # We copy it to every partition, since a worker's copies would land behind the ticks that follow.
+                fields["copied"] = True
+                partitions = range(self._partitions)
+            record = (key, encode(fields), ())
+            for partition in partitions:
+                by_partition.setdefault(partition, []).append((time_us, record))
+        return by_partition

@@ -1,4 +1,4 @@
-"""Keeps two processes out of one folder."""
+"""A lock that keeps a second broker or worker out of a data folder."""
 
 import fcntl
 import os
@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 def try_lock(folder: Path) -> int | None:
-    """Makes the folder. The lock lasts until the descriptor closes or the process ends. None if another has it."""
+    """Creates and locks a folder. Returns the lock's file descriptor, or None if another process holds the lock.
+
+    The lock lasts until the descriptor is closed or the process ends.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o644)
     try:

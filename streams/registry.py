@@ -1,4 +1,8 @@
-"""What the control topic holds, put together from its records."""
+"""The library registry: publishing libraries to the topic `<app>.libraries`, and selecting the active ones.
+
+That compacted topic holds each library as chunks and a manifest, beside the miner's last report and a backfill token.
+Workers apply each change to it before any tick that is written afterwards.
+"""
 
 import logging
 from collections import defaultdict
@@ -31,132 +35,185 @@ from .kafka.admin import connect
 from .kafka.consume import TopicReader
 from .kafka.produce import produce
 
+log = logging.getLogger(__name__)
+
+# A library may differ from the stored bars in these fields of its layout: they only shape windows.
+_WINDOW_FIELDS = ("layers", "max_gap", "points", "trail")
+
 
 class LibraryRegistry:
+    """The contents of the libraries topic, built up from its records. It does no I/O.
+
+    >>> registry = LibraryRegistry()
+    >>> registry.add(BACKFILL_KEY, b'{"version": 1, "token": "f00d"}')
+    >>> registry.backfill_token, registry.manifests()
+    ('f00d', [])
+    """
+
     def __init__(self) -> None:
         self.records: dict[bytes, bytes] = {}
         """The latest value of each key, oldest first."""
 
     def add(self, key: bytes, value: bytes | None) -> None:
+        """Applies the topic's next record. An empty value deletes the key."""
         self.records.pop(key, None)
         if value:
             self.records[key] = value
 
     def newest_first(self) -> list[str]:
+        """Returns the id of each library that has a manifest, the most recently written first."""
         keys = (key for key in reversed(self.records) if key.startswith(MANIFEST_PREFIX))
         return [key.removeprefix(MANIFEST_PREFIX).decode("latin-1") for key in keys]
 
-    def by_preference(self) -> dict[str, list[str]]:
-        """For each glob, its libraries in the order in which they are tried. The most recently changed comes first."""
-        ranked = defaultdict(list)
-        for library_id in self.newest_first():
-            try:
-                manifest = self.manifest(library_id)
-                ranked[manifest.serves].append((not manifest.held, library_id))
-            except TercetError:
-                ranked["*"].append((True, library_id))
-        return {glob: [pair[1] for pair in sorted(pairs, key=lambda pair: pair[0])] for glob, pairs in ranked.items()}
-
     def manifest(self, library_id: str) -> Manifest:
-        written = self.records.get(MANIFEST_PREFIX + library_id.encode("latin-1", "replace"))
-        if not written:
+        """Returns a library's manifest. Raises TercetError if it is missing or unreadable."""
+        value = self.records.get(_manifest_key(library_id))
+        if not value:
             raise TercetError(f"there is no library {library_id!r}: see `tercet library list`")
         try:
-            return Manifest.model_validate_json(written)
+            return Manifest.model_validate_json(value)
         except ValidationError as error:
             raise TercetError(f"its manifest is unreadable ({first_error(error)})") from None
 
     def manifests(self) -> list[Manifest]:
-        """Those that can be read, newest first."""
-        found = []
+        """Returns the readable manifests, newest first."""
+        manifests = []
         for library_id in self.newest_first():
             with suppress(TercetError):
-                found.append(self.manifest(library_id))
-        return found
+                manifests.append(self.manifest(library_id))
+        return manifests
 
     def get(self, library_id: str) -> Library:
-        """Raises TercetError if it is incomplete or damaged."""
+        """Returns a library from its chunks. Raises TercetError if it is incomplete or damaged."""
         manifest = self.manifest(library_id)
         data = b"".join(self.records.get(key, b"") for key in manifest.chunk_keys)
         if sha256(data).hexdigest() != manifest.sha256:
             raise TercetError("its chunks are missing or damaged")
         return Library.from_bytes(data)
 
-    def unneeded(self, kept_per_glob: int) -> list[bytes]:
-        """The keys of the oldest libraries, manifests first, and of older chunks whose publishing never finished."""
-        doomed = [each for ranked in self.by_preference().values() for each in ranked[kept_per_glob:]]
-        keys = [MANIFEST_PREFIX + each.encode("latin-1") for each in doomed]
-        places = list(self.records)
-        needed = {key for manifest in self.manifests() if manifest.id not in doomed for key in manifest.chunk_keys}
-        older = places[: max(map(places.index, keys), default=0)]
-        return keys + [key for key in older if key.startswith(CHUNK_PREFIX) and key not in needed]
+    def ranked_by_glob(self) -> dict[str, list[str]]:
+        """Returns the ids of the libraries that serve each glob of series: a held one first, then the newest.
+
+        The glob that changed most recently comes first. A library with an unreadable manifest is listed under `*`.
+        """
+        by_glob = defaultdict(list)
+        held = set()
+        for library_id in self.newest_first():
+            try:
+                manifest = self.manifest(library_id)
+            except TercetError:
+                by_glob["*"].append(library_id)
+                continue
+            by_glob[manifest.serves].append(library_id)
+            if manifest.held:
+                held.add(library_id)
+        return {glob: sorted(ids, key=lambda library_id: library_id not in held) for glob, ids in by_glob.items()}
+
+    def expired_keys(self, kept_per_glob: int) -> list[bytes]:
+        """Returns the keys to delete: each glob's oldest manifests, and then older chunks that no manifest needs."""
+        expired_ids = [library_id for ids in self.ranked_by_glob().values() for library_id in ids[kept_per_glob:]]
+        manifest_keys = list(map(_manifest_key, expired_ids))
+        needed = {key for manifest in self.manifests() if manifest.id not in expired_ids for key in manifest.chunk_keys}
+        # Newer chunks without a manifest are spared: their library may be in the middle of being published.
+        keys = list(self.records)
+        older_keys = keys[: max(map(keys.index, manifest_keys), default=0)]
+        return manifest_keys + [key for key in older_keys if key.startswith(CHUNK_PREFIX) and key not in needed]
 
     @property
     def miner(self) -> MinerReport | None:
+        """The mining loop's last report, if there is a readable one."""
         with suppress(ValidationError):
             return MinerReport.model_validate_json(self.records.get(MINER_KEY, b""))
         return None
 
     @property
     def backfill_token(self) -> str:
+        """A token that changes with each backfill. Empty before the first."""
         with suppress(ValidationError):
             return Backfill.model_validate_json(self.records.get(BACKFILL_KEY, b"")).token
         return ""
 
 
-# MERGED streams/choosing.py: Which of the published libraries are active. Workers and commands choose in the same way.
+class KafkaRegistry(LibraryRegistry):
+    """A registry that reads and writes the topic itself, with blocking calls. It is as fresh as its last `catch_up`."""
 
-log = logging.getLogger(__name__)
+    def __init__(self, kafka: Kafka) -> None:
+        super().__init__()
+        self.kafka = kafka
+        self._reader = TopicReader(kafka, "libraries", on_reset=self.records.clear)
+
+    def catch_up(self) -> Self:
+        """Reads what has been written since the last call."""
+        for key, value in self._reader.items():
+            self.add(key, value)
+        return self
+
+    def write(self, records: Iterable[tuple[bytes, bytes | None]]) -> None:
+        """Writes keys and values, and catches up with them and with whatever others have written meanwhile."""
+        _write(self.kafka, records)
+        self.catch_up()
+
+
+def read_registry(kafka: Kafka) -> KafkaRegistry:
+    """Returns an app's registry, read to the end of its topic."""
+    return KafkaRegistry(kafka).catch_up()
+
+
+def _manifest_key(library_id: str) -> bytes:
+    return MANIFEST_PREFIX + library_id.encode("latin-1", "replace")
+
+
+# Selecting the active libraries
 
 
 class LibrarySelection(NamedTuple):
+    """Which of the published libraries are active, and which were passed over."""
+
     active: dict[str, Library]
     """By the glob that each serves. All have one layout."""
     refused: dict[str, str]
-    """Why each library that would otherwise be active is not."""
+    """By id, why each library that would otherwise be active is not."""
 
 
 def select_libraries(
-    shelf: LibraryRegistry, collected: Layout | None, load: Callable[[str], Library] | None = None
+    registry: LibraryRegistry, collected: Layout | None, load: Callable[[str], Library] | None = None
 ) -> LibrarySelection:
-    """`collected` is the layout that the app's bars are built under, if it has any yet.
+    """Selects the best-ranked usable library of each glob. Workers and commands both call this, and so agree.
 
-    Series share their windows, so one library sets the layout for all: a held one, or else the last put in force.
+    `collected` is the layout that the app's bars are built under, if it has any yet. `load` replaces `registry.get`.
+    Series share their windows, so one library sets the layout for all: a held one, or else the last to become active.
     """
-    choice = LibrarySelection({}, {})
-    held = {manifest.serves for manifest in shelf.manifests() if manifest.held}
-    for glob, ranked in sorted(shelf.by_preference().items(), key=lambda item: item[0] not in held):
-        for library_id in ranked:
+    load = load or registry.get
+    selection = LibrarySelection(active={}, refused={})
+    ranked = registry.ranked_by_glob()
+    held_globs = {manifest.serves for manifest in registry.manifests() if manifest.held}
+    for glob in sorted(ranked, key=lambda glob: glob not in held_globs):
+        for library_id in ranked[glob]:
             try:
-                library = (load or shelf.get)(library_id)
+                library = load(library_id)
                 check_layout_fits(library.layout, collected)
-                for other in choice.active.values():
-                    if different := layout_differences(library.layout, other.layout, f"library {other.id}"):
-                        raise TercetError(f"it was mined with {different}. An app's libraries share one layout")
-            except Exception as error:  # whatever it is, it would stop every worker, again at each start
-                choice.refused[library_id] = str(error)
+                _check_same_layout(library, selection.active.values())
+            except Exception as error:  # any error that escaped would stop every worker, again at each start
+                selection.refused[library_id] = str(error)
             else:
-                choice.active[glob] = library
+                selection.active[glob] = library
                 break
-    return choice
+    return selection
 
 
-def warn_of_refusals(shelf: LibraryRegistry, collected: Layout | None) -> None:
-    for library_id, why in select_libraries(shelf, collected).refused.items():
-        log.warning(f"Workers refuse library {library_id}: {why}")
-
-
-def companions_of(library: Library) -> list[str]:
-    return [kind for kind, model in library.companions if model]
+def warn_of_refusals(registry: LibraryRegistry, collected: Layout | None) -> None:
+    """Logs each library that workers will pass over, with the reason."""
+    for library_id, reason in select_libraries(registry, collected).refused.items():
+        log.warning(f"Workers refuse library {library_id}: {reason}")
 
 
 def check_layout_fits(wanted: Layout, collected: Layout | None) -> None:
     """Raises TercetError unless windows of the wanted layout can be made from the bars that are collected."""
     if collected is None:
         return
-    free = {name: getattr(collected, name) for name in ("layers", "max_gap", "points", "trail")}
-    if different := layout_differences(wanted.model_copy(update=free), collected):
-        raise TercetError(f"it was mined with {different}. Mine it like the state, or use a new --app")
+    with_same_windows = wanted.model_copy(update={name: getattr(collected, name) for name in _WINDOW_FIELDS})
+    if differences := layout_differences(with_same_windows, collected):
+        raise TercetError(f"it was mined with {differences}. Mine it like the state, or use a new --app")
     if not wanted.layers.finest.is_tiled_by(collected.layers.finest):
         raise TercetError(
             f"it needs bars of {wanted.layers.finest}, which cannot be made from this app's bars of "
@@ -164,53 +221,52 @@ def check_layout_fits(wanted: Layout, collected: Layout | None) -> None:
         )
 
 
-def describe_question_change(question: Question, active: Library) -> str:
-    """Says how a question differs from that of the active library. Empty if it does not."""
-    changed = [name for name in Question.model_fields if getattr(question, name) != getattr(active.question, name)]
-    if not changed:
-        return ""
-    new, old = (
-        " ".join(f"{flag(name)} {getattr(each, name)}" for name in changed) for each in (question, active.question)
-    )
-    return f"it asks another question ({new}) than the active library {active.id} ({old})"
+def _check_same_layout(library: Library, others: Iterable[Library]) -> None:
+    for other in others:
+        if differences := layout_differences(library.layout, other.layout, f"library {other.id}"):
+            raise TercetError(f"it was mined with {differences}. An app's libraries share one layout")
 
 
 def layout_differences(wanted: Layout, present: Layout, holder: str = "the state") -> str:
-    ours, theirs = ({"trail": 0} | layout.model_dump(mode="json") for layout in (present, wanted))
+    """Describes how two layouts differ, by their flags. Returns "" if they do not.
+
+    >>> layout_differences(Layout(layers="6d,1d,2h", timezone="Asia/Tokyo"), Layout(layers="6d,1d,2h"))
+    '--timezone Asia/Tokyo, but the state has UTC'
+    """
+    defaults = {"trail": 0}  # a dump leaves this field out when it is 0
+    wanted_fields = defaults | wanted.model_dump(mode="json")
+    present_fields = defaults | present.model_dump(mode="json")
     return "; ".join(
-        f"{flag(name)} {theirs[name]}, but {holder} has {ours[name]}" for name in ours if ours[name] != theirs[name]
+        f"{flag(name)} {wanted_fields[name]}, but {holder} has {value}"
+        for name, value in present_fields.items()
+        if value != wanted_fields[name]
     )
 
 
-# MERGED streams/control.py: Writes to the control topic. Workers take up each change before any tick that is written afterwards.
+def describe_question_change(question: Question, active: Library) -> str:
+    """Describes how a question differs from that of the active library. Returns "" if it does not."""
+    changed = [name for name in Question.model_fields if getattr(question, name) != getattr(active.question, name)]
+    if not changed:
+        return ""
+
+    def as_flags(asked: Question) -> str:
+        return " ".join(f"{flag(name)} {getattr(asked, name)}" for name in changed)
+
+    return (
+        f"it asks another question ({as_flags(question)}) than the active library {active.id} "
+        f"({as_flags(active.question)})"
+    )
 
 
-class KafkaRegistry(LibraryRegistry):
-    """As the control topic stood when it was last read."""
-
-    def __init__(self, kafka: Kafka) -> None:
-        super().__init__()
-        self.kafka, self._reader = kafka, TopicReader(kafka, "libraries", self.records.clear)
-
-    def catch_up(self) -> Self:
-        for key, value in self._reader.items():
-            self.add(key, value)
-        return self
-
-    def write(self, records: Iterable[tuple[bytes, bytes | None]]) -> None:
-        """Then catches up, with these and with whatever others have written meanwhile."""
-        _write(self.kafka, records)
-        self.catch_up()
+# Changing the registry
 
 
-def read_registry(kafka: Kafka) -> KafkaRegistry:
-    return KafkaRegistry(kafka).catch_up()
-
-
-def publish(kafka: Kafka, library: Library, shelf: KafkaRegistry | None = None, dated: datetime | None = None) -> None:
-    """Stores the library as the newest for its glob, with no question asked, and prunes the oldest."""
+def publish(
+    kafka: Kafka, library: Library, registry: KafkaRegistry | None = None, dated: datetime | None = None
+) -> None:
+    """Stores a library as the newest for its glob, and deletes the oldest. It applies no gate."""
     data = library.to_bytes()
-    shelf = shelf or read_registry(kafka)
+    registry = registry or read_registry(kafka)
     if len(data) > MAX_CHUNKS * CHUNK_BYTES:
         raise TercetError(f"a library may have at most {MAX_CHUNKS * CHUNK_BYTES >> 20} MiB")
     chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
@@ -221,45 +277,56 @@ def publish(kafka: Kafka, library: Library, shelf: KafkaRegistry | None = None, 
         sha256=sha256(data).hexdigest(),
         serves=library.policy.serves,
         published=dated or datetime.now(UTC),
-        held=any(each.held and each.id == library.id for each in shelf.manifests()),
+        held=any(stored.held and stored.id == library.id for stored in registry.manifests()),
     )
-    shelf.write([*zip(manifest.chunk_keys, chunks, strict=True), _record(manifest)])
-    if unneeded := shelf.unneeded(LIBRARIES_KEPT):
-        shelf.write((key, None) for key in unneeded)
+    registry.write([*zip(manifest.chunk_keys, chunks, strict=True), _manifest_record(manifest)])
+    if expired := registry.expired_keys(LIBRARIES_KEPT):
+        registry.write((key, None) for key in expired)
 
 
-def hold(shelf: KafkaRegistry, library_id: str) -> None:
+def hold(registry: KafkaRegistry, library_id: str) -> None:
     """Makes a stored library the active one for its glob, whatever is published later, until `release`."""
-    chosen = shelf.manifest(library_id).model_copy(update={"held": True})
-    others = [each for each in shelf.manifests() if each.held and each.serves == chosen.serves and each.id != chosen.id]
-    # In this order, no third library is active for a moment between two records.
-    shelf.write([_record(chosen), *(_record(each, held=False) for each in others), _record(chosen)])
+    chosen = registry.manifest(library_id)
+    holding = _manifest_record(chosen, held=True)
+    releases = [
+        _manifest_record(other, held=False)
+        for other in registry.manifests()
+        if other.held and other.serves == chosen.serves and other.id != chosen.id
+    ]
+    # Written first, so that no third library is active for a moment, and last, so that it is the newest.
+    registry.write([holding, *releases, holding])
 
 
-def release(shelf: KafkaRegistry, held: Iterable[Manifest]) -> None:
-    """Each stays active, until a newer one is published."""
-    shelf.write([_record(manifest, held=False) for manifest in held])
+def release(registry: KafkaRegistry, held: Iterable[Manifest]) -> None:
+    """Ends the hold on these libraries. Each stays active until a newer one is published."""
+    registry.write([_manifest_record(manifest, held=False) for manifest in held])
 
 
-def retire(shelf: KafkaRegistry, glob: str) -> None:
-    """Removes a glob's libraries, the active one last, so that no older one stands in for a moment."""
-    doomed = sorted((each for each in shelf.manifests()[::-1] if each.serves == glob), key=lambda each: each.held)
-    shelf.write((key, None) for manifest in doomed for key in (manifest.key, *manifest.chunk_keys))
+def retire(registry: KafkaRegistry, glob: str) -> None:
+    """Deletes a glob's libraries. The active one goes last, so that no older one becomes active for a moment."""
+    oldest_first = [manifest for manifest in reversed(registry.manifests()) if manifest.serves == glob]
+    held_last = sorted(oldest_first, key=lambda manifest: manifest.held)
+    registry.write((key, None) for manifest in held_last for key in (manifest.key, *manifest.chunk_keys))
 
 
 def report_mining(kafka: Kafka, result: str, succeeded: bool, interval_s: float) -> None:
+    """Stores the result of a round of the mining loop, which workers export as metrics."""
     now = datetime.now(UTC)
-    before = None if succeeded else read_registry(kafka).miner
-    success = now if succeeded else before.last_success if before else None
-    report = MinerReport(version=1, last_attempt=now, last_success=success, interval_s=interval_s, result=result)
+    last_success: datetime | None = now
+    if not succeeded:
+        previous = read_registry(kafka).miner
+        last_success = previous.last_success if previous else None
+    report = MinerReport(version=1, last_attempt=now, last_success=last_success, interval_s=interval_s, result=result)
     _write(kafka, [(MINER_KEY, report.model_dump_json().encode())])
 
 
 def announce_backfill(kafka: Kafka) -> None:
-    _write(kafka, [(BACKFILL_KEY, Backfill(version=1, token=uuid4().hex).model_dump_json().encode())])
+    """Writes a new backfill token, on which workers build their windows again from the bars topic."""
+    backfill = Backfill(version=1, token=uuid4().hex)
+    _write(kafka, [(BACKFILL_KEY, backfill.model_dump_json().encode())])
 
 
-def _record(manifest: Manifest, **changes: bool) -> tuple[bytes, bytes]:
+def _manifest_record(manifest: Manifest, **changes: bool) -> tuple[bytes, bytes]:
     return manifest.key, manifest.model_copy(update=changes).model_dump_json().encode()
 
 

@@ -14,7 +14,7 @@ from aiokafka import AIOKafkaProducer
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Layout
 from tercet.schemas.time import SECOND_US, iso
-from tercet.streams.feed import home_partition
+from tercet.streams.kafka.produce import home_partition
 
 PARTITIONS = 4
 START_S = 1_700_000_400  # on a border of every layer used here

@@ -139,7 +139,7 @@ def _retire(arguments: Namespace, options: Options) -> None:
     from ...streams.registry import read_registry, retire
 
     registry = read_registry(options.get(Kafka))
-    globs = list(registry.by_preference())
+    globs = list(registry.ranked_by_glob())
     if arguments.glob not in globs or len(globs) == 1:
         raise TercetError(
             f"name one of the globs that are served, unless it is the only one: {', '.join(map(repr, globs))}"

@@ -14,12 +14,12 @@ from ...readers import EventRow, read_backfill, read_events
 from ...schemas.errors import TercetError
 from ...schemas.settings import Arrival, Columns, Extras, Kafka, Layout, Options
 from ...schemas.time import iso
-from ...streams.bars_topic import encode_bars, encode_event
-from ...streams.feed import check_names, home_partition
+from ...streams.bars_topic import BarsTopicReader, encode_bars, encode_event
+from ...streams.feed import check_names
 from ...streams.kafka.admin import connect
-from ...streams.kafka.produce import produce
+from ...streams.kafka.produce import home_partition, produce
 from ...streams.registry import announce_backfill, layout_differences
-from ...streams.state_topic import BarsTopicReader, collected_layout
+from ...streams.state_topic import collected_layout
 from ..console import progress_if_slow
 from .history import read_topic_history
 

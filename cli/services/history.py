@@ -16,9 +16,10 @@ from ...models.history import History
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka, Layout, Options
 from ...schemas.time import parse_time, to_us
+from ...streams.bars_topic import BarsTopicReader
 from ...streams.kafka.consume import TopicReader
 from ...streams.registry import read_registry
-from ...streams.state_topic import BarsTopicReader, collected_layout
+from ...streams.state_topic import collected_layout
 from ..console import progress_if_slow
 
 if TYPE_CHECKING:

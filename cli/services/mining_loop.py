@@ -19,7 +19,7 @@ from ...schemas.library import Library
 from ...schemas.settings import Kafka
 
 if TYPE_CHECKING:
-    from ...streams.state_topic import BarsTopicReader
+    from ...streams.bars_topic import BarsTopicReader
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +135,7 @@ class MiningLoop:
     @cached_property
     def _bars_reader(self) -> "BarsTopicReader":
         """One reader for all rounds, so that each fetches only the new bars."""
-        from ...streams.state_topic import BarsTopicReader
+        from ...streams.bars_topic import BarsTopicReader
 
         return BarsTopicReader(self.kafka, self.job.layout)
 

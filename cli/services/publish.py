@@ -15,6 +15,7 @@ from ...schemas.errors import TercetError
 from ...schemas.library import Library
 from ...schemas.settings import Kafka, Layout, Question
 from ...schemas.time import DAY_US, iso, to_us
+from ...streams.bars_topic import BarsTopicReader
 from ...streams.registry import (
     LibraryRegistry,
     check_layout_fits,
@@ -25,7 +26,7 @@ from ...streams.registry import (
     select_libraries,
     warn_of_refusals,
 )
-from ...streams.state_topic import BarsTopicReader, collected_layout
+from ...streams.state_topic import collected_layout
 from .history import read_topic_history
 
 log = logging.getLogger(__name__)

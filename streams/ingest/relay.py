@@ -51,7 +51,7 @@ class SourceTopic(Cluster):
     def committed(self) -> dict[int, int]:
         """Empty if this relay has never run."""
         wanted = [kafka_python.TopicPartition(self.topic, number) for number in range(self.partitions())]
-        found = self._retried(lambda: self.admin.list_group_offsets({self.group: wanted}))[self.group]
+        found = self._with_retries(lambda: self.admin.list_group_offsets({self.group: wanted}))[self.group]
         return {partition.partition: at.offset for partition, at in found.items() if at.offset >= 0}
 
     def starts(self) -> list[int]:
@@ -65,13 +65,13 @@ class SourceTopic(Cluster):
         theirs = Topics.of(self.topic.rpartition(".")[0])
         if self.topic != theirs.ticks:
             return False
-        (state,) = self._retried(lambda: self.admin.describe_topics([theirs.state]))
+        (state,) = self._with_retries(lambda: self.admin.describe_topics([theirs.state]))
         return bool(state["partitions"])
 
     def _describe_source(self) -> TopicInfo:
         if self.topic in self.topics:
             raise TercetError(f"{self.topic} is one of the app's own topics: name one that it should read")
-        (topic,) = self._retried(lambda: self.admin.describe_topics([self.topic]))
+        (topic,) = self._with_retries(lambda: self.admin.describe_topics([self.topic]))
         if not topic["partitions"]:
             raise TercetError(f"there is no topic {self.topic!r} at {self.kafka.broker}, or it may not be read")
         return TopicInfo(str(topic["topic_id"]), len(topic["partitions"]))

@@ -1,4 +1,4 @@
-"""An app's topics and offsets. Every call blocks."""
+"""Describes, creates and checks an app's topics, and looks up offsets, through kafka-python. Every call blocks."""
 
 import logging
 import threading
@@ -14,42 +14,40 @@ from kafka.errors import AuthorizationError, IncompatibleBrokerVersion, KafkaErr
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
 from ...schemas.topics import DEFAULT_PARTITIONS, TUNING, Acl, Topics, app_acls, is_as_safe, settings_of, topics_of
-from .security import access_denied, check_login, credentials, is_hidden, missing_acls, refuse_hidden
-from .topic_creation import create_topic, suitable_replicas
+from .client import client_settings
+from .security import TopicMetadata, access_denied, check_login, is_unauthorized, missing_acls
+from .topic_creation import create_topic, default_replicas
 
-MAX_IDLE_MS = 180_000
-"""Azure drops a connection that has been idle for 240 s without telling either end, so we close ours sooner."""
+log = logging.getLogger(__name__)
 
 _OLDEST_KAFKA = "2.8"
 _CONNECT_TIMEOUT_MS = 5000
-_RETRY_FOR_S = 30
+_RETRY_TIMEOUT_S = 30
+_RETRY_INTERVAL_S = 0.2
+_NEW_TOPIC_POLLS = 500
+_NEW_TOPIC_POLL_INTERVAL_S = 0.02
 
-Answer = TypeVar("Answer")
+_Result = TypeVar("_Result")
 
 
 class TopicInfo(NamedTuple):
+    """The identity and size of a topic that exists."""
+
     id: str
     """Changes when a topic is deleted and created again."""
     partitions: int
 
 
-def client_settings(kafka: Kafka) -> dict[str, Any]:
-    """For every client that we open, whether of kafka-python or of aiokafka."""
-    return {
-        "bootstrap_servers": kafka.broker.split(","),
-        "client_id": kafka.app,
-        "connections_max_idle_ms": MAX_IDLE_MS,
-        **credentials(kafka),
-    }
-
-
 @contextmanager
-def connect(kafka: Kafka, companions: Sequence[str] = ()) -> Iterator["Cluster"]:
-    """Within the block, an error of kafka-python becomes a TercetError."""
+def connect(kafka: Kafka, tasks: Sequence[str] = ()) -> Iterator["Cluster"]:
+    """Yields a connected `Cluster`. In the block, kafka-python's errors become TercetError.
+
+    `tasks` names the optional tasks whose topics the app needs too.
+    """
     if kafka.protocol != "PLAINTEXT":
         check_login(kafka)
     try:
-        cluster = Cluster(kafka, companions)
+        cluster = Cluster(kafka, tasks)
     except KafkaError:
         check_login(kafka)  # a secured port hangs up on a plain client
         raise TercetError(
@@ -64,98 +62,139 @@ def connect(kafka: Kafka, companions: Sequence[str] = ()) -> Iterator["Cluster"]
     except KafkaError as error:
         raise TercetError(f"Kafka at {kafka.broker} failed: {error}") from None
     finally:
-        cluster.admin.close()
-
-
-def _too_old(kafka: Kafka) -> TercetError:
-    return TercetError(
-        f"Kafka at {kafka.broker} is too old: it gives no topic ids, by which Tercet notices a topic that was created "
-        f"again. It needs Kafka {_OLDEST_KAFKA} or later, with an inter.broker.protocol.version that is no older"
-    )
+        cluster.close()
 
 
 class Cluster:
-    def __init__(self, kafka: Kafka, companions: Sequence[str] = ()) -> None:
+    """An admin client for one app's topics and offsets. It retries while leaders move, and threads may share it."""
+
+    def __init__(self, kafka: Kafka, tasks: Sequence[str] = ()) -> None:
         self.kafka = kafka
         self.topics = Topics.of(kafka.app)
-        self.companions = companions
-        self.needed = topics_of(kafka.app, companions)
+        self.tasks = tasks
+        self.needed = topics_of(kafka.app, tasks)
+        """The name of each topic that the app needs, by its kind."""
         self.admin = self._new_admin()
-        self._one_at_a_time = threading.Lock()
+        self._lock = threading.Lock()
 
-    def metadata(self, names: Iterable[str]) -> list[dict[str, Any]]:
-        described = self._retried(lambda: self.admin.describe_topics(list(names)))
+    def close(self) -> None:
+        self.admin.close()
+
+    def metadata(self, names: Iterable[str]) -> list[TopicMetadata]:
+        """Describes these topics. One that does not exist, or that we may not see, has no partitions."""
+        topics = self._with_retries(lambda: self.admin.describe_topics(list(names)))
         # Before Metadata 10 there is no such field. A newer broker that speaks an older protocol leaves it empty.
-        if any("topic_id" not in topic or (topic["partitions"] and not topic["topic_id"]) for topic in described):
+        if any("topic_id" not in topic or (topic["partitions"] and not topic["topic_id"]) for topic in topics):
             raise _too_old(self.kafka)
-        return described
-
-    def suitable_replicas(self) -> int:
-        return self._retried(lambda: suitable_replicas(self.admin, self.kafka))
+        return topics
 
     def describe(self) -> dict[str, TopicInfo]:
-        """Those of the app's topics that exist."""
-        described = self.metadata(self.needed.values())
-        refuse_hidden(self.kafka, described)
+        """Returns those of the app's topics that exist, by name. Raises NotAllowed if we may not see one."""
+        topics = self.metadata(self.needed.values())
+        if unauthorized := [topic["name"] for topic in topics if is_unauthorized(topic)]:
+            raise access_denied(self.kafka, f"to see {', '.join(sorted(unauthorized))}")
         return {
             topic["name"]: TopicInfo(str(topic["topic_id"]), len(topic["partitions"]))
-            for topic in described
+            for topic in topics
             if topic["partitions"]
         }
 
-    def ensure_topics(self, replicas: int | None = None) -> dict[str, TopicInfo]:
-        """Creates the topics that are missing. Raises TercetError if one that exists would lose or split state."""
-        topics = self.topics
-        facts = self.describe()
-        for kind, name in self.needed.items():  # ticks come first, and the others follow their count
-            if name not in facts:
-                count = facts[topics.ticks].partitions if topics.ticks in facts else self.kafka.partitions
-                count = 1 if name == topics.libraries else count or DEFAULT_PARTITIONS
-                replicas = replicas or self.suitable_replicas()
-                create_topic(self.admin, name, count, replicas, settings_of(kind, replicas))
-                facts = self._once_described(name)
-        count = facts[topics.ticks].partitions
-        check_partition_count(topics, count, facts[topics.state].partitions)
-        if self.kafka.partitions not in (None, count):
-            raise TercetError(f"{topics.ticks} already has {count} partitions: leave --partitions out")
-        self._check_cleanup_policies()
-        return facts
-
     def settings(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
-        """By topic and name. One whose settings we may not see has none, as kafka-python drops that error."""
+        """Returns each topic's settings. A topic has none if we may not see them, as kafka-python drops that error."""
         resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
         if not resources:
             return {}
-        return self._retried(lambda: self.admin.describe_configs(resources, config_filter="all"))["topic"]
+        return self._with_retries(lambda: self.admin.describe_configs(resources, config_filter="all"))["topic"]
 
-    def end_offsets(self, topic: str, partitions: int) -> list[int]:
-        """Transactions that are still open are included."""
-        return self._offsets(topic, range(partitions), OffsetSpec.LATEST)
+    def default_replicas(self) -> int:
+        """Returns the replication factor that new topics get unless the user gives one."""
+        return self._with_retries(lambda: default_replicas(self.admin, self.kafka))
+
+    def ensure_topics(self, replicas: int | None = None) -> dict[str, TopicInfo]:
+        """Creates the app's missing topics, and describes all of them.
+
+        Raises TercetError if an existing topic would lose records, or would part series from their state.
+        """
+        topics = self.topics
+        existing = self.describe()
+        for kind, name in self.needed.items():
+            if name not in existing:
+                replicas = replicas or self.default_replicas()
+                partitions = self._partitions_for(name, existing)
+                create_topic(self.admin, name, partitions, replicas, settings_of(kind, replicas))
+                existing = self._wait_for_topic(name)
+        partitions = existing[topics.ticks].partitions
+        check_partition_count(topics, partitions, existing[topics.state].partitions)
+        if self.kafka.partitions not in (None, partitions):
+            raise TercetError(f"{topics.ticks} already has {partitions} partitions: leave --partitions out")
+        self._check_cleanup_policies()
+        return existing
 
     def start_offsets(self, topic: str, partitions: int) -> list[int]:
-        return self._offsets(topic, range(partitions), OffsetSpec.EARLIEST)
+        """Returns the first offset of each partition."""
+        return self._list_offsets(topic, range(partitions), OffsetSpec.EARLIEST)
 
-    def extent(self, topic: str, number: int) -> tuple[int, int]:
-        """Where one partition starts and ends. It waits for no other partition's leader."""
-        (start,), (end,) = (self._offsets(topic, [number], at) for at in (OffsetSpec.EARLIEST, OffsetSpec.LATEST))
+    def end_offsets(self, topic: str, partitions: int) -> list[int]:
+        """Returns the high watermark of each partition, which includes transactions that are still open."""
+        return self._list_offsets(topic, range(partitions), OffsetSpec.LATEST)
+
+    def offset_range(self, topic: str, number: int) -> tuple[int, int]:
+        """Returns the start and end offsets of one partition, without waiting for any other partition's leader."""
+        (start,) = self._list_offsets(topic, [number], OffsetSpec.EARLIEST)
+        (end,) = self._list_offsets(topic, [number], OffsetSpec.LATEST)
         return start, end
 
+    def group_offsets(self, group: str, topic: str, partitions: int) -> dict[int, int]:
+        """Returns a consumer group's committed offsets, for those partitions in which it has one."""
+        wanted = [TopicPartition(topic, number) for number in range(partitions)]
+        found = self._with_retries(lambda: self.admin.list_group_offsets({group: wanted}))[group]
+        return {partition.partition: commit.offset for partition, commit in found.items() if commit.offset >= 0}
+
     def committed_offsets(self, partitions: int) -> list[int]:
-        """How far the workers have committed in each partition of the ticks."""
-        wanted = [TopicPartition(self.topics.ticks, number) for number in range(partitions)]
-        found = self._retried(lambda: self.admin.list_group_offsets({self.kafka.app: wanted}))[self.kafka.app]
-        return [max(found[partition].offset, 0) if partition in found else 0 for partition in wanted]
+        """Returns how far the workers have committed in each partition of the ticks topic."""
+        offsets = self.group_offsets(self.kafka.app, self.topics.ticks, partitions)
+        return [offsets.get(number, 0) for number in range(partitions)]
 
     def lag(self) -> int:
-        """How many offsets of the ticks topic the workers have yet to commit. At 0, all their records are written."""
-        count = self._once_described(self.topics.ticks)[self.topics.ticks].partitions
-        committed = self.committed_offsets(count)  # first, so that the ends include what those commits forwarded
-        return sum(self.end_offsets(self.topics.ticks, count)) - sum(committed)
+        """Returns how many offsets of the ticks topic the workers have yet to commit. At 0, all output is written."""
+        ticks = self.topics.ticks
+        partitions = self._wait_for_topic(ticks)[ticks].partitions
+        committed = self.committed_offsets(partitions)  # first, so that the ends include what those commits forwarded
+        return sum(self.end_offsets(ticks, partitions)) - sum(committed)
 
-    def _offsets(self, topic: str, numbers: Iterable[int], which: OffsetSpec) -> list[int]:
+    def _list_offsets(self, topic: str, numbers: Iterable[int], spec: OffsetSpec) -> list[int]:
         wanted = [TopicPartition(topic, number) for number in numbers]
-        found = self._retried(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, which)))
+        found = self._with_retries(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, spec)))
         return [found[partition].offset for partition in wanted]
+
+    def _partitions_for(self, name: str, existing: dict[str, TopicInfo]) -> int:
+        """Returns the partition count of a new topic. The ticks topic is created first, and the others follow it."""
+        if name == self.topics.libraries:
+            return 1
+        if self.topics.ticks in existing:
+            return existing[self.topics.ticks].partitions
+        return self.kafka.partitions or DEFAULT_PARTITIONS
+
+    def _wait_for_topic(self, name: str) -> dict[str, TopicInfo]:
+        """Returns `describe()` once it has this topic. Brokers learn of a new topic a moment after it is created."""
+        for _ in range(_NEW_TOPIC_POLLS):
+            existing = self.describe()
+            if name in existing:
+                return existing
+            time.sleep(_NEW_TOPIC_POLL_INTERVAL_S)
+        raise TercetError(f"the topic {name} does not exist")
+
+    def _check_cleanup_policies(self) -> None:
+        """Checks the topics that workers read back. The plan's ACLs do not let us see the settings of the ticks."""
+        compacted = (self.topics.state, self.topics.libraries)
+        for name, settings in self.settings([*compacted, self.topics.ticks, self.topics.bars]).items():
+            if not settings and name in compacted:
+                raise access_denied(self.kafka, f"DescribeConfigs on the topic {name}")
+            wanted = "compact" if name in compacted else "delete"
+            if settings and settings["cleanup.policy"]["value"] not in (wanted, ""):  # with no policy, all is kept
+                raise TercetError(
+                    f"Kafka would delete records of {name} that are needed: set its cleanup.policy to {wanted}"
+                )
 
     def _new_admin(self) -> KafkaAdminClient:
         return KafkaAdminClient(
@@ -165,89 +204,92 @@ class Cluster:
             reconnect_backoff_max_ms=1000,
         )
 
-    def _retried(self, ask: Callable[[], Answer]) -> Answer:
-        """kafka-python's admin calls give up while a leader moves, and it never forgets a coordinator that has died."""
-        deadline = time.monotonic() + _RETRY_FOR_S
-        with self._one_at_a_time:
+    def _with_retries(self, call: Callable[[], _Result]) -> _Result:
+        """Retries a call on a new client each time.
+
+        kafka-python's admin calls give up while a leader moves, and it never forgets a coordinator that has died.
+        """
+        deadline = time.monotonic() + _RETRY_TIMEOUT_S
+        with self._lock:
             while True:
                 try:
-                    return ask()
+                    return call()
                 except KafkaError as error:
-                    if not (error.retriable or isinstance(error, UnknownBrokerIdError)) or time.monotonic() > deadline:
+                    is_retriable = error.retriable or isinstance(error, UnknownBrokerIdError)
+                    if not is_retriable or time.monotonic() > deadline:
                         raise
-                time.sleep(0.2)
+                time.sleep(_RETRY_INTERVAL_S)
                 with suppress(KafkaError):
                     stale = self.admin
                     self.admin = self._new_admin()
                     stale.close()
 
-    def _once_described(self, name: str) -> dict[str, TopicInfo]:
-        """Brokers learn of a new topic a moment after it is created."""
-        for _ in range(500):
-            if name in (facts := self.describe()):
-                return facts
-            time.sleep(0.02)
-        raise TercetError(f"the topic {name} does not exist")
 
-    def _check_cleanup_policies(self) -> None:
-        """Of the topics that workers read back. The plan gives no right to see the settings of the ticks."""
-        compacted = self.topics.state, self.topics.libraries
-        for name, settings in self.settings([*compacted, self.topics.ticks, self.topics.bars]).items():
-            if not settings and name in compacted:
-                raise access_denied(self.kafka, f"DescribeConfigs on the topic {name}")
-            wanted = "compact" if name in compacted else "delete"
-            if settings and settings["cleanup.policy"]["value"] not in (wanted, ""):  # with none, all is kept
-                raise TercetError(
-                    f"Kafka would delete records of {name} that are needed: set its cleanup.policy to {wanted}"
-                )
+def _too_old(kafka: Kafka) -> TercetError:
+    return TercetError(
+        f"Kafka at {kafka.broker} is too old: it gives no topic ids, by which Tercet notices a topic that was created "
+        f"again. It needs Kafka {_OLDEST_KAFKA} or later, with an inter.broker.protocol.version that is no older"
+    )
 
 
-def check_partition_count(topics: Topics, now: int, before: int) -> None:
-    if now != before:
+# Checking a cluster against what an app needs
+
+
+def check_partition_count(topics: Topics, ticks_partitions: int, state_partitions: int) -> None:
+    """Raises TercetError unless the ticks topic has as many partitions as the state was made for."""
+    if ticks_partitions != state_partitions:
         raise TercetError(
-            f"{topics.ticks} has {now} partitions, but {topics.state} was made for {before}, so series would be parted "
-            f"from their state. Start a new --app with --partitions {now}, and point the producers at it"
+            f"{topics.ticks} has {ticks_partitions} partitions, but {topics.state} was made for {state_partitions}, "
+            f"so series would be parted from their state. Start a new --app with --partitions {ticks_partitions}, "
+            "and point the producers at it"
         )
 
 
-# MERGED streams/provisioning.py: Holds a real cluster against what an app needs. Every call blocks.
+def require_acls(cluster: Cluster, acls: Sequence[Acl]) -> None:
+    """Raises NotAllowed, naming each of the ACLs that we lack on a secured cluster.
 
-log = logging.getLogger(__name__)
-
-
-def require_acls(cluster: Cluster, rights: Sequence[Acl]) -> None:
-    """For commands that run for long, which would otherwise stall on a missing right, perhaps hours later."""
-    if cluster.kafka.protocol != "PLAINTEXT":
-        names = {right.name for right in rights if right.resource == "topic"}
-        if missing := missing_acls(cluster.kafka, cluster.metadata(names), rights):
-            raise access_denied(cluster.kafka, ", ".join(map(str, missing)))
+    Long-running commands call it as they start. They would otherwise stall on a missing ACL, perhaps hours later.
+    """
+    if cluster.kafka.protocol == "PLAINTEXT":
+        return
+    topics = {acl.name for acl in acls if acl.resource == "topic"}
+    if missing := missing_acls(cluster.kafka, cluster.metadata(topics), acls):
+        raise access_denied(cluster.kafka, ", ".join(map(str, missing)))
 
 
 def find_problems(cluster: Cluster, relays: Sequence[tuple[str, str | None]], replicas: int | None) -> Iterator[str]:
-    """Rights are those of whoever asks."""
+    """Yields the lines of `tercet topics check`: each way in which the cluster differs from the app's plan.
+
+    A relay is its source topic and its `--relay` name. The ACLs that are checked are those of the current login.
+    """
     kafka = cluster.kafka
-    topics = cluster.needed.values()
-    described = cluster.metadata({*topics, *(source for source, _ in relays)})
+    app_topics = cluster.needed.values()
+    metadata = cluster.metadata({*app_topics, *(source for source, _ in relays)})
     yield from sorted(
         f"the topic {topic['name']} does not exist"
-        for topic in described
-        if not (topic["partitions"] or is_hidden(topic))
+        for topic in metadata
+        if not (topic["partitions"] or is_unauthorized(topic))
     )
-    found = {
-        topic["name"]: topic["partitions"] for topic in described if topic["partitions"] and topic["name"] in topics
+
+    existing = {
+        topic["name"]: topic["partitions"] for topic in metadata if topic["partitions"] and topic["name"] in app_topics
     }
-    yield from _partition_faults(cluster, {name: len(partitions) for name, partitions in found.items()})
-    wanted = replicas or cluster.suitable_replicas()
-    for name, partitions in sorted(found.items()):
-        if (fewest := min(len(partition["replica_nodes"]) for partition in partitions)) < wanted:
-            yield f"{name} has a replication factor of {fewest}, not {wanted}: raise it, or give --replicas {fewest}"
-    yield from _setting_faults(cluster, found, wanted)
-    count = len(found.get(cluster.topics.ticks, ())) or kafka.partitions or DEFAULT_PARTITIONS
-    for right in missing_acls(kafka, described, app_acls(kafka.app, count, relays, cluster.companions)):
-        yield f"no right to {right}"
+    partition_counts = {name: len(partitions) for name, partitions in existing.items()}
+    yield from _partition_problems(cluster, partition_counts)
+
+    replicas = replicas or cluster.default_replicas()
+    for name, partitions in sorted(existing.items()):
+        fewest = min(len(partition["replica_nodes"]) for partition in partitions)
+        if fewest < replicas:
+            yield f"{name} has a replication factor of {fewest}, not {replicas}: raise it, or give --replicas {fewest}"
+    yield from _setting_problems(cluster, existing, replicas)
+
+    ticks_partitions = partition_counts.get(cluster.topics.ticks) or kafka.partitions or DEFAULT_PARTITIONS
+    for acl in missing_acls(kafka, metadata, app_acls(kafka.app, ticks_partitions, relays, cluster.tasks)):
+        yield f"no right to {acl}"
 
 
-def _partition_faults(cluster: Cluster, counts: dict[str, int]) -> Iterator[str]:
+def _partition_problems(cluster: Cluster, counts: dict[str, int]) -> Iterator[str]:
     topics = cluster.topics
     for name, wanted in ((topics.ticks, cluster.kafka.partitions), (topics.libraries, 1)):
         if wanted and counts.get(name, wanted) != wanted:
@@ -259,17 +301,17 @@ def _partition_faults(cluster: Cluster, counts: dict[str, int]) -> Iterator[str]
             yield str(error)
 
 
-def _setting_faults(cluster: Cluster, existing: Iterable[str], replicas: int) -> Iterator[str]:
-    """A value that was set on the topic itself is someone's choice, and stands. Only compaction is not a choice."""
+def _setting_problems(cluster: Cluster, existing: Iterable[str], replicas: int) -> Iterator[str]:
+    """A value that was set on the topic itself is taken as deliberate and accepted, except for the cleanup policy."""
     planned = {name: settings_of(kind, replicas) for kind, name in cluster.needed.items() if name in existing}
     for name, settings in sorted(cluster.settings(planned).items()):
         for setting in sorted(planned[name].keys() & settings.keys()):
-            found = settings[setting]
+            value = settings[setting]["value"]
             wanted = planned[name][setting]
-            is_chosen = found["config_source"] == "DYNAMIC_TOPIC_CONFIG" and setting != "cleanup.policy"
-            if is_chosen or found["value"] == wanted:
+            is_set_on_topic = settings[setting]["config_source"] == "DYNAMIC_TOPIC_CONFIG"
+            if value == wanted or (is_set_on_topic and setting != "cleanup.policy"):
                 continue
-            if setting in TUNING:  # not a fault, since some clusters allow no other value
-                log.warning(f"{name} has {setting}={found['value']}: restores are quicker with {wanted}.")
-            elif not is_as_safe(setting, found["value"], wanted):
-                yield f"{name} has {setting}={found['value']}: set it to {wanted}"
+            if setting in TUNING:  # only a warning, since some clusters allow no other value
+                log.warning(f"{name} has {setting}={value}: restores are quicker with {wanted}.")
+            elif not is_as_safe(setting, value, wanted):
+                yield f"{name} has {setting}={value}: set it to {wanted}"

@@ -1,4 +1,8 @@
-"""Kafka's four codecs, with a limit: a batch of a few kilobytes can inflate to gigabytes."""
+"""Unpacks Kafka's record batches (format 2) into arrays, keeping what a `read_committed` consumer would see.
+
+Why not aiokafka's reader: it makes Python objects for each record, which takes 0.23 µs where this takes 0.035 µs
+(ticks of 46 bytes, on one core of an AMD EPYC). The tick decoder then reads the same bytes in place.
+"""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -8,183 +12,296 @@ from typing import NamedTuple
 import cramjam
 import numpy as np
 from aiokafka.errors import CorruptRecordException, UnsupportedCodecError
-from aiokafka.record.util import calc_crc32c
+from aiokafka.record.util import calc_crc32c, decode_varint
 
 from ...models.jit import inlined, kernel
 
+SPAN_COLUMNS = 5
+OFFSET, KEY_START, KEY_END, START, END = range(SPAN_COLUMNS)
+"""The columns of `Messages.spans`. START and END bound the value. A null key starts and ends at -1."""
+
 MAX_BATCH_BYTES = 64 << 20
+"""The limit on a decompressed batch. A few kilobytes can decompress to gigabytes."""
 
-_SNAPPY = 2
-_STREAMS = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}
-_XERIAL_MAGIC = b"\x82SNAPPY\x00"
-_XERIAL_HEADER_BYTES = 16
-_NO_ROOM = "failed to write whole buffer"  # cramjam has one class for all its errors
+_MAX_UNPACKED_BYTES = 8 << 20  # what lies beyond is fetched again
+_MIN_RECORD_BYTES = 7
+_NULL_LENGTH = 1  # -1, as a zigzag varint
 
+_HEADER = struct.Struct(">qi4xbIhiqqq6xi")  # the fields of `_BatchHeader`
+_LENGTH_COUNTS_FROM = 12
+_CHECKSUM_COVERS_FROM = 21
 
-class Decompressor:
-    @cached_property
-    def _room(self) -> memoryview:
-        return np.empty(MAX_BATCH_BYTES, np.uint8).data  # untouched pages cost no memory
-
-    def inflate(self, codec: int, body: memoryview) -> bytes | None:
-        """None if there would be more than MAX_BATCH_BYTES."""
-        if codec != _SNAPPY and codec not in _STREAMS:
-            raise UnsupportedCodecError(f"a batch is compressed with codec {codec}, which this Tercet does not know")
-        try:
-            if codec == _SNAPPY:
-                return _inflate_snappy(body)
-            return bytes(self._room[: _STREAMS[codec].decompress_into(body, self._room)])
-        except cramjam.DecompressionError as error:
-            if _NO_ROOM in str(error):
-                return None
-            raise CorruptRecordException(f"a compressed batch is damaged: {error}") from None
-
-
-def _inflate_snappy(body: memoryview) -> bytes | None:
-    """librdkafka writes one bare block. Java writes a header, and then blocks that each follow their length."""
-    blocks = [body]
-    if body[: len(_XERIAL_MAGIC)] == _XERIAL_MAGIC:
-        blocks = []
-        end = _XERIAL_HEADER_BYTES
-        while (start := end + 4) < len(body):
-            end = start + int.from_bytes(body[end:start])
-            blocks.append(body[start:end])
-    if sum(map(cramjam.snappy.decompress_raw_len, blocks)) > MAX_BATCH_BYTES:
-        return None
-    return b"".join(map(cramjam.snappy.decompress_raw, blocks))
-
-
-# MERGED streams/log/batches.py: Kafka's record batches (format 2), read as a committed-only consumer would.
-
-OFFSET, KEY_START, KEY_END, START, END = range(5)
-"""The columns of `Messages.spans`. A null key starts and ends at -1."""
-
-# The first offset, the length, the format, the checksum, the flags, the last offset's delta, the first and the latest
-# timestamp, the producer, and the count.
-_HEADER = struct.Struct(">qi4xbIhiqqq6xi")
-_LENGTH_FROM = 12
-_CHECKSUM_FROM = 21
+# The bits of a batch's attributes.
 _CODEC = 0x07
 _LOG_APPEND_TIME = 0x08
 _TRANSACTIONAL = 0x10
 _CONTROL = 0x20
-_SMALLEST_RECORD_BYTES = 7
-_MOST_INFLATED_BYTES = 8 << 20  # the rest is fetched again
+
+_SNAPPY = 2
+_STREAM_CODECS = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}
+_XERIAL_MAGIC = b"\x82SNAPPY\x00"
+_XERIAL_HEADER_BYTES = 16
+_BUFFER_FULL = "failed to write whole buffer"  # cramjam has one class for all its errors
+
+# The columns of the table that `_scan_records` reads, which has a row for each batch.
+_BATCH_COLUMNS = 5
+_BASE_OFFSET, _RECORD_COUNT, _BODY_START, _BASE_TIMESTAMP_MS, _HAS_TIMESTAMP_DELTAS = range(_BATCH_COLUMNS)
+
+
+class Message(NamedTuple):
+    """One message as Python objects, with its nulls and its headers."""
+
+    partition: int
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes]]
 
 
 class Messages(NamedTuple):
+    """Messages of one partition, as one buffer and a table of where each lies in it.
+
+    >>> messages = Messages(b"north21.5", np.array([[7, 0, 5, 5, 9]]))
+    >>> list(messages.items())
+    [(b'north', b'21.5')]
+    """
+
     data: bytes
     spans: np.ndarray
-    """(messages, 5): each one's offset, and where its key and its value lie in `data`."""
+    """(messages, SPAN_COLUMNS): each one's offset, and where its key and its value lie in `data`."""
     oversized: int = 0
-    """The number of records in a batch that inflates past the limit. The one message is then that batch, as stored."""
+    """The number of records in a batch that exceeds MAX_BATCH_BYTES. The one message is then that batch, as stored."""
     timestamps_ms: np.ndarray | None = None
     """Each message's Kafka timestamp, in the order of `spans`."""
 
     @property
     def array(self) -> np.ndarray:
+        """`data` as an array of bytes, for kernels."""
         return np.frombuffer(self.data, np.uint8)
 
     def items(self) -> Iterator[tuple[bytes, bytes]]:
-        """Keys and values, with nulls as empty bytes."""
+        """Yields keys and values, with nulls as empty bytes."""
         data = self.data
-        return ((data[a:b], data[c:d]) for a, b, c, d in zip(*self.spans[:, KEY_START:].T.tolist(), strict=True))
+        bounds = zip(*self.spans[:, KEY_START:].T.tolist(), strict=True)
+        return ((data[key_start:key_end], data[start:end]) for key_start, key_end, start, end in bounds)
+
+    def in_full(self, partition: int) -> Iterator[Message]:
+        """Yields each message with its nulls and headers. It is slower than `items`, and only for unpacked batches."""
+        data = self.data
+        for key_start, key_end, start, end in self.spans[:, KEY_START:].tolist():
+            key = None if key_start < 0 else data[key_start:key_end]
+            is_null = start == end and data[start - 1] == _NULL_LENGTH
+            value = None if is_null else data[start:end]
+            headers = _read_headers(data, end) if data[end] else []
+            yield Message(partition, key, value, headers)
+
+
+def _read_headers(data: bytes, at: int) -> list[tuple[str, bytes]]:
+    """Reads the headers that follow a record's value: their count, and then each name and value after its length."""
+    count, at = decode_varint(data, at)
+    parts = []
+    for _ in range(2 * count):
+        length, start = decode_varint(data, at)
+        at = start + max(length, 0)
+        parts.append(data[start:at])
+    return [(name.decode(errors="replace"), value) for name, value in zip(parts[::2], parts[1::2], strict=True)]
 
 
 def unpack_batches(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]] = ()) -> tuple[Messages, int]:
-    """The committed messages from offset `start` on, and the offset to fetch next.
+    """Returns the committed messages from offset `start` on, and the offset to fetch next.
 
-    `aborted` is the broker's list of aborted transactions: each one's producer and first offset.
+    `aborted` is the broker's list of aborted transactions: each one's producer id and first offset. Raises
+    CorruptRecordException if a batch is damaged.
     """
-    view = memoryview(fetched)
-    position = 0
-    end = start
-    size = 0
-    upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
-    aborting = set()
+    transactions = _AbortedTransactions(aborted)
+    decompressor = _Decompressor()
     bodies: list[bytes | memoryview] = []
-    batches = []
-    inflater = Decompressor()
-    while position + _HEADER.size <= len(view) and size < _MOST_INFLATED_BYTES:
-        header = _HEADER.unpack_from(view, position)
-        first, length, version, checksum, flags, last_delta, first_ms, latest_ms, producer, count = header
-        batch = view[position : position + _LENGTH_FROM + length]
-        if len(batch) < _LENGTH_FROM + length:  # a fetch ends wherever its quota of bytes does
-            break
-        if version != 2 or len(batch) < _HEADER.size or calc_crc32c(batch[_CHECKSUM_FROM:]) != checksum:
-            raise CorruptRecordException(f"the batch at offset {first} is damaged, or older than Kafka 0.11")
-        while upcoming and upcoming[-1][1] <= first + last_delta:
-            aborting.add(upcoming.pop()[0])
-        if flags & _CONTROL:  # a producer has one transaction at a time, so any marker ends it
-            aborting.discard(producer)
-        elif count and not (flags & _TRANSACTIONAL and producer in aborting):
-            stored = batch[_HEADER.size :]
-            body = inflater.inflate(flags & _CODEC, stored) if flags & _CODEC else stored
+    rows = []
+    size = 0
+    next_offset = start
+    for header, batch in _split_batches(fetched):
+        if transactions.has_committed_records(header):
+            body = decompressor.decompress(header.attributes & _CODEC, batch[_HEADER.size :])
             if body is None and bodies:  # it comes first in the next fetch
                 break
             if body is None:
-                whole = np.array([(first, -1, -1, 0, len(batch))], np.int64)
-                return Messages(bytes(batch), whole, oversized=count), first + last_delta + 1
-            if not 0 < count * _SMALLEST_RECORD_BYTES <= len(body):
-                raise CorruptRecordException(f"the batch at offset {first} cannot hold {count} records")
+                whole = np.array([(header.base_offset, -1, -1, 0, len(batch))], np.int64)
+                return Messages(bytes(batch), whole, oversized=header.record_count), header.last_offset + 1
+            if not 0 < header.record_count * _MIN_RECORD_BYTES <= len(body):
+                raise CorruptRecordException(
+                    f"the batch at offset {header.base_offset} cannot hold {header.record_count} records"
+                )
             bodies.append(body)
-            by_broker = bool(flags & _LOG_APPEND_TIME)  # it then gives one timestamp to the whole batch
-            batches.append((first, count, size, latest_ms if by_broker else first_ms, not by_broker))
+            rows.append(_table_row(header, body_start=size))
             size += len(body)
-        position = position + len(batch)
-        end = max(end, first + last_delta + 1)
+        next_offset = max(next_offset, header.last_offset + 1)
+        if size >= _MAX_UNPACKED_BYTES:
+            break
+
     data = b"".join(bodies)
-    table = np.array(batches, np.int64).reshape(-1, 5)
-    spans = np.empty((table[:, 1].sum(), 5), np.int64)
+    spans, timestamps_ms = _locate_records(data, rows, start)
+    count = len(spans)
+    if size > _MAX_UNPACKED_BYTES and count:  # one batch may hold far more than is wanted at a time
+        within_limit = 1 + int(np.searchsorted(spans[:, END], spans[0, START] + _MAX_UNPACKED_BYTES))
+        if within_limit < count:
+            count = within_limit
+            next_offset = int(spans[count, OFFSET])
+    return Messages(data, spans[:count], timestamps_ms=timestamps_ms[:count]), next_offset
+
+
+class _BatchHeader(NamedTuple):
+    """The fields of a batch's header that we need, by their names in Kafka's protocol."""
+
+    base_offset: int
+    length: int
+    magic: int
+    crc: int
+    attributes: int
+    last_offset_delta: int
+    base_timestamp_ms: int
+    max_timestamp_ms: int
+    producer_id: int
+    record_count: int
+
+    @property
+    def last_offset(self) -> int:
+        return self.base_offset + self.last_offset_delta
+
+
+def _split_batches(fetched: bytes) -> Iterator[tuple[_BatchHeader, memoryview]]:
+    """Yields each whole batch with its header, after checking its checksum."""
+    view = memoryview(fetched)
+    position = 0
+    while position + _HEADER.size <= len(view):
+        header = _BatchHeader._make(_HEADER.unpack_from(view, position))
+        size = _LENGTH_COUNTS_FROM + header.length
+        batch = view[position : position + size]
+        if len(batch) < size:  # a fetch ends wherever its limit of bytes does
+            return
+        if header.magic != 2 or len(batch) < _HEADER.size or calc_crc32c(batch[_CHECKSUM_COVERS_FROM:]) != header.crc:
+            raise CorruptRecordException(
+                f"the batch at offset {header.base_offset} is damaged, or older than Kafka 0.11"
+            )
+        yield header, batch
+        position += len(batch)
+
+
+class _AbortedTransactions:
+    """Tracks which producers are inside an aborted transaction, as a fetch's batches go by in order."""
+
+    def __init__(self, aborted: Sequence[tuple[int, int]]) -> None:
+        self._upcoming = sorted((first_offset, producer_id) for producer_id, first_offset in aborted)[::-1]
+        self._producer_ids: set[int] = set()
+
+    def has_committed_records(self, header: _BatchHeader) -> bool:
+        """Whether this batch has records to deliver. Call it once for every batch."""
+        while self._upcoming and self._upcoming[-1][0] <= header.last_offset:
+            _, producer_id = self._upcoming.pop()
+            self._producer_ids.add(producer_id)
+        if header.attributes & _CONTROL:  # a producer has one transaction at a time, so any marker ends it
+            self._producer_ids.discard(header.producer_id)
+            return False
+        is_aborted = header.attributes & _TRANSACTIONAL and header.producer_id in self._producer_ids
+        return header.record_count != 0 and not is_aborted
+
+
+class _Decompressor:
+    """Decompresses the body of a batch in any of Kafka's four codecs, up to MAX_BATCH_BYTES."""
+
+    @cached_property
+    def _buffer(self) -> memoryview:
+        return np.empty(MAX_BATCH_BYTES, np.uint8).data  # untouched pages cost no memory
+
+    def decompress(self, codec: int, body: memoryview) -> bytes | memoryview | None:
+        """Returns the records' bytes, or None if they would exceed the limit."""
+        if not codec:
+            return body
+        if codec != _SNAPPY and codec not in _STREAM_CODECS:
+            raise UnsupportedCodecError(f"a batch is compressed with codec {codec}, which this Tercet does not know")
+        try:
+            if codec == _SNAPPY:
+                return _decompress_snappy(body)
+            size = _STREAM_CODECS[codec].decompress_into(body, self._buffer)
+            return bytes(self._buffer[:size])
+        except cramjam.DecompressionError as error:
+            if _BUFFER_FULL in str(error):
+                return None
+            raise CorruptRecordException(f"a compressed batch is damaged: {error}") from None
+
+
+def _decompress_snappy(body: memoryview) -> bytes | None:
+    """librdkafka writes one bare block. Java writes a header, and then blocks that each follow a 4-byte length."""
+    blocks = [body]
+    if body[: len(_XERIAL_MAGIC)] == _XERIAL_MAGIC:
+        blocks = []
+        at = _XERIAL_HEADER_BYTES
+        while (start := at + 4) < len(body):
+            at = start + int.from_bytes(body[at:start])
+            blocks.append(body[start:at])
+    if sum(map(cramjam.snappy.decompress_raw_len, blocks)) > MAX_BATCH_BYTES:
+        return None
+    return b"".join(map(cramjam.snappy.decompress_raw, blocks))
+
+
+def _table_row(header: _BatchHeader, body_start: int) -> tuple[int, ...]:
+    if header.attributes & _LOG_APPEND_TIME:  # the broker has given one timestamp to the whole batch
+        return header.base_offset, header.record_count, body_start, header.max_timestamp_ms, False
+    return header.base_offset, header.record_count, body_start, header.base_timestamp_ms, True
+
+
+def _locate_records(data: bytes, rows: list[tuple[int, ...]], start: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the spans and timestamps of the records from offset `start` on, in the joined bodies of batches."""
+    batches = np.array(rows, np.int64).reshape(-1, _BATCH_COLUMNS)
+    spans = np.empty((batches[:, _RECORD_COUNT].sum(), SPAN_COLUMNS), np.int64)
     timestamps_ms = np.empty(len(spans), np.int64)
-    count = _walk(np.frombuffer(data, np.uint8), table, start, spans, timestamps_ms)
+    count = _scan_records(np.frombuffer(data, np.uint8), batches, start, spans, timestamps_ms)
     if count < 0:
         raise CorruptRecordException(f"a record after offset {start} runs past its batch")
-    if size > _MOST_INFLATED_BYTES and count:  # one batch may hold far more than is wanted at a time
-        wanted = 1 + int(np.searchsorted(spans[:count, END], spans[0, START] + _MOST_INFLATED_BYTES))
-        if wanted < count:
-            count = wanted
-            end = int(spans[wanted, OFFSET])
-    return Messages(data, spans[:count], timestamps_ms=timestamps_ms[:count]), end
+    return spans[:count], timestamps_ms[:count]
+
+
+@kernel
+def _scan_records(
+    data: np.ndarray, batches: np.ndarray, start: int, spans: np.ndarray, timestamps_ms: np.ndarray
+) -> int:
+    """Fills `spans` and `timestamps_ms`. Returns the number of rows filled, or -1 if the lengths do not add up."""
+    count = 0
+    for row in range(len(batches)):
+        batch = batches[row]
+        at = batch[_BODY_START]
+        for _ in range(batch[_RECORD_COUNT]):
+            length, at = _read_varint(data, at)
+            record_end = at + length
+            timestamp_delta_ms, at = _read_varint(data, at + 1)  # past the record's attributes
+            offset_delta, at = _read_varint(data, at)
+            key_length, key_start = _read_varint(data, at)
+            value_length, value_start = _read_varint(data, key_start + max(key_length, 0))
+            value_end = value_start + max(value_length, 0)
+            if not 0 <= key_start <= value_start <= value_end <= record_end <= len(data):
+                return -1
+            at = record_end
+            offset = batch[_BASE_OFFSET] + offset_delta
+            if offset >= start:
+                span = spans[count]
+                span[OFFSET] = offset
+                span[KEY_START] = key_start if key_length >= 0 else -1
+                span[KEY_END] = key_start + key_length if key_length >= 0 else -1
+                span[START] = value_start
+                span[END] = value_end
+                timestamps_ms[count] = batch[_BASE_TIMESTAMP_MS] + timestamp_delta_ms * batch[_HAS_TIMESTAMP_DELTAS]
+                count += 1
+    return count
 
 
 @inlined
-def _varint(data: np.ndarray, at: int) -> tuple[int, int]:
-    """A zigzag number, and where it ends."""
-    bits = shift = 0
+def _read_varint(data: np.ndarray, at: int) -> tuple[int, int]:
+    """Returns a zigzag varint, and the position after it."""
+    bits = 0
+    shift = 0
     while 0 <= at < len(data):
         byte = data[at]
-        at = at + 1
+        at += 1
         bits |= (byte & 0x7F) << shift
         shift += 7
         if byte < 0x80:
             break
     return (bits >> 1) ^ -(bits & 1), at
-
-
-@kernel
-def _walk(data: np.ndarray, batches: np.ndarray, start: int, spans: np.ndarray, timestamps_ms: np.ndarray) -> int:
-    """Returns how many rows of `spans` it filled, or -1 if the lengths do not add up."""
-    count = 0
-    for batch in range(len(batches)):
-        at = batches[batch, 2]
-        for _ in range(batches[batch, 1]):
-            length, at = _varint(data, at)
-            record_end = at + length
-            delta_ms, at = _varint(data, at + 1)  # past the flags
-            delta, at = _varint(data, at)
-            key_length, key_start = _varint(data, at)
-            value_length, value_start = _varint(data, key_start + max(key_length, 0))
-            value_end = value_start + max(value_length, 0)
-            if not 0 <= key_start <= value_start <= value_end <= record_end <= len(data):
-                return -1
-            at = record_end
-            if batches[batch, 0] + delta >= start:
-                span = spans[count]
-                span[OFFSET] = batches[batch, 0] + delta
-                span[START] = value_start
-                span[END] = value_end
-                span[KEY_START], span[KEY_END] = (key_start, key_start + key_length) if key_length >= 0 else (-1, -1)
-                timestamps_ms[count] = batches[batch, 3] + delta_ms * batches[batch, 4]
-                count += 1
-    return count

@@ -1,5 +1,6 @@
-"""Reading one of an app's topics from a command: committed records only, in the order of each partition."""
+"""Reads one of an app's topics with blocking calls, for the commands."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -12,28 +13,33 @@ from ...schemas.settings import Kafka
 from ...schemas.topics import Acl
 from .admin import Cluster, connect, require_acls
 from .batches import Messages
-from .client import BROKER_TIMEOUT_S, ProgressCallback, event_loop
+from .client import BROKER_TIMEOUT_S, event_loop
 from .fetch import Fetcher, FetchResult
 
 log = logging.getLogger(__name__)
 
+ProgressCallback = Callable[[int, int], None]
+"""Is called with the number of offsets read so far, and the number to read."""
+
 _POLL_MS = 100
-_QUIET_S = 5  # after so long without progress, it says why
+_WARN_AFTER_S = 5
 
 
 class TopicReader:
-    """Each reading goes on from where the last one stopped. It creates no topic: one that is missing is empty.
+    """Reads the committed records of the topic `<app>.<kind>`, each partition in order, and in no consumer group.
 
-    `forget` is called when what was read before may no longer be in the topic. Reading then starts again.
+    Each call goes on from where the last one stopped. It creates no topic: one that is missing reads as empty.
+    `on_reset` is called before reading from the start: at first, and whenever the topic has been created again or has
+    lost its oldest records.
     """
 
-    def __init__(self, kafka: Kafka, kind: str, forget: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, kafka: Kafka, kind: str, on_reset: Callable[[], object] = lambda: None) -> None:
         self.kafka = kafka
         self.topic = f"{kafka.app}.{kind}"
         self._kind = kind
-        self._forget = forget
+        self._on_reset = on_reset
         self._origin: tuple[str, list[int]] | None = None
-        """The topic's id, and where its partitions began."""
+        """The topic's id and its partitions' start offsets, as of the last call."""
         self._offsets: dict[int, int] = {}
 
     def read(
@@ -43,87 +49,102 @@ class TopicReader:
         only_partition: int | None = None,
         advance: ProgressCallback | None = None,
     ) -> Generator[tuple[int, Messages], None, None]:
-        """Yields partitions' numbers with their messages, which count as read once the next are asked for.
+        """Yields partition numbers with their messages, which count as read once the next are asked for.
 
-        `until` is asked between fetches. Once it is true, what the topic then holds is read to its end.
+        `until` is called between fetches. Once it returns true, what the topic then holds is read to its end.
         """
         with connect(self.kafka, [self._kind]) as cluster:
-            count = self._survey(cluster)
-            if not count:
+            self._reset_if_changed(cluster)
+            offsets = self._offsets
+            partitions = len(offsets)
+            if not partitions:
                 return
             require_acls(cluster, [Acl("Read", "topic", self.topic)])
             if not from_start:
-                self._offsets.update(enumerate(cluster.end_offsets(self.topic, count)))
-            numbers = [number for number in range(count) if only_partition in (None, number)]
-            offsets = self._offsets
-            before = sum(self._offsets.values())
+                offsets.update(enumerate(cluster.end_offsets(self.topic, partitions)))
+            numbers = [number for number in range(partitions) if only_partition in (None, number)]
+            read_before = sum(offsets.values())
             ends = None
-            with _fetching(self.kafka, self.topic) as fetch:
+            with _blocking_fetcher(self.kafka, self.topic) as fetcher:
                 while True:
                     if ends is None and until():
-                        ends = cluster.end_offsets(self.topic, count)
-                    wanted = {n: offsets[n] for n in numbers if ends is None or offsets[n] < ends[n]}
-                    if not wanted:
+                        ends = cluster.end_offsets(self.topic, partitions)
+                    unread = {
+                        number: offsets[number] for number in numbers if not ends or offsets[number] < ends[number]
+                    }
+                    if not unread:
                         return
-                    for number, run in fetch(wanted, ends is not None).items():
-                        if run.out_of_range:
-                            offsets[number] = cluster.start_offsets(self.topic, count)[number]
-                            ends = ends and cluster.end_offsets(self.topic, count)  # it may be a new, shorter topic
+                    for number, result in fetcher.fetch(unread, may_time_out=ends is not None).items():
+                        if result.out_of_range:
+                            offsets[number] = cluster.start_offsets(self.topic, partitions)[number]
+                            if ends:  # it may be a new, shorter topic
+                                ends = cluster.end_offsets(self.topic, partitions)
                             log.warning(f"{self.topic}/{number} has lost records: going on from its first.")
                             continue
-                        if run.messages.oversized:
+                        if result.messages.oversized:
                             log.warning(f"Skipping a batch of {self.topic}/{number} that is too large to inflate.")
-                        elif len(run.messages.spans):
-                            yield number, run.messages
-                        offsets[number] = run.end
-                    if advance and ends and sum(ends) > before:
-                        advance(min(sum(offsets.values()), sum(ends)) - before, sum(ends) - before)
+                        elif len(result.messages.spans):
+                            yield number, result.messages
+                        offsets[number] = result.end
+                    if advance and ends and sum(ends) > read_before:
+                        advance(min(sum(offsets.values()), sum(ends)) - read_before, sum(ends) - read_before)
 
     def items(self, advance: ProgressCallback | None = None) -> Iterator[tuple[bytes, bytes]]:
-        """The keys and values up to the present end."""
+        """Yields the keys and values up to the topic's present end."""
         for _, messages in self.read(advance=advance):
             yield from messages.items()
 
-    def _survey(self, cluster: Cluster) -> int:
-        """How many partitions the topic has."""
-        facts = cluster.describe().get(self.topic)
-        origin = (facts.id, cluster.start_offsets(self.topic, facts.partitions)) if facts else ("", [])
-        if origin != self._origin:
-            self._forget()
-            self._origin = origin
-            self._offsets = dict(enumerate(origin[1]))
-        return len(self._offsets)
+    def _reset_if_changed(self, cluster: Cluster) -> None:
+        info = cluster.describe().get(self.topic)
+        topic_id = info.id if info else ""
+        starts = cluster.start_offsets(self.topic, info.partitions) if info else []
+        if (topic_id, starts) != self._origin:
+            self._on_reset()
+            self._origin = (topic_id, starts)
+            self._offsets = dict(enumerate(starts))
+
+
+class _BlockingFetcher:
+    """Runs a `Fetcher` on a private event loop, and reports when it makes no progress."""
+
+    def __init__(self, loop: asyncio.Runner, fetcher: Fetcher, topic: str) -> None:
+        self._loop = loop
+        self._fetcher = fetcher
+        self._topic = topic
+        self._wait_ms = 0
+        # Only time inside `fetch` counts, so that a slow caller does not look like a slow broker.
+        self._stalled_s = 0.0
+        self._failing_s = 0.0
+
+    def fetch(self, offsets: dict[int, int], may_time_out: bool) -> dict[int, FetchResult]:
+        """Fetches by partition number. A read that has an end may time out. One that follows the topic waits."""
+        has_warned = self._stalled_s > _WARN_AFTER_S
+        began = time.monotonic()
+        partitions = {TopicPartition(self._topic, number): offset for number, offset in offsets.items()}
+        results = self._loop.run(self._fetcher.fetch(partitions, self._wait_ms))
+        elapsed_s = time.monotonic() - began
+
+        problem = self._fetcher.problem
+        is_idle = not any(result.end > result.start for result in results.values())
+        self._wait_ms = _POLL_MS if is_idle else 0
+        self._stalled_s = self._stalled_s + elapsed_s if is_idle and (may_time_out or problem) else 0.0
+        self._failing_s = self._failing_s + elapsed_s if is_idle and problem else 0.0
+        if may_time_out and self._failing_s > BROKER_TIMEOUT_S:
+            raise TercetError(f"cannot read {self._topic}: {problem}")
+        if self._stalled_s > _WARN_AFTER_S and not has_warned:
+            log.warning(f"Waiting to read {self._topic}: {problem or 'a writer has left a transaction open'}.")
+        return {partition.partition: result for partition, result in results.items()}
 
 
 @contextmanager
-def _fetching(kafka: Kafka, topic: str) -> Iterator[Callable[[dict[int, int], bool], dict[int, FetchResult]]]:
-    """A reading that has an end gives up on a broker that is away. One that follows the topic waits for it."""
-    stuck_s = failing_s = 0.0  # time that the caller takes between fetches does not count
-    wait_ms = 0
-
-    def fetch(offsets: dict[int, int], has_end: bool) -> dict[int, FetchResult]:
-        nonlocal stuck_s, failing_s, wait_ms
-        began = time.monotonic()
-        has_said = stuck_s > _QUIET_S
-        runs = loop.run(reader.fetch({TopicPartition(topic, n): at for n, at in offsets.items()}, wait_ms))
-        took_s = time.monotonic() - began
-        has_moved = any(run.end > run.start for run in runs.values())
-        wait_ms = 0 if has_moved else _POLL_MS
-        stuck_s = stuck_s + took_s if not has_moved and (has_end or reader.problem) else 0.0
-        failing_s = failing_s + took_s if not has_moved and reader.problem else 0.0
-        if has_end and failing_s > BROKER_TIMEOUT_S:
-            raise TercetError(f"cannot read {topic}: {reader.problem}")
-        if stuck_s > _QUIET_S and not has_said:
-            log.warning(f"Waiting to read {topic}: {reader.problem or 'a writer has left a transaction open'}.")
-        return {partition.partition: run for partition, run in runs.items()}
-
-    async def make_reader() -> Fetcher:
+def _blocking_fetcher(kafka: Kafka, topic: str) -> Iterator[_BlockingFetcher]:
+    async def make_fetcher() -> Fetcher:
         return Fetcher(kafka)
 
     with event_loop(kafka) as loop:
-        reader = loop.run(make_reader())
+        fetcher = loop.run(make_fetcher())  # aiokafka binds a client to the loop that is running
         try:
-            loop.run(reader.start())
-            yield fetch
+            loop.run(fetcher.start())
+            yield _BlockingFetcher(loop, fetcher, topic)
         finally:
-            loop.run(reader.stop())
+            loop.run(fetcher.stop())

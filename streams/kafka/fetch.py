@@ -1,4 +1,8 @@
-"""Fetches from given offsets. It keeps no position and no buffer, so there is no seek to race a fetch."""
+"""Fetches committed messages from given offsets, and limits how much of them one transaction takes on.
+
+aiokafka's consumer is not used, because it would unpack each record in Python: see `batches`. The requests are
+aiokafka's, sent through its low-level client.
+"""
 
 import asyncio
 import random
@@ -6,62 +10,87 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.client import AIOKafkaClient
 from aiokafka.errors import CorruptRecordException, KafkaError, OffsetOutOfRangeError, for_code
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
-from .admin import client_settings
 from .batches import END, OFFSET, START, Messages, unpack_batches
-from .client import LeaderFetchRequest, obey_throttling, throttling
+from .client import client_settings, obey_throttling, throttling
 
-_PARTITION_BYTES = 2 << 20
-_REQUEST_BYTES = 16 << 20
-_ENOUGH_BYTES = 256 << 10  # the broker answers early once it has this much
-_READ_COMMITTED = 1
-_RETRY_S = 0.1
-_CONSUMER = -1  # in place of a replica's id
-_LATEST = -1  # in place of a time
-_TIERED_WAIT_MS = 8000
+_MAX_PARTITION_BYTES = 2 << 20
+_MAX_RESPONSE_BYTES = 16 << 20
+_MIN_RESPONSE_BYTES = 256 << 10  # the broker answers early once it has this much
+_RETRY_INTERVAL_S = 0.1
+_TIERED_STORAGE_WAIT_MS = 8000
 _RECENT_S = 10  # records so young are still on the broker's own disk
+
+# Values that Kafka's protocol defines.
+_READ_COMMITTED = 1
+_CONSUMER_REPLICA_ID = -1
+_LATEST_TIMESTAMP = -1
+_LAST_LEADER_ONLY_FETCH_VERSION = 10
+
+_INITIAL_BUDGET_BYTES = 64 << 10
+_MIN_BUDGET_BYTES = 1 << 10
+# The share of its time limit that a commit should take. A throttled one gets less: it would not survive a
+# sudden rise in the output for each byte of input, as when windows have filled and decisions begin.
+_COMMIT_SHARE = 1 / 4
+_THROTTLED_COMMIT_SHARE = 1 / 12
 
 
 class FetchResult(NamedTuple):
-    """The committed messages of one partition between two offsets."""
+    """The committed messages of one partition, from offset `start` up to `end`."""
 
     start: int
     end: int
     messages: Messages
     last_stable_offset: int
-    """Where the partition ended, short of any open transaction."""
+    """Where the partition ended at the time, short of any open transaction."""
     out_of_range: bool = False
-    """The log does not hold `start`."""
+    """Whether the partition does not hold `start`."""
 
 
 FetchResults = dict[TopicPartition, FetchResult]
 
 
-class _End(NamedTuple):
-    """Where a partition's readable records ended, and when by `time.monotonic`."""
+class _KnownEnd(NamedTuple):
+    """A partition's last stable offset, and when it was seen, by `time.monotonic`."""
 
     offset: int
     seen_at: float
 
 
+class _LeaderFetchRequest(FetchRequest):
+    """A fetch that only a partition's leader answers.
+
+    From version 11 a follower answers too, so a reader would never learn that the leader has moved, and would see
+    each record only once the follower knew it to be committed.
+    """
+
+    def prepare(self, versions: dict[int, tuple[int, int]]) -> Any:
+        oldest, newest = versions[self.API_KEY]
+        return super().prepare({self.API_KEY: (oldest, min(newest, _LAST_LEADER_ONLY_FETCH_VERSION))})
+
+
 class Fetcher:
-    """A broker answers one connection's requests in order, so readers that must not wait for each other need two."""
+    """Fetches committed messages. It keeps no position and no buffer, so there is no seek to race with a fetch.
+
+    A broker answers one connection's requests in order, so callers that must not wait for each other need one each.
+    `trim` may shorten the results of each fetch, as `TransactionBudget.trim` does.
+    """
 
     def __init__(self, kafka: Kafka, trim: Callable[[FetchResults], FetchResults] = dict) -> None:
-        """`trim` may shorten what each fetch has brought."""
         self._client = AIOKafkaClient(**client_settings(kafka), request_timeout_ms=10_000)
         obey_throttling(self._client)
         self._trim = trim
-        self._ends: dict[TopicPartition, _End] = {}
+        self._ends: dict[TopicPartition, _KnownEnd] = {}
         self.problem = ""
         """Why the last fetch left a partition out, if it did."""
 
@@ -72,182 +101,192 @@ class Fetcher:
         await self._client.close()
 
     async def fetch(self, offsets: Mapping[TopicPartition, int], wait_ms: int = 0) -> FetchResults:
-        """Leaves out the partitions that cannot be read just now. Ask again."""
-        by_leader = defaultdict(list)
-        for partition in random.sample(list(offsets), len(offsets)):  # only the first may exceed its quota
+        """Fetches each partition from its offset, waiting up to `wait_ms` if there is nothing new.
+
+        A partition that cannot be read just now is left out, and `problem` says why. Ask for it again.
+        """
+        by_leader = defaultdict[int | None, dict[TopicPartition, int]](dict)
+        # Shuffled, because only a request's first partition may return a batch that is over the size limit.
+        for partition in random.sample(list(offsets), len(offsets)):
             await self._client.add_topic(partition.topic)
-            by_leader[self._client.cluster.leader_for_partition(partition)].append(partition)
+            leader = self._client.cluster.leader_for_partition(partition)
+            by_leader[leader][partition] = offsets[partition]
+
         self.problem = ""
-        runs = {}
-        for answer in await asyncio.gather(
-            *(self._fetch_from(leader, {tp: offsets[tp] for tp in led}, wait_ms) for leader, led in by_leader.items())
-        ):
-            runs.update(answer)
-        if len(runs) < len(offsets):
+        results = {}
+        fetches = [self._fetch_from_leader(leader, its_offsets, wait_ms) for leader, its_offsets in by_leader.items()]
+        for leader_results in await asyncio.gather(*fetches):
+            results.update(leader_results)
+        if len(results) < len(offsets):
             self._client.force_metadata_update()
-            await asyncio.sleep(_RETRY_S)
-        return self._trim(runs)
+            await asyncio.sleep(_RETRY_INTERVAL_S)
+        return self._trim(results)
 
     async def read(self, partition: TopicPartition, start: int, end: int | None = None) -> AsyncIterator[FetchResult]:
-        """Yields runs until `end`, or until nothing more is readable. Waits for as long as the broker is away."""
+        """Yields one partition's messages up to `end`, or else up to its last stable offset.
+
+        It waits for as long as the broker is away. Raises TercetError if records are lost or cannot be decompressed.
+        """
         while end is None or start < end:
-            run = (await self.fetch({partition: start})).get(partition)
-            if run is None:
+            result = (await self.fetch({partition: start})).get(partition)
+            if result is None:
                 continue
-            if run.out_of_range:
+            if result.out_of_range:
                 raise TercetError(f"{partition.topic} has lost records: offset {start} is no longer in it")
-            if run.messages.oversized:
+            if result.messages.oversized:
                 raise TercetError(
                     f"{partition.topic} holds a batch, after offset {start}, that is too large to inflate"
                 )
-            if run.end > start:
-                yield run
+            if result.end > start:
+                yield result
             elif end is not None:  # a transaction is still open
-                await asyncio.sleep(_RETRY_S)
-            start = run.end
-            if end is None and start >= run.last_stable_offset:
+                await asyncio.sleep(_RETRY_INTERVAL_S)
+            start = result.end
+            if end is None and start >= result.last_stable_offset:
                 return
 
-    async def _fetch_from(self, leader: int | None, offsets: dict[TopicPartition, int], wait_ms: int) -> FetchResults:
-        """Lets a fetch wait long whenever records are there, as they may be in tiered storage. It ends with the first.
+    async def _fetch_from_leader(
+        self, leader: int | None, offsets: dict[TopicPartition, int], wait_ms: int
+    ) -> FetchResults:
+        """If records are known to exist, allows a long wait that ends with the first: they may be in tiered storage.
 
         Kafka 3.6 and 3.7 abandon a remote read when the fetch's wait is over. That can also break the broker's cached
         index of the segment for every later fetch, so trying a short wait first will not do.
         """
         if leader is None or self._client.cluster.broker_metadata(leader) is None:
-            self.problem = f"a partition of {', '.join(sorted({each.topic for each in offsets}))} has no leader"
+            topics = sorted({partition.topic for partition in offsets})
+            self.problem = f"a partition of {', '.join(topics)} has no leader"
             return {}
         try:
-            if unknown := [partition for partition, at in offsets.items() if not self._knows_end(partition, at)]:
-                await self._ask_for_ends(leader, unknown)
-            offsets = {partition: at for partition, at in offsets.items() if self._knows_end(partition, at)}
-            behind = [partition for partition, at in offsets.items() if at < self._ends[partition].offset]
+            unknown = [partition for partition, offset in offsets.items() if not self._knows_end(partition, offset)]
+            if unknown:
+                await self._request_ends(leader, unknown)
+            offsets = {partition: offset for partition, offset in offsets.items() if self._knows_end(partition, offset)}
+            if not offsets:
+                return {}
+            behind = [partition for partition, offset in offsets.items() if offset < self._ends[partition].offset]
             if not behind:
-                return await self._ask(leader, offsets, wait_ms, _ENOUGH_BYTES) if offsets else {}
-            runs = await self._ask(leader, offsets, _TIERED_WAIT_MS, enough_bytes=1)
+                return await self._request_records(leader, offsets, wait_ms, _MIN_RESPONSE_BYTES)
+            results = await self._request_records(leader, offsets, _TIERED_STORAGE_WAIT_MS, min_bytes=1)
         except CorruptRecordException:
             raise
         except KafkaError as error:
             self.problem = f"broker {leader} does not answer ({type(error).__name__})"
             return {}
-        if all(partition in runs and _is_withheld(runs[partition]) for partition in behind):
+        if all(partition in results and _is_stalled(results[partition]) for partition in behind):
             self.problem = f"broker {leader} is too slow to serve old records of {behind[0].topic}"
-            return {partition: run for partition, run in runs.items() if partition not in behind}
-        return runs
+            return {partition: result for partition, result in results.items() if partition not in behind}
+        return results
 
     def _knows_end(self, partition: TopicPartition, offset: int) -> bool:
         """Whether we know that there are records from this offset on, or that any there are must be recent."""
         end = self._ends.get(partition)
         return end is not None and (offset < end.offset or time.monotonic() - end.seen_at < _RECENT_S)
 
-    async def _ask_for_ends(self, leader: int, partitions: list[TopicPartition]) -> None:
-        wanted = defaultdict(list)
+    async def _request_ends(self, leader: int, partitions: list[TopicPartition]) -> None:
+        by_topic = defaultdict(list)
         for partition in partitions:
-            wanted[partition.topic].append((partition.partition, _LATEST))
-        response = await self._client.send(leader, OffsetRequest(_CONSUMER, _READ_COMMITTED, list(wanted.items())))
-        for topic, answers in response.topics:
-            for number, code, _, end, *_ in answers:
-                if code:
-                    self.problem = f"{topic}: {for_code(code).__name__}"
+            by_topic[partition.topic].append((partition.partition, _LATEST_TIMESTAMP))
+        request = OffsetRequest(_CONSUMER_REPLICA_ID, _READ_COMMITTED, list(by_topic.items()))
+        response = await self._client.send(leader, request)
+        for topic, entries in response.topics:
+            for number, error_code, _timestamp, offset, *_ in entries:
+                if error_code:
+                    self.problem = f"{topic}: {for_code(error_code).__name__}"
                 else:
-                    self._ends[TopicPartition(topic, number)] = _End(end, time.monotonic())
+                    self._ends[TopicPartition(topic, number)] = _KnownEnd(offset, time.monotonic())
 
-    async def _ask(
-        self, leader: int, offsets: dict[TopicPartition, int], wait_ms: int, enough_bytes: int
+    async def _request_records(
+        self, leader: int, offsets: dict[TopicPartition, int], wait_ms: int, min_bytes: int
     ) -> FetchResults:
-        wanted = defaultdict(list)
+        by_topic = defaultdict(list)
         for partition, offset in offsets.items():
-            wanted[partition.topic].append((partition.partition, offset, _PARTITION_BYTES))
-        request = LeaderFetchRequest(wait_ms, enough_bytes, _REQUEST_BYTES, _READ_COMMITTED, list(wanted.items()))
+            by_topic[partition.topic].append((partition.partition, offset, _MAX_PARTITION_BYTES))
+        request = _LeaderFetchRequest(wait_ms, min_bytes, _MAX_RESPONSE_BYTES, _READ_COMMITTED, list(by_topic.items()))
         response = await self._client.send(leader, request)
         if response.throttle_time_ms and not response.topics:
             self.problem = f"broker {leader} is throttling this client"
-        runs = {}
-        for topic, answers in response.topics:
-            for number, code, _, readable_end, *rest in answers:
+
+        results = {}
+        for topic, entries in response.topics:
+            for number, error_code, _high_watermark, last_stable_offset, _log_start, aborted, records in entries:
                 partition = TopicPartition(topic, number)
-                problem = for_code(code)
+                error = for_code(error_code)
+                out_of_range = error is OffsetOutOfRangeError
+                if error_code and not out_of_range:
+                    self.problem = f"{topic}: {error.__name__}"
+                    continue
                 start = offsets[partition]
-                out_of_range = problem is OffsetOutOfRangeError
-                if code and not out_of_range:
-                    self.problem = f"{topic}: {problem.__name__}"
-                else:
-                    messages, end = unpack_batches(rest[-1] or b"", start, rest[1] or ())
-                    runs[partition] = FetchResult(start, end, messages, readable_end, out_of_range)
-                if not code:
-                    self._ends[partition] = _End(readable_end, time.monotonic())
-        return runs
+                messages, end = unpack_batches(records or b"", start, aborted or ())
+                results[partition] = FetchResult(start, end, messages, last_stable_offset, out_of_range)
+                if not out_of_range:
+                    self._ends[partition] = _KnownEnd(last_stable_offset, time.monotonic())
+        return results
 
 
-def _is_withheld(run: FetchResult) -> bool:
-    return run.start == run.end < run.last_stable_offset and not run.out_of_range
-
-
-# MERGED streams/log/budget.py: Limits how much is read for one transaction, so that what it writes fits through a quota or a slow link in time.
-
-_FIRST_BYTES = 64 << 10
-_FEWEST_BYTES = 1 << 10
-# The share of its time limit that a commit should take. A throttled one gets less: it would not survive a
-# sudden rise in the output for each byte of input, as when windows have filled and decisions begin.
-_SHARE = 1 / 4
-_THROTTLED_SHARE = 1 / 12
+def _is_stalled(result: FetchResult) -> bool:
+    """Whether the broker returned nothing although there are records to return."""
+    return result.start == result.end < result.last_stable_offset and not result.out_of_range
 
 
 class TransactionBudget:
-    """The bytes of input that one transaction may cover. It doubles while commits are quick, and shrinks when not.
+    """Limits the bytes of input that one transaction covers, so that its output gets through a quota in time.
 
-    It starts small, because a quota shows only once it is exceeded. A process that began each life with a
-    transaction too large for the quota would time out each time, and never commit.
+    The limit doubles while commits are quick, and shrinks when they are not. It starts small, because a quota shows
+    only once it is exceeded. A process whose first transaction was too large for the quota would time out after every
+    restart, and never commit.
     """
 
     def __init__(self, time_limit_s: float) -> None:
         self._time_limit_s = time_limit_s
-        self.allowed_bytes = _FIRST_BYTES
+        self.allowed_bytes = _INITIAL_BUDGET_BYTES
         self._used_bytes = 0
         self.is_spent = False
         """Whether input has been left for the next transaction."""
 
-    def trim(self, runs: dict[TopicPartition, FetchResult]) -> dict[TopicPartition, FetchResult]:
-        """Cuts the runs to what is left of the budget. Each keeps at least one message, so that none is starved."""
-        trimmed = dict(runs)
-        smallest_first = sorted(runs, key=lambda partition: _size(runs[partition]))
+    def trim(self, results: FetchResults) -> FetchResults:
+        """Cuts the results to what is left of the budget. Each keeps at least one message, so none is starved."""
+        trimmed = dict(results)
+        smallest_first = sorted(results, key=lambda partition: _size_bytes(results[partition]))
         for done, partition in enumerate(smallest_first):
-            share = (self.allowed_bytes - self._used_bytes) // (len(runs) - done)
-            if _size(runs[partition]) > max(share, 0):
-                trimmed[partition] = _cut(runs[partition], share)
+            share_bytes = (self.allowed_bytes - self._used_bytes) // (len(results) - done)
+            if _size_bytes(results[partition]) > max(share_bytes, 0):
+                trimmed[partition] = _truncate(results[partition], share_bytes)
                 self.is_spent = True
-            self._used_bytes += _size(trimmed[partition])
+            self._used_bytes += _size_bytes(trimmed[partition])
         return trimmed
 
-    def spend(self, size: int) -> None:
-        """In place of `trim`, for a caller that keeps within `allowed_bytes` by itself."""
-        self._used_bytes += size
+    def spend(self, size_bytes: int) -> None:
+        """Counts input against the budget, for a caller that keeps within `allowed_bytes` without `trim`."""
+        self._used_bytes += size_bytes
         self.is_spent |= 2 * self._used_bytes >= self.allowed_bytes
 
     @contextmanager
     def committing(self) -> Iterator[None]:
-        """Put it around the commit of all that has been read. The next budget follows from the time that it takes."""
+        """Times the commit of all that has been read, and sets the next transaction's budget from that."""
         began = time.monotonic()
         yield
-        took_s = max(time.monotonic(), throttling.until) - began  # a pause that is still owed counts too
-        target_s = self._time_limit_s * (_THROTTLED_SHARE if throttling.until > began else _SHARE)
-        if took_s > target_s and self._used_bytes:
-            in_time = int(self.allowed_bytes * target_s / took_s)
-            self.allowed_bytes = max(_FEWEST_BYTES, min(in_time, self._used_bytes))
-        elif self.is_spent and 2 * took_s < target_s:
+        elapsed_s = max(time.monotonic(), throttling.until) - began  # a pause that is still to come counts too
+        was_throttled = throttling.until > began
+        target_s = self._time_limit_s * (_THROTTLED_COMMIT_SHARE if was_throttled else _COMMIT_SHARE)
+        if elapsed_s > target_s and self._used_bytes:
+            scaled_bytes = int(self.allowed_bytes * target_s / elapsed_s)
+            self.allowed_bytes = max(_MIN_BUDGET_BYTES, min(scaled_bytes, self._used_bytes))
+        elif self.is_spent and 2 * elapsed_s < target_s:
             self.allowed_bytes *= 2
         self._used_bytes = 0
         self.is_spent = False
 
 
-def _size(run: FetchResult) -> int:
-    spans = run.messages.spans
+def _size_bytes(result: FetchResult) -> int:
+    spans = result.messages.spans
     return int(spans[-1, END] - spans[0, START]) if len(spans) else 0
 
 
-def _cut(run: FetchResult, size: int) -> FetchResult:
-    spans = run.messages.spans
-    count = max(1, int(np.searchsorted(spans[:, END], spans[0, START] + size, side="right")))
+def _truncate(result: FetchResult, size_bytes: int) -> FetchResult:
+    """Keeps the first messages that fit in this size, and at least one."""
+    spans = result.messages.spans
+    count = max(1, int(np.searchsorted(spans[:, END], spans[0, START] + size_bytes, side="right")))
     if count == len(spans):
-        return run
-    return run._replace(end=int(spans[count, OFFSET]), messages=run.messages._replace(spans=spans[:count]))
+        return result
+    return result._replace(end=int(spans[count, OFFSET]), messages=result.messages._replace(spans=spans[:count]))

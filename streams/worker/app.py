@@ -9,7 +9,7 @@ from faust.types import TP, TableT
 
 from ...schemas.settings import Kafka, Running
 from ...schemas.topics import Topics
-from ..kafka.admin import MAX_IDLE_MS
+from ..kafka.client import MAX_IDLE_MS
 from ..kafka.security import faust_credentials
 from ..watchdog import fatal_errors
 from .agent import Agent

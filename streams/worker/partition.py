@@ -22,9 +22,9 @@ from ...schemas.time import HOUR_US, WEEK_US
 from ..bars_topic import BarArchive, encode_bars
 from ..decode import TickDecoder
 from ..decode.decoder import join_into_arrays
-from ..feed import home_partition
 from ..kafka.batches import MAX_BATCH_BYTES, OFFSET, Messages
 from ..kafka.fetch import FetchResult
+from ..kafka.produce import home_partition
 from . import metrics
 from .intake import ELSEWHERE, EVERYWHERE, Intake, PendingTicks, RawTick, route
 from .outbox import Outbox

@@ -59,7 +59,7 @@ def run_worker(options: Options, abstentions: bool) -> NoReturn:
         logging.getLogger(name).setLevel(logging.ERROR)
     with connect(kafka, options.get(TaskSwitches).on) as cluster:
         topic_info = cluster.ensure_topics()
-        require_acls(cluster, worker_acls(kafka.app, topic_info[cluster.topics.ticks].partitions, cluster.companions))
+        require_acls(cluster, worker_acls(kafka.app, topic_info[cluster.topics.ticks].partitions, cluster.tasks))
         worker = _WorkerProcess(options, abstentions, cluster, topic_info)
         if running.metrics_port:
             metrics.serve(running.metrics_host, running.metrics_port, lambda: worker.is_ready)
@@ -120,7 +120,7 @@ class _WorkerProcess:
         state_fetcher = Fetcher(cluster.kafka)
         with watchdog.watching("connecting"):
             await asyncio.gather(ticks_fetcher.start(), state_fetcher.start())
-            libraries_start, _ = cluster.extent(cluster.topics.libraries, 0)
+            libraries_start, _ = cluster.offset_range(cluster.topics.libraries, 0)
 
         output_topics = OutputTopics(cluster.kafka, self._options.get(TaskSwitches), topic_info)
         libraries = ActiveLibraries(cluster.topics.libraries, state_fetcher, libraries_start, output_topics)

@@ -181,7 +181,7 @@ class Restorer:
 
     async def offset_range(self, topic: str, number: int) -> tuple[int, int]:
         """Returns the offsets at which one partition of a topic starts and ends."""
-        return await asyncio.to_thread(self._cluster.extent, topic, number)
+        return await asyncio.to_thread(self._cluster.offset_range, topic, number)
 
     async def _apply_changelog(self, number: int, store: StateStore, end: int | None, on_progress: OnProgress) -> None:
         changelog = TopicPartition(self._topics.state, number)

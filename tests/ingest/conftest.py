@@ -9,9 +9,8 @@ import pytest
 
 from tercet.cli.main import main
 from tercet.schemas.settings import Kafka
-from tercet.streams.feed import home_partition
 from tercet.streams.kafka.admin import connect
-from tercet.streams.kafka.produce import produce
+from tercet.streams.kafka.produce import home_partition, produce
 from tercet.streams.tail import read_messages
 
 PATIENCE_S = 200

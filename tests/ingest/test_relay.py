@@ -21,7 +21,7 @@ import os, sys
 from aiokafka import AIOKafkaProducer
 from tercet.cli.main import main
 from tercet.streams.log import reader
-reader._PARTITION_BYTES = 1
+reader._MAX_PARTITION_BYTES = 1
 commit, send, topics = AIOKafkaProducer.commit_transaction, AIOKafkaProducer.send_batch, []
 async def send_and_note(producer, batch, topic, partition):
     topics.append(topic)
@@ -101,7 +101,7 @@ def test_a_second_relay_shuts_the_first_out_and_stops_on_sigterm(foreign):
 
 def test_a_backlog_shows_progress(foreign, monkeypatch):
     monkeypatch.setattr(tally, "_PROGRESS_EVERY_S", 0)
-    monkeypatch.setattr(reader, "_PARTITION_BYTES", 1)
+    monkeypatch.setattr(reader, "_MAX_PARTITION_BYTES", 1)
     for first in (0, 100):
         foreign.write(map(trade, range(first, first + 100)))
     assert "messages to go" in foreign.relay(*FIELDS)

@@ -11,11 +11,10 @@ from ingest.test_sources import CORES
 from kafka import KafkaConsumer
 from streams.managed import set_quota
 
-from tercet.streams.feed import home_partition
 from tercet.streams.ingest import merge as merging
 from tercet.streams.kafka import fetch as reader
 from tercet.streams.kafka.admin import connect
-from tercet.streams.kafka.produce import produce
+from tercet.streams.kafka.produce import home_partition, produce
 from tercet.streams.tail import follow
 
 DAY_MS = 86_400_000
@@ -26,7 +25,7 @@ def reading(sensor, number, error_ms=0):
 
 
 def test_readings_dated_ahead_make_no_other_sensor_late(foreign, monkeypatch):
-    monkeypatch.setattr(reader, "_PARTITION_BYTES", 1)  # a batch at a time
+    monkeypatch.setattr(reader, "_MAX_PARTITION_BYTES", 1)  # a batch at a time
     monkeypatch.setattr(merging, "_RESERVE_TICKS", 0)
     monkeypatch.setattr(merging, "_LEAST_RESERVE_TICKS", 200)
     began_ms = time.time() * 1000

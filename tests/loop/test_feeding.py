@@ -20,9 +20,8 @@ from tercet.schemas.errors import TercetError
 from tercet.schemas.time import EARLIEST_US, END_OF_DATA_US, iso, to_us
 from tercet.streams import feed
 from tercet.streams.bars_topic import iso_times
-from tercet.streams.feed import home_partition
 from tercet.streams.kafka import produce as producing
-from tercet.streams.kafka.produce import produce
+from tercet.streams.kafka.produce import home_partition, produce
 from tercet.streams.tail import read_messages
 
 
@@ -34,7 +33,7 @@ def stored(app):
 
 
 def test_each_partition_gets_its_ticks_and_events_by_time_whatever_the_batch_size(app, capsys, monkeypatch):
-    monkeypatch.setattr(feed, "_VALUES_A_WRITE", 250)
+    monkeypatch.setattr(feed, "_VALUES_PER_WRITE", 250)
     monkeypatch.setattr(sorting, "SLICE_TICKS", 256)
     monkeypatch.setattr(console, "_PROGRESS_DELAY_S", 0)
     rng = np.random.default_rng(0)
@@ -111,7 +110,7 @@ def test_a_write_that_is_refused_or_never_confirmed_is_one_error(app, monkeypatc
         return await send(client, node, request, **options)
 
     monkeypatch.setattr(AIOKafkaClient, "send", lose_all)
-    monkeypatch.setattr(producing, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(producing, "BROKER_TIMEOUT_S", 0.2)
     with pytest.raises(TercetError, match="confirmed no write"):
         produce(app.kafka, app.topics.ticks, [(0, b"a", b"1")])
     assert not [record for record in caplog.records if record.name == "asyncio"]

@@ -14,11 +14,10 @@ from tercet.cli.services.history import read_topic_history
 from tercet.readers import read_bars
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Columns, Layout
-from tercet.streams.bars_topic import BarArchive, encode_bars
+from tercet.streams.bars_topic import BarArchive, BarsTopicReader, encode_bars
 from tercet.streams.kafka import consume as reading
 from tercet.streams.kafka.consume import TopicReader
 from tercet.streams.kafka.produce import produce
-from tercet.streams.state_topic import BarsTopicReader
 from tercet.streams.tail import follow, read_messages
 
 
@@ -100,7 +99,7 @@ def test_an_open_transaction_is_logged_and_waited_for(app, monkeypatch, ending):
         producer.send(app.topics.bars, b"1", partition=0).get(200)
         write(app, b"2")
         warnings = []
-        monkeypatch.setattr(reading, "_QUIET_S", 0)
+        monkeypatch.setattr(reading, "_WARN_AFTER_S", 0)
         monkeypatch.setattr(reading.log, "warning", lambda text: warnings.append(text) or getattr(producer, ending)())
         assert app.read("bars") == ([1, 2] if ending == "commit_transaction" else [2])
     assert "transaction open" in warnings[0]
@@ -116,7 +115,7 @@ def test_a_bounded_read_gives_up_on_a_broker_that_does_not_answer(app, monkeypat
 
     write(app, b"1")
     monkeypatch.setattr(AIOKafkaClient, "send", lose_fetches)
-    monkeypatch.setattr(reading, "PATIENCE_S", 0)
+    monkeypatch.setattr(reading, "BROKER_TIMEOUT_S", 0)
     with pytest.raises(TercetError, match="does not answer"):
         list(TopicReader(app.kafka, "bars").items())
 

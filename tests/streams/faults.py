@@ -19,7 +19,7 @@ from tercet.cli.main import main
 from tercet.models.engine import Engine
 from tercet.streams import watchdog
 from tercet.streams.kafka import fetch
-from tercet.streams.kafka.admin import client_settings
+from tercet.streams.kafka.client import client_settings
 from tercet.streams.worker import checkpoint, partition_manager, process, store, topic_monitor
 from tercet.streams.worker.partition import Partition
 
@@ -105,7 +105,7 @@ def full_disk():
 
 
 def small_fetches():
-    override(fetch, "_PARTITION_BYTES", 1)
+    override(fetch, "_MAX_PARTITION_BYTES", 1)
 
 
 def frequent_renewals():

@@ -17,9 +17,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tercet.schemas.settings import Kafka
 from tercet.streams.broker import free_port
-from tercet.streams.feed import home_partition
 from tercet.streams.kafka.admin import connect
-from tercet.streams.kafka.produce import produce
+from tercet.streams.kafka.produce import home_partition, produce
 from tercet.streams.tail import follow
 
 TERCET = [sys.executable, "-m", "tercet.cli"]

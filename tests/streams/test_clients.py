@@ -20,11 +20,10 @@ from streams.rig import wait_for
 from tercet.schemas.settings import Running
 from tercet.streams.kafka import client as clients
 from tercet.streams.kafka import fetch as budget
-from tercet.streams.kafka.admin import client_settings
 from tercet.streams.kafka.batches import END, OFFSET, START, Messages
-from tercet.streams.kafka.client import Producer
+from tercet.streams.kafka.client import client_settings
 from tercet.streams.kafka.fetch import Fetcher, FetchResult, TransactionBudget
-from tercet.streams.kafka.produce import produce, send_batches, transactional_producer
+from tercet.streams.kafka.produce import Producer, produce, send_batches, transactional_producer
 from tercet.streams.worker.app import build_app
 
 EVENT_HUBS_REQUEST_BYTES = 1_046_528

@@ -212,7 +212,7 @@ def test_records_in_the_tiered_storage_of_kafka_3_7(tmp_path, monkeypatch):
 def test_commands_write_and_read_under_quotas(empty_app, monkeypatch, caplog):
     app = empty_app
     monkeypatch.setattr(clients, "throttling", clients.Throttling())
-    monkeypatch.setattr(producing, "PATIENCE_S", 20)  # less than the whole write takes
+    monkeypatch.setattr(producing, "BROKER_TIMEOUT_S", 20)  # less than the whole write takes
     set_quota(app, producer_byte_rate=100_000, consumer_byte_rate=100_000)
     produce(app.kafka, app.topics.bars, [(number % 3, bytes(1000), b"%d" % number) for number in range(4000)])
     assert sorted(app.read("bars")) == list(range(4000))

@@ -3,7 +3,7 @@
 from kafka import KafkaProducer
 from streams.rig import wait_for
 
-from tercet.streams.feed import home_partition
+from tercet.streams.kafka.produce import home_partition
 
 
 def test_a_silent_series_is_closed_but_only_once_every_partition_is_caught_up(empty_app):

@@ -16,8 +16,8 @@ from tercet.models.task_set import LibraryRouter
 from tercet.schemas.records import Bar, Event
 from tercet.schemas.ticks import MAX_REJECT_BYTES
 from tercet.schemas.time import HOUR_US, WEEK_US
-from tercet.streams.feed import home_partition
 from tercet.streams.kafka.fetch import FetchResult
+from tercet.streams.kafka.produce import home_partition
 from tercet.streams.worker import partition
 
 

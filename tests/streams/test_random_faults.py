@@ -14,7 +14,7 @@ from streams.rig import App, crc32_partition, parts, wait_for
 from streams.scenario import Scenario
 
 from tercet.streams.broker import LocalBroker, free_port
-from tercet.streams.feed import home_partition
+from tercet.streams.kafka.produce import home_partition
 from tercet.streams.registry import publish
 
 soak = pytest.mark.soak

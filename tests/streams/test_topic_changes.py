@@ -7,10 +7,9 @@ from kafka import KafkaProducer, TopicPartition
 from streams.rig import wait_for
 
 from tercet.schemas.errors import TercetError
-from tercet.streams.feed import home_partition
 from tercet.streams.kafka.admin import connect
 from tercet.streams.kafka.batches import MAX_BATCH_BYTES
-from tercet.streams.kafka.produce import produce, send_batches, transactional_producer
+from tercet.streams.kafka.produce import home_partition, produce, send_batches, transactional_producer
 
 LAYERS = "--layers", "4m,2m,1m"
 
