@@ -138,7 +138,7 @@ groups:
         expr: max by (job) (changes(tercet_promised_hits_total[14d]))
 
       - alert: TercetBrokenPromise
-        # 0.08 is the wobble that the drift rule allows too. The rest is three standard errors at their widest.
+        # 0.08 is the tolerance that the drift rule allows too. The rest is three standard errors at their widest.
         expr: max by (job) (job:tercet_shortfall:ratio > 0.08 + 1.5 / sqrt(job:tercet_trials:count))
         for: 1h
         labels: {severity: warning}
@@ -147,7 +147,7 @@ groups:
           runbook: docs/runbook.md#tercetbrokenpromise
 
       - alert: TercetDrifted
-        # A silenced series makes no promise to break.
+        # A drifted series publishes no calls, so TercetBrokenPromise cannot see it.
         expr: |
           sum by (job) (increase(tercet_abstentions_total{reason="drifted"}[1d]))
             > clamp_min(sum by (job) (increase(tercet_decisions_total[1d])), 10)
