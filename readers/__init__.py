@@ -1,9 +1,19 @@
-"""History files and data frames, as their owners saved them."""
+"""Reads files and data frames, as their owners saved them, into ticks and bars.
 
-from .annotations import EventRow, read_events
+A read has four steps:
+
+1. `sources` expands paths, globs and archives into files, and decodes text.
+2. `formats` opens each file or frame as a `SourceTable`, whatever it is stored as.
+3. `rows` finds the table's `columns`, and parses its `times` and `numbers`, a chunk at a time.
+4. `reader` joins the tables into chunks of ticks, which `ticks` sorts and `bars` resamples.
+
+Importing this package imports polars, which starts threads. Code that runs on every MPI rank imports it late.
+"""
+
+from .annotations import EventRow, read_attributes, read_events
 from .bars import BarTable, read_backfill, read_bars, write_bars
 from .sources import Source
-from .ticks import TickTable, read_attributes, read_ticks
+from .ticks import TickTable, read_ticks
 
 __all__ = [
     "BarTable",

@@ -1,4 +1,7 @@
-"""JSON Lines. Nested fields are columns named by their dotted paths."""
+"""Opens JSON Lines and JSON documents as tables. Nested fields become columns that are named by their dotted paths.
+
+The rows of a document are first found and copied to a temporary file, which is then read as JSON Lines or CSV.
+"""
 
 import csv
 import io
@@ -6,7 +9,6 @@ import json
 import re
 import weakref
 from collections.abc import Iterator
-from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -15,141 +17,153 @@ import msgspec
 import polars as pl
 
 from ..schemas.errors import TercetError
-from .cells import TIME_WORD, CellKind, kind_of
+from .cells import TIME_WORD, CellKind, cell_kind
 from .csv_layout import delimited_table
-from .sources import MAX_LINE_CHARACTERS, File, Text, temporary_file
+from .sources import MAX_LINE_CHARACTERS, SourceFile, TextFile, temporary_file
 from .tables import LINE, SourceTable
 
-FieldPath = tuple[str, ...]
-
-
-def json_lines_table(text: Text, examples: list[dict[str, Any]] | None = None) -> SourceTable:
-    """The columns are the fields of the examples, or of the first lines. Cells are text, so a type may change."""
-    records = examples or _records(text.file.label, text.head(), 1)
-    paths = list(dict.fromkeys(path for record in records for path in _paths(record)))
-    parents = {path[:depth] for path in paths for depth in range(1, len(path))}
-    paths = [path for path in paths if path not in parents]
-
-    def read(indices: list[int]) -> Iterator[pl.DataFrame]:
-        schema = _schema([paths[index] for index in indices])
-        line = 1
-        cells = {
-            str(index): reduce(lambda parent, name: parent.struct[name], paths[index][1:], pl.col(paths[index][0]))
-            for index in indices
-        }
-        for block in text.blocks():
-            try:
-                chunk = pl.read_ndjson(block.encode(), schema=schema).select(**cells)
-            except pl.exceptions.PolarsError:
-                # Python says which line is wrong, and reads the NaN and Infinity that it writes. They become null.
-                mended = msgspec.json.Encoder().encode_lines(_records(text.file.label, block.split("\n"), line))
-                chunk = (
-                    pl.read_ndjson(mended, schema=schema).select(**cells).head(block.count("\n") + (block[-1] != "\n"))
-                )
-            yield chunk.with_row_index(LINE, line)
-            line += len(chunk)
-
-    return SourceTable(text.file.label, list(map(".".join, paths)), read)
-
-
-def _records(label: str, lines: list[str], first: int) -> list[dict[str, Any]]:
-    records = []
-    for number, line in enumerate(lines, first):
-        try:
-            records.append(json.loads(line.strip() or "{}"))
-        except (ValueError, RecursionError):
-            records.append(None)
-        if not isinstance(records[-1], dict):
-            raise TercetError(f"{label}, line {number}: {line[:60]!r} is not a JSON object. Write one on each line")
-    return records
-
-
-def _paths(record: dict[str, Any]) -> Iterator[FieldPath]:
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from ((name, *path) for path in _paths(value))
-        elif not isinstance(value, list):
-            yield (name,)
-
-
-def _schema(paths: list[FieldPath]) -> dict[str, Any]:
-    below = {path[0]: [other[1:] for other in paths if other[0] == path[0] and other[1:]] for path in paths}
-    return {name: pl.Struct(_schema(rest)) if rest else pl.String for name, rest in below.items()}
-
-
-# MERGED miner/files/json_documents.py: JSON that is not JSON Lines. Its rows are found and copied to a temporary file, which is read as a table.
-
 MAX_VALUE_CHARACTERS = 1 << 26
-"""Of one JSON object, which is held whole. An array at the top is read an element at a time, and has no limit."""
+"""The limit on one JSON object, which is held whole. A top-level array is streamed, and has no limit."""
 _READ_CHARACTERS = 1 << 20
-_MOST_DEPTH = 12
+_MAX_DEPTH = 12
 _EPOCH = re.compile(r"\d{10}(?:\d{3}){0,3}")
 _CONTAINERS = frozenset([list, dict])
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
-Row = dict[str, Any]
+JsonObject = dict[str, Any]
+FieldPath = tuple[str, ...]
 
 
-def is_json_lines(text: Text) -> bool:
-    """Whether the first line is a whole object, and either a row itself or one of several lines."""
+def json_table(text: TextFile) -> SourceTable:
+    """Opens any JSON as a table. Its cells are strings, so a field's type may change from row to row."""
+    return _json_lines_table(text) if _is_json_lines(text) else _document_table(text)
+
+
+def _is_json_lines(text: TextFile) -> bool:
+    """Returns whether the first line is a whole object that is a row, and not a document that holds rows."""
     with text.open() as file:
         lines = filter(str.strip, iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""))
         try:
             first = json.loads(next(lines, ""))
         except (ValueError, RecursionError):
             return False
-        return isinstance(first, dict) and _rows_within(first, is_whole_document=not next(lines, None))[0] is first
+        return isinstance(first, dict) and _find_rows(first, is_document=not next(lines, None))[0] is first
 
 
-def json_document_table(text: Text) -> SourceTable:
+def _json_lines_table(text: TextFile, examples: list[JsonObject] | None = None) -> SourceTable:
+    """Opens JSON Lines. The columns are the fields of the examples, which by default are the first lines."""
+    label = text.file.label
+    examples = examples or _parse_lines(label, text.head(), first_line=1)
+    paths = list(dict.fromkeys(path for example in examples for path in _leaf_paths(example)))
+    parents = {path[:depth] for path in paths for depth in range(1, len(path))}
+    paths = [path for path in paths if path not in parents]
+
+    def read(indices: list[int]) -> Iterator[pl.DataFrame]:
+        schema = _string_schema([paths[index] for index in indices])
+        columns = {str(index): _select_field(paths[index]) for index in indices}
+        line = 1
+        for block in text.blocks():
+            try:
+                chunk = pl.read_ndjson(block.encode(), schema=schema).select(**columns)
+            except pl.exceptions.PolarsError:
+                # Python's parser names the bad line. It also reads NaN and Infinity, which msgspec writes as null.
+                strict = msgspec.json.Encoder().encode_lines(_parse_lines(label, block.split("\n"), line))
+                line_count = block.count("\n") + (block[-1] != "\n")
+                chunk = pl.read_ndjson(strict, schema=schema).select(**columns).head(line_count)
+            yield chunk.with_row_index(LINE, line)
+            line += len(chunk)
+
+    return SourceTable(label, [".".join(path) for path in paths], read)
+
+
+def _parse_lines(label: str, lines: list[str], first_line: int) -> list[JsonObject]:
+    rows = []
+    for number, line in enumerate(lines, first_line):
+        try:
+            row = json.loads(line.strip() or "{}")
+        except (ValueError, RecursionError):
+            row = None
+        if not isinstance(row, dict):
+            raise TercetError(f"{label}, line {number}: {line[:60]!r} is not a JSON object. Write one on each line")
+        rows.append(row)
+    return rows
+
+
+def _leaf_paths(row: JsonObject) -> Iterator[FieldPath]:
+    for name, value in row.items():
+        if isinstance(value, dict):
+            yield from ((name, *path) for path in _leaf_paths(value))
+        elif not isinstance(value, list):
+            yield (name,)
+
+
+def _string_schema(paths: list[FieldPath]) -> dict[str, Any]:
+    children: dict[str, list[FieldPath]] = {path[0]: [] for path in paths}
+    for path in paths:
+        if len(path) > 1:
+            children[path[0]].append(path[1:])
+    return {name: pl.Struct(_string_schema(below)) if below else pl.String for name, below in children.items()}
+
+
+def _select_field(path: FieldPath) -> pl.Expr:
+    field = pl.col(path[0])
+    for name in path[1:]:
+        field = field.struct[name]
+    return field
+
+
+def _document_table(text: TextFile) -> SourceTable:
+    """Opens an array, an object, or objects that follow each other over many lines."""
     label = text.file.label
     copy = temporary_file()
     with text.open() as file:
         is_array = file.read(_READ_CHARACTERS).lstrip().startswith("[")
     with text.open() as file:
-        values = _values(file, label, is_array)
-        first: Any = next(values, {})
+        rest = _stream_values(file, label, is_array)
+        first: Any = next(rest, {})
+        values = chain([first], rest)
         is_grid = isinstance(first, list)
         if is_grid:
-            _write_grid(chain([first], values), copy, label)
+            _write_csv(values, copy, label)
         else:
-            examples = _write_rows(first, values, is_array, copy, label)
+            examples = _write_json_lines(values, is_array, copy, label)
     copy.flush()
-    written = Text(File(label, Path(copy.name)), b"", "utf-8")
-    table = delimited_table(written) if is_grid else json_lines_table(written, examples)
-    weakref.finalize(written, copy.close)  # the table reads through `written`
+    copied = TextFile(SourceFile(label, Path(copy.name)), b"", "utf-8")
+    table = delimited_table(copied) if is_grid else _json_lines_table(copied, examples)
+    weakref.finalize(copied, copy.close)  # the table reads through `copied`
     if isinstance(first, dict) and not is_array:
-        table.preamble = list(_details(first))
+        table.preamble = list(_metadata(first))
     return table
 
 
-def _values(file: IO[str], label: str, is_array: bool) -> Iterator[Any]:
-    """The elements of an array, or the values that follow each other, with only one in memory."""
+def _stream_values(file: IO[str], label: str, is_array: bool) -> Iterator[Any]:
+    """Yields the elements of an array, or the values that follow each other, with only one in memory."""
     decode = json.JSONDecoder().raw_decode
-    text = file.read(_READ_CHARACTERS)
-    place = text.index("[") + 1 if is_array else 0
+    buffer = file.read(_READ_CHARACTERS)
+    position = buffer.index("[") + 1 if is_array else 0
     lines_before = 0
     while True:
-        place = _BETWEEN_VALUES.match(text, place).end()  # type: ignore[union-attr]
-        if is_array and text[place : place + 1] == "]":
-            if rest := (text[place + 1 :] + file.read(_READ_CHARACTERS)).strip():
+        position = _BETWEEN_VALUES.match(buffer, position).end()  # type: ignore[union-attr]
+        if is_array and buffer.startswith("]", position):
+            if rest := (buffer[position + 1 :] + file.read(_READ_CHARACTERS)).strip():
                 raise TercetError(f"{label} goes on after the end of its JSON array, with {rest[:30]!r}")
             return
         try:
-            value, place = decode(text, place)
+            value, position = decode(buffer, position)
         except json.JSONDecodeError as error:
-            held = len(text) - place
-            is_cut_off = error.pos > len(text) - 20 or error.msg.startswith("Unterminated")
-            if is_cut_off and held >= MAX_VALUE_CHARACTERS:
+            pending = len(buffer) - position
+            is_cut_off = error.pos > len(buffer) - 20 or error.msg.startswith("Unterminated")
+            if is_cut_off and pending >= MAX_VALUE_CHARACTERS:
                 raise TercetError(
                     f"{label} has a JSON object of over {MAX_VALUE_CHARACTERS:,} characters. Save its rows as JSON "
                     "Lines or as one array, which may have any size"
                 ) from None
-            if is_cut_off and (more := file.read(min(3 * held + _READ_CHARACTERS, MAX_VALUE_CHARACTERS - held))):
-                lines_before += text.count("\n", 0, place)
-                text = text[place:] + more
-                place = 0
-            elif held or is_array:
+            # The buffer grows geometrically, because each attempt parses the value from its start.
+            if is_cut_off and (more := file.read(min(3 * pending + _READ_CHARACTERS, MAX_VALUE_CHARACTERS - pending))):
+                lines_before += buffer.count("\n", 0, position)
+                buffer = buffer[position:] + more
+                position = 0
+            elif pending or is_array:
                 raise TercetError(f"{label}, line {lines_before + error.lineno}: not JSON: {error.msg}") from None
             else:
                 return
@@ -157,7 +171,7 @@ def _values(file: IO[str], label: str, is_array: bool) -> Iterator[Any]:
             yield value
 
 
-def _write_grid(rows: Iterator[Any], copy: IO[bytes], label: str) -> None:
+def _write_csv(rows: Iterator[Any], copy: IO[bytes], label: str) -> None:
     out = io.TextIOWrapper(copy, "utf-8", "replace", newline="")
     writer = csv.writer(out)
     for row in rows:
@@ -167,108 +181,135 @@ def _write_grid(rows: Iterator[Any], copy: IO[bytes], label: str) -> None:
     out.detach()
 
 
-def _write_rows(first: Any, others: Iterator[Any], is_array: bool, copy: IO[bytes], label: str) -> list[Row]:
-    """Returns a row of each shape, so that a field that only late rows have is a column too."""
+def _write_json_lines(values: Iterator[Any], is_array: bool, copy: IO[bytes], label: str) -> list[JsonObject]:
+    """Copies the values' rows. Returns one of each shape, so that a field that only late rows have is a column too."""
     encode = msgspec.json.Encoder().encode
-    examples: dict[tuple[str, ...], Row] = {}
-    for number, value in enumerate(chain([first], others)):
+    examples: dict[tuple[str, ...], JsonObject] = {}
+    for number, value in enumerate(values):
         if not isinstance(value, dict):
             raise TercetError(f"{label} is not a JSON array of objects, or of rows")
-        for row in _rows_within(value, is_whole_document=not is_array and not number):
-            examples.setdefault(_shape(row), row)
+        for row in _find_rows(value, is_document=not is_array and number == 0):
+            examples.setdefault(_field_names(row), row)
             copy.write(encode(row) + b"\n")
     return list(examples.values())
 
 
-def _is_flat(record: Row) -> bool:
-    return _CONTAINERS.isdisjoint(map(type, record.values()))
-
-
-def _shape(row: Row) -> tuple[Any, ...]:
+def _field_names(row: JsonObject) -> tuple[Any, ...]:
     if _is_flat(row):
         return tuple(row)
-    return tuple((name, _shape(value)) if isinstance(value, dict) else name for name, value in row.items())
+    return tuple((name, _field_names(value)) if isinstance(value, dict) else name for name, value in row.items())
 
 
-def _has_time(record: Row) -> bool:
-    return any(
-        kind_of(value) is CellKind.DATE if isinstance(value, str) else TIME_WORD.search(name)
-        for name, value in record.items()
-        if isinstance(value, str | int | float)
-    )
+def _metadata(document: JsonObject, depth: int = 2) -> Iterator[list[str]]:
+    """Yields a document's text fields, such as its time zone, as rows of a name and a value."""
+    for name, value in document.items():
+        if isinstance(value, str):
+            yield [name, value]
+        elif isinstance(value, dict) and depth and len(value) < 100:
+            yield from _metadata(value, depth - 1)
 
 
-def _rows_within(record: Row, is_whole_document: bool = False, depth: int = 0) -> list[Row]:
-    """The longest table inside, or else the record itself. The rows get its other fields, which may name a series."""
-    if depth > _MOST_DEPTH or (not is_whole_document and (_is_flat(record) or _has_time(record))):
-        return [record]
-    tables = _tables_in(record, depth + 1)
-    longest = max(tables.values(), key=lambda rows: (_has_time(rows[0]), len(rows)), default=None)
-    if longest is None or (_has_time(record) and not _has_time(longest[0])):
-        return [record]
-    alike = {name: rows for name, rows in tables.items() if rows[0].keys() == longest[0].keys()}
-    if len(alike) > 1:
-        key = "key" + "_" * sum(name.startswith("key") for name in longest[0])
-        longest = [{key: name} | row for name, rows in alike.items() for row in rows]
-    # The details of a whole document, such as when it was made, are the same in every row and would pass for data.
-    shared = {name: value for name, value in record.items() if name not in tables and not isinstance(value, list)}
-    return longest if is_whole_document else [shared | row for row in longest]
+def _find_rows(parent: JsonObject, is_document: bool = False, depth: int = 0) -> list[JsonObject]:
+    """Returns the rows of the longest table inside an object, or else the object as the only row.
+
+    The rows inherit the object's other fields, which may name their series. A whole document's are not inherited:
+    such fields as its date are the same in every row, and would be mistaken for data.
+    """
+    if depth > _MAX_DEPTH or (not is_document and (_is_flat(parent) or _has_time(parent))):
+        return [parent]
+    tables = _find_tables(parent, depth + 1)
+    rows = max(tables.values(), key=lambda table: (_has_time(table[0]), len(table)), default=None)
+    if rows is None or (_has_time(parent) and not _has_time(rows[0])):
+        return [parent]
+    alike = {name: table for name, table in tables.items() if table[0].keys() == rows[0].keys()}
+    if len(alike) > 1:  # a table for each series
+        key = "key" + "_" * sum(name.startswith("key") for name in rows[0])
+        rows = [{key: name} | row for name, table in alike.items() for row in table]
+    if is_document:
+        return rows
+    inherited = {name: value for name, value in parent.items() if name not in tables and not isinstance(value, list)}
+    return [inherited | row for row in rows]
 
 
-def _tables_in(record: Row, depth: int) -> dict[str, list[Row]]:
-    """By the field that holds each: arrays of rows, arrays that are columns, and objects whose keys are times."""
-    if len(record) > 1 and all(map(_is_time, record)):
-        cells = (value if isinstance(value, dict) else {"value": value} for value in record.values())
-        return {"": [{"time": time} | row for time, row in zip(record, cells, strict=True)]}
-    if isinstance(rows := _as_array(record), list) and all(isinstance(row, dict) for row in rows):
-        return {"": rows}
-    fields = {name: _as_array(value) for name, value in record.items()}
-    arrays = {name: value for name, value in fields.items() if isinstance(value, list) and value}
-    columns = {name: cells for name, cells in arrays.items() if not isinstance(cells[0], list | dict)}
+def _find_tables(parent: JsonObject, depth: int) -> dict[str, list[JsonObject]]:
+    """Returns an object's tables, by the field that holds each. The name is empty for the object as a whole."""
+    if len(parent) > 1 and all(map(_is_time, parent)):
+        cells = (value if isinstance(value, dict) else {"value": value} for value in parent.values())
+        return {"": [{"time": time} | row for time, row in zip(parent, cells, strict=True)]}
+    if _is_array_of(_as_array(parent), dict):
+        return {"": _as_array(parent)}
+
+    fields = {name: _as_array(value) for name, value in parent.items()}
+    columns = {
+        name: value
+        for name, value in fields.items()
+        if isinstance(value, list) and value and not isinstance(value[0], list | dict)
+    }
     tables = {}
     for name, value in fields.items():
         if isinstance(value, dict):
-            if (rows := _rows_within(value, True, depth))[0] is not value:
+            rows = _find_rows(value, is_document=True, depth=depth)
+            if rows[0] is not value:
                 tables[name] = rows
-        elif name in arrays and all(isinstance(row, dict) for row in value):
-            tables[name] = [inner for row in value for inner in _rows_within(row, False, depth)]
-        elif name in arrays and all(isinstance(row, list) for row in value):
-            width = max(map(len, value))
-            headers = (cells for cells in columns.values() if len(cells) == width and isinstance(cells[0], str))
-            names = list(map(str, next(headers, _pair_names(value[0]) if width == 2 else range(1, width + 1))))
+        elif _is_array_of(value, dict):
+            tables[name] = [row for element in value for row in _find_rows(element, depth=depth)]
+        elif _is_array_of(value, list):
+            names = _grid_names(value, columns)
             tables[name] = [dict(zip(names, row, strict=False)) for row in value]
-    length = max(map(len, columns.values()), default=0)
-    columns = {name: cells for name, cells in columns.items() if len(cells) == length}
-    rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
-    if rows and any(_is_time(cell) for cell in rows[0].values()):  # the times may stand beside a table that has none
+
+    rows = _rows_of_columns(columns)
+    is_table = bool(rows) and len(rows[0]) > 1
+    if rows and any(map(_is_time, rows[0].values())):
         rows = [{"time" if name == "index" else name: cell for name, cell in row.items()} for row in rows]
         for name, table in tables.items():
-            if len(table) == length and not _has_time(table[0]):
+            if len(table) == len(rows) and not _has_time(table[0]):  # its times are in an array beside it
                 tables[name] = [row | own for row, own in zip(rows, table, strict=True)]
-    if len(columns) > 1:
+    if is_table:
         tables[""] = rows
     return tables
 
 
-def _is_time(cell: Any) -> bool:
-    return bool(_EPOCH.fullmatch(str(cell))) or kind_of(str(cell)) is CellKind.DATE
+def _rows_of_columns(columns: dict[str, list[Any]]) -> list[JsonObject]:
+    """Turns the longest of these arrays into rows."""
+    length = max(map(len, columns.values()), default=0)
+    longest = {name: cells for name, cells in columns.items() if len(cells) == length}
+    return [dict(zip(longest, cells, strict=True)) for cells in zip(*longest.values(), strict=True)]
 
 
-def _pair_names(pair: list[Any]) -> tuple[str, str]:
-    is_time_last = len(pair) == 2 and _is_time(pair[1]) and not _is_time(pair[0])
-    return ("value", "time") if is_time_last else ("time", "value")
+def _grid_names(grid: list[list[Any]], siblings: dict[str, list[Any]]) -> list[str]:
+    """Names the columns of an array of arrays: by an array of strings beside it, as a time and a value, or from 1."""
+    width = max(map(len, grid))
+    for cells in siblings.values():
+        if len(cells) == width and isinstance(cells[0], str):
+            return list(map(str, cells))
+    if width != 2:
+        return [str(number) for number in range(1, width + 1)]
+    first = grid[0]
+    is_time_last = len(first) == 2 and _is_time(first[1]) and not _is_time(first[0])
+    return ["value", "time"] if is_time_last else ["time", "value"]
 
 
 def _as_array(value: Any) -> Any:
-    """Data frames write an array as an object whose keys count from 0."""
-    is_counted = isinstance(value, dict) and value and all(name == str(place) for place, name in enumerate(value))
+    """Turns an object whose keys count from 0, as pandas writes them, into an array. Other values are unchanged."""
+    is_counted = isinstance(value, dict) and value and all(name == str(index) for index, name in enumerate(value))
     return list(value.values()) if is_counted else value
 
 
-def _details(record: Row, depth: int = 2) -> Iterator[list[str]]:
-    """A document's text fields, such as its time zone."""
-    for name, value in record.items():
-        if isinstance(value, str):
-            yield [name, value]
-        elif isinstance(value, dict) and depth and len(value) < 100:
-            yield from _details(value, depth - 1)
+def _is_array_of(value: Any, element_type: type) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(element, element_type) for element in value)
+
+
+def _is_flat(row: JsonObject) -> bool:
+    return _CONTAINERS.isdisjoint(map(type, row.values()))
+
+
+def _is_time(cell: Any) -> bool:
+    return bool(_EPOCH.fullmatch(str(cell))) or cell_kind(str(cell)) is CellKind.DATE
+
+
+def _has_time(row: JsonObject) -> bool:
+    return any(
+        cell_kind(value) is CellKind.DATE if isinstance(value, str) else TIME_WORD.search(name)
+        for name, value in row.items()
+        if isinstance(value, str | int | float)
+    )

@@ -1,7 +1,6 @@
-"""Reads a column's numbers in one way throughout, which the whole table settles."""
+"""Parses a column's numbers. Their decimal mark and unit are chosen once, and hold for the whole column."""
 
 import re
-from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
@@ -12,170 +11,194 @@ from ..schemas.ticks import MAX_MAGNITUDE
 from .cells import CellKind
 from .tables import SourceTable
 
-_MARKS = {"point": ".", "comma": ","}
-_OTHER = {".": ",", ",": "."}
-_POWERS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "T": "e12"}
-_WITH_UNIT = (
+_DECIMAL_MARKS = {"point": ".", "comma": ","}
+_THOUSANDS_MARK_FOR = {".": ",", ",": "."}
+_SUFFIX_EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "T": "e12"}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_MARK_BY_DIGIT = r"\d[.,]|[.,]\d"
+_COMMA_BETWEEN_DIGITS = r"\d,\d"
+_NUMBER_AND_UNIT = (
     r"^\s*([-+−]?(?:\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?|[\d.,]*\d)(?:[eE][-+]?\d+)?)"  # noqa: RUF001
     r"\s?((?:°\s)?[\p{L}°℃℉%][\p{L}°%/·²³]*(?:\^?[23](?:/\p{L}+)?)?\.?)\s*$"
 )
-_MOST_NEIGHBOURS = 50
-_TRUTHS = {"true": 1.0, "false": 0.0}
+_USUAL_SENTINEL = re.compile(r"-?99+(\.9+)?|-[1-9]00+|-32768")
+_SAMPLE_CELLS = 1000
+_MAX_SAMPLED_COLUMNS = 50
 
 
-class Numbers(NamedTuple):
+class ParsedNumbers(NamedTuple):
+    """A column of numbers, and which of its cells are errors."""
+
     values: pl.Series
     """Null where a value is missing or unreadable."""
     unreadable: pl.Series | None = None
-    """Where a cell has digits and is no number. A word, such as `n/a` or `MM`, only says that a value is missing."""
+    """True where a cell has digits and is not a number. A word, such as `n/a` or `MM`, only marks a missing value."""
 
 
-class NumberReader:
-    def __init__(self, table: SourceTable, index: int, columns: Columns, look_for_codes: bool = True) -> None:
+class NumberParser:
+    """Parses one column of a table, a chunk at a time."""
+
+    def __init__(self, table: SourceTable, index: int, columns: Columns, warn_of_sentinels: bool = True) -> None:
         self._table = table
         self._index = index
-        self._mark = _MARKS.get(columns.decimal or "")
-        self._missing = pl.Series(columns.missing, dtype=pl.String)
-        self._codes = self._missing.cast(pl.Float64, strict=False).drop_nulls()
-        self._is_first = look_for_codes
-        self._unit = unit_of(table.sample[index]) if table.kinds[index] is not CellKind.EMPTY else None
+        self._decimal_mark = _DECIMAL_MARKS.get(columns.decimal or "")
+        self._missing_texts = pl.Series(columns.missing, dtype=pl.String)
+        self._missing_numbers = self._missing_texts.cast(pl.Float64, strict=False).drop_nulls()
+        self._needs_sentinel_search = warn_of_sentinels
+        self._unit = find_unit(table.sample[index]) if table.kinds[index] is not CellKind.EMPTY else None
         if self._unit:
-            table.notes.found(f"{table.listed([index])} in {self._unit}")
+            table.notes.detected(f"{table.describe([index])} in {self._unit}")
 
-    def read(self, cells: pl.Series) -> Numbers:
-        unreadable = None
+    def parse(self, cells: pl.Series) -> ParsedNumbers:
+        """Parses one chunk's cells. Raises TercetError if the column's decimal mark is ambiguous."""
+        missing_numbers = self._missing_numbers
         if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
-            values = cells.cast(pl.Float64)
-            if len(self._codes):  # compared in the column's own precision
-                self._codes = self._codes.cast(pl.Float32 if cells.dtype == pl.Float32 else pl.Float64).cast(pl.Float64)
+            values, unreadable = ParsedNumbers(cells.cast(pl.Float64))
+            if cells.dtype == pl.Float32:  # -999.9 must be compared in the column's own precision
+                missing_numbers = missing_numbers.cast(pl.Float32).cast(pl.Float64)
+        elif self._unit:
+            values, unreadable = self._parse_with_unit(cells.cast(pl.String))
         else:
-            values, unreadable = (self._from_measures if self._unit else self._from_text)(cells.cast(pl.String))
-        if len(self._codes):
-            values = values.set(values.is_in(self._codes.implode()), None)
+            values, unreadable = self._parse_text(cells.cast(pl.String))
+        if len(missing_numbers):
+            values = values.set(values.is_in(missing_numbers.implode()), None)
         if not (values.abs() <= MAX_MAGNITUDE).all():
             too_large = values.is_finite() & (values.abs() > MAX_MAGNITUDE)
             unreadable = too_large if unreadable is None else unreadable | too_large
             values = values.set(too_large | ~values.is_finite(), None)
-        if self._is_first:
-            self._is_first = False
-            self._look_for_codes(values)
-        return Numbers(values, unreadable)
+        if self._needs_sentinel_search:
+            self._needs_sentinel_search = False
+            self._warn_of_sentinels(values)
+        return ParsedNumbers(values, unreadable)
 
-    def _from_measures(self, cells: pl.Series) -> Numbers:
-        """A number in another unit, or in none, is on another scale: dashboards write 900 ms and then 1.2 s."""
-        number, unit = cells.str.extract_groups(_WITH_UNIT).struct.unnest().get_columns()
+    def _parse_with_unit(self, cells: pl.Series) -> ParsedNumbers:
+        """Refuses a number in another unit or in none, except 0. Dashboards write 900 ms and then 1.2 s."""
+        number, unit = cells.str.extract_groups(_NUMBER_AND_UNIT).struct.unnest().get_columns()
         has_unit = (unit == self._unit).fill_null(False)
-        values, unreadable = self._from_text(number.zip_with(has_unit, cells))
-        is_other = ~has_unit & (values != 0).fill_null(False) & ~values.is_in(self._codes.implode())
-        is_other = is_other.fill_null(False)
-        return Numbers(values.set(is_other, None), is_other if unreadable is None else unreadable | is_other)
+        values, unreadable = self._parse_text(number.zip_with(has_unit, cells))
+        is_off_scale = ~has_unit & (values != 0).fill_null(False) & ~values.is_in(self._missing_numbers.implode())
+        is_off_scale = is_off_scale.fill_null(False)
+        unreadable = is_off_scale if unreadable is None else unreadable | is_off_scale
+        return ParsedNumbers(values.set(is_off_scale, None), unreadable)
 
-    def _from_text(self, cells: pl.Series) -> Numbers:
-        if not self._mark and cells.str.contains(r"\d[.,]|[.,]\d").any():
-            self._mark = self._settle_mark(cells)
+    def _parse_text(self, cells: pl.Series) -> ParsedNumbers:
+        """Casts the plain numbers, which is fast, and then parses the rest as formatted ones."""
+        if not self._decimal_mark and cells.str.contains(_MARK_BY_DIGIT).any():
+            self._decimal_mark = self._find_decimal_mark(cells)
         values = cells.cast(pl.Float64, strict=False)
-        if self._mark == ",":
+        if self._decimal_mark == ",":
             values = values.set(cells.str.contains(".", literal=True), None)
         if values.null_count() == cells.null_count():
-            return Numbers(values)
+            return ParsedNumbers(values)
         rows = (values.is_null() & cells.is_not_null()).arg_true()
         rest = cells.gather(rows).str.strip_chars()
-        rest = rest.set(rest.is_in(self._missing.implode()), None)
-        values = values.scatter(rows, _from_formatted(rest, self._mark or "."))
+        rest = rest.set(rest.is_in(self._missing_texts.implode()), None)
+        values = values.scatter(rows, _parse_formatted(rest, self._decimal_mark or "."))
         has_digits = rest.str.contains(r"\d") & ~rest.str.starts_with("#")  # as in #DIV/0!
-        return Numbers(values, values.is_null() & cells.is_not_null().scatter(rows, has_digits))
+        return ParsedNumbers(values, values.is_null() & cells.is_not_null().scatter(rows, has_digits))
 
-    def _settle_mark(self, cells: pl.Series) -> str:
-        """1,234 and 1.234 can each be two numbers. The column decides, then its neighbours, then the later rows."""
+    def _find_decimal_mark(self, cells: pl.Series) -> str:
+        """Decides whether 1,234 and 1.234 have decimals: by this chunk, then by other columns, then by later rows."""
         table = self._table
-        columns = (table.sample[index] for index in table.of_kind(CellKind.NUMBER)[:_MOST_NEIGHBOURS])
-        neighbours = [column.head(1000) for column in columns if column.dtype == pl.String]
-        mark = _shown_mark(cells.head(1000)) or _shown_mark(cells) or _shown_mark(pl.concat([cells[:0], *neighbours]))
-        if not mark and table.separator != ";" and not cells.str.contains(r"\d,\d").any():
+        samples = (table.sample[index] for index in table.of_kind(CellKind.NUMBER)[:_MAX_SAMPLED_COLUMNS])
+        others = [sample.head(_SAMPLE_CELLS) for sample in samples if sample.dtype == pl.String]
+        mark = (
+            _evident_decimal_mark(cells.head(_SAMPLE_CELLS))
+            or _evident_decimal_mark(cells)
+            or _evident_decimal_mark(pl.concat([cells.clear(), *others]))
+        )
+        if not mark and table.separator != ";" and not cells.str.contains(_COMMA_BETWEEN_DIGITS).any():
             mark = "."
-        later = (chunk[str(self._index)].cast(pl.String) for chunk in table.chunks([self._index]))
-        mark = next(filter(None, chain([mark], map(_shown_mark, later))), None)
         if not mark:
-            example = cells.filter(cells.str.contains(r"\d[.,]|[.,]\d"))[0]
+            chunks = (chunk[str(self._index)].cast(pl.String) for chunk in table.chunks([self._index]))
+            mark = next(filter(None, map(_evident_decimal_mark, chunks)), None)
+        if not mark:
+            example = cells.filter(cells.str.contains(_MARK_BY_DIGIT))[0]
             raise TercetError(
                 f"{table.label}: {example!r} in column {table.name(self._index)!r} may have decimals or thousands. "
                 "Say which mark is the decimal one, with --decimal point or --decimal comma"
             )
         if mark == ",":
-            self._doubt_commas(cells, neighbours)
-            table.notes.found("decimal commas")
-        elif cells.head(1000).str.contains(r"\d,\d").any():
-            table.notes.found("commas between thousands")
+            self._refuse_joined_fields(cells, others)
+            table.notes.detected("decimal commas")
+        elif cells.head(_SAMPLE_CELLS).str.contains(_COMMA_BETWEEN_DIGITS).any():
+            table.notes.detected("commas between thousands")
         return mark
 
-    def _doubt_commas(self, cells: pl.Series, neighbours: list[pl.Series]) -> None:
-        """A comma may also join a reading to a code, such as its quality."""
-        with_comma = cells.filter(cells.str.contains(r"\d,\d"))
+    def _refuse_joined_fields(self, cells: pl.Series, others: list[pl.Series]) -> None:
+        """Raises TercetError if the commas may instead join a value to a code, such as its quality."""
+        table = self._table
+        with_comma = cells.filter(cells.str.contains(_COMMA_BETWEEN_DIGITS))
         if with_comma.is_empty():
             return
         is_padded = with_comma.str.contains(r"^[-+]?0\d").any()
         # Between semicolons a decimal comma is usual, and a point is more likely in a version or a time of day.
-        if any(_shown_mark(column) == "." for column in neighbours) and (is_padded or self._table.separator != ";"):
+        if any(_evident_decimal_mark(other) == "." for other in others) and (is_padded or table.separator != ";"):
             reason = "other columns have decimal points"
-        elif self._table.separator == "," and is_padded:
+        elif table.separator == "," and is_padded:
             reason = "the column is padded with zeros, as codes are"
         else:
             return
         raise TercetError(
-            f"{self._table.label}: {with_comma[0]!r} in column {self._table.name(self._index)!r} may not be one "
+            f"{table.label}: {with_comma[0]!r} in column {table.name(self._index)!r} may not be one "
             f"number, since {reason}. If its comma is a decimal mark, give --decimal comma"
         )
 
-    def _look_for_codes(self, values: pl.Series) -> None:
-        """Only the owner knows that -200 or 999 means no reading, but such a number stands apart."""
+    def _warn_of_sentinels(self, values: pl.Series) -> None:
+        """Warns of an outlier such as -200 or 999. Only the file's owner knows whether it marks a missing value."""
         distinct = values.head(50_000).drop_nulls().unique().sort()
         if len(distinct) < 8:
             return
         gaps = distinct.diff().drop_nulls()
-        for code, gap in ((distinct[0], gaps[0]), (distinct[-1], gaps[-1])):
-            spelled = repr(code).removesuffix(".0")
-            if re.fullmatch(r"-?99+(\.9+)?|-[1-9]00+|-32768", spelled) and gap > 20 * gaps.median():  # type: ignore[operator]
-                self._table.notes.codes.add(spelled)
+        for extreme, gap in ((distinct[0], gaps[0]), (distinct[-1], gaps[-1])):
+            text = repr(extreme).removesuffix(".0")
+            if _USUAL_SENTINEL.fullmatch(text) and gap > 20 * gaps.median():  # type: ignore[operator]
+                self._table.notes.sentinels.add(text)
                 self._table.notes.warn(
-                    f"{spelled} in column {self._table.name(self._index)!r} is far from the other values, and is read "
-                    f"as a number. If it marks a missing one, give --missing={spelled}"
+                    f"{text} in column {self._table.name(self._index)!r} is far from the other values, and is read "
+                    f"as a number. If it marks a missing one, give --missing={text}"
                 )
 
 
-def unit_of(cells: pl.Series) -> str | None:
-    """The commonest unit, if most of the cells that have digits are a number and a unit, as in `21.5 °C`."""
+def find_unit(cells: pl.Series) -> str | None:
+    """Returns the commonest unit, if most cells that have digits are a number and a unit.
+
+    >>> find_unit(pl.Series(["21.5 °C", "n/a", "19 °C"]))
+    '°C'
+    """
     if cells.dtype != pl.String:
         return None
-    cells = cells.head(1000)
+    cells = cells.head(_SAMPLE_CELLS)
     cells = cells.filter(cells.str.contains("[1-9]"))
-    # Alone, these are part of a number, as in 3.5% and 162K.
-    units = cells.filter(~cells.str.contains(r"\d(\s?%|[kKMBT])\s*$")).str.extract(_WITH_UNIT, 2).drop_nulls()
+    is_number_suffix = cells.str.contains(r"\d(\s?%|[kKMBT])\s*$")  # as in 3.5% and 162K
+    units = cells.filter(~is_number_suffix).str.extract(_NUMBER_AND_UNIT, 2).drop_nulls()
     return units.mode().min() if 2 * len(units) > len(cells) else None  # type: ignore[return-value]
 
 
-def _shown_mark(cells: pl.Series) -> str | None:
-    """The decimal mark that most cells prove."""
+def _evident_decimal_mark(cells: pl.Series) -> str | None:
+    """Returns the decimal mark that most of the unambiguous cells have, or None if all are ambiguous."""
     digits = cells.str.replace_all(r"[eE][-+]?\d+|[^\d.,]", "")
-    proofs = {}
-    for mark, other in _OTHER.items():
-        own = re.escape(mark)
-        group = re.escape(other)
-        is_no_group = rf"^[\d{other}]*{own}(\d\d?|\d{{4,}})$|^(0?|\d{{4,}}){own}\d+$"
-        other_is_a_group = rf"{group}\d{{3}}{own}|{group}\d+{group}\d{{3}}$"
-        proofs[mark] = digits.str.contains(f"{is_no_group}|{other_is_a_group}").sum()
-    if not any(proofs.values()) and digits.str.contains(r"^[1-9]\d{0,2}$").any():
-        # Whatever writes 987 without decimals would not write 1,230 with three.
-        proofs = {mark: digits.str.contains(rf"\d{re.escape(other)}\d\d0$").sum() for mark, other in _OTHER.items()}
-    return max(proofs, key=proofs.__getitem__) if any(proofs.values()) else None
+    votes = {}
+    for mark, thousands in _THOUSANDS_MARK_FOR.items():
+        point = re.escape(mark)
+        group = re.escape(thousands)
+        mark_cannot_group = rf"^[\d{thousands}]*{point}(\d\d?|\d{{4,}})$|^(0?|\d{{4,}}){point}\d+$"  # 1.5 or 0.125
+        other_must_group = rf"{group}\d{{3}}{point}|{group}\d+{group}\d{{3}}$"  # 1,234.567 or 1,234,567
+        votes[mark] = digits.str.contains(f"{mark_cannot_group}|{other_must_group}").sum()
+    if not any(votes.values()) and digits.str.contains(r"^[1-9]\d{0,2}$").any():
+        # A program that writes 987 without decimals would not write 1,230 with three.
+        for mark, thousands in _THOUSANDS_MARK_FOR.items():
+            votes[mark] = digits.str.contains(rf"\d{re.escape(thousands)}\d\d0$").sum()
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
-def _from_formatted(cells: pl.Series, mark: str) -> pl.Series:
-    """Reads `$1,234.50`, `(12)`, `12-`, `3.5%` and `162.58K`. Thousands must be in threes, or as India groups them."""
-    group = f"[{_OTHER[mark]}'’ ]"  # noqa: RUF001
+def _parse_formatted(cells: pl.Series, mark: str) -> pl.Series:
+    """Parses `$1,234.50`, `(12)`, `12-`, `3.5%`, `162.58K` and `true`. Groups are of three digits, or as in India."""
+    group = f"[{_THOUSANDS_MARK_FOR[mark]}'’ ]"  # noqa: RUF001
     whole = rf"\d*|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:,\d\d)+{group}\d{{3}}"
     text = cells.str.normalize("NFKC").str.replace("[−–]", "-").str.replace_all(r" ?[\p{Sc}%] ?", "")  # noqa: RUF001
     text = text.str.replace(r"^\((.*)\)$|^(.*\d)-$", "-$1$2")
     is_number = text.str.contains(rf"^[-+]?(?:{whole})(?:[{mark}]\d*)?(?:[eE][-+]?\d+|[kKMBT])?$")
-    bare = text.str.replace_all(group, "").str.replace_many({mark: ".", **_POWERS})
-    truths = cells.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
-    return bare.cast(pl.Float64, strict=False).zip_with(is_number.fill_null(False), truths)
+    plain = text.str.replace_all(group, "").str.replace_many({mark: ".", **_SUFFIX_EXPONENTS})
+    booleans = cells.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Float64)
+    return plain.cast(pl.Float64, strict=False).zip_with(is_number.fill_null(False), booleans)

@@ -1,4 +1,4 @@
-"""Proposes settings for a file, from its columns, its step and its length."""
+"""Proposes settings for `tercet init`, from a file's columns, its step and its length."""
 
 import re
 from collections.abc import Iterable
@@ -14,172 +14,210 @@ from ..schemas.settings.layout import Layers
 from ..schemas.time import Span
 from .cells import CellKind
 from .columns import ValueNeededError
-from .formats import reading
-from .reader import Chunk, TickReader
+from .reader import TickChunk, TickReader
 from .rows import RowReader
-from .sources import Source
-from .tables import LINE, SourceTable, plain
+from .sources import Source, translate_errors
+from .tables import LINE, SourceTable, normalise_name, text_column
 
-_ROUND = "100ms 1s 2s 5s 10s 15s 30s 1m 2m 3m 5m 6m 10m 15m 20m 30m 1h 2h 3h 4h 6h 8h 12h 1d 1w 2w 1mo 3mo 1y"
-_ROUND_SPANS = list(map(Span.parse, _ROUND.split()))
+_ROUND_STEPS = "100ms 1s 2s 5s 10s 15s 30s 1m 2m 3m 5m 6m 10m 15m 20m 30m 1h 2h 3h 4h 6h 8h 12h 1d 1w 2w 1mo 3mo 1y"
+_ROUND_SPANS = list(map(Span.parse, _ROUND_STEPS.split()))
 _ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|index|idx|record|row|seq|sequence|serial)\W*$"
     r"|^(?:#|no\.|nr\.?|unnamed: 0)$)|[a-z]I[dD]$"
 )
 _CALENDAR_NAMES = ("year", "quarter", "month", "week", "day", "weekday", "day of week", "day of year", "hour", "minute")
-_MOST_CANDIDATES = 100
-_ENOUGH_DECISIONS = 5000
-"""With so many to learn from, B can be coarser than the ticks, and the horizon longer."""
-_MOST_C_BARS = 250_000
-"""Of one series. Finer bars would only make mining slow."""
+_MAX_CANDIDATES = 100
+_ENOUGH_B_BARS = 5000
+"""With this many to learn from, B can be coarser than the ticks. With twice as many, the horizon can be longer."""
+_MAX_C_BARS_PER_SERIES = 250_000
+"""Finer bars would only make mining slow."""
 
 
 class Proposal(NamedTuple):
+    """Settings that suit a file, and the facts that they follow from."""
+
     columns: Columns
     guessed_value: bool
+    """Whether the value is only the first of several columns that could be it."""
     other_numbers: list[str]
-    """The columns that could be the value, or covariates."""
+    """The other columns that could be the value, or covariates."""
     ticks: int
     series: int
     first_us: int
     last_us: int
     step: Span
-    """The usual time between a series' ticks, rounded up."""
+    """The median time between a series' ticks, rounded up."""
     layers: Layers
     horizon: int
     b_bars: int
-    """About how many there are, in all series."""
+    """About how many B bars all the series have together."""
+
+
+class _TickSummary(NamedTuple):
+    ticks: int
+    first_us: int
+    last_us: int
+    gaps_us: np.ndarray
+    """A sample of the times between one tick of a series and its next."""
 
 
 def propose(sources: list[Source], columns: Columns, feed: Feed) -> Proposal:
+    """Reads the sources once, and returns settings for them. Those in `columns` are kept."""
     guessed_value = False
     try:
         reader = TickReader(sources, columns, feed)
-    except ValueNeededError as needed:
-        readings = _readings(needed.table, needed.indices, needed.taken)
-        if not readings:
+    except ValueNeededError as error:
+        measurements = _find_measurements(error.table, error.indices, error.taken)
+        if not measurements:
             raise
-        columns = columns.model_copy(update={"value": needed.table.name(readings[0])})
         guessed_value = True
+        columns = columns.model_copy(update={"value": error.table.name(measurements[0])})
         reader = TickReader(sources, columns, feed)
-    _refuse_bookkeeping(reader.parts[0], columns)
-    count, ends, gaps = reader.read(_summarise)
-    if not any(map(len, gaps)):
-        raise TercetError("no series has ticks at two different times, so there is no step to go by")
-    usual_us = float(np.median(np.concatenate(gaps)))
-    covered_us = min(usual_us * count * 2, (max(ends) - min(ends)) * reader.series_count)
-    step = _at_least(usual_us)
-    layers = _layers(_at_least(max(step.us, covered_us / reader.series_count / _MOST_C_BARS)), covered_us)
-    b_bars = min(int(covered_us / layers.step.us) + 1, count)
+    _refuse_counter(reader.row_readers[0], columns)
 
-    part = reader.parts[0]
-    table = part.table
-    codes = sorted({code for each in reader.parts for code in each.table.notes.codes})
-    found: dict[str, object] = {"missing": (*columns.missing, *codes)}
-    if len(reader.parts) == 1:  # several files may each spell their columns in their own way
-        found["time"] = ",".join(map(table.name, part.times.indices))
-        found["value"] = columns.value if part.is_wide else table.name(part.values[0])
-        found |= {"series": ",".join(map(table.name, part.series))} if part.series else {}
-    spare = [index for index in table.of_kind(CellKind.NUMBER) if index not in part.used]
-    others = list(map(table.name, _readings(table, spare, [*part.times.indices, *part.series])))
+    summary = reader.read(_summarise)
+    if not len(summary.gaps_us):
+        raise TercetError("no series has ticks at two different times, so there is no step to go by")
+    median_gap_us = float(np.median(summary.gaps_us))
+    step = _round_up(median_gap_us)
+    # The time that all the series cover together, without most of any long gaps.
+    covered_us = min(median_gap_us * summary.ticks * 2, (summary.last_us - summary.first_us) * reader.series_count)
+    finest = _round_up(max(step.us, covered_us / reader.series_count / _MAX_C_BARS_PER_SERIES))
+    layers = _propose_layers(finest, covered_us)
+    b_bars = min(int(covered_us / layers.step.us) + 1, summary.ticks)
+
+    first = reader.row_readers[0]
+    others = _find_measurements(first.table, first.spare_columns(CellKind.NUMBER), _key_columns(first))
     return Proposal(
-        columns=columns.model_copy(update=found),
+        columns=_with_detected_columns(columns, reader.row_readers),
         guessed_value=guessed_value,
-        other_numbers=others,
-        ticks=count,
+        other_numbers=list(map(first.table.name, others)),
+        ticks=summary.ticks,
         series=reader.series_count,
-        first_us=min(ends),
-        last_us=max(ends),
+        first_us=summary.first_us,
+        last_us=summary.last_us,
         step=step,
         layers=layers,
-        horizon=2 if b_bars >= 2 * _ENOUGH_DECISIONS else 1,
+        horizon=2 if b_bars >= 2 * _ENOUGH_B_BARS else 1,
         b_bars=b_bars,
     )
 
 
-def _refuse_bookkeeping(part: RowReader, columns: Columns) -> None:
-    """The reader takes a file's only column of numbers, whatever it holds."""
-    table = part.table
-    spare = [index for index in table.of_kind(CellKind.NUMBER) if index not in part.used]
-    is_only_one = not (spare or columns.has_explicit_value or table.matches("value"))
-    if is_only_one and not _readings(table, part.values, [*part.times.indices, *part.series]):
+def _with_detected_columns(columns: Columns, readers: list[RowReader]) -> Columns:
+    sentinels = sorted({sentinel for reader in readers for sentinel in reader.table.notes.sentinels})
+    detected: dict[str, object] = {"missing": (*columns.missing, *sentinels)}
+    if len(readers) == 1:  # several files may each name their columns in their own way
+        [reader] = readers
+        name = reader.table.name
+        detected["time"] = ",".join(map(name, reader.time_parser.indices))
+        detected["value"] = columns.value if reader.is_wide else name(reader.value_columns[0])
+        if reader.series_columns:
+            detected["series"] = ",".join(map(name, reader.series_columns))
+    return columns.model_copy(update=detected)
+
+
+def _key_columns(reader: RowReader) -> list[int]:
+    return [*reader.time_parser.indices, *reader.series_columns]
+
+
+def _refuse_counter(reader: RowReader, columns: Columns) -> None:
+    """Raises TercetError if the value measures nothing, and was taken only for being the one column of numbers."""
+    table = reader.table
+    is_only_number = not (reader.spare_columns(CellKind.NUMBER) or columns.has_explicit_value or table.matches("value"))
+    if is_only_number and not _find_measurements(table, reader.value_columns, _key_columns(reader)):
         raise TercetError(
-            f"{table.label}: {table.listed(part.values)} is the only column of numbers, and looks like a counter, an "
-            "id or a constant. To predict it all the same, name it with --value"
+            f"{table.label}: {table.describe(reader.value_columns)} is the only column of numbers, and looks like a "
+            "counter, an id or a constant. To predict it all the same, name it with --value"
         )
 
 
-def _readings(table: SourceTable, candidates: list[int], taken: list[int]) -> list[int]:
-    """The columns that measure something: not row counters, ids or constants. The doubtful ones come last."""
-    candidates = candidates[:_MOST_CANDIDATES]
-    with reading(table.label):
-        rows = next(table.chunks([*candidates, *taken]))
-    labels = [str(index) for index in taken if table.kinds[index] is CellKind.TEXT]
-    times = [str(index) for index in taken if table.kinds[index] is not CellKind.TEXT]
+def _find_measurements(table: SourceTable, candidates: list[int], keys: list[int]) -> list[int]:
+    """Returns the candidates that are not row counters, ids or constants, with the doubtful ones last.
 
-    def whole_numbers(index: int) -> pl.Series:
-        return rows[str(index)].cast(pl.String).str.strip_chars().str.strip_suffix(".0").cast(pl.Int64, strict=False)
+    `keys` are the columns of the time and the series.
+    """
+    candidates = candidates[:_MAX_CANDIDATES]
+    with translate_errors(table.label):
+        rows = next(table.chunks([*candidates, *keys]))
+    series = [str(index) for index in keys if table.kinds[index] is CellKind.TEXT]
+    times = [str(index) for index in keys if table.kinds[index] is not CellKind.TEXT]
+
+    def is_measurement(index: int) -> bool:
+        if _ID_NAME.search(table.columns[index]) or _is_constant(rows, str(index), series):
+            return False
+        integers = _integers(rows, index)
+        if integers.null_count() > len(integers) / 2 or len(integers) < 3:
+            return True
+        return not (_is_counter(rows, integers, series) or _numbers_series(rows, str(index), integers, times))
 
     def is_doubtful(index: int) -> bool:
-        """A part of the date, or a whole number that keeps rising, as an uptime does but also a population."""
-        steps = whole_numbers(index).diff().drop_nulls()
+        """Returns whether it is part of the date, or keeps rising, as an uptime does but also a population."""
+        steps = _integers(rows, index).diff().drop_nulls()
         keeps_rising = len(steps) >= max(len(rows) / 2, 3) and (steps > 0).sum() >= 0.95 * len(steps)
-        return keeps_rising or plain(table.columns[index]) in _CALENDAR_NAMES
+        return keeps_rising or normalise_name(table.columns[index]) in _CALENDAR_NAMES
 
-    def is_reading(index: int) -> bool:
-        cells = pl.col(str(index))
-        if _ID_NAME.search(table.columns[index]) or rows.select(cells.drop_nulls().n_unique()).item() < min(
-            len(rows), 2
-        ):
-            return False
-        if labels and rows.n_unique([*labels, str(index)]) == rows.n_unique(labels) < len(rows):
-            return False  # fixed for each series, as a station's height is
-        whole = whole_numbers(index)
-        if whole.null_count() > len(whole) / 2 or len(whole) < 3:
+    return sorted(filter(is_measurement, candidates), key=is_doubtful)
+
+
+def _integers(rows: pl.DataFrame, index: int) -> pl.Series:
+    return rows.select(text_column(index).str.strip_suffix(".0").cast(pl.Int64, strict=False)).to_series()
+
+
+def _is_constant(rows: pl.DataFrame, column: str, series: list[str]) -> bool:
+    """Returns whether a column never changes, or never within a series, as a station's height does not."""
+    if rows[column].drop_nulls().n_unique() < min(len(rows), 2):
+        return True
+    return bool(series) and rows.n_unique([*series, column]) == rows.n_unique(series) < len(rows)
+
+
+def _is_counter(rows: pl.DataFrame, integers: pl.Series, series: list[str]) -> bool:
+    """Returns whether nearly all steps are equal and not zero, in the whole table or within each series."""
+    within_series = rows.with_columns(number=integers).select(pl.col("number").diff().over(series or LINE)).to_series()
+    for steps in (integers.diff(), within_series):
+        commonest = steps.drop_nulls().mode().max()
+        if commonest and (steps == commonest).mean() >= 0.9:  # type: ignore[operator]
             return True
-        by_series = rows.with_columns(whole=whole).select(pl.col("whole").diff().over(labels or LINE)).to_series()
-        for steps in (whole.diff(), by_series):
-            step = steps.drop_nulls().mode().max()
-            if step and (steps == step).mean() >= 0.9:  # type: ignore[operator]
-                return False
-        # A store's number comes once at each time.
-        moments = rows.n_unique(times) if times else len(rows)
-        names_series = rows.n_unique([*times, str(index)]) == len(rows) >= 0.7 * moments * whole.n_unique()
-        return not (names_series and 1 < moments < len(rows))
-
-    return sorted(filter(is_reading, candidates), key=is_doubtful)
+    return False
 
 
-def _summarise(chunks: Iterable[Chunk]) -> tuple[int, list[int], list[np.ndarray]]:
-    """The number of ticks, and each chunk's first and last times and sample of gaps."""
+def _numbers_series(rows: pl.DataFrame, column: str, integers: pl.Series, times: list[str]) -> bool:
+    """Returns whether each integer comes once at most times, as a store's number does."""
+    time_count = rows.n_unique(times) if times else len(rows)
+    fills_grid = rows.n_unique([*times, column]) == len(rows) >= 0.7 * time_count * integers.n_unique()
+    return fills_grid and 1 < time_count < len(rows)
+
+
+def _summarise(chunks: Iterable[TickChunk]) -> _TickSummary:
     count = 0
-    ends = []
-    gaps = []
+    bounds_us = []
+    gaps_us = []
     for ticks, _ in chunks:
         count += len(ticks)
-        ends += [int(ticks.time_us.min()), int(ticks.time_us.max())]
-        gaps.append(_gaps_us(ticks))
-    return count, ends, gaps
+        bounds_us += [int(ticks.time_us.min()), int(ticks.time_us.max())]
+        gaps_us.append(_sample_gaps_us(ticks))
+    return _TickSummary(count, min(bounds_us), max(bounds_us), np.concatenate(gaps_us))
 
 
-def _gaps_us(ticks: Ticks) -> np.ndarray:
-    """A sample of the times between one tick of a series and its next."""
-    ticks = ticks[~np.isnan(ticks.values[:, 0])]
+def _sample_gaps_us(ticks: Ticks) -> np.ndarray:
+    has_target = ~np.isnan(ticks.values[:, 0])
+    ticks = ticks[has_target]
     ticks = ticks[np.lexsort((ticks.time_us, ticks.series))]
-    gaps = np.diff(ticks.time_us)[np.diff(ticks.series) == 0]
-    gaps = gaps[gaps > 0]
-    return gaps[:: len(gaps) // 1000 + 1].copy()
+    gaps_us = np.diff(ticks.time_us)[np.diff(ticks.series) == 0]
+    gaps_us = gaps_us[gaps_us > 0]
+    return gaps_us[:: len(gaps_us) // 1000 + 1].copy()
 
 
-def _at_least(us: float) -> Span:
-    """With room for jitter, and for months of 31 days."""
-    return next((span for span in _ROUND_SPANS if span.us >= 0.95 * us), _ROUND_SPANS[-1])
+def _round_up(length_us: float) -> Span:
+    """Returns the next round span, with room for jitter and for months of 31 days."""
+    return next((span for span in _ROUND_SPANS if span.us >= 0.95 * length_us), _ROUND_SPANS[-1])
 
 
-def _layers(c: Span, covered_us: float) -> Layers:
-    def multiples(span: Span, least: int, most: int) -> list[Span]:
-        return [each for each in _ROUND_SPANS if least <= each.count_of(span) <= most and each.is_tiled_by(span)]
+def _propose_layers(c: Span, covered_us: float) -> Layers:
+    """Makes B 2 to 5 times C if that leaves enough B bars, and A 4 to 8 times B."""
 
-    b = next((span for span in multiples(c, 2, 5) if covered_us / span.us >= _ENOUGH_DECISIONS), c)
-    a = next(iter(multiples(b, 4, 8)), Span(4 * b.us, 4 * b.months, b.origin_us))
+    def round_multiples(base: Span, low: int, high: int) -> list[Span]:
+        return [span for span in _ROUND_SPANS if low <= span.count_of(base) <= high and span.is_tiled_by(base)]
+
+    b = next((span for span in round_multiples(c, 2, 5) if covered_us / span.us >= _ENOUGH_B_BARS), c)
+    a = next(iter(round_multiples(b, 4, 8)), Span(4 * b.us, 4 * b.months, b.origin_us))
     return Layers((a,), (b,), (c,))

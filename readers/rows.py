@@ -1,10 +1,9 @@
-"""Turns one table's rows into ticks, and decides which rows are skipped and which stop the reading."""
+"""Turns one table's rows into ticks, and decides which bad rows are skipped and which are errors."""
 
 import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -13,176 +12,222 @@ from ..schemas.errors import TercetError
 from ..schemas.settings import Columns, Feed
 from ..schemas.settings.layout import Channel
 from .cells import CellKind
-from .columns import find_values, series_cells
-from .formats import reading
-from .numbers import NumberReader, Numbers
-from .tables import LINE, MISSHAPEN, SourceTable
-from .times import TimeReader
-from .zones import place_in_zone
+from .columns import find_value_columns, series_cells
+from .numbers import NumberParser, ParsedNumbers
+from .sources import translate_errors
+from .tables import LINE, MISALIGNED, SourceTable
+from .times import TimeParser
+from .zones import to_utc
 
-FILE_NAME = "{file}"
+FILE_PLACEHOLDER = "{file}"
 """In `--name`, this stands for the file's name."""
+TARGET = "0"
+"""The column of a frame that holds the target. The covariates follow as `1`, `2` and so on."""
+
 _MANY_COLUMNS = 64
 
 
-def _find_channel(table: SourceTable, channel: Channel) -> int:
-    """`tercet bars` adds the aggregate to a covariate whose name is also that of a bar's field, such as `count`."""
-    spelled = f"{channel.name}:{channel.aggregate}"
-    return table.find(spelled if table.matches(spelled) else channel.name, "--channels")
-
-
 class RowReader:
+    """Gives the columns of one table their roles, and reads its rows as frames of ticks.
+
+    `series` has the names of the columns that name the series, and `label` that of a column of regime labels.
+    """
+
     def __init__(
         self, table: SourceTable, columns: Columns, feed: Feed, series: list[str], label: str | None = None
     ) -> None:
         self.table = table
         self._columns = columns
         self._zone = feed.timezone
-        self.times = TimeReader(table, columns, feed.timezone)
-        self.series = [table.find(name, "--series") for name in series]
-        self._covariates = [_find_channel(table, channel) for channel in feed.channels]
-        for index in (index for index in self._covariates if table.kinds[index] is CellKind.EMPTY):
-            table.notes.warn(f"channel {table.name(index)!r} has no numbers in the first rows")
-        self._label = {"label": table.find(label, "--label")} if label else {}
-        taken = [*self.times.used, *self._covariates, *self.series, *self._label.values()]
-        self.values, self.is_wide = find_values(table, columns, taken)
-        self.used = {*taken, *self.values}
-        """The columns that have a role."""
-        # Reading thousands of columns one by one would take longer than their cells do.
-        plain = [index for index in self.values if table.kinds[index] is not CellKind.TEXT]
-        self._stacked = plain if len(plain) > _MANY_COLUMNS and len({table.sample[i].dtype for i in plain}) == 1 else []
-        self._stack_reader = NumberReader(table, plain[0], columns, look_for_codes=False) if self._stacked else None
-        single = sorted(set(self.values) - set(self._stacked)) + self._covariates
-        self._numbers = {index: NumberReader(table, index, columns) for index in single}
+        self.time_parser = TimeParser(table, columns, feed.timezone)
+        self.series_columns = [table.find(name, "--series") for name in series]
+        self._covariate_columns = [_find_channel(table, channel) for channel in feed.channels]
+        for index in self._covariate_columns:
+            if table.kinds[index] is CellKind.EMPTY:
+                table.notes.warn(f"channel {table.name(index)!r} has no numbers in the first rows")
+        self._label_column = {"label": table.find(label, "--label")} if label else {}
+        taken = [*self.time_parser.used, *self._covariate_columns, *self.series_columns, *self._label_column.values()]
+        self.value_columns, self.is_wide = find_value_columns(table, columns, taken)
+        self._used_columns = {*taken, *self.value_columns}
+
+        self._stacked_columns = _stackable_columns(table, self.value_columns)
+        self._stack_parser = None
+        if self._stacked_columns:
+            self._stack_parser = NumberParser(table, self._stacked_columns[0], columns, warn_of_sentinels=False)
+        unstacked = sorted(set(self.value_columns) - set(self._stacked_columns)) + self._covariate_columns
+        self._number_parsers = {index: NumberParser(table, index, columns) for index in unstacked}
         self.newest_first = False
-        """Known once the first frame is out."""
+        """Whether the rows go back in time. It is known once the first frame has been yielded."""
+
+    def spare_columns(self, kind: CellKind) -> list[int]:
+        """Returns the columns of this kind that have no role."""
+        return [index for index in self.table.of_kind(kind) if index not in self._used_columns]
 
     def frames(self, extra: dict[str, int] | None = None) -> Iterator[pl.DataFrame]:
-        """In the table's order: `series`, `time`, `line`, and the channels as `0`, `1`...
+        """Yields the ticks in the table's order, with `series`, `time` in UTC, `LINE`, `TARGET` and the covariates.
 
-        Every row has a value in some channel. The `extra` columns come too, as text, and so does a `label` column.
+        Every row has a value in some channel. The `extra` columns are added as text, and so is `label`.
         """
-        self.table.notes.restart()
-        extra = self._label | (extra or {})
-        with reading(self.table.label):
-            chunks = self.table.chunks([*self.used, *extra.values()])
-            frames = filter(len, (self._frame(chunk, extra) for chunk in chunks))
-            if (first := next(frames, None)) is None:
+        notes = self.table.notes
+        notes.reset_counts()
+        extra = self._label_column | (extra or {})
+        with translate_errors(self.table.label):
+            chunks = self.table.chunks([*self._used_columns, *extra.values()])
+            frames = filter(len, (self._parse_chunk(chunk, extra) for chunk in chunks))
+            first = next(frames, None)
+            if first is None:
                 return
             steps = first.head(50_000).select(pl.col("time").diff().over("series")).to_series()
             self.newest_first = (steps < 0).sum() > 2 * (steps > 0).sum()
             if self.newest_first:
-                self.table.notes.found("newest first")
-            yield from filter(
-                len, place_in_zone(chain([first], frames), self._zone, self.newest_first, self.table.notes)
-            )
+                notes.detected("newest first")
+            yield from filter(len, to_utc(chain([first], frames), self._zone, self.newest_first, notes))
 
-    def _frame(self, chunk: pl.DataFrame, extra: dict[str, int]) -> pl.DataFrame:
-        time_cells = self.times.cells(chunk)
-        times = self.times.read(time_cells, chunk)
-        numbers = {index: reader.read(chunk[str(index)]) for index, reader in self._numbers.items()}
-        block = self._read_values(chunk, numbers) if self.is_wide else None
-        name = self._columns.name.replace(FILE_NAME, Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", self.table.label)).stem)
+    def _parse_chunk(self, chunk: pl.DataFrame, extra: dict[str, int]) -> pl.DataFrame:
+        time_cells = self.time_parser.cells(chunk)
+        times = self.time_parser.parse(time_cells, chunk)
+        numbers = {index: parser.parse(chunk[str(index)]) for index, parser in self._number_parsers.items()}
+        if self.is_wide:
+            matrix = self._parse_wide_values(chunk, numbers)
+            target = pl.Series(np.fmax.reduce(matrix), nan_to_null=True)  # shows only whether the row has any value
+        else:
+            target = numbers[self.value_columns[0]].values
+        channels = [target, *(numbers[index].values for index in self._covariate_columns)]
         frame = chunk.select(
             LINE,
-            series=series_cells(self.series) if self.series else pl.lit(name),
+            *(channel.alias(str(number)) for number, channel in enumerate(channels)),
+            series=self._series(),
             time=times.us,
             is_local=times.is_local,
-            **{key: pl.col(str(index)).cast(pl.String) for key, index in extra.items()},
         )
-        # In a wide table, any of a row's values stands for them all, until the row is known to be usable.
-        value = numbers[self.values[0]].values if block is None else pl.Series(np.fmax.reduce(block), nan_to_null=True)
-        channels = [value, *(numbers[index].values for index in self._covariates)]
-        frame = frame.with_columns(channel.alias(str(place)) for place, channel in enumerate(channels))
-        usable = self._usable(chunk, frame.drop(extra), time_cells, numbers)
-        frame = frame.with_columns(place=pl.lit(times.places, pl.String)).filter(usable)
-        return frame if block is None else self._long(frame, block if usable is True else block[:, usable.to_numpy()])
+        is_usable = self._find_usable_rows(chunk, frame, time_cells, numbers)
+        extra_cells = {name: chunk[str(index)].cast(pl.String) for name, index in extra.items()}
+        frame = frame.with_columns(zone=pl.lit(times.zones, pl.String), **extra_cells)
+        if is_usable is not None:
+            frame = frame.filter(is_usable)
+        if not self.is_wide:
+            return frame
+        return self._unpivot(frame, matrix if is_usable is None else matrix[:, is_usable.to_numpy()])
 
-    def _read_values(self, chunk: pl.DataFrame, numbers: dict[int, Numbers]) -> np.ndarray:
-        """By column, then row. Stacked columns that have an unreadable cell are added to `numbers`."""
-        by_column = {index: read.values.to_numpy() for index, read in numbers.items()}
-        if self._stack_reader and len(chunk):
-            cells = chunk[list(map(str, self._stacked))].unpivot()["value"].rechunk()
-            values, unreadable = self._stack_reader.read(cells)
-            by_column |= zip(self._stacked, values.to_numpy().reshape(-1, len(chunk)), strict=True)
+    def _series(self) -> pl.Expr:
+        if self.series_columns:
+            return series_cells(self.series_columns)
+        file_name = Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", self.table.label)).stem
+        return pl.lit(self._columns.name.replace(FILE_PLACEHOLDER, file_name))
+
+    def _parse_wide_values(self, chunk: pl.DataFrame, numbers: dict[int, ParsedNumbers]) -> np.ndarray:
+        """Returns the values as (columns, rows). Stacked columns with an unreadable cell are added to `numbers`."""
+        by_column = {index: parsed.values.to_numpy() for index, parsed in numbers.items()}
+        height = len(chunk)
+        if self._stack_parser and height:
+            cells = chunk[list(map(str, self._stacked_columns))].unpivot()["value"].rechunk()
+            values, unreadable = self._stack_parser.parse(cells)
+            by_column |= zip(self._stacked_columns, values.to_numpy().reshape(-1, height), strict=True)
             if unreadable is not None:
-                for place in np.unique(unreadable.arg_true().to_numpy() // len(chunk)).tolist():
-                    rows = slice(place * len(chunk), (place + 1) * len(chunk))
-                    numbers[self._stacked[place]] = Numbers(values[rows], unreadable[rows])
-        return np.array([by_column.get(index, []) for index in self.values])
+                for position in np.unique(unreadable.arg_true().to_numpy() // height).tolist():
+                    rows = slice(position * height, (position + 1) * height)
+                    numbers[self._stacked_columns[position]] = ParsedNumbers(values[rows], unreadable[rows])
+        return np.array([by_column.get(index, []) for index in self.value_columns])
 
-    def _long(self, frame: pl.DataFrame, block: np.ndarray) -> pl.DataFrame:
-        """A row for each cell of a wide table that has a value, or a covariate beside it."""
-        is_kept = ~np.isnan(block.T)
-        for place in range(len(self._covariates)):
-            is_kept |= frame[str(1 + place)].is_not_null().to_numpy()[:, None]
-        rows, places = np.nonzero(is_kept)
-        names = pl.Series(list(map(self.table.name, self.values))).gather(places)
-        has_prefix = self.series or FILE_NAME in self._columns.name
+    def _unpivot(self, frame: pl.DataFrame, matrix: np.ndarray) -> pl.DataFrame:
+        """Makes a row of each cell of a wide table that has a value, or a covariate beside it."""
+        is_kept = ~np.isnan(matrix.T)
+        for channel in range(1, 1 + len(self._covariate_columns)):
+            is_kept |= frame[str(channel)].is_not_null().to_numpy()[:, None]
+        rows, columns = np.nonzero(is_kept)
+        names = pl.Series(list(map(self.table.name, self.value_columns))).gather(columns)
+        has_prefix = self.series_columns or FILE_PLACEHOLDER in self._columns.name
         return frame[rows].with_columns(
-            pl.Series("0", block[places, rows], nan_to_null=True),
+            pl.Series(TARGET, matrix[columns, rows], nan_to_null=True),
             series=pl.col("series") + "/" + names if has_prefix else names,
         )
 
-    def _usable(
-        self, chunk: pl.DataFrame, frame: pl.DataFrame, time_cells: pl.Series, numbers: dict[int, Numbers]
-    ) -> pl.Series | Literal[True]:
-        """Titles, totals and rows without values are skipped. What should be a tick and is not stops the reading."""
-        misshapen = chunk[MISSHAPEN].fill_null(False) if MISSHAPEN in chunk.columns else None
-        has_gaps = any(column.has_nulls() for column in chain(frame, (read.values for read in numbers.values())))
-        if not has_gaps and (misshapen is None or not misshapen.any()):
-            return True
-        table = self.table
-        lines = chunk[LINE]
-        usable = pl.repeat(True, len(chunk), eager=True)
+    def _find_usable_rows(
+        self, chunk: pl.DataFrame, frame: pl.DataFrame, time_cells: pl.Series, numbers: dict[int, ParsedNumbers]
+    ) -> pl.Series | None:
+        """Returns which rows are ticks, or None if the chunk is flawless.
 
-        def skip(rows: pl.Series, what: str, cells: pl.Series, complaint: str = "") -> None:
-            nonlocal usable
-            rows = rows.fill_null(False) & usable
-            if rows.any():
-                row = rows.arg_true()[0]
-                place = table.place(lines[row])
-                cell = str(cells[row] or "")[:60]
-                if complaint and self._columns.bad_rows == "stop":
-                    raise TercetError(
-                        f"{table.label}, {place}: {cell!r} {complaint}, or pass it over with --bad-rows skip"
-                    )
-                table.notes.skipped(int(rows.sum()), what, f"{place}, {cell!r}" if cell else place)
-                usable &= ~rows
+        Titles, totals and rows without values are skipped. A row that should be a tick and is not raises TercetError,
+        unless the user gave `--bad-rows skip`.
+        """
+        misaligned = chunk[MISALIGNED].fill_null(False) if MISALIGNED in chunk.columns else None
+        has_nulls = any(column.has_nulls() for column in chain(frame, (parsed.values for parsed in numbers.values())))
+        if not has_nulls and (misaligned is None or not misaligned.any()):
+            return None
+        rows = _RowFilter(self.table, chunk[LINE], is_strict=self._columns.bad_rows == "stop")
+        time_texts = time_cells.cast(pl.String).str.strip_chars().fill_null("")
+        is_blank_time = time_texts == ""
+        lacks_time = frame["time"].is_null()
+        lacks_value = frame.select(pl.all_horizontal(pl.col(r"^\d+$").is_null())).to_series()
 
-        written = time_cells.cast(pl.String).str.strip_chars().fill_null("")
-        untimed = frame["time"].is_null()
-        valueless = frame.select(pl.all_horizontal(pl.col(r"^\d+$").is_null())).to_series()
-        usable &= ~(valueless & (written == ""))  # empty rows are not worth a word
-        is_label = (written != "") & ~written.str.contains(r"\d") | written.str.contains(
-            r"(?i)^(#|total|sum|mean|average)"
-        )
-        is_last = lines == lines.filter(usable).max()
-        skip(untimed & (valueless | is_label | (is_last & (written == ""))), "row{s} without a time", written)
-        if misshapen is not None:
-            complaint = "is in a row whose cells do not line up with the header. Quote cells that hold the separator"
-            skip(misshapen, "row{s} out of line with the header", written, complaint)
-        if (untimed & usable).any():
-            skip(
-                untimed,
-                "row{s} with an unreadable time",
-                written,
-                self.times.complaint(written.filter(untimed & usable)[0]),
-            )
-        for index, read in numbers.items():
-            if read.unreadable is not None:
-                complaint = (
-                    f"in column {table.name(index)!r} is not a number like the others. "
+        rows.is_usable &= ~(lacks_value & is_blank_time)  # empty rows are not reported
+        is_words = ~is_blank_time & ~time_texts.str.contains(r"\d")
+        is_caption = is_words | time_texts.str.contains(r"(?i)^(#|total|sum|mean|average)")
+        is_unnamed_total = is_blank_time & (chunk[LINE] == chunk[LINE].filter(rows.is_usable).max())
+        rows.skip(lacks_time & (lacks_value | is_caption | is_unnamed_total), "row{s} without a time", time_texts)
+        if misaligned is not None:
+            error = "is in a row whose cells do not line up with the header. Quote cells that hold the separator"
+            rows.skip(misaligned, "row{s} out of line with the header", time_texts, error)
+        bad_times = time_texts.filter(lacks_time & rows.is_usable)
+        if len(bad_times):
+            error = self.time_parser.explain_failure(bad_times[0])
+            rows.skip(lacks_time, "row{s} with an unreadable time", time_texts, error)
+        for index, parsed in numbers.items():
+            if parsed.unreadable is not None:
+                error = (
+                    f"in column {self.table.name(index)!r} is not a number like the others. "
                     "If it marks a missing one, give --missing"
                 )
-                skip(read.unreadable, "row{s} with an unreadable number", chunk[str(index)], complaint)
-        skip(valueless, "row{s} without a value", chunk[str(self.values[0])])
-        skip(frame["series"].is_null(), "row{s} without a series", written, "is in a row that names no series. Name it")
-        for index, read in numbers.items():
-            cells = chunk[str(index)]
-            if cells.dtype == pl.String and (words := usable & read.values.is_null() & (cells != "")).any():
-                row = words.arg_true()[0]
-                table.notes.skipped(
-                    int(words.sum()), "cell{s} marked as missing", f"{table.place(lines[row])}, {cells[row]!r}"
-                )
-        return usable
+                rows.skip(parsed.unreadable, "row{s} with an unreadable number", chunk[str(index)], error)
+        rows.skip(lacks_value, "row{s} without a value", chunk[str(self.value_columns[0])])
+        error = "is in a row that names no series. Name it"
+        rows.skip(frame["series"].is_null(), "row{s} without a series", time_texts, error)
+        for index, parsed in numbers.items():
+            rows.count_missing_marks(chunk[str(index)], parsed.values)
+        return rows.is_usable
+
+
+class _RowFilter:
+    """Tracks which rows of a chunk are still usable, and reports each of the others once."""
+
+    def __init__(self, table: SourceTable, lines: pl.Series, is_strict: bool) -> None:
+        self._table = table
+        self._lines = lines
+        self._is_strict = is_strict
+        self.is_usable = pl.repeat(True, len(lines), eager=True)
+
+    def skip(self, is_bad: pl.Series, what: str, cells: pl.Series, error: str = "") -> None:
+        """Drops and counts these rows. If there is an `error` and the filter is strict, the first raises instead."""
+        is_bad = is_bad.fill_null(False) & self.is_usable
+        if not is_bad.any():
+            return
+        row = is_bad.arg_true()[0]
+        where = self._table.locate(self._lines[row])
+        cell = str(cells[row] or "")[:60]
+        if error and self._is_strict:
+            raise TercetError(f"{self._table.label}, {where}: {cell!r} {error}, or pass it over with --bad-rows skip")
+        self._table.notes.skipped(int(is_bad.sum()), what, f"{where}, {cell!r}" if cell else where)
+        self.is_usable &= ~is_bad
+
+    def count_missing_marks(self, cells: pl.Series, values: pl.Series) -> None:
+        """Counts the cells of usable rows that hold a mark such as `n/a`."""
+        if cells.dtype != pl.String:
+            return
+        is_mark = self.is_usable & values.is_null() & (cells != "")
+        if is_mark.any():
+            row = is_mark.arg_true()[0]
+            example = f"{self._table.locate(self._lines[row])}, {cells[row]!r}"
+            self._table.notes.skipped(int(is_mark.sum()), "cell{s} marked as missing", example)
+
+
+def _find_channel(table: SourceTable, channel: Channel) -> int:
+    """Returns a covariate's column. `tercet bars` writes `count:max` for one that has the name of a bar's field."""
+    qualified = f"{channel.name}:{channel.aggregate}"
+    return table.find(qualified if table.matches(qualified) else channel.name, "--channels")
+
+
+def _stackable_columns(table: SourceTable, indices: list[int]) -> list[int]:
+    """Returns the columns to parse as one, if they are so many that a call for each would cost more than their cells."""
+    plain = [index for index in indices if table.kinds[index] is not CellKind.TEXT]
+    is_worthwhile = len(plain) > _MANY_COLUMNS and len({table.sample[index].dtype for index in plain}) == 1
+    return plain if is_worthwhile else []

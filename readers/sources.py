@@ -1,6 +1,8 @@
-"""Where bytes come from: paths, globs and standard input, compressed or not."""
+"""Turns paths, globs, archives and standard input into files of bytes, and those into text."""
 
 import atexit
+import codecs
+import csv
 import glob
 import io
 import os
@@ -17,6 +19,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import chardet
+from polars.exceptions import PanicException, PolarsError
+from python_calamine import CalamineError
 from xopen import xopen
 
 from ..schemas.errors import TercetError
@@ -24,144 +28,176 @@ from ..schemas.errors import TercetError
 Source = Any
 """A path, a glob, `-` for standard input, or a pandas or polars frame."""
 
-_WORKBOOK_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml"}
+HEAD_BYTES = 1 << 16
+"""How much of a file its format and its encoding are detected from."""
+HEAD_ROWS = 1000
+"""The data must begin within this many rows."""
+BLOCK_CHARACTERS = 1 << 22
+MAX_LINE_CHARACTERS = 1 << 22
+_HEAD_CHARACTERS = 1 << 21
+_MIN_HEAD_ROWS = 50
+
+_WORKBOOK_MEMBERS = {"[Content_Types].xml", "META-INF/manifest.xml"}
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_ZIP_ENCRYPTED_FLAG = 1
+
+_DATA_ERRORS = (PolarsError, PanicException, CalamineError, OSError, EOFError, UnicodeEncodeError, csv.Error)
+_DECOMPRESSOR_MODULES = re.compile(r"zip|zlib|lzma|zstd")  # by name, because xopen picks its modules by platform
+
+_USUAL_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 
 
-class File(NamedTuple):
-    """Bytes that can be read as often as needed."""
+@contextmanager
+def translate_errors(label: str) -> Iterator[None]:
+    """Raises a library's error about bad data as a TercetError that names the source."""
+    try:
+        yield
+    except RecursionError:
+        raise TercetError(f"{label} is nested too deeply to be a table") from None
+    except (Exception, PanicException) as error:
+        if not (isinstance(error, _DATA_ERRORS) or _DECOMPRESSOR_MODULES.search(type(error).__module__)):
+            raise
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
+        raise TercetError(f"cannot read {label}: {cause}") from None
+
+
+class SourceFile(NamedTuple):
+    """A file on disk, or a member of a zip archive, that can be opened any number of times."""
 
     label: str
+    """Its name in messages."""
     path: Path
     member: str | None = None
-    """Which file, if `path` is a zip archive."""
+    """Its name inside the archive, if `path` is one."""
     member_bytes: int = 0
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
+        """Opens a stream of the decompressed bytes."""
         if self.member:
             with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as stream:
                 yield stream
         else:
-            # By descriptor, because xopen believes a file's name over its content.
-            with open(os.open(self.path, os.O_RDONLY), "rb") as file, xopen(file, "rb", threads=0) as stream:  # noqa: PTH123
+            # Given a name, xopen would go by its suffix and not by the content.
+            descriptor = os.open(self.path, os.O_RDONLY)
+            with open(descriptor, "rb") as file, xopen(file, "rb", threads=0) as stream:
                 yield stream
 
 
-def expand(sources: Sequence[Source]) -> Iterator[Any]:
-    """Each file that the sources name. Frames pass through."""
+def expand_sources(sources: Sequence[Source]) -> Iterator[Any]:
+    """Yields a `SourceFile` for each file that the sources name, and each frame unchanged."""
     for source in sources:
         if not isinstance(source, str | os.PathLike):
             yield source
             continue
-        for path in _matches(Path(source).expanduser()):
+        for path in _expand_glob(Path(source).expanduser()):
             if str(path) == "-":
-                yield from _members("standard input", Path(_spooled(sys.stdin.buffer).name))
+                yield from _expand_archive("standard input", _spool(sys.stdin.buffer))
             else:
-                yield from _members(str(path), path if path.is_file() else Path(_spooled(path).name))
+                yield from _expand_archive(str(path), path if path.is_file() else _spool(path))
 
 
-def _matches(path: Path) -> list[Path]:
+def temporary_file() -> IO[bytes]:
+    """Opens a named file that is deleted when it is closed or garbage-collected."""
+    return tempfile.NamedTemporaryFile(prefix="tercet-")
+
+
+def _expand_glob(path: Path) -> list[Path]:
     if path.is_dir():
         raise TercetError(f"{path} is a folder: name its files, as in '{path}/*.csv'")
     if str(path) == "-" or path.exists():
         return [path]
-    found = [Path(name) for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207 (it may be absolute)
-    if not any(map(Path.is_file, found)):
+    names = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 (Path.glob refuses an absolute pattern)
+    files = [Path(name) for name in names if Path(name).is_file()]
+    if not files:
         raise TercetError(f"cannot read {path}: there is no such file")
-    return list(filter(Path.is_file, found))
-
-
-def temporary_file() -> IO[bytes]:
-    """It has a name, and is deleted when it is closed or forgotten."""
-    return tempfile.NamedTemporaryFile(prefix="tercet-")
+    return files
 
 
 @cache
-def _spooled(pipe: Path | IO[bytes]) -> IO[bytes]:
-    """A copy that lasts as long as the process, because a pipe can be read only once."""
+def _spool(pipe: Path | IO[bytes]) -> Path:
+    """Copies a pipe, which can be read only once, to a file that lasts as long as the process."""
     copy = temporary_file()
     atexit.register(copy.close)
     with pipe.open("rb") if isinstance(pipe, Path) else pipe as stream:
         shutil.copyfileobj(stream, copy)
     copy.flush()
-    return copy
+    return Path(copy.name)
 
 
-def _members(label: str, path: Path) -> list[File]:
+def _expand_archive(label: str, path: Path) -> list[SourceFile]:
+    """Returns the members of a zip archive, or else the file itself. A workbook is a zip too, and stays whole."""
     if not zipfile.is_zipfile(path):
-        return [File(label, path)]
+        return [SourceFile(label, path)]
     with zipfile.ZipFile(path) as archive:
-        if any(member.flag_bits & 1 for member in archive.infolist()):
-            raise TercetError(f"{label} needs a password: unpack it first")
-        if any(member.compress_type not in _ZIP_METHODS for member in archive.infolist()):
-            raise TercetError(f"{label} is packed by a method that cannot be read, such as Deflate64: unpack it first")
-        sizes = {member.filename: member.file_size for member in archive.infolist()}
+        members = archive.infolist()
         names = sorted(name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name)
-    if not names or _WORKBOOK_PARTS & set(names):
-        return [File(label, path)]
-    return [File(f"{label}/{name}", path, name, sizes[name]) for name in names]
+    if any(member.flag_bits & _ZIP_ENCRYPTED_FLAG for member in members):
+        raise TercetError(f"{label} needs a password: unpack it first")
+    if any(member.compress_type not in _ZIP_METHODS for member in members):
+        raise TercetError(f"{label} is packed by a method that cannot be read, such as Deflate64: unpack it first")
+    if not names or _WORKBOOK_MEMBERS & set(names):
+        return [SourceFile(label, path)]
+    sizes = {member.filename: member.file_size for member in members}
+    return [SourceFile(f"{label}/{name}", path, name, sizes[name]) for name in names]
 
 
-# MERGED readers/text.py: A text file, in blocks of whole lines.
+class TextFile:
+    """A file that is read as text, in blocks of whole lines.
 
-HEAD_ROWS = 1000
-BLOCK_CHARACTERS = 1 << 22
-MAX_LINE_CHARACTERS = 1 << 22
-_HEAD_CHARACTERS = 1 << 21
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
-_UTF_8 = (None, "ascii", "utf-8", "UTF-8-SIG")
+    Unless `encoding` is given, it is detected from `head`, the file's first bytes.
+    """
 
-
-class Text:
-    def __init__(self, file: File, start: bytes, encoding: str | None) -> None:
-        """`start` is the file's first bytes."""
+    def __init__(self, file: SourceFile, head: bytes, encoding: str | None) -> None:
         self.file = file
+        self.encoding = encoding or chardet.detect(head, include_encodings=_USUAL_ENCODINGS)["encoding"] or "utf-8"
         self.is_guess = False
-        """Whether the encoding is one of many that the bytes allow."""
-        if not encoding:
-            encoding = chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]
-            if encoding == "Windows-1252" and (words := _words_of_another_script(start)):
-                encoding = chardet.detect(words)["encoding"] or encoding
-                self.is_guess = True
-        self.encoding = "UTF-8" if encoding in _UTF_8 else encoding
+        """Whether the encoding is only the likeliest of many that the bytes allow."""
+        # Chardet models prose. Left to choose among scripts for a whole table, it garbled 148 of 372 small Windows-1252
+        # test files. So it is asked about other scripts only if there are words in one, and then sees only those.
+        if not encoding and self.encoding == "Windows-1252" and (words := _non_latin_words(head)):
+            self.encoding = chardet.detect(words)["encoding"] or self.encoding
+            self.is_guess = True
+        self.is_utf8 = codecs.lookup(self.encoding).name.startswith("utf-8")
 
     @contextmanager
     def open(self) -> Iterator[io.TextIOWrapper]:
+        """Opens a stream of text, with no byte order mark and with every line end as `\\n`."""
         try:
             with self.file.open() as stream:
-                yield io.TextIOWrapper(stream, "utf-8-sig" if self.encoding == "UTF-8" else self.encoding)
+                yield io.TextIOWrapper(stream, "utf-8-sig" if self.is_utf8 else self.encoding)
         except UnicodeError:
+            name = "UTF-8" if self.is_utf8 else self.encoding
             raise TercetError(
-                f"{self.file.label} is not {self.encoding} text: name its encoding, as in --encoding cp1252"
+                f"{self.file.label} is not {name} text: name its encoding, as in --encoding cp1252"
             ) from None
 
     def head(self) -> list[str]:
-        """The first lines, and fewer if they are very long."""
+        """Returns the first `HEAD_ROWS` lines, or fewer if they are very long."""
         lines: list[str] = []
         characters = 0
         with self.open() as text:
-            for line in islice(iter(lambda: self._line(text), ""), HEAD_ROWS):
+            for line in islice(iter(lambda: self._read_line(text), ""), HEAD_ROWS):
                 lines.append(line.rstrip("\n"))
                 characters += len(line)
-                if characters > _HEAD_CHARACTERS and len(lines) >= 50:
+                if characters > _HEAD_CHARACTERS and len(lines) >= _MIN_HEAD_ROWS:
                     break
         return lines
 
-    def blocks(self, skipped_lines: int = 0, quoted: bool = False) -> Iterator[str]:
-        """If `quoted`, a line end between quotes ends no block."""
+    def blocks(self, skip_lines: int = 0, quoted: bool = False) -> Iterator[str]:
+        """Yields the text in blocks that end at a line end. If `quoted`, none ends inside double quotes."""
         with self.open() as text:
-            for _ in range(skipped_lines):
+            for _ in range(skip_lines):
                 text.readline()
             while block := text.read(BLOCK_CHARACTERS):
-                lines = [block, self._line(text)]
-                is_open = quoted and sum(part.count('"') for part in lines if '"' in part) % 2
-                while is_open and lines[-1] and len(lines) < HEAD_ROWS:
-                    lines.append(self._line(text))
-                    is_open ^= lines[-1].count('"') % 2
-                yield "".join(lines)
+                parts = [block, self._read_line(text)]
+                in_quotes = quoted and sum(part.count('"') for part in parts if '"' in part) % 2
+                while in_quotes and parts[-1] and len(parts) < HEAD_ROWS:
+                    parts.append(self._read_line(text))
+                    in_quotes ^= parts[-1].count('"') % 2
+                yield "".join(parts)
 
-    def _line(self, text: io.TextIOWrapper) -> str:
+    def _read_line(self, text: io.TextIOWrapper) -> str:
         line = text.readline(MAX_LINE_CHARACTERS)
         if len(line) == MAX_LINE_CHARACTERS:
             raise TercetError(
@@ -170,11 +206,11 @@ class Text:
         return line
 
 
-def _words_of_another_script(start: bytes) -> bytes:
-    """Western text has an accent here and there. In other scripts, most bytes above ASCII stand in runs."""
+def _non_latin_words(head: bytes) -> bytes:
+    """Returns the distinct non-ASCII words if most bytes above ASCII come in runs, which accents seldom do."""
     runs = re.findall(
-        rb"[\x80-\xff](?:[\x40-\x7e]?[\x80-\xff]){2,}|(?<![A-Za-z\x80-\xff])[\x80-\xff]{2}(?![A-Za-z])", start
+        rb"[\x80-\xff](?:[\x40-\x7e]?[\x80-\xff]){2,}|(?<![A-Za-z\x80-\xff])[\x80-\xff]{2}(?![A-Za-z])", head
     )
-    if 2 * sum(map(len, runs)) <= len(re.findall(rb"[\x80-\xff]", start)):
+    if 2 * sum(map(len, runs)) <= len(re.findall(rb"[\x80-\xff]", head)):
         return b""
-    return b" ".join(dict.fromkeys(re.findall(rb"[\x40-\x7e]*[\x80-\xff][\x40-\xff]*", start)))
+    return b" ".join(dict.fromkeys(re.findall(rb"[\x40-\x7e]*[\x80-\xff][\x40-\xff]*", head)))
