@@ -25,10 +25,10 @@ from ..models.regimes.windows import RaggedWindows, describe_skipped
 from ..models.task import KeyedState, TaskInput
 from ..readers.annotations import find_label, has_column, read_label_changes
 from ..readers.columns import ValueNeededError, find_series
-from ..readers.formats import reading
 from ..readers.propose import propose
 from ..readers.reader import open_tables
 from ..readers.rows import RowReader
+from ..readers.sources import translate_errors
 from ..readers.ucr import ExpectedWindows, holds_windows, read_windows
 from ..reports.regimes import ClassificationSummary
 from ..schemas.errors import TercetError
@@ -155,8 +155,8 @@ def _value_candidates(sources: Sequence[Any], columns: Columns, feed: Feed, labe
     tables = open_tables(sources, columns)
     table = tables[0]
     try:
-        with reading(table.label):
-            return [table.name(RowReader(table, columns, feed, find_series(tables, columns), label).values[0])]
+        with translate_errors(table.label):
+            return [table.name(RowReader(table, columns, feed, find_series(tables, columns), label).value_columns[0])]
     except ValueNeededError as error:
         if not error.candidates:
             raise

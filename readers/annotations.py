@@ -173,7 +173,7 @@ def _distinct_attribute_values(table: SourceTable, series_columns: list[str], at
 
 
 def read_scene_positions(series: Sequence[str], settings: Scenes) -> dict[str, tuple[float, float]]:
-    """The positions that the scenes task is fitted with."""
+    """Returns the positions that the scenes task is fitted with."""
     return read_positions(series, settings.scene_stations)
 
 

@@ -1,7 +1,6 @@
-"""Streams sources into bars, and writes bars as CSV."""
+"""Reads sources as bars without holding their ticks, and writes bars as CSV or as a frame."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -14,144 +13,166 @@ from ..schemas.settings import Columns, Feed, Layout
 from ..schemas.settings.layout import Channel
 from ..schemas.text import to_cell
 from ..schemas.time import END_OF_DATA_US
-from .reader import Chunk, TickReader
+from .reader import TickChunk, TickReader
 from .sources import Source
 from .ticks import sorted_slices
 
-_PRINTED = {"open": OPEN, "high": HIGH, "low": LOW, "close": CLOSE, "mean": MEAN, "count": COUNT}
-_ROWS_A_WRITE = 1 << 16
+_BAR_FIELDS = {"open": OPEN, "high": HIGH, "low": LOW, "close": CLOSE, "mean": MEAN, "count": COUNT}
+_CANDLE_FIELDS = {"open", "high", "low", "close"}
+_ROWS_PER_WRITE = 1 << 16
+
+
+class BarTable(NamedTuple):
+    """All the C bars of some sources."""
+
+    names: list[str]
+    """The series, sorted. `bars.series` indexes them."""
+    bars: Bars
+    """Sorted by end and then by series, however the rows were ordered."""
+    named: bool
+    """Whether the sources named the series."""
 
 
 class _OutOfOrder(Exception):
     """A tick came too late for its bar, or a chunk holds older ticks than the one before."""
 
 
-class BarTable(NamedTuple):
-    names: list[str]
-    """The series, sorted. `bars.series` indexes them."""
-    bars: Bars
-    """By their ends, then by series, however the rows were ordered."""
-    named: bool
-    """Whether the sources named the series."""
-
-
 def read_bars(sources: Sequence[Source], columns: Columns, layout: Layout) -> BarTable:
-    """Holds the bars in memory, but never all the ticks. Rows that `write_bars` wrote keep all their fields."""
+    """Resamples the sources' ticks into C bars. Rows that `write_bars` wrote are read as bars, with all their fields.
+
+    >>> frame = pl.DataFrame({"time": ["2024-01-13 09:10", "2024-01-13 09:40"], "value": [1.0, 4.0]})
+    >>> table = read_bars([frame], Columns(), Layout(layers="1h,1h,1h"))
+    >>> table.bars.without_marks().values[:, MEAN].tolist()
+    [2.5]
+    """
     reader = TickReader(sources, columns, layout)
-    fields = _bar_fields(reader)
-    if fields == list(_PRINTED):
-        return _from_bars(sources, columns, layout, fields)
-    return _from_ticks(reader, layout)
+    fields = _stated_bar_fields(reader)
+    if fields == list(_BAR_FIELDS):
+        return _read_rows_as_bars(sources, columns, layout, fields)
+    return _read_rows_as_ticks(reader, layout)
 
 
 def read_backfill(source: Source, columns: Columns, layout: Layout) -> tuple[BarTable, np.ndarray | None]:
-    """As `read_bars`, but any candle keeps its open, high and low. For ticks, also the time of each series' last."""
+    """Reads as `read_bars` does, except that any candle keeps its open, high and low.
+
+    Also returns the time of each series' last tick, or None if the rows were bars.
+    """
     reader = TickReader([source], columns, layout)
-    fields = _bar_fields(reader)
-    if set(fields) >= {"open", "high", "low", "close"}:
-        return _from_bars([source], columns, layout, fields), None
-    return _from_ticks(reader, layout), reader.last_times_us()
+    fields = _stated_bar_fields(reader)
+    if _CANDLE_FIELDS.issubset(fields):
+        return _read_rows_as_bars([source], columns, layout, fields), None
+    return _read_rows_as_ticks(reader, layout), reader.last_times_us()
 
 
-def _from_ticks(reader: TickReader, layout: Layout) -> BarTable:
-    """Sources that turn out not to be in order are read again."""
+def _stated_bar_fields(reader: TickReader) -> list[str]:
+    """Returns the fields of a bar that every source has a column for, if its value is the close."""
+    if any(rows.is_wide or rows.value_columns != rows.table.matches("close") for rows in reader.row_readers):
+        return []
+    return [name for name in _BAR_FIELDS if all(len(rows.table.matches(name)) == 1 for rows in reader.row_readers)]
 
-    def fold(chunks: Iterable[Chunk]) -> Bars:
-        return Bars.gather(_fold(chunks, reader, layout))
 
-    bars = None
-    with suppress(_OutOfOrder):
-        bars = reader.read(fold)
+def _read_rows_as_ticks(reader: TickReader, layout: Layout) -> BarTable:
+    """Resamples in one pass if the sources turn out to be in order, and otherwise reads them again and sorts them."""
+    try:
+        bars = reader.read(lambda chunks: Bars.gather(_resample(_in_file_order(chunks), reader, layout)))
+    except _OutOfOrder:
+        bars = None  # the second pass waits until the exception has released the first one's memory
     if bars is None:
-        bars = reader.read(lambda chunks: fold(Chunk(ticks, (0, 0)) for ticks in sorted_slices(chunks)))
+        bars = reader.read(lambda chunks: Bars.gather(_resample(sorted_slices(chunks), reader, layout)))
     return _sorted_table(reader, bars)
 
 
-def _from_bars(sources: Sequence[Source], columns: Columns, layout: Layout, fields: list[str]) -> BarTable:
-    """The fields are read as further channels."""
-    own = (Channel(name, aggregate="") for name in fields)
-    with_fields = layout.model_copy(update={"channels": (*layout.channels, *own)})
+def _in_file_order(chunks: Iterable[TickChunk]) -> Iterator[Ticks]:
+    for ticks, (_, number) in chunks:
+        if number < 0:  # a later chunk of a source that has its newest rows first
+            raise _OutOfOrder
+        yield ticks
+
+
+def _resample(batches: Iterable[Ticks], reader: TickReader, layout: Layout) -> Iterator[Bars]:
+    resampler = Resampler(layout, 0)
+    series_count = 0
+    for ticks in batches:
+        for series in range(series_count, reader.series_count):
+            resampler.state.reset(series)
+        series_count = reader.series_count
+        bars, rejections = resampler.resample(ticks)
+        if rejections.any():
+            raise _OutOfOrder
+        yield bars
+    no_values = np.full((series_count, 1 + len(layout.channels)), np.nan)
+    last_heartbeats = Ticks(np.arange(series_count), np.full(series_count, END_OF_DATA_US), no_values)
+    bars, _ = resampler.resample(last_heartbeats)
+    yield bars
+
+
+def _read_rows_as_bars(sources: Sequence[Source], columns: Columns, layout: Layout, fields: list[str]) -> BarTable:
+    """Reads the bars' fields as extra channels, and merges the rows into C bars."""
+    field_channels = (Channel(name, aggregate="") for name in fields)
+    with_fields = layout.model_copy(update={"channels": (*layout.channels, *field_channels)})
     reader = TickReader(sources, columns.model_copy(update={"value": "close"}), with_fields)
     rows = reader.read(lambda chunks: Ticks.gather(sorted_slices(chunks)))
+    # Merging makes no marks. So the closes are resampled, which does, and the merged values are written over them.
     closes = Ticks(rows.series, rows.time_us, rows.values[:, : -len(fields)])
-    # Folding the closes gives the same bars with the marks among them, which merging does not.
-    bars = Bars.gather(_fold([Chunk(closes, (0, 0))], reader, layout))
-    order = np.lexsort((bars.start_us, bars.series))
-    bars.values[order[(bars.end_us > bars.start_us)[order]]] = coarsen(_as_bars(rows, fields), layout).values
+    bars = Bars.gather(_resample([closes], reader, layout))
+    bars.values[_rows_by_series(bars)] = coarsen(_rows_to_bars(rows, fields), layout).values
     return _sorted_table(reader, bars)
+
+
+def _rows_to_bars(rows: Ticks, fields: list[str]) -> Bars:
+    """Converts rows of the close, the covariates and then these fields. A missing field is as for a single tick."""
+    first_field = rows.values.shape[1] - len(fields)
+    rows = rows[~np.isnan(rows.values[:, :first_field]).all(axis=1)]
+    close = rows.values[:, 0]
+    has_close = ~np.isnan(close)
+    values = np.column_stack([*[close] * FIRST_COVARIATE, rows.values[:, 1:first_field]])
+    values[:, COUNT] = has_close
+    for name, stated in zip(fields, rows.values[:, first_field:].T, strict=True):
+        is_stated = has_close & ~np.isnan(stated)
+        values[is_stated, _BAR_FIELDS[name]] = (
+            np.maximum(stated[is_stated], 1) if name == "count" else stated[is_stated]
+        )
+    return Bars(rows.series, rows.time_us, rows.time_us, values)
 
 
 def _sorted_table(reader: TickReader, bars: Bars) -> BarTable:
-    names, places = reader.sorted_names()
-    bars.series[:] = places[bars.series]
+    names, positions = reader.sorted_names()
+    bars.series[:] = positions[bars.series]
     bars.sort()
     return BarTable(names, bars, reader.named)
 
 
-def _bar_fields(reader: TickReader) -> list[str]:
-    """Those that every source has, if its value is the close."""
-    if any(part.is_wide or part.values != part.table.matches("close") for part in reader.parts):
-        return []
-    return [name for name in _PRINTED if all(len(part.table.matches(name)) == 1 for part in reader.parts)]
-
-
-def _as_bars(rows: Ticks, fields: list[str]) -> Bars:
-    """The rows' channels are the close, the covariates and then these fields. What a row lacks is as for one tick."""
-    rows = rows[~np.isnan(rows.values[:, : -len(fields)]).all(axis=1)]
-    close = rows.values[:, 0]
-    values = np.column_stack([~np.isnan(close), *[close] * (FIRST_COVARIATE - 1), rows.values[:, 1 : -len(fields)]])
-    for name, given in zip(fields, rows.values[:, -len(fields) :].T, strict=True):
-        is_given = ~np.isnan(given) & ~np.isnan(close)
-        values[is_given, _PRINTED[name]] = np.maximum(given[is_given], 1) if name == "count" else given[is_given]
-    return Bars(rows.series, rows.time_us, rows.time_us, values)
-
-
-def _fold(chunks: Iterable[Chunk], reader: TickReader, layout: Layout) -> Iterator[Bars]:
-    resampler = Resampler(layout, 0)
-    rows = 0
-    for ticks, (_, place) in chunks:
-        for row in range(rows, reader.series_count):
-            resampler.state.reset(row)
-        rows = reader.series_count
-        bars, verdicts = resampler.resample(ticks)
-        if place < 0 or verdicts.any():
-            raise _OutOfOrder
-        yield bars
-    the_end = Ticks(np.arange(rows), np.full(rows, END_OF_DATA_US), np.full((rows, 1 + len(layout.channels)), np.nan))
-    yield resampler.resample(the_end)[0]
+def _rows_by_series(bars: Bars) -> np.ndarray:
+    """Returns the indices of the rows that are not marks, by series and then by time."""
+    order = np.lexsort((bars.start_us, bars.series))
+    return order[(bars.end_us > bars.start_us)[order]]
 
 
 def write_bars(names: list[str], bars: Bars, feed: Feed, out: IO[bytes]) -> None:
-    """Each series in turn, with times in UTC and the covariates after `count`."""
-    safe_names = pl.Series(list(map(to_cell, names)), dtype=pl.String)
-    order = np.lexsort((bars.start_us, bars.series))
-    order = order[(bars.end_us > bars.start_us)[order]]
-    fields = dict(_PRINTED)
-    for place, channel in enumerate(feed.channels):
-        is_taken = channel.name.casefold() in _PRINTED
-        fields[to_cell(f"{channel.name}:{channel.aggregate}" if is_taken else channel.name)] = FIRST_COVARIATE + place
-    for first in range(0, max(len(order), 1), _ROWS_A_WRITE):
-        part = bars[order[first : first + _ROWS_A_WRITE]]
-        starts, places = np.unique(part.start_us, return_inverse=True)  # series share them, and spelling is slow
-        times = pl.Series(starts).cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
-        frame = pl.DataFrame(
-            {"series": safe_names.gather(part.series), "time": times.gather(places)}
-            | {name: pl.Series(part.values[:, field], nan_to_null=True) for name, field in fields.items()}
-        )
-        out.write(frame.cast({"count": pl.Int64}).write_csv(include_header=not first).encode())
+    """Writes CSV of each series in turn, with times in UTC and the covariates after `count`."""
+    escaped_names = pl.Series(list(map(to_cell, names)), dtype=pl.String)
+    order = _rows_by_series(bars)
+    for first in range(0, max(len(order), 1), _ROWS_PER_WRITE):
+        part = bars[order[first : first + _ROWS_PER_WRITE]]
+        starts_us, positions = np.unique(
+            part.start_us, return_inverse=True
+        )  # to format each time only once
+        times = pl.Series(starts_us).cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+        frame = _to_frame(escaped_names, times.gather(positions), part, feed).rename(to_cell)
+        out.write(frame.write_csv(include_header=not first).encode())
 
 
 def bar_frame(names: list[str], bars: Bars, feed: Feed) -> pl.DataFrame:
     """Returns the rows of `write_bars` as a frame, with names that are not escaped for a spreadsheet."""
-    bars = bars.without_marks()
-    bars = bars[np.lexsort((bars.start_us, bars.series))]
-    fields = dict(_PRINTED)
-    for place, channel in enumerate(feed.channels):
-        is_taken = channel.name.casefold() in _PRINTED
-        fields[f"{channel.name}:{channel.aggregate}" if is_taken else channel.name] = FIRST_COVARIATE + place
-    columns = {
-        "series": pl.Series(names, dtype=pl.String).gather(bars.series),
-        "time": pl.Series(bars.start_us).cast(pl.Datetime("us", "UTC")),
-    }
-    columns |= {name: pl.Series(bars.values[:, field], nan_to_null=True) for name, field in fields.items()}
-    return pl.DataFrame(columns).cast({"count": pl.Int64})
+    bars = bars[_rows_by_series(bars)]
+    times = pl.Series(bars.start_us).cast(pl.Datetime("us", "UTC"))
+    return _to_frame(pl.Series(names, dtype=pl.String), times, bars, feed)
+
+
+def _to_frame(names: pl.Series, times: pl.Series, bars: Bars, feed: Feed) -> pl.DataFrame:
+    fields = dict(_BAR_FIELDS)
+    for column, channel in enumerate(feed.channels, FIRST_COVARIATE):
+        is_taken = channel.name.casefold() in _BAR_FIELDS
+        fields[f"{channel.name}:{channel.aggregate}" if is_taken else channel.name] = column
+    values = {name: pl.Series(bars.values[:, column], nan_to_null=True) for name, column in fields.items()}
+    return pl.DataFrame({"series": names.gather(bars.series), "time": times} | values).cast({"count": pl.Int64})

@@ -302,7 +302,9 @@ def _open_data_members(members: list[SourceFile], columns: Columns) -> list[Sour
         if not isinstance(failure, NoDataError) and PurePath(member.label).suffix == PurePath(main.label).suffix:
             raise failure
     keeps_all = columns.value != "value" or FILE_PLACEHOLDER in columns.name
-    kept = [member for member in members if member in tables and (keeps_all or value_names[member] == value_names[main])]
+    kept = [
+        member for member in members if member in tables and (keeps_all or value_names[member] == value_names[main])
+    ]
     if ignored := [repr(member.member) for member in members if member not in kept]:
         listed = _join_first(ignored, ", ")
         tables[main].notes.warn(f"passed over what else the archive holds, which lacks these columns: {listed}")

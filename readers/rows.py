@@ -227,7 +227,7 @@ def _find_channel(table: SourceTable, channel: Channel) -> int:
 
 
 def _stackable_columns(table: SourceTable, indices: list[int]) -> list[int]:
-    """Returns the columns to parse as one, if they are so many that a call for each would cost more than their cells."""
+    """Returns the columns to parse as one, if there are so many that a call for each would dominate the cost."""
     plain = [index for index in indices if table.kinds[index] is not CellKind.TEXT]
     is_worthwhile = len(plain) > _MANY_COLUMNS and len({table.sample[index].dtype for index in plain}) == 1
     return plain if is_worthwhile else []

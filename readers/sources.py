@@ -80,7 +80,7 @@ class SourceFile(NamedTuple):
         else:
             # Given a name, xopen would go by its suffix and not by the content.
             descriptor = os.open(self.path, os.O_RDONLY)
-            with open(descriptor, "rb") as file, xopen(file, "rb", threads=0) as stream:
+            with open(descriptor, "rb") as file, xopen(file, "rb", threads=0) as stream:  # noqa: PTH123
                 yield stream
 
 

@@ -26,7 +26,7 @@ from .zones import (
 
 _EPOCH_UNITS_US = {"s": 1e6, "ms": 1e3, "us": 1, "ns": 1e-3}
 _RECENT_US = 5e14
-"""A time in 1985. Epoch numbers that are later cannot plausibly have a neighbour a hundred times smaller."""
+"""A time in 1985. If most epoch numbers are later, one that is a hundred times smaller is an error."""
 _SERIAL_DAY_OF_1970 = 25_569
 _COMPACT_DATE = r"^((1[5-9]|2[01])\d\d(\d\d){0,2}|(19|20)\d{8}(\d\d){0,2})$"
 _DATE_ORDER_NAMES = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/month/day"}
@@ -289,7 +289,7 @@ def _median_magnitude(cells: pl.Series) -> float:
 
 
 def _nearly_all(flags: pl.Series) -> bool:
-    return flags.mean() > 0.9  # type: ignore[operator]
+    return bool(flags.mean() > 0.9)  # type: ignore[operator]
 
 
 def _from_datetimes(cells: pl.Series) -> ParsedTimes:

@@ -56,4 +56,4 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr("tercet.readers.sources.BLOCK_CHARACTERS", 200)
     monkeypatch.setattr("tercet.readers.tables.CHUNK_ROWS", 10)
     monkeypatch.setattr("tercet.readers.ticks.SLICE_TICKS", 32)
-    monkeypatch.setattr("tercet.readers.ticks._MARK_EVERY", 4)
+    monkeypatch.setattr("tercet.readers.ticks._INDEX_STRIDE", 4)

@@ -60,7 +60,7 @@ def test_several_mistyped_years_in_any_order(bars, small_chunks, stamps, years):
 
 
 def test_a_large_shuffled_file_is_summarised(bars, small_chunks, monkeypatch):
-    monkeypatch.setattr("tercet.readers.far_rows._MOST_RUNS", 8)
+    monkeypatch.setattr("tercet.readers.far_rows._MAX_RUNS", 8)
     assert rows_read(bars(table(mistyped(shuffled(times(700)), {0: 2077})))) == list(range(1, 700))
 
 
