@@ -36,7 +36,7 @@ TASKS = {
 
 def plain_features(examples):
     """The series, its last value, the calendar, and the last 16 points of each layer and closes less that value."""
-    occasions = examples.occasions
+    occasions = examples.windows
     times = examples.outcomes.time_us
     points = occasions.points[:, :, -16:, 0].reshape(len(times), -1)
     lags = np.hstack([points, occasions.closes[:, 0, -16:-1]]) - occasions.reference[:, None]
@@ -46,7 +46,7 @@ def plain_features(examples):
 
 def seasonal_features(examples, lines, job):
     """For earlier days, weeks or years: the move from this time over the horizon, and how far now is from then."""
-    occasions = examples.occasions
+    occasions = examples.windows
     step_us = job.layout.layers.step.us
     ahead_us = job.question.horizon * step_us
     rows_by_series = group_rows(occasions.series, len(lines))

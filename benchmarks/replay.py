@@ -26,7 +26,7 @@ def searches(library):
     """For each layer, those among the episodes and in the residual set: queries, candidates, lengths and voters."""
     ledger = Dataset(read_history_for(library, [FILE], Options({})), library.layout, library.question, 16)
     rows = np.flatnonzero(ledger.has_full_windows & (ledger.closes.time_us > library.mined_until_us))
-    shapes = NormalisedWindows.of(ledger.examples(rows).occasions, library.layout)
+    shapes = NormalisedWindows.of(ledger.examples(rows).windows, library.layout)
     model = library.model
     for name, episodes, voters, patterns in zip(
         "ABC", model.episodes.windows, model.episodes.neighbours, model.layers, strict=False

@@ -52,7 +52,7 @@ class Backtest:
         frame = pl.DataFrame().select(
             series=pl.Series(run.examples.series.tolist()),
             time=pl.Series(outcomes.time_us).cast(pl.Datetime("us", "UTC")),
-            reference=run.examples.occasions.reference,
+            reference=run.examples.windows.reference,
             outcome=pl.when(called).then(pl.Series(classes[run.decisions.outcome])),
             confidence=pl.when(called).then(run.decisions.confidence),
             reason=pl.when(~called).then(pl.Series(run.reasons)),

@@ -96,7 +96,7 @@ def evaluate_tails(
     decisions = apply_policy(_predict(model, tails, history, job, comm), model, policy)
     called = decisions.confident & np.array(policy.proven)[decisions.outcome]
     passed = set()
-    for name, rows in zip(history.series, group_rows(tails.occasions.series, len(history.series)), strict=True):
+    for name, rows in zip(history.series, group_rows(tails.windows.series, len(history.series)), strict=True):
         score = score_decisions(decisions[rows], called[rows], tails.outcomes[rows], np.array(model.base_rates))
         if score.p_value <= SKILL_P_VALUE and overconfidence_p_value(score) > _OVERCONFIDENCE_P_VALUE:
             passed.add(name)
@@ -110,7 +110,7 @@ def _predict(model: Model, examples: Examples, history: History, job: MiningJob,
 
     def predict_chunk(number: int) -> Prediction:
         chunk = examples[number * _ROWS_PER_CHUNK : (number + 1) * _ROWS_PER_CHUNK]
-        return predictor.predict(chunk.occasions, chunk.series.tolist(), events)
+        return predictor.predict(chunk.windows, chunk.series.tolist(), events)
 
     return Prediction.join(comm.parallel_map(predict_chunk, ceil(len(examples) / _ROWS_PER_CHUNK)))
 

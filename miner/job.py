@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
+from ..models.decisions.patterns import pattern_length
 from ..models.history import History
 from ..schemas.errors import TercetError
 from ..schemas.settings import (
@@ -94,7 +95,7 @@ class MiningJob:
     @property
     def window(self) -> int:
         """How many points a pattern has."""
-        return self.mining.window or self.layout.points * 2 // 3
+        return pattern_length(self.layout, self.mining)
 
 
 def min_confidences(mining: Mining, question: Question) -> list[float]:

@@ -56,7 +56,7 @@ def visible_events(found: Iterable[FoundEvent], *groups: Examples) -> Iterable[F
     """
     closes_us = defaultdict[str, list[int]](list)
     for examples in groups:
-        for series, time_us in zip(examples.series.tolist(), examples.occasions.time_us.tolist(), strict=True):
+        for series, time_us in zip(examples.series.tolist(), examples.windows.time_us.tolist(), strict=True):
             closes_us[series].append(time_us)
     latest = {}
     for series, name, time_us in found:

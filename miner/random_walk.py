@@ -84,8 +84,8 @@ def lean_of(probabilities: np.ndarray, base_rates: np.ndarray, examples: Example
     else:
         # What counts is whether a crossing is thought likelier than the distance to the level makes it.
         sign = 1 if kind == "above" else -1
-        unit = _typical_step(examples.occasions.closes[:, _B_CLOSES])
-        distances = sign * (question.outcome.edges[0].number - examples.occasions.reference) / unit
+        unit = _typical_step(examples.windows.closes[:, _B_CLOSES])
+        distances = sign * (question.outcome.edges[0].number - examples.windows.reference) / unit
         excursions = np.sort(sign * examples.outcomes.move / unit)
         by_distance = 1 - np.searchsorted(excursions, distances, side="right") / len(excursions)
         lean = sign * (probabilities[:, _CROSSES] - by_distance)
@@ -102,7 +102,7 @@ def compare_with_random_walk(lean: np.ndarray, examples: Examples, question: Que
     does_last = _skill_lasts(lean, examples)
 
     agreement = lean * direction
-    by_bounce = _explained_by_bounce(lean, direction, examples.occasions)
+    by_bounce = _explained_by_bounce(lean, direction, examples.windows)
     exceeds = agreement.sum() >= _BOUNCE_MARGIN * by_bounce.sum()
     beyond_return = z_score(agreement - by_bounce, times_us, moves.until_us) if exceeds else 0.0
     return RandomWalkComparison(
@@ -115,7 +115,7 @@ def compare_with_random_walk(lean: np.ndarray, examples: Examples, question: Que
 
 def bouncing_series(lean: np.ndarray, examples: Examples, question: Question) -> list[str]:
     """The series of a pool on which the model was clearly right, and only through bounce."""
-    numbers = examples.occasions.series
+    numbers = examples.windows.series
     agreement = lean * np.sign(examples.moves.from_last)
     bouncing = []
     for rows in group_rows(numbers, numbers.max() + 1):
@@ -134,7 +134,7 @@ def trend_p_value(examples: Examples) -> float:
     """
     direction = _clear_direction(examples.moves.from_next, examples)
     z_scores = []
-    for window in examples.occasions.points[..., _TARGET].swapaxes(0, 1):
+    for window in examples.windows.points[..., _TARGET].swapaxes(0, 1):
         offsets = np.nan_to_num(window[:, -1:] - window[:, :-1]) / _typical_step(window)[:, None]
         for decay in _TREND_DECAYS:
             terms = _decayed_sum(offsets, decay) * direction
@@ -186,7 +186,7 @@ def _z_beyond_noise(lean: np.ndarray, examples: Examples) -> float:
 
     A sharp cycle looks like a return to the level, as it always falls from its top. But it also predicts when.
     """
-    _, series, counts = np.unique(examples.occasions.series, return_inverse=True, return_counts=True)
+    _, series, counts = np.unique(examples.windows.series, return_inverse=True, return_counts=True)
     moves = examples.moves.from_last
     moves = moves - (np.bincount(series, moves) / counts)[series]
     deviations = np.sqrt(np.bincount(series, np.square(moves)) / counts)
@@ -218,7 +218,7 @@ def _clear_direction(moves: np.ndarray, examples: Examples) -> np.ndarray:
 
     A value that is rounded to a grid tends to step back for many ticks, so a move of one step tells nothing.
     """
-    numbers = examples.occasions.series
+    numbers = examples.windows.series
     sizes = np.abs(np.column_stack([examples.moves.from_last, examples.moves.from_next]))
     smallest = np.full(numbers.max() + 1, np.inf)
     np.minimum.at(smallest, numbers, np.where(sizes > 0, sizes, np.inf).min(axis=1))

@@ -120,7 +120,7 @@ def walk_forward(
         with comm.progress.within(f"to {iso(cut_us)[:10]}"):
             libraries[cut_us] = mine_history(history.until(cut_us), job, comm)
             comm.progress.stage("testing")
-        batch = examples.occasions[part]
+        batch = examples.windows[part]
         calls = _forecast_baselines(all_series, batch, cut_us, job.question, comm.progress)
         calls[BASE_RATE] = np.full(len(batch), np.argmax(libraries[cut_us].model.base_rates))
         baseline_parts.append(calls)

@@ -182,7 +182,7 @@ def _draw_calls(scored: ScoredDecisions, outcome: OutcomeSpec) -> Picture:
 
 def _busiest_stretch(examples: Examples, is_call: np.ndarray) -> np.ndarray:
     """Returns the rows of the series with the most calls, up to a little after its last."""
-    series = examples.occasions.series
+    series = examples.windows.series
     busiest = np.bincount(series, is_call + 1e-9).argmax()  # among equals, the one with most rows
     rows = np.flatnonzero(series == busiest)
     calls = np.flatnonzero(is_call[rows])
@@ -192,7 +192,7 @@ def _busiest_stretch(examples: Examples, is_call: np.ndarray) -> np.ndarray:
 
 def _draw_stretch(axes: Axes, scored: ScoredDecisions, rows: np.ndarray, outcome: OutcomeSpec) -> None:
     times = scored.times[rows]
-    values = scored.examples.occasions.reference[rows]
+    values = scored.examples.windows.reference[rows]
     called = scored.called[rows]
     hits = scored.hits[rows]
     axes.plot(times, values, color=FAINT if scored.called.any() else MUTED, linewidth=1.3)

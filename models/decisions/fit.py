@@ -100,7 +100,7 @@ class _ModelFitter:
 
         passes = [slice(first, first + _ROWS_PER_PASS) for first in range(0, len(examples), _ROWS_PER_PASS)]
         self._windows = NormalisedWindows.join(
-            [NormalisedWindows.of(examples.occasions[rows], layout) for rows in passes]
+            [NormalisedWindows.of(examples.windows[rows], layout) for rows in passes]
         )
         self._layers = [self._windows.layer(layout, name) for name in LAYER_NAMES]
         moves = examples.outcomes.move / self._windows.unit[:, 0] / np.sqrt(question.horizon)
@@ -223,7 +223,7 @@ class _ModelFitter:
         parts = []
         for rows in passes:
             series = self._examples.series[rows].tolist()
-            batch = self._examples.occasions[rows]
+            batch = self._examples.windows[rows]
             parts.append(extractor.extract(batch, self._windows[rows], series, events, history.series))
         return Features.join(parts)
 
@@ -235,7 +235,7 @@ class _ModelFitter:
         lengths, neighbours = tune_neighbours(self._layers, actual, rows, self._excluded, self._comm.parallel_map)
         a, b, c = (anchored(columns[rows, :, -length:]) for columns, length in zip(self._layers, lengths, strict=True))
         return Episodes(
-            series=self._examples.occasions.series[rows],
+            series=self._examples.windows.series[rows],
             times_us=self._outcomes.time_us[rows],
             outcomes=actual[rows],
             surprises=self._one_hot[rows] - expected[rows],
@@ -270,7 +270,7 @@ def _most_common(counts: Counter[str]) -> list[str]:
 def fit_input_limits(examples: Examples, history: History, layout: Layout, seed: int) -> InputLimits:
     """Records what the mined input looked like: the unevenness of all series together, and each series' own ranges."""
     rng = np.random.default_rng(seed)
-    sample = examples.occasions[rng.permutation(len(examples))[:_MAX_SAMPLED_CLOSES]]
+    sample = examples.windows[rng.permutation(len(examples))[:_MAX_SAMPLED_CLOSES]]
     bars = history.bars
     if len(bars) > _MAX_SAMPLED_BARS:
         bars = bars[rng.integers(len(bars), size=_MAX_SAMPLED_BARS)]

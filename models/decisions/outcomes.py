@@ -65,7 +65,7 @@ class Moves(ArrayTable):
 class Examples:
     """B closes with their windows and what followed them, in order of time. Indexing picks rows."""
 
-    occasions: WindowBatch
+    windows: WindowBatch
     outcomes: Outcomes
     series: np.ndarray
     """The name of each one's series."""
@@ -75,7 +75,7 @@ class Examples:
         return len(self.series)
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.occasions[rows], self.outcomes[rows], self.series[rows], self.moves[rows])
+        return type(self)(self.windows[rows], self.outcomes[rows], self.series[rows], self.moves[rows])
 
 
 def classify_outcomes(question: Question, entry: np.ndarray, reached: np.ndarray) -> np.ndarray:

@@ -34,4 +34,4 @@ def test_a_long_history_is_labelled_in_chunks_and_thinned_evenly(question, monke
     usable = thinned.usable_rows()[::-1]
     np.testing.assert_equal(vars(thinned.outcomes[usable]), vars(whole.outcomes[rows[usable]]))
     every = WindowBatch.join(list(history.closes(LAYOUT)))
-    np.testing.assert_equal(thinned.examples(usable).occasions.points, every.points[rows[usable]])
+    np.testing.assert_equal(thinned.examples(usable).windows.points, every.points[rows[usable]])

@@ -65,7 +65,7 @@ def test_dropping_the_events_that_no_example_sees_changes_no_input():
     def seen(events):
         log = EventLog()
         log.add_found(events, {})
-        return [log.since_us(name, examples.series.tolist(), examples.occasions.time_us) for name in log.names]
+        return [log.since_us(name, examples.series.tolist(), examples.windows.time_us) for name in log.names]
 
     np.testing.assert_equal(seen(kept), seen(found))
 
