@@ -128,7 +128,7 @@ def _explained_by_noise(lean: np.ndarray, holdout: Examples, history: History, j
 
 def _overconfident_series(decisions: Decisions, holdout: Examples, base_rates: np.ndarray) -> list[str]:
     """The series whose hit rate was clearly below the stated confidence, and nearer to their base rate than to that."""
-    numbers = holdout.occasions.series
+    numbers = holdout.windows.series
     groups = [rows for rows in group_rows(numbers, numbers.max() + 1) if len(rows)]
     scores = [
         score_decisions(decisions[rows], decisions.confident[rows], holdout.outcomes[rows], base_rates)

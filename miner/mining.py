@@ -106,7 +106,7 @@ def _mined_periods(history: History, split: HistorySplit, job: MiningJob, end_us
 def _score_on_unseen_series(split: HistorySplit, history: History, job: MiningJob, comm: Communicator) -> Score | None:
     """Fits afresh on half of the series, and scores the other half's holdout. None if there are too few to try."""
     training_series = split.training.windows.series
-    holdout_series = split.holdout.occasions.series
+    holdout_series = split.holdout.windows.series
     shuffled = np.random.default_rng(job.mining.seed).permutation(np.unique(training_series))
     # A series that is absent from the holdout, as when its clock is behind, can serve only for training.
     absent_first = np.argsort(np.isin(shuffled, holdout_series), kind="stable")

@@ -1,3 +1,5 @@
+"""Merging finer bars into a layout's own."""
+
 import numpy as np
 import polars as pl
 import pytest
@@ -14,25 +16,34 @@ COARSE = Layout(layers="24m,12m,6m", channels=CHANNELS)
 
 
 @pytest.fixture(scope="module")
-def bars():
+def ticks():
     rng = np.random.default_rng(0)
-    ticks = synthetic.waves(2, 900).with_columns(pl.Series(name, rng.random(1800)) for name in "abcde")
-    ticks = ticks.sample(fraction=0.6, seed=0)
-    return [read_bars([ticks], Columns(), layout).bars for layout in (FINE, COARSE)]
+    every_tick = synthetic.waves(2, 900).with_columns(pl.Series(name, rng.random(1800)) for name in "abcde")
+    return every_tick.sample(fraction=0.6, seed=0)
 
 
-def test_merged_bars_equal_those_made_from_the_ticks(bars):
-    merged, direct = (coarsen(each.without_marks(), COARSE) for each in bars)
-    assert len(merged) == len(bars[1].without_marks())
+def bars_of(ticks, layout):
+    return read_bars([ticks], Columns(), layout).bars.without_marks()
+
+
+def coarse_windows(bars):
+    """The first series' first 70 closes."""
+    store = WindowStore(COARSE)
+    store.state.reset(0)
+    return WindowBatch.join(list(store.push(bars[bars.series == 0])))[:70]
+
+
+def test_merged_bars_equal_those_made_from_the_ticks(ticks):
+    coarse_bars = bars_of(ticks, COARSE)
+    merged = coarsen(bars_of(ticks, FINE), COARSE)
+    direct = coarsen(coarse_bars, COARSE)
+    assert len(merged) == len(coarse_bars)
     assert (merged.end_us == direct.end_us).all()
     assert merged.values == pytest.approx(direct.values)
 
 
-def test_windows_from_finer_bars_equal_those_from_their_own(bars):
-    def closes(given):
-        windows = WindowStore(COARSE)
-        windows.state.reset(0)
-        return WindowBatch.join(list(windows.push(given.without_marks()[given.without_marks().series == 0])))[:70]
-
-    for fine, own in zip(*(vars(closes(each)).values() for each in bars), strict=True):
-        np.testing.assert_allclose(fine, own, rtol=1e-12)
+def test_windows_from_finer_bars_equal_those_from_their_own(ticks):
+    from_fine = coarse_windows(bars_of(ticks, FINE))
+    from_coarse = coarse_windows(bars_of(ticks, COARSE))
+    for name, column in vars(from_fine).items():
+        np.testing.assert_allclose(column, vars(from_coarse)[name], rtol=1e-12, err_msg=name)

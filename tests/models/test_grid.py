@@ -1,3 +1,5 @@
+"""Bar borders on local clocks, against a naive walk along the clock."""
+
 from itertools import pairwise
 
 import numpy as np
@@ -40,7 +42,7 @@ def test_bars_follow_the_local_clock(zone, day, step, session):
 
 @pytest.mark.parametrize("step", ["1w", "2w", "1mo", "3mo"])
 @pytest.mark.parametrize(("zone", "first"), [("UTC", "1969-07-01"), ("Europe/Paris", "2020-01-01")])
-def test_weeks_and_months(step, zone, first):
+def test_weeks_and_months_follow_the_calendar(step, zone, first):
     assert_same_bars(Span.parse(step), zone, 0, us(f"{first}T00:00Z"), us(f"{first}T00:00Z") + 370 * DAY)
 
 
@@ -54,5 +56,5 @@ def test_weeks_and_months(step, zone, first):
         ("1mo", "UTC", "8999-12-31T23:59Z", "8999-12-01T00:00Z", "9000-01-01T00:00Z"),
     ],
 )
-def test_known_bars(step, zone, time, start, end):
+def test_a_bar_has_its_known_borders(step, zone, time, start, end):
     assert bar_around(make_grid(Span.parse(step), zone), us(time)) == (us(start), us(end))

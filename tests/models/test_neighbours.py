@@ -1,50 +1,55 @@
+"""The DTW neighbour search among a library's episodes."""
+
 import numpy as np
 import pytest
 
-from tercet.models.bars.normalise import anchored, quantise, standardised
+from tercet.models.bars.normalise import anchored, quantise
 from tercet.models.decisions.neighbours import DtwNeighbours
 from tercet.models.dtw import distances
 from tercet.schemas.library import Episodes
 
+LENGTHS = (6, 8, 16)
+RADII = (1, 1, 2)
 
-@pytest.mark.parametrize("columns", [1, 3])
-def test_votes_equal_their_obvious_twin(columns):
-    rng = np.random.default_rng(columns)
-    count = 300
-    lengths = (6, 8, 16)
-    voters = [8, 16, 32, 8, 5]
-    episodes = Episodes(
+
+def random_episodes(rng, columns, count=300):
+    return Episodes(
         series=np.zeros(count),
         times_us=np.arange(count),
         outcomes=rng.integers(0, 3, count),
         surprises=rng.standard_normal((count, 3)),
-        windows=[anchored(rng.standard_normal((count, columns, length))) for length in lengths],
+        windows=[anchored(rng.standard_normal((count, columns, length))) for length in LENGTHS],
         contexts=quantise(rng.standard_normal((count, 2))),
-        neighbours=voters,
+        neighbours=[8, 16, 32, 8, 5],
     )
-    layers = rng.standard_normal((3, 20, columns, 24))
-    contexts = quantise(rng.standard_normal((20, 2)))
-    hidden = np.sort(rng.integers(0, 150, (20, 2)), axis=1)
-    found = DtwNeighbours(episodes).vote(layers, contexts, hidden)
 
+
+def naive_distances(episodes, layers, contexts):
+    """For each of the five views, (rows, episodes)."""
     a, b, c = (
         distances(anchored(layer[:, :, -length:]), windows, radius) ** 2 / length
-        for layer, length, windows, radius in zip(layers, lengths, episodes.windows, (1, 1, 2), strict=True)
+        for layer, length, windows, radius in zip(layers, LENGTHS, episodes.windows, RADII, strict=True)
     )
-    across = 0.3 * a + b + c
-    for view, apart in enumerate(
-        [a, b, c, across, across + np.square(contexts[:, None] - episodes.contexts).sum(axis=2)]
-    ):
-        for row, (first, stop) in enumerate(hidden):
-            near = [index for index in np.argsort(apart[row]) if not first <= index < stop][: voters[view]]
-            assert found.shares[row, view] == pytest.approx(
-                np.bincount(episodes.outcomes[near], minlength=3) / len(near)
-            )
-            assert found.residuals[row, view] == pytest.approx(episodes.surprises[near].mean(axis=0), abs=1e-5)
-            assert view < 4 or found.closest[row].tolist() == near[:3]
+    all_layers = 0.3 * a + b + c
+    return [a, b, c, all_layers, all_layers + np.square(contexts[:, None] - episodes.contexts).sum(axis=2)]
 
 
-def test_a_nearly_flat_window_is_not_blown_up():
-    ripple = np.sin(np.arange(16.0))[None, None]
-    assert np.abs(standardised(1e-4 * ripple)).max() < 0.01
-    assert standardised(ripple).std() == pytest.approx(1, abs=0.01)
+@pytest.mark.parametrize("columns", [1, 3])
+def test_votes_equal_those_of_a_naive_search(columns):
+    rng = np.random.default_rng(columns)
+    episodes = random_episodes(rng, columns)
+    layers = rng.standard_normal((3, 20, columns, 24))
+    contexts = quantise(rng.standard_normal((20, 2)))
+    excluded = np.sort(rng.integers(0, 150, (20, 2)), axis=1)
+    votes = DtwNeighbours(episodes).vote(layers, contexts, excluded)
+
+    views = naive_distances(episodes, layers, contexts)
+    for view, view_distances in enumerate(views):
+        for row, (start, stop) in enumerate(excluded):
+            ranked = [index for index in np.argsort(view_distances[row]) if not start <= index < stop]
+            nearest = ranked[: episodes.neighbours[view]]
+            shares = np.bincount(episodes.outcomes[nearest], minlength=3) / len(nearest)
+            assert votes.shares[row, view] == pytest.approx(shares)
+            assert votes.residuals[row, view] == pytest.approx(episodes.surprises[nearest].mean(axis=0), abs=1e-5)
+            if view == len(views) - 1:
+                assert votes.closest[row].tolist() == nearest[:3]

@@ -1,4 +1,7 @@
+"""Labelling closes with what followed them."""
+
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -9,52 +12,72 @@ from tercet.schemas.settings import Question
 from tercet.schemas.time import HOUR_US, Span
 
 
-def random_closes(seed):
-    """Rows of series, time, age, open, high, low, close and ticks, with skipped bars and fresh starts."""
+class Bar(NamedTuple):
+    series: int
+    time_us: int
+    age: int
+    open: int
+    high: int
+    low: int
+    close: int
+    ticks: int
+
+
+def random_bars(seed):
+    """Three series of hourly B bars, with skipped bars and restarts."""
     rng = np.random.default_rng(seed)
-    rows = []
+    bars = []
     for series in range(3):
-        time = age = 0
+        time_us = age = 0
         for _ in range(60):
-            time += int(rng.choice([1, 1, 1, 2, 5])) * HOUR_US
+            time_us += int(rng.choice([1, 1, 1, 2, 5])) * HOUR_US
             age = 1 if rng.random() < 0.05 else age + 1
             values = rng.integers(36, 45, 3).tolist()
-            rows.append(
-                (series, time, age, values[0], max(values), min(values), values[-1], int(rng.choice([1, 3, 3])))
-            )
-    return rows
+            ticks = int(rng.choice([1, 3, 3]))
+            bars.append(Bar(series, time_us, age, values[0], max(values), min(values), values[-1], ticks))
+    return bars
 
 
-def obvious_outcome(row, after, question):
-    _, time, age, _, _, _, close, _ = row
+def as_closes(bars):
+    series, times_us, ages, *ohlc, ticks = np.array(bars).T
+    unused_means = np.ones(len(bars))
+    return Closes(series, times_us, ages, np.column_stack([ticks, unused_means, *ohlc]))
+
+
+def naive_outcome(bar, later_bars, question):
+    """The name of the outcome at one close, or None if it is void."""
     following = []
-    for each in after:
-        if each[2] != age + len(following) + 1:
+    for later in later_bars:
+        if later.age != bar.age + len(following) + 1:
             break
-        following.append(each)
+        following.append(later)
     kind = question.outcome.kind
     edges = [edge.number for edge in question.outcome.edges]
+
     if kind in ("below", "above"):
-        end = time + question.horizon * HOUR_US
-        inside = [each for each in following if each[1] <= end]
-        if not inside or following[-1][1] < end:
+        end_us = bar.time_us + question.horizon * HOUR_US
+        inside = [later for later in following if later.time_us <= end_us]
+        if not inside or following[-1].time_us < end_us:
             return None
-        crossed = any(each[5] < edges[0] if kind == "below" else each[4] > edges[0] for each in inside)
+        crossed = any(later.low < edges[0] if kind == "below" else later.high > edges[0] for later in inside)
         return kind if crossed else f"not_{kind}"
+
     if len(following) < question.horizon:
         return None
-    if question.entry == "next" and question.horizon == 1 and following[0][7] == 1:
+    if question.entry == "next" and question.horizon == 1 and following[0].ticks == 1:
         return None
-    entry = following[0][3] if question.entry == "next" else close
-    move = following[question.horizon - 1][6] - entry
+    entry = following[0].open if question.entry == "next" else bar.close
+    move = following[question.horizon - 1].close - entry
     if kind == "bands":
         return question.outcome.classes[sum(100 * move >= edge * entry for edge in edges)]
-    return "flat" if move == 0 or abs(move) < question.min_move.number else "up" if move > 0 else "down"
+    if move == 0 or abs(move) < question.min_move.number:
+        return "flat"
+    return "up" if move > 0 else "down"
 
 
 @pytest.mark.parametrize("horizon", [1, 3])
 @pytest.mark.parametrize(
-    "asked",
+    "settings",
     [
         {},
         {"entry": "next"},
@@ -64,21 +87,20 @@ def obvious_outcome(row, after, question):
         {"outcome": "above:42"},
     ],
 )
-def test_outcomes_equal_their_obvious_twin(asked, horizon):
-    question = Question(horizon=horizon, **asked)
-    rows = random_closes(horizon)
-    table = np.array(rows)
-    closes = Closes(table[:, 0], table[:, 1], table[:, 2], np.c_[table[:, 7], np.ones(len(rows)), table[:, 3:7]])
-    actual = label_outcomes(closes, question, make_grid(Span.parse("1h"))).actual
+def test_outcomes_equal_the_naive_ones(settings, horizon):
+    question = Question(horizon=horizon, **settings)
+    bars = random_bars(seed=horizon)
     expected = []
-    for _, own in groupby(rows, key=lambda row: row[0]):
-        series = list(own)
-        expected += [obvious_outcome(row, series[index + 1 :], question) for index, row in enumerate(series)]
+    for _, group in groupby(bars, key=lambda bar: bar.series):
+        own = list(group)
+        expected += [naive_outcome(bar, own[index + 1 :], question) for index, bar in enumerate(own)]
+
+    actual = label_outcomes(as_closes(bars), question, make_grid(Span.parse("1h"))).actual
     assert [None if index == VOID else question.outcome.classes[index] for index in actual] == expected
     assert len(set(expected)) > 2
 
 
-def test_a_move_of_exactly_the_least_counts_despite_rounding():
+def test_a_move_of_exactly_the_minimum_counts_despite_rounding():
     assert classify_outcomes(Question(min_move="0.05"), np.array([1.1]), np.array([1.15])).tolist() == [0]
 
 

@@ -1,3 +1,5 @@
+"""The parts of the weighted rule: the networks, stacking, and the cycles among its features."""
+
 import numpy as np
 import pytest
 
@@ -20,13 +22,13 @@ def test_prediction_equals_plain_matrix_products_and_ignores_the_batch():
     assert (scores[17:18] == network.predict(networks, features[17:18])).all()
 
 
-def test_an_optimiser_step_equals_the_published_formula():
+def test_an_adamw_step_equals_the_published_formula():
     rng = np.random.default_rng(0)
-    weights, gradient, mean, square = state = rng.random((4, 30)).astype(np.float32)
+    weights, gradient, mean, square = rng.random((4, 30)).astype(np.float32)
     new_mean = 0.9 * mean + 0.1 * gradient
     new_square = 0.99 * square + 0.01 * gradient**2
     expected = weights * (1 - 0.01 * 0.2) - 0.01 * (new_mean / (1 - 0.9**5)) / np.sqrt(new_square / (1 - 0.99**5))
-    network._adamw_step(*state, 5, 0.01)
+    network._adamw_step(weights, gradient, mean, square, step=5, rate=0.01)
     assert weights == pytest.approx(expected, abs=1e-5)
 
 
@@ -34,21 +36,22 @@ def test_a_network_learns_an_interaction_and_shrinks_noise():
     rng = np.random.default_rng(0)
     features = rng.standard_normal((4000, 10)).astype(np.float32)
     moves = features[:, 0] * features[:, 1]
-    happened = np.eye(2, dtype=np.float32)[(moves > 0).astype(int)]
-    networks = network.assemble([network.train(features, happened, moves, np.arange(3000), 0.15, 0)], 10, 2)
+    one_hot = np.eye(2, dtype=np.float32)[(moves > 0).astype(int)]
+    member = network.train(features, one_hot, moves, rows=np.arange(3000), sparsity=0.15, seed=0)
+    networks = network.assemble([member], features=10, classes=2)
     assert (network.predict(networks, features[3000:]).argmax(axis=1) == (moves[3000:] > 0)).mean() > 0.9
-    used = np.abs(networks[0][0, :-1]).mean(axis=1)
-    assert used[2:].max() < 0.5 * used[:2].min()
+    weight_sizes = np.abs(networks[0][0, :-1]).mean(axis=1)
+    assert weight_sizes[2:].max() < 0.5 * weight_sizes[:2].min()
 
 
-def test_the_blend_calibrates_and_gives_contrary_evidence_no_weight():
+def test_stacking_calibrates_and_gives_contrary_evidence_no_weight():
     rng = np.random.default_rng(0)
-    truth = rng.standard_normal((20_000, 3))
-    happened = np.eye(3)[(truth + rng.gumbel(size=truth.shape)).argmax(axis=1)]
-    evidence = np.stack([4 * truth, rng.standard_normal(truth.shape), -happened], axis=1)
-    weights, biases = fit_stacking(evidence, happened, row_weight=1)
+    logits = rng.standard_normal((20_000, 3))
+    one_hot = np.eye(3)[(logits + rng.gumbel(size=logits.shape)).argmax(axis=1)]
+    evidence = np.stack([4 * logits, rng.standard_normal(logits.shape), -one_hot], axis=1)
+    weights, biases = fit_stacking(evidence, one_hot, row_weight=1)
     assert weights == pytest.approx([0.25, 0, 0], abs=0.02)
-    assert np.abs(stack_evidence(evidence, weights, biases) - network.softmax(truth)).mean() < 0.01
+    assert np.abs(stack_evidence(evidence, weights, biases) - network.softmax(logits)).mean() < 0.01
 
 
 def test_the_tide_is_found_through_gaps_and_noise_has_no_cycles():
