@@ -34,8 +34,8 @@ def bars_of(directions):
     values = np.column_stack([np.sin(time_us / 3e8), directions.ravel()])
     resampler = Resampler(LAYOUT, 0)
     resampler.state.reset(0)
-    bars = resampler.resample(Ticks(np.zeros(len(time_us), np.int64), time_us, values))[0].without_marks()
-    return bars[: len(directions) - 2]
+    bars, _ = resampler.resample(Ticks(np.zeros(len(time_us), np.int64), time_us, values))
+    return bars.without_marks()[: len(directions) - 2]
 
 
 def test_a_bar_has_the_circular_mean():
@@ -68,12 +68,10 @@ def test_windows_have_the_same_shape_wherever_north_is():
     turning[50:53] = np.nan
     across_north = windows_of(turning)
     elsewhere = windows_of(turning + 137)
-    np.testing.assert_allclose(
-        NormalisedWindows.of(across_north, LAYOUT).points, NormalisedWindows.of(elsewhere, LAYOUT).points, atol=1e-6
-    )
-    np.testing.assert_allclose(
-        *(np.diff(each.lookback_values, axis=1) for each in (across_north, elsewhere)), atol=1e-6
-    )
+    shapes = [NormalisedWindows.of(batch, LAYOUT).points for batch in (across_north, elsewhere)]
+    steps = [np.diff(batch.lookback_values, axis=1) for batch in (across_north, elsewhere)]
+    np.testing.assert_allclose(*shapes, atol=1e-6)
+    np.testing.assert_allclose(*steps, atol=1e-6)
     newest = across_north.points[-1, :, -1, 1]
     assert degrees_apart(newest, [naive_mean(turning[-minutes:]) for minutes in (4, 2, 1)]).max() < 0.1
 
