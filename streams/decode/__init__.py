@@ -1,4 +1,7 @@
-"""Messages to columns of ticks. Kernels read the usual spellings, and `schemas.ticks.Tick` judges all the rest."""
+"""Decodes JSON messages into columns of ticks.
+
+`scanner` reads the usual spellings in compiled code. `decoder` passes all else to the schema, `schemas.ticks.Tick`.
+"""
 
 from .decoder import DecodedTicks, TickDecoder
 

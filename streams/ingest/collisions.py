@@ -1,4 +1,4 @@
-"""Notices when readings of two sources would be merged into one series."""
+"""Detects when the readings of two sources would be merged into one series, so that the relay can stop and ask."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,148 +9,169 @@ from math import isclose
 from typing import Any
 
 from ...schemas.errors import TercetError
-from .formats import KEY, MEASUREMENT, Row, field_at, is_change_event, paths_in
+from .formats import KEY, MEASUREMENT, Row, field_at, is_change_event, leaf_paths
 
-_MOST_SERIES = 200_000
-_MOST_TAG_SETS = 8  # of one series
-_MOST_TIMES = 50_000
-_ENOUGH_TIMES = 10
+# Limits on memory. What exceeds one is forgotten.
+_MAX_SERIES = 200_000
+_MAX_SOURCES_PER_SERIES = 8
+_MAX_TIMES = 50_000
+
+# Values within this tolerance are of two sources only if their labels collide so often, and at this share of all times.
+_CLOSE_TOLERANCE = 0.01
+_MIN_COLLISIONS = 10
+_MIN_COLLISION_SHARE = 0.9
 
 
 @dataclass(slots=True)
-class _TagSet:
-    """One source of a series, and the times between which it has reported."""
+class _MetricSource:
+    """One measurement and set of tags, with the earliest and the latest time that it has reported."""
 
     measurement: Any
     tags: Row
-    first: Any
-    last: Any
+    first_time: Any
+    last_time: Any
+
+    @property
+    def labels(self) -> Row:
+        return self.tags | {MEASUREMENT: self.measurement}
 
 
-class TagCollisions:
-    """For metrics, whose measurement and tags say what their source is.
+class TagCollisionDetector:
+    """Detects two sources among Telegraf's metrics, whose measurement and tags say what their source is.
 
-    Tags may change, as when a host is upgraded. Two sets of them are two sources only if their times overlap.
+    Tags may change, as when a host is upgraded, so two sets of them are two sources only if their times overlap.
     """
 
-    def __init__(self, series: list[str], merged: tuple[str, ...]) -> None:
-        self._series = series
-        self._merged = [tag.removeprefix("tags.") for tag in merged]
-        self._tag_sets: dict[tuple[Any, str], list[_TagSet]] = {}
+    def __init__(self, series_paths: list[str], merged_tags: tuple[str, ...]) -> None:
+        self._series_paths = series_paths
+        self._merged_tags = [tag.removeprefix("tags.") for tag in merged_tags]
+        self._sources: dict[tuple[Any, str], list[_MetricSource]] = {}
+        """By series and channel."""
 
-    def check(self, name: Any, tick: Row, metric: Row) -> None:
-        """Raises TercetError if another source has given this series one of the same values."""
+    def check(self, series: Any, tick: Row, metric: Row) -> None:
+        """Raises TercetError if another source has given this series the same channel over overlapping times."""
         time = tick["time"]
-        if type(name) not in (str, int) or type(time) not in (int, float, str):
+        if type(series) not in (str, int) or type(time) not in (int, float, str):
             return
         tags = metric.get("tags")
         if type(tags) is not dict:
             tags = {}
         measurement = metric[MEASUREMENT]
-        if self._merged:
-            tags = {tag: text for tag, text in tags.items() if tag not in self._merged}
-            measurement = None if MEASUREMENT in self._merged else measurement
+        if self._merged_tags:
+            tags = {tag: text for tag, text in tags.items() if tag not in self._merged_tags}
+            measurement = None if MEASUREMENT in self._merged_tags else measurement
+
         for channel in tick:
             if channel == "time":
                 continue
-            known = self._tag_sets.get((name, channel))
-            if known is None:
-                if len(self._tag_sets) >= _MOST_SERIES:
-                    self._tag_sets.clear()
-                known = self._tag_sets[name, channel] = []
-            for own in known:
-                if own.tags == tags and own.measurement == measurement:
+            sources = self._sources.get((series, channel)) or self._new_sources(series, channel)
+            for source in sources:
+                if source.tags == tags and source.measurement == measurement:
                     break
             else:
-                own = _TagSet(measurement, tags, time, time)
-                known.append(own)
-                del known[:-_MOST_TAG_SETS]
+                source = _MetricSource(measurement, tags, time, time)
+                sources.append(source)
+                del sources[:-_MAX_SOURCES_PER_SERIES]
             try:
-                if time > own.last:
-                    own.last = time
-                elif time < own.first:
-                    own.first = time
-                if len(known) > 1:
-                    self._refuse_overlap(name, own, known)
+                if time > source.last_time:
+                    source.last_time = time
+                elif time < source.first_time:
+                    source.first_time = time
+                if len(sources) > 1:
+                    self._check_overlap(series, source, sources)
             except TypeError:  # the times have changed from text to numbers, or back
-                known.clear()
+                sources.clear()
 
-    def _refuse_overlap(self, name: Any, own: _TagSet, known: list[_TagSet]) -> None:
-        for other in known:
-            if other is not own and other.first <= own.last and own.first <= other.last:
-                theirs = other.tags | {MEASUREMENT: other.measurement}
-                ours = own.tags | {MEASUREMENT: own.measurement}
-                differing = sorted(tag for tag in theirs | ours if theirs.get(tag, ...) != ours.get(tag, ...))
-                raise TercetError(
-                    f"{_two_sources(name, differing[0], theirs.get(differing[0]), ours.get(differing[0]))}. "
-                    f"Keep them apart with --series {','.join([*self._series, *differing])}, choose one with --where, "
-                    f"or merge them with --merge {','.join(differing)}"
-                )
+    def _new_sources(self, series: Any, channel: str) -> list[_MetricSource]:
+        if (series, channel) not in self._sources and len(self._sources) >= _MAX_SERIES:
+            self._sources.clear()
+        return self._sources.setdefault((series, channel), [])
+
+    def _check_overlap(self, series: Any, source: _MetricSource, sources: list[_MetricSource]) -> None:
+        for other in sources:
+            if other is source or not (other.first_time <= source.last_time and source.first_time <= other.last_time):
+                continue
+            theirs = other.labels
+            ours = source.labels
+            differing = sorted(tag for tag in theirs | ours if theirs.get(tag, ...) != ours.get(tag, ...))
+            example = differing[0]
+            raise TercetError(
+                f"{_describe_collision(series, example, theirs.get(example), ours.get(example))}. "
+                f"Keep them apart with --series {','.join([*self._series_paths, *differing])}, "
+                f"choose one with --where, or merge them with --merge {','.join(differing)}"
+            )
 
 
-class TimeCollisions:
-    """For messages whose series nothing names. Two are of two sources if they share a time and differ in a label.
+class TimeCollisionDetector:
+    """Detects two sources among messages that name no series: they share a time, and differ in a value and a label.
 
     Trades share times too, and differ in their side or id. So values that are close count only if the same two labels
-    meet at nearly every time.
+    collide at nearly every time.
     """
 
-    def __init__(self, channels: list[Callable[[Row], Any]]) -> None:
-        self._channels = channels
+    def __init__(self, channel_getters: list[Callable[[Row], Any]]) -> None:
+        self._channel_getters = channel_getters
         self._rows: dict[Any, Row] = {}
+        """The first row at each time."""
         self._keys: dict[Any, bytes] = {}
-        self._meetings = defaultdict[tuple[str, str, str], set[Any]](set)
+        """The keys of those rows' messages."""
+        self._collision_times = defaultdict[tuple[str, str, str], set[Any]](set)
+        """By a path and the two labels that were found there."""
 
-    def check(self, name: str, time: Any, row: Row, key: bytes) -> None:
+    def check(self, series: str, time: Any, row: Row, key: bytes) -> None:
         """Raises TercetError if a recent message of another source has the same time."""
         if type(time) not in (int, str, float):
             return
-        other_row = self._rows.setdefault(time, row)
-        if other_row is row:
+        first_row = self._rows.setdefault(time, row)
+        if first_row is row:
             if key:
                 self._keys[time] = key
-            if len(self._rows) > _MOST_TIMES:
+            if len(self._rows) > _MAX_TIMES:
                 self._rows.clear()
                 self._keys.clear()
-                self._meetings.clear()
+                self._collision_times.clear()
             return
-        pairs = [(get(row), get(other_row)) for get in self._channels]
-        if all(one == other or None in (one, other) for one, other in pairs):
+
+        value_pairs = [(get(row), get(first_row)) for get in self._channel_getters]
+        if all(one == other or None in (one, other) for one, other in value_pairs):
             return  # a repeat, or another channel's reading
-        is_close = _are_close(*pairs[0])
+        are_targets_close = _are_close(*value_pairs[0])
         labels = _labels(row, key)
-        if len(self._meetings) > _MOST_TIMES:
-            self._meetings.clear()
-        for path, other in _labels(other_row, self._keys.get(time, b"")).items():
-            if labels.get(path, other) == other:
+        if len(self._collision_times) > _MAX_TIMES:
+            self._collision_times.clear()
+        for path, first_label in _labels(first_row, self._keys.get(time, b"")).items():
+            label = labels.get(path, first_label)
+            if label == first_label:
                 continue
-            times = self._meetings[path, other, labels[path]]
+            times = self._collision_times[path, first_label, label]
             times.add(time)
-            if not is_close or len(times) >= max(_ENOUGH_TIMES, 0.9 * len(self._rows)):
+            if not are_targets_close or len(times) >= max(_MIN_COLLISIONS, _MIN_COLLISION_SHARE * len(self._rows)):
                 raise TercetError(
-                    f"{_two_sources(name, path, other, labels[path])}. Keep them apart with --series {path}, choose "
-                    "one with --where, or say with --name that the topic is one series"
+                    f"{_describe_collision(series, path, first_label, label)}. Keep them apart with --series {path}, "
+                    "choose one with --where, or say with --name that the topic is one series"
                 )
+
+
+def _describe_collision(series: Any, path: str, one: Any, other: Any) -> str:
+    return f"two sources would be merged into the series {series!r}: {path!r} is {one!r:.60} and {other!r:.60} at once"
 
 
 def _are_close(one: Any, other: Any) -> bool:
     try:
-        return isclose(float(one), float(other), rel_tol=0.01)
+        return isclose(float(one), float(other), rel_tol=_CLOSE_TOLERANCE)
     except (TypeError, ValueError, OverflowError):
         return False
 
 
-def _two_sources(name: Any, field: str, one: Any, other: Any) -> str:
-    return f"two sources would be merged into the series {name!r}: {field!r} is {one!r:.60} and {other!r:.60} at once"
-
-
 def _labels(row: Row, key: bytes) -> dict[str, str]:
-    """The key, and the text fields that are neither numbers, times nor part of an envelope."""
+    """Returns, by path, the key and the text fields that are neither numbers, times nor part of an envelope."""
     if is_change_event(row):
         row = row["after"]
-    found = {path: field_at(row, path) for path in paths_in(row) if not path.startswith(("payload.", "__", KEY))}
-    labels = {path: text for path, text in found.items() if type(text) is str and _is_label(text)}
-    return labels | {KEY: key.decode(errors="replace")} if key else labels
+    fields = {path: field_at(row, path) for path in leaf_paths(row) if not path.startswith(("payload.", "__", KEY))}
+    labels = {path: text for path, text in fields.items() if type(text) is str and _is_label(text)}
+    if key:
+        labels[KEY] = key.decode(errors="replace")
+    return labels
 
 
 def _is_label(text: str) -> bool:

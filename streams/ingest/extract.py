@@ -1,7 +1,8 @@
-"""Picks ticks out of one foreign message."""
+"""Extracts ticks from the source topic's messages, and turns them into records for the ticks topic, or into rejects."""
 
 import zlib
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -18,146 +19,179 @@ from ...schemas.settings import Columns, Feed, Relay
 from ...schemas.ticks import MAX_NAME_BYTES, RejectReason
 from ...schemas.time import DAY_US, LATEST_US, SECOND_US, iso
 from ..decode.decoder import InvalidTick, TickDecoder, name_hash
-from ..kafka.batches import END, OFFSET, START, Messages
-from .collisions import TagCollisions, TimeCollisions
+from ..kafka.batches import END, OFFSET, SPAN_COLUMNS, START, Messages
+from .collisions import TagCollisionDetector, TimeCollisionDetector
 from .formats import (
+    ENVELOPE_FIELDS,
     KEY,
-    MARKS,
     MEASUREMENT,
+    OUT_OF_RANGE,
+    WILDCARD,
     Row,
-    date_of,
-    getter,
+    explode,
+    field_getter,
     is_from_debezium,
-    one_for_each,
-    open_key,
+    iso_date,
+    leaf_paths,
     parse_json,
-    paths_in,
+    parse_key,
     unwrap,
 )
 
+# Why a row is skipped, as the relay's summary words it after a count.
 DELETED = "tombstones and deletes"
 FILTERED = "filtered out"
 VALUELESS = "without a value"
 FORWARDED = "left for the copies that their app's workers forward"
 
-_COUNTED_FROM_ZERO_BELOW = 1000  # seconds, as in a trial by hand: no table has its dates in 1970 to 1972
-_DAYS_BELOW = DAY_US // SECOND_US  # as seconds, all of these are on the first day of 1970
-_UNITS_NS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
+# A whole number between these may be days since 1970, as in a database, or seconds, as in a trial by hand.
+_MIN_AMBIGUOUS_TIME = 1000  # no table has its dates in 1970 to 1972
+_MAX_AMBIGUOUS_TIME = DAY_US // SECOND_US
+_UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
+_MAX_TIME_EXPONENT = 30
+_MAX_FIELDS_SHOWN = 40
+_KAFKA_HASH_BITS = 31
+_BAD_NAME_DETAIL = f"series: it is missing, or not a name of 1 to {MAX_NAME_BYTES} bytes. See --series"
+
+_encode = msgspec.json.Encoder().encode
 
 
 class TicksPartition(NamedTuple):
-    """A partition of another Tercet app's ticks topic."""
+    """A partition of another Tercet app's ticks topic, when that is the source."""
 
     number: int
     partitions: int
 
 
+class _Filter(NamedTuple):
+    """The `--where` conditions on one field: its value must be among `values` or, if `negated`, must not."""
+
+    path: str
+    get: Callable[[Row], Any]
+    values: list[Any]
+    negated: bool
+
+
 class TickExtractor:
+    """Finds the ticks in one message, by the paths and filters that the user has given.
+
+    >>> extractor = TickExtractor(Columns(time="T", value="p", series="s"), Feed(), Relay())
+    >>> extractor.extract(b"", b'{"s": "BTC", "T": 1705138200000, "p": "42.5", "q": 3}')
+    [('BTC', {'time': 1705138200000, 'value': '42.5'})]
+    """
+
     def __init__(self, columns: Columns, feed: Feed, relay: Relay) -> None:
-        elsewhere = {each.channel: each.field for each in relay.channel_fields}
-        fields = [("value", columns.value), *((c.name, elsewhere.pop(c.name, c.name)) for c in feed.channels)]
-        if elsewhere:
-            raise TercetError(f"--channel-fields names {next(iter(elsewhere))!r}, which is not among --channels")
-        series = [path.strip() for path in columns.series.split(",")] if columns.series else []
-        self._fields = [(channel, getter(path)) for channel, path in fields]
-        self._time = getter(columns.time)
-        self._series = list(map(getter, series))
-        self._steps = columns.value.split(".")
-        self._is_nested = len(self._steps) > 1
+        series_paths = [path.strip() for path in columns.series.split(",")] if columns.series else []
+        self._get_time = field_getter(columns.time)
+        self._series_getters = list(map(field_getter, series_paths))
+        self._channel_getters = [(name, field_getter(path)) for name, path in _channel_paths(columns, feed, relay)]
+        self._value_steps = columns.value.split(".")
+        self._is_value_nested = len(self._value_steps) > 1
+        self._filters = _make_filters(relay)
+        self._needs_key = any(path.startswith(KEY) for path in [*series_paths, *(each.path for each in self._filters)])
         self._default_name = columns.name
-        allowed = defaultdict[tuple[str, bool], list[Any]](list)
-        for condition in relay.where:
-            allowed[condition.field, condition.negated] += _meanings(condition.text)
-        self._conditions = [(path, getter(path), values, negated) for (path, negated), values in allowed.items()]
-        self._needs_key = any(path.startswith(KEY) for path in [*series, *(path for path, _ in allowed)])
         self._time_unit = relay.time_unit
-        self.is_unnamed = not self._series and "name" not in columns.model_fields_set
-        """Whether the user has said nothing of what the series are."""
-        self._tag_collisions = TagCollisions(series, relay.merge)
-        self._time_collisions = TimeCollisions([get for _, get in self._fields])
-        self.skipped = Counter[str]()
+        self._tag_collisions = TagCollisionDetector(series_paths, relay.merge)
+        self._time_collisions = TimeCollisionDetector([get for _, get in self._channel_getters])
         self._last_skipped: Row = {}
+        self.is_unnamed = not series_paths and "name" not in columns.model_fields_set
+        """Whether the user has given neither --series nor --name."""
+        self.skipped = Counter[str]()
+        """How many rows were skipped, by reason."""
 
-    def pick(self, key: bytes, message: bytes, origin: TicksPartition | None = None) -> list[tuple[Any, Row]]:
-        """Each tick with its series, neither checked yet. A Refusal stands for the series of one that is unusable.
+    def extract(self, key: bytes, message: bytes, origin: TicksPartition | None = None) -> list[tuple[Any, Row]]:
+        """Returns each tick after its series' name, neither validated yet. An InvalidTick replaces a bad tick's name.
 
-        Raises Refusal if the message cannot be opened, and TercetError if two sources would be merged.
+        Raises InvalidTick if the whole message is unreadable, and TercetError if two sources would be merged.
         """
-        picked = []
+        extracted: list[tuple[Any, Row]] = []
         for row in self._rows(message):
             if self._needs_key:
-                row = row | {KEY: open_key(key)}
-            for path, get, values, negated in self._conditions:
-                fits = get(row) in values
-                if not fits and path == "name" and MEASUREMENT in row:
-                    fits = row[MEASUREMENT] in values
-                if fits is negated:
-                    self._skip(FILTERED, row)
-                    break
-            else:
-                tick = {"time": self._time(row)}
-                for channel, get in self._fields:
-                    value = get(row)
-                    if value is not None and value != "":
-                        tick[channel] = int(value) if type(value) is bool else value
-                if len(tick) == 1:
-                    self._skip(VALUELESS, row)
-                elif origin and _is_forwarded(row, key, origin):
-                    self._skip(FORWARDED, row)
-                else:
-                    picked.append((self._settle(tick, row, key, origin), tick))
-        return picked
+                row = row | {KEY: parse_key(key)}
+            if self._filters and not self._passes_filters(row):
+                self._skip(FILTERED, row)
+                continue
+            time = self._get_time(row)
+            tick = {"time": time}
+            for channel, get in self._channel_getters:
+                value = get(row)
+                if value is not None and value != "":
+                    tick[channel] = int(value) if type(value) is bool else value
+            if len(tick) == 1:
+                self._skip(VALUELESS, row)
+                continue
+            if origin and _is_forwarded(row, key, origin):
+                self._skip(FORWARDED, row)
+                continue
+            if self._time_unit:
+                tick["time"] = _time_in_unit(time, self._time_unit)
+            elif type(time) is int and -_MAX_AMBIGUOUS_TIME < time < _MAX_AMBIGUOUS_TIME:
+                if is_from_debezium(row):  # which writes a DATE as days, and nothing as seconds
+                    tick["time"] = iso_date(time)
+                elif abs(time) >= _MIN_AMBIGUOUS_TIME:
+                    extracted.append((_ambiguous_time(time), tick))
+                    continue
+            extracted.append((self._series_name(tick, row, key, origin), tick))
+        return extracted
 
     def fields_seen(self) -> list[str]:
-        """Of the last message that was skipped."""
-        return [path for path in paths_in(self._last_skipped) if not path.startswith(("payload.", "source.", "@"))][:40]
+        """Returns the paths in the last row that was skipped, to show a user who has mistyped one."""
+        paths = [path for path in leaf_paths(self._last_skipped) if not path.startswith(("payload.", "source.", "@"))]
+        return paths[:_MAX_FIELDS_SHOWN]
 
     def _rows(self, message: bytes) -> list[Row]:
+        """Returns a row for each possible tick: out of its envelope, and with the arrays on the value's path exploded."""
         try:
-            opened = parse_json(message)
+            parsed = parse_json(message)
         except ValueError as error:
             raise InvalidTick(RejectReason.MALFORMED, f"it is not JSON: {error}") from None
         try:
-            if type(opened) is dict and MARKS.isdisjoint(opened):
-                return one_for_each(opened, self._steps) if self._is_nested else [opened]
-            if type(opened) is dict and not self._is_nested:
-                rows = unwrap(opened)
+            # The first two cases are only shortcuts for the usual messages.
+            if type(parsed) is dict and ENVELOPE_FIELDS.isdisjoint(parsed):
+                return explode(parsed, self._value_steps) if self._is_value_nested else [parsed]
+            if type(parsed) is dict and not self._is_value_nested:
+                rows = unwrap(parsed)
                 if not rows:
                     self.skipped[DELETED] += 1
                 return rows
-            is_batch = type(opened) is list and not (self._steps[0].isdecimal() or self._steps[0] == "*")
-            rows = []
-            for each in opened if is_batch else [opened]:
-                inside = unwrap(each) if type(each) is dict and not MARKS.isdisjoint(each) else [each]
-                self.skipped[DELETED] += each is None or not inside
-                rows += [one for row in inside if row is not None for one in one_for_each(row, self._steps)]
+            return self._rows_of_any(parsed)
         except (ValueError, LookupError, TypeError, RecursionError):
             raise InvalidTick(RejectReason.MALFORMED, "its payload does not fit its schema") from None
+
+    def _rows_of_any(self, parsed: Any) -> list[Row]:
+        first_step = self._value_steps[0]
+        is_batch = type(parsed) is list and not (first_step.isdecimal() or first_step == WILDCARD)
+        rows = []
+        for item in parsed if is_batch else [parsed]:
+            unwrapped = unwrap(item) if type(item) is dict and not ENVELOPE_FIELDS.isdisjoint(item) else [item]
+            self.skipped[DELETED] += item is None or not unwrapped
+            for row in unwrapped:
+                if row is not None:
+                    rows += explode(row, self._value_steps)
         return [row if type(row) is dict else {} for row in rows]
 
-    def _settle(self, tick: Row, row: Row, key: bytes, origin: TicksPartition | None) -> Any:
-        """Spells out the tick's time if its unit is not plain from its size. Returns its series, or a Refusal."""
-        time = tick["time"]
-        if self._time_unit:
-            tick["time"] = _in_unit(time, self._time_unit)
-        elif type(time) is int and -_DAYS_BELOW < time < _DAYS_BELOW:
-            if is_from_debezium(row):  # which writes a DATE as days, and nothing as seconds
-                tick["time"] = date_of(time)
-            elif abs(time) >= _COUNTED_FROM_ZERO_BELOW:
-                detail = f"time: {time} may be days since 1970 ({date_of(time)}) or seconds. Give --time-unit d or s"
-                return InvalidTick(RejectReason.BAD_TIME, detail)
+    def _passes_filters(self, row: Row) -> bool:
+        for path, get, values, negated in self._filters:
+            matches = get(row) in values
+            if not matches and path == "name" and MEASUREMENT in row:
+                matches = row[MEASUREMENT] in values
+            if matches is negated:
+                return False
+        return True
 
-        if len(self._series) == 1:
-            name = self._series[0](row)
-        elif self._series:
-            parts = [get(row) for get in self._series]
+    def _series_name(self, tick: Row, row: Row, key: bytes, origin: TicksPartition | None) -> Any:
+        """Returns whatever names the tick's series. Raises TercetError if that would merge two sources."""
+        if len(self._series_getters) == 1:
+            name = self._series_getters[0](row)
+        elif self._series_getters:
+            parts = [get(row) for get in self._series_getters]
             name = "/".join(map(str, parts)) if all(type(part) in (str, int) for part in parts) else None
         elif (name := row.get("series")) is None:
             name = self._default_name
             if origin and key and self.is_unnamed:  # as that app's workers name it
-                name = open_key(key)
+                name = parse_key(key)
             elif self.is_unnamed and MEASUREMENT not in row:
-                may_have_labels = key or len(row) > len(tick) or self._is_nested
+                may_have_labels = key or len(row) > len(tick) or self._is_value_nested
                 if may_have_labels:
                     self._time_collisions.check(name, tick["time"], row, key)
         if MEASUREMENT in row:
@@ -169,68 +203,83 @@ class TickExtractor:
         self._last_skipped = row
 
 
-def _meanings(text: str) -> list[Any]:
-    """On a command line, 7 stands for the string and for the number."""
-    with suppress(ValueError):
-        if text:
-            return [text, parse_json(text.encode())]
-    return [text]
+def _channel_paths(columns: Columns, feed: Feed, relay: Relay) -> list[tuple[str, str]]:
+    """Returns each channel's field in a tick with its path in the source, the target first."""
+    renamed = {mapping.channel: mapping.field for mapping in relay.channel_fields}
+    covariates = [(channel.name, renamed.pop(channel.name, channel.name)) for channel in feed.channels]
+    if renamed:
+        raise TercetError(f"--channel-fields names {next(iter(renamed))!r}, which is not among --channels")
+    return [("value", columns.value), *covariates]
 
 
-def _in_unit(time: Any, unit: str) -> Any:
-    """A count since 1970 as ISO 8601. Anything else is left for the decoder to read or refuse."""
+def _make_filters(relay: Relay) -> list[_Filter]:
+    grouped = defaultdict[tuple[str, bool], list[Any]](list)
+    for condition in relay.where:
+        values = grouped[condition.field, condition.negated]
+        values.append(condition.text)
+        if condition.text:
+            with suppress(ValueError):  # on a command line, 7 stands for the string and for the number
+                values.append(parse_json(condition.text.encode()))
+    return [_Filter(path, field_getter(path), values, negated) for (path, negated), values in grouped.items()]
+
+
+def _time_in_unit(time: Any, unit: str) -> Any:
+    """Formats a count of units since 1970 as ISO 8601. Anything else is left for the decoder to read or reject."""
     if type(time) not in (int, float, str):
         return time
     try:
         count = Decimal(str(time))
     except InvalidOperation:
         return time
-    if not count.is_finite() or count.adjusted() > 30:
-        return "out of range"
+    if not count.is_finite() or count.adjusted() > _MAX_TIME_EXPONENT:
+        return OUT_OF_RANGE
     with suppress(OverflowError):
         if unit == "d":  # on the local clock, like any date
             return iso(int(count * DAY_US)).removesuffix("Z")
-        return iso(int(count * _UNITS_NS[unit]) // 1000)
-    return "out of range"
+        return iso(int(count * _UNIT_NS[unit]) // 1000)
+    return OUT_OF_RANGE
+
+
+def _ambiguous_time(time: int) -> InvalidTick:
+    detail = f"time: {time} may be days since 1970 ({iso_date(time)}) or seconds. Give --time-unit d or s"
+    return InvalidTick(RejectReason.BAD_TIME, detail)
 
 
 def _is_forwarded(row: Row, key: bytes, origin: TicksPartition) -> bool:
-    """Workers copy a keyed tick to its series' partition if it arrived on another, so the topic holds it twice."""
+    """Whether the source app's workers copy this tick to its series' partition, so that the topic holds it twice."""
     series = row.get("series")
     name = key if series is None else str(series).encode()
     return bool(key) and name_hash(name) % origin.partitions != origin.number
 
 
-# MERGED streams/ingest/translating.py: Turns a run of foreign messages into records for the ticks topic, and rejects.
-
-_encode = msgspec.json.Encoder().encode
-_HASH_BITS = 31
-_BAD_NAME = f"series: it is missing, or not a name of 1 to {MAX_NAME_BYTES} bytes. See --series"
+# Whole fetches
 
 
 @dataclass(frozen=True)
 class RelayedTicks(ArrayTable):
-    """Ticks that a worker will accept."""
+    """Ticks that a worker will accept, each with the record to write and where it came from."""
 
     offsets: np.ndarray
-    """Of the messages that they came in."""
+    """The offsets of the source's messages."""
     time_us: np.ndarray
     written_us: np.ndarray
     """The Kafka timestamps of those messages."""
     series_ids: np.ndarray
-    """Kafka's hash of the key in the low bits, and another above it, because one alone confuses some of 100,000."""
+    """Kafka's hash of the key in the low bits, and a CRC above it: one hash alone collides among 100,000 series."""
     keys: np.ndarray
     texts: np.ndarray
 
-    def homes(self, partitions: int) -> np.ndarray:
-        """The partition of each tick's series."""
-        return self.series_ids % (1 << _HASH_BITS) % partitions
+    def home_partitions(self, partitions: int) -> np.ndarray:
+        """Returns the partition of each tick's series."""
+        return self.series_ids % (1 << _KAFKA_HASH_BITS) % partitions
 
 
-NOTHING = RelayedTicks(*(np.empty(0, dtype) for dtype in (np.int64, np.int64, np.int64, np.int64, object, object)))
+NO_TICKS = RelayedTicks(*(np.empty(0, dtype) for dtype in (np.int64, np.int64, np.int64, np.int64, object, object)))
 
 
 class RejectedMessage(NamedTuple):
+    """A message of the source that is unreadable or has a bad tick."""
+
     offset: int
     key: bytes
     message: bytes
@@ -238,80 +287,103 @@ class RejectedMessage(NamedTuple):
     detail: str
 
 
-class MessageTranslator:
-    """The worker's own decoder judges each tick, so both hold it to the same rules."""
+class _Candidates(NamedTuple):
+    """Ticks that have a valid series, and that the decoder has yet to see."""
 
-    def __init__(self, picker: TickExtractor, feed: Feed) -> None:
-        self.picker = picker
+    message_rows: list[int]
+    keys: list[bytes]
+    series_ids: list[int]
+    texts: list[bytes]
+
+
+class MessageTranslator:
+    """Turns a fetch into ticks and rejects. The worker's own decoder validates each tick, so both have one rule."""
+
+    def __init__(self, extractor: TickExtractor, feed: Feed) -> None:
+        self.extractor = extractor
         self._decoder = TickDecoder(feed)
         self._has_zone = feed.timezone != "UTC"
 
     def translate(
         self, messages: Messages, origin: TicksPartition | None = None
     ) -> tuple[RelayedTicks, list[RejectedMessage]]:
-        """A message with bad ticks is rejected once, and its good ticks are relayed all the same."""
-        numbers = []
-        keys = []
-        series_ids = []
-        texts = []
-        refused = {}
-        pick = self.picker.pick
-        for number, (foreign_key, message) in enumerate(() if messages.oversized else messages.items()):
-            try:
-                picked = pick(foreign_key, message, origin)
-            except InvalidTick as refusal:
-                refused[number] = refusal.reason, refusal.detail
-                continue
-            for name, tick in picked:
-                if home := (type(name) is str or type(name) is int) and _key_and_id(name):
-                    numbers.append(number)
-                    keys.append(home[0])
-                    series_ids.append(home[1])
-                    texts.append(_encode(tick))
-                elif isinstance(name, InvalidTick):
-                    refused[number] = name.reason, name.detail
-                else:
-                    refused[number] = RejectReason.BAD_NAME, _BAD_NAME
-        if messages.oversized:
-            refused[0] = RejectReason.TOO_LARGE, f"a batch of {messages.oversized:,} is too large to inflate"
+        """Returns the good ticks and the rejects. A message with bad ticks is rejected once, and keeps its good ones."""
+        (message_rows, keys, series_ids, texts), errors = self._extract(messages, origin)
         decoded = self._decoder.decode(_as_messages(texts))
-        is_good = np.ones(len(texts), bool)
-        for index, why in decoded.refused.items():
-            is_good[index] = False
-            refused[numbers[index]] = why
-        if self._has_zone:  # the app's may be another
-            for index in np.flatnonzero(is_good).tolist():
+        is_valid = np.ones(len(texts), bool)
+        for index, error in decoded.refused.items():
+            is_valid[index] = False
+            errors[message_rows[index]] = error
+        if self._has_zone:  # times leave in UTC, as the app's zone may be another
+            for index in np.flatnonzero(is_valid).tolist():
                 texts[index] = _encode(msgspec.json.decode(texts[index]) | {"time": iso(int(decoded.time_us[index]))})
+
         offsets = messages.spans[:, OFFSET]
         timestamps_ms = np.zeros_like(offsets) if messages.timestamps_ms is None else messages.timestamps_ms
-        rows = np.fromiter(numbers, np.int64, len(numbers))
-        relayed = RelayedTicks(
-            offsets[rows],
-            decoded.time_us,
-            timestamps_ms[rows].clip(0, LATEST_US // 1000) * 1000,
-            np.fromiter(series_ids, np.int64, len(series_ids)),
-            *(np.fromiter(each, object, len(each)) for each in (keys, texts)),
+        rows = np.fromiter(message_rows, np.int64, len(texts))
+        ticks = RelayedTicks(
+            offsets=offsets[rows],
+            time_us=decoded.time_us,
+            written_us=timestamps_ms[rows].clip(0, LATEST_US // 1000) * 1000,
+            series_ids=np.fromiter(series_ids, np.int64, len(texts)),
+            keys=np.fromiter(keys, object, len(texts)),
+            texts=np.fromiter(texts, object, len(texts)),
         )
-        order = sorted(refused)
-        originals = Messages(messages.data, messages.spans[order]).items()
-        rejects = [
-            RejectedMessage(int(offsets[n]), *original, *refused[n])
-            for n, original in zip(order, originals, strict=True)
-        ]
-        return relayed if is_good.all() else relayed[is_good], rejects
+        return ticks if is_valid.all() else ticks[is_valid], _to_rejects(messages, errors)
+
+    def _extract(
+        self, messages: Messages, origin: TicksPartition | None
+    ) -> tuple[_Candidates, dict[int, tuple[RejectReason, str]]]:
+        """Returns the ticks, and a reason and detail for each row of `messages` that has gone wrong so far."""
+        candidates = _Candidates([], [], [], [])
+        if messages.oversized:
+            detail = f"a batch of {messages.oversized:,} is too large to inflate"
+            return candidates, {0: (RejectReason.TOO_LARGE, detail)}
+        message_rows, keys, series_ids, texts = candidates
+        errors = {}
+        extract = self.extractor.extract
+        for row, (source_key, message) in enumerate(messages.items()):
+            try:
+                extracted = extract(source_key, message, origin)
+            except InvalidTick as error:
+                errors[row] = (error.reason, error.detail)
+                continue
+            for name, tick in extracted:
+                key_and_id = _key_and_id(name) if type(name) is str or type(name) is int else None
+                if key_and_id:
+                    key, series_id = key_and_id
+                    message_rows.append(row)
+                    keys.append(key)
+                    series_ids.append(series_id)
+                    texts.append(_encode(tick))
+                elif isinstance(name, InvalidTick):
+                    errors[row] = (name.reason, name.detail)
+                else:
+                    errors[row] = (RejectReason.BAD_NAME, _BAD_NAME_DETAIL)
+        return candidates, errors
 
 
 @lru_cache(1 << 18)
 def _key_and_id(name: Any) -> tuple[bytes, int] | None:
+    """Returns a series' key and its entry for `RelayedTicks.series_ids`, or None if it is no valid name."""
     key = str(name).encode()
     if not 0 < len(key) <= MAX_NAME_BYTES or name == EVERY_SERIES:
         return None
-    return key, name_hash(key) | zlib.crc32(key) << _HASH_BITS
+    return key, name_hash(key) | (zlib.crc32(key) << _KAFKA_HASH_BITS)
 
 
 def _as_messages(texts: list[bytes]) -> Messages:
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-    spans = np.full((len(texts), 5), -1)
+    spans = np.full((len(texts), SPAN_COLUMNS), -1)
     spans[:, END] = lengths.cumsum()
     spans[:, START] = spans[:, END] - lengths
     return Messages(b"".join(texts), spans)
+
+
+def _to_rejects(messages: Messages, errors: dict[int, tuple[RejectReason, str]]) -> list[RejectedMessage]:
+    rows = sorted(errors)
+    originals = Messages(messages.data, messages.spans[rows]).items()
+    return [
+        RejectedMessage(int(messages.spans[row, OFFSET]), key, message, *errors[row])
+        for row, (key, message) in zip(rows, originals, strict=True)
+    ]

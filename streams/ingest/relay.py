@@ -1,4 +1,4 @@
-"""The foreign topic: its partitions, and how far a relay has come in each. Every call blocks."""
+"""The relay's loop: fetch, translate, merge, and commit the ticks together with the offsets that they came from."""
 
 import asyncio
 import gc
@@ -9,157 +9,55 @@ from collections import Counter
 from contextlib import closing
 from itertools import repeat
 
-import kafka as kafka_python
 import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, ProducerFenced
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Feed, Kafka, Options, Relay, Running
-from ...schemas.ticks import reject_record
+from ...schemas.ticks import DEFAULT_SERIES, reject_record
 from ...schemas.topics import Topics, relay_acls
-from ..kafka.admin import Cluster, TopicInfo, connect, require_acls
+from ..kafka.admin import Cluster, connect, require_acls
 from ..kafka.batches import KEY_END, KEY_START
 from ..kafka.fetch import Fetcher, FetchResult, TransactionBudget
 from ..kafka.produce import send_batches, transactional_producer
 from ..watchdog import Watchdog
-from .extract import FORWARDED, VALUELESS, MessageTranslator, RejectedMessage, TickExtractor, TicksPartition
+from .extract import (
+    FORWARDED,
+    VALUELESS,
+    MessageTranslator,
+    RejectedMessage,
+    RelayedTicks,
+    TickExtractor,
+    TicksPartition,
+)
 from .formats import KEY
-from .merge import MergedBatch, PartitionBuffer, PartitionMerger, compile_kernels
-
-
-class SourceTopic(Cluster):
-    def __init__(self, kafka: Kafka, topic: str, relay: str | None) -> None:
-        super().__init__(kafka)
-        self.topic = topic
-        self.name = f"ingest-{relay or topic}"
-        self.group = f"{kafka.app}-{self.name}"
-        """Holds the offsets. Nothing joins it."""
-        self._id: str | None = None
-
-    def close(self) -> None:
-        self.admin.close()
-
-    def partitions(self) -> int:
-        """Raises TercetError if the topic is not there, or is no longer the one that was."""
-        facts = self._describe_source()
-        self._id = self._id or facts.id
-        if facts.id != self._id:
-            raise TercetError(f"{self.topic} was deleted and created again: start again to relay the new one")
-        return facts.partitions
-
-    def committed(self) -> dict[int, int]:
-        """Empty if this relay has never run."""
-        wanted = [kafka_python.TopicPartition(self.topic, number) for number in range(self.partitions())]
-        found = self._with_retries(lambda: self.admin.list_group_offsets({self.group: wanted}))[self.group]
-        return {partition.partition: at.offset for partition, at in found.items() if at.offset >= 0}
-
-    def starts(self) -> list[int]:
-        return self.start_offsets(self.topic, self.partitions())
-
-    def ends(self) -> list[int]:
-        return self.end_offsets(self.topic, self.partitions())
-
-    def is_ticks_topic(self) -> bool:
-        """Whether it belongs to another Tercet app, which shows in the state topic beside it."""
-        theirs = Topics.of(self.topic.rpartition(".")[0])
-        if self.topic != theirs.ticks:
-            return False
-        (state,) = self._with_retries(lambda: self.admin.describe_topics([theirs.state]))
-        return bool(state["partitions"])
-
-    def _describe_source(self) -> TopicInfo:
-        if self.topic in self.topics:
-            raise TercetError(f"{self.topic} is one of the app's own topics: name one that it should read")
-        (topic,) = self._with_retries(lambda: self.admin.describe_topics([self.topic]))
-        if not topic["partitions"]:
-            raise TercetError(f"there is no topic {self.topic!r} at {self.kafka.broker}, or it may not be read")
-        return TopicInfo(str(topic["topic_id"]), len(topic["partitions"]))
-
-
-# MERGED streams/ingest/tally.py: What a relay has done, and what it tells its user.
+from .merge import MergedBatch, PartitionBuffer, PartitionMerger, warm_up_merger
 
 log = logging.getLogger(__name__)
 
-_PROGRESS_EVERY_S = 10
-MOST_MISSES = 10_000
-"""A new relay gives up if so many messages pass its filter, and none has a tick."""
-
-
-class RelayProgress:
-    def __init__(self, topic: str, picker: TickExtractor) -> None:
-        self._topic = topic
-        self._picker = picker
-        self.found = self.relayed = 0
-        self._rejected = Counter[str]()
-        self._first_reject = ""
-        self._said: set[str] = set()
-        self._unread: dict[int, int] = {}
-        self._quiet_since = time.monotonic()
-
-    def say_once(self, kind: str, text: str) -> None:
-        if kind not in self._said:
-            self._said.add(kind)
-            log.warning(text)
-
-    def note_read(self, partition: int, ticks: int, rejects: list[RejectedMessage], unread: int) -> None:
-        """Shows progress while there is a backlog."""
-        self.found += ticks
-        self._unread[partition] = max(unread, 0)
-        now = time.monotonic()
-        if not any(self._unread.values()):
-            self._quiet_since = now
-        elif now - self._quiet_since >= _PROGRESS_EVERY_S:
-            self._quiet_since = now
-            log.info(f"{self.relayed:,} ticks so far, with {sum(self._unread.values()):,} messages to go.")
-        for reject in rejects:
-            self._rejected[reject.reason] += 1
-            if self._rejected[reject.reason] == 1:
-                text = f"{self._topic}/{partition}/{reject.offset} is rejected as {reject.reason} ({reject.detail})"
-                self._first_reject = self._first_reject or text
-                self.say_once(reject.reason, f"{text}. `tercet tail rejects` shows all such messages.")
-
-    def doubt_settings(self, is_caught_up: bool, is_last_chance: bool) -> None:
-        """For a new relay that has found no tick. A mistyped field must not use up the topic."""
-        misses = self._rejected.total() + self._picker.skipped[VALUELESS]
-        if not (self._first_reject or self._picker.fields_seen() or misses) or not (
-            is_caught_up or misses >= MOST_MISSES
-        ):
-            return
-        problem = f"no tick in {self._topic} so far: {self._details()}. Check --time, --value, --series and --where"
-        if fields := self._picker.fields_seen():
-            problem += f". A message has the fields {', '.join(fields)}"
-        if is_last_chance or misses >= MOST_MISSES:
-            raise TercetError(problem)
-        self.say_once("no tick", f"Waiting, with {problem}.")
-
-    def summary(self) -> str:
-        return f"Relayed {self.relayed:,} ticks from {self._topic}" + (f"; {d}." if (d := self._details()) else ".")
-
-    def _details(self) -> str:
-        skipped = [f"{count:,} {reason}" for reason, count in self._picker.skipped.items() if count]
-        return ", ".join(skipped + [f"{count:,} rejected as {reason}" for reason, count in self._rejected.items()])
-
-
-# MERGED streams/ingest/relay.py: The life of a relay: fetch, translate, merge, and commit the ticks with the offsets that they came from.
-
-_LINGER_MS = 100
-_SURVEY_S = 5
-_RENEW_S = 3600  # brokers forget offsets that are not committed again, by default after a week
-_RELAYING = "relaying"
+_IDLE_WAIT_MS = 100
+_PARTITION_CHECK_INTERVAL_S = 5
+_PROGRESS_INTERVAL_S = 10
+_RECOMMIT_INTERVAL_S = 3600  # brokers forget offsets that are not committed again, by default after a week
+_MAX_MISSES = 10_000  # a new relay gives up if so many messages pass its filter, and none has a tick
+_ACTIVITY = "relaying"  # for the watchdog's message
 
 
 def ingest(options: Options, topic: str, from_start: bool = True, until_end: bool = False) -> None:
-    """Runs until SIGTERM or SIGINT or, if `until_end`, until what the topic held at the start is relayed."""
+    """Relays a topic until SIGTERM or SIGINT or, if `until_end`, until all that it held at the start is relayed.
+
+    `from_start` matters only to a relay that has never committed. Raises TercetError on any failure.
+    """
     feed = options.get(Feed)
     relay = options.get(Relay)
     translator = MessageTranslator(TickExtractor(options.get(Columns), feed, relay), feed)
-    with connect(options.get(Kafka)) as cluster, closing(SourceTopic(cluster.kafka, topic, relay.relay)) as source:
+    with connect(options.get(Kafka)) as cluster, closing(_SourceTopic(cluster.kafka, topic, relay.relay)) as source:
         require_acls(cluster, relay_acls(cluster.kafka.app, topic, relay.relay))
-        source.partitions()  # a mistyped topic is reported before any is created
-        compile_kernels()
+        source.count_partitions()  # so that a mistyped topic is reported before any is created
+        warm_up_merger()
         try:
-            asyncio.run(_Relay(options, cluster, source, translator).live(from_start, until_end))
+            asyncio.run(_RelayLoop(options, cluster, source, translator).run(from_start, until_end))
         except ProducerFenced:
             raise TercetError(
                 f"another relay of {topic} has taken over from this one. To run both, give each its own --relay"
@@ -168,147 +66,280 @@ def ingest(options: Options, topic: str, from_start: bool = True, until_end: boo
             raise TercetError(f"Kafka failed: {error.__cause__ or error!r}") from None
 
 
-class _Relay:
-    def __init__(self, options: Options, cluster: Cluster, source: SourceTopic, translator: MessageTranslator) -> None:
+class _SourceTopic:
+    """The topic that is relayed: its partitions, and the relay's offsets in them. Every call blocks."""
+
+    def __init__(self, kafka: Kafka, topic: str, relay: str | None) -> None:
+        self._cluster = Cluster(kafka)
+        self._topic_id: str | None = None
+        self.topic = topic
+        self.relay_id = f"ingest-{relay or topic}"
+        self.group = f"{kafka.app}-{self.relay_id}"
+        """The consumer group that holds the offsets. Nothing joins it."""
+
+    def close(self) -> None:
+        self._cluster.close()
+
+    def count_partitions(self) -> int:
+        """Raises TercetError if the topic is the app's own, is missing, or has been created again."""
+        if self.topic in self._cluster.topics:
+            raise TercetError(f"{self.topic} is one of the app's own topics: name one that it should read")
+        info = self._cluster.describe_topic(self.topic)
+        if info is None:
+            raise TercetError(
+                f"there is no topic {self.topic!r} at {self._cluster.kafka.broker}, or it may not be read"
+            )
+        self._topic_id = self._topic_id or info.id
+        if info.id != self._topic_id:
+            raise TercetError(f"{self.topic} was deleted and created again: start again to relay the new one")
+        return info.partitions
+
+    def committed_offsets(self) -> dict[int, int]:
+        """Empty if this relay has never committed."""
+        return self._cluster.group_offsets(self.group, self.topic, self.count_partitions())
+
+    def start_offsets(self) -> list[int]:
+        return self._cluster.start_offsets(self.topic, self.count_partitions())
+
+    def end_offsets(self) -> list[int]:
+        return self._cluster.end_offsets(self.topic, self.count_partitions())
+
+    def is_ticks_topic(self) -> bool:
+        """Whether it is the ticks topic of another Tercet app, which shows in the state topic beside it."""
+        app, _, _ = self.topic.rpartition(".")
+        topics = Topics.of(app)
+        return self.topic == topics.ticks and self._cluster.describe_topic(topics.state) is not None
+
+
+class _RelayLoop:
+    """One run of a relay. An error ends it, since its buffers are then ahead of what it has committed."""
+
+    def __init__(self, options: Options, cluster: Cluster, source: _SourceTopic, translator: MessageTranslator) -> None:
+        stall_timeout_s = options.get(Running).stall_timeout.seconds
         self._cluster = cluster
         self._source = source
         self._translator = translator
-        self._facts = cluster.ensure_topics()
-        self._watchdog = Watchdog(options.get(Running).stall_timeout.seconds)
-        self._budget = TransactionBudget(options.get(Running).stall_timeout.seconds)
-        self._tally = RelayProgress(source.topic, translator.picker)
+        self._topic_info = cluster.ensure_topics()
+        self._watchdog = Watchdog(stall_timeout_s)
+        self._budget = TransactionBudget(stall_timeout_s)
+        self._progress = _RelayProgress(source.topic, translator.extractor)
         self._is_ticks_topic = source.is_ticks_topic()
         self._merger = PartitionMerger([])
         self._committed: dict[int, int] = {}
-        self._committed_at = self._surveyed_at = time.monotonic()
+        self._committed_at = time.monotonic()
+        self._partitions_checked_at = time.monotonic()
 
-    async def live(self, from_start: bool, until_end: bool) -> None:
-        kafka = self._cluster.kafka
-        source = self._source
-        stop = asyncio.Event()
-        self._reader = Fetcher(kafka)
-        self._producer = transactional_producer(kafka, source.name)
-        with self._watchdog.watching(_RELAYING):
+    async def run(self, from_start: bool, until_end: bool) -> None:
+        self._fetcher = Fetcher(self._cluster.kafka)
+        self._producer = transactional_producer(self._cluster.kafka, self._source.relay_id)
+        with self._watchdog.watching(_ACTIVITY):
             try:
                 # Starting the producer settles what the last relay left open. Only then are its offsets final.
-                await asyncio.gather(self._reader.start(), self._producer.start())
-                self._committed = source.committed()
-                starts = source.starts() if from_start or self._committed else source.ends()
-                self._merger = PartitionMerger(
-                    [self._committed.get(number, start) for number, start in enumerate(starts)]
-                )
-                for number in (signal.SIGTERM, signal.SIGINT):
-                    asyncio.get_running_loop().add_signal_handler(number, stop.set)
-                place = "where it stopped" if self._committed else "its beginning" if from_start else "its end"
-                log.info(f"Relaying {source.topic} into {self._cluster.topics.ticks}, from {place}.")
-                gc.freeze()
-                await self._relay(stop, source.ends() if until_end else None)
-                log.info(self._tally.summary())
+                await asyncio.gather(self._fetcher.start(), self._producer.start())
+                position = self._seek(from_start)
+                stop = asyncio.Event()
+                for signal_number in (signal.SIGTERM, signal.SIGINT):
+                    asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+                log.info(f"Relaying {self._source.topic} into {self._cluster.topics.ticks}, from {position}.")
+                gc.freeze()  # later collections then skip all that start-up has allocated
+                await self._relay(stop, self._source.end_offsets() if until_end else None)
+                log.info(self._progress.summary())
             finally:
-                await asyncio.gather(self._producer.stop(), self._reader.stop(), return_exceptions=True)
+                await asyncio.gather(self._producer.stop(), self._fetcher.stop(), return_exceptions=True)
 
-    async def _relay(self, stop: asyncio.Event, ends: list[int] | None) -> None:
-        lanes = self._merger.lanes
-        is_done = False
-        while not (is_done or stop.is_set()):
+    def _seek(self, from_start: bool) -> str:
+        """Sets the offset to fetch from in each partition. Returns where that is, in words."""
+        self._committed = self._source.committed_offsets()
+        defaults = self._source.start_offsets() if from_start or self._committed else self._source.end_offsets()
+        self._merger = PartitionMerger([self._committed.get(number, offset) for number, offset in enumerate(defaults)])
+        if self._committed:
+            return "where it stopped"
+        return "its beginning" if from_start else "its end"
+
+    async def _relay(self, stop: asyncio.Event, end_offsets: list[int] | None) -> None:
+        buffers = self._merger.buffers
+        while not stop.is_set():
             await self._fetch()
-            is_caught_up = all(lane.is_at_end for lane in lanes)
-            if self._is_under_way:
-                merged = self._merger.take(self._budget.allowed_bytes)
+            is_caught_up = all(buffer.is_at_end for buffer in buffers)
+            if self._may_commit:
+                batch = self._merger.take(self._budget.allowed_bytes)
                 with self._budget.committing():
-                    self._budget.spend(merged.size)
-                    await self._commit(merged)
+                    self._budget.spend(batch.size_bytes)
+                    await self._commit(batch)
             else:
-                self._tally.doubt_settings(is_caught_up, is_last_chance=is_caught_up and ends is not None)
-            is_done = ends is not None and all(lane.done_to >= end for lane, end in zip(lanes, ends, strict=False))
-            is_done &= is_caught_up or bool(self._committed)
+                self._progress.report_no_ticks(is_caught_up, is_last_chance=is_caught_up and end_offsets is not None)
+            if end_offsets is not None and (is_caught_up or self._committed):
+                pairs = zip(buffers, end_offsets, strict=False)  # partitions may have been added since
+                if all(buffer.commit_offset >= end for buffer, end in pairs):
+                    return
 
     @property
-    def _is_under_way(self) -> bool:
-        """A new relay commits nothing until it has found a tick."""
-        return bool(self._committed or self._tally.found)
+    def _may_commit(self) -> bool:
+        """A new relay commits nothing until it has found a tick, so that a mistyped field does not use up the topic."""
+        return bool(self._committed or self._progress.ticks_found)
 
     async def _fetch(self) -> None:
-        source = self._source
-        lanes = self._merger.lanes
-        if time.monotonic() - self._surveyed_at > _SURVEY_S and not self._reader.problem:
-            self._surveyed_at = time.monotonic()
-            lanes += [PartitionBuffer(0) for _ in range(len(lanes), source.partitions())]
-        wanted = {
-            TopicPartition(source.topic, number): lane.fetched_to
-            for number, lane in enumerate(lanes)
-            if self._merger.wants_more(lane) or not self._is_under_way
+        """Fetches once from each partition whose buffer has room."""
+        self._add_new_partitions()
+        buffers = self._merger.buffers
+        offsets = {
+            TopicPartition(self._source.topic, number): buffer.fetch_offset
+            for number, buffer in enumerate(buffers)
+            if self._merger.has_room(buffer) or not self._may_commit
         }
-        is_idle = all(lane.is_at_end and (lane.done_to == lane.fetched_to or not self._is_under_way) for lane in lanes)
-        runs = await self._reader.fetch(wanted, _LINGER_MS if is_idle else 0)
-        self._watchdog.hint = self._reader.problem
-        if len(runs) == len(wanted):
-            self._watchdog.expect(_RELAYING)
-        for lane in lanes:
-            lane.is_at_end = False
-        for partition, run in runs.items():
-            self._take(partition.partition, run)
+        has_backlog = self._may_commit and any(buffer.commit_offset != buffer.fetch_offset for buffer in buffers)
+        is_idle = not has_backlog and all(buffer.is_at_end for buffer in buffers)
+        results = await self._fetcher.fetch(offsets, _IDLE_WAIT_MS if is_idle else 0)
+        self._watchdog.hint = self._fetcher.problem
+        if len(results) == len(offsets):
+            self._watchdog.expect(_ACTIVITY)
+        for buffer in buffers:
+            buffer.is_at_end = False
+        for partition, result in results.items():
+            if result.out_of_range:
+                self._skip_lost_messages(partition.partition, result.start)
+            else:
+                self._buffer(partition.partition, result)
 
-    def _take(self, number: int, run: FetchResult) -> None:
-        lane = self._merger.lanes[number]
-        topic = self._source.topic
-        if run.out_of_range:
-            start = self._source.starts()[number]
-            if start <= run.start:
-                raise TercetError(
-                    f"{topic}/{number} ends before offset {run.start}: give a new --relay to start afresh"
-                )
-            log.warning(f"{topic}/{number} lost {start - run.start:,} messages before they were relayed.")
-            lane.fetched_to = start
-            return
-        picker = self._translator.picker
-        origin = TicksPartition(number, len(self._merger.lanes)) if self._is_ticks_topic else None
-        ticks, rejects = self._translator.translate(run.messages, origin)
-        lane.add(ticks, rejects, run.end, run.end >= run.last_stable_offset)
-        self._tally.note_read(number, len(ticks), rejects, run.last_stable_offset - run.end)
-        spans = run.messages.spans
-        if picker.skipped[FORWARDED]:
-            self._tally.say_once(
+    def _add_new_partitions(self) -> None:
+        now = time.monotonic()
+        if now - self._partitions_checked_at > _PARTITION_CHECK_INTERVAL_S and not self._fetcher.problem:
+            self._partitions_checked_at = now
+            added = self._source.count_partitions() - len(self._merger.buffers)
+            self._merger.buffers.extend(PartitionBuffer(fetch_offset=0) for _ in range(added))
+
+    def _skip_lost_messages(self, number: int, offset: int) -> None:
+        name = f"{self._source.topic}/{number}"
+        start = self._source.start_offsets()[number]
+        if start <= offset:
+            raise TercetError(f"{name} ends before offset {offset}: give a new --relay to start afresh")
+        log.warning(f"{name} lost {start - offset:,} messages before they were relayed.")
+        self._merger.buffers[number].fetch_offset = start
+
+    def _buffer(self, number: int, result: FetchResult) -> None:
+        """Translates one partition's messages into its buffer."""
+        origin = TicksPartition(number, len(self._merger.buffers)) if self._is_ticks_topic else None
+        ticks, rejects = self._translator.translate(result.messages, origin)
+        unread = result.last_stable_offset - result.end
+        self._merger.buffers[number].add(ticks, rejects, result.end, is_at_end=unread <= 0)
+        self._progress.record_fetch(number, len(ticks), rejects, unread)
+
+        extractor = self._translator.extractor
+        if extractor.skipped[FORWARDED]:
+            self._progress.warn_once(
                 FORWARDED,
-                f"{topic} is a Tercet app's, whose workers copy each tick that is on the wrong partition. Only the "
-                "copies are relayed, so those workers must have read it.",
+                f"{self._source.topic} is a Tercet app's, whose workers copy each tick that is on the wrong partition. "
+                "Only the copies are relayed, so those workers must have read it.",
             )
-        if picker.is_unnamed and b"default" in ticks.keys[:1] and spans[0, KEY_END] > spans[0, KEY_START]:
-            self._tally.say_once(
-                KEY, f"All ticks go to the series 'default'. If keys name series, give --series {KEY}."
-            )
+        if extractor.is_unnamed and DEFAULT_SERIES.encode() in ticks.keys[:1]:
+            first_span = result.messages.spans[0]
+            if first_span[KEY_END] > first_span[KEY_START]:
+                self._progress.warn_once(
+                    KEY, f"All ticks go to the series {DEFAULT_SERIES!r}. If keys name series, give --series {KEY}."
+                )
 
-    async def _commit(self, merged: MergedBatch) -> None:
-        """One transaction. After an error the lanes are ahead of it, so the relay must end."""
-        offsets = {number: lane.done_to for number, lane in enumerate(self._merger.lanes)}
-        if offsets == self._committed and time.monotonic() - self._committed_at < _RENEW_S:
+    async def _commit(self, batch: MergedBatch) -> None:
+        """Writes a batch and the source's offsets in one transaction."""
+        offsets = {number: buffer.commit_offset for number, buffer in enumerate(self._merger.buffers)}
+        if offsets == self._committed and time.monotonic() - self._committed_at < _RECOMMIT_INTERVAL_S:
             return
-        producer = self._producer
-        topics = self._cluster.topics
-        topic = self._source.topic
-        await producer.begin_transaction()
-        # 1. The ticks, each on its series' partition, so that no worker has to forward it.
-        # They are stamped with the time of writing, which a worker takes as the bound of their own times.
-        ticks = merged.ticks
-        homes = ticks.homes(self._facts[topics.ticks].partitions)
-        receipts = []
-        for home in np.unique(homes).tolist():
-            records = zip(ticks.keys[homes == home].tolist(), ticks.texts[homes == home].tolist(), repeat(()))
-            receipts += (await send_batches(producer, topics.ticks, home, records))[0]
-        # 2. The rejects among the same messages.
-        for number, due in enumerate(merged.rejects):
-            rejects = [
-                reject_record(bad.key, bad.message, bad.reason, bad.detail, f"{topic}/{number}/{bad.offset}")
-                for bad in due
-            ]
-            if rejects:
-                home = number % self._facts[topics.rejects].partitions
-                receipts += (await send_batches(producer, topics.rejects, home, rejects))[0]
-        # 3. The offsets. aiokafka would commit although a send has failed, so look at each first.
-        positions = {TopicPartition(topic, number): offset for number, offset in offsets.items()}
-        await producer.send_offsets_to_transaction(positions, self._source.group)
-        await asyncio.gather(*receipts)
-        await producer.commit_transaction()
+        await self._producer.begin_transaction()
+        acks = await self._send_ticks(batch.ticks)
+        acks += await self._send_rejects(batch.rejects)
+        positions = {TopicPartition(self._source.topic, number): offset for number, offset in offsets.items()}
+        await self._producer.send_offsets_to_transaction(positions, self._source.group)
+        await asyncio.gather(*acks)  # aiokafka would commit a transaction in which a send has failed
+        await self._producer.commit_transaction()
         self._committed = offsets
         self._committed_at = time.monotonic()
-        self._tally.relayed += len(ticks)
+        self._progress.ticks_relayed += len(batch.ticks)
+
+    async def _send_ticks(self, ticks: RelayedTicks) -> list[asyncio.Future]:
+        """Sends each tick to its series' partition, so that no worker has to forward it.
+
+        Records are stamped with the time of writing, which a worker takes as the bound on the ticks' own times.
+        """
+        topic = self._cluster.topics.ticks
+        partitions = ticks.home_partitions(self._topic_info[topic].partitions)
+        acks = []
+        for partition in np.unique(partitions).tolist():
+            is_here = partitions == partition
+            records = zip(ticks.keys[is_here].tolist(), ticks.texts[is_here].tolist(), repeat(()))
+            partition_acks, _ = await send_batches(self._producer, topic, partition, records)
+            acks += partition_acks
+        return acks
+
+    async def _send_rejects(self, by_partition: list[list[RejectedMessage]]) -> list[asyncio.Future]:
+        topic = self._cluster.topics.rejects
+        acks = []
+        for number, rejects in enumerate(by_partition):
+            records = [
+                reject_record(key, message, reason, detail, f"{self._source.topic}/{number}/{offset}")
+                for offset, key, message, reason, detail in rejects
+            ]
+            if records:
+                partition = number % self._topic_info[topic].partitions
+                partition_acks, _ = await send_batches(self._producer, topic, partition, records)
+                acks += partition_acks
+        return acks
+
+
+class _RelayProgress:
+    """Counts what a relay has done, and logs its progress, its warnings and its summary."""
+
+    def __init__(self, topic: str, extractor: TickExtractor) -> None:
+        self._topic = topic
+        self._extractor = extractor
+        self.ticks_found = 0
+        self.ticks_relayed = 0
+        self._rejected = Counter[str]()
+        self._warned_of: set[str] = set()
+        self._unread: dict[int, int] = {}
+        self._quiet_since = time.monotonic()
+
+    def warn_once(self, kind: str, text: str) -> None:
+        if kind not in self._warned_of:
+            self._warned_of.add(kind)
+            log.warning(text)
+
+    def record_fetch(self, partition: int, ticks: int, rejects: list[RejectedMessage], unread: int) -> None:
+        """Counts a fetch. Logs progress while there is a backlog, and the first reject of each reason."""
+        self.ticks_found += ticks
+        self._unread[partition] = max(unread, 0)
+        now = time.monotonic()
+        if not any(self._unread.values()):
+            self._quiet_since = now
+        elif now - self._quiet_since >= _PROGRESS_INTERVAL_S:
+            self._quiet_since = now
+            log.info(f"{self.ticks_relayed:,} ticks so far, with {sum(self._unread.values()):,} messages to go.")
+        for reject in rejects:
+            self._rejected[reject.reason] += 1
+            if self._rejected[reject.reason] == 1:
+                log.warning(
+                    f"{self._topic}/{partition}/{reject.offset} is rejected as {reject.reason} ({reject.detail}). "
+                    "`tercet tail rejects` shows all such messages."
+                )
+
+    def report_no_ticks(self, is_caught_up: bool, is_last_chance: bool) -> None:
+        """Warns that a new relay's messages have held no tick, or raises TercetError if it is time to give up."""
+        misses = self._rejected.total() + self._extractor.skipped[VALUELESS]
+        fields = self._extractor.fields_seen()
+        has_too_many_misses = misses >= _MAX_MISSES
+        if not (misses or fields) or not (is_caught_up or has_too_many_misses):
+            return
+        problem = f"no tick in {self._topic} so far: {self._left_out()}. Check --time, --value, --series and --where"
+        if fields:
+            problem += f". A message has the fields {', '.join(fields)}"
+        if is_last_chance or has_too_many_misses:
+            raise TercetError(problem)
+        self.warn_once("no tick", f"Waiting, with {problem}.")
+
+    def summary(self) -> str:
+        relayed = f"Relayed {self.ticks_relayed:,} ticks from {self._topic}"
+        left_out = self._left_out()
+        return f"{relayed}; {left_out}." if left_out else f"{relayed}."
+
+    def _left_out(self) -> str:
+        skipped = [f"{count:,} {reason}" for reason, count in self._extractor.skipped.items() if count]
+        rejected = [f"{count:,} rejected as {reason}" for reason, count in self._rejected.items()]
+        return ", ".join(skipped + rejected)

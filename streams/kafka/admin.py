@@ -99,6 +99,11 @@ class Cluster:
             if topic["partitions"]
         }
 
+    def describe_topic(self, name: str) -> TopicInfo | None:
+        """Describes any one topic. Returns None if it does not exist, or we may not see it."""
+        (topic,) = self.metadata([name])
+        return TopicInfo(str(topic["topic_id"]), len(topic["partitions"])) if topic["partitions"] else None
+
     def settings(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Returns each topic's settings. A topic has none if we may not see them, as kafka-python drops that error."""
         resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
