@@ -120,7 +120,7 @@ class LibraryRegistry:
         return manifest_keys + [key for key in older_keys if key.startswith(CHUNK_PREFIX) and key not in needed]
 
     @property
-    def miner(self) -> MinerReport | None:
+    def miner_report(self) -> MinerReport | None:
         """The mining loop's last report, if there is a readable one."""
         with suppress(ValidationError):
             return MinerReport.model_validate_json(self.records.get(MINER_KEY, b""))
@@ -314,7 +314,7 @@ def report_mining(kafka: Kafka, result: str, succeeded: bool, interval_s: float)
     now = datetime.now(UTC)
     last_success: datetime | None = now
     if not succeeded:
-        previous = read_registry(kafka).miner
+        previous = read_registry(kafka).miner_report
         last_success = previous.last_success if previous else None
     report = MinerReport(version=1, last_attempt=now, last_success=last_success, interval_s=interval_s, result=result)
     _write(kafka, [(MINER_KEY, report.model_dump_json().encode())])

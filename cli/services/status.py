@@ -87,7 +87,7 @@ def describe_status(kafka: Kafka, series: str | None, wait: bool) -> Iterator[st
         states, rejections = read_series_status(kafka, advance)
     selection = select_libraries(registry, collected_layout(kafka))
     yield from _describe_libraries(registry, selection)
-    if report := registry.miner:
+    if report := registry.miner_report:
         last_success = f"{report.last_success:%Y-%m-%dT%H:%M:%SZ}" if report.last_success else "never"
         yield f"Miner     last success {last_success}. {report.result}"
 

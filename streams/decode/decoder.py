@@ -77,7 +77,7 @@ class DecodedEvent(NamedTuple):
 class DecodedTicks:
     """The ticks of one fetch as columns, in the order of the log. The row of a rejected tick means nothing."""
 
-    pieces: Messages
+    raw: Messages
     """Each tick's own bytes: a whole message, or one element of an array."""
     names: list[bytes]
     """The distinct names of series, not yet checked."""
@@ -90,7 +90,7 @@ class DecodedTicks:
     """(ticks, channels). All NaN for a heartbeat or an event."""
     events: dict[int, DecodedEvent] = field(default_factory=dict)
     """The rows that are events."""
-    refused: dict[int, tuple[RejectReason, str]] = field(default_factory=dict)
+    rejected: dict[int, tuple[RejectReason, str]] = field(default_factory=dict)
     """The rows that are rejected, each with its reason and detail."""
     stopped_at: int | None = None
     """The offset to go on from, if the messages were not all decoded."""
@@ -114,7 +114,7 @@ class TickDecoder:
     >>> decoded = TickDecoder(Feed()).decode(Messages(text, np.array([[0, -1, -1, 0, len(text)]])))
     >>> decoded.names[decoded.series[0]], int(decoded.time_us[0]), decoded.values[0].tolist()
     (b'default', 60000000, [1.5])
-    >>> {row: reason.value for row, (reason, detail) in decoded.refused.items()}
+    >>> {row: reason.value for row, (reason, detail) in decoded.rejected.items()}
     {1: 'bad_time'}
     """
 
@@ -130,25 +130,25 @@ class TickDecoder:
 
     def decode(self, messages: Messages, max_slow_ticks: int | None = None) -> DecodedTicks:
         """Decodes messages. Once over `max_slow_ticks` have needed the schema, it stops at the end of that message."""
-        pieces = Messages(messages.data, _split_arrays(messages.array, messages.spans))
-        count = len(pieces.spans)
+        raw = Messages(messages.data, _split_arrays(messages.array, messages.spans))
+        count = len(raw.spans)
         status = np.empty(count, np.uint8)
         name_spans = np.empty((count, 2), np.int64)
         time_us = np.empty(count, np.int64)
         values = np.empty((count, self._channels))
-        scan(pieces.array, pieces.spans, self._fields, status, name_spans, time_us, values)
+        scan(raw.array, raw.spans, self._fields, status, name_spans, time_us, values)
         self._local_times_to_utc(time_us, status)
 
         unread = np.flatnonzero(status == UNREAD)
         if max_slow_ticks and len(unread) > max_slow_ticks:
-            stop_offset = int(pieces.spans[unread[max_slow_ticks], OFFSET]) + 1
+            stop_offset = int(raw.spans[unread[max_slow_ticks], OFFSET]) + 1
             if stop_offset <= messages.spans[-1, OFFSET]:
                 earlier = Messages(messages.data, messages.spans[messages.spans[:, OFFSET] < stop_offset])
                 return replace(self.decode(earlier), stopped_at=stop_offset)
 
         name_spans[unread] = 0
-        names, hashes, series = _distinct_names(pieces.data, name_spans)
-        decoded = DecodedTicks(pieces, names, hashes, series, time_us, values)
+        names, hashes, series = _distinct_names(raw.data, name_spans)
+        decoded = DecodedTicks(raw, names, hashes, series, time_us, values)
         if b"" in names:
             series[series == names.index(b"")] = decoded.index_of(DEFAULT_SERIES.encode())
         if len(unread):
@@ -189,12 +189,12 @@ class TickDecoder:
         status[rows[is_too_distant]] = UNREAD
 
     def _decode_with_schema(self, decoded: DecodedTicks, rows: np.ndarray) -> None:
-        pieces = Messages(decoded.pieces.data, decoded.pieces.spans[rows])
-        for row, (key, text) in zip(rows.tolist(), pieces.items(), strict=True):
+        raw = Messages(decoded.raw.data, decoded.raw.spans[rows])
+        for row, (key, text) in zip(rows.tolist(), raw.items(), strict=True):
             try:
                 tick, decoded.time_us[row] = self.validate(text)
             except InvalidTick as error:
-                decoded.refused[row] = (error.reason, error.detail)
+                decoded.rejected[row] = (error.reason, error.detail)
                 continue
             name = (key or DEFAULT_SERIES.encode()) if tick.series is None else str(tick.series).encode()
             decoded.series[row] = decoded.index_of(name)
@@ -217,18 +217,18 @@ def _as_invalid_tick(error: ValidationError) -> InvalidTick:
 @compiled
 def _split_arrays(data: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """Returns a span for each tick, so that a bad element spoils no other. A broken or overlong array stays whole."""
-    pieces = np.empty((len(spans) + MAX_ARRAY_TICKS, SPAN_COLUMNS), np.int64)
+    tick_spans = np.empty((len(spans) + MAX_ARRAY_TICKS, SPAN_COLUMNS), np.int64)
     count = 0
     for message in range(len(spans)):
-        if count + MAX_ARRAY_TICKS > len(pieces):
-            pieces = np.concatenate((pieces, pieces))
-        count = _split_message(data, spans[message], pieces, count)
-    return pieces[:count]
+        if count + MAX_ARRAY_TICKS > len(tick_spans):
+            tick_spans = np.concatenate((tick_spans, tick_spans))
+        count = _split_message(data, spans[message], tick_spans, count)
+    return tick_spans[:count]
 
 
 @inlined
-def _split_message(data: np.ndarray, span: np.ndarray, pieces: np.ndarray, first: int) -> int:
-    """Fills `pieces` from row `first` on with one message's ticks, and returns the next free row."""
+def _split_message(data: np.ndarray, span: np.ndarray, tick_spans: np.ndarray, first: int) -> int:
+    """Fills `tick_spans` from row `first` on with one message's ticks, and returns the next free row."""
     end = span[END]
     row = first
     at = skip_space(data, span[START], end)
@@ -238,21 +238,21 @@ def _split_message(data: np.ndarray, span: np.ndarray, pieces: np.ndarray, first
             is_at_comma = row > first
             start = skip_space(data, at + is_at_comma, end)
             at = _element_end(data, start, end)
-            _set_piece(pieces[row], span, start, at)
+            _set_tick_span(tick_spans[row], span, start, at)
             row += 1
         if byte_at(data, at, end) == CLOSE_ARRAY and skip_space(data, at + 1, end) == end:
             return row
-    _set_piece(pieces[first], span, span[START], end)
+    _set_tick_span(tick_spans[first], span, span[START], end)
     return first + 1
 
 
 @inlined
-def _set_piece(piece: np.ndarray, message: np.ndarray, start: int, end: int) -> None:
-    piece[OFFSET] = message[OFFSET]
-    piece[KEY_START] = message[KEY_START]
-    piece[KEY_END] = message[KEY_END]
-    piece[START] = start
-    piece[END] = end
+def _set_tick_span(tick_span: np.ndarray, message: np.ndarray, start: int, end: int) -> None:
+    tick_span[OFFSET] = message[OFFSET]
+    tick_span[KEY_START] = message[KEY_START]
+    tick_span[KEY_END] = message[KEY_END]
+    tick_span[START] = start
+    tick_span[END] = end
 
 
 @inlined

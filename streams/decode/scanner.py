@@ -214,7 +214,7 @@ def _skip_missing(data: np.ndarray, at: int, end: int) -> int:
 
 @inlined
 def byte_at(data: np.ndarray, at: int, end: int) -> int:
-    """Returns the byte at a position. If that is _FAILED or out of bounds, returns 0, which is nowhere valid in JSON."""
+    """Returns the byte at a position or, if that is _FAILED or out of bounds, 0, which is nowhere valid in JSON."""
     return data[at] if 0 <= at < end else 0
 
 

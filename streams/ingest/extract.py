@@ -140,7 +140,7 @@ class TickExtractor:
         return paths[:_MAX_FIELDS_SHOWN]
 
     def _rows(self, message: bytes) -> list[Row]:
-        """Returns a row for each possible tick: out of its envelope, and with the arrays on the value's path exploded."""
+        """Returns a row for each possible tick: unwrapped, and with the arrays on the value's path exploded."""
         try:
             parsed = parse_json(message)
         except ValueError as error:
@@ -307,11 +307,11 @@ class MessageTranslator:
     def translate(
         self, messages: Messages, origin: TicksPartition | None = None
     ) -> tuple[RelayedTicks, list[RejectedMessage]]:
-        """Returns the good ticks and the rejects. A message with bad ticks is rejected once, and keeps its good ones."""
+        """Returns the good ticks and the rejects. A message is rejected once, and its good ticks still count."""
         (message_rows, keys, series_ids, texts), errors = self._extract(messages, origin)
         decoded = self._decoder.decode(_as_messages(texts))
         is_valid = np.ones(len(texts), bool)
-        for index, error in decoded.refused.items():
+        for index, error in decoded.rejected.items():
             is_valid[index] = False
             errors[message_rows[index]] = error
         if self._has_zone:  # times leave in UTC, as the app's zone may be another

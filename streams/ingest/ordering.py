@@ -104,9 +104,9 @@ def merge_order(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the ticks that leave, each series in order of time, and each partition's first tick that stays.
 
-    Where the buffers do not prove which message is next, one leaves only if every partition that has more to read
-    has `read_ahead` ticks buffered. It stops at the end of a message once `max_ticks` ticks have left. `carriers` is kept
-    between calls: a hash table of series, with a bit for each partition that was seen to carry one.
+    Where the buffers do not prove which message is next, one leaves only if every open partition has `read_ahead`
+    ticks buffered. It stops at the end of a message once `max_ticks` have left. `carriers` is kept between calls: a
+    hash table of series, with a bit for each partition that was seen to carry one.
     """
     queues = _make_queues(buffered.series_ids, buffered.time_us, buffered.starts)
     order, fronts = _merge_fronts(buffered, queues, carriers, read_ahead, max_ticks)

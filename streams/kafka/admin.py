@@ -72,7 +72,7 @@ class Cluster:
         self.kafka = kafka
         self.topics = Topics.of(kafka.app)
         self.tasks = tasks
-        self.needed = topics_of(kafka.app, tasks)
+        self.topic_names = topics_of(kafka.app, tasks)
         """The name of each topic that the app needs, by its kind."""
         self.admin = self._new_admin()
         self._lock = threading.Lock()
@@ -90,7 +90,7 @@ class Cluster:
 
     def describe(self) -> dict[str, TopicInfo]:
         """Returns those of the app's topics that exist, by name. Raises NotAllowed if we may not see one."""
-        topics = self.metadata(self.needed.values())
+        topics = self.metadata(self.topic_names.values())
         if unauthorized := [topic["name"] for topic in topics if is_unauthorized(topic)]:
             raise access_denied(self.kafka, f"to see {', '.join(sorted(unauthorized))}")
         return {
@@ -122,7 +122,7 @@ class Cluster:
         """
         topics = self.topics
         existing = self.describe()
-        for kind, name in self.needed.items():
+        for kind, name in self.topic_names.items():
             if name not in existing:
                 replicas = replicas or self.default_replicas()
                 partitions = self._partitions_for(name, existing)
@@ -268,7 +268,7 @@ def find_problems(cluster: Cluster, relays: Sequence[tuple[str, str | None]], re
     A relay is its source topic and its `--relay` name. The ACLs that are checked are those of the current login.
     """
     kafka = cluster.kafka
-    app_topics = cluster.needed.values()
+    app_topics = cluster.topic_names.values()
     metadata = cluster.metadata({*app_topics, *(source for source, _ in relays)})
     yield from sorted(
         f"the topic {topic['name']} does not exist"
@@ -308,7 +308,7 @@ def _partition_problems(cluster: Cluster, counts: dict[str, int]) -> Iterator[st
 
 def _setting_problems(cluster: Cluster, existing: Iterable[str], replicas: int) -> Iterator[str]:
     """A value that was set on the topic itself is taken as deliberate and accepted, except for the cleanup policy."""
-    planned = {name: settings_of(kind, replicas) for kind, name in cluster.needed.items() if name in existing}
+    planned = {name: settings_of(kind, replicas) for kind, name in cluster.topic_names.items() if name in existing}
     for name, settings in sorted(cluster.settings(planned).items()):
         for setting in sorted(planned[name].keys() & settings.keys()):
             value = settings[setting]["value"]

@@ -61,7 +61,7 @@ class Intake:
     def written_us(self) -> np.ndarray:
         """When each tick was written: its record's timestamp or, if that is in the future or over a week old, now."""
         message_spans = self.messages.spans
-        tick_spans = self.decoded.pieces.spans
+        tick_spans = self.decoded.raw.spans
         if self.messages.timestamps_ms is None:
             return np.full(len(tick_spans), self.now_us)
         timestamps_ms = self.messages.timestamps_ms[: len(message_spans)]
@@ -72,8 +72,8 @@ class Intake:
 
     def raw(self, index: int) -> RawTick:
         """Returns the key, bytes and offset of the decoded tick at this index."""
-        data = self.decoded.pieces.data
-        span = self.decoded.pieces.spans[index].tolist()
+        data = self.decoded.raw.data
+        span = self.decoded.raw.spans[index].tolist()
         return RawTick(data[span[KEY_START] : span[KEY_END]], data[span[START] : span[END]], span[OFFSET])
 
 
@@ -105,10 +105,10 @@ def route(
     is_tick[list(decoded.events)] = False
     if partitions > 1:
         # Some clients spread empty keys over the partitions as they do null ones.
-        is_unkeyed = decoded.pieces.spans[:, KEY_END] == decoded.pieces.spans[:, KEY_START]
+        is_unkeyed = decoded.raw.spans[:, KEY_END] == decoded.raw.spans[:, KEY_START]
         for index in np.flatnonzero(is_tick & is_unkeyed).tolist():
-            decoded.refused.setdefault(index, (RejectReason.UNKEYED, _UNKEYED))
-    rejected = list(decoded.refused)
+            decoded.rejected.setdefault(index, (RejectReason.UNKEYED, _UNKEYED))
+    rejected = list(decoded.rejected)
 
     # Names are resolved in the order of their first usable tick, which decides who gets the last room.
     is_foreign = decoded.hashes % partitions != number
@@ -121,7 +121,7 @@ def route(
     destinations[rejected] = REJECTED
     is_unroutable = (destinations < REJECTED) | ((destinations == EVERYWHERE) & is_tick)
     for index in np.flatnonzero(is_unroutable).tolist():
-        decoded.refused[index] = _REJECTS_BY_DESTINATION[destinations[index]]
+        decoded.rejected[index] = _REJECTS_BY_DESTINATION[destinations[index]]
         destinations[index] = REJECTED
     return destinations
 

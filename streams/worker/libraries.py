@@ -53,7 +53,7 @@ class OutputTopics:
         with fatal_errors():  # a broker outage is no reason to go on without records, or to refuse the library
             try:
                 with connect(kafka, [task]) as cluster:
-                    topic = cluster.needed[task]
+                    topic = cluster.topic_names[task]
                     info = cluster.ensure_topics()[topic]
                     if missing := missing_acls(kafka, cluster.metadata([topic]), [Acl("Write", "topic", topic)]):
                         raise access_denied(kafka, *missing)
@@ -92,7 +92,7 @@ class ActiveLibraries:
             for key, value in fetched.messages.items():
                 self.registry.add(key, value)
             self.offset = fetched.end
-        if report := self.registry.miner:
+        if report := self.registry.miner_report:
             metrics.MINER_ATTEMPT.set(report.last_attempt.timestamp())
             metrics.MINER_SUCCESS.set(report.last_success.timestamp() if report.last_success else 0)
             metrics.MINER_INTERVAL.set(report.interval_s)

@@ -185,10 +185,10 @@ class Partition:
         decoded = intake.decoded
         admit = partial(self._admit, now_us=intake.now_us)
         destinations = route(decoded, self.number, self.config.partitions, admit, self.cache.rows_of(decoded.names))
-        for index, (reason, detail) in sorted(decoded.refused.items()):
+        for index, (reason, detail) in sorted(decoded.rejected.items()):
             self._reject_unusable(intake, index, reason, detail)
         # Events split the fetch, since a decision may see only the events that came before it.
-        events = sorted(decoded.events.keys() - decoded.refused.keys())
+        events = sorted(decoded.events.keys() - decoded.rejected.keys())
         start = 0
         for end in [*events, len(destinations)]:
             self._forward(intake, start + np.flatnonzero(destinations[start:end] == ELSEWHERE))
@@ -269,7 +269,7 @@ class Partition:
         homes = decoded.hashes[decoded.series[indices]] % self.config.partitions
         for home in np.flatnonzero(np.bincount(homes)).tolist():
             theirs = indices[homes == home]
-            arrays = join_into_arrays(decoded.pieces.array, decoded.pieces.spans[theirs], decoded.series[theirs])
+            arrays = join_into_arrays(decoded.raw.array, decoded.raw.spans[theirs], decoded.series[theirs])
             self.outbox.add_ticks(home, [decoded.names[name] for name, _ in arrays], [text for _, text in arrays])
         self.outbox.counts[metrics.FORWARDED] += len(indices)
 

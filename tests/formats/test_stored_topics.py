@@ -51,7 +51,11 @@ def test_the_control_records_are_read():
         registry.add(key, value)
     assert [(each.id, each.serves, each.held) for each in registry.manifests()] == [(library.id, "*", True)]
     assert registry.get(library.id).to_bytes() == library.to_bytes()
-    assert (registry.miner.interval_s, registry.miner.result, registry.backfill_token) == (3600, "Published.", "0f3c")
+    assert (registry.miner_report.interval_s, registry.miner_report.result, registry.backfill_token) == (
+        3600,
+        "Published.",
+        "0f3c",
+    )
 
 
 def test_the_control_records_are_written_as_they_are_stored():

@@ -1,3 +1,5 @@
+"""A source topic and an app to relay it into, on a real broker."""
+
 import json
 import subprocess
 import sys
@@ -13,11 +15,11 @@ from tercet.streams.kafka.admin import connect
 from tercet.streams.kafka.produce import home_partition, produce
 from tercet.streams.tail import read_messages
 
-PATIENCE_S = 200
+TIMEOUT_S = 200  # only a failing test waits this long
 
 
-class Foreign(ExitStack):
-    """An app, and someone else's topic of three partitions."""
+class RelayHarness(ExitStack):
+    """An app of two partitions, a source topic of three, and ways to run `tercet ingest` between them."""
 
     def __init__(self, address, capsys):
         super().__init__()
@@ -27,26 +29,31 @@ class Foreign(ExitStack):
         self._capsys = capsys
         self.cluster.admin.create_topics({self.topic: {"num_partitions": 3}})
         self.cluster.ensure_topics()
-        self.cluster.end_offsets(self.topic, 3)
-        self.words = ["ingest", self.topic, "--broker", address, "--app", self.kafka.app]
+        self.cluster.end_offsets(self.topic, 3)  # waits until each partition has a leader
+        self.arguments = ["ingest", self.topic, "--broker", address, "--app", self.kafka.app]
 
     def write(self, texts):
+        """Writes unkeyed messages to the source, spread unevenly over its partitions."""
         produce(self.kafka, self.topic, ((number % 7 % 3, None, text) for number, text in enumerate(texts)))
 
     def relay(self, *flags, status=0):
-        exited = main([*self.words, "--exit", *flags])
-        said = self._capsys.readouterr().err
-        assert exited == status, said
-        return said
+        """Runs the relay to the end of the source, in this process. Returns its standard error."""
+        exit_status = main([*self.arguments, "--exit", *flags])
+        stderr = self._capsys.readouterr().err
+        assert exit_status == status, stderr
+        return stderr
 
     def start(self, *flags, program=("-m", "tercet.cli")):
-        process = subprocess.Popen([sys.executable, *program, *self.words, *flags], stderr=subprocess.PIPE, text=True)
+        """Starts the relay in another process."""
+        process = subprocess.Popen(
+            [sys.executable, *program, *self.arguments, *flags], stderr=subprocess.PIPE, text=True
+        )
         self.enter_context(process)
         self.callback(process.kill)
         return process
 
     def ticks(self):
-        """Each series' values, in the order in which a worker would meet them."""
+        """Returns each series' relayed values, in the order in which a worker would meet them."""
         found = {}
         for message in read_messages(self.kafka, "ticks", lambda: True):
             assert message.partition == home_partition(message.key, 2)
@@ -54,13 +61,13 @@ class Foreign(ExitStack):
         return found
 
     def wait_for(self, ticks):
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while self.ticks() != ticks:
             assert time.monotonic() < deadline, self.ticks()
 
 
 @pytest.fixture
-def foreign(broker, capsys, tmp_path, monkeypatch):
+def harness(broker, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with Foreign(broker.address, capsys) as foreign:
-        yield foreign
+    with RelayHarness(broker.address, capsys) as harness:
+        yield harness

@@ -1,4 +1,4 @@
-"""Messages shaped as their producers document them, with made-up numbers."""
+"""The relay reads exchanges, Telegraf, Kafka Connect and Debezium, in their documented shapes with made-up numbers."""
 
 import json
 from base64 import b64encode
@@ -17,31 +17,46 @@ MS = 1705138200000
 US = MS * 1000
 
 
-def translate(*messages, key=b"", **settings):
-    """The ticks as (series, time, value), and the rejects."""
-    options = Options(settings)
+def as_messages(messages, key):
+    """Each message is bytes, or what JSON can hold. All share the key."""
     data = key
     spans = []
     for offset, message in enumerate(messages):
         text = message if isinstance(message, bytes) else json.dumps(message).encode()
         spans.append([offset, 0, len(key), len(data), len(data) + len(text)])
         data += text
-    picker = TickExtractor(options.get(Columns), options.get(Feed), options.get(Relay))
-    ticks, rejects = MessageTranslator(picker, options.get(Feed)).translate(Messages(data, np.array(spans)))
-    read = [TickDecoder(options.get(Feed)).judge(text)[0].model_dump(by_alias=True) for text in ticks.texts]
-    channels = ["value", *(channel.name for channel in options.get(Feed).channels)]
-    fields = [{name: tick[name] for name in channels if tick[name] is not None} for tick in read]
-    values = [each["value"] if list(each) == ["value"] else each for each in fields]
-    return list(zip(map(bytes.decode, ticks.keys), ticks.time_us.tolist(), values, strict=True)), rejects
+    return Messages(data, np.array(spans))
+
+
+def values_in(text, feed):
+    """Returns a relayed tick's values as a worker reads them: by channel, or the target alone if that is all."""
+    tick, _ = TickDecoder(feed).validate(text)
+    fields = tick.model_dump(by_alias=True)
+    channels = ["value", *(channel.name for channel in feed.channels)]
+    values = {name: fields[name] for name in channels if fields[name] is not None}
+    return values["value"] if list(values) == ["value"] else values
+
+
+def translate(*messages, key=b"", **settings):
+    """Returns the relayed ticks as (series, time, values), and the rejects."""
+    options = Options(settings)
+    feed = options.get(Feed)
+    extractor = TickExtractor(options.get(Columns), feed, options.get(Relay))
+    relayed, rejects = MessageTranslator(extractor, feed).translate(as_messages(messages, key))
+    names = [name.decode() for name in relayed.keys]
+    values = [values_in(text, feed) for text in relayed.texts]
+    return list(zip(names, relayed.time_us.tolist(), values, strict=True)), rejects
 
 
 def ticks(*messages, **settings):
+    """As `translate`, for messages of which none may be rejected."""
     found, rejects = translate(*messages, **settings)
     assert not rejects
     return found
 
 
 BINANCE = {"e": "trade", "E": MS + 5, "s": "X", "t": 7, "p": "1.50", "q": "3", "T": MS, "m": True, "M": True}
+# Each exchange's message, with the paths of its time, value and series.
 TRADES = {
     "Binance": (BINANCE, "T p s"),
     "Binance, combined": ({"stream": "x@trade", "data": BINANCE}, "data.T data.p data.s"),
@@ -63,11 +78,11 @@ TRADES = {
 
 
 @pytest.mark.parametrize("feed", TRADES)
-def test_trade_feeds_with_their_chatter(feed):
+def test_trades_are_found_among_an_exchanges_other_messages(feed):
     message, paths = TRADES[feed]
-    chatter = [{"result": None, "id": 1}, {"op": "subscribe", "success": True}, {"channel": "heartbeat"}, b"", b"null"]
+    others = [{"result": None, "id": 1}, {"op": "subscribe", "success": True}, {"channel": "heartbeat"}, b"", b"null"]
     settings = dict(zip(("time", "value", "series"), paths.split(), strict=True))
-    assert ticks(*chatter, message, **settings) == [("X", US, 1.5)]
+    assert ticks(*others, message, **settings) == [("X", US, 1.5)]
 
 
 def test_each_element_has_its_own_fields_and_shares_the_outer_ones():
@@ -104,6 +119,7 @@ def test_paths_may_spell_the_envelope_out():
 
 
 def unscaled(number):
+    """Encodes a decimal's unscaled value as Kafka Connect does."""
     return b64encode(number.to_bytes(3, signed=True)).decode()
 
 
@@ -133,6 +149,7 @@ def test_connect_logical_types(time_type, written, time_us):
 
 
 def change(operation, after, before=None):
+    """Returns a change event of Debezium."""
     return {"before": before, "after": after, "source": {"table": "t", "ts_ms": MS + 1}, "op": operation, "ts_ms": 1}
 
 
@@ -203,7 +220,7 @@ def test_a_local_time_leaves_with_its_zone():
     ],
     ids=lambda given: str(given)[:30],
 )
-def test_a_bad_message_is_rejected_and_spoils_no_other(message, reason):
+def test_a_bad_message_is_rejected_and_affects_no_other(message, reason):
     good = {"s": "a", "time": MS, "value": 1}
     found, (reject,) = translate(good, message, good, series="s")
     assert (len(found), reject.offset, reject.reason) == (2, 1, reason)

@@ -1,4 +1,4 @@
-"""What a message is, and whose: envelopes that only look like one, and sources that must stay apart."""
+"""Ambiguous messages: sources that must stay apart, fields that only look like an envelope, and odd keys and times."""
 
 import json
 import random
@@ -23,7 +23,7 @@ def names(*messages, **settings):
     return [name for name, _, _ in ticks(*messages, **settings)]
 
 
-def test_metrics_that_differ_in_a_tag_are_not_merged_unasked():
+def test_metrics_that_differ_in_a_tag_are_not_merged_without_a_flag():
     settings = {"value": "idle", "series": "host"}
     with pytest.raises(TercetError, match=r"series 'a': 'cpu' is 'cpu0' and 'cpu1'.*--series host,cpu.*--merge cpu"):
         ticks(*CORES, where="name=cpu", **settings)
@@ -53,7 +53,7 @@ def test_a_tag_called_name_is_not_hidden(where):
     assert names(*metrics, value="idle", series="@measurement", where="name=sdb") == ["diskio"]
 
 
-def test_unnamed_messages_of_two_sources_are_not_merged_unasked():
+def test_unnamed_messages_of_two_sources_are_not_merged_without_a_flag():
     messages = [{"time": MS, "value": value, "at": {"room": room}} for value, room in enumerate(["hall", "attic"])]
     with pytest.raises(TercetError, match=r"'at.room' is 'hall' and 'attic'.*--series at.room.*--name"):
         ticks(*messages)
@@ -99,7 +99,7 @@ def test_debezium_mongodb(number, date, prefix):
     assert ticks(*events, time=f"{prefix}at", value=f"{prefix}m.speed", series=f"{prefix}sensor") == [("12", US, 7)]
 
 
-def test_a_flattened_date_is_days_or_is_asked_about():
+def test_a_flattened_date_is_read_as_days_or_rejected_as_ambiguous():
     row = {"time": 19783, "value": 1}
     march = [("default", 19783 * DAY_US, 1)]
     assert ticks(row | {"__deleted": "false"}) == ticks(row | {"__op": "c"}, row | {"__op": "d"}) == march

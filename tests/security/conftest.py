@@ -1,3 +1,5 @@
+"""A secured broker for the whole package, and a new app on it for each test."""
+
 import logging
 from contextlib import closing
 

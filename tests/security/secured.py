@@ -1,4 +1,4 @@
-"""One real broker with an authorizer and a listener for each protocol, and apps that hold only given rights on it."""
+"""One real broker with an authorizer and a listener for each protocol, and apps that hold only given ACLs on it."""
 
 import json
 import socket
@@ -29,13 +29,14 @@ _OPERATIONS = {"DescribeConfigs": "DESCRIBE_CONFIGS"}
 
 
 def pkcs8(certificate, passphrase=None):
-    """Kafka reads no other form of key."""
+    """Returns a certificate's key as PKCS #8, the only form that Kafka reads."""
     key = serialization.load_pem_private_key(certificate.private_key_pem.bytes(), None)
     lock = serialization.BestAvailableEncryption(passphrase.encode()) if passphrase else serialization.NoEncryption()
     return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, lock)
 
 
 def write_secrets(folder):
+    """Writes two certificate authorities, a server's and a client's certificate and key, and a password file."""
     authority = trustme.CA()
     server = authority.issue_cert(HOST)
     client = authority.issue_cert("svc.example", common_name=USER)
@@ -48,7 +49,7 @@ def write_secrets(folder):
 
 
 class SecuredBroker(LocalBroker):
-    """`address` is the plain listener, whose anonymous user is the administrator."""
+    """A broker with a listener for each protocol. On `address`, the plain one, anyone is the administrator."""
 
     def __init__(self, folder):
         super().__init__(folder / "broker")
@@ -56,7 +57,9 @@ class SecuredBroker(LocalBroker):
         self.secrets = folder
         ports = set()
         while len(ports) < len(_PROTOCOLS):
-            ports |= {port for port in [free_port()] if f":{port}" not in self.settings["listeners"]}
+            port = free_port()
+            if f":{port}" not in self.settings["listeners"]:
+                ports.add(port)
         self.listeners = {name: f"{HOST}:{port}" for name, port in zip(_PROTOCOLS, ports, strict=True)}
         protocols = _PROTOCOLS | {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT"}
         plain = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
@@ -90,8 +93,8 @@ class SecuredBroker(LocalBroker):
         for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
             admin.alter_user_scram_credentials([UserScramCredentialUpsertion(USER, mechanism, PASSWORD)])
 
-    def variables(self, way):
-        """The environment for one way in."""
+    def variables(self, method):
+        """Returns the environment variables for one method of logging in."""
         trust = {"tls_ca": self.secrets / "ca.pem"}
         login = {"broker": self.listeners["LOGIN"], "sasl_username": USER, **trust}
         key = {"tls_cert": self.secrets / "client.pem", "tls_key": self.secrets / "client.key"}
@@ -103,12 +106,12 @@ class SecuredBroker(LocalBroker):
             "clear": clear | {"sasl_mechanism": "PLAIN", "sasl_password": PASSWORD},
             "tls": {"broker": self.listeners["TLS"], **trust},
             "mutual": {"broker": self.listeners["MUTUAL"], "tls_key_password": PASSPHRASE, **trust, **key},
-        }[way]
+        }[method]
         return {f"TERCET_{name.upper()}": str(value) for name, value in settings.items()}
 
 
 class Tenant:
-    """An app of two partitions. Its commands run in this process, and none may show a secret."""
+    """An app of two partitions on the secured broker. Its commands run in this process, and may show no secret."""
 
     def __init__(self, broker, admin, monkeypatch, capsys):
         self.broker = broker
@@ -123,23 +126,24 @@ class Tenant:
         for name, value in settings.items():
             self._monkeypatch.setenv(f"TERCET_{name.upper()}", str(value))
 
-    def log_in(self, way, **changes):
-        for name, value in self.broker.variables(way).items():
+    def log_in(self, method, **changes):
+        for name, value in self.broker.variables(method).items():
             self._monkeypatch.setenv(name, value)
         self.set(**changes)
 
-    def run(self, *words):
-        status, out, err = run(self._capsys, *words)
+    def run(self, *arguments):
+        status, out, err = run(self._capsys, *arguments)
         assert_no_secret(out + err)
         return status, out, err
 
-    def succeed(self, *words):
-        status, out, err = self.run(*words)
+    def succeed(self, *arguments):
+        status, out, err = self.run(*arguments)
         assert status == 0, out + err
         return out
 
-    def refusal(self, *words):
-        status, _, err = self.run(*words)
+    def fail(self, *arguments):
+        """Runs a command that must fail, and returns its one line of error."""
+        status, _, err = self.run(*arguments)
         assert (status, len(err.splitlines())) == (1, 1), err
         return err
 
@@ -147,24 +151,27 @@ class Tenant:
         flags = "--json", "--replicas", 1, "--principal", f"User:{USER}", "--ingest", self.source
         return json.loads(self.succeed("topics", "plan", *flags))
 
-    def provide(self, topics, acls):
-        """As an administrator would, from the plan's JSON. The source topic is made too."""
+    def provision(self, topics, acls):
+        """Creates topics and ACLs from a plan's JSON, as an administrator would, and also the source topic."""
         topics = [*topics, {"name": self.source, "partitions": 1, "replicas": 1, "settings": {}}]
         if acls:
             assert not self.admin.create_acls(list(map(_acl, acls)))["failed"]
         # The broker applies its metadata in order, so once it has the topics it has the ACLs and users too.
-        self.admin.create_topics(
-            {
-                t["name"]: {"num_partitions": t["partitions"], "replication_factor": 1, "configs": t["settings"]}
-                for t in topics
+        wanted = {
+            topic["name"]: {
+                "num_partitions": topic["partitions"],
+                "replication_factor": 1,
+                "configs": topic["settings"],
             }
-        )
-        wait_for(lambda: all(each["partitions"] for each in self.admin.describe_topics([t["name"] for t in topics])))
+            for topic in topics
+        }
+        self.admin.create_topics(wanted)
+        wait_for(lambda: all(topic["partitions"] for topic in self.admin.describe_topics(list(wanted))))
 
-    def provide_plan(self, without=()):
-        """`without` has pairs of an operation and a name."""
+    def provision_plan(self, without=()):
+        """Creates all that the app's plan asks for, except the ACLs whose (operation, name) is in `without`."""
         plan = self.plan()
-        self.provide(plan["topics"], [acl for acl in plan["acls"] if (acl["operation"], acl["name"]) not in without])
+        self.provision(plan["topics"], [acl for acl in plan["acls"] if (acl["operation"], acl["name"]) not in without])
 
 
 def _acl(planned):

@@ -1,4 +1,4 @@
-"""What a user is told when a broker, or we ourselves, turn a connection down."""
+"""The messages for a login that a broker refuses, and for security settings that cannot work."""
 
 import socket
 
@@ -9,7 +9,7 @@ from security.secured import PASSPHRASE, PASSWORD, assert_no_secret, write_secre
 from tercet.cli.main import build_parser
 from tercet.cli.options import collect_options
 from tercet.schemas.settings import Kafka
-from tercet.streams.kafka import admin as cluster
+from tercet.streams.kafka import admin
 from tercet.streams.kafka.security import credentials, faust_credentials
 
 LOGIN = "--sasl-username svc --sasl-mechanism PLAIN"
@@ -17,7 +17,7 @@ PAIR = "--tls-cert client.pem --tls-key client.key"
 
 
 @pytest.mark.parametrize(
-    ("way", "changes", "cause"),
+    ("method", "changes", "cause"),
     [
         ("plain", {"sasl_password": PASSWORD + "x"}, "refused the password of 'svc'"),
         ("scram-512", {"sasl_password": PASSWORD + "x"}, "refused the password of 'svc'"),
@@ -33,22 +33,22 @@ PAIR = "--tls-cert client.pem --tls-key client.key"
         ("tls", {"tls_ca": ""}, "hung up on a PLAINTEXT connection"),
     ],
 )
-def test_a_refused_connection_names_its_cause(tenant, monkeypatch, way, changes, cause):
-    monkeypatch.setattr(cluster, "_CONNECT_TIMEOUT_MS", 100)
+def test_a_refused_connection_names_its_cause(tenant, monkeypatch, method, changes, cause):
+    monkeypatch.setattr(admin, "_CONNECT_TIMEOUT_MS", 100)
     broker = tenant.broker
     known = broker.listeners | {"secrets": broker.secrets, "tls_port": broker.listeners["TLS"].split(":")[1]}
-    tenant.log_in(way, **{name: value.format(**known) for name, value in changes.items()})
-    assert cause in tenant.refusal("status")
+    tenant.log_in(method, **{name: value.format(**known) for name, value in changes.items()})
+    assert cause in tenant.fail("status")
 
 
 def test_one_dead_address_hides_neither_a_login_nor_a_refusal(tenant):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         tenant.log_in("plain", broker=f"127.0.0.1:{reserved.getsockname()[1]},{tenant.broker.listeners['LOGIN']}")
-        tenant.provide_plan()
+        tenant.provision_plan()
         tenant.succeed("topics", "check")
         tenant.set(sasl_password="wrong")
-        assert "refused the password" in tenant.refusal("status")
+        assert "refused the password" in tenant.fail("status")
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def secrets(tmp_path, monkeypatch):
         ("--tls-cert client.pem --tls-key server.pem", {}, "matching pair"),
     ],
 )
-def test_half_given_settings(secrets, monkeypatch, capsys, flags, variables, cause):
+def test_incomplete_or_conflicting_settings_are_named(secrets, monkeypatch, capsys, flags, variables, cause):
     for name, value in variables.items():
         monkeypatch.setenv(f"TERCET_{name}", value)
     status, _, message = run(capsys, "status", *flags.split())

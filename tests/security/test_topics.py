@@ -1,4 +1,4 @@
-"""`tercet topics`, apart from rights."""
+"""`tercet topics plan`, `check` and `create`, apart from missing ACLs."""
 
 import json
 import subprocess
@@ -13,12 +13,13 @@ from tercet.streams.kafka.security import NotAllowed
 from tercet.streams.kafka.topic_creation import create_topic
 
 
-def test_the_commands_say_what_the_json_says_once_a_shell_has_read_them(capsys):
+def test_the_plans_script_matches_its_json_once_a_shell_has_parsed_it(capsys):
     principal = "User:CN=o'brien $HOME,O=a b"
-    words = "topics", "plan", "--app", "a", "--partitions", 2, "--principal", principal, "--ingest", "trades:eu"
-    plan = json.loads(run(capsys, *words, "--json")[1])
+    arguments = ["topics", "plan", "--app", "a", "--partitions", 2, "--principal", principal, "--ingest", "trades:eu"]
+    plan = json.loads(run(capsys, *arguments, "--json")[1])
+    # Kafka's tools are replaced by functions that print their arguments.
     tools = "".join(f"{tool}() {{ printf '%s\\t' \"$@\"; echo; }}\n" for tool in ("kafka-topics.sh", "kafka-acls.sh"))
-    script = tools + run(capsys, *words, "--command-config", "my admin")[1]
+    script = tools + run(capsys, *arguments, "--command-config", "my admin")[1]
     topics = []
     acls = []
     for line in subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout.splitlines():
@@ -45,7 +46,7 @@ def test_create_makes_what_the_plan_says(tenant):
     tenant.set(broker=tenant.broker.address)
     status, out, _ = tenant.run("topics", "check")
     assert (status, out.count("does not exist")) == (1, len(Topics._fields))
-    assert "cannot keep 3 copies" in tenant.refusal("topics", "create", "--replicas", 3)
+    assert "cannot keep 3 copies" in tenant.fail("topics", "create", "--replicas", 3)
     with pytest.raises(NotAllowed, match="InvalidPartitions"):
         create_topic(tenant.admin, tenant.app, 0, 1, {})
     for _ in range(2):
@@ -56,17 +57,17 @@ def test_create_makes_what_the_plan_says(tenant):
     assert "replication factor of 1, not 2" in tenant.run("topics", "check", "--replicas", 2)[1]
 
 
-def test_check_names_each_fault(tenant):
+def test_check_names_each_problem(tenant):
     tenant.set(broker=tenant.broker.address)
     topics = {topic["name"].split(".")[1]: topic for topic in tenant.plan()["topics"]}
     del topics["outcomes"]
-    topics["bars"]["settings"] = {"retention.bytes": "1000000000"}  # a choice, unlike the week that it inherits
+    topics["bars"]["settings"] = {"retention.bytes": "1000000000"}  # deliberate, unlike the week that it inherits
     topics["libraries"]["partitions"] = topics["state"]["partitions"] = 3
     topics["state"]["settings"]["cleanup.policy"] = "delete"
-    tenant.provide(topics.values(), [])
+    tenant.provision(topics.values(), [])
     status, out, _ = tenant.run("topics", "check", "--ingest", "absent")
     assert status == 1
-    faults = (
+    problems = (
         "absent does not exist",
         "outcomes does not exist",
         "libraries has 3 partitions, not 1",
@@ -74,5 +75,5 @@ def test_check_names_each_fault(tenant):
         "bars has retention.ms=604800000",
         "state has cleanup.policy=delete",
     )
-    assert len(out.splitlines()) == len(faults)
-    assert [fault for fault in faults if fault not in out] == []
+    assert len(out.splitlines()) == len(problems)
+    assert [problem for problem in problems if problem not in out] == []

@@ -14,7 +14,7 @@ from tercet.streams.kafka.security import ask_any_broker
 
 
 def set_quota(app, **rates):
-    """On the app's client id. kafka-python has the request, but no call for it."""
+    """Sets quotas on the app's client id. kafka-python has the request, but no call for it."""
     entry = AlterClientQuotasRequest.EntryData
     entity = [entry.EntityData(entity_type="client-id", entity_name=app.kafka.app)]
     changes = [entry.OpData(key=name, value=float(rate), remove=False) for name, rate in rates.items()]
@@ -25,7 +25,7 @@ def set_quota(app, **rates):
 
 @contextmanager
 def two_brokers(folder):
-    """The first is also the only controller, so the cluster outlives the second."""
+    """Yields a cluster of two brokers. The first is also the only controller, so the cluster outlives the second."""
     first = LocalBroker(folder / "first")
     second = LocalBroker(folder / "second")
     second.settings |= {
@@ -46,7 +46,7 @@ def two_brokers(folder):
 
 @contextmanager
 def zookeeper_broker(folder, settings=()):
-    """For releases before 3, which have no transactions without ZooKeeper."""
+    """Yields a broker with a ZooKeeper, without which releases before 3 have no transactions."""
     folder.mkdir()
     java = [find_java(), "-Xmx512m", "-Dzookeeper.admin.enableServer=false", "-cp", brokers.fetch_jars()]
     port = free_port()

@@ -1,4 +1,4 @@
-"""Brokers as people really have them: older, and with other defaults."""
+"""Tercet on brokers of other releases, and with other defaults."""
 
 import asyncio
 
@@ -16,14 +16,14 @@ from tercet.streams.kafka.produce import send_batches, transactional_producer
 from tercet.streams.registry import publish
 from tercet.streams.worker.partition import PartitionConfig
 
-UNUSUAL = {
+UNUSUAL_DEFAULTS = {
     "auto.create.topics.enable": "true",
     "compression.type": "zstd",
     "log.cleanup.policy": "compact",
     "log.message.timestamp.type": "LogAppendTime",
     "unclean.leader.election.enable": "true",
 }
-FORGETFUL = {
+QUICK_EXPIRY = {
     "transactional.id.expiration.ms": 4000,
     "transaction.remove.expired.transaction.cleanup.interval.ms": 200,
     "producer.id.expiration.ms": 1000,
@@ -31,59 +31,62 @@ FORGETFUL = {
 }
 
 
-def fullest(layers_of, channels, **more):
-    """The layout with the most bars that is allowed."""
+def largest_layout(settings_of, channels, **more):
+    """Returns the largest layout that is allowed, by bisecting the size that `settings_of` takes."""
     names = ",".join(f"c{number}" for number in range(channels))
     low = 1
     high = MAX_LOOKBACK
     while low < high:
         middle = (low + high + 1) // 2
         try:
-            Layout(**layers_of(middle), channels=names, **more)
+            Layout(**settings_of(middle), channels=names, **more)
             low = middle
         except ValueError:
             high = middle - 1
-    return Layout(**layers_of(low), channels=names, **more)
+    return Layout(**settings_of(low), channels=names, **more)
 
 
-def test_the_largest_records_fit_a_broker_as_it_comes(empty_app, tmp_path):
+def test_the_largest_records_fit_a_broker_with_default_limits(empty_app, tmp_path):
     name = b"x" * MAX_NAME_BYTES
     records = []
     layouts = [
-        fullest(lambda size: {"layers": f"{size}m,1m,1m"}, channels=1, trail=1),  # a trail adds a column
-        fullest(lambda size: {"layers": f"{size}m,{size}m,1m"}, channels=1, trail=1),
-        fullest(lambda size: {"layers": "1m,1m,1m", "trail": size}, channels=9),
-        fullest(lambda size: {"layers": "1m,1m,1m", "trail": size}, channels=32),
+        largest_layout(lambda size: {"layers": f"{size}m,1m,1m"}, channels=1, trail=1),  # a lookback adds a column
+        largest_layout(lambda size: {"layers": f"{size}m,{size}m,1m"}, channels=1, trail=1),
+        largest_layout(lambda size: {"layers": "1m,1m,1m", "trail": size}, channels=9),
+        largest_layout(lambda size: {"layers": "1m,1m,1m", "trail": size}, channels=32),
     ]
     for number, layout in enumerate(layouts):
-        bench = PartitionHarness(tmp_path / str(number), PartitionConfig("app", layout, 0, 1, 9, abstentions=False))
+        harness = PartitionHarness(tmp_path / str(number), PartitionConfig("app", layout, 0, 1, 9, abstentions=False))
         held = b'{"time":9e8,"value":1}'.ljust(MAX_MESSAGE_BYTES)
-        bench.take((name, {"time": 0, "value": 1}), (name, {"time": 60, "value": 1}), (name, held))
-        records += bench.store.scan(b"")
+        harness.take((name, {"time": 0, "value": 1}), (name, {"time": 60, "value": 1}), (name, held))
+        records += harness.store.scan(b"")
     records.append((name, held))  # as it is when forwarded
     assert sum(len(value) > 500_000 for _, value in records) >= 8
 
-    async def there_and_back(kafka, topic):
+    async def write_and_read(kafka, topic):
         async with transactional_producer(kafka, 0) as producer, producer.transaction():
-            await asyncio.gather(*(await send_batches(producer, topic, 0, [(*each, ()) for each in records]))[0])
-        await (reader := Fetcher(kafka)).start()
-        runs = [run async for run in reader.read(TopicPartition(topic, 0), 0, len(records))]
-        await reader.stop()
-        return [item for run in runs for item in run.messages.items()]
+            acks, _ = await send_batches(producer, topic, 0, [(key, value, ()) for key, value in records])
+            await asyncio.gather(*acks)
+        fetcher = Fetcher(kafka)
+        await fetcher.start()
+        results = [result async for result in fetcher.read(TopicPartition(topic, 0), 0, len(records))]
+        await fetcher.stop()
+        return [item for result in results for item in result.messages.items()]
 
-    assert asyncio.run(there_and_back(empty_app.kafka, empty_app.topics.state)) == records
+    assert asyncio.run(write_and_read(empty_app.kafka, empty_app.topics.state)) == records
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("version", ["3.3.2", "3.9.1", brokers.KAFKA_VERSION])
 def test_other_versions_with_unusual_defaults(monkeypatch, tmp_path, scenario, version):
     monkeypatch.setattr(brokers, "KAFKA_VERSION", version)
-    with brokers.LocalBroker(tmp_path / "broker", settings=UNUSUAL) as broker, App(broker.address, tmp_path) as app:
+    with (
+        brokers.LocalBroker(tmp_path / "broker", settings=UNUSUAL_DEFAULTS) as broker,
+        App(broker.address, tmp_path) as app,
+    ):
         settings = app.cluster.settings([app.topics.ticks])[app.topics.ticks]
-        assert [settings[name]["value"] for name in ("cleanup.policy", "unclean.leader.election.enable")] == [
-            "delete",
-            "false",
-        ]
+        assert settings["cleanup.policy"]["value"] == "delete"
+        assert settings["unclean.leader.election.enable"]["value"] == "false"
         publish(app.kafka, scenario.library)
         first, second, third = parts(scenario.messages, 3)
         app.send(first, crc32_partition)
@@ -102,9 +105,9 @@ def test_other_versions_with_unusual_defaults(monkeypatch, tmp_path, scenario, v
 
 
 @pytest.mark.soak
-def test_a_worker_outlasts_a_brokers_memory_of_idle_producers(tmp_path):
+def test_a_worker_survives_the_expiry_of_idle_transactional_ids(tmp_path):
     with (
-        brokers.LocalBroker(tmp_path / "broker", settings=FORGETFUL) as broker,
+        brokers.LocalBroker(tmp_path / "broker", settings=QUICK_EXPIRY) as broker,
         App(broker.address, tmp_path, 1) as app,
     ):
         worker = app.worker("--layers", "4m,2m,1m", faults=["frequent_renewals"])

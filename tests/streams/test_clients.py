@@ -18,9 +18,8 @@ from streams.managed import set_quota
 from streams.rig import wait_for
 
 from tercet.schemas.settings import Running
-from tercet.streams.kafka import client as clients
-from tercet.streams.kafka import fetch as budget
-from tercet.streams.kafka.batches import END, OFFSET, START, Messages
+from tercet.streams.kafka import client, fetch
+from tercet.streams.kafka.batches import END, OFFSET, SPAN_COLUMNS, START, Messages
 from tercet.streams.kafka.client import client_settings
 from tercet.streams.kafka.fetch import Fetcher, FetchResult, TransactionBudget
 from tercet.streams.kafka.produce import Producer, produce, send_batches, transactional_producer
@@ -32,26 +31,26 @@ AZURE_IDLE_MS = 240_000
 
 @pytest.fixture
 def requests(monkeypatch):
-    """Every request of aiokafka, as it goes over the wire."""
+    """Collects aiokafka's produce and fetch requests, as they go over the wire."""
     sent = []
     send = AIOKafkaConnection.send
 
-    def note_and_send(connection, request, **options):
+    def record_and_send(connection, request, **options):
         if isinstance(request, ProduceRequest | FetchRequest):
             sent.append(request.prepare(connection._versions))
         return send(connection, request, **options)
 
-    monkeypatch.setattr(AIOKafkaConnection, "send", note_and_send)
+    monkeypatch.setattr(AIOKafkaConnection, "send", record_and_send)
     return sent
 
 
-async def fetch(kafka, offsets):
-    reader = Fetcher(kafka)
-    await reader.start()
+async def fetch_once(kafka, offsets):
+    fetcher = Fetcher(kafka)
+    await fetcher.start()
     try:
-        return await reader.fetch(offsets)
+        return await fetcher.fetch(offsets)
     finally:
-        await reader.stop()
+        await fetcher.stop()
 
 
 def test_no_request_is_larger_than_event_hubs_takes(empty_app, requests):
@@ -61,8 +60,8 @@ def test_no_request_is_larger_than_event_hubs_takes(empty_app, requests):
         async with transactional_producer(app.kafka, 0) as producer, producer.transaction():
             records = [(b"a", b"1" * 1000, ())] * 1000 + [(b"a", b"1" * 960_000, ())]
             sends = [send_batches(producer, app.topics.bars, number, records) for number in range(3)]
-            for receipts, _ in await asyncio.gather(*sends):
-                await asyncio.gather(*receipts)
+            for acks, _ in await asyncio.gather(*sends):
+                await asyncio.gather(*acks)
 
     asyncio.run(write())
     produce(app.kafka, app.topics.ticks, [(number, b"a", b"1" * 600_000) for number in range(3)])
@@ -79,15 +78,15 @@ def test_sequence_numbers_wrap_as_kafkas_do(empty_app, short_of_the_end):
         async with Producer(**client_settings(empty_app.kafka)) as producer:
             producer._txn_manager._sequence_numbers[TopicPartition(topic, 0)] = 2**31 - short_of_the_end
             for _ in range(3):
-                receipts, _ = await send_batches(producer, topic, 0, [(b"a", b"1", ())] * 3)
-                await asyncio.gather(*receipts)
+                acks, _ = await send_batches(producer, topic, 0, [(b"a", b"1", ())] * 3)
+                await asyncio.gather(*acks)
 
     asyncio.run(write())
     assert empty_app.read("bars") == [1] * 9
 
 
 def test_fetches_are_of_a_version_that_no_follower_answers(empty_app, requests):
-    asyncio.run(fetch(empty_app.kafka, {TopicPartition(empty_app.topics.bars, 0): 0}))
+    asyncio.run(fetch_once(empty_app.kafka, {TopicPartition(empty_app.topics.bars, 0): 0}))
     assert [request.API_VERSION for request in requests] == [10]
 
 
@@ -96,59 +95,63 @@ def test_a_fetch_may_wait_long_exactly_when_there_are_records(empty_app, request
     app = empty_app
     produce(app.kafka, app.topics.bars, [(0, b"a", b"old")])
     for offset in 0, 1:
-        runs = asyncio.run(
-            fetch(app.kafka, {TopicPartition(app.topics.bars, 0): offset, TopicPartition(app.topics.bars, 1): 0})
+        results = asyncio.run(
+            fetch_once(app.kafka, {TopicPartition(app.topics.bars, 0): offset, TopicPartition(app.topics.bars, 1): 0})
         )
-        assert {partition.partition: run.end for partition, run in runs.items()} == {0: 1, 1: 0}
+        assert {partition.partition: result.end for partition, result in results.items()} == {0: 1, 1: 0}
     behind, at_the_end = requests[-2:]
     assert behind.max_wait_time >= 5000
     assert behind.min_bytes == 1
     assert at_the_end.max_wait_time == 0
 
 
-def test_throttling_is_named(empty_app, monkeypatch, caplog):
-    monkeypatch.setattr(clients, "throttling", clients.Throttling())
-    assert clients.throttling.explanation() == ""
+def test_throttling_is_logged_and_explained(empty_app, monkeypatch, caplog):
+    monkeypatch.setattr(client, "throttling", client.Throttling())
+    assert client.throttling.explanation() == ""
     set_quota(empty_app, producer_byte_rate=10_000)
     wait_for(lambda: produce(empty_app.kafka, empty_app.topics.bars, [(0, b"a", bytes(200_000))]) or caplog.text)
     assert "Kafka is throttling this client" in caplog.text
-    assert "raise its quota" in clients.throttling.explanation()
+    assert "raise its quota" in client.throttling.explanation()
 
 
-def run_of(count, start=0):
-    """Messages of 100 bytes, at every other offset."""
-    spans = np.zeros((count, 5), np.int64)
+def result_of(count, start=0):
+    """Returns a fetch of messages of 100 bytes, at every other offset."""
+    spans = np.zeros((count, SPAN_COLUMNS), np.int64)
     spans[:, OFFSET] = start + 2 * np.arange(count)
     spans[:, START] = 100 * np.arange(count)
     spans[:, END] = spans[:, START] + 100
     return FetchResult(start, start + 2 * count, Messages(b"", spans), start + 2 * count)
 
 
-def test_a_budget_cuts_runs_between_messages_and_starves_none():
-    limit = TransactionBudget(60)
-    runs = {"long": run_of(5000, start=10), "short": run_of(3), "empty": run_of(0)}
-    trimmed = limit.trim(runs)
-    count = (limit.allowed_bytes - 300) // 100
-    assert [(len(run.messages.spans), run.end) for run in trimmed.values()] == [(count, 10 + 2 * count), (3, 6), (0, 0)]
-    assert limit.is_spent
-    assert [len(run.messages.spans) for run in limit.trim(runs).values()] == [1, 1, 0]
+def test_a_budget_cuts_results_between_messages_and_starves_none():
+    budget = TransactionBudget(60)
+    results = {"long": result_of(5000, start=10), "short": result_of(3), "empty": result_of(0)}
+    trimmed = budget.trim(results)
+    count = (budget.allowed_bytes - 300) // 100
+    assert [(len(result.messages.spans), result.end) for result in trimmed.values()] == [
+        (count, 10 + 2 * count),
+        (3, 6),
+        (0, 0),
+    ]
+    assert budget.is_spent
+    assert [len(result.messages.spans) for result in budget.trim(results).values()] == [1, 1, 0]
 
 
 @pytest.mark.parametrize("bytes_a_second", [5_000, 256_000, 10**9])
 def test_a_budget_settles_on_what_can_be_written_in_time(monkeypatch, bytes_a_second):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(budget, "throttling", clients.Throttling())
-    limit = TransactionBudget(60)
-    backlog = run_of(100_000)
+    monkeypatch.setattr(fetch, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(fetch, "throttling", client.Throttling())
+    budget = TransactionBudget(60)
+    backlog = result_of(100_000)
     times_s = []
     for _ in range(20):
-        (run,) = limit.trim({0: backlog}).values()
-        times_s.append(3 * 100 * len(run.messages.spans) / bytes_a_second)  # it writes three times what it reads
-        with limit.committing():
+        (result,) = budget.trim({0: backlog}).values()
+        times_s.append(3 * 100 * len(result.messages.spans) / bytes_a_second)  # it writes three times what it reads
+        with budget.committing():
             clock.now += times_s[-1]
     assert max(times_s) < 60
-    assert run.end == backlog.end or 7 < times_s[-1] <= 15
+    assert result.end == backlog.end or 7 < times_s[-1] <= 15
 
 
 def test_every_client_closes_idle_connections_before_azure_does(empty_app, tmp_path):
@@ -185,6 +188,7 @@ def test_variables_of_other_programs_do_not_reach_faust(empty_app, monkeypatch):
 @pytest.mark.parametrize("package", ["numba", "aiokafka", "faust-streaming", "mode-streaming"])
 def test_no_untried_release_is_allowed_of_a_package_whose_private_parts_we_use(package):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    (allowed,) = (each.specifier for each in map(Requirement, project["dependencies"]) if each.name == package)
+    requirements = map(Requirement, project["dependencies"])
+    (allowed,) = (requirement.specifier for requirement in requirements if requirement.name == package)
     assert version(package) in allowed
     assert any(bound.operator in ("<", "==") for bound in allowed)

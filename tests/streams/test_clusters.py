@@ -19,8 +19,7 @@ from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Kafka
 from tercet.schemas.topics import settings_of
 from tercet.streams import broker as brokers
-from tercet.streams.kafka import client as clients
-from tercet.streams.kafka import produce as producing
+from tercet.streams.kafka import client
 from tercet.streams.kafka.admin import connect
 from tercet.streams.kafka.fetch import Fetcher
 from tercet.streams.kafka.produce import produce
@@ -64,7 +63,7 @@ def test_a_refused_setting_is_left_out_if_it_is_optional_and_the_reason_is_given
         create_topic(app.admin, uuid4().hex, 1, 1, {"unclean.leader.election.enable": "something else"})
 
 
-def test_a_broker_without_topic_ids_is_refused_in_words(broker, monkeypatch):
+def test_a_broker_without_topic_ids_is_refused_with_a_clear_message(broker, monkeypatch):
     monkeypatch.setattr("tercet.streams.kafka.admin.KafkaAdminClient", partial(KafkaAdminClient, api_version=(2, 7)))
     with pytest.raises(TercetError, match=r"needs Kafka 2\.8"), connect(Kafka(broker=broker.address)) as old:
         old.ensure_topics()
@@ -81,9 +80,9 @@ def test_a_cluster_that_protects_settings(tmp_path, monkeypatch, capsys):
         flags = "--broker", broker.address
         assert run(capsys, "topics", "create", *flags)[0] == 0
         assert run(capsys, "topics", "check", *flags)[0] == 0
-        status, _, said = run(capsys, "topics", "create", *flags, "--app", "wide", "--partitions", 9)
+        status, _, stderr = run(capsys, "topics", "create", *flags, "--app", "wide", "--partitions", 9)
         assert status == 1
-        assert "at most 8 partitions" in said
+        assert "at most 8 partitions" in stderr
 
 
 @soak
@@ -103,7 +102,7 @@ def test_a_broker_that_is_down_still_counts(tmp_path, monkeypatch, capsys, versi
 
 
 @soak
-def test_a_reader_follows_a_leader_that_moves(tmp_path):
+def test_a_fetcher_follows_a_leader_that_moves(tmp_path):
     with two_brokers(tmp_path) as (first, _), App(first.address, tmp_path, partitions=1) as app:
         partition = TopicPartition(app.topics.bars, 0)
 
@@ -116,16 +115,16 @@ def test_a_reader_follows_a_leader_that_moves(tmp_path):
             wait_for(lambda: app.admin.elect_leaders(0, {moved.topic: [0]}, raise_errors=False) and leader() != old)
 
         async def read_across_the_move():
-            reader = Fetcher(app.kafka)
-            await reader.start()
-            while not await reader.fetch({partition: 0}):
+            fetcher = Fetcher(app.kafka)
+            await fetcher.start()
+            while not await fetcher.fetch({partition: 0}):
                 pass
             old = leader()
             await asyncio.to_thread(move_leader, old)
             for _ in range(30):
-                await reader.fetch({partition: 0}, wait_ms=50)
-            await reader.stop()
-            assert reader._client.cluster.leader_for_partition(partition) == 3 - old
+                await fetcher.fetch({partition: 0}, wait_ms=50)
+            await fetcher.stop()
+            assert fetcher._client.cluster.leader_for_partition(partition) == 3 - old
 
         asyncio.run(read_across_the_move())
 
@@ -151,9 +150,9 @@ def test_a_backlog_drains_under_a_produce_quota(empty_app):
 def test_an_older_broker_is_refused(tmp_path, monkeypatch, capsys, version, settings):
     monkeypatch.setattr(brokers, "KAFKA_VERSION", version)
     with zookeeper_broker(tmp_path / "broker", settings) as broker:
-        status, _, said = run(capsys, "topics", "create", "--broker", broker.address)
+        status, _, stderr = run(capsys, "topics", "create", "--broker", broker.address)
     assert status == 1
-    assert "needs Kafka 2.8 or later" in said
+    assert "needs Kafka 2.8 or later" in stderr
 
 
 @soak
@@ -191,17 +190,17 @@ def test_records_in_the_tiered_storage_of_kafka_3_7(tmp_path, monkeypatch):
         wait_for(lambda: not list(broker.directory.glob(f"log/{topic}-*/{0:020}.log")))
 
         async def read_without_waiting():
-            reader = Fetcher(app.kafka)
-            await reader.start()
+            fetcher = Fetcher(app.kafka)
+            await fetcher.start()
             offsets = {TopicPartition(topic, number): 0 for number in range(2)}
             values = []
             for _ in range(300):
-                for partition, found in (await reader.fetch(offsets, wait_ms=0)).items():
+                for partition, found in (await fetcher.fetch(offsets, wait_ms=0)).items():
                     values += [int(value) for _, value in found.messages.items()]
                     offsets[partition] = found.end
                 if len(values) == 8:
                     break
-            await reader.stop()
+            await fetcher.stop()
             return values
 
         assert sorted(asyncio.run(read_without_waiting())) == [0, 0, 1, 1, 2, 2, 3, 3]
@@ -211,8 +210,8 @@ def test_records_in_the_tiered_storage_of_kafka_3_7(tmp_path, monkeypatch):
 @pytest.mark.timeout(900)
 def test_commands_write_and_read_under_quotas(empty_app, monkeypatch, caplog):
     app = empty_app
-    monkeypatch.setattr(clients, "throttling", clients.Throttling())
-    monkeypatch.setattr(producing, "BROKER_TIMEOUT_S", 20)  # less than the whole write takes
+    monkeypatch.setattr(client, "throttling", client.Throttling())
+    monkeypatch.setattr("tercet.streams.kafka.produce.BROKER_TIMEOUT_S", 20)  # less than the whole write takes
     set_quota(app, producer_byte_rate=100_000, consumer_byte_rate=100_000)
     produce(app.kafka, app.topics.bars, [(number % 3, bytes(1000), b"%d" % number) for number in range(4000)])
     assert sorted(app.read("bars")) == list(range(4000))

@@ -25,17 +25,17 @@ from tercet.streams.state_topic import app_layout
 from tercet.streams.worker.state_format import StateHeader
 
 
-def lines_of(result):
-    status, out, said = result
-    assert status == 0, said
+def json_lines(result):
+    status, out, stderr = result
+    assert status == 0, stderr
     return [json.loads(line) for line in out.splitlines()]
 
 
-def assert_one_message(result, words):
+def assert_one_message(result, expected):
     assert result.returncode == 1
     (message,) = result.stderr.splitlines()
     assert message.startswith("tercet: ")
-    assert words in message
+    assert expected in message
 
 
 def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path, capsys, monkeypatch):
@@ -50,20 +50,20 @@ def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path, capsys
     pl.concat([events, events.with_columns(later)]).write_csv(tmp_path / "events.csv")
     live = [ticks[:701].with_columns(later, series=pl.lit(name)) for name in ("a", "b", "c", "d")]
     pl.concat(live).write_csv(tmp_path / "live.csv")
-    shape = ["--events", "events.csv", "--channels", "helper:sum"]
+    input_flags = ["--events", "events.csv", "--channels", "helper:sum"]
 
     worker.wait_for(lambda: "waiting for a library" in worker.log)
     with pytest.raises(HTTPError, match="503"):
         worker.get("/readyz")
     mining = ["--layers", synthetic.LAYERS, "--episodes", 256, "--publish", *app.flags]
-    assert run(capsys, "mine", "history.csv", *shape, *mining)[0] == 0
-    assert "2,804 ticks" in run(capsys, "feed", "live.csv", *shape[:2], *app.flags)[2]
+    assert run(capsys, "mine", "history.csv", *input_flags, *mining)[0] == 0
+    assert "2,804 ticks" in run(capsys, "feed", "live.csv", *input_flags[:2], *app.flags)[2]
     app.catch_up()
 
-    replaying = ["--library", "library.tercet", "--all", "--app", app.kafka.app, *shape[:2]]
-    replayed = lines_of(run(capsys, "replay", "live.csv", *replaying))
-    assert by_series(lines_of(run(capsys, "tail", "--exit", *app.flags))) == by_series(replayed)
-    without_events = lines_of(run(capsys, "replay", "live.csv", *replaying[:-2]))
+    replaying = ["--library", "library.tercet", "--all", "--app", app.kafka.app, *input_flags[:2]]
+    replayed = json_lines(run(capsys, "replay", "live.csv", *replaying))
+    assert by_series(json_lines(run(capsys, "tail", "--exit", *app.flags))) == by_series(replayed)
+    without_events = json_lines(run(capsys, "replay", "live.csv", *replaying[:-2]))
     assert without_events != replayed, "the events make no difference, so this shows nothing about them"
     assert sum("event" in record for record in app.read("bars")) == 2 * len(events)
 
@@ -81,36 +81,36 @@ def test_the_layout_for_feed_is_the_states_or_else_the_librarys(empty_app, libra
     assert app_layout(empty_app.kafka) is None
     publish(empty_app.kafka, library)
     assert app_layout(empty_app.kafka) == library.layout
-    charter = StateHeader(layout=Layout(layers="6d,1d,2h", timezone="Asia/Tokyo"), partitions=3, ticks_topic_id="")
-    produce(empty_app.kafka, empty_app.topics.state, [(0, b"charter/0", charter.model_dump_json().encode())])
-    assert app_layout(empty_app.kafka) == charter.layout
+    header = StateHeader(layout=Layout(layers="6d,1d,2h", timezone="Asia/Tokyo"), partitions=3, ticks_topic_id="")
+    produce(empty_app.kafka, empty_app.topics.state, [(0, b"charter/0", header.model_dump_json().encode())])
+    assert app_layout(empty_app.kafka) == header.layout
 
 
-def test_no_java(tmp_path):
+def test_the_broker_command_says_when_java_is_missing(tmp_path):
     assert_one_message(tercet("broker", "--port", free_port(), env={"PATH": str(tmp_path)}, cwd=tmp_path), "Java 17")
 
 
-def test_a_port_or_a_folder_that_is_taken(broker, tmp_path):
+def test_a_port_or_a_folder_that_is_taken_is_named(broker, tmp_path):
     with pytest.raises(TercetError, match="choose another --port"):
         LocalBroker(tmp_path, broker.port).prepare()
     with pytest.raises(TercetError, match="choose another --dir"):
         LocalBroker(broker.directory).prepare()
 
 
-def test_a_session_timeout_that_the_broker_does_not_allow(empty_app):
-    assert (
-        "InvalidSessionTimeout"
-        in empty_app.worker("--layers", "4m,2m,1m", "--session-timeout", "1h").wait_for_failure()
-    )
+def test_a_session_timeout_that_the_broker_does_not_allow_is_named(empty_app):
+    worker = empty_app.worker("--layers", "4m,2m,1m", "--session-timeout", "1h")
+    assert "InvalidSessionTimeout" in worker.wait_for_failure()
 
 
-def test_no_broker(tmp_path):
+def test_each_command_says_when_no_broker_answers(tmp_path):
     synthetic.wave(10).write_csv(tmp_path / "ticks.csv")
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         flags = ["--broker", f"127.0.0.1:{reserved.getsockname()[1]}"]
-        commands = [[*TERCET, *words, *flags] for words in (["worker"], ["tail"], ["feed", "ticks.csv"])]
-        for process in [subprocess.Popen(words, stderr=subprocess.PIPE, text=True, cwd=tmp_path) for words in commands]:
+        commands = [[*TERCET, *command, *flags] for command in (["worker"], ["tail"], ["feed", "ticks.csv"])]
+        for process in [
+            subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=tmp_path) for command in commands
+        ]:
             message = process.communicate()[1]
             assert_one_message(subprocess.CompletedProcess([], process.returncode, "", message), "no Kafka broker")
 

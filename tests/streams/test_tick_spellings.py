@@ -14,10 +14,10 @@ from tercet.streams.worker.intake import ELSEWHERE, route
 
 
 def decoded_times(*times):
-    """In UTC, or the reason for a refusal. The zone is New York's."""
+    """Returns each time in UTC, or why it is rejected. Local times are New York's."""
     decoded = assert_as_the_schema_reads([json.dumps({"time": time, "value": 1}).encode() for time in times])
     return [
-        ": ".join(decoded.refused[index]) if index in decoded.refused else iso(time_us)
+        ": ".join(decoded.rejected[index]) if index in decoded.rejected else iso(time_us)
         for index, time_us in enumerate(decoded.time_us.tolist())
     ]
 
@@ -51,7 +51,7 @@ def test_a_compact_time_may_have_a_zone():
 
 
 @pytest.mark.parametrize(
-    ("time", "words"),
+    ("time", "detail"),
     [
         (20240230, "not a valid date"),
         ("20241301", "not a valid date"),
@@ -64,26 +64,26 @@ def test_a_compact_time_may_have_a_zone():
         (202309200000, "may be 2023-09-20T00:00:00 or, as epoch milliseconds, 1976-05-30T13:00:00Z"),
     ],
 )
-def test_digits_that_are_no_date_or_have_two_readings_are_refused_in_words(time, words):
-    (said,) = decoded_times(time)
-    assert said.startswith("bad_time")
-    assert words in said
+def test_digits_that_are_no_date_or_have_two_readings_are_rejected_with_the_reason(time, detail):
+    (result,) = decoded_times(time)
+    assert result.startswith("bad_time")
+    assert detail in result
 
 
 def test_the_scanner_reads_compact_times_and_agrees_with_the_schema_on_any_digits(monkeypatch):
-    dice = random.Random(0)
+    rng = random.Random(0)
     digits = [
-        int(str(dice.randint(1400, 2300)) + "".join(dice.choices("0001123569", k=20))[: dice.randint(2, 20)])
+        int(str(rng.randint(1400, 2300)) + "".join(rng.choices("0001123569", k=20))[: rng.randint(2, 20)])
         for _ in range(5000)
     ]
     decoded_times(*digits, *map(str, digits), *map(float, digits))
 
     start = datetime(1990, 1, 1, tzinfo=UTC)
-    moments = [start + timedelta(seconds=dice.uniform(0, 2e9)) for _ in range(500)]
-    spelled = [f"{moment:%Y%m%d%H%M%S%f}"[:length] for moment in moments for length in (8, 12, 14, 17)]
+    instants = [start + timedelta(seconds=rng.uniform(0, 2e9)) for _ in range(500)]
+    spelled = [f"{instant:%Y%m%d%H%M%S%f}"[:length] for instant in instants for length in (8, 12, 14, 17)]
     texts = [json.dumps({"time": kind(time), "value": 1}).encode() for time in spelled for kind in (int, str)]
-    assert not assert_as_the_schema_reads(texts).refused
-    monkeypatch.setattr(TickDecoder, "judge", lambda _, text: pytest.fail(f"{text} took the slow path"))
+    assert not assert_as_the_schema_reads(texts).rejected
+    monkeypatch.setattr(TickDecoder, "validate", lambda _, text: pytest.fail(f"{text} took the slow path"))
     TickDecoder(FEED).decode(messages_of(texts))
 
 
@@ -95,13 +95,13 @@ OTHER_GAPS = [b"Infinity", b"-Infinity", b"1e999", b"1e101", b'"n/a"', b'"1,5"',
 def test_an_unusable_covariate_is_missing_and_the_other_values_count(extra, caplog):
     texts = [b'{"time":0,"temp":%s,"value":1,"rain":2%s}' % (gap, extra) for gap in USUAL_GAPS + OTHER_GAPS]
     decoded = assert_as_the_schema_reads(texts)
-    assert not decoded.refused
+    assert not decoded.rejected
     np.testing.assert_array_equal(decoded.values, [[1, np.nan, 2]] * len(texts))
     assert caplog.text.count("The covariate 'temp' is not a finite number") == 1
 
 
 def test_usual_gaps_stay_on_the_fast_path(monkeypatch):
-    monkeypatch.setattr(TickDecoder, "judge", lambda _, text: pytest.fail(f"{text} took the slow path"))
+    monkeypatch.setattr(TickDecoder, "validate", lambda _, text: pytest.fail(f"{text} took the slow path"))
     texts = [b'{"time":0,"value":1,"temp":%s,"other":%s}' % (gap, gap) for gap in USUAL_GAPS]
     assert TickDecoder(FEED).decode(messages_of(texts)).values[:, 0].tolist() == [1] * len(texts)
 
@@ -110,4 +110,4 @@ def test_usual_gaps_stay_on_the_fast_path(monkeypatch):
 def test_an_empty_key_is_no_key(partitions, reasons):
     decoded = TickDecoder(FEED).decode(messages_of([GOOD, b'{"time":0,"value":1,"series":"a"}'], key=b""))
     route(decoded, 0, partitions, lambda _: 0, np.full(len(decoded.names), ELSEWHERE))
-    assert [reason for reason, _ in decoded.refused.values()] == reasons
+    assert [reason for reason, _ in decoded.rejected.values()] == reasons

@@ -96,7 +96,7 @@ def test_a_topic_that_is_newer_than_the_producer_does_not_hide_the_others(empty_
             async with producer.transaction():
                 sends = []
                 for kind in "bars", "decisions", "scenes":
-                    sends += (await send_batches(producer, cluster.needed[kind], 0, [(b"a", b"{}", ())]))[0]
+                    sends += (await send_batches(producer, cluster.topic_names[kind], 0, [(b"a", b"{}", ())]))[0]
                 await asyncio.gather(*sends)
 
     asyncio.run(write())
