@@ -89,13 +89,13 @@ def band_radius(length: int) -> int:
     return max(1, round(length / 10))
 
 
-def column_weights(columns: int) -> np.ndarray:
-    """Returns weights under which all the other columns together count as much as the target."""
+def _column_weights(columns: int) -> np.ndarray:
+    """Weights under which all the other columns together count as much as the target."""
     return np.r_[1, np.full(columns - 1, max(columns - 1, 1) ** -0.5)]
 
 
 def _for_dtw(columns: np.ndarray) -> np.ndarray:
-    weighted = columns * column_weights(columns.shape[1])[:, None]
+    weighted = columns * _column_weights(columns.shape[1])[:, None]
     return np.ascontiguousarray(quantise(weighted).transpose(0, 2, 1))
 
 

@@ -6,7 +6,7 @@
 2. `predictor` gives each outcome a probability. It draws on `patterns`, `themes`, `neighbours`, `features` and
    `network`, and combines them by `stacking` or by the `unanimous` rule.
 3. `policy` turns the probabilities into a call or an abstention, and `records` writes that down.
-4. `monitor` follows each call to its outcome, and mutes a series whose calls have stopped coming true.
+4. `monitor` follows each call to its outcome, and withholds a series' calls once they stop coming true.
 
 `fit.py` learns the model from examples, which `outcomes` labels.
 """

@@ -99,9 +99,7 @@ class _ModelFitter:
         self.base_rates = (self._one_hot.sum(axis=0) + 0.5) / (len(examples) + classes / 2)  # under Jeffreys' prior
 
         passes = [slice(first, first + _ROWS_PER_PASS) for first in range(0, len(examples), _ROWS_PER_PASS)]
-        self._windows = NormalisedWindows.join(
-            [NormalisedWindows.of(examples.windows[rows], layout) for rows in passes]
-        )
+        self._windows = self._normalise(passes)
         self._layers = [self._windows.layer(layout, name) for name in LAYER_NAMES]
         moves = examples.outcomes.move / self._windows.unit[:, 0] / np.sqrt(question.horizon)
         self._moves = quantise(np.arcsinh(2 * moves)).astype(float)
@@ -123,11 +121,8 @@ class _ModelFitter:
         patterns = []
         for name, columns, span in zip(LAYER_NAMES, self._layers, (spans.a[0], spans.b[0], spans.c[0]), strict=True):
             self._comm.progress.stage(f"finding the patterns of layer {name}")
-            patterns.append(
-                discover_patterns(
-                    columns[:rows], times_us, span.us, length, mining, mining.seed, self._comm.parallel_map
-                )
-            )
+            found = discover_patterns(columns[:rows], times_us, span.us, length, mining, self._comm.parallel_map)
+            patterns.append(found)
         return patterns
 
     def find_themes(self, patterns: list[Patterns]) -> tuple[ThemeSelection, int]:
@@ -194,6 +189,10 @@ class _ModelFitter:
         votes = map_chunks(self._comm.parallel_map, vote, len(actual), _ROWS_PER_CHUNK)
         rule = fit_unanimous(votes, actual, self.base_rates, prefix_share)
         return rule, self._make_episodes(np.broadcast_to(self.base_rates, self._one_hot.shape))
+
+    def _normalise(self, passes: list[slice]) -> NormalisedWindows:
+        parts = [NormalisedWindows.of(self._examples.windows[rows], self._layout) for rows in passes]
+        return NormalisedWindows.join(parts)
 
     def _choose_context(self, history: History) -> Context:
         """Which seasons, events and attributes to use. A season counts only if the examples go all the way round it."""

@@ -89,11 +89,10 @@ def discover_patterns(
     span_us: int,
     length: int,
     mining: Mining,
-    seed: int,
     parallel_map: ParallelMap,
 ) -> Patterns:
     """Finds patterns of `length` points in one layer: (rows, columns, points), with points `span_us` apart."""
-    sample = _sample_subsequences(columns, times_us, length, np.random.default_rng(seed))
+    sample = _sample_subsequences(columns, times_us, length, np.random.default_rng(mining.seed))
     radius = band_radius(length)
     candidates = Candidates(sample.values, sample.lengths)
 
@@ -101,7 +100,7 @@ def discover_patterns(
         return candidates.squared(np.array(shapes), radius) / ((sample.lengths + length) / 2)
 
     # 1. The centres of clusters.
-    clustering = cluster(sample.values, sample.lengths, mining.clusters, radius, seed, parallel_map)
+    clustering = cluster(sample.values, sample.lengths, mining.clusters, radius, mining.seed, parallel_map)
     shapes = [
         stretch_shape(clustering.centres[label, : clustering.centre_lengths[label]], length)
         for label in np.unique(clustering.labels)

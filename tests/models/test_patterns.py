@@ -14,7 +14,7 @@ def patterns_of(windows, spacing=100, **settings):
     """The patterns of 16 points in windows that end `spacing` points apart."""
     times_us = np.arange(len(windows)) * spacing
     return discover_patterns(
-        windows[:, None], times_us, span_us=1, length=16, mining=Mining(**settings), seed=0, parallel_map=serial_map
+        windows[:, None], times_us, span_us=1, length=16, mining=Mining(seed=0, **settings), parallel_map=serial_map
     )
 
 
