@@ -1,1 +1,1 @@
-"""What crosses a boundary: settings, ticks, records, topic names and the library file."""
+"""Everything that crosses a boundary: settings, ticks, records, topics and the library file."""

@@ -1,4 +1,4 @@
-"""What a backtest found: the JSON of `tercet backtest --json`."""
+"""The results of a backtest, which `tercet backtest --json` prints."""
 
 from typing import Literal
 
@@ -15,70 +15,87 @@ Finding = Literal["works", "overconfident", "unclear", "failed", "not_proven", "
 
 
 class Rate(Record):
+    """A hit rate with its confidence interval."""
+
     rate: Probability
     interval: Interval
-    """At 95%, allowing for overlapping horizons and for runs of hits."""
+    """The 95% interval, allowing for overlapping horizons and for runs of hits."""
 
 
 class Method(Record):
+    """The hit rates of Tercet or of one baseline."""
+
     name: str
     on_calls: Rate | None
-    """Its hit rate on the occasions where Tercet called."""
+    """Its hit rate at the B closes where Tercet called."""
     lead: Interval | None
-    """The 95% interval of Tercet's hit rate less this one's, on those occasions."""
+    """The 95% interval of Tercet's hit rate less this one's, at those closes."""
     on_all: Rate | None
+    """Its hit rate at all B closes."""
 
     @property
     def label(self) -> str:
-        """Its name in text, where "base rate" means how often an outcome happens."""
+        """Its name in reports, where "base rate" means how often an outcome happens."""
         return "commonest outcome" if self.name == BASE_RATE else self.name
 
 
 class Recall(Record):
-    """How much of one outcome was called."""
+    """How many of one outcome's occurrences were called."""
 
     happened: int
-    """The occasions that it followed."""
+    """The number of B closes that it followed."""
     called: int
-    """Those of them on which it was called."""
+    """How many of those it was called at."""
     rate: Probability | None
 
 
 class CalibrationBin(Record):
-    """Occasions whose likeliest outcome was given about the same probability."""
+    """The B closes whose likeliest outcome was given about the same probability."""
 
     occasions: int
+    """The number of B closes."""
     stated: Probability
+    """The mean of that probability."""
     actual: Rate
+    """How often the outcome followed."""
 
 
 class Ablation(Record):
+    """How well the model does with only some of its evidence."""
+
     evidence: str
     error: Probability
-    """The miss rate on the 90% of occasions where it was surest."""
+    """The miss rate at the 90% of B closes where it was surest."""
     brier: float
     """The mean squared error of the probabilities. Lower is better."""
 
 
 class ForecastError(Record):
+    """The accuracy of one forecasting method."""
+
     name: str
     mean_error: float
     """The mean absolute error, in the series' own units."""
     against_last: float | None
-    """Over that of the last value, with each series on its own scale. Null if no series ever moved."""
+    """Its error over that of the last value, with each series on its own scale. Null if no series ever moved."""
 
 
 class ForecastFindings(Record):
+    """The accuracy of the forecasts, and the coverage of their ranges."""
+
     bars: int
     stated: Probability
+    """The coverage that the ranges were meant to have."""
     covered: Probability
     """How often the bar fell in its range."""
     mean_width: float
     methods: list[ForecastError]
-    """The ensemble, its members and ARIMA. A member that could not say counts as the last value."""
+    """The ensemble, its members and ARIMA. Where a member had no forecast, the last value counts for it."""
 
 
 class Findings(Record):
+    """Everything that a backtest found."""
+
     version: Literal[1] = 1
     finding: Finding
     verdict: str
@@ -98,13 +115,13 @@ class Findings(Record):
     withheld: Score
     """Calls that were confident enough, but were not made because they were unproven or had drifted."""
     hit_rate_by_entry: dict[str, Probability]
-    """With the move measured from the last tick before the decision, and from the next one after it.
+    """The hit rate with the move measured from the last tick before the decision, and from the next one after it.
 
-    Of the calls or, if none was made, of those that were withheld as unproven.
+    It is that of the calls or, if none was made, of those that were withheld as unproven.
     """
     abstentions: dict[str, int]
     methods: list[Method]
     calibration: list[CalibrationBin]
     ablations: list[Ablation]
     forecasts: ForecastFindings | None = None
-    """With `--forecasts`."""
+    """Present with `--forecasts`."""

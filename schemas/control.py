@@ -1,4 +1,4 @@
-"""The libraries topic: each library's bytes in chunks and then its manifest, and a few notes to the workers.
+"""The libraries topic: each library's bytes in chunks and then its manifest, and a few notices to the workers.
 
 For each glob that libraries serve, the active one is the first usable in this order: held, and then newest first.
 """
@@ -12,7 +12,7 @@ from .records import Record
 CHUNK_BYTES = 512 << 10
 MAX_CHUNKS = 512
 LIBRARIES_KEPT = 8
-"""For each glob. A held library is kept besides."""
+"""How many libraries are kept for each glob, besides a held one."""
 CHUNK_PREFIX = b"chunk/"
 MANIFEST_PREFIX = b"manifest/"
 MINER_KEY = b"miner"
@@ -20,14 +20,18 @@ BACKFILL_KEY = b"backfill"
 
 
 class Manifest(Record):
-    """Keyed `manifest/ID`. Its chunks are keyed `chunk/ID/NUMBER`. Writing it again makes it the newest."""
+    """Announces a library whose chunks have been written. Writing it again makes that library the newest.
+
+    Its key is `manifest/ID`, and those of the chunks are `chunk/ID/NUMBER`.
+    """
 
     version: Literal[1]
     id: str = Field(pattern=r"^[\w.:-]{1,128}$")
     chunks: int = Field(ge=1, le=MAX_CHUNKS)
     sha256: str
-    """Of the chunks, joined."""
+    """The checksum of the joined chunks."""
     serves: str
+    """The glob of the series that it decides for."""
     published: AwareDatetime
     held: bool = False
     """It was activated by hand, and no newer library replaces it until it is released."""
@@ -42,19 +46,22 @@ class Manifest(Record):
 
 
 class MinerReport(Record):
-    """Keyed `miner`. Workers export it as metrics, so that a batch job needs no port to be scraped on."""
+    """The result of the miner's last run, under the key `miner`.
+
+    Workers export it as metrics, so that a batch job needs no port to be scraped on.
+    """
 
     version: Literal[1]
     last_attempt: AwareDatetime
     last_success: AwareDatetime | None
     interval_s: float
-    """0 for a miner that runs once."""
+    """The time between runs, or 0 for a miner that runs once."""
     result: str
     """What came of the last attempt, in words."""
 
 
 class Backfill(Record):
-    """Keyed `backfill`. When it changes, workers build their windows again from the bars topic."""
+    """A notice, under the key `backfill`. When its token changes, workers rebuild their windows from the bars topic."""
 
     version: Literal[1]
     token: str

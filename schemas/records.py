@@ -1,4 +1,7 @@
-"""Decisions and outcomes. The engine builds them as plain dictionaries, and tests hold it to these definitions."""
+"""The records that workers write: decisions and their outcomes, forecasts, regimes, scenes and bars.
+
+The engine builds them without pydantic, which would be slow. Tests hold it to these definitions.
+"""
 
 from operator import not_
 from typing import Annotated, Literal
@@ -6,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 RECORD_VERSION = 1
+BARS_VERSION = 1
 MAX_CONFIDENCE = 0.999
 
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -35,32 +39,39 @@ REASONS = {
     "no_proven_skill": "such calls did not prove themselves in the library's check",
     "drifted": "this series' calls had stopped coming true",
 }
+"""Why a decision is an abstention, in words."""
+
+ENSEMBLE = "ensemble"
+MEMBERS = ("last", "seasonal_naive", "autoregression", "smoothing", "grey", "gep", "neighbours")
+"""The methods whose forecasts the ensemble combines."""
 
 
 class Record(BaseModel):
-    """Later versions may add fields, so readers ignore those that they do not know."""
+    """The base of all records. Later versions may add fields, so readers ignore those that they do not know."""
 
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
 
 class BarCloseRecord(Record):
-    """A record that the close of a B bar brings."""
+    """The base of records that are written at the close of a B bar."""
 
     closed_by_heartbeat: bool = Field(False, exclude_if=not_)
-    """A heartbeat or the end of a file closed the bar. Ticks that follow still count in it, but the record stands."""
+    """A heartbeat or the end of a file closed the bar. Later ticks still count in it, but the record is not revised."""
 
 
 class LayerEvidence(Record):
+    """How one layer's window compares with that layer's patterns."""
+
     pattern: str | None
     """The pattern that the live window matched, or null if it lies outside every radius."""
     distance: float
-    """From the live window to that pattern, or else to the nearest, as a root mean square per point."""
+    """The root mean square distance per point from the live window to that pattern, or else to the nearest."""
     vote: str | None
     """The outcome that this layer alone favours."""
 
 
 class Episode(Record):
-    """A past occasion like this one, and what followed it."""
+    """A past B close that resembles this one, and the outcome that followed it."""
 
     series: str
     time: AwareDatetime
@@ -68,11 +79,13 @@ class Episode(Record):
 
 
 class Evidence(Record):
+    """What a call was based on."""
+
     theme: str | None
     """The theme that matched, as in `A2-B5-C1`."""
     layers: dict[str, LayerEvidence]
     episodes: list[Episode]
-    """Nearest first."""
+    """The most similar episodes, nearest first."""
 
 
 class Decision(BarCloseRecord):
@@ -80,13 +93,14 @@ class Decision(BarCloseRecord):
 
     version: Literal[1]
     id: str
-    """Depends only on the app, the series, the question and the time."""
+    """A key that depends only on the app, the series, the question and the time."""
     series: str
     time: AwareDatetime
     """The end of the B bar that closed."""
     step: str
     """The length of a B bar."""
     horizon: int
+    """How many B bars ahead it looks."""
     target_time: AwareDatetime
     """The earliest end of the horizon. Bars without ticks are skipped, so it may end later."""
     kind: Literal["theme", "joint", "abstain"]
@@ -95,7 +109,7 @@ class Decision(BarCloseRecord):
     library: str | None
     """The id of the active library."""
     reason: Reason | None = None
-    """Why an abstention is one."""
+    """For an abstention, why no call was made."""
     outcome: str | None = None
     confidence: Probability | None = None
     """How often calls like this one come true."""
@@ -110,25 +124,46 @@ class Outcome(BarCloseRecord):
 
     version: Literal[1]
     id: str
-    """The decision's."""
+    """The decision's id."""
     series: str
     time: AwareDatetime
-    """The decision's."""
+    """The decision's time."""
     called: str
+    """The outcome that the decision named."""
     confidence: Probability
     void: bool
     """A gap or a change of layers spoiled the horizon. `actual`, `hit` and `move` are then null."""
     actual: str | None
     hit: bool | None
     move: float | None
-    """To the end of the horizon or, for `below` and `above`, to the value that went furthest that way."""
+    """The change to the end of the horizon or, for `below` and `above`, to the value that went furthest that way."""
 
 
-# MERGED schemas/regimes.py: The records of the regimes topic.
+class Forecast(BarCloseRecord):
+    """A forecast of one series' next bar, made at the close of a B bar."""
+
+    version: Literal[1]
+    series: str
+    time: AwareDatetime
+    """The end of the bar that closed."""
+    target_time: AwareDatetime
+    """The start of the bar that is forecast."""
+    step: str
+    of: Measure
+    """Which figure of that bar is forecast."""
+    value: float
+    lower: float
+    upper: float
+    coverage: Probability
+    """How often the bar falls between `lower` and `upper`."""
+    members: dict[str, float]
+    """Each method's own forecast. One that lacks the bars it needs is left out."""
+    library: str | None = None
+    """The id of the library, where there is one."""
 
 
 class Trend(Record):
-    """A stretch of a window that rises, falls or stays level. Bars are counted from 0, the window's first."""
+    """A part of a window that rises, falls or stays level. Bars are counted from 0, the window's first."""
 
     start: int
     end: int
@@ -144,20 +179,17 @@ class Regime(BarCloseRecord):
     time: AwareDatetime
     """The end of the window's last bar."""
     start: AwareDatetime
-    """The start of its first."""
+    """The start of the window's first bar."""
     label: str
     confidence: Probability
     """How often labels like this one are right."""
     probabilities: dict[str, Probability]
     novel: bool
-    """The window is unlike all that were learnt from. Its probabilities then fade toward the base rates."""
+    """The window is unlike all the training windows. Its probabilities then fade toward the base rates."""
     segments: dict[str, list[Trend]]
-    """For `value` and each covariate."""
+    """The trends of `value` and of each covariate."""
     library: str | None = None
     """The id of the active library."""
-
-
-# MERGED schemas/scenes.py: Scenes. The engine builds them as plain dictionaries, and tests hold it to these definitions.
 
 
 class Segment(Record):
@@ -180,16 +212,11 @@ class Scene(BarCloseRecord):
     novel: bool
     """Whether it lies further from that pattern than 99% of the pattern's members."""
     channels: dict[str, Segment]
-    """By name, in the order of linking."""
+    """Each channel's segment, in the order of linking."""
     final: bool = True
     """False only from `tercet scenes`, if the bars stop before `time`. More of them could have changed the scene."""
     library: str | None = None
     """The id of the active library."""
-
-
-# MERGED schemas/bars.py: The records of the bars topic. The worker writes them without pydantic, and tests hold it to these definitions.
-
-BARS_VERSION = 1
 
 
 class Bar(Record):
@@ -214,9 +241,9 @@ class Bar(Record):
     channels: dict[str, float | None] | None = None
     """Each covariate's aggregate, or null if the bar had no tick of it."""
     closed_by_heartbeat: bool = Field(False, exclude_if=not_)
-    """If ticks still come for this bar, it is written again."""
+    """A heartbeat closed the bar. If more ticks come for it, it is written again."""
     last_tick: AwareDatetime | None = Field(None, exclude_if=not_)
-    """On a series' newest backfilled bar. Live ticks after this time still count in the bar."""
+    """Set on a series' newest backfilled bar. Live ticks after this time still count in the bar."""
     retracted: bool = Field(False, exclude_if=not_)
     """The bar's ticks had a wrong time, so there is no such bar. Its count is 0, and its values are null."""
 
@@ -229,32 +256,3 @@ class Event(Record):
     """`*` if it counts for every series."""
     time: AwareDatetime
     event: str
-
-
-# MERGED schemas/forecasts.py: The record of the forecasts topic.
-
-ENSEMBLE = "ensemble"
-MEMBERS = ("last", "seasonal_naive", "autoregression", "smoothing", "grey", "gep", "neighbours")
-
-
-class Forecast(BarCloseRecord):
-    """Of the next bar of one series, made at the close of a B bar."""
-
-    version: Literal[1]
-    series: str
-    time: AwareDatetime
-    """The end of the bar that closed."""
-    target_time: AwareDatetime
-    """The start of the bar that is forecast."""
-    step: str
-    of: Measure
-    """What is forecast of that bar."""
-    value: float
-    lower: float
-    upper: float
-    coverage: Probability
-    """How often the bar falls between `lower` and `upper`."""
-    members: dict[str, float]
-    """Each method's own forecast. One that lacks the bars it needs is left out."""
-    library: str | None = None
-    """The id of the library, where there is one."""

@@ -1,4 +1,4 @@
-"""What producers write to the ticks topic."""
+"""The ticks topic, which producers write, and the rejects topic, where workers put the ticks that they cannot use."""
 
 import re
 from datetime import datetime
@@ -29,6 +29,9 @@ MAX_ARRAY_TICKS = 10_000
 MAX_MAGNITUDE = 1e100
 """Readers refuse larger values, so that no sum or square overflows."""
 
+REJECTS_VERSION = 1
+MAX_REJECT_BYTES = 512 << 10
+
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d{1,30}", re.ASCII)
 _YEAR_LAST = re.compile(r"([012]\d|3[01]){2}(19|20)\d\d", re.ASCII)
@@ -52,7 +55,10 @@ Value = Annotated[
 
 
 def _missing_if_unusable(given: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> float | None:
-    """A bad covariate must not cost the tick its other values. A list given as the context collects such fields."""
+    """Turns a bad covariate into a missing one, so that the tick keeps its other values.
+
+    If the validation context is a list, the field's name is added to it.
+    """
     try:
         return validate(given)
     except ValidationError:
@@ -81,12 +87,12 @@ class Tick(BaseModel):
     event: str | None = Field(None, min_length=1)
     """The name of an isolated event. One for the series `*` counts for every series."""
     heartbeat: bool = False
-    """The series' clock has reached `time`, so its bars that end by then close."""
+    """True if the series' clock has reached `time`, so that its bars that end by then close."""
     copied: bool = False
-    """On an event for `*`: every partition has its own copy, so workers make none."""
+    """Set on an event for `*` if every partition has its own copy, so that workers make none."""
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _check_one_kind(self) -> Self:
         kinds = any(value is not None for value in self.values) + (self.event is not None) + self.heartbeat
         if kinds != 1:
             raise ValueError("a tick has just one of values, an event and a heartbeat" if kinds else "it has no value")
@@ -98,8 +104,9 @@ class Tick(BaseModel):
         return [self.value, *(value for name, value in vars(self).items() if name.startswith("channel_"))]
 
     def time_us(self, zone: str) -> int:
-        """Raises ValueError if `time` is no time, or not one that a tick may have."""
-        moment = compact_time(str(int(self.time) if isinstance(self.time, float) and self.time > 1e16 else self.time))
+        """Returns the tick's instant. Raises ValueError if `time` is not a time, or is out of range."""
+        prints_with_exponent = isinstance(self.time, float) and self.time > 1e16
+        moment = compact_time(str(int(self.time) if prints_with_exponent else self.time))
         time_us = to_us(moment, zone) if moment else _iso_or_epoch_us(self.time, zone)
         if not EARLIEST_US <= time_us <= (END_OF_DATA_US if self.heartbeat else LATEST_US):
             raise ValueError("is not between the years 1000 and 9000")
@@ -119,12 +126,18 @@ def _iso_or_epoch_us(time: float | str, zone: str) -> int:
         except ValueError:
             raise ValueError("is neither ISO 8601 nor an epoch number") from None
     number = min(max(number, -(10**30)), 10**30)
-    unit = epoch_unit_us(number)
-    return round(number * unit) if isinstance(number, float) else number * int(unit) or number // 1000
+    unit_us = epoch_unit_us(number)
+    if isinstance(number, float):
+        return round(number * unit_us)
+    return number // 1000 if unit_us < 1 else number * int(unit_us)  # a float cannot hold nanoseconds
 
 
 def tick_model(feed: Feed) -> type[Tick]:
-    """`Tick`, with a field for each covariate."""
+    """Returns a subclass of `Tick` with a field for each covariate.
+
+    >>> tick_model(Feed(channels="rain")).model_validate_json('{"time": 0, "value": 1, "rain": "0.5"}').values
+    [1.0, 0.5]
+    """
     fields: dict[str, Any] = {
         f"channel_{number}": (Covariate, Field(None, alias=channel.name))
         for number, channel in enumerate(feed.channels)
@@ -132,13 +145,9 @@ def tick_model(feed: Feed) -> type[Tick]:
     return create_model("Tick", __base__=Tick, **fields)
 
 
-# MERGED schemas/rejects.py: The rejects topic: a tick's original bytes, with `version`, `reason`, `detail` and `source` in headers.
-
-REJECTS_VERSION = 1
-MAX_REJECT_BYTES = 512 << 10
-
-
 class RejectReason(StrEnum):
+    """Why a tick was rejected, as its `reason` header says."""
+
     MALFORMED = "malformed"
     BAD_TIME = "bad_time"
     BAD_VALUE = "bad_value"
@@ -154,7 +163,10 @@ class RejectReason(StrEnum):
 def reject_record(
     key: bytes, tick: bytes, reason: RejectReason, detail: str, source: str
 ) -> tuple[bytes | None, bytes, list[tuple[str, bytes]]]:
-    """Its key, value and headers. `source` is topic/partition/offset."""
+    """Returns the key, the value and the headers of a reject. The value is the tick's original bytes.
+
+    `source` is topic/partition/offset.
+    """
     headers = {"version": REJECTS_VERSION, "reason": reason, "detail": detail, "source": source}
-    spelled = [(name, str(value).encode()) for name, value in headers.items()]
-    return key[:MAX_NAME_BYTES] or None, tick[:MAX_REJECT_BYTES], spelled
+    encoded = [(name, str(value).encode()) for name, value in headers.items()]
+    return key[:MAX_NAME_BYTES] or None, tick[:MAX_REJECT_BYTES], encoded

@@ -1,4 +1,4 @@
-"""Lengths of time."""
+"""Instants and lengths of time. Inside Tercet an instant is whole microseconds since 1970-01-01T00:00:00Z."""
 
 import re
 from dataclasses import dataclass
@@ -23,58 +23,17 @@ _CLOCK_UNITS = {"d": DAY_US, "h": HOUR_US, "m": MINUTE_US, "s": SECOND_US, "ms":
 _UNITS = {"y": YEAR_US, "mo": MONTH_US, "w": WEEK_US} | _CLOCK_UNITS
 _FIRST_MONDAY_US = 4 * DAY_US
 
-
-@dataclass(frozen=True)
-class Span(TextValue):
-    """A length of time such as `90s`, `2h` or `3mo`. For months and years, `us` is the mean length."""
-
-    us: int
-    months: int = 0
-    origin_us: int = 0
-    """Where bars of this length are counted from: the epoch, or for weeks the Monday after it."""
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        if text == "0":
-            return cls(0)
-        found = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?(ms|mo|[smhdwy])", text)
-        if not found:
-            raise ValueError(f"{text!r} is not a length of time: write a number and one of ms s m h d w mo y, as in 2h")
-        number = Fraction(found[1])
-        unit = found[2]
-        us = number * _UNITS[unit]
-        if us % MILLISECOND_US or (unit not in _CLOCK_UNITS and number.denominator > 1):
-            raise ValueError(f"{text} is not a whole number of {'ms' if unit in _CLOCK_UNITS else unit}")
-        if us > 500 * YEAR_US:
-            raise ValueError(f"{text} is longer than 500 years")
-        return cls(int(us), int(us / MONTH_US) if unit in ("mo", "y") else 0, _FIRST_MONDAY_US if unit == "w" else 0)
-
-    def __str__(self) -> str:
-        units = ("y", "mo") if self.months else ("w",) if self.origin_us else _CLOCK_UNITS if self.us else ("s",)
-        return next(f"{self.us // _UNITS[unit]}{unit}" for unit in units if self.us % _UNITS[unit] == 0)
-
-    @property
-    def seconds(self) -> float:
-        return self.us / SECOND_US
-
-    def count_of(self, finer: "Span") -> int:
-        """How many of `finer` make this span: 0 unless that is a whole, constant number."""
-        return 0 if self.us % finer.us or bool(self.months) != bool(finer.months) else self.us // finer.us
-
-    def is_tiled_by(self, finer: "Span") -> bool:
-        """Whether every border between bars of this length is also one between `finer` bars."""
-        if self.months and not finer.months:
-            return DAY_US % finer.us == 0
-        return self.count_of(finer) > 0 and (self.origin_us - finer.origin_us) % finer.us == 0
-
-
-# MERGED schemas/times.py: Instants. Inside Tercet they are whole microseconds since 1970-01-01T00:00:00Z.
-
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
+EARLIEST_US = (datetime(1000, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND
+LATEST_US = (datetime(9000, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND
+"""Ticks lie between these two, which leaves room to print the end of any bar or horizon."""
+END_OF_DATA_US = (datetime(9999, 12, 31, tzinfo=UTC) - _EPOCH) // _MICROSECOND
+"""The time of a heartbeat that closes every open bar, as the end of a file does."""
+
 COMPACT_YEARS = range(1500, 2200)
-"""Digits that begin with one of these years may spell a date, as in 20240301 or 20240301100000."""
+"""Digits that begin with one of these years may be a date, as in 20240301 or 20240301100000."""
 COMPACT_MINUTE_YEARS = range(1900, 2100)
 """The same for 12 digits, which are also epoch milliseconds. These years cover only 1976 in that reading."""
 HOUR_MS = 3_600_000
@@ -82,16 +41,74 @@ HOUR_MS = 3_600_000
 _COMPACT = re.compile(r"(?P<digits>\d{8,23})(?:[.,](?P<fraction>\d+))?(?P<zone>Z|[+-]\d\d(?::?\d\d)?)?", re.ASCII)
 
 
+@dataclass(frozen=True)
+class Span(TextValue):
+    """A length of time such as `90s`, `2h` or `3mo`.
+
+    >>> str(Span.parse("120m")), Span.parse("1d").count_of(Span.parse("2h"))
+    ('2h', 12)
+    """
+
+    us: int
+    """The length or, for months and years, the mean length."""
+    months: int = 0
+    """The length in calendar months, or 0 if it is fixed."""
+    origin_us: int = 0
+    """Where bars of this length are counted from: the epoch, or for weeks the Monday after it."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if text == "0":
+            return cls(0)
+        match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?(ms|mo|[smhdwy])", text)
+        if not match:
+            raise ValueError(f"{text!r} is not a length of time: write a number and one of ms s m h d w mo y, as in 2h")
+        number = Fraction(match[1])
+        unit = match[2]
+        us = number * _UNITS[unit]
+        if us % MILLISECOND_US or (unit not in _CLOCK_UNITS and number.denominator > 1):
+            raise ValueError(f"{text} is not a whole number of {'ms' if unit in _CLOCK_UNITS else unit}")
+        if us > 500 * YEAR_US:
+            raise ValueError(f"{text} is longer than 500 years")
+        months = int(us / MONTH_US) if unit in ("mo", "y") else 0
+        return cls(int(us), months, _FIRST_MONDAY_US if unit == "w" else 0)
+
+    def __str__(self) -> str:
+        if self.months:
+            units = ["y", "mo"]
+        elif self.origin_us:
+            units = ["w"]
+        else:
+            units = list(_CLOCK_UNITS) if self.us else ["s"]
+        return next(f"{self.us // _UNITS[unit]}{unit}" for unit in units if self.us % _UNITS[unit] == 0)
+
+    @property
+    def seconds(self) -> float:
+        return self.us / SECOND_US
+
+    def count_of(self, finer: "Span") -> int:
+        """Returns how many of `finer` make this span, or 0 unless that is a whole, constant number."""
+        return 0 if self.us % finer.us or bool(self.months) != bool(finer.months) else self.us // finer.us
+
+    def is_tiled_by(self, finer: "Span") -> bool:
+        """Returns whether every border between bars of this length is also one between `finer` bars."""
+        if self.months and not finer.months:
+            return DAY_US % finer.us == 0
+        return self.count_of(finer) > 0 and (self.origin_us - finer.origin_us) % finer.us == 0
+
+
 def to_us(moment: datetime, zone: str = "UTC") -> int:
-    """A time without a zone is in `zone`, never in the machine's."""
+    """Converts a datetime to an instant. One without a zone is in `zone`, and never in the machine's."""
     return ((moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))) - _EPOCH) // _MICROSECOND
 
 
 def from_us(time_us: int) -> datetime:
+    """Converts an instant to a datetime in UTC."""
     return _EPOCH + time_us * _MICROSECOND
 
 
 def iso(time_us: int) -> str:
+    """Formats an instant as ISO 8601 in UTC, with a `Z`."""
     return from_us(time_us).isoformat().replace("+00:00", "Z")
 
 
@@ -101,19 +118,19 @@ def compact_time(text: str) -> datetime | None:
     Returns None for other text, and for digits that are an epoch time. Raises ValueError for digits that may be
     either, or that are meant as a date and are not a valid one.
     """
-    found = _COMPACT.fullmatch(text)
-    if not found:
+    match = _COMPACT.fullmatch(text)
+    if not match:
         return None
-    digits = found["digits"]
-    fraction = (found["fraction"] or "").rstrip("0")
-    if not (found["zone"] or _looks_like_a_date(digits)):
+    digits = match["digits"]
+    fraction = (match["fraction"] or "").rstrip("0")
+    if not (match["zone"] or _looks_like_a_date(digits)):
         return None
-    is_also_epoch = len(digits) == 12 and not found["zone"] and int(digits) % HOUR_MS == 0
+    is_also_epoch = len(digits) == 12 and not match["zone"] and int(digits) % HOUR_MS == 0
     try:
         if (fraction and len(digits) != 14) or len(digits) not in (8, 10, 12, 14, 17, 20, 23):
             raise ValueError
         moment = datetime.fromisoformat(
-            f"{digits[:8]}T{digits[8:14]:0<6}.{digits[14:] or fraction or 0}{found['zone'] or ''}"
+            f"{digits[:8]}T{digits[8:14]:0<6}.{digits[14:] or fraction or 0}{match['zone'] or ''}"
         )
     except ValueError:
         if is_also_epoch:
@@ -126,7 +143,7 @@ def compact_time(text: str) -> datetime | None:
 
 
 def _looks_like_a_date(digits: str) -> bool:
-    """Present-day epoch times have 10, 13, 16 or 19 digits, so those lengths never do."""
+    """Returns whether digits begin as a date does. 10, 13, 16 or 19 of them are always an epoch time."""
     year = int(digits[:4])
     month = int(digits[4:6])
     day = int(digits[6:8])
@@ -139,22 +156,18 @@ def _looks_like_a_date(digits: str) -> bool:
 
 
 def parse_time(given: str | datetime, zone: str) -> int:
-    """The instant that a user means by an option such as `--until`."""
+    """Returns the instant that an option such as `--until` gives. Raises TercetError if it is not a time."""
     try:
         return to_us(compact_time(str(given)) or datetime.fromisoformat(str(given)), zone)
     except ValueError:
         raise TercetError(f"{given!r} is not a time: write it as 2018-03-01 or 2018-03-01T06:00:00Z") from None
 
 
-EARLIEST_US = to_us(datetime(1000, 1, 1, tzinfo=UTC))
-LATEST_US = to_us(datetime(9000, 1, 1, tzinfo=UTC))
-"""Ticks lie between these two, which leaves room to print the end of any bar or horizon."""
-
-END_OF_DATA_US = to_us(datetime(9999, 12, 31, tzinfo=UTC))
-"""The time of a heartbeat that closes every open bar, as the end of a file does."""
-
-
 def epoch_unit_us(number: float) -> float:
-    """The unit of an epoch time, from its size: seconds up to the year 5138, then ms, µs and ns from 1973 on."""
+    """Infers an epoch time's unit from its size: seconds up to the year 5138, and then ms, µs and ns from 1973 on."""
     size = abs(number)
-    return 1e6 if size < 1e11 else 1e3 if size < 1e14 else 1 if size < 1e17 else 1e-3
+    if size < 1e11:
+        return 1e6
+    if size < 1e14:
+        return 1e3
+    return 1 if size < 1e17 else 1e-3

@@ -1,4 +1,4 @@
-"""The library: what the miner gives the workers."""
+"""The library: the file that mining writes and workers load."""
 
 from .decisions import (
     VIEWS,

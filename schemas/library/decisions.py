@@ -1,4 +1,4 @@
-"""What mining learns: patterns, themes, remembered episodes, and how their evidence is weighed."""
+"""The decision model in a library, the policy that says when it may call, and its holdout results."""
 
 from itertools import pairwise
 from operator import not_
@@ -12,7 +12,7 @@ from ..time import EARLIEST_US, END_OF_DATA_US
 from .base import Integers, LibraryPart, Reals, Shapes, expect_shape, expect_within
 
 VIEWS = ("A", "B", "C", "layers", "layers and context")
-"""The ways in which a past episode can be near: in one layer, in all three, or in those and its context too."""
+"""The ways in which an episode can be near: in one layer, in all three, or in those and its context too."""
 
 
 class Patterns(LibraryPart):
@@ -22,16 +22,16 @@ class Patterns(LibraryPart):
     """(patterns, points, columns), the most common first."""
     origins: list[Literal["centre", "motif"]]
     shares: list[Probability]
-    """Of the mined windows."""
+    """Each pattern's share of the mined windows."""
     radius: float = Field(ge=0)
-    """d0, as a mean square per point."""
+    """d0: the greatest distance that is a match, as a mean square per point."""
     residual: Shapes
     """(windows, longest, columns)"""
     residual_lengths: Integers
     residual_patterns: Integers
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         expect_shape("shapes", self.shapes, len(self.origins) or None, None, None)
         expect_within("the number of shares", len(self.shares), len(self.origins), len(self.origins))
         expect_shape("residual", self.residual, None, None, self.shapes.shape[2])
@@ -45,6 +45,8 @@ class Patterns(LibraryPart):
 
 
 class Theme(LibraryPart):
+    """Patterns and events that, seen together, are reliably followed by one outcome."""
+
     name: str
     patterns: tuple[int, int, int]
     """The index of the pattern in A, B and C, or -1 for any."""
@@ -57,13 +59,13 @@ class Theme(LibraryPart):
     """How often the outcome followed, where the theme was found."""
     held_out_occurrences: NonNegativeInt
     held_out_hits: NonNegativeInt
-    """Its record on stretches that had no part in choosing it."""
+    """How often the outcome followed in periods that had no part in choosing the theme."""
     probabilities: list[Probability]
-    """Of each outcome, from that record."""
+    """The probability of each outcome, estimated on those periods."""
 
 
 class Context(LibraryPart):
-    """What besides shape is looked at."""
+    """Which features are used besides the shapes of the windows."""
 
     daily_harmonics: int = Field(ge=0, le=12)
     weekly: bool
@@ -78,26 +80,27 @@ class Context(LibraryPart):
 
     @property
     def tags(self) -> list[str]:
+        """The events and attributes that a theme may require."""
         return self.events + self.attributes
 
 
 class Episodes(LibraryPart):
-    """Past occasions with what followed them, in order of time."""
+    """Past B closes and their outcomes, in order of time. They are the neighbours that DTW searches."""
 
     series: Integers
     """Indices into the library's series."""
     times_us: Integers
     outcomes: Integers
     surprises: Reals
-    """(episodes, outcomes): what happened, less what a network that had not seen it expected."""
+    """(episodes, outcomes): the residuals, or what happened less what a network that had not seen it expected."""
     windows: tuple[Shapes, Shapes, Shapes]
     """(episodes, points, columns) for each layer, measured from the episode's reference value."""
     contexts: Shapes
     neighbours: Annotated[list[Annotated[int, Field(ge=1, le=1024)]], Field(min_length=5, max_length=5)]
-    """How many vote in each view."""
+    """How many neighbours vote in each view."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         expect_shape("series", self.series, None)
         count = len(self.series)
         expect_shape("times_us", self.times_us, count)
@@ -112,22 +115,22 @@ class Episodes(LibraryPart):
 
 
 class StackingModel(LibraryPart):
-    """The weighted rule."""
+    """The weighted rule: neural networks, and the weights that stack them with the other evidence."""
 
     without: list[EvidenceKind]
     centre: Reals
-    """Subtracted from the features."""
+    """What is subtracted from the features."""
     networks: Annotated[list[Reals], Field(min_length=1)]
     """For each depth, (members, inputs + 1, outputs). The last input is the bias."""
     sparsity: float
     """The penalty that validation chose."""
     weights: list[float]
-    """Of each piece of evidence."""
+    """The weight of each piece of evidence."""
     biases: list[float]
-    """Of each outcome."""
+    """The bias of each outcome."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         expect_shape("centre", self.centre, None)
         expect_shape("a network", self.networks[0], None, len(self.centre) + 1, None)
         for before, after in pairwise(self.networks):
@@ -137,17 +140,20 @@ class StackingModel(LibraryPart):
 
 
 class Joint(LibraryPart):
-    """The unanimous rule."""
+    """The unanimous rule: how often the layers' votes are right."""
 
     prefix_share: float = Field(ge=0.5, le=0.9)
     accuracies: tuple[Probability, Probability, Probability]
-    """Of each layer's vote, on a stretch after the one that the patterns came from."""
+    """The accuracy of each layer's vote, in a period after the one that the patterns came from."""
     ceilings: list[Probability]
-    """How often a unanimous vote for each outcome came true there. Layers are not independent, as the formula takes."""
+    """How often a unanimous vote for each outcome came true there. It caps the formula, which assumes independence."""
 
 
 class Model(LibraryPart):
+    """Everything that was fitted for decisions."""
+
     base_rates: list[Annotated[float, Field(gt=0, lt=1)]]
+    """How often each outcome happened."""
     context: Context
     layers: tuple[Patterns, Patterns, Patterns]
     themes: list[Theme]
@@ -161,7 +167,7 @@ class Model(LibraryPart):
         return self.layers[0].shapes.shape[1]
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         per_outcome = [theme.probabilities for theme in self.themes]
         per_outcome.append(self.rule.biases if isinstance(self.rule, StackingModel) else self.rule.ceilings)
         count = len(self.base_rates)
@@ -177,8 +183,6 @@ class Model(LibraryPart):
         return self
 
 
-# MERGED schemas/library/inputs.py: What the mined input looked like, so that input of another kind gets no call.
-
 UNEVENNESS_MEASURES = ("spike", "slow_spike", "jump", "burst", "slow_burst", "stall", "shift")
 UNLIMITED = 1e9
 """A ratio to nothing counts as this much, so a limit of this size is never passed."""
@@ -188,7 +192,10 @@ _Limits = Annotated[list[_Limit], Field(min_length=len(UNEVENNESS_MEASURES), max
 
 
 class InputLimits(LibraryPart):
-    """Channels are the target and then each covariate."""
+    """What the mined input looked like, so that input of another kind gets no call.
+
+    Channels are the target and then each covariate.
+    """
 
     unevenness: list[_Limits]
     """For each channel, the most that its windows may show of seven ratios, in this order.
@@ -205,58 +212,63 @@ class InputLimits(LibraryPart):
     """For each series, the least range of the target's A and B windows together, but for a few."""
 
 
-# MERGED schemas/library/validation.py: What a library may say, and the measurements behind that.
-
 NoiseKind = Literal["bounce", "random_walk"]
 """What can make calls come true without skill: a last tick that is off the level, or a walk's place and volatility."""
 
 
 class Policy(LibraryPart):
+    """Which outcomes and series a library may call, and at what confidence."""
+
     thresholds: list[Probability]
     """The least confidence at which each outcome is called."""
     proven: list[bool]
-    """Whether calls of each outcome beat its base rate in the check. Others are never made."""
+    """Whether calls of each outcome beat its base rate in the holdout. Others are never made."""
     trust: list[Probability]
-    """For calls of each outcome, the share of the evidence, in log odds, that is kept. Below 1 if they fell short."""
+    """The inverse temperature of each outcome: what its log odds are scaled by. Below 1 if its calls fell short."""
     serves: str = "*"
+    """The glob of the series that it decides for."""
     serves_unseen: bool = True
     """Whether series that were not mined get decisions."""
     unchecked: tuple[str, ...] = ()
-    """Mined series that had too few occasions in the check. They are treated like those that were not mined."""
+    """Mined series that had too few B closes in the holdout. They are treated like those that were not mined."""
     muted: tuple[str, ...] = ()
-    """Mined series on which the check's calls fell clearly short, or owed their hits to bounce."""
+    """Mined series on which the holdout's calls fell clearly short, or owed their hits to bounce."""
     explained_by: NoiseKind | None = Field(None, exclude_if=not_)
-    """Set if calls beat their base rate in the check, but only as they would on noise. Then nothing is proven."""
+    """Set if calls beat their base rate in the holdout, but only as they would on noise. Then nothing is proven."""
 
 
 class Score(LibraryPart):
-    """How a set of calls fared."""
+    """The accuracy of a set of calls."""
 
     occasions: NonNegativeInt
+    """The number of B closes at which a call could have been made."""
     calls: NonNegativeInt
     independent_calls: float
-    """What the calls are worth as evidence, given that they overlap and come in runs."""
+    """The effective sample size, given that calls overlap and come in runs."""
     stated: Probability | None
     """The mean confidence."""
     hit_rate: Probability | None
     hit_interval: tuple[Probability, Probability] | None
-    """At 95%."""
+    """The 95% interval of the hit rate."""
     base_rate: Probability | None
-    """How often the outcomes that were called happened, on all of these occasions."""
+    """How often the outcomes that were called happened, at all of these B closes."""
     p_value: Probability
     """The chance of so many hits if calls came true only at their base rate, or at the mined one if that is higher."""
 
 
 class Validation(LibraryPart):
+    """How the model did on the holdout: the last part of the history, which it was not fitted on."""
+
     fitted_occasions: NonNegativeInt
+    """The number of B closes that it was fitted on."""
     check_from_us: int
-    """Nothing from here on took part in fitting."""
+    """The start of the holdout."""
     check: Score
-    """Every call that the model would make from there on, proven or not."""
+    """The score of every call that the model would make in the holdout, proven or not."""
     by_outcome: list[Score]
     unseen_series: Score | None
-    """The check of a model that was fitted on half of the series, on the other half."""
+    """The holdout score of a model that was fitted on half of the series, on the other half."""
     candidates: NonNegativeInt
     """How many possible themes were tested."""
     refused_themes: list[str]
-    """Those named in the settings that failed the test."""
+    """The themes named in the settings that failed the test."""

@@ -1,4 +1,4 @@
-"""Evolved forecasting formulas, as symbols and numbers."""
+"""The forecasting model in a library: evolved formulas, grey models, each series' parameters and its ensemble."""
 
 from typing import Annotated, Literal, Self
 
@@ -11,7 +11,7 @@ from ..settings.tasks import MAX_GEP_RUNS, MAX_SMOOTHED_SEASON, RECENT_BARS, SMO
 from .base import Integers, LibraryPart, Reals, TaskModel, expect_shape, expect_within
 
 FUNCTIONS = "+-*/Q"
-"""Q is the square root of a magnitude."""
+"""The operators of a formula. Q is the square root of a magnitude."""
 CONSTANTS = {"H": 0.5, "1": 1.0, "2": 2.0}
 VARIABLES = "abcdefghijklmn"
 ALPHABET = FUNCTIONS + "".join(CONSTANTS) + VARIABLES
@@ -30,11 +30,12 @@ Gene = Annotated[str, Field(min_length=GENE_LENGTH, max_length=GENE_LENGTH)]
 
 
 def variable_count(method: GepMethod, dimension: int) -> int:
+    """Returns how many input variables a method's formulas have."""
     return {"swpm": SLIDING_WINDOW, "fwaswpm": SLIDING_WINDOW + 1, "dapm": dimension + 2}[method]
 
 
 class Chromosome(LibraryPart):
-    """The best of one run. It forecasts the method's base, plus the intercept, plus the weighted genes."""
+    """The best formula of one run. It forecasts the method's base, plus the intercept, plus the weighted genes."""
 
     genes: tuple[Gene, Gene, Gene]
     """Each is a tree, written breadth first. `H` is a half, and the small letters are the method's variables."""
@@ -43,7 +44,7 @@ class Chromosome(LibraryPart):
 
 
 class Formulas(LibraryPart):
-    """For a series that has been divided by its standard deviation."""
+    """The formulas that GEP evolved, for a series that has been divided by its standard deviation."""
 
     kind: Severity
     method: GepMethod
@@ -55,7 +56,7 @@ class Formulas(LibraryPart):
     """The least and the greatest change from one training bar to the next."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.changes[0] > self.changes[1]:
             raise ValueError("the least change must come before the greatest")
         terminals = {*CONSTANTS, *VARIABLES[: variable_count(self.method, self.dimension)]}
@@ -68,8 +69,6 @@ class Formulas(LibraryPart):
         return self
 
 
-# MERGED schemas/library/grey.py: What the grey forecaster learns, and a series' season.
-
 MIN_GREY_WINDOW = 4
 MAX_GREY_WINDOW = 12
 WINDOW_LENGTHS = range(MIN_GREY_WINDOW, MAX_GREY_WINDOW + 1)
@@ -79,7 +78,7 @@ MAX_SEASON = 1_000_000
 
 
 class GreyModel(LibraryPart):
-    """A candidate is a window length and an order in which that window's values are fitted."""
+    """The grey forecaster's candidates. Each is a window length, and an order in which its values are fitted."""
 
     orders: Integers
     """(lengths, orders, 12): the value that takes each position, with 0 for the window's oldest. Padded with 0."""
@@ -89,7 +88,7 @@ class GreyModel(LibraryPart):
     """(rows, candidates): log weights after training. A row for each hour of day, or one for bars of a day or more."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         expect_shape("orders", self.orders, len(WINDOW_LENGTHS), ORDERS_PER_LENGTH, MAX_GREY_WINDOW)
         expect_shape("weights", self.weights, len(WINDOW_LENGTHS), MAX_GREY_WINDOW - 1)
         expect_shape("scores", self.scores, None, CANDIDATES)
@@ -101,13 +100,15 @@ class GreyModel(LibraryPart):
 
 
 class Season(LibraryPart):
+    """A series' seasonal period and profile."""
+
     bars: int = Field(ge=1, le=MAX_SEASON)
     """The period. A bar's slot is its number on the local clock, modulo this."""
     profile: Reals | None
     """Each slot's mean over the overall mean. None if a slot's mean is not positive."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.profile is not None:
             expect_shape("profile", self.profile, self.bars)
             if self.profile.min() <= 0:
@@ -115,22 +116,24 @@ class Season(LibraryPart):
         return self
 
 
-# MERGED schemas/library/forecasts.py: What mining learns for forecasts.
-
 FEATURES = 27
-"""Of the autoregression. `models/forecasts/terms.py` defines them, and so is part of the format."""
+"""The number of the autoregression's terms. `models/forecasts/features.py` defines them, and so is part of the format."""
 
 CORRECTION = "correction"
 _Lag = Annotated[int, Field(ge=0, le=MAX_LOOKBACK - RECENT_BARS)]
 
 
 class Smoothing(LibraryPart):
-    """The next move is that of its slot, plus a trend, less a share of the last error."""
+    """The parameters of exponential smoothing.
+
+    The next move is that of its slot of the season, plus a trend, less a share of the last error.
+    """
 
     period: int = Field(ge=0, le=MAX_SMOOTHED_SEASON)
     season_gain: float = Field(ge=0, le=1)
     trend_gain: float = Field(ge=0, le=1)
     taken_back: float = Field(ge=0, le=1)
+    """The share of the last error that is subtracted."""
     in_logs: bool
 
 
@@ -149,9 +152,9 @@ class SeriesParams(LibraryPart):
     offsets: Reals
     """For each slot of the season, how far it lies from the running mean, in units."""
     spreads: Reals
-    """For each slot, how large its errors are against those of the others."""
+    """For each slot, the size of its errors relative to those of the others."""
     lags: tuple[_Lag, _Lag]
-    """The season and a shorter calendar period, in bars, as far as the trail reaches. 0 for none."""
+    """The season and a shorter calendar period, in bars, if they fit in the lookback. 0 for none."""
     skips: Integers
     """For each bar of the week or the day, how many closed bars follow it. Empty if there are none."""
     reopening: float = Field(ge=1e-3, le=1e3)
@@ -161,7 +164,7 @@ class SeriesParams(LibraryPart):
     smoothing: Smoothing
     coefficients: Annotated[list[float], Field(min_length=FEATURES, max_length=FEATURES)]
     jump_limit: NonNegativeFloat | None = Field(None, exclude_if=lambda limit: limit is None)
-    """A move beyond this may be a wild value. Libraries of format 2 have none."""
+    """A larger move may be an outlier. Libraries of format 2 have no limit."""
 
     @property
     def lookback(self) -> int:
@@ -169,7 +172,7 @@ class SeriesParams(LibraryPart):
         return max(SMOOTHED_BARS, RECENT_BARS + max(self.lags))
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         for name, slots in (("offsets", self.offsets), ("spreads", self.spreads)):
             expect_shape(name, slots, self.season.bars if self.season else 1)
         expect_within("spreads", self.spreads, 1e-3, 1e3)
@@ -179,7 +182,7 @@ class SeriesParams(LibraryPart):
 
 
 class SharedModels(LibraryPart):
-    """The costly members, which are fitted on one series and lent to those like it."""
+    """The costly members of the ensemble, which are fitted on one series and shared with those like it."""
 
     series: str
     grey: GreyModel
@@ -191,7 +194,7 @@ class SharedModels(LibraryPart):
     """Where those windows end that have no gap, and a value after them."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         expect_shape("past", self.past, None)
         expect_shape("origins", self.origins, self.origins.size)
         expect_within("origins", self.origins, RECENT_BARS - 1, len(self.past) - 2)
@@ -199,11 +202,11 @@ class SharedModels(LibraryPart):
 
 
 class EnsembleParams(LibraryPart):
-    """Where the ensemble and its range stood after bars that the members had not been fitted on."""
+    """The state of the ensemble and of its range, after bars that the members had not been fitted on."""
 
     bars: NonNegativeInt
     regrets: dict[str, float]
-    """Of each member and of the correction, in usual errors."""
+    """The regret of each member and of the correction, in usual errors."""
     weights: dict[str, float]
     slopes: dict[str, NonNegativeFloat]
     """The running mean square of each weight's gradient."""
@@ -213,24 +216,29 @@ class EnsembleParams(LibraryPart):
     """The logarithm of half the range, in recent errors."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if not {*MEMBERS} == self.regrets.keys() ^ {CORRECTION} == self.weights.keys() == self.slopes.keys():
             raise ValueError(f"the ensemble's members must be {', '.join(MEMBERS)}")
         return self
 
 
 class Forecaster(LibraryPart):
+    """Everything that was fitted for one series."""
+
     habits: SeriesParams
     methods: NonNegativeInt
-    """An index into the model's."""
+    """An index into the model's `methods`."""
     learnt: EnsembleParams | None
 
 
 class ForecastModel(TaskModel):
+    """Everything that was fitted for forecasts."""
+
     of: Measure
     coverage: float = Field(gt=0, lt=1)
     series: dict[str, Forecaster]
     too_short: list[str]
+    """The series that had too few bars to fit."""
     serves_any: bool
     """Whether the history had no series field, so that its one series stands for any."""
     methods: list[SharedModels]
@@ -245,7 +253,7 @@ class ForecastModel(TaskModel):
         return 2 if all(each.habits.jump_limit is None for each in self.series.values()) else 3
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         expect_within("methods", [each.methods for each in self.series.values()], 0, len(self.methods) - 1)
         if not all(each.series in self.series for each in self.methods):
             raise ValueError("methods were fitted on an unknown series")

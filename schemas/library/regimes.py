@@ -1,4 +1,4 @@
-"""What the regime classifier learns."""
+"""The regime classifier, as a part of a library and as the file that `tercet regimes fit` writes."""
 
 from operator import not_
 from typing import Literal, Self, get_args
@@ -14,27 +14,29 @@ from .base import Integers, LibraryPart, ModelFile, Reals, TaskModel, expect_sha
 MAX_WINDOW_LENGTH = 20_000
 MAX_CHANNELS = 2048
 MAX_FRAMED_CHANNELS = 64
-"""The HMMs and the relative entropy hold a covariance of all channels, which grows as their square."""
+"""The limit for the HMMs and the relative entropy, whose covariances grow with the square of the channels."""
 MAX_LABELS = 256
 KERNELS = 96
 TAPS = 9
 SKETCH_POINTS = 16
 MIN_NOISE = 0.01
-_MOST_LOADING = 10_000  # ten times the largest standardised value
+_MAX_LOADING = 10_000  # ten times the largest standardised value
 
 
 def lags_of(length: int, channels: int) -> list[int]:
-    """The frames of a single channel also hold its changes over so many bars."""
+    """Returns the lags, in bars, of the differences that are added to the frames of a single channel."""
     return sorted({1, length // 32, length // 16, length // 8, length // 4} - {0}) if channels == 1 else []
 
 
 class Scaling(LibraryPart):
+    """What is subtracted from each column, and what it is then divided by."""
+
     levels: list[float]
     scales: list[PositiveFloat]
 
 
 class Hmms(LibraryPart):
-    """One for each label."""
+    """A hidden Markov model for each label."""
 
     initial: Reals
     """(labels, states)"""
@@ -45,7 +47,7 @@ class Hmms(LibraryPart):
     """(labels, states, columns, factors)"""
     noise: Reals
 
-    def measure(self, labels: int, columns: int) -> None:
+    def check_shapes(self, labels: int, columns: int) -> None:
         expect_shape("initial", self.initial, labels, None)
         states = self.initial.shape[1]
         expect_within("the number of states", states, 1, 64)
@@ -54,7 +56,7 @@ class Hmms(LibraryPart):
         expect_shape("noise", self.noise, labels, states, columns)
         expect_shape("loadings", self.loadings, labels, states, columns, None)
         expect_within("the number of factors", self.loadings.shape[3], 1, columns)
-        expect_within("a loading", self.loadings, -_MOST_LOADING, _MOST_LOADING)
+        expect_within("a loading", self.loadings, -_MAX_LOADING, _MAX_LOADING)
         if min(self.initial.min(), self.transitions.min()) <= 0 or self.noise.min() < MIN_NOISE / 2:
             raise ValueError("an HMM's probabilities must be above 0, and its noise above its floor")
 
@@ -68,7 +70,7 @@ class Gaussians(LibraryPart):
     roots: Reals
     """(windows, directions, directions): the covariances' Cholesky factors, which rounding cannot make improper."""
 
-    def measure(self, windows: int, columns: int) -> None:
+    def check_shapes(self, windows: int, columns: int) -> None:
         expect_shape("projection", self.projection, columns, None)
         directions = self.projection.shape[1]
         expect_within("the number of directions", directions, 1, columns)
@@ -77,13 +79,16 @@ class Gaussians(LibraryPart):
 
 
 class Neighbours(LibraryPart):
+    """The training windows, for nearest neighbours by DTW."""
+
     windows: Reals
     """(windows, length, channels)"""
     radius: int = Field(ge=0, le=MAX_WINDOW_LENGTH)
+    """The width of the warping band."""
 
 
 class Filters(LibraryPart):
-    """Groups of `KERNELS` fixed kernels. A group has one dilation, and sees the values or their changes."""
+    """Groups of 96 fixed convolution kernels. A group has one dilation, and sees the values or their changes."""
 
     dilations: Integers
     of_changes: Integers
@@ -93,7 +98,7 @@ class Filters(LibraryPart):
     """How many rows of `biases` each group has."""
     biases: Reals
 
-    def measure(self, length: int, channels: int) -> None:
+    def check_shapes(self, length: int, channels: int) -> None:
         expect_shape("mixes", self.mixes, None, channels, KERNELS)
         expect_shape("biases", self.biases, None, KERNELS)
         for numbers, low, high in (
@@ -107,23 +112,26 @@ class Filters(LibraryPart):
 
 
 class Convolutions(LibraryPart):
+    """A linear classifier on the features of fixed convolutions."""
+
     filters: Filters
     weights: Reals
     """(features + 1, labels): a ridge regression, its intercepts last."""
 
 
 class NoveltyModel(LibraryPart):
-    """The training windows in a few numbers each, by which a window unlike them all is known."""
+    """A summary of each training window, from which a window that is unlike them all is detected."""
 
     units: Reals
+    """What each number of a summary is divided by."""
     known: Reals
-    """(windows, numbers), in those units."""
+    """(windows, numbers): the summaries, in those units."""
     reach: PositiveFloat
     """How far an ordinary window may lie from the nearest."""
     reaches: list[PositiveFloat] = Field(default_factory=list, exclude_if=not_)
     """The same for the windows of each label. Older models have none."""
 
-    def measure(self, windows: int, numbers: int, labels: int) -> None:
+    def check_shapes(self, windows: int, numbers: int, labels: int) -> None:
         expect_within("the number of reaches", len(self.reaches) or labels, labels, labels)
         expect_shape("units", self.units, numbers)
         expect_shape("known", self.known, windows, numbers)
@@ -136,34 +144,39 @@ class Calibration(LibraryPart):
     sharpness: float = Field(0, ge=0, le=1e15)
     """What the scores are multiplied by."""
     lean: Probability = 1
-    """The share of the base rates' logs that is added."""
+    """The share of the logarithms of the base rates that is added."""
 
 
 class Vote(LibraryPart):
+    """One member's calibration, and its weight in the ensemble."""
+
     calibration: Calibration
     weight: Probability
 
 
 class CrossValidation(LibraryPart):
-    """Measured on training windows, each while it was left out."""
+    """The accuracy on the training windows, each classified while it was left out."""
 
     windows: NonNegativeInt
     accuracy: Probability
     stated: Probability
+    """The mean confidence."""
     members: dict[MemberName, Probability]
-    """The accuracy of each that was tried, alone."""
+    """The accuracy of each member that was tried, alone."""
 
 
 class Classifier(LibraryPart):
+    """An ensemble that labels windows."""
+
     labels: list[str] = Field(min_length=1, max_length=MAX_LABELS)
     base_rates: list[Probability]
     length: int = Field(ge=1, le=MAX_WINDOW_LENGTH)
-    """Of the median training window."""
+    """The length of the median training window."""
     wandering: list[int] = Field(default_factory=list)
-    """Channels whose level says nothing, as with prices. Each window is measured from its own."""
+    """Channels whose level carries no information, as with prices. Each window is measured from its own."""
     channels: Scaling
     columns: Scaling | None = None
-    """Of the frames."""
+    """The scaling of the frames' columns."""
     examples: Integers
     """The label of each training window."""
     hmm: Hmms | None = None
@@ -172,9 +185,9 @@ class Classifier(LibraryPart):
     convolutions: Convolutions | None = None
     votes: dict[MemberName, Vote] = Field(default_factory=dict)
     calibration: Calibration = Calibration()
-    """Of the members' pooled opinion."""
+    """The calibration of the members' pooled scores."""
     check: CrossValidation | None = None
-    """None unless two labels could be checked."""
+    """None unless at least two labels could be cross-validated."""
     unchecked: list[int] = Field(default_factory=list, exclude_if=not_)
     """The labels that had no example to leave out while another was learnt from. They get no confidence."""
     sizes: NoveltyModel | None = None
@@ -183,7 +196,7 @@ class Classifier(LibraryPart):
     """Each channel's rough shape."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         labels = len(self.labels)
         channels = len(self.channels.levels)
         columns = 2 * channels + len(lags_of(self.length, channels))
@@ -198,25 +211,25 @@ class Classifier(LibraryPart):
             sizes = [len(self.columns.levels), len(self.columns.scales)] if self.columns else 0
             expect_within("the number of columns", sizes, columns, columns)
         if self.hmm:
-            self.hmm.measure(labels, columns)
+            self.hmm.check_shapes(labels, columns)
         if self.entropy:
-            self.entropy.measure(len(self.examples), columns)
+            self.entropy.check_shapes(len(self.examples), columns)
         expect_within("a wandering channel", [0, *self.wandering], 0, channels - 1)
         expect_within("an unchecked label", [0, *self.unchecked], 0, labels - 1)
-        for outlines, numbers in ((self.sizes, 4), (self.sketches, min(SKETCH_POINTS, self.length))):
-            if outlines:
-                outlines.measure(len(self.examples), numbers * channels, labels)
+        for novelty, numbers in ((self.sizes, 4), (self.sketches, min(SKETCH_POINTS, self.length))):
+            if novelty:
+                novelty.check_shapes(len(self.examples), numbers * channels, labels)
         if self.dtw:
             expect_shape("windows", self.dtw.windows, len(self.examples), self.length, channels)
         if self.convolutions:
-            self.convolutions.filters.measure(self.length, channels)
+            self.convolutions.filters.check_shapes(self.length, channels)
             expect_shape("weights", self.convolutions.weights, 2 * self.convolutions.filters.biases.size + 1, labels)
         return self
 
     @property
     def has_validation_by_label(self) -> bool:
         """Whether it needs format 3 of a library, or format 2 of a regime model."""
-        return bool(self.unchecked) or any(outlines and outlines.reaches for outlines in (self.sizes, self.sketches))
+        return bool(self.unchecked) or any(novelty and novelty.reaches for novelty in (self.sizes, self.sketches))
 
 
 class RegimeModel(TaskModel):
@@ -224,11 +237,11 @@ class RegimeModel(TaskModel):
 
     classifier: Classifier
     every: Span | None = None
-    """Only the last close of each such stretch is labelled."""
+    """Only the last close of each period of this length is labelled."""
     gaps: Literal["wait", "join"] = "wait"
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         expect_within("the window", self.lookback, 2, MAX_REGIME_WINDOW)
         if self.every and not self.every.us:
             raise ValueError("every cannot be of no length")
@@ -248,9 +261,6 @@ class RegimeModel(TaskModel):
         return 3 if self.classifier.has_validation_by_label else 2
 
 
-# MERGED schemas/library/regime_file.py: The file that `tercet regimes fit` writes.
-
-
 class FittedSeries(LibraryPart):
     """A classifier of windows that are cut from a series, and how that series was read."""
 
@@ -261,18 +271,20 @@ class FittedSeries(LibraryPart):
     serves: str
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         expect_within("the window", self.model.lookback, 2, self.layout.trail)
         return self
 
 
 class RegimeFile(ModelFile):
+    """The file that `tercet regimes fit` writes."""
+
     KIND = "regime model"
     NEWEST_VERSION = 2
 
     fitted: Classifier | FittedSeries
     versus: str | None = None
-    """The label that was told from all others."""
+    """The label that was classified against all others."""
 
     @property
     def format_version(self) -> int:

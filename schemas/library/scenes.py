@@ -1,4 +1,4 @@
-"""What mining learns of scenes: each series' scale, the patterns, and how many scenes chance would give."""
+"""The scene model in a library: each series' baselines, the patterns, and how many scenes chance would give."""
 
 from collections.abc import Sized
 from typing import Annotated, Self
@@ -25,15 +25,20 @@ MOST_BINS = 168
 
 
 class SceneChannel(LibraryPart):
+    """How peaks are found in one channel."""
+
     name: str
     trough: bool
     logarithm: bool
     threshold: PositiveFloat
-    """In robust deviations."""
+    """The least height of a peak, in robust deviations."""
 
 
 class SceneScale(LibraryPart):
-    """Of one channel of one series. The median and the robust deviation are of what its cycle and drift leave."""
+    """The baseline of one channel of one series.
+
+    The median and the robust deviation are those of what is left without its cycle and its drift.
+    """
 
     median: float
     deviation: NonNegativeFloat
@@ -46,7 +51,7 @@ class SceneScale(LibraryPart):
 
 
 class SceneExample(LibraryPart):
-    """A real scene."""
+    """A scene from the mined history."""
 
     series: str
     peak_us: int = Field(ge=EARLIEST_US, le=END_OF_DATA_US)
@@ -56,6 +61,8 @@ class SceneExample(LibraryPart):
 
 
 class ScenePattern(LibraryPart):
+    """A cluster of scenes."""
+
     centre: list[float]
     count: PositiveInt
     radius: NonNegativeFloat
@@ -69,7 +76,7 @@ class ScenePattern(LibraryPart):
 
 
 class SceneChance(LibraryPart):
-    """The count of scenes, beside the counts with the channels shifted against each other."""
+    """The significance of the number of scenes, against the numbers with the channels shifted against each other."""
 
     found: NonNegativeInt
     expected: NonNegativeFloat
@@ -79,15 +86,17 @@ class SceneChance(LibraryPart):
 
 
 class SceneModel(TaskModel):
+    """Everything that was fitted for scenes."""
+
     channels: list[SceneChannel] = Field(min_length=2, max_length=33)
-    """In the order of linking."""
+    """The channels, in the order of linking."""
     reach: ReachBars
     smoothing: SmoothingBars
     gaps: NonNegativeInt
     segments: SegmentRule
     calendar: list[Cycle] = Field(max_length=3)
     scales: dict[str, list[SceneScale]]
-    """For each mined series, each channel's."""
+    """For each mined series, the baseline of each channel."""
     serves_any: bool
     """The history named no series, so its one scale serves all. Otherwise a series without a scale gets no scenes."""
     positions: dict[str, tuple[float, float]]
@@ -105,10 +114,12 @@ class SceneModel(TaskModel):
         return scene_lookback_bars(len(self.channels), self.reach, self.smoothing, drifts)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         count = len(self.channels)
         per_channel: list[Sized] = [{channel.name for channel in self.channels}, *self.scales.values()]
-        per_channel += [each for one in self.patterns for each in (one.lags, one.lengths, one.example.shapes)]
+        per_channel += [
+            values for pattern in self.patterns for values in (pattern.lags, pattern.lengths, pattern.example.shapes)
+        ]
         expect_within("the number of a scene's channels", list(map(len, per_channel)), count, count)
         features = sum(feature_blocks(count, len(self.calendar), bool(self.positions)))
         per_feature = [self.means, self.weights, *(pattern.centre for pattern in self.patterns)]
@@ -126,7 +137,7 @@ class SceneModel(TaskModel):
         self.columns_in(layout)
 
     def columns_in(self, layout: Layout) -> list[int]:
-        """Each channel's place among the target and the covariates. Raises ValueError if one has none."""
+        """Returns each channel's index among the target and the covariates. Raises ValueError if one has none."""
         known = channel_names(layout)
         for channel in self.channels:
             if channel.name not in known:
@@ -135,5 +146,5 @@ class SceneModel(TaskModel):
 
 
 def feature_blocks(channels: int, cycles: int, positioned: bool) -> tuple[int, int, int, int]:
-    """How many columns the spectral, timing, calendar and position blocks have."""
+    """Returns how many columns the spectral, timing, calendar and position blocks of the features have."""
     return SPECTRAL_FEATURES * channels, 2 * channels - 1, 2 * cycles, 2 * positioned

@@ -1,4 +1,4 @@
-"""Where things are in a user's file."""
+"""Settings for reading a user's files."""
 
 import io
 from operator import not_
@@ -23,15 +23,17 @@ def _known_time_format(text: str) -> str:
     return text
 
 
-def _listed(given: Any) -> Any:
+def _number_as_list(given: Any) -> Any:
     return [given] if isinstance(given, int | float) else given
 
 
 class Columns(SettingsGroup):
+    """Which columns of a file hold what, and how its cells are parsed."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     time: str = "time"
-    """The column that holds each tick's time, or several, as in `date,hour`. Found by its cells if there is none."""
+    """The column that holds each tick's time, or several, as in `date,hour`. Detected if none has this name."""
     value: str = "value"
     """The column to predict. With `a,b,c` or `'*'`, each such column is a series."""
     series: str | None = None
@@ -40,7 +42,7 @@ class Columns(SettingsGroup):
     """The series' name when no column gives it. `{file}` stands for each file's name."""
     columns: Annotated[tuple[str, ...], CommaSeparated] = ()
     """Names for the columns of a file that has no header, as in `date,time,open,high,low,close,volume`."""
-    missing: Annotated[tuple[str, ...], CommaSeparated, BeforeValidator(_listed)] = ()
+    missing: Annotated[tuple[str, ...], CommaSeparated, BeforeValidator(_number_as_list)] = ()
     """Numbers that stand for a missing value, as in `--missing=-200,999`."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """dmy, mdy or ymd, for a file whose dates, such as 01/02/2024, fit more than one."""
@@ -51,27 +53,30 @@ class Columns(SettingsGroup):
     sheet: str | None = None
     """The sheet of a workbook. By default, the one with the most rows."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    """Of a text file that is not UTF-8, UTF-16 or Windows-1252."""
+    """The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252."""
     bad_rows: Literal["stop", "skip"] = "stop"
-    """What a row with an unreadable time or number does: stop the reading, or skip and be counted."""
+    """Whether to stop at a row with an unreadable time or number, or to skip it and count it."""
     far_rows: Literal["skip", "keep"] = Field("skip", exclude_if=lambda choice: choice == "skip")
-    """What becomes of a few rows whose year looks mistyped, as they are far from the rest: skip or keep."""
+    """Whether to skip or keep a few rows whose year looks mistyped, as they are far from the rest."""
     merge_rows: bool = Field(False, exclude_if=not_)
     """Read rows that share a time as one series, even if a column tells them apart."""
 
     @property
     def has_explicit_value(self) -> bool:
-        """Whether `value` was chosen. If not, the reader may take a price instead of a turnover called `value`."""
+        """Whether the user chose `value`. If not, the reader may take a price instead of a turnover called `value`."""
         return "value" in self.model_fields_set
 
     @model_serializer(mode="wrap")
-    def _without_unchosen_value(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """So that a library remembers whether it was chosen. A return type would replace the fields in the schema."""
+    def _without_default_value(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """Leaves out a default `value`, so that a library remembers whether it was chosen.
+
+        It has no return type, because one would replace the fields in the JSON schema.
+        """
         return {name: value for name, value in serialize(self).items() if name != "value" or self.has_explicit_value}
 
 
 class Extras(SettingsGroup):
-    """What is known beside the ticks."""
+    """Inputs besides the ticks."""
 
     events: Path | None = None
     """A file of isolated events, with a `time` column and, if wanted, `event` and `series` columns."""

@@ -1,4 +1,4 @@
-"""How ticks become bars and windows."""
+"""Settings that say how ticks become bars and windows."""
 
 from dataclasses import dataclass
 from datetime import time
@@ -33,7 +33,13 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class Layers(TextValue):
-    """`6d,1d,2h`. With `6d+3d` a layer has two granularities. Decisions fall at the closes of B's first."""
+    """The granularities of A, B and C, as in `6d,1d,2h`. With `6d+3d` a layer has two.
+
+    Decisions are made at the closes of B's first granularity.
+
+    >>> [(scale.layer, scale.bars) for scale in Layers.parse("6d,1d,2h").scales]
+    [('A', 6), ('B', 1), ('C', 1)]
+    """
 
     a: tuple[Span, ...]
     b: tuple[Span, ...]
@@ -75,6 +81,8 @@ class Layers(TextValue):
 
     @cached_property
     def scales(self) -> tuple[Scale, ...]:
+        """Every granularity of every layer, from A to C."""
+
         def scale(layer: str, span: Span) -> Scale:
             from_b = layer != "C" and span.us >= self.step.us
             return Scale(layer, span, from_b, span.count_of(self.step if from_b else self.finest))
@@ -85,7 +93,7 @@ class Layers(TextValue):
 
 @dataclass(frozen=True)
 class Channel(TextValue):
-    """A covariate, and how its ticks are folded into a bar: `temp` (the mean) or `rain:sum`."""
+    """A covariate, and how its ticks are aggregated in a bar: `temp` (the mean) or `rain:sum`."""
 
     name: str
     aggregate: str = "mean"
@@ -117,7 +125,7 @@ def _distinct(channels: tuple[Channel, ...]) -> tuple[Channel, ...]:
 
 
 class Feed(SettingsGroup):
-    """What a tick carries, and the clock that it is read by."""
+    """The channels that a tick carries, and the time zone."""
 
     channels: Annotated[tuple[Channel, ...], CommaSeparated, AfterValidator(_distinct)] = Field((), max_length=32)
     """Covariates, and how each is aggregated (mean, sum, last, min, max, or angle for degrees), as in `rain:sum`."""
@@ -126,27 +134,27 @@ class Feed(SettingsGroup):
 
     @property
     def angles(self) -> list[int]:
-        """The places of the covariates that are directions, among channels of which the target is 0."""
+        """The indices of the channels that are directions. The target is channel 0."""
         return [place for place, channel in enumerate(self.channels, 1) if channel.aggregate == "angle"]
 
 
 class Layout(Feed):
-    """Everything that shapes a series' state. Libraries with equal layouts can take over from each other."""
+    """Everything that shapes a series' state. A library can replace another of the same layout without a warm-up."""
 
     layers: Layers
     """The A, B and C granularities, as in `6d,1d,2h`. Units: ms s m h d w mo y. `6d+3d` gives a layer two."""
     session_start: time = time(0)
     """The local time at which a day begins, as in `17:00`."""
     max_gap: Span | None = None
-    """A longer hole starts the windows afresh. By default, 10 days or three A points, whichever is longer."""
+    """A longer gap restarts the windows. By default, 10 days or three A points, whichever is longer."""
     points: int = Field(24, ge=8, le=256)
     """How many points of each layer a series keeps. The miner chooses its windows within that."""
     trail: int = Field(0, ge=0, le=MAX_LOOKBACK, exclude_if=not_)
-    """How many raw B bars a series keeps for forecasts, regimes and scenes. Mining raises it to what they need."""
+    """The lookback: how many raw B bars a series keeps for its tasks. Mining raises it to what they need."""
 
     @classmethod
     def of_step(cls, step: str | None, options: Options, trail: int = 0) -> Self:
-        """For a command that has one length of bar."""
+        """Returns the layout of a command that has only one length of bar, `--step`."""
         if step is None:
             raise TercetError("--step is needed: the length of a bar, as in --step 1h")
         try:
@@ -156,7 +164,7 @@ class Layout(Feed):
         return Options(options.given | {"layers": layers, "trail": trail}).get(cls)
 
     @model_validator(mode="after")
-    def _fits_in_a_message(self) -> Self:
+    def _check_state_size(self) -> Self:
         if (self.b_bars + self.c_bars) * (4 + len(self.channels)) > MAX_STATE_NUMBERS:
             raise ValueError(
                 f"layers {self.layers} would keep {self.b_bars + self.c_bars:,} bars of each series, which is too "
@@ -166,6 +174,7 @@ class Layout(Feed):
 
     @property
     def max_gap_us(self) -> int:
+        """`max_gap`, or its default."""
         return self.max_gap.us if self.max_gap else max(10 * DAY_US, 3 * max(span.us for span in self.layers.a))
 
     @property
@@ -175,36 +184,40 @@ class Layout(Feed):
 
     @property
     def b_bars(self) -> int:
-        """The B bars a series keeps."""
+        """How many B bars a series keeps."""
         return max(self.trail, self.decision_bars)
 
     @property
     def decision_bars(self) -> int:
-        """The B bars a decision sees: its windows and, where that is cheap, the same time yesterday or last week."""
+        """How many B bars a decision reads: its windows and, if that is cheap, the same time yesterday or last week."""
         seasons = [season // self.layers.step.us + 2 for season in (DAY_US, WEEK_US)]
         windows = [self.points * scale.bars for scale in self.layers.scales if scale.from_b]
         return max(windows + [bars for bars in seasons if bars <= _MAX_SEASON_BARS])
 
     def warm_up_bars(self, window: int) -> int:
-        """How many B bars fill windows of this length."""
+        """Returns how many B bars fill windows of this length."""
         return window * max(scale.bars for scale in self.layers.scales if scale.from_b)
 
     @property
     def c_bars(self) -> int:
+        """How many C bars a series keeps."""
         return max(self.points * scale.bars for scale in self.layers.scales if not scale.from_b)
 
 
 class Arrival(SettingsGroup):
+    """How late or early a live tick may be."""
+
     lateness: Span = Span(2 * SECOND_US)
     """How long a bar stays open after its end, for ticks that are out of order. At most one C bar."""
     max_ahead: Span | None = None
     """How far a tick's time may lie after its record's Kafka timestamp. By default, the longer of 5m and a C bar."""
 
     def max_ahead_us(self, layers: Layers | None) -> int:
+        """Returns `max_ahead`, or its default for these layers."""
         return self.max_ahead.us if self.max_ahead else max(5 * MINUTE_US, layers.finest.us if layers else 0)
 
     def lateness_us(self, layers: Layers) -> int:
-        """Raises TercetError if the user asked for more than a C bar. The default shrinks to fit."""
+        """Returns the lateness. The default shrinks to one C bar, and a longer explicit one raises TercetError."""
         if self.lateness.us > layers.finest.us and "lateness" in self.model_fields_set:
             raise TercetError(f"--lateness {self.lateness} is longer than one C bar ({layers.finest})")
         return min(self.lateness.us, layers.finest.us)

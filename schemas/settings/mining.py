@@ -1,4 +1,4 @@
-"""What a decision is about."""
+"""Settings for decisions: the question, how a library is mined for it, and how it is backtested."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,11 @@ from ..records import MAX_CONFIDENCE
 from ..text import TextValue
 from ..time import Span
 from .base import CommaSeparated, SettingsGroup
+
+EvidenceKind = Literal["patterns", "recent", "seasons", "calendar", "covariates", "events"]
+Sketch = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
+
+_EDGE_COUNTS = {"direction": [0], "bands": list(range(1, 9)), "below": [1], "above": [1]}
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,11 @@ class Amount(TextValue):
 
 @dataclass(frozen=True)
 class OutcomeSpec(TextValue):
-    """`direction`, `bands:-1%,1%`, `below:40` or `above:40`."""
+    """What is predicted: `direction`, `bands:-1%,1%`, `below:40` or `above:40`.
+
+    >>> OutcomeSpec.parse("bands:-1%,1%").classes
+    ('under -1%', '-1% to 1%', '1% or more')
+    """
 
     kind: str = "direction"
     edges: tuple[Amount, ...] = ()
@@ -45,7 +54,7 @@ class OutcomeSpec(TextValue):
     def parse(cls, text: str) -> Self:
         kind, _, rest = text.partition(":")
         edges = tuple(Amount.parse(word.strip()) for word in rest.split(",")) if rest else ()
-        if len(edges) not in {"direction": [0], "bands": range(1, 9), "below": [1], "above": [1]}.get(kind, []):
+        if len(edges) not in _EDGE_COUNTS.get(kind, []):
             raise ValueError(f"{text!r} is not an outcome: use direction, bands:-1%,1%, below:40 or above:40")
         if kind != "bands" and any(edge.percent for edge in edges):
             raise ValueError(f"{kind} takes a level in the series' own unit, not a percentage")
@@ -68,15 +77,18 @@ class OutcomeSpec(TextValue):
 
     @property
     def is_crossing(self) -> bool:
+        """Whether it asks if a level will be crossed."""
         return self.kind in ("below", "above")
 
     @property
     def asked(self) -> str | None:
-        """The one result that the user wants to hear about, if there is one."""
+        """The one result that the user wants to be warned of, if there is one."""
         return self.kind if self.is_crossing else None
 
 
 class Question(SettingsGroup):
+    """What a decision predicts, and how far ahead."""
+
     horizon: int = Field(1, ge=1, le=1000)
     """How many B bars ahead a decision looks."""
     outcome: OutcomeSpec = OutcomeSpec()
@@ -87,15 +99,9 @@ class Question(SettingsGroup):
     """Measure the move from the `last` tick before the decision, or from the `next` one after it."""
 
 
-# MERGED schemas/settings/mining.py: How a library is mined, and when it speaks.
-
-EvidenceKind = Literal["patterns", "recent", "seasons", "calendar", "covariates", "events"]
-Sketch = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
-
-
 @dataclass(frozen=True)
 class Confidences(TextValue):
-    """`0.7`, or with exceptions for some outcomes, `0.9,below=0.4`."""
+    """The least confidence for a call: `0.7` or, with exceptions for some outcomes, `0.9,below=0.4`."""
 
     usual: float = 0.7
     by_outcome: tuple[tuple[str, float], ...] = ()
@@ -117,11 +123,12 @@ class Confidences(TextValue):
         return ",".join([str(self.usual), *(f"{outcome}={least}" for outcome, least in self.by_outcome)])
 
     def of(self, outcome: str) -> float:
+        """Returns the least confidence for one outcome."""
         return dict(self.by_outcome).get(outcome, self.usual)
 
 
 class ExpertTheme(SettingsGroup):
-    """A candidate that someone who knows the field proposes. A layer that is left out may show any pattern."""
+    """A candidate theme that the user proposes. A layer that is left out may show any pattern."""
 
     A: str | Sketch | None = None
     """A pattern's name, as in `A2`, or a sketch of the target's shape, as in `[3, 1, 1, 2]`."""
@@ -131,17 +138,19 @@ class ExpertTheme(SettingsGroup):
     """Events and attributes that must all be present."""
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _check_not_empty(self) -> Self:
         if not (self.A or self.B or self.C or self.events):
             raise ValueError("a theme needs at least one of A, B, C and events")
         return self
 
 
 class Mining(SettingsGroup):
+    """How a library is mined, and when it makes a call."""
+
     min_confidence: Confidences = Confidences()
     """The least confidence at which to call. Outcomes may differ, as in `0.9,below=0.4`."""
     rule: Literal["weighted", "unanimous"] = "weighted"
-    """`weighted` fuses all the evidence. `unanimous` calls a theme, or else only what all three layers vote for."""
+    """`weighted` stacks all the evidence. `unanimous` calls a theme, or else only what all three layers vote for."""
     serves: str = "*"
     """The series that the library is mined from and decides for, as a glob."""
     seed: int = Field(0, ge=0)
@@ -155,9 +164,9 @@ class Mining(SettingsGroup):
     window: int | None = Field(None, ge=4)
     """W0, the length of a pattern, which is also the warm-up in A points. By default, two thirds of `points`."""
     clusters: int = Field(6, ge=1, le=64)
-    """k-means clusters in each layer."""
+    """The number of k-means clusters in each layer."""
     motifs: int = Field(4, ge=0, le=64)
-    """The most recurring windows that may join a layer's centres as patterns."""
+    """How many of the most recurring windows may join a layer's centres as patterns."""
     residual_share: float = Field(0.9, gt=0, le=1)
     """The radius d0 is set so that this share of the windows lies inside it."""
     residual_size: int = Field(704, ge=16, le=16384)
@@ -173,11 +182,13 @@ class Mining(SettingsGroup):
     false_discovery_rate: float = Field(0.05, gt=0, le=0.5)
     """The expected share of themes that are no better than their base rate."""
     episodes: int = Field(4096, ge=128, le=65536)
-    """The most past occasions kept as neighbours. The cost of a decision grows with it."""
+    """The most past B closes that are kept as neighbours. The cost of a decision grows with it."""
     examples: int = Field(60_000, ge=500)
-    """The most occasions that are fitted on. A longer history is sampled."""
+    """The most B closes that are fitted on. A longer history is sampled."""
 
 
 class Testing(SettingsGroup):
+    """How a backtest runs."""
+
     refits: int = Field(3, ge=1, le=1000)
     """How many libraries a backtest mines as it walks forward."""

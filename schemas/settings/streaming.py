@@ -1,6 +1,6 @@
-"""How to prove who we are to Kafka, and to check who it is.
+"""Settings for the commands that use Kafka: the connection, the worker, the relay and logging.
 
-Secrets are not settings, so no flag, file of settings or repr can hold one. They are read as a client is opened.
+Secrets are not settings, so no flag, file of settings or repr can hold one. They are read when a client is opened.
 """
 
 import re
@@ -17,8 +17,8 @@ from .base import CommaSeparated, SettingsGroup, flag
 PASSWORD_VARIABLE = "TERCET_SASL_PASSWORD"
 PASSPHRASE_VARIABLE = "TERCET_TLS_KEY_PASSWORD"
 
-_SASL = ("sasl_username", "sasl_mechanism", "sasl_password_file")
-_TLS = ("tls_ca", "tls_cert", "tls_key")
+_SASL_SETTINGS = ("sasl_username", "sasl_mechanism", "sasl_password_file")
+_TLS_SETTINGS = ("tls_ca", "tls_cert", "tls_key")
 
 
 def _upper(value: Any) -> Any:
@@ -30,25 +30,31 @@ Mechanism = Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], Before
 
 
 class Security(SettingsGroup):
+    """How to authenticate to Kafka, and how to verify it."""
+
     security_protocol: Protocol | None = None
     """PLAINTEXT, SSL, SASL_SSL or SASL_PLAINTEXT. By default, SASL_SSL with a SASL setting, and SSL with a TLS one."""
     sasl_mechanism: Mechanism | None = None
     """PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."""
     sasl_username: str | None = Field(None, min_length=1)
-    """Who to log in as."""
+    """The user to log in as."""
     sasl_password_file: Path | None = Field(None, repr=False)  # a slip could put the password itself here
     """A file that holds the password. Or set TERCET_SASL_PASSWORD."""
     tls_ca: Path | None = None
-    """The authorities to trust, as PEM. By default, the system's."""
+    """The certificate authorities to trust, as PEM. By default, the system's."""
     tls_cert: Path | None = None
-    """Our certificate and its chain, as PEM, for mutual TLS."""
+    """The client's certificate and its chain, as PEM, for mutual TLS."""
     tls_key: Path | None = None
     """Its private key, as PEM. If that is encrypted, set TERCET_TLS_KEY_PASSWORD."""
 
     @property
     def protocol(self) -> str:
-        implied = "SASL_SSL" if self._given(_SASL) else "SSL" if self._given(_TLS) else "PLAINTEXT"
-        return self.security_protocol or implied
+        """`security_protocol`, or the one that the other settings imply."""
+        if self.security_protocol:
+            return self.security_protocol
+        if self._given(_SASL_SETTINGS):
+            return "SASL_SSL"
+        return "SSL" if self._given(_TLS_SETTINGS) else "PLAINTEXT"
 
     @property
     def uses_tls(self) -> bool:
@@ -59,11 +65,15 @@ class Security(SettingsGroup):
         return self.protocol.startswith("SASL")
 
     def _given(self, names: tuple[str, ...]) -> list[str]:
+        """Returns the flags of those of these settings that are set."""
         return [flag(name) for name in names if getattr(self, name)]
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        for names, is_used, fitting in ((_SASL, self.uses_sasl, "SASL_SSL"), (_TLS, self.uses_tls, "SSL or SASL_SSL")):
+    def _check_complete(self) -> Self:
+        for names, is_used, fitting in (
+            (_SASL_SETTINGS, self.uses_sasl, "SASL_SSL"),
+            (_TLS_SETTINGS, self.uses_tls, "SSL or SASL_SSL"),
+        ):
             if (given := self._given(names)) and not is_used:
                 raise ValueError(
                     f"--security-protocol {self.protocol} would ignore {given[0]}: leave that out, or choose {fitting}"
@@ -77,19 +87,18 @@ class Security(SettingsGroup):
         return self
 
 
-# MERGED schemas/settings/kafka.py: How to reach Kafka.
-
-
 def _addresses(text: str) -> str:
     addresses = [address.strip() for address in text.split(",")]
     for address in addresses:
-        found = re.fullmatch(r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::(\d{1,5}))?", address)
-        if not found or not 0 < int(found[1] or 9092) < 1 << 16:
+        match = re.fullmatch(r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::(\d{1,5}))?", address)
+        if not match or not 0 < int(match[1] or 9092) < 1 << 16:
             raise ValueError("write each server as HOST:PORT, as in 127.0.0.1:9092")  # not echoed: it may hold a secret
     return ",".join(addresses)
 
 
-class _Place(SettingsGroup):
+class _Cluster(SettingsGroup):
+    """The cluster, and the app on it."""
+
     broker: Annotated[str, AfterValidator(_addresses)] = "127.0.0.1:9092"
     """Bootstrap servers, as HOST:PORT[,...]."""
     app: str = Field("tercet", pattern=r"^[A-Za-z0-9._-]{1,200}$")
@@ -98,20 +107,19 @@ class _Place(SettingsGroup):
     """How many partitions new topics get, and so how many workers can share the load. By default, 4."""
 
 
-class Kafka(Security, _Place):  # this order puts --broker and --app first in the help
-    """Where an app lives, and how to log in there."""
-
-
-# MERGED schemas/settings/worker.py: How a worker runs. None of it changes what a series' ticks add up to.
+class Kafka(Security, _Cluster):  # this order puts --broker and --app first in the help
+    """The cluster and the app, and how to log in."""
 
 
 class Running(SettingsGroup):
+    """How a worker runs. None of this changes the records that a series' ticks lead to."""
+
     data_dir: Path = Path("tercet-data/workers")
     """Where RocksDB keeps its copy of the state. Workers may share it, and losing it loses nothing."""
     metrics_port: int | None = Field(None, ge=1, le=65535)
     """Serve /metrics, /healthz and /readyz on this port."""
     metrics_host: str = "127.0.0.1"
-    """The address to serve them on: 0.0.0.0 for all of IPv4, or :: for IPv6."""
+    """The address to serve metrics on: 0.0.0.0 for all of IPv4, or :: for IPv6."""
     session_timeout: Span = Span(10 * SECOND_US)
     """How long the group waits for a vanished worker before others take its partitions."""
     stall_timeout: Span = Span(MINUTE_US)
@@ -121,26 +129,23 @@ class Running(SettingsGroup):
     idle: Span = Span(30 * SECOND_US)
     """How long a heartbeat waits for a silent series, beyond the lateness and the series' usual delay."""
     evict_after: Span = Span(10 * MINUTE_US)
-    """A series that is silent for this long leaves memory, until its next tick."""
+    """A series that is idle for this long is evicted from memory, until its next tick."""
     series_memory_mb: int = Field(1024, ge=1)
-    """Above this much state in memory, the series that have been silent longest leave it early."""
+    """Above this much state in memory, the series that have been idle longest are evicted early."""
     max_series: int = Field(250_000, ge=1)
     """Ticks of a new series are rejected while its partition has this many that have ticked within a week."""
 
     @field_validator("session_timeout", "stall_timeout")
     @classmethod
-    def _is_workable(cls, span: Span) -> Span:
+    def _check_timeout(cls, span: Span) -> Span:
         if not SECOND_US <= span.us <= HOUR_US:
             raise ValueError("must be between 1s and 1h")
         return span
 
 
-# MERGED schemas/settings/relay.py: What `ingest` takes from someone else's topic.
-
-
 @dataclass(frozen=True)
 class Condition(TextValue):
-    """`type=match` or `op!=u`."""
+    """A filter on one field of a message, as in `type=match` or `op!=u`."""
 
     field: str
     text: str
@@ -148,10 +153,10 @@ class Condition(TextValue):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        found = re.fullmatch(r"([^=]+?)\s*(!?)==?\s*(.*)", text)
-        if not found:
+        match = re.fullmatch(r"([^=]+?)\s*(!?)==?\s*(.*)", text)
+        if not match:
             raise ValueError(f"{text!r} is not FIELD=VALUE or FIELD!=VALUE")
-        return cls(found[1], found[3], bool(found[2]))
+        return cls(match[1], match[3], bool(match[2]))
 
     def __str__(self) -> str:
         return f"{self.field}{'!' * self.negated}={self.text}"
@@ -159,7 +164,7 @@ class Condition(TextValue):
 
 @dataclass(frozen=True)
 class ChannelField(TextValue):
-    """`volume=data.q`."""
+    """The field of a message that holds a channel, as in `volume=data.q`."""
 
     channel: str
     field: str
@@ -180,21 +185,22 @@ def _one_or_many(given: Any) -> Any:
 
 
 class Relay(SettingsGroup):
+    """What `ingest` takes from someone else's topic."""
+
     where: Annotated[tuple[Condition, ...], BeforeValidator(_one_or_many)] = ()
     """Relay only what has FIELD=VALUE, or FIELD!=VALUE. Repeat it: every field must fit, by any of its values."""
     channel_fields: Annotated[tuple[ChannelField, ...], CommaSeparated] = ()
-    """Where channels are, if not in fields of their own names, as in `volume=q`."""
+    """The fields that hold channels, if their names differ, as in `volume=q`."""
     merge: Annotated[tuple[str, ...], CommaSeparated] = ()
     """Tags in which the metrics of one series may differ, as in `cpu`. Without it, two sources stop the relay."""
     time_unit: Literal["d", "s", "ms", "us", "ns"] | None = None
-    """What a numeric time counts since 1970: d, s, ms, us or ns. By default its size tells."""
+    """The unit of a numeric time since 1970: d, s, ms, us or ns. By default it is inferred from the size."""
     relay: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
     """The name under which progress is kept. By default, the topic's. Two relays of one topic need two."""
 
 
-# MERGED schemas/settings/logs.py: How commands report what they do.
-
-
 class Logging(SettingsGroup):
+    """How commands log."""
+
     log_format: Literal["text", "json"] = "text"
     """With `json`, each message on standard error is one JSON object."""

@@ -1,4 +1,4 @@
-"""What a forecast is about."""
+"""Settings for the forecasts, regimes and scenes tasks, and the lookback that each needs."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -13,14 +13,16 @@ from .base import CommaSeparated, SettingsGroup
 from .layout import Layout
 
 RECENT_BARS = 16
-"""How many bars the members look at, beyond a season."""
+"""How many bars the members of the ensemble read, beyond a season."""
 SMOOTHED_BARS = 160
 MAX_SMOOTHED_SEASON = 53
-_LONGEST_KEPT = 750
-_LONGEST_CYCLE = 150
+_MAX_SEASON_BARS = 750
+_MAX_CYCLE_BARS = 150
 
 
 class Forecasting(SettingsGroup):
+    """What is forecast, and with what coverage."""
+
     forecast_of: Measure = "close"
     """What is forecast of the next bar: its last value (`close`), or the `mean` or the `sum` of its ticks."""
     coverage: float = Field(0.9, ge=0.5, le=0.995)
@@ -28,27 +30,30 @@ class Forecasting(SettingsGroup):
     season: int | None = Field(None, ge=0, le=100_000)
     """The length of the season in bars, or 0 for none. By default it is found from the data."""
     forecast_models: int = Field(8, ge=1, le=256)
-    """How many series get formulas, grey orders and neighbours of their own. The rest borrow the most similar's."""
+    """How many series get their own formulas, grey orders and neighbours. The rest use the most similar one's."""
 
     def lookback(self, layout: Layout) -> int:
-        """Room for the season. It must not depend on the data, or a refresh would have to rebuild the windows."""
+        """Returns how many B bars the task may need, with room for a season.
+
+        It must not depend on the data, or a new library would have to rebuild the windows.
+        """
         calendar = [-(-period // layout.layers.step.us) for period in (DAY_US, WEEK_US, YEAR_US)]
-        seasons = [_LONGEST_CYCLE, *(calendar if self.season is None else [self.season])]
-        return RECENT_BARS + max(bars for bars in seasons if bars <= _LONGEST_KEPT)
+        seasons = [_MAX_CYCLE_BARS, *(calendar if self.season is None else [self.season])]
+        return RECENT_BARS + max(bars for bars in seasons if bars <= _MAX_SEASON_BARS)
 
-
-# MERGED schemas/settings/evolution.py: How forecasting formulas are evolved.
 
 GepMethod = Literal["swpm", "fwaswpm", "dapm"]
 MAX_GEP_RUNS = 101
 
 
 class Evolution(SettingsGroup):
+    """How gene expression programming (GEP) evolves the forecasting formulas."""
+
     gep_method: Literal["auto", GepMethod] = "auto"
     """What formulas are made of: values (`swpm`), their distances from a Fibonacci-weighted mean (`fwaswpm`), or
     their differences (`dapm`). `auto` takes `fwaswpm` for a mild series and `dapm` for a severe one."""
     gep_runs: int = Field(15, ge=1, le=MAX_GEP_RUNS)
-    """Independent runs of evolution. Each gives a formula, and the forecast is their median."""
+    """The number of independent runs. Each gives a formula, and the forecast is their median."""
     gep_population: int = Field(100, ge=4, le=2000)
     """Chromosomes in each run."""
     gep_generations: int = Field(100, ge=1, le=2000)
@@ -59,23 +64,23 @@ class Evolution(SettingsGroup):
     """Whether formulas may take the square root of a magnitude."""
 
 
-# MERGED schemas/settings/regimes.py: What a regime is called, and which windows it is told from.
-
 MemberName = Literal["hmm", "entropy", "dtw", "convolutions"]
 MAX_REGIME_WINDOW = 4096
 
 
 class Regimes(SettingsGroup):
+    """Where the labels of regimes come from, and which windows are classified."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     label: str | None = Field(None, min_length=1)
     """The column that names each tick's regime."""
     regime_versus: str | None = Field(None, min_length=1)
-    """Tell this one label from all others, which become `not` and the label."""
+    """Classify this one label against all others, which become `not` and the label."""
     regime_window: int = Field(24, ge=2, le=MAX_REGIME_WINDOW)
-    """How many of the latest B bars a regime is told from. `regimes fit` takes a day's if labels change daily."""
+    """How many of the latest B bars are classified. `regimes fit` takes a day's if labels change daily."""
     regime_every: Span | None = None
-    """Label only the closes that end such a stretch, as in `1d`. By default, every B close."""
+    """Label only the closes that end a period of this length, as in `1d`. By default, every B close."""
     regime_gaps: Literal["wait", "join"] | None = None
     """After a gap, `wait` for a whole window, or `join` the bars on either side. By default, join if most have one."""
     regime_members: Annotated[tuple[MemberName, ...], CommaSeparated] = ()
@@ -84,11 +89,9 @@ class Regimes(SettingsGroup):
     """The most windows to learn from. More are thinned, so that labelling costs the same for any history."""
 
     def lookback(self, layout: Layout) -> int:
-        """How many B bars the live classifier looks at."""
+        """Returns how many B bars the task needs."""
         return self.regime_window
 
-
-# MERGED schemas/settings/scenes.py: How scenes are found, and sorted into patterns.
 
 TARGET = "value"
 MAX_SCENE_PATTERNS = 64
@@ -103,34 +106,37 @@ CYCLES_US = {"year": YEAR_US, "week": WEEK_US, "day": DAY_US}
 
 
 def channel_names(layout: Layout) -> list[str]:
+    """Returns the names of the target and the covariates, in order."""
     return [TARGET, *(channel.name for channel in layout.channels)]
 
 
 def refuse_angles(names: Collection[str], layout: Layout) -> None:
-    """Scenes are made of peaks, which a direction does not have."""
+    """Raises TercetError if one of these channels is an angle. Scenes are made of peaks, which an angle does not have."""
     for channel in layout.channels:
         if channel.aggregate == "angle" and channel.name in names:
             raise TercetError(f"{channel.name!r} is an angle, which has no peaks: name others with --scene-channels")
 
 
 def delay_bars(channels: int, reach: int) -> int:
-    """From a chain's first peak to the bar by which every segment that it could take is known."""
+    """Returns the bars from a chain's first peak until every segment that it could take is known."""
     return (2 * channels - 1) * reach
 
 
 def drift_bars(reach: int) -> int:
-    """A channel that drifts is measured from the median of so many bars, of which an event fills a quarter at most."""
+    """Returns the length of a drifting channel's running median, of which an event fills a quarter at most."""
     return 8 * reach
 
 
 def scene_lookback_bars(channels: int, reach: int, smoothing: int, drifts: bool) -> int:
-    """A chain can run as far back from its first peak as forward."""
+    """Returns how many B bars linking needs. A chain can run as far back from its first peak as forward."""
     return 2 * delay_bars(channels, reach) + smoothing + drifts * drift_bars(reach)
 
 
 class Scenes(SettingsGroup):
+    """How scenes are found, and clustered into patterns."""
+
     patterns: int = Field(4, ge=1, le=MAX_SCENE_PATTERNS)
-    """How many patterns the scenes are sorted into."""
+    """How many patterns the scenes are clustered into."""
     scene_channels: Names = ()
     """The channels that a scene runs through, the driver first. By default `value`, then all of `channels`."""
     scene_troughs: Names = ()
@@ -154,10 +160,10 @@ class Scenes(SettingsGroup):
     scene_stations: Path | None = None
     """A file with `series`, `latitude` and `longitude`. Position then tells patterns apart too."""
     scene_season: Span | None = None
-    """The chance count shifts channels by multiples of this. By default the longest of 1y, 1w and 1d that fits."""
+    """The significance test shifts channels by multiples of this. By default the longest of 1y, 1w and 1d that fits."""
 
     @model_validator(mode="after")
-    def _suits_the_reach(self) -> Self:
+    def _check_reach(self) -> Self:
         if (self.scene_gaps or 0) >= self.scene_reach:
             raise ValueError(f"--scene-gaps must be less than --scene-reach, which is {self.scene_reach}")
         if self.scene_segments == "window" and self.scene_reach > MAX_WINDOW_REACH:
@@ -165,13 +171,13 @@ class Scenes(SettingsGroup):
         return self
 
     def chain(self, layout: Layout) -> list[str]:
-        """The channels in the order of linking."""
+        """Returns the scene's channels in the order of linking."""
         names = self.chosen_from(channel_names(layout))
         refuse_angles(names, layout)
         return names
 
     def chosen_from(self, known: list[str]) -> list[str]:
-        """Raises TercetError unless the settings name two or more of these channels, and no others."""
+        """Returns the chain among these channels. Raises TercetError unless it has two or more, and no others."""
         chain = list(self.scene_channels or known)
         for flag, names, among in (
             ("--scene-channels", chain, known),
@@ -189,7 +195,7 @@ class Scenes(SettingsGroup):
         return chain
 
     def lookback(self, layout: Layout) -> int:
-        """How many B bars the live method looks at."""
+        """Returns how many B bars the task may need."""
         return scene_lookback_bars(
             len(self.chain(layout)), self.scene_reach, self.scene_smoothing, self.scene_baseline == "auto"
         )
