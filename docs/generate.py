@@ -1,4 +1,4 @@
-"""Writes the reference, from the code, into the folder that is given. `make docs` runs it."""
+"""Generates the reference pages and schemas from the code, into the given folder. `make docs` runs it."""
 
 # ruff: noqa: E402
 
@@ -28,7 +28,7 @@ from tercet.schemas.topics import TOPIC_SETTINGS
 from tercet.streams.worker import metrics
 
 NOTICE = "Generated from the code by `make docs`."
-CONTROL = [kind for kind in Record.__subclasses__() if getmodule(kind) is control]
+CONTROL = [model for model in Record.__subclasses__() if getmodule(model) is control]
 JSON_SCHEMAS = {
     "ticks": Tick | list[Tick],
     **{spec.load("record").__name__.lower(): spec.load("record") for spec in TASKS.values()},
@@ -37,17 +37,21 @@ JSON_SCHEMAS = {
     "event": Event,
     "library": Library,
     "findings": Findings,
-} | {f"control-{kind.__name__.lower()}": kind for kind in CONTROL}
+} | {f"control-{model.__name__.lower()}": model for model in CONTROL}
 
 
-def json_schema(kind):
-    schema = {"$schema": GenerateJsonSchema.schema_dialect, "$comment": NOTICE} | TypeAdapter(kind).json_schema()
+def json_schema(model):
+    """Returns the JSON Schema of a model, as text."""
+    schema = {"$schema": GenerateJsonSchema.schema_dialect, "$comment": NOTICE} | TypeAdapter(model).json_schema()
     return json.dumps(schema, indent=2, ensure_ascii=False) + "\n"
 
 
 def asyncapi():
-    kinds = [Tick, *(spec.load("record") for spec in TASKS.values()), Outcome, Bar, Event, *CONTROL]
-    _, found = models_json_schema([(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}")
+    """Returns the AsyncAPI document of all the topics, as YAML."""
+    models = [Tick, *(spec.load("record") for spec in TASKS.values()), Outcome, Bar, Event, *CONTROL]
+    _, definitions = models_json_schema(
+        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
+    )
     channels = {}
     operations = {}
     for topic in TOPIC_SETTINGS:
@@ -73,54 +77,59 @@ def asyncapi():
         "servers": {"local": {"host": SETTINGS["broker"].default, "protocol": "kafka"}},
         "channels": channels,
         "operations": operations,
-        "components": {"schemas": found["$defs"]},
+        "components": {"schemas": definitions["$defs"]},
     }
     plain = json.loads(json.dumps(document))  # or YAML writes a shared object as an alias
     return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=120)
 
 
 def topics():
-    """What Tercet does with each topic, what the topic is for, and its messages."""
-    ticks = {"type": "array", "items": reference(Tick), "maxItems": MAX_ARRAY_TICKS}
+    """Returns each topic's AsyncAPI actions, its description and its messages."""
+    ticks = {"type": "array", "items": schema_ref(Tick), "maxItems": MAX_ARRAY_TICKS}
     headers = {
         "version": {"type": "string", "const": str(REJECTS_VERSION)},
         "reason": {"type": "string", "enum": list(RejectReason)},
         "detail": {"type": "string", "description": "What was wrong, in words."},
         "source": {"type": "string", "description": "Where the tick was, as topic/partition/offset."},
     }
-    reject = raw(f"The tick's first {MAX_REJECT_BYTES >> 10} KiB.")
+    reject = binary_message(f"The tick's first {MAX_REJECT_BYTES >> 10} KiB.")
     reject["headers"] = {"type": "object", "properties": headers, "required": list(headers)}
-    chunk = raw(f"Up to {control.CHUNK_BYTES >> 10} KiB of a library's file.")
-    records = {kind.__name__: {"payload": reference(kind)} for kind in CONTROL}
+    chunk = binary_message(f"Up to {control.CHUNK_BYTES >> 10} KiB of a library's file.")
+    records = {model.__name__: {"payload": schema_ref(model)} for model in CONTROL}
     return {
-        "ticks": (["receive"], "The input.", by_series(Tick) | {"Ticks": keyed(ticks)}),
-        **{name: (["send"], spec.topic_help, by_series(spec.load("record"))) for name, spec in TASKS.items()},
-        "outcomes": (["send"], "What followed each call.", by_series(Outcome)),
-        "bars": (["send", "receive"], "The history that the miner reads.", by_series(Bar, Event)),
+        "ticks": (["receive"], "The input.", series_messages(Tick) | {"Ticks": keyed_message(ticks)}),
+        **{name: (["send"], spec.topic_help, series_messages(spec.load("record"))) for name, spec in TASKS.items()},
+        "outcomes": (["send"], "What followed each call.", series_messages(Outcome)),
+        "bars": (["send", "receive"], "The history that the miner reads.", series_messages(Bar, Event)),
         "rejects": (["send"], "Ticks that could not be used, under their own keys.", {"Reject": reject}),
         "libraries": (["send", "receive"], control.__doc__, records | {"Chunk": chunk}),
-        "state": (["send", "receive"], "The workers' changelog.", {"State": raw("Internal. Do not read it.")}),
+        "state": (
+            ["send", "receive"],
+            "The workers' changelog.",
+            {"State": binary_message("Internal. Do not read it.")},
+        ),
     }
 
 
-def reference(kind):
-    return {"$ref": f"#/components/schemas/{kind.__name__}"}
+def schema_ref(model):
+    return {"$ref": f"#/components/schemas/{model.__name__}"}
 
 
-def keyed(payload):
+def keyed_message(payload):
     return {"payload": payload, "bindings": {"kafka": {"key": {"type": "string", "description": "The series."}}}}
 
 
-def by_series(*kinds):
-    return {kind.__name__: keyed(reference(kind)) for kind in kinds}
+def series_messages(*models):
+    return {model.__name__: keyed_message(schema_ref(model)) for model in models}
 
 
-def raw(description):
+def binary_message(description):
     payload = {"type": "string", "format": "binary"}
     return {"description": description, "contentType": "application/octet-stream", "payload": payload}
 
 
 def settings_page():
+    """Returns the page of settings, with a table for each group."""
     page = f"# Settings\n\n{NOTICE} A setting comes from its flag, else its variable, else `tercet.toml`, where\n"
     page += "`--data-dir` is `data_dir`. `tercet COMMAND --help` lists those that a command takes.\n"
     for group in GROUPS:
@@ -131,17 +140,23 @@ def settings_page():
 
 def setting_row(name):
     field = SETTINGS[name]
-    default = "required" if field.is_required() else "" if field.default in (None, (), {}) else f"`{field.default}`"
+    if field.is_required():
+        default = "required"
+    elif field.default in (None, (), {}):
+        default = ""
+    else:
+        default = f"`{field.default}`"
     if field.json_schema_extra == {"toml_only": True}:
         return f"`{name}`, in `tercet.toml` only", "", default, field.description
     return f"`{flag(name)}`", f"`TERCET_{name.upper()}`", default, field.description
 
 
 def metrics_page():
+    """Returns the page of the worker's metrics."""
     page = f"# Metrics\n\n{NOTICE} A worker serves them at `/metrics` on its `--metrics-port`.\n\n"
-    found = [metric for metric in vars(metrics).values() if isinstance(metric, MetricWrapperBase)]
-    found = dict.fromkeys([*found, *metrics.TASK_COUNTERS])
-    return page + table(["metric", "type", "labels", "meaning"], map(metric_row, found))
+    instruments = [metric for metric in vars(metrics).values() if isinstance(metric, MetricWrapperBase)]
+    instruments = dict.fromkeys([*instruments, *metrics.TASK_COUNTERS])
+    return page + table(["metric", "type", "labels", "meaning"], map(metric_row, instruments))
 
 
 def metric_row(metric):
@@ -149,7 +164,7 @@ def metric_row(metric):
     labels = []
     for label in metric._labelnames:  # a label that has no values yet is in no sample
         values = ", ".join(dict.fromkeys(f"`{sample.labels[label]}`" for sample in family.samples))
-        labels.append(f"`{label}`" + (values and f": {values}"))
+        labels.append(f"`{label}`" + (f": {values}" if values else ""))
     return (
         f"`{family.name}{'_total' * (family.type == 'counter')}`",
         family.type,
@@ -159,12 +174,13 @@ def metric_row(metric):
 
 
 def table(heading, rows):
+    """Returns a Markdown table."""
     lines = (" | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in row) for row in rows)
     return "".join(f"| {line} |\n" for line in (" | ".join(heading), " | ".join(["---"] * len(heading)), *lines))
 
 
 def main(folder):
-    files = {f"{name}.schema.json": json_schema(kind) for name, kind in JSON_SCHEMAS.items()}
+    files = {f"{name}.schema.json": json_schema(model) for name, model in JSON_SCHEMAS.items()}
     files |= {"asyncapi.yaml": asyncapi(), "settings.md": settings_page(), "metrics.md": metrics_page()}
     folder.mkdir(exist_ok=True)
     for outdated in folder.glob("*.schema.json"):

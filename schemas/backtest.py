@@ -61,7 +61,7 @@ class CalibrationBin(Record):
 
 
 class Ablation(Record):
-    """How well the model does with only some of its evidence."""
+    """How well the model does with one kind of evidence left out, or with all of it."""
 
     evidence: str
     error: Probability

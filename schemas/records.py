@@ -36,7 +36,7 @@ REASONS = {
     "no_match": "a layer's window was like none of its patterns",
     "layers_disagree": "the layers voted for different outcomes",
     "below_confidence": "no outcome was likely enough",
-    "no_proven_skill": "such calls did not prove themselves in the library's check",
+    "no_proven_skill": "such calls did not prove themselves in the library's holdout",
     "drifted": "this series' calls had stopped coming true",
 }
 """Why a decision is an abstention, in words."""

@@ -1,4 +1,4 @@
-"""The topics of an app, and the settings that each is created with."""
+"""What an app needs of a Kafka cluster: its topics, their settings, and the ACLs that it cannot do without."""
 
 import shlex
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 from .tasks import OPTIONAL_TASKS
 
 DEFAULT_PARTITIONS = 4
-MOST_REPLICAS = 3
+MAX_REPLICAS = 3
 
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
 _COMPACTED = {"cleanup.policy": "compact"}
@@ -29,7 +29,7 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
 
 
 def settings_of(kind: str, replicas: int) -> dict[str, str]:
-    """All that a new topic is given. Nothing that could lose records is left to the broker's defaults."""
+    """Returns all the settings of a new topic. Nothing that could lose records is left to the broker's defaults."""
     return {
         "cleanup.policy": "delete",  # records are keyed by series, so compaction would leave one of each
         "min.insync.replicas": str(max(1, replicas - 1)),  # writing goes on with one copy away
@@ -42,17 +42,18 @@ TUNING = ("segment.bytes", "segment.ms")
 """Settings that change only how long a restore takes."""
 
 OPTIONAL = (*TUNING, "min.insync.replicas", "unclean.leader.election.enable")
-"""Settings that a cluster may keep to itself, as long as its own values are as safe as ours."""
+"""Settings that a managed cluster may refuse, as long as its own values are as safe as ours."""
 
 
 def is_as_safe(setting: str, found: str, wanted: str) -> bool:
+    """Returns whether a topic's own value of an optional setting risks no more than the wanted one."""
     if setting == "min.insync.replicas":
         return int(found) >= int(wanted)
     return found == wanted or setting in TUNING
 
 
 class Topics(NamedTuple):
-    """Those that every app has."""
+    """The names of the topics that every app has."""
 
     ticks: str
     bars: str
@@ -67,16 +68,16 @@ class Topics(NamedTuple):
         return cls(*(f"{app}.{kind}" for kind in cls._fields))
 
 
-def topics_of(app: str, companions: Iterable[str] = ()) -> dict[str, str]:
-    """By kind, ticks first. A companion method's topic is needed only once it is switched on."""
-    return {kind: f"{app}.{kind}" for kind in (*Topics._fields, *companions)}
-
-
-# MERGED schemas/rights.py: The least that Kafka must allow an app. Read and Write each imply Describe, so that is never listed.
+def topics_of(app: str, tasks: Iterable[str] = ()) -> dict[str, str]:
+    """Returns an app's topics by kind, ticks first, with those of the optional tasks that are on."""
+    return {kind: f"{app}.{kind}" for kind in (*Topics._fields, *tasks)}
 
 
 class Acl(NamedTuple):
-    """Names are literal: a prefix such as `tercet-` would also reach the app `tercet-test`."""
+    """Permission for one operation on one resource. Read and Write each imply Describe, so that is never listed.
+
+    Names are literal, because a prefix such as `tercet-` would also match the app `tercet-test`.
+    """
 
     operation: Literal["Read", "Write", "DescribeConfigs"]
     resource: Literal["topic", "group", "transactional-id"]
@@ -86,17 +87,19 @@ class Acl(NamedTuple):
         return f"{self.operation} on the {self.resource} {self.name}"
 
 
-def worker_acls(app: str, partitions: int, companions: Sequence[str] = ()) -> list[Acl]:
+def worker_acls(app: str, partitions: int, tasks: Sequence[str] = ()) -> list[Acl]:
+    """Returns the ACLs that a worker needs."""
     topics = Topics.of(app)
     return [
         *(Acl("Read", "topic", name) for name in (topics.ticks, topics.bars, topics.libraries, topics.state)),
-        *(Acl("Write", "topic", name) for name in topics_of(app, companions).values() if name != topics.libraries),
+        *(Acl("Write", "topic", name) for name in topics_of(app, tasks).values() if name != topics.libraries),
         Acl("Read", "group", app),
         *(Acl("Write", "transactional-id", f"{app}-{number}") for number in range(partitions)),
     ]
 
 
 def relay_acls(app: str, topic: str, relay: str | None) -> list[Acl]:
+    """Returns the ACLs that `ingest` needs to relay this topic."""
     topics = Topics.of(app)
     name = f"{app}-ingest-{relay or topic}"
     return [
@@ -109,68 +112,70 @@ def relay_acls(app: str, topic: str, relay: str | None) -> list[Acl]:
 
 
 def app_acls(
-    app: str, partitions: int, relays: Iterable[tuple[str, str | None]] = (), companions: Sequence[str] = ()
+    app: str, partitions: int, relays: Iterable[tuple[str, str | None]] = (), tasks: Sequence[str] = ()
 ) -> list[Acl]:
-    """For every command but `topics create`. A relay is its source topic and its `--relay` name."""
-    topics = topics_of(app, companions)
-    rights = [
+    """Returns the ACLs of every command but `topics create`. A relay is its source topic and its `--relay` name."""
+    topics = topics_of(app, tasks)
+    acls = [
         *(Acl("Read", "topic", name) for name in topics.values()),
         *(Acl("Write", "topic", name) for name in topics.values()),
         *(Acl("DescribeConfigs", "topic", name) for kind, name in topics.items() if TOPIC_SETTINGS[kind]),
         *worker_acls(app, partitions),
-        *(right for relay in relays for right in relay_acls(app, *relay)),
+        *(acl for relay in relays for acl in relay_acls(app, *relay)),
     ]
-    return list(dict.fromkeys(rights))
-
-
-# MERGED schemas/plan.py: What an app asks of a cluster, for whoever administers it.
+    return list(dict.fromkeys(acls))
 
 
 class PlannedTopic(NamedTuple):
+    """A topic as it should be created."""
+
     name: str
     partitions: int
     replicas: int
     settings: dict[str, str]
 
 
-def planned_topics(app: str, partitions: int, replicas: int, companions: Iterable[str] = ()) -> list[PlannedTopic]:
+def planned_topics(app: str, partitions: int, replicas: int, tasks: Iterable[str] = ()) -> list[PlannedTopic]:
+    """Returns all of an app's topics. The libraries topic has one partition, to keep it in order."""
     return [
         PlannedTopic(name, 1 if kind == "libraries" else partitions, replicas, settings_of(kind, replicas))
-        for kind, name in topics_of(app, companions).items()
+        for kind, name in topics_of(app, tasks).items()
     ]
 
 
 class ClusterPlan(NamedTuple):
+    """An app's topics and ACLs, for an administrator to create."""
+
     topics: list[PlannedTopic]
     principal: str
-    rights: list[Acl]
+    acls: list[Acl]
 
     def as_json(self) -> dict[str, Any]:
         return {
             "topics": [topic._asdict() for topic in self.topics],
-            "acls": [{"principal": self.principal, "pattern": "literal", **right._asdict()} for right in self.rights],
+            "acls": [{"principal": self.principal, "pattern": "literal", **acl._asdict()} for acl in self.acls],
         }
 
     def as_script(self, broker: str, command_config: str | None) -> Iterator[str]:
-        """The lines of a shell script that uses Kafka's own tools. Running it twice does no harm."""
-        reach = ["--bootstrap-server", broker, *(["--command-config", command_config] if command_config else [])]
+        """Yields the lines of a shell script that uses Kafka's own tools. Running it twice does no harm."""
+        connection = ["--bootstrap-server", broker, *(["--command-config", command_config] if command_config else [])]
         yield "set -e"
         for name, partitions, replicas, settings in self.topics:
             yield f"\n# The topic {name}"
             yield _command(
-                ["kafka-topics.sh", *reach, "--create", "--if-not-exists"],
+                ["kafka-topics.sh", *connection, "--create", "--if-not-exists"],
                 ["--topic", name, "--partitions", str(partitions), "--replication-factor", str(replicas)],
                 *(["--config", f"{setting}={value}"] for setting, value in settings.items()),
             )
         names = defaultdict(list)
-        for right in self.rights:
-            names[right.operation, right.resource].append(right.name)
-        for (operation, resource), alike in names.items():
+        for acl in self.acls:
+            names[acl.operation, acl.resource].append(acl.name)
+        for (operation, resource), resource_names in names.items():
             yield f"\n# {operation} on each {resource}"
             yield _command(
-                ["kafka-acls.sh", *reach, "--add"],
+                ["kafka-acls.sh", *connection, "--add"],
                 ["--allow-principal", self.principal, "--operation", operation],
-                *([f"--{resource}", name] for name in alike),
+                *([f"--{resource}", name] for name in resource_names),
             )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka, Options, TaskSwitches
-from ...schemas.topics import DEFAULT_PARTITIONS, MOST_REPLICAS, ClusterPlan, app_acls, planned_topics
+from ...schemas.topics import DEFAULT_PARTITIONS, MAX_REPLICAS, ClusterPlan, app_acls, planned_topics
 from ..console import print_note
 from ..options import add_command, add_settings
 
@@ -39,10 +39,10 @@ def run_broker(arguments: Namespace, options: Options) -> None:
 
 def declare_topics(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
-    one_on_each_broker = f"one on each broker, up to {MOST_REPLICAS}"
+    one_on_each_broker = f"one on each broker, up to {MAX_REPLICAS}"
 
     plan = add_command(actions, "plan", _plan)
-    _add_replicas_flag(plan, default_help=str(MOST_REPLICAS))
+    _add_replicas_flag(plan, default_help=str(MAX_REPLICAS))
     _add_ingest_flag(plan)
     plan.add_argument("--principal", help="Who gets the ACLs. Default: User: and the SASL user, or the app.")
     plan.add_argument("--command-config", metavar="FILE", help="The administrator's file for Kafka's tools.")
@@ -102,7 +102,7 @@ def _plan(arguments: Namespace, options: Options) -> None:
     if not re.fullmatch(r"\w+:.+", principal):
         raise TercetError(f"--principal needs its type, as in User:{principal}")
     partitions = kafka.partitions or DEFAULT_PARTITIONS
-    topics = planned_topics(kafka.app, partitions, arguments.replicas or MOST_REPLICAS, tasks)
+    topics = planned_topics(kafka.app, partitions, arguments.replicas or MAX_REPLICAS, tasks)
     plan = ClusterPlan(topics, principal, app_acls(kafka.app, partitions, arguments.ingest, tasks))
     if arguments.json:
         print(json.dumps(plan.as_json(), indent=2))

@@ -197,7 +197,7 @@ channels:
     x-topic-settings: {}
   libraries:
     address: '{app}.libraries'
-    description: 'The libraries topic: each library''s bytes in chunks and then its manifest, and a few notes to the workers.
+    description: 'The libraries topic: each library''s bytes in chunks and then its manifest, and a few notices to the workers.
 
 
       For each glob that libraries serve, the active one is the first usable in this order: held, and then newest first.
@@ -299,7 +299,8 @@ operations:
 components:
   schemas:
     Backfill:
-      description: Keyed `backfill`. When it changes, workers build their windows again from the bars topic.
+      description: A notice, under the key `backfill`. When its token changes, workers rebuild their windows from the bars
+        topic.
       properties:
         version:
           const: 1
@@ -380,7 +381,7 @@ components:
           title: Channels
         closed_by_heartbeat:
           default: false
-          description: If ticks still come for this bar, it is written again.
+          description: A heartbeat closed the bar. If more ticks come for it, it is written again.
           title: Closed By Heartbeat
           type: boolean
         last_tick:
@@ -389,7 +390,7 @@ components:
             type: string
           - type: 'null'
           default: null
-          description: On a series' newest backfilled bar. Live ticks after this time still count in the bar.
+          description: Set on a series' newest backfilled bar. Live ticks after this time still count in the bar.
           title: Last Tick
         retracted:
           default: false
@@ -415,8 +416,8 @@ components:
       properties:
         closed_by_heartbeat:
           default: false
-          description: A heartbeat or the end of a file closed the bar. Ticks that follow still count in it, but the record
-            stands.
+          description: A heartbeat or the end of a file closed the bar. Later ticks still count in it, but the record is not
+            revised.
           title: Closed By Heartbeat
           type: boolean
         version:
@@ -424,7 +425,7 @@ components:
           title: Version
           type: integer
         id:
-          description: Depends only on the app, the series, the question and the time.
+          description: A key that depends only on the app, the series, the question and the time.
           title: Id
           type: string
         series:
@@ -440,6 +441,7 @@ components:
           title: Step
           type: string
         horizon:
+          description: How many B bars ahead it looks.
           title: Horizon
           type: integer
         target_time:
@@ -480,7 +482,7 @@ components:
             type: string
           - type: 'null'
           default: null
-          description: Why an abstention is one.
+          description: For an abstention, why no call was made.
           title: Reason
         outcome:
           anyOf:
@@ -535,7 +537,7 @@ components:
       title: Decision
       type: object
     Episode:
-      description: A past occasion like this one, and what followed it.
+      description: A past B close that resembles this one, and the outcome that followed it.
       properties:
         series:
           title: Series
@@ -579,6 +581,7 @@ components:
       title: Event
       type: object
     Evidence:
+      description: What a call was based on.
       properties:
         theme:
           anyOf:
@@ -592,7 +595,7 @@ components:
           title: Layers
           type: object
         episodes:
-          description: Nearest first.
+          description: The most similar episodes, nearest first.
           items:
             $ref: '#/components/schemas/Episode'
           title: Episodes
@@ -604,12 +607,12 @@ components:
       title: Evidence
       type: object
     Forecast:
-      description: Of the next bar of one series, made at the close of a B bar.
+      description: A forecast of one series' next bar, made at the close of a B bar.
       properties:
         closed_by_heartbeat:
           default: false
-          description: A heartbeat or the end of a file closed the bar. Ticks that follow still count in it, but the record
-            stands.
+          description: A heartbeat or the end of a file closed the bar. Later ticks still count in it, but the record is not
+            revised.
           title: Closed By Heartbeat
           type: boolean
         version:
@@ -633,7 +636,7 @@ components:
           title: Step
           type: string
         of:
-          description: What is forecast of that bar.
+          description: Which figure of that bar is forecast.
           enum:
           - close
           - mean
@@ -683,6 +686,7 @@ components:
       title: Forecast
       type: object
     LayerEvidence:
+      description: How one layer's window compares with that layer's patterns.
       properties:
         pattern:
           anyOf:
@@ -691,7 +695,7 @@ components:
           description: The pattern that the live window matched, or null if it lies outside every radius.
           title: Pattern
         distance:
-          description: From the live window to that pattern, or else to the nearest, as a root mean square per point.
+          description: The root mean square distance per point from the live window to that pattern, or else to the nearest.
           title: Distance
           type: number
         vote:
@@ -707,7 +711,10 @@ components:
       title: LayerEvidence
       type: object
     Manifest:
-      description: Keyed `manifest/ID`. Its chunks are keyed `chunk/ID/NUMBER`. Writing it again makes it the newest.
+      description: 'Announces a library whose chunks have been written. Writing it again makes that library the newest.
+
+
+        Its key is `manifest/ID`, and those of the chunks are `chunk/ID/NUMBER`.'
       properties:
         version:
           const: 1
@@ -723,10 +730,11 @@ components:
           title: Chunks
           type: integer
         sha256:
-          description: Of the chunks, joined.
+          description: The checksum of the joined chunks.
           title: Sha256
           type: string
         serves:
+          description: The glob of the series that it decides for.
           title: Serves
           type: string
         published:
@@ -748,7 +756,10 @@ components:
       title: Manifest
       type: object
     MinerReport:
-      description: Keyed `miner`. Workers export it as metrics, so that a batch job needs no port to be scraped on.
+      description: 'The result of the miner''s last run, under the key `miner`.
+
+
+        Workers export it as metrics, so that a batch job needs no port to be scraped on.'
       properties:
         version:
           const: 1
@@ -765,7 +776,7 @@ components:
           - type: 'null'
           title: Last Success
         interval_s:
-          description: 0 for a miner that runs once.
+          description: The time between runs, or 0 for a miner that runs once.
           title: Interval S
           type: number
         result:
@@ -785,8 +796,8 @@ components:
       properties:
         closed_by_heartbeat:
           default: false
-          description: A heartbeat or the end of a file closed the bar. Ticks that follow still count in it, but the record
-            stands.
+          description: A heartbeat or the end of a file closed the bar. Later ticks still count in it, but the record is not
+            revised.
           title: Closed By Heartbeat
           type: boolean
         version:
@@ -794,18 +805,19 @@ components:
           title: Version
           type: integer
         id:
-          description: The decision's.
+          description: The decision's id.
           title: Id
           type: string
         series:
           title: Series
           type: string
         time:
-          description: The decision's.
+          description: The decision's time.
           format: date-time
           title: Time
           type: string
         called:
+          description: The outcome that the decision named.
           title: Called
           type: string
         confidence:
@@ -831,7 +843,8 @@ components:
           anyOf:
           - type: number
           - type: 'null'
-          description: To the end of the horizon or, for `below` and `above`, to the value that went furthest that way.
+          description: The change to the end of the horizon or, for `below` and `above`, to the value that went furthest that
+            way.
           title: Move
       required:
       - version
@@ -851,8 +864,8 @@ components:
       properties:
         closed_by_heartbeat:
           default: false
-          description: A heartbeat or the end of a file closed the bar. Ticks that follow still count in it, but the record
-            stands.
+          description: A heartbeat or the end of a file closed the bar. Later ticks still count in it, but the record is not
+            revised.
           title: Closed By Heartbeat
           type: boolean
         version:
@@ -868,7 +881,7 @@ components:
           title: Time
           type: string
         start:
-          description: The start of its first.
+          description: The start of the window's first bar.
           format: date-time
           title: Start
           type: string
@@ -889,7 +902,7 @@ components:
           title: Probabilities
           type: object
         novel:
-          description: The window is unlike all that were learnt from. Its probabilities then fade toward the base rates.
+          description: The window is unlike all the training windows. Its probabilities then fade toward the base rates.
           title: Novel
           type: boolean
         segments:
@@ -897,7 +910,7 @@ components:
             items:
               $ref: '#/components/schemas/Trend'
             type: array
-          description: For `value` and each covariate.
+          description: The trends of `value` and of each covariate.
           title: Segments
           type: object
         library:
@@ -924,8 +937,8 @@ components:
       properties:
         closed_by_heartbeat:
           default: false
-          description: A heartbeat or the end of a file closed the bar. Ticks that follow still count in it, but the record
-            stands.
+          description: A heartbeat or the end of a file closed the bar. Later ticks still count in it, but the record is not
+            revised.
           title: Closed By Heartbeat
           type: boolean
         version:
@@ -953,7 +966,7 @@ components:
         channels:
           additionalProperties:
             $ref: '#/components/schemas/Segment'
-          description: By name, in the order of linking.
+          description: Each channel's segment, in the order of linking.
           title: Channels
           type: object
         final:
@@ -1038,12 +1051,12 @@ components:
           title: Event
         heartbeat:
           default: false
-          description: The series' clock has reached `time`, so its bars that end by then close.
+          description: True if the series' clock has reached `time`, so that its bars that end by then close.
           title: Heartbeat
           type: boolean
         copied:
           default: false
-          description: 'On an event for `*`: every partition has its own copy, so workers make none.'
+          description: Set on an event for `*` if every partition has its own copy, so that workers make none.
           title: Copied
           type: boolean
       required:
@@ -1051,7 +1064,7 @@ components:
       title: Tick
       type: object
     Trend:
-      description: A stretch of a window that rises, falls or stays level. Bars are counted from 0, the window's first.
+      description: A part of a window that rises, falls or stays level. Bars are counted from 0, the window's first.
       properties:
         start:
           title: Start

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.library.scenes import MOST_BINS, SceneChannel, SceneScale
+from ...schemas.library.scenes import MAX_PROFILE_BINS, SceneChannel, SceneScale
 from ...schemas.settings import Layout
 from ...schemas.settings.tasks import CYCLES_US, Scenes, drift_bars
 from ..bars.grid import bar_numbers, grid_of
@@ -128,7 +128,7 @@ def fit_scale(
 
     With `detrend`, a cycle and a drift are tried too.
     """
-    scale = np.zeros(PROFILE + MOST_BINS)
+    scale = np.zeros(PROFILE + MAX_PROFILE_BINS)
     scale[LOGARITHM] = channel.logarithm
     # Until the deviation is known, a power of two keeps the heights under their cap, and rounds nothing.
     magnitude = 1 if channel.logarithm else np.abs(values[~np.isnan(values)]).max(initial=0)
@@ -166,7 +166,7 @@ def _fit_cycle(times: BarTimes, values: np.ndarray, rules: SegmentRules, trough:
     plain_scale[LOGARITHM] = 0
     max_ratio = _MAX_SPREAD_RATIO
     for period in sorted(cycle_us / times.grid.step_us for cycle_us in CYCLES_US.values()):
-        bins = min(round(period), MOST_BINS)
+        bins = min(round(period), MAX_PROFILE_BINS)
         if bins < _MIN_BINS or len(values) < _MIN_CYCLES * period:
             continue
         count = int(max((_MIN_CYCLES + 1) * period, _CYCLE_FIT_BARS))
@@ -177,7 +177,7 @@ def _fit_cycle(times: BarTimes, values: np.ndarray, rules: SegmentRules, trough:
             continue
 
         # The drift is removed first, by blocks that are long enough that an event does not set a block's median.
-        blocks = cycles / np.ceil(MOST_BINS / period)
+        blocks = cycles / np.ceil(MAX_PROFILE_BINS / period)
         block_starts, block_of_bar = np.unique(np.floor(blocks), return_inverse=True)
         levels = levels - np.interp(blocks, block_starts + 0.5, _group_medians(levels, block_of_bar, len(block_starts)))
 

@@ -14,6 +14,16 @@ from .base import Integers, LibraryPart, Reals, Shapes, expect_shape, expect_wit
 VIEWS = ("A", "B", "C", "layers", "layers and context")
 """The ways in which an episode can be near: in one layer, in all three, or in those and its context too."""
 
+UNEVENNESS_MEASURES = ("spike", "slow_spike", "jump", "burst", "slow_burst", "stall", "shift")
+UNLIMITED = 1e9
+"""A ratio to nothing counts as this much, so a limit of this size is never passed."""
+
+_Limit = Annotated[float, Field(gt=0, le=UNLIMITED)]
+_Limits = Annotated[list[_Limit], Field(min_length=len(UNEVENNESS_MEASURES), max_length=len(UNEVENNESS_MEASURES))]
+
+NoiseKind = Literal["bounce", "random_walk"]
+"""What can make calls come true without skill: a last tick that is off the level, or a walk's place and volatility."""
+
 
 class Patterns(LibraryPart):
     """One layer's patterns and its residual set. A window has a column for each granularity of each channel."""
@@ -183,14 +193,6 @@ class Model(LibraryPart):
         return self
 
 
-UNEVENNESS_MEASURES = ("spike", "slow_spike", "jump", "burst", "slow_burst", "stall", "shift")
-UNLIMITED = 1e9
-"""A ratio to nothing counts as this much, so a limit of this size is never passed."""
-
-_Limit = Annotated[float, Field(gt=0, le=UNLIMITED)]
-_Limits = Annotated[list[_Limit], Field(min_length=len(UNEVENNESS_MEASURES), max_length=len(UNEVENNESS_MEASURES))]
-
-
 class InputLimits(LibraryPart):
     """What the mined input looked like, so that input of another kind gets no call.
 
@@ -210,10 +212,6 @@ class InputLimits(LibraryPart):
     """For each series with enough bars, and each channel, the lowest and highest mined values but for a few."""
     narrowest: dict[str, float] = Field({}, exclude_if=not_)
     """For each series, the least range of the target's A and B windows together, but for a few."""
-
-
-NoiseKind = Literal["bounce", "random_walk"]
-"""What can make calls come true without skill: a last tick that is off the level, or a walk's place and volatility."""
 
 
 class Policy(LibraryPart):

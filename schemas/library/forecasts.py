@@ -10,6 +10,7 @@ from ..settings.layout import MAX_LOOKBACK
 from ..settings.tasks import MAX_GEP_RUNS, MAX_SMOOTHED_SEASON, RECENT_BARS, SMOOTHED_BARS, GepMethod
 from .base import Integers, LibraryPart, Reals, TaskModel, expect_shape, expect_within
 
+# Evolved formulas
 FUNCTIONS = "+-*/Q"
 """The operators of a formula. Q is the square root of a magnitude."""
 CONSTANTS = {"H": 0.5, "1": 1.0, "2": 2.0}
@@ -27,6 +28,21 @@ MAX_DIFFERENCES = 12
 
 Severity = Literal["mild", "severe"]
 Gene = Annotated[str, Field(min_length=GENE_LENGTH, max_length=GENE_LENGTH)]
+
+# Grey models and seasons
+MIN_GREY_WINDOW = 4
+MAX_GREY_WINDOW = 12
+WINDOW_LENGTHS = range(MIN_GREY_WINDOW, MAX_GREY_WINDOW + 1)
+ORDERS_PER_LENGTH = 10
+CANDIDATES = len(WINDOW_LENGTHS) * ORDERS_PER_LENGTH
+MAX_SEASON = 1_000_000
+
+# The autoregression and the ensemble
+FEATURES = 27
+"""The number of the autoregression's terms. `models/forecasts/features.py` defines them, as part of the format."""
+
+CORRECTION = "correction"
+_Lag = Annotated[int, Field(ge=0, le=MAX_LOOKBACK - RECENT_BARS)]
 
 
 def variable_count(method: GepMethod, dimension: int) -> int:
@@ -69,14 +85,6 @@ class Formulas(LibraryPart):
         return self
 
 
-MIN_GREY_WINDOW = 4
-MAX_GREY_WINDOW = 12
-WINDOW_LENGTHS = range(MIN_GREY_WINDOW, MAX_GREY_WINDOW + 1)
-ORDERS_PER_LENGTH = 10
-CANDIDATES = len(WINDOW_LENGTHS) * ORDERS_PER_LENGTH
-MAX_SEASON = 1_000_000
-
-
 class GreyModel(LibraryPart):
     """The grey forecaster's candidates. Each is a window length, and an order in which its values are fitted."""
 
@@ -114,13 +122,6 @@ class Season(LibraryPart):
             if self.profile.min() <= 0:
                 raise ValueError("profile must be positive")
         return self
-
-
-FEATURES = 27
-"""The number of the autoregression's terms. `models/forecasts/features.py` defines them, and so is part of the format."""
-
-CORRECTION = "correction"
-_Lag = Annotated[int, Field(ge=0, le=MAX_LOOKBACK - RECENT_BARS)]
 
 
 class Smoothing(LibraryPart):

@@ -21,7 +21,7 @@ from ..time import EARLIEST_US, END_OF_DATA_US
 from .base import LibraryPart, TaskModel, expect_within
 
 SPECTRAL_FEATURES = 5
-MOST_BINS = 168
+MAX_PROFILE_BINS = 168
 
 
 class SceneChannel(LibraryPart):
@@ -46,7 +46,7 @@ class SceneScale(LibraryPart):
     drifts: bool = False
     period: float = Field(1, ge=1)
     """The cycle's length, in bars."""
-    profile: list[float] = Field(default_factory=list, max_length=MOST_BINS)
+    profile: list[float] = Field(default_factory=list, max_length=MAX_PROFILE_BINS)
     """The cycle's usual level in equal parts of it. Empty if there is no cycle."""
 
 

@@ -1,4 +1,4 @@
-"""Every setting, defined once, in the groups that travel together."""
+"""Every setting, defined once, in groups that are used together."""
 
 from typing import TYPE_CHECKING
 

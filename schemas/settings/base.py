@@ -58,7 +58,7 @@ class Options:
     def __init__(self, given: Mapping[str, Any], explicit: Iterable[str] | None = None) -> None:
         self.given = {name: value for name, value in given.items() if value is not None}
         self.explicit = frozenset(self.given if explicit is None else explicit)
-        """The names that were given to this command or call itself. `tercet.toml` and the variables serve every command."""
+        """The names given to this command or call itself, and not in `tercet.toml` or a variable."""
 
     def warn_unused(self, names: Iterable[str], when: str) -> None:
         """Warns if any of these was given explicitly. `when` ends the sentence, as in `without --forecasts`."""

@@ -111,7 +111,7 @@ def channel_names(layout: Layout) -> list[str]:
 
 
 def refuse_angles(names: Collection[str], layout: Layout) -> None:
-    """Raises TercetError if one of these channels is an angle. Scenes are made of peaks, which an angle does not have."""
+    """Raises TercetError if one of these channels is an angle. Scenes need peaks, and an angle has none."""
     for channel in layout.channels:
         if channel.aggregate == "angle" and channel.name in names:
             raise TercetError(f"{channel.name!r} is an angle, which has no peaks: name others with --scene-channels")

@@ -1,4 +1,4 @@
-"""Which settings each offline task reads. Its command and its Python function take these, and no others."""
+"""The list of all settings, and which of them each offline command takes. Its Python function takes the same."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,7 +32,7 @@ SETTINGS = {name: field for group in GROUPS for name, field in group.model_field
 
 
 def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:
-    """Each item is a setting's name, or a group that stands for all of its settings."""
+    """Returns the names of these settings and of all those in these groups."""
     return tuple(name for item in items for name in ([item] if isinstance(item, str) else item.model_fields))
 
 
@@ -51,7 +51,7 @@ FIND_SCENES = tuple(
 
 
 def call_options(function: str, given: Mapping[str, Any], taken: tuple[str, ...]) -> Options:
-    """The options of a call from Python. Raises TercetError if the function would ignore one."""
+    """Returns the options of a call from Python. Raises TercetError if the function would ignore one."""
     refuse_unknown(given, SETTINGS)
     options = Options(given)
     if ignored := sorted(options.explicit.difference(taken)):

@@ -12,7 +12,7 @@ from kafka.errors import AuthorizationError, InvalidReplicationFactorError, Topi
 from kafka.protocol.api_key import ApiKey
 
 from ...schemas.settings import Kafka
-from ...schemas.topics import MOST_REPLICAS, OPTIONAL, is_as_safe
+from ...schemas.topics import MAX_REPLICAS, OPTIONAL, is_as_safe
 from .security import SEE_PLAN, NotAllowed, ask_any_broker
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ _DESCRIBE_CLUSTER_WITH_FENCED_BROKERS = 2  # the first version of that request t
 
 
 def default_replicas(admin: KafkaAdminClient, kafka: Kafka) -> int:
-    """Returns the replication factor for new topics: the number of brokers, up or down, and at most MOST_REPLICAS.
+    """Returns the replication factor for new topics: the number of brokers, up or down, and at most MAX_REPLICAS.
 
     Metadata lists only the brokers that are up. Kafka 4 lists the others on request. In an older cluster they show as
     replicas of existing topics, and in the replication factors that the controller would accept.
@@ -30,18 +30,18 @@ def default_replicas(admin: KafkaAdminClient, kafka: Kafka) -> int:
     versions, metadata = ask_any_broker(kafka, [ApiVersionRequest(), MetadataRequest([])])
     newest_versions = {api: newest for api, _, newest in versions.api_versions}
     if newest_versions.get(ApiKey.DescribeCluster, 0) >= _DESCRIBE_CLUSTER_WITH_FENCED_BROKERS:
-        return min(MOST_REPLICAS, len(admin.describe_cluster()["brokers"]))
+        return min(MAX_REPLICAS, len(admin.describe_cluster()["brokers"]))
 
     broker_ids = {broker_id for broker_id, *_ in metadata.brokers}
-    if len(broker_ids) < MOST_REPLICAS:
+    if len(broker_ids) < MAX_REPLICAS:
         for topic in admin.describe_topics():
             for partition in topic["partitions"]:
                 broker_ids.update(partition["replica_nodes"])
-    for replicas in range(MOST_REPLICAS, len(broker_ids), -1):
+    for replicas in range(MAX_REPLICAS, len(broker_ids), -1):
         response = _request_creation(admin, f"{kafka.app}.trial", 1, replicas, {}, validate_only=True)
         if not response["error_code"]:
             return replicas
-    return min(MOST_REPLICAS, len(broker_ids))
+    return min(MAX_REPLICAS, len(broker_ids))
 
 
 def create_topic(admin: KafkaAdminClient, name: str, partitions: int, replicas: int, settings: dict[str, str]) -> None:
