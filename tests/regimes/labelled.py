@@ -9,11 +9,11 @@ def windows(count, seed=0, channels=1, noise=0.3, lengths=(20, 21)):
     """Waves that are `slow` or `fast`, in turn."""
     rng = np.random.default_rng(seed)
     labels = [("slow", "fast")[n % 2] for n in range(count)]
-    found = []
+    waves = []
     for label in labels:
         phase = np.linspace(0, 6 if label == "slow" else 16, rng.integers(*lengths)) + rng.uniform(0, 7)
-        found.append(np.sin(phase)[:, None] + noise * rng.standard_normal((len(phase), channels)))
-    return found, labels
+        waves.append(np.sin(phase)[:, None] + noise * rng.standard_normal((len(phase), channels)))
+    return waves, labels
 
 
 def series(ticks=900, seed=0, name=None, run=60):

@@ -22,11 +22,10 @@ MINUTE_US = 60_000_000
 START_US = to_us(synthetic.START)
 
 
-def planted(spells, seed, start=synthetic.START):
+def planted(alerts, seed, start=synthetic.START):
     """A walk that rises in an alert, which follows a surge by longer than the layers can see."""
-
     rng = np.random.default_rng(seed)
-    surges = np.cumsum(rng.integers(80, 110, spells))
+    surges = np.cumsum(rng.integers(80, 110, alerts))
     steps, hum = rng.standard_normal((2, surges[-1] + 60))
     state = np.full(len(steps), "quiet")
     for surge in surges:
@@ -36,29 +35,35 @@ def planted(spells, seed, start=synthetic.START):
     return synthetic.frame(500 + steps.cumsum(), None, start, hum=hum, state=state)
 
 
-def test_a_regime_helps_the_decisions_and_is_told_from_past_bars_alone():
+def test_a_regime_helps_the_decisions_and_depends_only_on_past_bars():
     history = planted(40, 0)
     later = planted(30, 1, synthetic.START + timedelta(days=30))
     library = mine(history, **PLAIN, **REGIMES, regime_window=WINDOW)
-    found = records(later.drop("state"), library)
+    decisions = records(later.drop("state"), library)
     rises = np.diff(later["value"].to_numpy()) > 0
-    hits = [rises[row] == (each["outcome"] == "up") for row, each in enumerate(found[:-1]) if each["kind"] != "abstain"]
+    hits = [
+        rises[row] == (record["outcome"] == "up")
+        for row, record in enumerate(decisions[:-1])
+        if record["kind"] != "abstain"
+    ]
     first_alerts = np.flatnonzero(np.diff((later["state"] == "alert").to_numpy().astype(int)) > 0) + 1
     assert np.mean(hits) > 0.8
-    assert sum(found[row]["kind"] != "abstain" for row in first_alerts) >= 24
-    assert any("regime:alert" in each["evidence"]["theme"] for each in calls(found) if each["kind"] == "theme")
+    assert sum(decisions[row]["kind"] != "abstain" for row in first_alerts) >= 24
+    assert any(
+        "regime:alert" in record["evidence"]["theme"] for record in calls(decisions) if record["kind"] == "theme"
+    )
     unaided = records(later.drop("state"), mine(history, **PLAIN))
     assert sum(unaided[row]["kind"] != "abstain" for row in first_alerts) <= 5
 
     cut = int(first_alerts[15])
-    assert records(later[: cut + 1], library) == [*found[:cut], found[cut] | {"closed_by_heartbeat": True}]
+    assert records(later[: cut + 1], library) == [*decisions[:cut], decisions[cut] | {"closed_by_heartbeat": True}]
 
 
-def learnt(frame, check_from):
+def fit_regimes(frame, holdout_from_minute):
+    """Returns the models, and the history with the regimes as events."""
     job = MiningJob.of(Options(PLAIN | REGIMES | {"regime_window": 8}))
-    return fit_optional_tasks(
-        job.read([frame]), END_OF_DATA_US, START_US + check_from * MINUTE_US, job, SingleProcess()
-    )
+    holdout_from_us = START_US + holdout_from_minute * MINUTE_US
+    return fit_optional_tasks(job.read([frame]), END_OF_DATA_US, holdout_from_us, job, SingleProcess())
 
 
 def test_labels_that_hold_hindsight_do_not_reach_the_themes():
@@ -66,15 +71,18 @@ def test_labels_that_hold_hindsight_do_not_reach_the_themes():
     frame = frame.with_columns(
         state=pl.when(pl.col("value").diff().shift(-1) > 0).then(pl.lit("up")).otherwise(pl.lit("down"))
     )
-    events = learnt(frame, 400)[1].events
-    right = [name == f"regime:{frame['state'][(time_us - START_US) // MINUTE_US]}" for _, name, time_us in events]
-    assert len(right) > 300
-    assert np.mean(right) < 0.58
+    _, history = fit_regimes(frame, 400)
+    is_correct = [
+        name == f"regime:{frame['state'][(time_us - START_US) // MINUTE_US]}" for _, name, time_us in history.events
+    ]
+    assert len(is_correct) > 300
+    assert np.mean(is_correct) < 0.58
 
 
-def test_the_newest_labels_are_learnt_but_the_check_knows_nothing_of_them():
+def test_the_newest_labels_are_learnt_but_do_not_change_the_events():
     frame = planted(6, 0)
     renamed = frame.with_columns(state=pl.when(pl.int_range(len(frame)) > 450).then(pl.lit("new")).otherwise("state"))
-    models, history = learnt(renamed, 450)
+    models, history = fit_regimes(renamed, 450)
     assert "new" in models.regimes.classifier.labels
-    assert history.events == learnt(frame, 450)[1].events != []
+    _, original = fit_regimes(frame, 450)
+    assert history.events == original.events != []

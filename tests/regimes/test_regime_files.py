@@ -1,3 +1,5 @@
+"""Files of windows that are already cut: reading them, and fitting and classifying from them."""
+
 import gzip
 import json
 from pathlib import Path
@@ -7,30 +9,31 @@ import pytest
 from mined import run
 from regimes import labelled
 
-from tercet.miner.regimes import classify_regimes, fit_regime_model
+from tercet.miner import classify_regimes, fit_regime_model
 from tercet.readers.ucr import ExpectedWindows, holds_windows, read_windows
 from tercet.schemas.errors import TercetError
 
-KNOWN = ExpectedWindows(["1", "2"], 3, 1)
+EXPECTED = ExpectedWindows(["1", "2"], 3, 1)
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def read(text, known=None):
+def read(text, expected=None):
+    """Returns each window's channels, with -1 for a missing value, and the labels."""
     Path("windows").write_bytes(text.encode())
-    windows, labels = read_windows(["windows"], None, known)
+    windows, labels = read_windows(["windows"], None, expected)
     return [np.nan_to_num(window, nan=-1).T.tolist() for window in windows], labels
 
 
 def write_ts(path, windows, labels=None):
     rows = [":".join(",".join(map(str, channel)) for channel in window.T) for window in windows]
-    rows = [f"{row}:{label}" for row, label in zip(rows, labels, strict=True)] if labels else rows
-    text = f"# waves\n@problemName Waves\n@classLabel {'true 01 Slow' if labels else 'false'}\n@data\n" + "\n".join(
-        rows
-    )
+    if labels:
+        rows = [f"{row}:{label}" for row, label in zip(rows, labels, strict=True)]
+    class_label = "true 01 Slow" if labels else "false"
+    text = "\n".join(["# waves", "@problemName Waves", f"@classLabel {class_label}", "@data", *rows])
     Path(path).write_bytes(gzip.compress(text.encode()) if path.endswith(".gz") else text.encode())
 
 
@@ -73,7 +76,7 @@ def test_a_table_of_ticks_is_not_taken_for_windows(text):
     ],
 )
 def test_a_test_file_may_lack_labels(text, first, label):
-    windows, labels = read(text, KNOWN)
+    windows, labels = read(text, EXPECTED)
     assert (windows[0][0], labels[0]) == (first, label)
 
 
@@ -90,32 +93,33 @@ def test_a_test_file_may_lack_labels(text, first, label):
         ("@targetLabel true\n@data\n1,2:0.3", "numbers to predict"),
     ],
 )
-def test_a_bad_file_is_refused_by_its_line(text, cause):
+def test_a_bad_file_is_refused_with_its_line_number(text, cause):
     with pytest.raises(TercetError, match=cause):
         read(text)
 
 
 def test_fit_and_classify_keep_the_order_and_the_labels_text(capsys):
-    spelled = {"fast": "01", "slow": "Slow"}
-    train, test = (labelled.windows(20, seed, channels=2, lengths=(15, 30)) for seed in (0, 1))
-    truth = [spelled[label] for label in test[1]]
-    write_ts("train.ts.gz", train[0], truth)
-    write_ts("test.ts", test[0], truth)
-    write_ts("bare.ts", test[0])
+    spellings = {"fast": "01", "slow": "Slow"}
+    train, _ = labelled.windows(20, seed=0, channels=2, lengths=(15, 30))
+    test, labels = labelled.windows(20, seed=1, channels=2, lengths=(15, 30))
+    truth = [spellings[label] for label in labels]
+    write_ts("train.ts.gz", train, truth)
+    write_ts("test.ts", test, truth)
+    write_ts("bare.ts", test)
     assert run(capsys, "regimes", "fit", "train.ts.gz", "--out", "model")[:2] == (0, "")
     _, out, err = run(capsys, "regimes", "classify", "test.ts", "--model", "model")
     records = list(map(json.loads, out.splitlines()))
     assert [record["label"] for record in records] == truth
-    assert [record["segments"]["1"][-1]["end"] for record in records] == [len(window) - 1 for window in test[0]]
+    assert [record["segments"]["1"][-1]["end"] for record in records] == [len(window) - 1 for window in test]
     assert "Accuracy 100.0% on the 20" in err
     assert run(capsys, "regimes", "classify", "bare.ts", "--model", "model") == (0, out, "Labelled 20 windows.\n")
 
-    model = fit_regime_model(train[0], truth)
+    model = fit_regime_model(train, truth)
     assert model.to_bytes() == Path("model").read_bytes()
-    assert classify_regimes(test[0], model) == classify_regimes("test.ts", "model") == records
+    assert classify_regimes(test, model) == classify_regimes("test.ts", "model") == records
 
 
-def test_a_wrong_model_is_one_message(capsys):
+def test_a_mismatched_or_damaged_model_is_refused(capsys):
     write_ts("test.ts", *labelled.windows(2))
     fit_regime_model([[[1, 2]]], ["a"], out="model")
     assert "1 channels, where 2 are expected" in run(capsys, "regimes", "classify", "test.ts", "--model", "model")[2]
@@ -128,8 +132,8 @@ def test_a_wrong_model_is_one_message(capsys):
 def test_a_number_is_one_label_however_it_is_written_and_a_new_label_is_named(tmp_path, capsys):
     for name, spellings in (("train", ["1.0", "-1.0"] * 6), ("test", ["1", "-1"] * 5 + ["1e0", "7"])):
         rows = (
-            ",".join([label, *map(str, own[:, 0])])
-            for label, own in zip(spellings, labelled.windows(12)[0], strict=True)
+            ",".join([label, *map(str, window[:, 0])])
+            for label, window in zip(spellings, labelled.windows(12)[0], strict=True)
         )
         (tmp_path / f"{name}.csv").write_text("\n".join(rows))
     run(capsys, "regimes", "fit", tmp_path / "train.csv", "--out", tmp_path / "model")
@@ -139,7 +143,7 @@ def test_a_number_is_one_label_however_it_is_written_and_a_new_label_is_named(tm
     assert "never learnt: 7." in err
 
 
-def test_labels_in_the_last_column_are_not_passed_over_in_silence(tmp_path):
+def test_labels_in_the_last_column_are_refused(tmp_path):
     np.savetxt(tmp_path / "rows.csv", np.c_[np.random.default_rng(0).random((12, 9)), np.arange(12) % 2], "%g", ",")
     with pytest.raises(TercetError, match="must start with its label"):
         fit_regime_model(tmp_path / "rows.csv")

@@ -1,3 +1,5 @@
+"""Each part of the regime method, on worked examples and against a naive implementation."""
+
 from dataclasses import astuple, replace
 
 import numpy as np
@@ -22,21 +24,22 @@ def random_windows(seed, count=8, columns=4):
 )
 def test_the_worked_segments(count, borders, slopes, error):
     values = [0, 1, 2, 5, 8, 7, 6, 6, 6]
-    found = trend_segments(values, count, piece=1)
-    assert [own.tolist() for own in found] == [borders, slopes]
-    assert ((np.diff(values) - np.repeat(found[1], np.diff(found[0]))) ** 2).sum() == error
+    found_borders, found_slopes = trend_segments(values, count, piece=1)
+    assert found_borders.tolist() == borders
+    assert found_slopes.tolist() == slopes
+    assert ((np.diff(values) - np.repeat(found_slopes, np.diff(found_borders))) ** 2).sum() == error
 
 
-def test_segments_match_their_twin():
+def test_segments_match_the_naive_version():
     rng = np.random.default_rng(0)
     for _ in range(150):
         steps = rng.normal(rng.choice([0, 1, 3]), 1, rng.integers(2, 50))
         values = (steps * (rng.random(len(steps)) > 0.1)).cumsum()
         settings = rng.integers(1, [12, 4, 4]).tolist()
         borders, slopes = trend_segments(values, *settings)
-        expected = naive.segments(values, *settings)
-        assert borders.tolist() == expected[0]
-        assert slopes == pytest.approx(expected[1])
+        expected_borders, expected_slopes = naive.segments(values, *settings)
+        assert borders.tolist() == expected_borders
+        assert slopes == pytest.approx(expected_slopes)
 
 
 def test_the_leftmost_of_equal_merges_is_made():
@@ -50,8 +53,11 @@ def test_frames_hold_values_slopes_and_lags_of_their_own_window():
 
 
 WORKED_HMM = FactorHmm(
-    *map(np.array, ([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], [[0.0, 0], [2, 2]], [[[1.0], [1]], [[1], [-1]]])),
-    np.ones((2, 2)),
+    initial=np.array([0.5, 0.5]),
+    transitions=np.array([[0.9, 0.1], [0.2, 0.8]]),
+    means=np.array([[0.0, 0], [2, 2]]),
+    loadings=np.array([[[1.0], [1]], [[1], [-1]]]),
+    noise=np.ones((2, 2)),
 )
 
 
@@ -67,18 +73,19 @@ def test_a_far_frame_in_a_long_window_has_a_likelihood():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_baum_welch_matches_its_twin(seed):
+def test_baum_welch_matches_the_naive_version(seed):
     windows = random_windows(seed)
-    before, after = (FactorHmm.fit(windows, 3, iterations=count) for count in (2, 3))
-    for own, expected in zip(astuple(after), naive.baum_welch_step(before, windows), strict=True):
-        np.testing.assert_allclose(own, expected, atol=1e-9)
-    assert after.log_likelihoods(windows) == pytest.approx([naive.log_likelihood(after, own) for own in windows])
+    before = FactorHmm.fit(windows, states=3, iterations=2)
+    after = FactorHmm.fit(windows, states=3, iterations=3)
+    for actual, expected in zip(astuple(after), naive.baum_welch_step(before, windows), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-9)
+    assert after.log_likelihoods(windows) == pytest.approx([naive.log_likelihood(after, window) for window in windows])
     assert after.log_likelihoods(windows).sum() > before.log_likelihoods(windows).sum()
 
 
-def test_an_idle_state_keeps_its_parameters():
+def test_an_unvisited_state_keeps_its_parameters():
     model = replace(WORKED_HMM, means=np.array([[0.0, 0], [90, 90]]))
-    improved = model._improved(RaggedWindows.of(random_windows(0, columns=2)))
+    improved = model._baum_welch_step(RaggedWindows.of(random_windows(0, columns=2)))
     assert improved.means[1].tolist() == [90, 90]
     assert improved.noise[1].tolist() == [1, 1]
 
@@ -96,12 +103,12 @@ def test_the_worked_relative_entropy():
     assert RelativeEntropy(one).to(other) == pytest.approx(np.array([[0.875]]))
 
 
-def test_relative_entropy_matches_its_twin():
+def test_relative_entropy_matches_the_naive_version():
     windows = random_windows(1)
     projection = np.random.default_rng(0).standard_normal((4, 3))
     moments = Moments.of(windows, projection)
-    twins = [naive.gaussian(own, projection) for own in windows]
-    expected = np.array([[naive.divergence(one, other) for other in twins] for one in twins])
+    gaussians = [naive.gaussian(window, projection) for window in windows]
+    expected = np.array([[naive.divergence(one, other) for other in gaussians] for one in gaussians])
     found = RelativeEntropy(moments).to(Moments.of(windows).projected(projection))
     np.testing.assert_allclose(found, (expected + expected.T) / 2, atol=1e-8)
     assert found.min() >= 0
@@ -109,8 +116,8 @@ def test_relative_entropy_matches_its_twin():
 
 def test_the_worked_subspace():
     moments = Moments(np.array([[1, 1], [-1, -1]]), np.array([np.eye(2)] * 2))
-    directions, unsteadiness = stationary_subspace(moments, [0, 0], kept=1)
-    assert unsteadiness == pytest.approx([0, 2])
+    directions, non_stationarity = stationary_subspace(moments, [0, 0], kept=1)
+    assert non_stationarity == pytest.approx([0, 2])
     assert directions[:, 0] * np.sign(directions[0, 0]) == pytest.approx([0.5**0.5, -(0.5**0.5)])
 
 
@@ -119,17 +126,17 @@ def test_the_subspace_solves_its_eigenproblem():
     classes = np.arange(8) % 2
     usual = moments.covariances.mean(0)
     scatter = 0
-    for mean, covariance, own in zip(moments.means, moments.covariances, classes, strict=True):
-        shift = mean - moments.means[own::2].mean(0)
-        change = covariance - moments.covariances[own::2].mean(0)
+    for mean, covariance, label in zip(moments.means, moments.covariances, classes, strict=True):
+        shift = mean - moments.means[label::2].mean(0)
+        change = covariance - moments.covariances[label::2].mean(0)
         scatter += (np.outer(shift, shift) + change @ np.linalg.inv(usual) @ change / 2) / 8
-    directions, unsteadiness = stationary_subspace(moments, classes)
-    assert unsteadiness == pytest.approx(eigh(scatter, usual)[0])
+    directions, non_stationarity = stationary_subspace(moments, classes)
+    assert non_stationarity == pytest.approx(eigh(scatter, usual)[0])
     np.testing.assert_allclose(np.abs(directions), np.abs(eigh(scatter, usual)[1][:, :3]), atol=1e-9)
 
 
 @pytest.mark.parametrize(("length", "channels"), [(1, 1), (7, 2), (43, 3)])
-def test_convolutions_match_their_twin(length, channels):
+def test_convolutions_match_the_naive_version(length, channels):
     # Whole numbers, so that no rounding decides which side of a bias an output falls.
     windows = np.random.default_rng(0).integers(-9, 9, (3, length, channels)).astype(np.float32)
     filters = draw_filters(windows, 0)
@@ -153,7 +160,7 @@ def test_windows_are_filled_and_stretched():
         (lambda: RelativeEntropy(Moments.of([[1, 2]])).to(Moments.of([[[1, 2]]])), "2 directions"),
     ],
 )
-def test_a_misused_part_says_why(misuse, cause):
+def test_bad_arguments_are_refused_with_the_cause(misuse, cause):
     with pytest.raises(TercetError, match=cause):
         misuse()
 

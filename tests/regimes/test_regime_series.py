@@ -1,3 +1,5 @@
+"""Regimes of a series with a label column: windows, gaps, labels, inferred settings and errors."""
+
 import json
 import subprocess
 import sys
@@ -11,14 +13,14 @@ import synthetic
 from mined import run
 from regimes import labelled
 
+from tercet.miner import classify_regimes, fit_regime_model
 from tercet.miner.job import MiningJob
-from tercet.miner.regimes import classify_regimes, classify_sources, fit_regime_model, infer_settings
-from tercet.models.history import lookbacks_of
+from tercet.miner.regimes import classify_sources, infer_settings, read_labels
 from tercet.models.parallel import SingleProcess
 from tercet.models.regimes import RegimeTask
 from tercet.models.regimes.fit import RegimeDataset
-from tercet.models.regimes.labels import LabelTimeline, read_labels
-from tercet.models.task import KeyedState
+from tercet.models.regimes.labels import LabelTimeline
+from tercet.models.task import KeyedState, TaskInput
 from tercet.reports.regimes import describe_regimes
 from tercet.schemas.errors import TercetError
 from tercet.schemas.records import Regime
@@ -32,21 +34,21 @@ LAYOUT = Layout.of_step("1m", Options({}))
 
 
 @cache
-def moods():
+def mood_model():
     return fit_regime_model(labelled.series(), **QUICK)
 
 
 def test_a_series_gets_a_record_at_each_close_that_never_looks_ahead():
     ticks = labelled.series(300, seed=1)
-    records = classify_regimes(ticks.drop("mood"), moods())
+    records = classify_regimes(ticks.drop("mood"), mood_model())
     first = Regime.model_validate(records[0])
     assert (first.start, first.time) == (ticks["time"][0], ticks["time"][8])
     assert np.mean(np.array([record["label"] for record in records]) == ticks["mood"][7:].to_numpy()) > 0.93
-    assert classify_regimes(ticks[:100], moods()) == records[:93]
-    assert len(moods().classifier.examples) <= 210
+    assert classify_regimes(ticks[:100], mood_model()) == records[:93]
+    assert len(mood_model().classifier.examples) <= 210
 
 
-def test_a_price_is_labelled_at_levels_that_it_never_had_and_a_level_that_tells_is_kept():
+def test_a_wandering_level_is_removed_unless_it_predicts_the_label():
     ticks = labelled.series(1500)
     prices = ticks.with_columns((pl.col("value") + 0.5).cum_sum())
     records = classify_regimes(prices[893:], fit_regime_model(prices[:600], **QUICK))
@@ -60,8 +62,9 @@ def test_a_price_is_labelled_at_levels_that_it_never_had_and_a_level_that_tells_
 
 def test_a_gap_is_waited_out_or_joined():
     ticks = labelled.series(60).filter(pl.int_range(60) != 30)
-    found = classify_sources([ticks], moods(), None, Options({}), len)
-    assert (found.windows, found.silent) == (45, Counter(warming_up=7, gap=7))
+    summary = classify_sources([ticks], mood_model(), None, Options({}), len)
+    assert summary.windows == 45
+    assert summary.skipped == Counter(warming_up=7, gap=7)
     joined = fit_regime_model(ticks, regime_gaps="join", **QUICK)
     assert len(classify_regimes(ticks, joined)) == 52
 
@@ -75,58 +78,62 @@ def test_a_model_says_when_it_is_given_the_other_kind_of_file(tmp_path):
     (tmp_path / "rows.tsv").write_text("a\t1\t2\t3\nb\t3\t2\t1\n")
     labelled.series(30).write_csv(tmp_path / "ticks.csv")
     with pytest.raises(TercetError, match="fitted on a series"):
-        classify_regimes(tmp_path / "rows.tsv", moods())
+        classify_regimes(tmp_path / "rows.tsv", mood_model())
     with pytest.raises(TercetError, match="fitted on a file of windows"):
         classify_regimes(tmp_path / "ticks.csv", fit_regime_model(tmp_path / "rows.tsv"))
 
 
-def test_a_silent_channel_is_a_reason():
+def test_a_missing_channel_is_counted_as_a_skip():
     ticks = labelled.series(40).with_columns(heat=pl.when(pl.int_range(40) != 20).then(1.0))
     model = fit_regime_model(ticks, channels="heat", **QUICK)
-    assert classify_sources([ticks], model, None, Options({}), len).silent == Counter(warming_up=7, missing_channel=8)
+    summary = classify_sources([ticks], model, None, Options({}), len)
+    assert summary.skipped == Counter(warming_up=7, missing_channel=8)
 
 
-def test_the_miner_fits_a_companion_that_ignores_batching():
+def test_the_fitted_task_does_not_depend_on_batching():
     job = MiningJob.of(Options({"layers": synthetic.LAYERS, "regimes": True, "label": "mood"} | QUICK))
     history = job.read([pl.concat([labelled.series(500, seed, name) for seed, name in enumerate("ab")])])
-    model = RegimeDataset(history, job.layout, job.settings(Regimes), 0, SingleProcess()).model()
+    model = RegimeDataset(history, job.layout, job.settings(Regimes), 0, SingleProcess()).fit_model()
     assert "last 8 B bars" in describe_regimes(model)[0]
     assert model.classifier.check.accuracy > 0.85
-    companion = RegimeTask(model, job.layout)
-    (rows, trails) = next(lookbacks_of(history, job.layout, 8))
-    names = ["ab"[row] for row in rows]
-    whole = companion.step(trails, names, KeyedState())
-    singly = [companion.step(trails[row : row + 1], names[row : row + 1], KeyedState()) for row in range(40)]
-    assert [record for said in singly for record in said.records] == whole.records[:26]
+
+    task = RegimeTask(model, job.layout)
+    closes = next(history.closes(job.layout, lookback=8, windows=False))
+    names = ["ab"[index] for index in closes.series]
+    whole = task.step(TaskInput(names, closes), KeyedState())
+    one_by_one = [task.step(TaskInput([names[row]], closes[row : row + 1]), KeyedState()) for row in range(40)]
+    assert [record for output in one_by_one for record in output.records] == whole.records[:26]
     assert whole.events[0] == ("a", "regime:calm", START_US + 16 * MINUTE_US)
 
 
-def test_labels_that_have_nothing_to_do_with_a_wandering_series_earn_no_confidence():
-    stated = []
+def test_random_labels_on_a_random_walk_get_low_confidence():
+    confidences = []
     for seed in range(3):
         labels = np.random.default_rng(seed).permutation(["a", "b"] * 8).repeat(50)
         model = fit_regime_model(synthetic.walk(800, seed).with_columns(label=labels), **QUICK)
-        stated += [record["confidence"] for record in classify_regimes(synthetic.walk(100, seed + 9), model)]
-    assert np.mean(stated) < 0.6
+        confidences += [record["confidence"] for record in classify_regimes(synthetic.walk(100, seed + 9), model)]
+    assert np.mean(confidences) < 0.6
 
 
 def test_labels_are_read_as_changes_in_any_order_of_rows():
     ticks = synthetic.frame(np.arange(6.0), "s", label=[None, "01", " 01", None, "b", "b"])
     expected = [("s", f"label:{text}", START_US + at * MINUTE_US) for at, text in ((1, "01"), (3, ""), (4, "b"))]
     for rows in (ticks, ticks.reverse(), ticks[[3, 0, 5, 1, 4, 2]]):
-        assert read_labels([rows], Columns(), LAYOUT, Regimes(label="label")) == expected
+        assert read_labels([rows], Columns(), LAYOUT, "label") == expected
 
 
 def test_a_label_holds_until_the_next_and_is_not_known_before_its_time():
     timeline = LabelTimeline(
         [("s", "label:a", 10), ("*", "label:b", 20), ("s", "label:", 30), ("s", "storm", 40)], None
     )
-    found = timeline.of_windows("st", np.array([0, 0, 0, 0, 1, 0]), np.array([10, 11, 21, 31, 31, 50]), LAYOUT, None)
-    assert found.tolist() == ["", "a", "b", "", "b", ""]
+    series = np.array([0, 0, 0, 0, 1, 0])
+    ends_us = np.array([10, 11, 21, 31, 31, 50])
+    assert timeline.window_labels(["s", "t"], series, ends_us, LAYOUT, None).tolist() == ["", "a", "b", "", "b", ""]
 
 
 def test_labelled_days_need_no_flags(tmp_path, capsys):
-    labelled.days().write_csv(file := tmp_path / "days.csv")
+    file = tmp_path / "days.csv"
+    labelled.days().write_csv(file)
     model = tmp_path / "model"
     split = "2020-02-03T05:00Z"
     run(capsys, "regimes", "fit", file, "--until", split, "--regime-versus", "weekday", "--out", model)
@@ -168,6 +175,6 @@ def test_a_history_without_labels_says_how_to_give_them():
 
 def test_ranks_give_the_same_bytes(tmp_path):
     labelled.series().write_csv(tmp_path / "ticks.csv")
-    words = ["regimes", "fit", "ticks.csv", "--regime-window=8", "--regime-samples=210", "--ranks=2", "--out=two"]
-    subprocess.run([sys.executable, "-m", "tercet.cli", *words], cwd=tmp_path, check=True, timeout=200)
-    assert (tmp_path / "two").read_bytes() == moods().to_bytes()
+    arguments = ["regimes", "fit", "ticks.csv", "--regime-window=8", "--regime-samples=210", "--ranks=2", "--out=two"]
+    subprocess.run([sys.executable, "-m", "tercet.cli", *arguments], cwd=tmp_path, check=True, timeout=200)
+    assert (tmp_path / "two").read_bytes() == mood_model().to_bytes()

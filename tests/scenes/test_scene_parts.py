@@ -1,4 +1,4 @@
-"""The method's steps: worked examples, and the slow twin."""
+"""Each step of the scene method, on worked examples and against a naive implementation."""
 
 import numpy as np
 import pytest
@@ -13,35 +13,39 @@ from tercet.models.scenes.fit import search_scenes
 from tercet.models.scenes.heights import DEVIATION, DRIFT, MEDIAN, PROFILE, compute_heights, number_bars
 from tercet.models.scenes.linking import dtw_corr, link_segments
 from tercet.models.scenes.patterns import find_centres, nearest_centres
-from tercet.models.scenes.segments import SegmentRules, find_segments
+from tercet.models.scenes.segments import PEAK, START, SegmentRules, find_segments
+from tercet.schemas.library.scenes import SceneChannel
 from tercet.schemas.settings import Layout, Scenes
 from tercet.schemas.time import Span
 
 EXAMPLE = [0, 0, 0, 1, 5, 3, 4, 0, 0, 0, 0]
 HILL = np.array([0.0, 1, 2, 1, 0])
+RULES = SegmentRules(reach=3, smoothing=1, max_missing=0, fixed_windows=False)
 
 
-def segments(heights, gaps=0, windows=False, places=None):
-    places = np.arange(len(heights)) if places is None else np.array(places)
-    found = find_segments(places, np.array([heights], float), np.array([2.0]), SegmentRules(3, 1, gaps, windows))
-    return found[:, 1:].tolist()
+def segments(heights, max_missing=0, fixed_windows=False, bar_numbers=None):
+    """Returns the start, peak and end of each segment, with a reach of 3 and a threshold of 2."""
+    bar_numbers = np.arange(len(heights)) if bar_numbers is None else np.array(bar_numbers)
+    rules = RULES._replace(max_missing=max_missing, fixed_windows=fixed_windows)
+    found = find_segments(bar_numbers, np.array([heights], float), np.array([2.0]), rules)
+    return found[:, START:].tolist()
 
 
 def test_segments_of_the_worked_example():
     assert segments(EXAMPLE) == [[2, 4, 7]]
-    assert segments(EXAMPLE, windows=True) == [[1, 4, 7], [3, 6, 9]]
+    assert segments(EXAMPLE, fixed_windows=True) == [[1, 4, 7], [3, 6, 9]]
 
 
 def test_the_first_of_equal_heights_is_the_peak():
     assert segments([0, 0, 0, 5, 5, 5, 0, 0, 0]) == [[2, 3, 6]]
-    assert segments([0, 0, 0, 5, 5, 5, 0, 0, 0], windows=True) == []
+    assert segments([0, 0, 0, 5, 5, 5, 0, 0, 0], fixed_windows=True) == []
 
 
 def test_a_gap_within_reach_cancels_a_peak_unless_it_is_allowed():
     assert segments([np.nan, *EXAMPLE[1:]]) == [[2, 4, 7]]
     assert segments([0, np.nan, *EXAMPLE[2:]]) == []
-    assert segments([0, np.nan, *EXAMPLE[2:]], gaps=1) == [[2, 4, 7]]
-    assert segments(EXAMPLE, places=[*range(7), *range(8, 12)]) == []
+    assert segments([0, np.nan, *EXAMPLE[2:]], max_missing=1) == [[2, 4, 7]]
+    assert segments(EXAMPLE, bar_numbers=[*range(7), *range(8, 12)]) == []
 
 
 def test_the_ends_of_a_series_cancel_only_a_peak_whose_foot_they_hide():
@@ -49,19 +53,20 @@ def test_the_ends_of_a_series_cancel_only_a_peak_whose_foot_they_hide():
     assert segments([0, 5, 0]) == [[0, 1, 2]]
 
 
-def hours(rows):
+def hourly_bars(rows):
     return number_bars(make_grid(Span.parse("1h")), START_US + HOUR_US * (rows + 1))
 
 
-def test_the_drift_matches_the_twin():
-    random = np.random.default_rng(0)
+def test_the_drift_matches_the_naive_version():
+    rng = np.random.default_rng(0)
     scale = np.zeros((1, PROFILE))
-    scale[0, [DEVIATION, DRIFT]] = 1, 24
-    values = np.where(random.random(400) < 0.2, np.nan, random.integers(9, size=400).cumsum() % 17.0)
+    scale[0, DEVIATION] = 1
+    scale[0, DRIFT] = 24
+    values = np.where(rng.random(400) < 0.2, np.nan, rng.integers(9, size=400).cumsum() % 17.0)
     values[200:240] = np.nan
-    rows = np.flatnonzero(~np.isnan(values) | (random.random(400) < 0.5))
-    found = compute_heights(hours(rows), values[rows, None], SegmentRules(3, 2, 0, False), scale)[0]
-    assert found == pytest.approx(naive_scenes.smooth(naive_scenes.less_drift(values, 24), 2)[rows], nan_ok=True)
+    rows = np.flatnonzero(~np.isnan(values) | (rng.random(400) < 0.5))
+    found = compute_heights(hourly_bars(rows), values[rows, None], RULES._replace(smoothing=2), scale)[0]
+    assert found == pytest.approx(naive_scenes.smooth(naive_scenes.subtract_drift(values, 24), 2)[rows], nan_ok=True)
 
 
 def test_distances_of_the_worked_example():
@@ -77,10 +82,11 @@ def test_a_constant_segment_is_zeros_with_no_correlation():
     assert dtw_corr(HILL, flat[:5], True) == pytest.approx(5**0.5)
 
 
-def test_distances_match_the_twin():
-    random = np.random.default_rng(0)
+def test_distances_match_the_naive_version():
+    rng = np.random.default_rng(0)
     for _ in range(60):
-        one, other = (random.normal(size=random.integers(1, 20)) for _ in range(2))
+        one = rng.normal(size=rng.integers(1, 20))
+        other = rng.normal(size=rng.integers(1, 20))
         assert dtw_corr(one, other, True) == pytest.approx(naive_scenes.dtw_corr(one, other), abs=1e-9)
 
 
@@ -98,17 +104,19 @@ def test_the_scores_of_worked_examples():
 def test_ties_go_to_the_earliest_and_a_segment_serves_one_scene():
     heights = np.array([np.tile(HILL, 3)] * 2)
     found = np.array([[channel, start, start + 2, start + 4] for channel in (0, 1) for start in (0, 5, 10)])[:5]
-    assert link_segments(heights, found, found[:, 2].copy(), 12, np.ones(5, bool)).tolist() == [[0, 3], [1, 4]]
+    assert link_segments(heights, found, found[:, PEAK].copy(), 12, np.ones(5, bool)).tolist() == [[0, 3], [1, 4]]
 
 
 def test_the_scale_falls_back_to_the_deviation_and_then_to_nothing():
     values = np.array([[1.0, 2, 3, 4, 100], [0, 0, 0, 0, 10], [0.1] * 5, [np.nan] * 5]).T
-    plain, logged = (
-        np.array(
-            [fit_scale(hours(np.arange(5)), own, SegmentRules(3, 1, 0, False), log, False, True) for own in values.T]
-        )
-        for log in (False, True)
-    )
+
+    def fit_scales(logarithm):
+        channel = SceneChannel(name="a", trough=False, logarithm=logarithm, threshold=2)
+        times = hourly_bars(np.arange(5))
+        return np.array([fit_scale(times, column, RULES, channel, detrend=True) for column in values.T])
+
+    plain = fit_scales(logarithm=False)
+    logged = fit_scales(logarithm=True)
     assert plain[:, [MEDIAN, DEVIATION]].tolist() == [[3, 1.4826], [0, 4], [0.1, 0], [0, 0]]
     assert logged[:2, MEDIAN] == pytest.approx(np.log([3, 10]))
 
@@ -142,20 +150,20 @@ def test_bars_of_unequal_length_are_neighbours(step, zone):
     for _ in range(4000):
         ends_us.append(ends_after(grid, np.array(ends_us[-1:]), 1)[0])
     kept = np.delete(np.arange(4000), [5, 20, 21, 22])
-    assert np.array_equal(np.diff(number_bars(grid, np.array(ends_us)[kept]).places), np.diff(kept))
+    assert np.array_equal(np.diff(number_bars(grid, np.array(ends_us)[kept]).bar_numbers), np.diff(kept))
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_the_whole_method_matches_the_twin(seed):
-    random = np.random.default_rng(seed)
+def test_the_whole_method_matches_the_naive_version(seed):
+    rng = np.random.default_rng(seed)
     count = 2 + seed % 3
     reach = 3 + seed % 2
     width = 1 + seed % 5
     windows = seed in (2, 5)
     gaps = seed % 3 if seed > 3 else 0
-    values = random.standard_t(4, (900, count))
-    values[random.random(values.shape) < 0.015] = np.nan
-    values[random.random(900) < 0.015] = np.nan
+    values = rng.standard_t(4, (900, count))
+    values[rng.random(values.shape) < 0.015] = np.nan
+    values[rng.random(900) < 0.015] = np.nan
     present = np.flatnonzero(~np.isnan(values).all(axis=1))
     settings = Scenes(
         scene_troughs="b",
@@ -168,14 +176,16 @@ def test_the_whole_method_matches_the_twin(seed):
     bars = {"s": SeriesBars(START_US + HOUR_US * (present + 1), values[present])}
     found = search_scenes(bars, "abcd"[:count], Layout(layers="1h,1h,1h"), settings)
 
-    heights = [naive_scenes.heights(own, width, channel == 1) for channel, own in enumerate(values.T)]
-    chains = naive_scenes.chains(heights, [naive_scenes.segments(s, reach, 0.8, gaps, windows) for s in heights], reach)
+    heights = [naive_scenes.heights(column, width, channel == 1) for channel, column in enumerate(values.T)]
+    by_channel = [naive_scenes.segments(column, reach, 0.8, gaps, windows) for column in heights]
+    chains = naive_scenes.chains(heights, by_channel, reach)
     assert len(chains) > 8
-    assert found.sightings[0].features == pytest.approx(np.array([naive_scenes.features(heights, c) for c in chains]))
+    expected_features = np.array([naive_scenes.features(heights, chain) for chain in chains])
+    assert found.by_series[0].features == pytest.approx(expected_features)
     for record, chain in zip(found.records(), chains, strict=True):
         due = chain[0][1] + (2 * count - 1) * reach
         closing = min(present[present >= due], default=due)
         assert bar_of(record["time"]) == closing + 1
         for channel, (segment, times) in enumerate(zip(chain, record["channels"].values(), strict=True)):
-            expected = naive_scenes.dated(values[:, channel], segment, width, channel == 1)
+            expected = naive_scenes.undo_smoothing_lag(values[:, channel], segment, width, channel == 1)
             assert tuple(map(bar_of, times.values())) == expected

@@ -6,19 +6,15 @@ import numpy as np
 import polars as pl
 import pytest
 from mined import run
-from scenes.planted_scenes import GROUNDS, OPTIONS, SHAPES, Planted, plant, score, spans_of
+from scenes.planted_scenes import BASELINES, OPTIONS, SHAPES, hourly_frame, plant, score, spans_of
 
-from tercet.miner.scenes import find_scenes
+from tercet.miner import find_scenes
 from tercet.schemas.errors import TercetError
 from tercet.schemas.records import Scene
 
 
 def search(source, **options):
     return find_scenes(source, **OPTIONS | options)
-
-
-def frame_of(values):
-    return Planted(values, None, None).frame()
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -30,7 +26,7 @@ def test_planted_events_are_found_and_sorted(shape, apart):
         found = search(planted.frame(), patterns=3)
         assert 60 <= len(found.records) <= 62
         assert "is more than chance" in str(found)
-        scores.append(score(planted, spans_of(found.records), [record["pattern"] for record in found.records]))
+        scores.append(score(planted, found.records))
     assert (np.mean(scores, axis=0) >= (0.85, 0.9)).all()
 
 
@@ -61,30 +57,30 @@ def test_a_bar_that_lacks_the_first_channel_keeps_the_others():
     for first, last in planted.spans[:, 2]:
         planted.values[first : last - 3, 0] = np.nan
     assert len(whole) == 9
-    assert [record["channels"]["c"] for record in search(planted.frame()).records] == [
-        r["channels"]["c"] for r in whole
-    ]
+    with_gaps = search(planted.frame()).records
+    assert [record["channels"]["c"] for record in with_gaps] == [record["channels"]["c"] for record in whole]
 
 
 def test_events_at_the_very_ends_of_a_file_are_found_and_the_last_is_not_final():
     planted = plant(events=9, kinds=[(6, 2)])
     found = search(planted.frame()[planted.spans[0, 0, 0] - 2 : planted.spans[-1, 2, 1] + 4])
-    assert [record["time"] for record in found.records] == [r["time"] for r in search(planted.frame()).records]
+    whole = search(planted.frame())
+    assert [record["time"] for record in found.records] == [record["time"] for record in whole.records]
     assert [Scene.model_validate(record).final for record in found.records] == [True] * 8 + [False]
     assert "Not final: 1 scene" in str(found)
 
 
-@pytest.mark.parametrize("ground", GROUNDS)
-def test_events_are_found_on_a_drift_or_a_cycle(ground):
-    planted = plant(ground=ground)
+@pytest.mark.parametrize("baseline", BASELINES)
+def test_events_are_found_on_a_drift_or_a_cycle(baseline):
+    planted = plant(baseline=baseline)
     found = search(planted.frame(), patterns=3)
-    assert min(score(planted, spans_of(found.records), [record["pattern"] for record in found.records])) > 0.8
-    assert f"a is measured from its {'usual day' if 'daily' in ground else 'recent level'}." in str(found)
+    assert min(score(planted, found.records)) > 0.8
+    assert f"a is measured from its {'usual day' if 'daily' in baseline else 'recent level'}." in str(found)
     assert len(search(planted.frame(), scene_baseline="fixed").records) < 50
 
 
 @pytest.mark.parametrize("apart", [48, 56, 84, 168])
-def test_events_that_come_like_clockwork_are_not_taken_for_a_cycle(apart):
+def test_periodic_events_are_not_taken_for_a_cycle(apart):
     found = search(plant(apart=(apart, apart + 1), kinds=[(8, 3)]).frame())
     assert len(found.records) == 60
     assert "measured from" not in str(found)
@@ -97,7 +93,7 @@ def test_irregular_samples_need_no_setting():
     assert "missing bars within its reach" in str(found)
 
 
-def test_events_wider_than_the_reach_are_said_to_be():
+def test_events_wider_than_the_reach_bring_advice():
     assert "try --scene-reach 24" in str(search(plant(events=9, kinds=[(25, 3)], apart=(200, 300)).frame()))
     assert "--scene-reach" not in str(search(plant(events=9).frame()))
 
@@ -111,26 +107,26 @@ def test_channels_may_be_named_as_for_mining():
 def test_a_shared_stormy_season_does_not_pass_for_a_link():
     storminess = np.exp(0.7 * np.sin(2 * np.pi * np.arange(6000) / 4000))[:, None]
     sets = (np.random.default_rng(seed).standard_t(3, (6000, 3)) * storminess for seed in range(10))
-    assert sum(search(frame_of(values), scene_reach=6).model.chance.p_value <= 0.05 for values in sets) <= 1
+    assert sum(search(hourly_frame(values), scene_reach=6).model.chance.p_value <= 0.05 for values in sets) <= 1
 
 
 def test_unrelated_channels_are_called_no_more_than_chance():
-    """Though they share a daily cycle and their holes, either of which could pass for a link."""
+    """Though they share a daily cycle and their gaps, either of which could pass for a link."""
     verdicts = []
     ratios = []
     for seed in range(20):
-        random = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
         bars = np.arange(6000)
-        values = random.standard_t(3, (6000, 3)) + np.sin(2 * np.pi * bars / 24)[:, None] * [1, 1, -1]
+        values = rng.standard_t(3, (6000, 3)) + np.sin(2 * np.pi * bars / 24)[:, None] * [1, 1, -1]
         values[(bars > 1000) & (bars < 3500)] = np.nan
-        found = search(frame_of(values), scene_reach=4, scene_threshold=1.5, patterns=1)
+        found = search(hourly_frame(values), scene_reach=4, scene_threshold=1.5, patterns=1)
         verdicts.append("no more than chance" in str(found))
         ratios.append(found.model.chance.found / found.model.chance.expected)
     assert sum(verdicts) >= 18
     assert np.mean(ratios) == pytest.approx(1, abs=0.2)
 
 
-def test_season_and_position_tell_patterns_apart(tmp_path):
+def test_season_and_position_separate_patterns(tmp_path):
     frames = [plant(seed, 20, kinds=[(8, 3)]).frame().with_columns(series=pl.lit(f"s{seed}")) for seed in (0, 1)]
     (tmp_path / "stations.csv").write_text("Station,Lat,Lon\ns0,38.5,-76.2\ns1,37.1,-77.0\n")
     placed = search(frames, patterns=2, scene_stations=tmp_path / "stations.csv").records
@@ -146,12 +142,12 @@ def test_season_and_position_tell_patterns_apart(tmp_path):
 
 def test_logarithms_make_the_scenes_of_a_concentration_those_of_its_exponent():
     planted = plant(events=9)
-    logged = search(frame_of(np.exp(5 * planted.values)), scene_logs="a,b,c").records
+    logged = search(hourly_frame(np.exp(5 * planted.values)), scene_logs="a,b,c").records
     assert np.array_equal(spans_of(logged), spans_of(search(planted.frame()).records))
 
 
 @pytest.mark.parametrize(
-    ("change", "options", "said"),
+    ("change", "options", "message"),
     [
         (lambda frame: frame.with_columns(b=0.1), {}, "b is constant or empty"),
         (lambda frame: frame.with_columns(a=pl.lit(None, pl.Float64)), {}, "a is constant or empty"),
@@ -163,10 +159,10 @@ def test_logarithms_make_the_scenes_of_a_concentration_those_of_its_exponent():
         (lambda frame: frame, {"scene_threshold": 99}, "try a lower --scene-threshold"),
     ],
 )
-def test_no_scenes_is_a_result_with_its_cause(change, options, said):
+def test_no_scenes_is_a_result_with_its_cause(change, options, message):
     found = search(change(plant(events=20).frame()), **options)
     assert found.records == found.model.patterns == []
-    assert said in str(found)
+    assert message in str(found)
     assert "0 scenes" in found.html()
 
 
@@ -183,6 +179,6 @@ def test_no_scenes_is_a_result_with_its_cause(change, options, said):
         ({"step": None}, "--step is needed"),
     ],
 )
-def test_a_mistake_is_named(options, cause):
+def test_bad_settings_are_refused_with_the_cause(options, cause):
     with pytest.raises(TercetError, match=cause):
         search(plant(events=3).frame(), **options)
