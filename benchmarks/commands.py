@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
-TICKS_A_SERIES = 10_000
+TICKS_PER_SERIES = 10_000
 LAST_DAY = "2023-12-18"
 LAYERS = "1h,15m,5m"
 JOBS = {
@@ -33,43 +33,46 @@ JOBS = {
 }
 
 
-def write_ticks(path, series, ticks=TICKS_A_SERIES, start_s=1_700_000_100):
-    """Every five minutes: a daily cycle, a faster one and autocorrelated noise, each series on its own scale.
+def write_ticks(path, series, ticks=TICKS_PER_SERIES, start_s=1_700_000_100):
+    """Writes a tick every five minutes: two cycles and autocorrelated noise, each series on its own scale.
 
     A second channel repeats the first a little later, and a label changes by the clock alone.
     """
-    random = np.random.default_rng(1)
+    rng = np.random.default_rng(1)
     steps = np.arange(ticks)
-    values = 50 + lfilter([1], [1, -0.9], random.standard_normal((series, ticks)), axis=1)
-    for height, period, phases in (4, 288, 1), (2, 37, 7):
-        values += height * np.sin(steps * 2 * np.pi / period + random.uniform(0, phases, (series, 1)))
+    values = 50 + lfilter([1], [1, -0.9], rng.standard_normal((series, ticks)), axis=1)
+    for height, period, max_phase in ((4, 288, 1), (2, 37, 7)):
+        values += height * np.sin(steps * 2 * np.pi / period + rng.uniform(0, max_phase, (series, 1)))
     times = pl.Series((start_s + 300 * steps) * 10**6).cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%SZ")
     columns = {
         "time": times.gather(np.repeat(steps, series)),
         "series": pl.Series([f"m{number}" for number in range(series)]).gather(np.tile(np.arange(series), ticks)),
-        "value": (values * random.lognormal(0, 1, (series, 1))).T.ravel().round(3),
+        "value": (values * rng.lognormal(0, 1, (series, 1))).T.ravel().round(3),
     }
-    phase = pl.Series(np.where(steps // 500 % 2, "on", "off")).gather(np.repeat(steps, series))
+    state = pl.Series(np.where(steps // 500 % 2, "on", "off")).gather(np.repeat(steps, series))
     echo = pl.col("value").shift(3 * series)
-    pl.DataFrame(columns).with_columns(echo=echo, state=phase).write_csv(path)
+    pl.DataFrame(columns).with_columns(echo=echo, state=state).write_csv(path)
 
 
 def measure(folder, job):
-    """CPU seconds of all its processes, and the largest one's MB. GNU time forks it, as this process is large."""
-    words = ["-c", job] if "import " in job else ["-m", "tercet.cli", *job.split()]
+    """Returns the CPU seconds of all a job's processes, and the largest one's peak MB.
+
+    GNU time forks the job, since a child's peak memory starts at its parent's, and this process is large.
+    """
+    arguments = ["-c", job] if "import " in job else ["-m", "tercet.cli", *job.split()]
     with (folder / "out").open("w") as out:
-        timed = ["time", "-f", "%U %S %M", sys.executable, *words]
-        ended = subprocess.run(
-            timed,
+        command = ["time", "-f", "%U %S %M", sys.executable, *arguments]
+        process = subprocess.run(
+            command,
             cwd=folder,
             stdout=out,
             stderr=subprocess.PIPE,
             text=True,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         )
-    assert ended.returncode == 0, ended.stderr
+    assert process.returncode == 0, process.stderr
     (folder / "tercet.toml").unlink(missing_ok=True)
-    user, system, kilobytes = map(float, ended.stderr.split()[-3:])
+    user, system, kilobytes = map(float, process.stderr.split()[-3:])
     return user + system, kilobytes / 1024
 
 
@@ -79,13 +82,14 @@ def main(sizes):
         folder = Path(scratch)
         for series in [1, *sizes]:  # the first compiles
             write_ticks(folder / "ticks.csv", series)
-            call = None
+            decision_id = None
             for name, job in JOBS.items():
-                rows[name].append("{:.1f} s, {:,.0f} MB".format(*measure(folder, job.format(id=call))))
+                cpu_s, peak_mb = measure(folder, job.format(id=decision_id))
+                rows[name].append(f"{cpu_s:.1f} s, {peak_mb:,.0f} MB")
                 print(series, name, rows[name][-1], file=sys.stderr)
                 if name == "replay":
-                    call = pl.read_ndjson(folder / "out", n_rows=1)["id"][0]
-        write_ticks(folder / "ticks.csv", 1, 500, 1_800_000_000)
+                    decision_id = pl.read_ndjson(folder / "out", n_rows=1)["id"][0]
+        write_ticks(folder / "ticks.csv", series=1, ticks=500, start_s=1_800_000_000)
         for job in "import numba", "--help", JOBS["replay"]:
             print(f"{job}: {min(measure(folder, job)[0] for _ in range(5)):.2f} s")
     print("| |", " | ".join(f"{series:,} series" for series in sizes), "|\n|---|" + "--:|" * len(sizes))

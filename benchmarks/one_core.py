@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
-    """The least CPU seconds of some runs, and the last result."""
+    """Returns the least CPU seconds of some runs of `work`, and the last run's result."""
     # Only this holds the peers to one thread: they may raise any lower limit that is set while running.
     if numba.config.NUMBA_NUM_THREADS != 1:
         sys.exit("Run the benchmarks with NUMBA_NUM_THREADS=1.")

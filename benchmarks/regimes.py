@@ -1,13 +1,16 @@
 """Regimes beside 1-NN DTW, MiniRocket, MultiRocket and hmmlearn. Runs in the environment of peers.txt.
 
-The argument is a folder with `classification/` (UCR and UEA files) and `bike_bay_area_hourly.csv.gz`. The sets that
-took no part in the design come with aeon. A second argument picks one of accuracy, unseen, bikes and speed.
+python benchmarks/regimes.py DATA [accuracy | unseen | bikes | speed]
+
+DATA holds `classification/` (UCR and UEA files) and `bike_bay_area_hourly.csv.gz`. The unseen sets, which took no part
+in the design, come with aeon. Each part prints a table, and returns the targets that it missed.
 """
 
 import sys
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import aeon.datasets
 import numpy as np
@@ -15,7 +18,8 @@ from aeon.classification.convolution_based import MiniRocketClassifier, MultiRoc
 from hmmlearn.hmm import GaussianHMM
 from one_core import timed
 
-from tercet.miner.regimes import classify_sources, fit_regime_model
+from tercet.miner import fit_regime_model
+from tercet.miner.regimes import classify_sources
 from tercet.models.dtw import distances
 from tercet.models.regimes import FactorHmm, Labeller, fit_classifier
 from tercet.models.regimes.hmm import ITERATIONS, STATES
@@ -28,93 +32,109 @@ SETS = ("ArrowHead", "BasicMotions", "Chinatown", "GunPoint", "ItalyPowerDemand"
 UNSEEN = ("ACSF1", "OSULeaf", "PickupGestureWiimoteZ")
 SEEDS = range(3)
 BANDS = (0, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 1)  # as shares of the length
-LEAST_ACCURACY = 92
-MOST_UNDER_DTW = 2
-LEAST_ON_BIKES = 95
-LEAST_SPEED = 5
 
-Split = tuple[list[np.ndarray], np.ndarray]
-
-
-def read(folder: Path, name: str) -> list[Split]:
-    tables = (read_windows([min(folder.rglob(f"{name}_{part}.ts*"))], None) for part in ("TRAIN", "TEST"))
-    return [(table.windows, np.array(table.labels)) for table in tables]
+# The targets. Accuracies are in per cent.
+MIN_MEAN_ACCURACY = 92
+MAX_POINTS_UNDER_DTW = 2
+MIN_BIKE_ACCURACY = 95
+MIN_SPEED_UP = 5
 
 
-def tercet(train: Split, test: Split, seed: int, members: str = "") -> tuple[float, float]:
-    """Accuracy, and the mean stated confidence."""
-    classifier = fit_classifier(*train, Regimes(regime_members=members), seed)
-    said = Labeller(classifier).probabilities(test[0])
-    return np.mean(np.array(classifier.labels)[said.argmax(axis=1)] == test[1]), said.max(axis=1).mean()
+class Split(NamedTuple):
+    """The training or test part of a data set."""
+
+    windows: list[np.ndarray]
+    labels: np.ndarray
 
 
-def nearest_neighbour(train: Split, test: Split) -> float:
-    """With the band, and the choice to standardise each window or not, that leave-one-out on the training set picks."""
-    plain = stretched(train, test)
-    standardised = [(each - each.mean(1, keepdims=True)) / (each.std(1, keepdims=True) + 1e-9) for each in plain]
+def read_split(folder: Path, name: str, part: str) -> Split:
+    windows, labels = read_windows([min(folder.rglob(f"{name}_{part}.ts*"))], None)
+    return Split(windows, np.array(labels))
+
+
+def score_tercet(train: Split, test: Split, seed: int, members: str = "") -> tuple[float, float]:
+    """Returns the accuracy, and the mean confidence."""
+    classifier = fit_classifier(train.windows, train.labels, Regimes(regime_members=members), seed)
+    probabilities = Labeller(classifier).probabilities(test.windows)
+    predicted = np.array(classifier.labels)[probabilities.argmax(axis=1)]
+    return np.mean(predicted == test.labels), probabilities.max(axis=1).mean()
+
+
+def stretch(train: Split, test: Split) -> list[np.ndarray]:
+    """Returns both parts' windows at one length, which the peers need. Tercet's convolutions get the same."""
+    length = int(np.median([len(window) for window in train.windows]))
+    return [RaggedWindows.of(split.windows).stretched(length) for split in (train, test)]
+
+
+def score_nearest_neighbour(train: Split, test: Split) -> float:
+    """Returns the accuracy of 1-NN DTW. Leave-one-out picks its band, and whether to standardise each window."""
+    plain = stretch(train, test)
+    standardised = [(part - part.mean(1, keepdims=True)) / (part.std(1, keepdims=True) + 1e-9) for part in plain]
     length = plain[0].shape[1]
     radii = sorted({round(share * length) for share in BANDS})
 
-    def hits_left_out(choice: tuple[int, list[np.ndarray]]) -> int:
+    def leave_one_out_hits(choice: tuple[int, list[np.ndarray]]) -> int:
         radius, (known, _) = choice
-        apart = distances(known, known, radius)
-        np.fill_diagonal(apart, np.inf)
-        return np.sum(train[1][apart.argmin(axis=1)] == train[1])
+        matrix = distances(known, known, radius)
+        np.fill_diagonal(matrix, np.inf)
+        return np.sum(train.labels[matrix.argmin(axis=1)] == train.labels)
 
-    radius, (known, asked) = max(product(radii, (plain, standardised)), key=hits_left_out)
-    return np.mean(train[1][distances(asked, known, radius).argmin(axis=1)] == test[1])
-
-
-def stretched(train: Split, test: Split) -> list[np.ndarray]:
-    """The peers need one length, so they get the windows stretched as Tercet's convolutions do."""
-    length = int(np.median([len(window) for window in train[0]]))
-    return [RaggedWindows.of(split[0]).stretched(length) for split in (train, test)]
+    radius, (known, queries) = max(product(radii, (plain, standardised)), key=leave_one_out_hits)
+    return np.mean(train.labels[distances(queries, known, radius).argmin(axis=1)] == test.labels)
 
 
-def rocket(kind: type, train: Split, test: Split) -> float:
-    known, asked = (windows.swapaxes(1, 2).copy() for windows in stretched(train, test))
-    return np.mean([kind(random_state=seed).fit(known, train[1]).score(asked, test[1]) for seed in SEEDS])
+def score_rocket(kind: type, train: Split, test: Split) -> float:
+    """Returns the mean accuracy of one of aeon's classifiers."""
+    known, queries = (windows.swapaxes(1, 2).copy() for windows in stretch(train, test))
+    return np.mean([kind(random_state=seed).fit(known, train.labels).score(queries, test.labels) for seed in SEEDS])
 
 
-def accuracy(folder: Path, names: tuple[str, ...]) -> list[str]:
+def compare_accuracy(folder: Path, names: tuple[str, ...]) -> list[str]:
     print("| set | Tercet | stated | without convolutions | 1-NN DTW | MiniRocket | MultiRocket |")
     print("|---" + "|--:" * 6 + "|")
-    rows = {}
+    rows = []
+    misses = []
     for name in names:
-        train, test = read(folder, name)
-        ours = np.mean([tercet(train, test, seed) for seed in SEEDS], axis=0)
-        theirs = (
-            nearest_neighbour(train, test),
-            *(rocket(kind, train, test) for kind in (MiniRocketClassifier, MultiRocketClassifier)),
-        )
-        rows[name] = 100 * np.array([*ours, tercet(train, test, 0, "hmm,entropy,dtw")[0], *theirs])
-        print(f"| {name} |", *(f"{figure:.1f} |" for figure in rows[name]), flush=True)
-    mean = np.mean(list(rows.values()), axis=0)
-    print("| mean |", *(f"{figure:.1f} |" for figure in mean))
-    misses = [f"{name} is too far under DTW" for name, row in rows.items() if row[0] < row[3] - MOST_UNDER_DTW]
-    return misses + ["the mean accuracy is too low"] * int(names == SETS and mean[0] < LEAST_ACCURACY)
+        train = read_split(folder, name, "TRAIN")
+        test = read_split(folder, name, "TEST")
+        accuracy, confidence = np.mean([score_tercet(train, test, seed) for seed in SEEDS], axis=0)
+        without_convolutions, _ = score_tercet(train, test, 0, "hmm,entropy,dtw")
+        dtw = score_nearest_neighbour(train, test)
+        rockets = [score_rocket(kind, train, test) for kind in (MiniRocketClassifier, MultiRocketClassifier)]
+        rows.append(100 * np.array([accuracy, confidence, without_convolutions, dtw, *rockets]))
+        print(f"| {name} |", *(f"{figure:.1f} |" for figure in rows[-1]), flush=True)
+        if 100 * accuracy < 100 * dtw - MAX_POINTS_UNDER_DTW:
+            misses.append(f"{name} is too far under DTW")
+    means = np.mean(rows, axis=0)
+    print("| mean |", *(f"{figure:.1f} |" for figure in means))
+    if names == SETS and means[0] < MIN_MEAN_ACCURACY:
+        misses.append("the mean accuracy is too low")
+    return misses
 
 
-def bikes(folder: Path) -> list[str]:
+def classify_bike_days(folder: Path) -> list[str]:
     print("| weekday or not | days | right | stated |\n|---|--:|--:|--:|")
     file = folder / "bike_bay_area_hourly.csv.gz"
-    right = {}
-    common = {"regime_versus": "weekday", "timezone": "America/Los_Angeles", "until": "2014-07-01"}
-    for name, options in {
+    split = "2014-07-01"
+    cases = {
         "San Francisco, trips": {"serves": "San Francisco", "value": "trips"},
         "San Francisco, trips by kind of rider": {"serves": "San Francisco"},
         "each of five cities, by kind of rider": {},
-    }.items():
-        model = fit_regime_model(file, **common, **options)
-        tally = classify_sources([file], model, common["until"], Options({}), len)
-        right[name] = 100 * tally.right / tally.scored
-        stated = 100 * tally.stated / tally.scored
-        print(f"| {name} | {tally.scored} | {right[name]:.1f} | {stated:.1f} |", flush=True)
-    return [f"{name} is too low" for name in right if name.startswith("San") and right[name] < LEAST_ON_BIKES]
+    }
+    misses = []
+    for name, options in cases.items():
+        model = fit_regime_model(file, regime_versus="weekday", timezone="America/Los_Angeles", until=split, **options)
+        summary = classify_sources([file], model, split, Options({}), sink=lambda _: None)
+        accuracy = 100 * summary.correct / summary.scored
+        confidence = 100 * summary.confidence_sum / summary.scored
+        print(f"| {name} | {summary.scored} | {accuracy:.1f} | {confidence:.1f} |", flush=True)
+        if name.startswith("San Francisco") and accuracy < MIN_BIKE_ACCURACY:
+            misses.append(f"{name} is too low")
+    return misses
 
 
-def peer_hmm(frames: RaggedWindows, start: FactorHmm, kind: str) -> GaussianHMM:
-    """From Tercet's start, for as many iterations, with the quicker of its two forward passes."""
+def fit_hmmlearn(frames: RaggedWindows, start: FactorHmm, kind: str) -> GaussianHMM:
+    """Fits hmmlearn's model from Tercet's start, for as many iterations, with the quicker of its two forward passes."""
     model = GaussianHMM(STATES, kind, n_iter=ITERATIONS, tol=-np.inf, init_params="", implementation="scaling")
     model.startprob_ = start.initial
     model.transmat_ = start.transitions
@@ -125,53 +145,60 @@ def peer_hmm(frames: RaggedWindows, start: FactorHmm, kind: str) -> GaussianHMM:
     return model.fit(frames.values, frames.lengths)
 
 
-def speed(folder: Path) -> list[str]:
+def compare_speed(folder: Path) -> list[str]:
     print("| set | fit, ms | full | diagonal | score, ms | full | diagonal |\n|---|--:|--:|--:|--:|--:|--:|")
-    ratios = {name: speed_on(name, *read(folder, name)) for name in SETS}
-    return [f"the HMM is too slow on {name}" for name, least in ratios.items() if least < LEAST_SPEED]
+    misses = []
+    for name in SETS:
+        if time_hmms(name, read_split(folder, name, "TRAIN"), read_split(folder, name, "TEST")) < MIN_SPEED_UP:
+            misses.append(f"the HMM is too slow on {name}")
+    return misses
 
 
-def speed_on(name: str, train: Split, test: Split) -> float:
-    """One HMM for each label is fitted, and scores each test window. Returns the lesser ratio with full covariances."""
-    known = RaggedWindows.of(train[0])
+def time_hmms(name: str, train: Split, test: Split) -> float:
+    """Times fitting an HMM for each label, and scoring each test window. Returns the lesser speed-up over `full`."""
+    known = RaggedWindows.of(train.windows)
     length = int(np.median(known.lengths))
     views = WindowViews(known, length, known.scaling(), None)
-    groups = [views.frames[train[1] == label] for label in np.unique(train[1])]
-    asked = WindowViews(RaggedWindows.of(test[0]), length, known.scaling(), views.columns).frames
+    groups = [views.frames[train.labels == label] for label in np.unique(train.labels)]
     starts = [FactorHmm.fit(group, iterations=0) for group in groups]
-    singly = np.split(asked.values, asked.borders[1:-1])
+    queries = WindowViews(RaggedWindows.of(test.windows), length, known.scaling(), views.frame_scaling).frames
+    query_arrays = np.split(queries.values, queries.starts[1:])
 
-    def peer_scores(models: list[GaussianHMM]) -> list[float]:
-        return [model.score(window) for model in models for window in singly]
+    def fit_peers(kind: str) -> list[GaussianHMM]:
+        return [fit_hmmlearn(group, start, kind) for group, start in zip(groups, starts, strict=True)]
+
+    def score_peers(models: list[GaussianHMM]) -> list[float]:
+        return [model.score(window) for model in models for window in query_arrays]
 
     fit_s, ours = timed(lambda: [FactorHmm.fit(group) for group in groups], 3)
-    score_s, _ = timed(lambda: [model.log_likelihoods(asked) for model in ours], 3)
-    fits = []
-    scores = []
+    score_s, _ = timed(lambda: [model.log_likelihoods(queries) for model in ours], 3)
+    fit_ratios = {}
+    score_ratios = {}
     for kind in ("full", "diag"):
-        seconds, theirs = timed(lambda kind=kind: list(map(partial(peer_hmm, kind=kind), groups, starts)), 2)
-        fits.append(seconds / fit_s)
+        peer_fit_s, peers = timed(partial(fit_peers, kind), 2)
         try:
-            peer_scores(theirs)
+            score_peers(peers)
         except ValueError:  # its quicker pass underflows on a window that is far from a label
-            theirs = [model.set_params(implementation="log") for model in theirs]
-        scores.append(timed(partial(peer_scores, theirs), 2)[0] / score_s)
-    cells = [f"{fit_s * 1e3:.1f}", *(f"{r:.1f}" for r in fits), f"{score_s * 1e3:.1f}", *(f"{r:.1f}" for r in scores)]
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    return min(fits[0], scores[0])
+            peers = [model.set_params(implementation="log") for model in peers]
+        peer_score_s, _ = timed(partial(score_peers, peers), 2)
+        fit_ratios[kind] = peer_fit_s / fit_s
+        score_ratios[kind] = peer_score_s / score_s
+    figures = [fit_s * 1e3, *fit_ratios.values(), score_s * 1e3, *score_ratios.values()]
+    print(f"| {name} |", *(f"{figure:.1f} |" for figure in figures), flush=True)
+    return min(fit_ratios["full"], score_ratios["full"])
 
 
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     folder = Path(sys.argv[1])
-    misses = []
     parts = {
-        "accuracy": partial(accuracy, folder / "classification", SETS),
-        "unseen": partial(accuracy, Path(aeon.datasets.__file__).parent / "data", UNSEEN),
-        "bikes": partial(bikes, folder),
-        "speed": partial(speed, folder / "classification"),
+        "accuracy": partial(compare_accuracy, folder / "classification", SETS),
+        "unseen": partial(compare_accuracy, Path(aeon.datasets.__file__).parent / "data", UNSEEN),
+        "bikes": partial(classify_bike_days, folder),
+        "speed": partial(compare_speed, folder / "classification"),
     }
+    misses = []
     for name in sys.argv[2:] or parts:
         misses += parts[name]()
         print()

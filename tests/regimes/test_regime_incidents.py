@@ -14,7 +14,7 @@ NOISE = np.random.default_rng(5).standard_normal(1500)
 
 
 def fit_with_incidents(*incidents):
-    """Fits a model to noise with incidents. Each is a label, its first bar, its length, and how far it lifts the values."""
+    """Fits a model to noise with incidents. Each is a label, its first bar, its length, and its lift in value."""
     values = NOISE.copy()
     labels = np.full(len(values), "normal")
     for label, first, length, lift in incidents:
