@@ -25,14 +25,14 @@ def main(folder):
             rule=rule,
             min_confidence=0.5,  # the published rule has no threshold
         )
-        first = result.run.libraries[0]
-        patterns = ", ".join(str(len(layer.shapes)) for layer in first.model.layers)
-        print(f"\n## The {rule} rule\n\nPatterns  {patterns}\nThemes    {len(first.model.themes)}")
+        library = result.run.libraries[0]
+        patterns = ", ".join(str(len(layer.shapes)) for layer in library.model.layers)
+        print(f"\n## The {rule} rule\n\nPatterns  {patterns}\nThemes    {len(library.model.themes)}")
         if rule == "unanimous":
-            rulings = result.run.decisions
+            decisions = result.run.decisions
             outcomes = result.run.examples.outcomes
-            agreed = ~np.isnan(rulings.confidence)
-            rate = hit_rate_of((rulings.outcome == outcomes.actual)[agreed], outcomes[agreed])
+            agreed = ~np.isnan(decisions.confidence)
+            rate = hit_rate_of((decisions.outcome == outcomes.actual)[agreed], outcomes[agreed])
             low, high = rate.interval
             print(f"Agreed    {agreed.sum()} times, and came true {rate.rate:.1%} ({low:.1%} to {high:.1%})")
         print(f"Withheld  {describe_score(result.findings.withheld)}\n{result}")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from accuracy import TASKS
+from accuracy import CASES
 
 from tercet.miner import mine
 from tercet.miner.dataset import Dataset
@@ -33,43 +33,44 @@ FAULTS = {
 }
 
 
-def flags(library, history, from_us, until_us=END_OF_DATA_US):
-    """Whether each close in that time is unfamiliar."""
-    ledger = Dataset(history, library.layout, library.question, library.model.window)
-    rows = ledger.usable_rows()
-    times_us = ledger.closes.time_us[rows]
-    closes = ledger.closes[rows[(times_us > from_us) & (times_us <= until_us)]]
+def is_unfamiliar(library, history, from_us, until_us=END_OF_DATA_US):
+    """Returns whether each close in that period abstains as unfamiliar."""
+    dataset = Dataset(history, library.layout, library.question, library.model.window)
+    rows = dataset.usable_rows()
+    times_us = dataset.closes.time_us[rows]
+    closes = dataset.closes[rows[(times_us > from_us) & (times_us <= until_us)]]
     return trace_decisions(history, closes, library).reasons == "unfamiliar_input"
 
 
-def shares(folder, name):
-    stem, value, layers, horizon, split = TASKS[name]
-    file = folder / f"{stem}.csv.gz"
-    question = {"value": value, "layers": layers, "horizon": horizon, "channels": COVARIATES[name]}
-    library = mine(file, until=split, examples=8000, episodes=512, **question)
-    split_us = parse_time(split, "UTC")
+def unfamiliar_shares(folder, name):
+    """Returns the share of one series' closes that are unfamiliar, by the kind of input."""
+    case = CASES[name]
+    file = case.file(folder)
+    library = mine(file, until=case.split, channels=COVARIATES[name], examples=8000, episodes=512, **case.options)
+    split_us = parse_time(case.split, "UTC")
     step_us = library.layout.layers.step.us
     history = read_history_for(library, [file], Options({}))
-    tested = history.bars.end_us > split_us - 400 * step_us
-    deviation = np.nanstd(history.bars.values[tested, CLOSE])
+    is_tested = history.bars.end_us > split_us - 400 * step_us
+    deviation = np.nanstd(history.bars.values[is_tested, CLOSE])
 
-    found = {"unchanged": flags(library, replace(history, bars=history.bars[tested]), split_us).mean()}
-    grown = history.bars[tested]
+    shares = {"unchanged": is_unfamiliar(library, replace(history, bars=history.bars[is_tested]), split_us).mean()}
+    grown = history.bars[is_tested]
     grown.values[:, TARGET] *= 4 ** np.clip((grown.end_us - split_us) / (2500 * step_us), 0, 1)[:, None]
-    found["growing fourfold"] = flags(library, replace(history, bars=grown), split_us).mean()
+    shares["growing fourfold"] = is_unfamiliar(library, replace(history, bars=grown), split_us).mean()
     for label, fault in FAULTS.items():
         parts = []
         for fault_us in split_us + step_us * np.array(FAULT_BARS):
-            bars = history.bars[tested]
+            bars = history.bars[is_tested]
             after = np.flatnonzero(bars.end_us > fault_us)
             bars.values[after, TARGET] = fault(np.arange(len(after))[:, None], bars.values[after, TARGET], deviation)
-            parts.append(flags(library, replace(history, bars=bars), fault_us, fault_us + CLOSES_AFTER * step_us))
-        found[label] = np.concatenate(parts).mean()
-    return found
+            until_us = fault_us + CLOSES_AFTER * step_us
+            parts.append(is_unfamiliar(library, replace(history, bars=bars), fault_us, until_us))
+        shares[label] = np.concatenate(parts).mean()
+    return shares
 
 
 def main(folder):
-    columns = [shares(folder, name) for name in COVARIATES]
+    columns = [unfamiliar_shares(folder, name) for name in COVARIATES]
     print(f"| input | {' | '.join(COVARIATES)} |\n|---|--:|--:|--:|")
     for label in columns[0]:
         print(f"| {label} | {' | '.join(f'{column[label]:.1%}' for column in columns)} |")
