@@ -153,9 +153,9 @@ def test_a_daily_rush_hour_is_not_taken_for_labelled_days():
     ("ticks", "options", "cause"),
     [
         (labelled.series(5), {}, "5 closes came before a window was full"),
-        (labelled.series(90).filter(pl.int_range(90) % 5 > 0), {"regime_gaps": "wait"}, "--regime-gaps join"),
+        (labelled.series(90).filter(pl.int_range(90) % 5 > 0), {"regime_gaps": "wait"}, "regime_gaps='join'"),
         (labelled.series(12, run=9), {}, "too few"),
-        (labelled.series(50).drop("mood"), {}, "name one with --label"),
+        (labelled.series(50).drop("mood"), {}, "name one with label="),
         (labelled.series(50).with_columns(label=pl.lit("")), {}, "regimes need labels"),
         (labelled.series(50), {"regime_every": "90s"}, "whole number of bars"),
         (labelled.series(50), {"regime_versus": "busy"}, "no window is labelled 'busy'"),

@@ -170,13 +170,13 @@ def test_no_scenes_is_a_result_with_its_cause(change, options, message):
     ("options", "cause"),
     [
         ({"channels": "c"}, "two or more channels"),
-        ({"channels": "a,nope,c"}, "no column 'nope': name one with --channels"),
-        ({"scene_troughs": "d"}, "--scene-troughs: 'd' is not one of the channels a, b, c"),
+        ({"channels": "a,nope,c"}, "no column 'nope': name one with channels="),
+        ({"scene_troughs": "d"}, "scene_troughs: 'd' is not one of the channels a, b, c"),
         ({"scene_channels": "c,c"}, "named twice"),
-        ({"scene_gaps": 12}, "--scene-gaps must be less"),
+        ({"scene_gaps": 12}, "scene_gaps= must be less"),
         ({"scene_segments": "window", "scene_reach": 49}, "at most 48"),
-        ({"patterns": 0}, "--patterns"),
-        ({"step": None}, "--step is needed"),
+        ({"patterns": 0}, "patterns: Input should be greater"),
+        ({"step": None}, "step= is needed"),
     ],
 )
 def test_bad_settings_are_refused_with_the_cause(options, cause):
