@@ -44,7 +44,7 @@ _ZIP_ENCRYPTED_FLAG = 1
 _DATA_ERRORS = (PolarsError, PanicException, CalamineError, OSError, EOFError, UnicodeEncodeError, csv.Error)
 _DECOMPRESSOR_MODULES = re.compile(r"zip|zlib|lzma|zstd")  # by name, because xopen picks its modules by platform
 
-_USUAL_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
+_USUAL_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 
 
 @contextmanager
@@ -158,7 +158,8 @@ class TextFile:
         if not encoding and self.encoding == "Windows-1252" and (words := _non_latin_words(head)):
             self.encoding = chardet.detect(words)["encoding"] or self.encoding
             self.is_guess = True
-        self.is_utf8 = codecs.lookup(self.encoding).name.startswith("utf-8")
+        self.is_utf8 = codecs.lookup(self.encoding).name.startswith(("utf-8", "ascii"))
+        """Whether it is read as UTF-8. ASCII is, since the rest of the file may go beyond it."""
 
     @contextmanager
     def open(self) -> Iterator[io.TextIOWrapper]:

@@ -61,7 +61,7 @@ class CalibrationBin(Record):
 
 
 class Ablation(Record):
-    """How well the model does with one kind of evidence left out, or with all of it."""
+    """How well the model does with all its evidence, or with some left out."""
 
     evidence: str
     error: Probability

@@ -1,3 +1,5 @@
+"""Fixtures that run the reader as users do, through `tercet bars`."""
+
 import csv
 import io
 from typing import NamedTuple
@@ -7,22 +9,27 @@ import pytest
 from tercet.cli.main import main
 
 
-class Ran(NamedTuple):
+class CommandResult(NamedTuple):
+    """The exit status and the output of one command."""
+
     status: int
     out: str
     err: str
 
     @property
     def rows(self):
+        """The CSV that a successful command printed."""
         assert self.status == 0, self.err
         return list(csv.DictReader(io.StringIO(self.out)))
 
     @property
     def closes(self):
+        """The time and the close of each printed bar."""
         return [(row["time"], float(row["close"])) for row in self.rows]
 
     @property
-    def refusal(self):
+    def error(self):
+        """The last line of a failed command's message."""
         assert (self.status, self.out) == (1, "")
         return self.err.splitlines()[-1]
 
@@ -34,14 +41,14 @@ def tercet(tmp_path, monkeypatch, capsys):
 
     def run(*words):
         status = main(list(map(str, words)))
-        return Ran(status, *capsys.readouterr())
+        return CommandResult(status, *capsys.readouterr())
 
     return run
 
 
 @pytest.fixture
 def bars(tercet, tmp_path):
-    """The bars of a file with this content."""
+    """Runs `tercet bars` on a file with this content."""
 
     def run(content, *flags, step="1ms"):
         (tmp_path / "export").write_bytes(content.encode() if isinstance(content, str) else content)
@@ -52,7 +59,7 @@ def bars(tercet, tmp_path):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    """A file of a few dozen rows is then read as a large one is."""
+    """Makes a file of a few dozen rows take the paths that a large one does."""
     monkeypatch.setattr("tercet.readers.sources.BLOCK_CHARACTERS", 200)
     monkeypatch.setattr("tercet.readers.tables.CHUNK_ROWS", 10)
     monkeypatch.setattr("tercet.readers.ticks.SLICE_TICKS", 32)

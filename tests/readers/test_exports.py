@@ -71,12 +71,13 @@ def test_intraday_exports_need_no_flags(bars, name):
     assert bars(INTRADAY[name]).closes == MINUTES
 
 
-def test_a_clean_file_is_read_in_silence(bars):
-    ran = bars("time,series,value\n2024-01-13T09:30:00Z,a,1\n2024-01-13T09:31:00Z,a,4\n", step="1h")
-    assert ran == (0, "series,time,open,high,low,close,mean,count\na,2024-01-13T09:00:00Z,1.0,4.0,1.0,4.0,2.5,2\n", "")
+def test_a_clean_file_gets_no_notes(bars):
+    result = bars("time,series,value\n2024-01-13T09:30:00Z,a,1\n2024-01-13T09:31:00Z,a,4\n", step="1h")
+    out = "series,time,open,high,low,close,mean,count\na,2024-01-13T09:00:00Z,1.0,4.0,1.0,4.0,2.5,2\n"
+    assert result == (0, out, "")
 
 
-def test_what_was_detected_and_skipped_is_said(bars):
+def test_the_notes_say_what_was_detected_and_skipped(bars):
     assert bars("Report\nDate;Flow\n14/01/2024;1,5\n13/01/2024;n/a\n12/01/2024;\n11/01/2024;2\nTotal;3,5\n").err == (
         "export: separated by semicolons; passed over 1 row of titles, comments or units; time from 'Date'; "
         "values from 'Flow'; dates as day/month/year; decimal commas; newest first\n"
@@ -85,12 +86,12 @@ def test_what_was_detected_and_skipped_is_said(bars):
     )
 
 
-def test_columns_without_names_are_counted_or_named(bars):
+def test_columns_without_a_header_go_by_number_or_by_the_columns_flag(bars):
     content = "2024.01.13,09:30,1,1234.5,7\n2024.01.13,14:05,2,1250.25,8\n"
-    assert "--columns" in bars(content).refusal
+    assert "--columns" in bars(content).error
     assert bars(content, "--value", 4).closes == MINUTES
     assert bars(content, "--columns", "date,time,open,close,volume").closes == MINUTES
-    assert "has 2 names" in bars(content, "--columns", "date,close").refusal
+    assert "has 2 names" in bars(content, "--columns", "date,close").error
 
 
 def test_a_repeated_name_takes_the_words_of_the_other_header_rows(bars):
@@ -98,11 +99,11 @@ def test_a_repeated_name_takes_the_words_of_the_other_header_rows(bars):
         "Price,Close,Close,Open,Open\nTicker,A,B,A,B\nDate,,,,\n2024-01-12,1,1234.5,3,4\n2024-01-13,2,1250.25,3,4\n"
     )
     assert bars(content, "--value", "close b").closes == DAYS
-    assert "several columns" in bars(content, "--value", "Close").refusal
+    assert "several columns" in bars(content, "--value", "Close").error
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "message"),
     [
         ("", "is empty"),
         ("time,value\n", "no rows of data"),
@@ -130,12 +131,13 @@ def test_a_repeated_name_takes_the_words_of_the_other_header_rows(bars):
     ],
     ids=lambda given: ascii(given[:30]),
 )
-def test_what_cannot_be_read_is_refused_with_the_cause(bars, content, said):
-    assert said in bars(content).refusal
+def test_what_cannot_be_read_is_refused_with_the_cause(bars, content, message):
+    assert message in bars(content).error
 
 
 def test_bad_rows_are_skipped_and_counted_on_request(bars):
-    ran = bars("time,value\n2024-01-12,1234.5\n2024-13-01,1\n2024-01-13,<3\n2024-01-13,1250.25\n", "--bad-rows", "skip")
-    assert ran.closes == DAYS
-    assert "1 row with an unreadable time (line 3" in ran.err
-    assert "1 row with an unreadable number (line 4" in ran.err
+    content = "time,value\n2024-01-12,1234.5\n2024-13-01,1\n2024-01-13,<3\n2024-01-13,1250.25\n"
+    result = bars(content, "--bad-rows", "skip")
+    assert result.closes == DAYS
+    assert "1 row with an unreadable time (line 3" in result.err
+    assert "1 row with an unreadable number (line 4" in result.err

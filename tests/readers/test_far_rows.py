@@ -1,4 +1,4 @@
-"""A mistyped year is named and left out. Real gaps, sparse series and unsorted rows lose nothing."""
+"""A mistyped year is left out, with a warning. Real gaps, sparse series and unsorted rows lose nothing."""
 
 import random
 
@@ -25,18 +25,18 @@ def shuffled(stamps):
     return random.Random(3).sample(stamps, len(stamps))
 
 
-def rows_read(ran):
-    return sorted(int(value) for _, value in ran.closes)
+def rows_read(result):
+    return sorted(int(value) for _, value in result.closes)
 
 
 @pytest.mark.parametrize(("count", "every"), [(200, "B"), (300, "min"), (12, "W")])
 @pytest.mark.parametrize("year", [2012, 2020, 2022, 2201])
-@pytest.mark.parametrize("place", [0, 1, 7, -1])
-def test_one_mistyped_year_is_named_and_left_out(bars, count, every, year, place):
-    row = place % count
-    ran = bars(table(mistyped(times(count, every), {row: year})))
-    assert rows_read(ran) == [other for other in range(count) if other != row]
-    assert f"left out 1 row far in time from the rest (line {row + 2}, {year}-" in ran.err
+@pytest.mark.parametrize("position", [0, 1, 7, -1])
+def test_one_mistyped_year_is_left_out_with_a_warning(bars, count, every, year, position):
+    row = position % count
+    result = bars(table(mistyped(times(count, every), {row: year})))
+    assert rows_read(result) == [other for other in range(count) if other != row]
+    assert f"left out 1 row far in time from the rest (line {row + 2}, {year}-" in result.err
 
 
 @pytest.mark.parametrize(
@@ -53,10 +53,10 @@ def test_one_mistyped_year_is_named_and_left_out(bars, count, every, year, place
         (shuffled(times(400)), {9: 2042, 77: 1921}),
     ],
 )
-def test_several_mistyped_years_in_any_order(bars, small_chunks, stamps, years):
-    ran = bars(table(mistyped(stamps, years)))
-    assert rows_read(ran) == [row for row in range(len(stamps)) if row not in years]
-    assert ran.err.count("left out") == 1
+def test_several_mistyped_years_are_left_out_in_any_order(bars, small_chunks, stamps, years):
+    result = bars(table(mistyped(stamps, years)))
+    assert rows_read(result) == [row for row in range(len(stamps)) if row not in years]
+    assert result.err.count("left out") == 1
 
 
 def test_a_large_shuffled_file_is_summarised(bars, small_chunks, monkeypatch):
@@ -83,7 +83,7 @@ def test_gaps_and_sparse_series_lose_nothing(bars, stamps, order):
     assert rows_read(bars(table(order(stamps)))) == list(range(len(stamps)))
 
 
-def test_a_doubtful_row_is_kept_and_named(bars):
+def test_a_doubtful_row_is_kept_with_a_warning(bars):
     assert "kept 1 row far in time from the rest (line 302" in bars(table(times(300) + times(1, start="2024-06"))).err
 
 
@@ -101,12 +101,12 @@ def test_each_series_has_its_own_span(bars):
 
 def test_a_row_of_several_series_counts_once(bars):
     content = "time,a,b\n" + "".join(f"{stamp},1,2\n" for stamp in mistyped(times(30), {9: 2051}))
-    ran = bars(content, "--value", "*")
-    assert len(ran.rows) == 58
-    assert "left out 1 row" in ran.err
+    result = bars(content, "--value", "*")
+    assert len(result.rows) == 58
+    assert "left out 1 row" in result.err
 
 
-def test_ticks_and_proposals_leave_it_out_too_unless_it_is_wanted(tercet, tmp_path):
+def test_read_ticks_and_init_leave_out_far_rows_unless_told_to_keep_them(tercet, tmp_path):
     path = tmp_path / "a.csv"
     path.write_text(table(mistyped(times(30), {9: 2051})))
     assert len(read_ticks([path], Columns(), Feed()).ticks) == 29
@@ -123,10 +123,10 @@ def test_ticks_and_proposals_leave_it_out_too_unless_it_is_wanted(tercet, tmp_pa
     ],
     ids=["among other rows", "newest first", "a day of hours"],
 )
-def test_rows_that_leave_their_place_for_another_year_are_left_out(bars, small_chunks, stamps, years):
-    ran = bars(table(mistyped(stamps, years)))
-    assert rows_read(ran) == [row for row in range(len(stamps)) if row not in years]
-    assert {row["count"] for row in ran.rows} == {"1"}
+def test_rows_that_would_fill_their_gap_in_another_year_are_left_out(bars, small_chunks, stamps, years):
+    result = bars(table(mistyped(stamps, years)))
+    assert rows_read(result) == [row for row in range(len(stamps)) if row not in years]
+    assert {row["count"] for row in result.rows} == {"1"}
 
 
 def test_dates_that_are_sorted_as_text_lose_nothing(bars):

@@ -2,7 +2,6 @@
 
 import io
 import json
-import tomllib
 import zipfile
 
 import pytest
@@ -102,7 +101,7 @@ def test_the_settings_that_init_writes_read_a_column_an_hour(bars, tercet, headi
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "message"),
     [
         ('time,lat,value\n2024-03-13,50.25,"+0121,1"\n', "'+0121,1' in column 'value' may not be one number"),
         ('time,value\n2024-03-13,"0121,1"\n', "'0121,1'"),
@@ -117,8 +116,8 @@ def test_the_settings_that_init_writes_read_a_column_an_hour(bars, tercet, headi
     ],
     ids=lambda given: ascii(given[:30]),
 )
-def test_what_is_doubtful_is_refused(bars, content, said):
-    assert said in bars(content).refusal
+def test_an_ambiguous_or_damaged_file_is_refused(bars, content, message):
+    assert message in bars(content).error
 
 
 def test_json_tables_side_by_side_are_series(bars):
@@ -133,7 +132,7 @@ def test_a_json_array_is_not_held_in_memory_and_an_object_has_a_limit(bars, tmp_
     monkeypatch.setattr("tercet.readers.json_tables.MAX_VALUE_CHARACTERS", 5000)
     rows = [{"time": 1_700_000_000 + number, "value": number} for number in range(2000)]
     assert bars(json.dumps(rows), step="1y").rows[0]["count"] == "2000"
-    assert "over 5,000 characters" in bars(json.dumps({"rows": rows})).refusal
+    assert "over 5,000 characters" in bars(json.dumps({"rows": rows})).error
 
 
 @pytest.mark.parametrize(
@@ -147,17 +146,17 @@ def test_a_json_array_is_not_held_in_memory_and_an_object_has_a_limit(bars, tmp_
     ],
 )
 @pytest.mark.parametrize("flags", [[], ["--time", "day"]])
-def test_a_row_a_day_and_a_column_an_hour(bars, names, minutes, flags):
+def test_a_column_for_each_time_of_day_is_unpivoted(bars, names, minutes, flags):
     count = 1440 // minutes
     rows = [["day", *names], *([f"2024-03-1{day}", *range(day * count, (day + 1) * count)] for day in range(2))]
-    ran = bars("\n".join(",".join(map(str, row)) for row in rows), *flags)
+    result = bars("\n".join(",".join(map(str, row)) for row in rows), *flags)
     starts = [divmod(number % count * minutes, 60) for number in range(2 * count)]
-    assert ran.closes == [(f"2024-03-1{n // count}T{h:02}:{m:02}:00Z", n) for n, (h, m) in enumerate(starts)]
+    assert result.closes == [(f"2024-03-1{n // count}T{h:02}:{m:02}:00Z", n) for n, (h, m) in enumerate(starts)]
 
 
 def test_numbered_sensors_are_not_hours(bars):
     content = "day," + ",".join(f"sensor{n}" for n in range(1, 25)) + "\n2024-03-13" + ",1" * 24
-    assert "--value '*'" in bars(content).refusal
+    assert "--value '*'" in bars(content).error
 
 
 @pytest.mark.parametrize("mark", ".,")
@@ -167,7 +166,7 @@ def test_hundreds_of_columns_are_read_as_their_long_form(bars, mark):
     wide += "".join(f"2024-03-{day};" + ";".join(cells[day, n] for n in range(90)) + "\n" for day in range(10, 14))
     long = "time;series;value\n" + "".join(f"2024-03-{day};s{n};{cell}\n" for (day, n), cell in cells.items())
     assert bars(wide, "--value", "*").rows == bars(long).rows
-    assert "line 3: '1x' in column 's8'" in bars(wide.replace(f";11{mark}85;", ";1x;"), "--value", "*").refusal
+    assert "line 3: '1x' in column 's8'" in bars(wide.replace(f";11{mark}85;", ";1x;"), "--value", "*").error
 
 
 def workbook(serials):
@@ -181,56 +180,23 @@ def workbook(serials):
 
 
 def test_times_that_were_filled_down_are_read_as_they_are_shown(bars):
-    ran = bars(workbook([45292 + number * 0.04166666 for number in range(300)]), step="1h")
-    assert [value for _, value in ran.closes] == list(range(300))
+    result = bars(workbook([45292 + number * 0.04166666 for number in range(300)]), step="1h")
+    assert [value for _, value in result.closes] == list(range(300))
 
 
 @pytest.mark.parametrize("seconds", [[0.25, 7.031, 9.999], [number / 1000 for number in range(30)]])
 def test_measured_fractions_of_a_second_are_kept(bars, seconds):
-    ran = bars(workbook([45292 + second / 86400 for second in seconds]))
-    assert [float(time[17:-1]) for time, _ in ran.closes] == seconds
+    result = bars(workbook([45292 + second / 86400 for second in seconds]))
+    assert [float(time[17:-1]) for time, _ in result.closes] == seconds
 
 
 @pytest.mark.parametrize(("encoding", "name"), [("gbk", "北京朝阳"), ("cp1251", "Москва"), ("cp1252", "Größe")])
 def test_names_in_another_script_are_not_garbled(bars, encoding, name):
-    ran = bars(f"time,series,value\n2024-03-13,{name},1\n".encode(encoding))
-    assert ran.rows[0]["series"] == name
-    assert ("--encoding" in ran.err) == (encoding != "cp1252")
+    result = bars(f"time,series,value\n2024-03-13,{name},1\n".encode(encoding))
+    assert result.rows[0]["series"] == name
+    assert ("--encoding" in result.err) == (encoding != "cp1252")
 
 
 def test_the_content_decides_the_compression(tercet, tmp_path):
     (tmp_path / "plain.csv.gz").write_text(PLAIN)
     assert tercet("bars", "plain.csv.gz", "--step", "1h").closes == TWO
-
-
-def test_init_proposes_no_counter_id_or_constant(tercet, tmp_path):
-    rows = [f"2024-03-{10 + n},{n + 500},{n * n},12.5,{n * 900},{n % 3}.5,{n % 4}" for n in range(9)]
-    (tmp_path / "a.csv").write_text("\n".join(["time,n,unitId,height,uptime,heat,rain", *rows]))
-    assert tercet("init", "a.csv").status == 0
-    written = (tmp_path / "tercet.toml").read_text()
-    assert tomllib.loads(written)["value"] == "heat"
-    assert '# channels = ["rain"]' in written
-
-
-def test_init_finds_a_counter_within_each_series(tercet, tmp_path):
-    rows = [
-        f"2024-03-{10 + n},{name},{n + start},{n * n % 5}" for n in range(9) for name, start in (("a", 0), ("b", 50))
-    ]
-    (tmp_path / "a.csv").write_text("\n".join(["time,series,n,bikes", *rows]))
-    assert "value 'bikes'" in tercet("init", "a.csv").err
-
-
-def test_init_refuses_a_file_that_only_counts(tercet, tmp_path):
-    (tmp_path / "a.csv").write_text("time,n\n2024-03-10,1\n2024-03-11,2\n2024-03-12,3\n")
-    assert "looks like a counter" in tercet("init", "a.csv").refusal
-    assert tercet("init", "a.csv", "--value", "n").status == 0
-
-
-@pytest.mark.parametrize(
-    ("name", "cells"),
-    [("uptime", [3600, 7201, 10800, 14403, 18001]), ("rec", [0.0, 1.0, 2.0, 3.0, 4.0]), ("day", [13, 13, 14, 14, 14])],
-)
-def test_init_prefers_a_reading_to_bookkeeping(tercet, tmp_path, name, cells):
-    rows = (f"{1_700_000_000 + 3600 * n},{cell},{n * 3 % 5}.5\n" for n, cell in enumerate(cells))
-    (tmp_path / "log.csv").write_text(f"time,{name},heat\n" + "".join(rows))
-    assert "value 'heat'" in tercet("init", "log.csv").err

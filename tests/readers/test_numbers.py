@@ -1,3 +1,5 @@
+"""Numbers in any usual format are parsed, and ambiguous ones are refused."""
+
 import pytest
 
 
@@ -6,12 +8,12 @@ def table(*cells, separator="\t"):
     return "".join(f"{time}{separator}{cell}\n" for time, cell in rows)
 
 
-def values(ran):
-    return [value for _, value in ran.closes]
+def values(result):
+    return [value for _, value in result.closes]
 
 
 @pytest.mark.parametrize(
-    ("cells", "meant"),
+    ("cells", "expected"),
     [
         (["1,234.5", "12,345,678", "1,23,456.5"], [1234.5, 12345678, 123456.5]),
         (["1.234,5", "1.234", "0,5"], [1234.5, 1234, 0.5]),
@@ -27,29 +29,29 @@ def values(ran):
         (["1", "NA", "#DIV/0!", "-", "inf", "NaN", "2"], [1, 2]),
     ],
 )
-def test_spellings(bars, cells, meant):
-    assert values(bars(table(*cells))) == meant
+def test_a_number_format_is_parsed(bars, cells, expected):
+    assert values(bars(table(*cells))) == expected
 
 
 @pytest.mark.parametrize(("cell", "separator"), [("1,234", ","), ("1,234", ";"), ("1.234", ";")])
-def test_a_mark_that_may_be_either_needs_the_flag(bars, cell, separator):
+def test_an_ambiguous_decimal_mark_needs_the_flag(bars, cell, separator):
     content = table(cell, separator=separator)
-    assert "--decimal" in bars(content).refusal
+    assert "--decimal" in bars(content).error
     assert {values(bars(content, "--decimal", mark))[0] for mark in ("point", "comma")} == {1234, 1.234}
 
 
-def test_a_neighbour_or_the_last_row_settles_the_mark(bars, small_chunks):
+def test_another_column_or_the_last_row_decides_the_decimal_mark(bars, small_chunks):
     assert values(bars("time;value;other\n2024-01-13;1.234;2,5\n")) == [1234]
     assert values(bars(table(*["1,234"] * 50, "2,5")))[0] == 1.234
     assert values(bars(table(*["1,234"] * 50, "2.5")))[0] == 1234
 
 
 def test_a_column_that_changes_its_mark_is_refused(bars):
-    assert "'2,5'" in bars(table("1.5", "1.25", "2,5")).refusal
-    assert "'2.5'" in bars(table("1,5", "1,25", "2.5")).refusal
+    assert "'2,5'" in bars(table("1.5", "1.25", "2,5")).error
+    assert "'2.5'" in bars(table("1,5", "1,25", "2.5")).error
 
 
-def test_a_code_for_missing_is_doubted_until_it_is_named(bars):
+def test_a_sentinel_gets_a_warning_until_it_is_declared_missing(bars):
     content = table(*range(10), "-200.0")
     assert "--missing=-200" in bars(content).err
     assert values(bars(content, "--missing=-200")) == list(range(10))

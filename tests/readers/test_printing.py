@@ -18,10 +18,10 @@ HOSTILE = "a\x1b]0;title\x07\x9b2J\u202eb"
 def test_names_and_headers_cannot_act_on_a_terminal_or_a_spreadsheet(bars):
     content = f"time,series,value,=cmd|x,{HOSTILE}\n2024-03-13,{HOSTILE},1,2,3\n"
     flags = ["--channels", f"=cmd|x,{HOSTILE}"]
-    ran = bars(content, *flags)
-    assert ran.out.replace("\n", "").isprintable()
-    assert ",count,'=cmd|x,a\\u001b]0;" in ran.out
-    assert bars(ran.out, *flags).out == ran.out
+    result = bars(content, *flags)
+    assert result.out.replace("\n", "").isprintable()
+    assert ",count,'=cmd|x,a\\u001b]0;" in result.out
+    assert bars(result.out, *flags).out == result.out
 
 
 @settings(max_examples=200, derandomize=True)
@@ -43,9 +43,9 @@ def test_records_and_messages_cannot_act_on_a_terminal(capsys):
 
 @pytest.mark.parametrize("step", ["1h", "4h"])
 def test_printed_bars_keep_every_field(bars, small_chunks, step):
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     ticks = "time,series,value,rain,count\n" + "".join(
-        f"{1_700_000_000 + 700 * n},{'ab'[n % 2]},{'' if 30 < n < 50 else chance.integers(99)},{n % 5},{n}\n"
+        f"{1_700_000_000 + 700 * n},{'ab'[n % 2]},{'' if 30 < n < 50 else rng.integers(99)},{n % 5},{n}\n"
         for n in range(120)
     )
     flags = ["--channels", "rain:sum,count:max"]
@@ -70,5 +70,5 @@ def test_a_backfill_of_ticks_knows_where_each_series_ends(tmp_path):
     assert last_ticks_us.tolist() == [1_700_000_007_000000, 1_700_001_140_000000]
 
 
-def test_a_refusal_cannot_act_on_a_terminal(tercet):
-    assert tercet("bars", HOSTILE, "--step", "1d").refusal.isprintable()
+def test_an_error_cannot_act_on_a_terminal(tercet):
+    assert tercet("bars", HOSTILE, "--step", "1d").error.isprintable()

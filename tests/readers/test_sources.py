@@ -1,3 +1,5 @@
+"""The same data gives the same ticks from any container, layout, order or frame."""
+
 import bz2
 import gzip
 import io
@@ -66,13 +68,20 @@ def test_every_container_gives_the_same_bars(bars, kind):
 
 @pytest.mark.parametrize("kind", ["gzip", "bzip2", "xz", "zstd"])
 def test_a_damaged_archive_is_refused(bars, kind):
-    assert "cannot read export" in bars(PACKED[kind][:10] + b"\xff" * 200).refusal
+    assert "cannot read export" in bars(PACKED[kind][:10] + b"\xff" * 200).error
 
 
 def test_a_sheet_and_an_encoding_can_be_named(bars):
-    assert "one of Cover, Data" in bars(PACKED["excel"], "--sheet", "Other").refusal
-    assert "no rows" in bars(PACKED["excel"], "--sheet", "cover").refusal
+    assert "one of Cover, Data" in bars(PACKED["excel"], "--sheet", "Other").error
+    assert "no rows" in bars(PACKED["excel"], "--sheet", "cover").error
     assert bars("time,series,value\n1700,東京,1\n".encode("sjis"), "--encoding", "sjis").rows[0]["series"] == "東京"
+
+
+def test_a_file_that_begins_in_ascii_is_read_as_utf8(bars):
+    rows = "".join(f"2024-01-13T09:30:00Z,Basel,{number}\n" for number in range(3000))
+    result = bars(f"time,series,value\n{rows}2024-01-13T09:30:00Z,Zürich,1\n")
+    assert [row["series"] for row in result.rows] == ["Basel", "Zürich"]
+    assert result.err == ""
 
 
 def test_standard_input_can_be_read_twice(bars, tercet, monkeypatch):
@@ -89,7 +98,7 @@ def test_a_glob_joins_files_or_makes_each_a_series(tercet, tmp_path):
     assert "--name '{file}'" in joined.err
     apart = tercet("bars", "*.csv", "--step", "1y", "--name", "{file}")
     assert ([(row["series"], row["mean"]) for row in apart.rows], apart.err) == ([("a", "1.0"), ("b", "3.0")], "")
-    assert "no such file" in tercet("bars", "*.tsv", "--step", "1y").refusal
+    assert "no such file" in tercet("bars", "*.tsv", "--step", "1y").error
 
 
 LONG = "time,series,value\n2021,a,1\n2022,a,2\n2023,a,3\n2021,b,4\n2023,b,6\n"
@@ -110,7 +119,7 @@ def test_wide_and_long_layouts_give_the_same_bars(bars, content, flags):
     assert bars(content, *flags).rows == bars(LONG).rows
 
 
-def test_a_year_a_row_and_a_month_a_column(bars):
+def test_a_column_for_each_month_is_unpivoted(bars):
     content = "Year,Jan,Feb,Mar,Apr,May,Jun,Jul,Aug,Sep,Oct,Nov,Dec,Annual\n2023,1,2,3,4,5,6,7,8,9,10,11,12,78\n"
     assert bars(content).closes == [(f"2023-{month:02}-01T00:00:00Z", month) for month in range(1, 13)]
 
@@ -124,26 +133,26 @@ def test_names_stay_text_in_a_spreadsheet_and_come_back(bars):
 @pytest.mark.parametrize("order", ["by time", "by series", "newest first", "shuffled"])
 @pytest.mark.parametrize("kind", ["write_csv", "write_parquet", "write_ndjson"])
 def test_a_large_file_in_any_order_gives_the_bars_of_its_sorted_rows(bars, small_chunks, order, kind):
-    chance = random.Random(1)
-    rows = [(1_700_000_000 + 10 * (number // 4), chance.choice("cab"), chance.randrange(99)) for number in range(300)]
+    rng = random.Random(1)
+    rows = [(1_700_000_000 + 10 * (number // 4), rng.choice("cab"), rng.randrange(99)) for number in range(300)]
     if order == "shuffled":
-        rows[20:] = chance.sample(rows[20:], 280)
+        rows[20:] = rng.sample(rows[20:], 280)
     stored = {"by series": sorted(rows, key=lambda row: row[1]), "newest first": rows[::-1]}.get(order, rows)
     expected = {}
     for time, name, value in sorted(rows, key=lambda row: (row[1], row[0])):
         expected.setdefault((name, time // 60), []).append(value)
     frame = pl.DataFrame(stored, ["time", "series", "value"], orient="row")
-    got = bars(written(getattr(frame, kind)), step="1m").rows
-    assert [(row["series"], float(row["open"]), float(row["close"]), int(row["count"])) for row in got] == [
+    printed = bars(written(getattr(frame, kind)), step="1m").rows
+    assert [(row["series"], float(row["open"]), float(row["close"]), int(row["count"])) for row in printed] == [
         (name, values[0], values[-1], len(values)) for (name, _), values in expected.items()
     ]
 
 
 def test_covariates_are_aggregated_beside_the_value(bars):
-    ran = bars(
+    result = bars(
         "time,value,Rain\n1700000000,1,2\n1700000001,,3\n1700000002,3,n/a\n", "--channels", "rain:sum", step="1h"
     )
-    assert [(row["mean"], row["count"], row["rain"]) for row in ran.rows] == [("2.0", "2", "5.0")]
+    assert [(row["mean"], row["count"], row["rain"]) for row in result.rows] == [("2.0", "2", "5.0")]
 
 
 MOMENTS = [datetime(2024, 1, 13, hour, tzinfo=UTC) for hour in (9, 10, 11)]
@@ -159,7 +168,7 @@ MOMENTS = [datetime(2024, 1, 13, hour, tzinfo=UTC) for hour in (9, 10, 11)]
         pd.Series([1, None, 3], pd.DatetimeIndex(MOMENTS).tz_localize(None).as_unit("s")),
     ],
 )
-def test_frames(frame):
+def test_pandas_and_polars_frames_are_read(frame):
     names, ticks, named = read_ticks([frame], Columns(), Feed())
     assert (names, named, ticks.values.tolist()) == (["default"], False, [[1], [3]])
     assert ticks.time_us.tolist() == [1705136400_000000, 1705143600_000000]

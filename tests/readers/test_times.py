@@ -1,3 +1,5 @@
+"""Times in any usual format are parsed, and ambiguous ones are refused."""
+
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -16,7 +18,7 @@ def table(*times):
 
 
 @pytest.mark.parametrize(
-    ("written", "meant"),
+    ("text", "expected"),
     [
         ("2024-01-13T09:30:05.123456789Z", "2024-01-13T09:30:05.123Z"),
         ("2024-01-13 04:30:00-05:00", "2024-01-13T09:30:00Z"),
@@ -42,8 +44,8 @@ def table(*times):
         ("1705138200249999999", "2024-01-13T09:30:00.249Z"),
     ],
 )
-def test_spellings(bars, written, meant):
-    assert bars(table(written)).closes == [(meant, 0)]
+def test_a_time_format_is_parsed(bars, text, expected):
+    assert bars(table(text)).closes == [(expected, 0)]
 
 
 @settings(deadline=None, max_examples=50)
@@ -55,57 +57,57 @@ def test_the_kernel_agrees_with_the_calendar(moments):
 
 @pytest.mark.parametrize("wrong", ["2023-02-29 10:00", "2024-00-10 10:00", "2024-01-10 24:01", "2024-01-10 10:60"])
 def test_times_that_do_not_exist_are_refused(bars, wrong):
-    assert repr(wrong) in bars(table("2023-01-01 10:00", wrong)).refusal
+    assert repr(wrong) in bars(table("2023-01-01 10:00", wrong)).error
 
 
-def test_when_day_and_month_both_fit_the_flag_is_named(bars):
+def test_an_ambiguous_date_order_needs_the_flag(bars):
     content = table("01/02/2024", "02/02/2024")
-    assert "'01/02/2024' fit day/month/year and month/day/year" in bars(content).refusal
-    assert "--date-order dmy or --date-order mdy" in bars(content).refusal
+    assert "'01/02/2024' fit day/month/year and month/day/year" in bars(content).error
+    assert "--date-order dmy or --date-order mdy" in bars(content).error
     assert bars(content, "--date-order", "dmy").closes[0][0] == "2024-02-01T00:00:00Z"
     assert bars(content, "--date-order", "mdy").closes[0][0] == "2024-01-02T00:00:00Z"
 
 
 @pytest.mark.parametrize(("last", "first_day"), [("13/02/2024", "2024-02-01"), ("02/13/2024", "2024-01-02")])
-def test_the_last_row_can_settle_day_against_month(bars, small_chunks, last, first_day):
+def test_the_last_row_can_decide_the_date_order(bars, small_chunks, last, first_day):
     content = table(*(f"01/02/2024 10:{minute:02}" for minute in range(60)), f"{last} 10:00")
     assert bars(content).closes[0][0].startswith(first_day)
 
 
 def test_a_file_that_mixes_the_orders_is_refused(bars):
-    assert "'01/15/2024'" in bars(table("13/01/2024", "14/01/2024", "01/15/2024")).refusal
+    assert "'01/15/2024'" in bars(table("13/01/2024", "14/01/2024", "01/15/2024")).error
 
 
 def test_short_years_are_last_unless_first_fits_better(bars):
     assert bars(table("13/01/24", "14/01/24")).closes[0][0] == "2024-01-13T00:00:00Z"
-    assert "--date-order ymd" in bars(table("24/01/13", "24/01/14")).refusal
+    assert "--date-order ymd" in bars(table("24/01/13", "24/01/14")).error
 
 
 def test_numbers_that_may_be_days_or_seconds_need_the_flag(bars):
-    assert "--time-format" in bars(table(45304.25)).refusal
+    assert "--time-format" in bars(table(45304.25)).error
     assert bars(table(45304.416666666), "--time-format", "serial").closes[0][0] == "2024-01-13T10:00:00Z"
     assert bars(table(45304), "--time-format", "s").closes[0][0] == "1970-01-01T12:35:04Z"
 
 
 def test_an_epoch_time_in_another_unit_is_refused(bars):
-    assert "'1705138202'" in bars(table(1705138200000, 1705138201000, 1705138202)).refusal
+    assert "'1705138202'" in bars(table(1705138200000, 1705138201000, 1705138202)).error
 
 
-def test_a_pattern_reads_what_nothing_else_does(bars):
+def test_a_strftime_pattern_parses_an_unusual_format(bars):
     assert bars(table("13_2024_01"), "--time-format", "%d_%Y_%m").closes[0][0] == "2024-01-13T00:00:00Z"
 
 
-def test_an_abbreviation_counts_only_in_its_own_zone(bars):
+def test_an_abbreviation_needs_a_timezone_that_has_it(bars):
     content = table("2024-01-13 03:30 CST")
-    assert "--timezone" in bars(content).refusal
+    assert "--timezone" in bars(content).error
     assert bars(content, "--timezone", "America/Chicago").closes[0][0] == "2024-01-13T09:30:00Z"
 
 
 def test_the_zone_applies_only_to_times_without_one(bars):
-    ran = bars(table("2024-01-13 10:30", "2024-01-13 10:30Z"), "--timezone", "Europe/Paris")
-    assert ran.closes == [("2024-01-13T09:30:00Z", 0), ("2024-01-13T10:30:00Z", 1)]
-    ran = bars("Gmt time,value\n2024-01-13 10:30,0\n", "--timezone", "Europe/Paris")
-    assert ran.closes == [("2024-01-13T10:30:00Z", 0)]
+    result = bars(table("2024-01-13 10:30", "2024-01-13 10:30Z"), "--timezone", "Europe/Paris")
+    assert result.closes == [("2024-01-13T09:30:00Z", 0), ("2024-01-13T10:30:00Z", 1)]
+    result = bars("Gmt time,value\n2024-01-13 10:30,0\n", "--timezone", "Europe/Paris")
+    assert result.closes == [("2024-01-13T10:30:00Z", 0)]
 
 
 @pytest.mark.parametrize("minutes", [60, 5])
@@ -114,14 +116,14 @@ def test_the_repeated_hour_follows_the_order_of_the_rows(bars, small_chunks, min
     instants = [datetime(2024, 10, 26, 20, tzinfo=UTC) + timedelta(minutes=m) for m in range(0, 600, minutes)]
     clocks = pl.Series(instants).dt.convert_time_zone("Europe/Paris").dt.to_string("%F %R")
     rows = [f"{clock},{name},{number}\n" for number, clock in enumerate(clocks) for name in "ab"]
-    ran = bars("time,series,value\n" + "".join(rows[::order]), "--timezone", "Europe/Paris")
-    assert ran.closes == [(iso(to_us(instant)), number) for number, instant in enumerate(instants)] * 2
+    result = bars("time,series,value\n" + "".join(rows[::order]), "--timezone", "Europe/Paris")
+    assert result.closes == [(iso(to_us(instant)), number) for number, instant in enumerate(instants)] * 2
 
 
-def test_a_time_in_the_skipped_hour_is_doubted(bars):
-    ran = bars(table("2024-03-31 02:30"), "--timezone", "Europe/Paris")
-    assert ran.closes == [("2024-03-31T01:30:00Z", 0)]
-    assert "Is --timezone right?" in ran.err
+def test_a_time_in_the_skipped_hour_gets_a_warning(bars):
+    result = bars(table("2024-03-31 02:30"), "--timezone", "Europe/Paris")
+    assert result.closes == [("2024-03-31T01:30:00Z", 0)]
+    assert "Is --timezone right?" in result.err
 
 
 def test_events_are_read_like_ticks(tmp_path):
@@ -139,13 +141,13 @@ def test_events_are_read_like_ticks(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "place", "day"), [("Quarter", "2", "04-01"), ("Week", "2", "01-09"), ("period", "M02", "02-01")]
+    ("name", "number", "day"), [("Quarter", "2", "04-01"), ("Week", "2", "01-09"), ("period", "M02", "02-01")]
 )
-def test_a_year_and_a_place_in_it(bars, name, place, day):
-    assert bars(f"Year,{name},value\n2023,{place},1\n").closes == [(f"2023-{day}T00:00:00Z", 1)]
+def test_a_year_is_joined_with_its_quarter_week_or_period(bars, name, number, day):
+    assert bars(f"Year,{name},value\n2023,{number},1\n").closes == [(f"2023-{day}T00:00:00Z", 1)]
 
 
-def test_naming_half_of_a_time_is_not_silent(bars):
+def test_a_date_column_named_without_its_time_of_day_gets_a_warning(bars):
     content = "Date,Time,value\n2024-01-13,09:30,1\n"
     assert "'Time' looks like a time of day" in bars(content, "--time", "Date").err
     assert bars(content, "--time", "Time").closes == [("2024-01-13T09:30:00Z", 1)]

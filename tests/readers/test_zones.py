@@ -1,4 +1,4 @@
-"""A zone that a file states is used, or asked about."""
+"""A zone that a file states is used or, if it is ambiguous, needs `--timezone`."""
 
 import io
 import os
@@ -64,13 +64,13 @@ def test_an_exact_zone_is_used(bars, content):
         "Time zone: CT\ntime,value\n2024-07-15 07:00,1",
     ],
 )
-def test_an_abbreviation_or_a_common_name_is_asked_about(bars, content):
-    assert "--timezone" in bars(content).refusal
+def test_an_abbreviation_or_a_common_name_needs_the_flag(bars, content):
+    assert "--timezone" in bars(content).error
     assert bars(content, "--timezone", "America/Chicago").closes == NOON
 
 
 def test_a_setting_that_contradicts_the_header_is_refused(bars):
-    assert "'CET'" in bars("Time (CET),value\n2024-07-15 14:00,1", "--timezone", "Asia/Tokyo").refusal
+    assert "'CET'" in bars("Time (CET),value\n2024-07-15 14:00,1", "--timezone", "Asia/Tokyo").error
 
 
 def test_each_row_may_have_its_own_zone_and_repeated_hour(bars):
@@ -83,19 +83,19 @@ def test_each_row_may_have_its_own_zone_and_repeated_hour(bars):
     ]
 
 
-def test_a_zone_that_is_not_understood_is_pointed_out(bars):
+def test_a_zone_that_is_not_understood_gets_a_warning(bars):
     assert "'timezoneOffset' is not used" in bars("time,timezoneOffset,value\n2024-07-15 07:00,-300,1").err
 
 
-def test_a_zone_above_the_table_is_not_overruled_without_a_word(bars):
+def test_overruling_a_zone_above_the_table_gives_a_warning(bars):
     content = "# Time zone: UTC-5\ntime,value\n2024-01-15 07:00,1"
     assert "speak of UTC-5, but it is read in Europe/Paris" in bars(content, "--timezone", "Europe/Paris").err
     assert "speak of" not in bars(content, "--timezone", "America/New_York").err
 
 
-def parquet_of(times, **how):
+def parquet_of(times, **write_options):
     stored = io.BytesIO()
-    pq.write_table(pa.table({"at": times, "value": [1]}), stored, **how)
+    pq.write_table(pa.table({"at": times, "value": [1]}), stored, **write_options)
     return stored.getvalue()
 
 
@@ -111,12 +111,12 @@ def test_a_nested_int96_time_is_an_instant(bars):
     assert bars(stored, "--timezone", "Asia/Tokyo").closes == NOON
 
 
-def test_a_day_stays_its_day(bars):
+def test_a_stated_zone_does_not_shift_a_date_without_a_time(bars):
     assert bars("Date (GMT+9),value\n2024-07-15,1", step="1d").closes == [("2024-07-15T00:00:00Z", 1)]
 
 
 @pytest.mark.parametrize(
-    ("time", "how"),
+    ("time", "write_options"),
     [
         ("2024-07-15 12:00Z", {"use_deprecated_int96_timestamps": True, "store_schema": False}),
         ("2024-07-15 21:00", {"use_deprecated_int96_timestamps": True}),
@@ -124,7 +124,7 @@ def test_a_day_stays_its_day(bars):
         ("2024-07-15 08:30-03:30", {}),
     ],
 )
-def test_parquet_instants_are_not_local_times(bars, time, how):
+def test_parquet_instants_are_not_local_times(bars, time, write_options):
     stored = io.BytesIO()
-    pd.DataFrame({"time": [pd.Timestamp(time).as_unit("ns")], "value": 1}).to_parquet(stored, **how)
+    pd.DataFrame({"time": [pd.Timestamp(time).as_unit("ns")], "value": 1}).to_parquet(stored, **write_options)
     assert bars(stored.getvalue(), "--timezone", "Asia/Tokyo").closes == NOON

@@ -1,3 +1,5 @@
+"""A library survives a round trip, and a damaged one is refused."""
+
 import hashlib
 import json
 import random
@@ -10,7 +12,7 @@ from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
 
 
-def sealed(document, version=1):
+def with_header(document, version=1):
     body = json.dumps(document).encode() + b"\n"
     return f"tercet-library {version} {hashlib.sha256(body).hexdigest()}\n".encode() + body
 
@@ -31,23 +33,23 @@ def test_windows_line_ends_do_not_damage_it():
 def test_any_changed_or_missing_byte_is_noticed():
     data = wave_library().to_bytes()
     rng = random.Random(0)
-    for place in [*range(1, 82, 3), *rng.sample(range(len(data) - 1), 30)]:
-        for broken in (data[:place], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):
+    for offset in [*range(1, 82, 3), *rng.sample(range(len(data) - 1), 30)]:
+        for broken in (data[:offset], data[:offset] + bytes([data[offset] ^ 1]) + data[offset + 1 :]):
             with pytest.raises(TercetError, match=r"damaged|format"):
                 Library.from_bytes(broken)
 
 
 def test_a_later_format_asks_for_an_upgrade():
     with pytest.raises(TercetError, match=r"format 4.*upgrade"):
-        Library.from_bytes(sealed({}, version=4))
+        Library.from_bytes(with_header({}, version=4))
 
 
-def places(node):
+def json_slots(node):
     for key in list(node) if isinstance(node, dict) else range(min(len(node), 3)):
         if key != "validation":
             yield node, key
             if isinstance(node[key], dict | list):
-                yield from places(node[key])
+                yield from json_slots(node[key])
 
 
 @pytest.mark.parametrize("options", [{}, {"rule": "unanimous"}])
@@ -56,16 +58,16 @@ def test_a_wrong_library_with_a_right_checksum_is_refused_or_harmless(options):
     document = json.loads(wave_library(**options).model_dump_json())
     rng = random.Random(1)
     refused = 0
-    for node, key in list(places(document)):
-        right = node[key]
+    for node, key in list(json_slots(document)):
+        original = node[key]
         wrong = [None, "x", [], -1, 10**6]
-        if isinstance(right, list):
-            wrong += [right[1:], right * 2, right[::-1]] * 2
+        if isinstance(original, list):
+            wrong += [original[1:], original * 2, original[::-1]] * 2
         node[key] = rng.choice(wrong)
         try:
-            library = Library.from_bytes(sealed(document))
+            library = Library.from_bytes(with_header(document))
             TaskSet.of(library.layout, library).warm_up()
         except TercetError:
             refused += 1
-        node[key] = right
+        node[key] = original
     assert refused > 100

@@ -1,3 +1,5 @@
+"""Settings are parsed, validated and taken from the right place."""
+
 import pytest
 
 from tercet.cli.main import build_parser
@@ -9,12 +11,12 @@ from tercet.schemas.time import Span
 
 
 @pytest.mark.parametrize(
-    ("written", "spelled"),
+    ("text", "canonical"),
     [("120m", "2h"), ("1.5h", "90m"), ("250ms", "250ms"), ("7d", "7d"), ("2w", "2w"), ("24mo", "2y"), ("0", "0s")],
 )
-def test_spans_have_one_spelling(written, spelled):
-    assert str(Span.parse(written)) == spelled
-    assert Span.parse(spelled) == Span.parse(written)
+def test_a_span_has_one_canonical_form(text, canonical):
+    assert str(Span.parse(text)) == canonical
+    assert Span.parse(canonical) == Span.parse(text)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +54,7 @@ def test_a_layout_survives_json(layers):
         (Mining, {"themes": {"empty": {}}}, "at least one"),
     ],
 )
-def test_a_mistake_is_named(group, given, cause):
+def test_an_invalid_setting_is_refused_with_the_cause(group, given, cause):
     with pytest.raises(TercetError, match=cause):
         Options(given).get(group)
 

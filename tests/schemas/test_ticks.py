@@ -1,3 +1,5 @@
+"""Which messages are ticks, and what their times and values mean."""
+
 import json
 
 import pytest
@@ -27,18 +29,18 @@ def read(**fields):
         1_393_675_200_000_000_999,
     ],
 )
-def test_spellings_of_one_time(time):
+def test_every_time_format_gives_the_same_instant(time):
     assert read(time=time, value=1).time_us("America/New_York") == NOON_US
 
 
-def test_times_before_1970():
+def test_a_negative_epoch_time_is_before_1970():
     assert read(time=-1.5, value=1).time_us("UTC") == read(time="1969-12-31T23:59:58.5", value=1).time_us("UTC")
 
 
 @pytest.mark.parametrize(
     "time", ["", "yesterday", "0999-12-31", "9999-01-01", 1e308, -(10**40), "1e999", -(10**11) + 1]
 )
-def test_impossible_times(time):
+def test_an_impossible_time_is_refused(time):
     with pytest.raises(ValueError, match=r"ISO 8601|between the years"):
         read(time=time, value=1).time_us("UTC")
 
@@ -65,7 +67,7 @@ def test_values_come_in_the_order_of_the_channels():
     ],
     ids=str,
 )
-def test_what_is_no_tick(fields):
+def test_an_invalid_tick_is_refused(fields):
     with pytest.raises(ValidationError):
         read(time=0, **fields)
 
