@@ -1,6 +1,6 @@
 """One fetch's ticks on their way to the engine: where each came from, when it was written, and where it goes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -87,6 +87,11 @@ class PendingTicks(ArrayTable):
     written_us: np.ndarray
     source: np.ndarray
     """For a new tick, its index in the fetch. For a held one, `~index` with its index among the held."""
+
+    def tuples(self) -> Iterator[tuple[int, int, list[float], int, int]]:
+        """Returns each tick's fields, as Python values."""
+        columns = (self.series, self.time_us, self.values, self.written_us, self.source)
+        return zip(*(column.tolist() for column in columns), strict=True)
 
 
 def route(

@@ -70,6 +70,18 @@ class Partition:
 
     All that it produces stays in memory until a checkpoint, which sends `outbox.records` and `changes()` to Kafka and
     then calls `mark_committed`.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from rocksdict import Options, Rdict
+    >>> layout = Layout(layers="4m,2m,1m")
+    >>> config = PartitionConfig("app", layout, lateness_us=0, partitions=1, max_series=10, abstentions=False)
+    >>> data = b'a[{"time": 0, "value": 1}, {"time": 60, "value": 2}]'
+    >>> messages = Messages(data, spans=np.array([(0, 0, 1, 1, len(data))]))  # offset 0, with the key "a"
+    >>> with TemporaryDirectory() as folder, Rdict(folder, Options(raw_mode=True)) as database:
+    ...     partition = Partition(config, 0, StateStore(database))
+    ...     _ = list(partition.process(FetchResult(0, 1, messages, 1), partition.empty_router, now_us=10**9))
+    >>> list(partition.outbox.records), [key for key, _ in partition.changes()]
+    ([('app.bars', 0)], [b'open/a', b'recent/a', b'older/a', b'progress'])
     """
 
     def __init__(self, config: PartitionConfig, number: int, store: StateStore, first_offset: int = 0) -> None:
@@ -109,8 +121,8 @@ class Partition:
     def process(self, fetched: FetchResult, router: LibraryRouter, now_us: int) -> Steps:
         """Processes a fetch as it is iterated. There must be no checkpoint before it has ended.
 
-        A fetch that does not start at this partition's offset is ignored. It may stop short of the end of a fetch that
-        is full of junk, and the next fetch then brings the rest.
+        A fetch that does not start at this partition's offset is ignored. One that is full of junk is processed only
+        in part, and the next fetch brings the rest.
         """
         if fetched.start != self.progress.offset:
             return
@@ -182,6 +194,7 @@ class Partition:
     # The path of a tick
 
     def _process_decoded(self, intake: Intake) -> Steps:
+        """Routes each tick of a fetch, and then rejects, forwards or processes it."""
         decoded = intake.decoded
         admit = partial(self._admit, now_us=intake.now_us)
         destinations = route(decoded, self.number, self.config.partitions, admit, self.cache.rows_of(decoded.names))
@@ -212,12 +225,11 @@ class Partition:
         )
         self.cache.mark_ticked(pending.series)
         pending, held = self._prepend_held(pending)
+        resampler = self._engine.resampler
         while True:
             # 1. Ticks to C bars. Each tick gets a verdict, such as counted, held or late.
             ticks = Ticks(pending.series, pending.time_us, pending.values)
-            bars, uses, verdicts, rewinds = self._engine.resampler.resample_live(
-                ticks, pending.written_us, intake.now_us
-            )
+            bars, uses, verdicts, rewinds = resampler.resample_live(ticks, pending.written_us, intake.now_us)
             self._apply_verdicts(intake, pending, verdicts, held)
             # 2. C bars to windows, and each B close to its records.
             if len(bars):
@@ -227,12 +239,12 @@ class Partition:
             # 3. Series that are coming back from a wrong time are rewound, and their deferred ticks go round again.
             pending = pending[verdicts == DEFERRED]
             rows, firsts = np.unique(pending.series, return_index=True)
-            first_ticks = map(partial(self._raw, intake, held), rows.tolist(), pending.source[firsts].tolist())
-            offsets = [raw.offset for raw in first_ticks]
+            first_ticks = zip(rows.tolist(), pending.source[firsts].tolist(), strict=True)
+            offsets = [self._raw(intake, held, row, source).offset for row, source in first_ticks]
             yield from self._rewind(intake, rewinds, offsets)
 
     def _process_bars(self, intake: Intake, bars: Bars, uses: np.ndarray) -> None:
-        """`uses` has the resampler's flags for each bar."""
+        """Queues closed bars for the bars topic, and runs the tasks on them. `uses` has the resampler's flags."""
         is_final = uses & FINAL > 0
         is_stored = uses & STORE > 0
         self.cache.mark_bar_closed(bars.series[is_final])
@@ -242,6 +254,7 @@ class Partition:
             self.outbox.add_outputs(outputs, intake.read_at)
 
     def _process_event(self, intake: Intake, index: int, destination: int) -> None:
+        """Adds an event to the engine's log and, if it is new, to the bars topic."""
         if destination == ELSEWHERE:
             self._forward(intake, np.array([index]))
             return
@@ -259,7 +272,7 @@ class Partition:
         if is_new and is_home:
             self.outbox.add_event(series, event.name, time_us)
         if destination != EVERYWHERE:
-            self.cache.mark_ticked(np.array([destination]))  # a series is in the store only if its `open` record is
+            self.cache.mark_ticked(np.array([destination]))  # a series with no `open` record is never loaded
         elif not event.copied:
             self.outbox.add_event_copies(event.name, time_us, self.config.partitions)
 
@@ -304,10 +317,8 @@ class Partition:
 
         uncounted = np.flatnonzero(verdicts != COUNTED)
         uncounted = uncounted[verdicts[uncounted] != DEFERRED]
-        columns = (column.tolist() for column in vars(pending[uncounted]).values())
-        for verdict, row, time_us, values, written_us, source in zip(
-            verdicts[uncounted].tolist(), *columns, strict=True
-        ):
+        ticks = zip(verdicts[uncounted].tolist(), pending[uncounted].tuples(), strict=True)
+        for verdict, (row, time_us, values, written_us, source) in ticks:
             raw = self._raw(intake, held, row, source)
             if verdict == HELD:
                 tick = HeldTick(time_us, values, written_us, (raw.text[:MAX_REJECT_BYTES], raw.offset))
@@ -364,6 +375,7 @@ class Partition:
     def _reject(
         self, intake: Intake, name: bytes, raw: RawTick, reason: RejectReason, detail: str, ticks: int = 1
     ) -> None:
+        """Queues a record for the rejects topic, and counts its ticks against the series of this name."""
         self.outbox.add_reject(raw, reason, detail, ticks)
         self.rejected.add(name, reason, ticks, intake.now_us)
 

@@ -37,8 +37,8 @@ class StoreOpener(Protocol):
 class PartitionManager:
     """Owns this worker's partitions, from their assignment to their release, and does their I/O with Kafka.
 
-    Each active partition has a transactional producer of its own. The agent must not process a batch while one of
-    these coroutines runs.
+    Each active partition has a transactional producer of its own. Restores run in the background. All else is
+    called by the agent, under its lock, so that no partition changes while it is committed.
     """
 
     def __init__(

@@ -40,6 +40,19 @@ class SeriesCache:
     A series in memory has a row in the engine. The caller marks the rows that it changes. At a checkpoint, `changes`
     gives their records, and after `mark_saved` any series may be evicted. Series are known by their Kafka keys, which
     are their names in UTF-8.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from rocksdict import Options, Rdict
+    >>> from tercet.schemas.settings import Layout
+    >>> with TemporaryDirectory() as folder, Rdict(folder, Options(raw_mode=True)) as database:
+    ...     store = StateStore(database)
+    ...     cache = SeriesCache(Engine(Layout(layers="4m,2m,1m")), store, holes=0)
+    ...     cache.mark_ticked(np.array([cache.add(b"a")]))
+    ...     store.apply(cache.changes(), next_offset=1)
+    ...     cache.mark_saved()
+    ...     cache.evict(silent_since_us=0, keep=0)
+    ...     b"a" in cache, cache.load(b"a"), cache.load(b"unknown")
+    (False, 0, None)
     """
 
     def __init__(self, engine: Engine, store: StateStore, holes: int) -> None:

@@ -15,8 +15,9 @@ copy in RocksDB. `NAME` is a series' name in UTF-8. An empty value is a tombston
     early/NAME       its `MonitorState`, as it was published    while a bar that a heartbeat closed is not final
     snapshots/NAME   its tasks' state before a clock jump       while the jump may be undone
 
-`TASK` is the `state_prefix` in the table of tasks: `standing` for decisions, and for the others their names. The
-values of the last four are opaque here, and come from the `save` methods of the stores of `EngineState`.
+`TASK` is the `state_prefix` in the table of tasks, such as `forecasts`, or `standing` for decisions. The values of the
+last four rows come from the `save` methods of the stores of `EngineState`, and are stored as they are. `standing` and
+`early` hold a `MonitorState` as MessagePack, and `snapshots` a MessagePack map of the tasks' values by time.
 
 The three parts of a series are split by how often they change. They are made of words, which are little-endian 8-byte
 integers and floats. How many there are follows from the layout.
