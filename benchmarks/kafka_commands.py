@@ -52,7 +52,7 @@ while len(ended) < 4:
 
 
 def measure(command: list[str]) -> str:
-    """Its output is left in the file `out`."""
+    """Runs a command, and returns its CPU time, wall time and peak memory as cells. Its output is left in `out`."""
     began = time.monotonic()
     with Path("out").open("wb") as out, Path("err").open("wb") as err:
         process = subprocess.Popen(command, stdout=out, stderr=err)
@@ -63,6 +63,7 @@ def measure(command: list[str]) -> str:
 
 
 def rows(address: str, ticks: int) -> Iterator[tuple[str, str]]:
+    """Runs each command in turn on a new app of so many ticks, and yields its name and its figures."""
     app = f"app{ticks}"
 
     def command(words: str, suffix: str = "") -> list[str]:

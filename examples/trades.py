@@ -1,4 +1,4 @@
-"""Plays an exchange: writes simulated trades of twelve symbols to the topic `trades`, unkeyed and in its own shape.
+"""Simulates an exchange: writes trades of twelve symbols to the topic `trades`, unkeyed and in its own shape.
 
 python trades.py FIRST_DAY LAST_DAY      (days since 2026-01-01; the broker is TERCET_BROKER, or 127.0.0.1:9092)
 

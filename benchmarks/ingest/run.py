@@ -1,4 +1,4 @@
-"""`tercet ingest` beside the same relay in Quix Streams, on a backlog of unkeyed trades and a broker of its own."""
+"""Measures `tercet ingest` beside the same relay in Quix Streams, on unkeyed trades and a broker of its own."""
 
 import asyncio
 import subprocess
@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import psutil
 from aiokafka import AIOKafkaProducer
@@ -29,6 +30,14 @@ _MESSAGE = (
 )
 
 
+class Commit(NamedTuple):
+    """How far a relay had come when a commit was seen."""
+
+    messages: int
+    cpu_s: float
+    wall_s: float
+
+
 def message(number: int) -> bytes:
     symbol = number * 7 % SYMBOLS
     time_ms = 1_700_000_000_000 + 3 * number
@@ -37,34 +46,34 @@ def message(number: int) -> bytes:
 
 
 async def send_backlog(address: str) -> None:
-    """A batch for each partition in turn, as a producer without keys writes them."""
+    """Writes a batch to each partition in turn, as a producer without keys does."""
     async with AIOKafkaProducer(
         bootstrap_servers=address, max_batch_size=128 << 10, enable_idempotence=True
     ) as producer:
-        receipts = []
+        acks = []
         for turn, first in enumerate(range(0, MESSAGES, 400)):
             batch = producer.create_batch()
             for number in range(first, first + 400):
                 batch.append(timestamp=None, key=None, value=message(number))
-            receipts.append(await producer.send_batch(batch, TOPIC, partition=turn % PARTITIONS))
-        await asyncio.gather(*receipts)
+            acks.append(await producer.send_batch(batch, TOPIC, partition=turn % PARTITIONS))
+        await asyncio.gather(*acks)
 
 
 def measure(contender: str, command: list, cluster: Cluster, group: str, folder: str) -> float:
-    """From its first commit to its last, which leaves start-up out. Prints a row, and returns CPU seconds a message."""
+    """Measures a relay from its first commit to its last. Prints a row, and returns CPU seconds a message."""
     process = psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
-    commits = [(0, 0.0, 0.0)]
+    commits = [Commit(0, 0.0, 0.0)]
     peak = 0
     try:
-        while commits[-1][0] < MESSAGES:
+        while commits[-1].messages < MESSAGES:
             if process.poll() is not None:
                 sys.exit(f"{contender} ended early. To see why, run: {' '.join(map(str, command))}")
             time.sleep(0.02)
             peak = max(peak, process.memory_info().rss)
             with suppress(KafkaError):  # the group's coordinator is loading
                 done = sum(max(at.offset, 0) for at in cluster.admin.list_group_offsets(group)[group].values())
-                if done > commits[-1][0]:
-                    commits.append((done, sum(process.cpu_times()[:2]), time.monotonic()))
+                if done > commits[-1].messages:
+                    commits.append(Commit(done, sum(process.cpu_times()[:2]), time.monotonic()))
     finally:
         process.kill()
         process.wait()

@@ -28,15 +28,19 @@ _ONE_COMMIT_S = 0.3  # offsets that move within this long of each other belong t
 
 @dataclass
 class Cost:
+    """What one contender took to work through a backlog."""
+
     cpu_us: float
-    """For each tick, in all threads."""
+    """CPU time for each tick, in all threads."""
     ticks_a_second: float
     peak_mb: float
     growth_mb: float
-    """Of resident memory, over the measured part."""
+    """The growth of resident memory over the measured part."""
 
 
 class Bench(ExitStack):
+    """An app whose ticks topic holds a workload, with a method to measure each contender on it."""
+
     def __init__(self, broker: LocalBroker, folder: Path, workload: Workload) -> None:
         super().__init__()
         self.kafka = Kafka(broker=broker.address, app=f"bench-{uuid4().hex[:6]}", partitions=PARTITIONS)
@@ -53,15 +57,16 @@ class Bench(ExitStack):
         self.messages = sum(self.cluster.end_offsets(self.topics.ticks, PARTITIONS))
 
     def kafka_streams(self) -> Cost:
+        """Measures Kafka Streams building bars."""
         program = [find_java(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", fetch_jars("kafka-streams")]
         return self._peer([*program, str(HERE / "KafkaStreamsBars.java")], self.messages)
 
     def quix(self) -> Cost:
-        """On the first two million ticks only: it takes too long for more."""
+        """Measures Quix Streams on the first two million ticks only: it takes too long for more."""
         return self._peer([str(QUIX_PYTHON), "-W", "ignore", str(HERE / "quix_bars.py")], min(self.messages, 2_000_000))
 
     def tercet(self, library: Library | None = None, workers: int = 1) -> Cost:
-        """From the first tick, as a new app would."""
+        """Measures workers that start from the first tick, as those of a new app would."""
         self._delete_topics(lambda name: name != self.topics.ticks)
         self.cluster.admin.delete_groups([self.kafka.app])
         self.cluster.ensure_topics()
@@ -77,7 +82,7 @@ class Bench(ExitStack):
             return began.until(_Sample.of(processes, self.workload.ticks), processes)
 
     def restore(self) -> tuple[float, float]:
-        """The seconds from a wiped worker's start until it is ready, and how many of those it spent restoring."""
+        """Returns the seconds from a wiped worker's start until it is ready, and how many it spent restoring."""
         shutil.rmtree(self.folder / "tercet-data")
         began = time.monotonic()
         with self.worker() as (_, log):
@@ -86,13 +91,14 @@ class Bench(ExitStack):
 
     @contextmanager
     def worker(self, wait: bool = True) -> Iterator[tuple[psutil.Popen, Path]]:
+        """Yields a running worker and its log, once it is ready if `wait`."""
         port = free_port()
         layout = self.workload.layout
         flags = ["--broker", self.kafka.broker, "--app", self.kafka.app, "--metrics-port", str(port)]
         flags += ["--layers", str(layout.layers), "--channels", ",".join(map(str, layout.channels))]
         with self._running([*TERCET, "worker", *flags]) as (process, log):
             while wait:
-                _check(process)
+                _check_alive(process)
                 time.sleep(_POLL_S)
                 with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/readyz"):
                     break
@@ -101,16 +107,15 @@ class Bench(ExitStack):
     def _peer(self, program: list[str], messages: int) -> Cost:
         group = f"{self.kafka.app}-peer-{uuid4().hex[:4]}"
         self.cluster.admin.create_topics({f"{group}.bars": {"num_partitions": PARTITIONS}})
-        with self._running(
-            [*program, self.kafka.broker, group, self.topics.ticks, str(self.folder / group)]
-        ) as running:
-            cost = self._second_half([running[0]], group, messages)
+        command = [*program, self.kafka.broker, group, self.topics.ticks, str(self.folder / group)]
+        with self._running(command) as (process, _):
+            cost = self._second_half([process], group, messages)
         if not any(self.cluster.end_offsets(f"{group}.bars", PARTITIONS)):
             raise RuntimeError("the peer wrote no bars")
         return cost
 
     def _second_half(self, processes: list[psutil.Popen], group: str, messages: int) -> Cost:
-        """Between two rounds of commits, so that start-up and the JIT's warm-up are left out."""
+        """Measures from the middle round of commits to the last, which leaves out start-up and JIT warm-up."""
         rounds = []
         done = 0
         while done < messages:
@@ -118,14 +123,15 @@ class Bench(ExitStack):
             committed = self.cluster.admin.list_group_offsets(group)[group]
             done = sum(at.offset for partition, at in committed.items() if partition.topic == self.topics.ticks)
             sample = _Sample.of(processes, done * self.workload.ticks_a_message)
-            if not rounds or (
-                sample.ticks > rounds[-1].ticks and (done >= messages or sample.at - rounds[-1].at > _ONE_COMMIT_S)
-            ):
+            if not rounds:
+                rounds.append(sample)
+            has_advanced = sample.ticks > rounds[-1].ticks
+            if has_advanced and (done >= messages or sample.at - rounds[-1].at > _ONE_COMMIT_S):
                 rounds.append(sample)
             rounds[-1].ticks = sample.ticks
-        return min(rounds[1:-1], key=lambda sample: abs(sample.ticks - rounds[-1].ticks / 2)).until(
-            rounds[-1], processes
-        )
+        last = rounds[-1]
+        middle = min(rounds[1:-1], key=lambda sample: abs(sample.ticks - last.ticks / 2))
+        return middle.until(last, processes)
 
     @contextmanager
     def _running(self, command: list[str]) -> Iterator[tuple[psutil.Popen, Path]]:
@@ -153,6 +159,8 @@ class Bench(ExitStack):
 
 @dataclass
 class _Sample:
+    """The time, progress, CPU time and resident bytes of some processes at one moment."""
+
     at: float
     ticks: int
     cpu_s: float
@@ -161,7 +169,7 @@ class _Sample:
     @classmethod
     def of(cls, processes: list[psutil.Popen], ticks: int) -> "_Sample":
         for process in processes:
-            _check(process)
+            _check_alive(process)
         cpu_s = sum(sum(process.cpu_times()[:2]) for process in processes)
         return cls(time.monotonic(), ticks, cpu_s, max(process.memory_info().rss for process in processes))
 
@@ -175,6 +183,6 @@ class _Sample:
         )
 
 
-def _check(process: psutil.Popen) -> None:
+def _check_alive(process: psutil.Popen) -> None:
     if process.poll() is not None:
         raise RuntimeError("the contender has ended")

@@ -1,4 +1,4 @@
-"""From sending the tick that closes a B bar until a committed-only consumer has the decision."""
+"""Measures latency: from sending the tick that closes a B bar until a `read_committed` consumer has the decision."""
 
 import asyncio
 import json
@@ -15,7 +15,10 @@ _SEND_EVERY_S = 0.005
 
 
 async def live_latencies_ms(bench: Bench, ticks_a_second: float, duration_s: float) -> np.ndarray:
-    """Carries on after the backlog, so that every series is warm. A worker must be running."""
+    """Sends live ticks, and returns each decision's latency. A worker must be running.
+
+    The ticks continue the backlog, so that every series has full windows.
+    """
     workload = bench.workload
     broker = bench.kafka.broker
     sender = Sender(workload, broker, bench.topics.ticks)

@@ -1,4 +1,7 @@
-"""The worker beside Kafka Streams and Quix Streams, on a broker of its own.      run.py [CASE ...]"""
+"""Measures the worker beside Kafka Streams and Quix Streams, on a broker of its own.
+
+python benchmarks/streaming/run.py [CASE ...]
+"""
 
 import asyncio
 import sys
@@ -35,12 +38,14 @@ WITH_A_LIBRARY = ("main", "10-series", "10000-series", "100000-series", "every-s
 
 
 def show(case: str, contender: str, cost: Cost) -> Cost:
+    """Prints a row of the table, and returns the cost."""
     figures = f"{cost.cpu_us:.2f} | {cost.ticks_a_second:,.0f} | {cost.peak_mb:,.0f} | {cost.growth_mb:+,.0f}"
     print(f"| {case} | {contender} | {figures} |", flush=True)
     return cost
 
 
 def run_main(bench: Bench, library: Library) -> list[str]:
+    """Measures every contender, and then latency and restoring. Returns the notes to print after the table."""
     streams = show("main", "Kafka Streams, bars", bench.kafka_streams())
     quix = show("main", "Quix Streams, bars", bench.quix())
     bars = show("main", "Tercet, bars", bench.tercet())
@@ -65,7 +70,7 @@ def run_main(bench: Bench, library: Library) -> list[str]:
 
 
 def run_steady(bench: Bench, library: Library, minutes: int = 8, ticks_a_second: int = 100_000) -> list[str]:
-    """Whether memory and the time to restore grow with uptime."""
+    """Shows whether memory and the time to restore grow with uptime."""
     show("steady", "Tercet, with a library", bench.tercet(library))
     before = restore_note("steady, before the live run", bench)
     resident_mb = []

@@ -23,6 +23,8 @@ TERCET = [sys.executable, "-m", "tercet.cli"]
 
 @dataclass(frozen=True)
 class Workload:
+    """The size of a backlog, and how its ticks are written."""
+
     series: int = 1000
     seconds: int = 8000
     first_second: int = 0
@@ -32,6 +34,7 @@ class Workload:
     full_precision: bool = False
     ticks_a_message: int = 1
     crc32: bool = False
+    """Whether keys are partitioned as librdkafka does by default, so that workers must forward most ticks."""
 
     @property
     def ticks(self) -> int:
@@ -42,14 +45,14 @@ class Workload:
         return Layout(layers=self.layers, channels=[f"c{number}" for number in range(self.covariates)])
 
     def values(self, seconds: np.ndarray, series: int) -> np.ndarray:
-        """(seconds, series). A wave lasts about 11 B bars."""
+        """Returns values of the shape (seconds, series). A wave lasts about 11 B bars."""
         turns = seconds[:, None] / (self.layout.layers.step.seconds * (11 + np.arange(series) % 7 / 5))
         noise = np.random.default_rng(abs(seconds[0])).standard_normal((len(seconds), series))
         values = 100 + 10 * np.sin(2 * np.pi * turns + np.arange(series)) + 2 * noise
         return values if self.full_precision else values.round(2)
 
     def mine(self, folder: Path) -> Library:
-        """With the default settings, on 16,000 earlier B bars of eight series."""
+        """Mines a library with the default settings, on 16,000 earlier B bars of eight series."""
         layers = self.layout.layers
         seconds = np.arange(-2000 * int(layers.step.seconds), 0, max(1, int(layers.finest.seconds) // 10))
         names = [f"series-{number}" for number in range(8)]
@@ -61,7 +64,7 @@ class Workload:
 
 
 class Sender:
-    """Writes batches of 64 KiB, as a tuned producer would."""
+    """Writes a workload's ticks in batches of 64 KiB, as a tuned producer would."""
 
     def __init__(self, workload: Workload, broker: str, topic: str) -> None:
         self._workload = workload
@@ -74,26 +77,29 @@ class Sender:
         self._members = [np.flatnonzero(np.array(homes) == partition) for partition in range(PARTITIONS)]
 
     async def send(self, first: int, last: int) -> None:
-        """The ticks of these seconds. Returns once they are stored."""
+        """Sends the ticks from second `first` up to `last`, and returns once they are stored."""
         workload = self._workload
-        receipts = []
+        acks = []
         values = workload.values(np.arange(first, last), workload.series)
         covariates = b"".join(b',"c%d":%d.25' % (number, number) for number in range(workload.covariates))
-        forms = [b'{"time":%s,"value":%%r%s}' % (self._time(second), covariates) for second in range(first, last)]
+        templates = [b'{"time":%s,"value":%%r%s}' % (self._time(second), covariates) for second in range(first, last)]
         for partition, members in enumerate(self._members):
             keys = [self._keys[member] for member in members]
             batch = self.producer.create_batch()
-            texts = [list(map(form.__mod__, row)) for form, row in zip(forms, values[:, members].tolist(), strict=True)]
+            texts = [
+                list(map(template.__mod__, row))
+                for template, row in zip(templates, values[:, members].tolist(), strict=True)
+            ]
             if (size := workload.ticks_a_message) > 1:
                 groups = (zip(*texts[at : at + size], strict=True) for at in range(0, len(texts), size))
                 texts = [[b"[%s]" % b",".join(ticks) for ticks in group] for group in groups]
             for row in texts:
                 for key, text in zip(keys, row, strict=True):
                     while not batch.append(timestamp=None, key=key, value=text):
-                        receipts.append(await self.producer.send_batch(batch, self._topic, partition=partition))
+                        acks.append(await self.producer.send_batch(batch, self._topic, partition=partition))
                         batch = self.producer.create_batch()
-            receipts.append(await self.producer.send_batch(batch, self._topic, partition=partition))
-        await asyncio.gather(*receipts)
+            acks.append(await self.producer.send_batch(batch, self._topic, partition=partition))
+        await asyncio.gather(*acks)
 
     def _time(self, second: int) -> bytes:
         time_s = START_S + second
@@ -101,6 +107,7 @@ class Sender:
 
 
 async def send_backlog(workload: Workload, broker: str, topic: str) -> None:
+    """Writes all of a workload's ticks."""
     sender = Sender(workload, broker, topic)
     step = max(1, 200_000 // workload.series)
     last = workload.first_second + workload.seconds

@@ -144,18 +144,18 @@ def _make_queues(series_ids: np.ndarray, time_us: np.ndarray, starts: np.ndarray
     first_of_series = np.empty(series_count + 1, np.int32)
     queue = np.empty(count, np.int32)
     queue_count = 0
-    in_partition = 0
+    current_partition = 0
     for place in range(count):
         tick = ticks[place]
         is_new_series = place == 0 or series[tick] != series[ticks[place - 1]]
         if is_new_series:
             first_of_series[series[tick]] = queue_count
-            in_partition = 0
-        if is_new_series or tick >= starts[in_partition + 1]:
-            while tick >= starts[in_partition + 1]:
-                in_partition += 1
+            current_partition = 0
+        if is_new_series or tick >= starts[current_partition + 1]:
+            while tick >= starts[current_partition + 1]:
+                current_partition += 1
             bounds[queue_count] = place
-            partition[queue_count] = in_partition
+            partition[queue_count] = current_partition
             queue_count += 1
         queue[tick] = queue_count - 1
     bounds[queue_count] = count

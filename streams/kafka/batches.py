@@ -27,7 +27,8 @@ _MAX_UNPACKED_BYTES = 8 << 20  # what lies beyond is fetched again
 _MIN_RECORD_BYTES = 7
 _NULL_LENGTH = 1  # -1, as a zigzag varint
 
-_HEADER = struct.Struct(">qi4xbIhiqqq6xi")  # the fields of `_BatchHeader`
+_HEADER = struct.Struct(">qi4xbIhiqqq6xi")  # `_split_batches` names the fields
+_HEADER_BYTES = _HEADER.size
 _LENGTH_COUNTS_FROM = 12
 _CHECKSUM_COVERS_FROM = 21
 
@@ -112,28 +113,27 @@ def unpack_batches(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]
     `aborted` is the broker's list of aborted transactions: each one's producer id and first offset. Raises
     CorruptRecordException if a batch is damaged.
     """
-    transactions = _AbortedTransactions(aborted)
     decompressor = _Decompressor()
     bodies: list[bytes | memoryview] = []
     rows = []
     size = 0
     next_offset = start
-    for header, batch in _split_batches(fetched):
-        if transactions.has_committed_records(header):
-            body = decompressor.decompress(header.attributes & _CODEC, batch[_HEADER.size :])
-            if body is None and bodies:  # it comes first in the next fetch
-                break
+    for batch, base_offset, end_offset, count, attributes, timestamp_ms in _split_batches(fetched, aborted):
+        if count:
+            stored = batch[_HEADER_BYTES:]
+            body = decompressor.decompress(attributes & _CODEC, stored) if attributes & _CODEC else stored
             if body is None:
-                whole = np.array([(header.base_offset, -1, -1, 0, len(batch))], np.int64)
-                return Messages(bytes(batch), whole, oversized=header.record_count), header.last_offset + 1
-            if not 0 < header.record_count * _MIN_RECORD_BYTES <= len(body):
-                raise CorruptRecordException(
-                    f"the batch at offset {header.base_offset} cannot hold {header.record_count} records"
-                )
+                if bodies:  # it comes first in the next fetch
+                    break
+                whole = np.array([(base_offset, -1, -1, 0, len(batch))], np.int64)
+                return Messages(bytes(batch), whole, oversized=count), end_offset
+            if not 0 < count * _MIN_RECORD_BYTES <= len(body):
+                raise CorruptRecordException(f"the batch at offset {base_offset} cannot hold {count} records")
             bodies.append(body)
-            rows.append(_table_row(header, body_start=size))
+            rows.append((base_offset, count, size, timestamp_ms, not attributes & _LOG_APPEND_TIME))
             size += len(body)
-        next_offset = max(next_offset, header.last_offset + 1)
+        if end_offset > next_offset:
+            next_offset = end_offset
         if size >= _MAX_UNPACKED_BYTES:
             break
 
@@ -148,60 +148,42 @@ def unpack_batches(fetched: bytes, start: int, aborted: Sequence[tuple[int, int]
     return Messages(data, spans[:count], timestamps_ms=timestamps_ms[:count]), next_offset
 
 
-class _BatchHeader(NamedTuple):
-    """The fields of a batch's header that we need, by their names in Kafka's protocol."""
+def _split_batches(
+    fetched: bytes, aborted: Sequence[tuple[int, int]]
+) -> Iterator[tuple[memoryview, int, int, int, int, int]]:
+    """Yields each whole batch with its first offset, the offset after it, its count, attributes and timestamp.
 
-    base_offset: int
-    length: int
-    magic: int
-    crc: int
-    attributes: int
-    last_offset_delta: int
-    base_timestamp_ms: int
-    max_timestamp_ms: int
-    producer_id: int
-    record_count: int
-
-    @property
-    def last_offset(self) -> int:
-        return self.base_offset + self.last_offset_delta
-
-
-def _split_batches(fetched: bytes) -> Iterator[tuple[_BatchHeader, memoryview]]:
-    """Yields each whole batch with its header, after checking its checksum."""
+    The count is of committed records, so it is 0 for a transaction's marker and for an aborted batch. The tuples are
+    plain because a producer may send one record a batch, and a class for the header makes that case 50% slower.
+    """
     view = memoryview(fetched)
+    upcoming_aborts = sorted(((offset, producer_id) for producer_id, offset in aborted), reverse=True)
+    aborting_producers = set()
     position = 0
-    while position + _HEADER.size <= len(view):
-        header = _BatchHeader._make(_HEADER.unpack_from(view, position))
-        size = _LENGTH_COUNTS_FROM + header.length
+    while position + _HEADER_BYTES <= len(view):
+        header = _HEADER.unpack_from(view, position)
+        base_offset, length, magic, crc, attributes, last_delta, base_ms, max_ms, producer_id, count = header
+        size = _LENGTH_COUNTS_FROM + length
         batch = view[position : position + size]
         if len(batch) < size:  # a fetch ends wherever its limit of bytes does
             return
-        if header.magic != 2 or len(batch) < _HEADER.size or calc_crc32c(batch[_CHECKSUM_COVERS_FROM:]) != header.crc:
-            raise CorruptRecordException(
-                f"the batch at offset {header.base_offset} is damaged, or older than Kafka 0.11"
-            )
-        yield header, batch
-        position += len(batch)
+        if magic != 2 or size < _HEADER_BYTES or calc_crc32c(batch[_CHECKSUM_COVERS_FROM:]) != crc:
+            raise CorruptRecordException(f"the batch at offset {base_offset} is damaged, or older than Kafka 0.11")
 
+        end_offset = base_offset + last_delta + 1
+        while upcoming_aborts and upcoming_aborts[-1][0] < end_offset:
+            _, aborting_producer = upcoming_aborts.pop()
+            aborting_producers.add(aborting_producer)
+        if attributes & _CONTROL:  # a producer has one transaction at a time, so any marker ends it
+            aborting_producers.discard(producer_id)
+            count = 0
+        elif attributes & _TRANSACTIONAL and producer_id in aborting_producers:
+            count = 0
 
-class _AbortedTransactions:
-    """Tracks which producers are inside an aborted transaction, as a fetch's batches go by in order."""
-
-    def __init__(self, aborted: Sequence[tuple[int, int]]) -> None:
-        self._upcoming = sorted((first_offset, producer_id) for producer_id, first_offset in aborted)[::-1]
-        self._producer_ids: set[int] = set()
-
-    def has_committed_records(self, header: _BatchHeader) -> bool:
-        """Whether this batch has records to deliver. Call it once for every batch."""
-        while self._upcoming and self._upcoming[-1][0] <= header.last_offset:
-            _, producer_id = self._upcoming.pop()
-            self._producer_ids.add(producer_id)
-        if header.attributes & _CONTROL:  # a producer has one transaction at a time, so any marker ends it
-            self._producer_ids.discard(header.producer_id)
-            return False
-        is_aborted = header.attributes & _TRANSACTIONAL and header.producer_id in self._producer_ids
-        return header.record_count != 0 and not is_aborted
+        # With LogAppendTime, the broker has given one timestamp to the whole batch.
+        timestamp_ms = max_ms if attributes & _LOG_APPEND_TIME else base_ms
+        yield batch, base_offset, end_offset, count, attributes, timestamp_ms
+        position += size
 
 
 class _Decompressor:
@@ -211,10 +193,8 @@ class _Decompressor:
     def _buffer(self) -> memoryview:
         return np.empty(MAX_BATCH_BYTES, np.uint8).data  # untouched pages cost no memory
 
-    def decompress(self, codec: int, body: memoryview) -> bytes | memoryview | None:
+    def decompress(self, codec: int, body: memoryview) -> bytes | None:
         """Returns the records' bytes, or None if they would exceed the limit."""
-        if not codec:
-            return body
         if codec != _SNAPPY and codec not in _STREAM_CODECS:
             raise UnsupportedCodecError(f"a batch is compressed with codec {codec}, which this Tercet does not know")
         try:
@@ -242,13 +222,7 @@ def _decompress_snappy(body: memoryview) -> bytes | None:
     return b"".join(map(cramjam.snappy.decompress_raw, blocks))
 
 
-def _table_row(header: _BatchHeader, body_start: int) -> tuple[int, ...]:
-    if header.attributes & _LOG_APPEND_TIME:  # the broker has given one timestamp to the whole batch
-        return header.base_offset, header.record_count, body_start, header.max_timestamp_ms, False
-    return header.base_offset, header.record_count, body_start, header.base_timestamp_ms, True
-
-
-def _locate_records(data: bytes, rows: list[tuple[int, ...]], start: int) -> tuple[np.ndarray, np.ndarray]:
+def _locate_records(data: bytes, rows: Sequence[tuple[int, ...]], start: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the spans and timestamps of the records from offset `start` on, in the joined bodies of batches."""
     batches = np.array(rows, np.int64).reshape(-1, _BATCH_COLUMNS)
     spans = np.empty((batches[:, _RECORD_COUNT].sum(), SPAN_COLUMNS), np.int64)
