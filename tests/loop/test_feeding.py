@@ -75,7 +75,7 @@ def test_paced_ticks_leave_when_due_and_close_ones_together(monkeypatch):
     monkeypatch.setattr(feed, "time", SimpleNamespace(monotonic=lambda: sum(slept), sleep=slept.append))
     times_us = np.r_[0:1_000_000:1000, 60_000_000]
     ticks = Ticks(np.zeros_like(times_us), times_us, np.zeros((len(times_us), 1)))
-    sent = [(sum(slept), part.time_us) for part in feed._when_due([ticks[:600], ticks[600:]], speed=2)]
+    sent = [(sum(slept), part.time_us) for part in feed._paced([ticks[:600], ticks[600:]], speed=2)]
     assert np.concatenate([part for _, part in sent]).tolist() == times_us.tolist()
     assert all(part[-1] / 2e6 <= at <= part[0] / 2e6 + 0.021 for at, part in sent)
     assert len(sent) < 30
