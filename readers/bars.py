@@ -154,9 +154,7 @@ def write_bars(names: list[str], bars: Bars, feed: Feed, out: IO[bytes]) -> None
     order = _rows_by_series(bars)
     for first in range(0, max(len(order), 1), _ROWS_PER_WRITE):
         part = bars[order[first : first + _ROWS_PER_WRITE]]
-        starts_us, positions = np.unique(
-            part.start_us, return_inverse=True
-        )  # to format each time only once
+        starts_us, positions = np.unique(part.start_us, return_inverse=True)  # to format each time only once
         times = pl.Series(starts_us).cast(pl.Datetime("us")).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
         frame = _to_frame(escaped_names, times.gather(positions), part, feed).rename(to_cell)
         out.write(frame.write_csv(include_header=not first).encode())

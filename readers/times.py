@@ -85,8 +85,8 @@ class TimeParser:
         match = match_time(cell)
         abbreviation = match and match.groupdict().get("zone")
         if abbreviation and abbreviation.upper() not in zone_offsets_us(self._zone):
-            return f"is in the zone {abbreviation}: say which place's that is, as in --timezone America/Chicago"
-        return "is not a time like the others. Give an unusual spelling with --time-format"
+            return f"is in the zone {abbreviation}: say which zone that means, as in --timezone America/Chicago"
+        return "is not a time like the others. Give an unusual format with --time-format"
 
     def _find_stated_zone(self) -> None:
         """Looks in the header, then for a column of zones, and then above the table."""
@@ -110,7 +110,7 @@ class TimeParser:
     def _apply_table_zone(self, us: pl.Series, is_local: pl.Series | bool) -> ParsedTimes:
         notes = self._table.notes
         if self._overruled_zone and not agrees_with(self._overruled_zone, self._zone):
-            notes.warn(f"its top rows speak of {self._overruled_zone}, but it is read in {self._zone}")
+            notes.warn(f"its top rows state {self._overruled_zone}, but it is read in {self._zone}")
         if not self._table_zone:
             return ParsedTimes(us, is_local)
         zone = resolve_zone(self._table_zone, self._zone, self._table.label, per_row=False)

@@ -141,7 +141,7 @@ def resolve_zone(text: str, setting: str, label: str, *, per_row: bool) -> Zone:
         if setting != "UTC" and _offsets_by_abbreviation().get(abbreviation, set()) & _local_offsets_us(setting):
             return Zone(setting)
     raise TercetError(
-        f"{label} says that its times are in {text!r}: say which place's that is, as in --timezone America/Chicago"
+        f"{label} says that its times are in {text!r}: say which zone that means, as in --timezone America/Chicago"
     )
 
 

@@ -113,7 +113,7 @@ def iso(time_us: int) -> str:
 
 
 def compact_time(text: str) -> datetime | None:
-    """Reads ISO 8601 without separators, such as `20240301`, `202403011000` or `20240301100000123Z`.
+    """Parses ISO 8601 without separators, such as `20240301`, `202403011000` or `20240301100000123Z`.
 
     Returns None for other text, and for digits that are an epoch time. Raises ValueError for digits that may be
     either, or that are meant as a date and are not a valid one.

@@ -22,7 +22,7 @@ _Limit = Annotated[float, Field(gt=0, le=UNLIMITED)]
 _Limits = Annotated[list[_Limit], Field(min_length=len(UNEVENNESS_MEASURES), max_length=len(UNEVENNESS_MEASURES))]
 
 NoiseKind = Literal["bounce", "random_walk"]
-"""What can make calls come true without skill: a last tick that is off the level, or a walk's place and volatility."""
+"""What can make calls come true without skill: a bounce of the last tick, or a random walk's level and volatility."""
 
 
 class Patterns(LibraryPart):

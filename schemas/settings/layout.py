@@ -135,7 +135,7 @@ class Feed(SettingsGroup):
     @property
     def angles(self) -> list[int]:
         """The indices of the channels that are directions. The target is channel 0."""
-        return [place for place, channel in enumerate(self.channels, 1) if channel.aggregate == "angle"]
+        return [index for index, channel in enumerate(self.channels, 1) if channel.aggregate == "angle"]
 
 
 class Layout(Feed):
@@ -153,7 +153,7 @@ class Layout(Feed):
     """The lookback: how many raw B bars a series keeps for its tasks. Mining raises it to what they need."""
 
     @classmethod
-    def of_step(cls, step: str | None, options: Options, trail: int = 0) -> Self:
+    def of_step(cls, step: str | None, options: Options, lookback: int = 0) -> Self:
         """Returns the layout of a command that has only one length of bar, `--step`."""
         if step is None:
             raise TercetError("--step is needed: the length of a bar, as in --step 1h")
@@ -161,7 +161,7 @@ class Layout(Feed):
             layers = Layers(*[(Span.parse(str(step)),)] * 3)
         except ValueError as error:
             raise TercetError(f"--step: {error}") from None
-        return Options(options.given | {"layers": layers, "trail": trail}).get(cls)
+        return Options(options.given | {"layers": layers, "trail": lookback}).get(cls)
 
     @model_validator(mode="after")
     def _check_state_size(self) -> Self:

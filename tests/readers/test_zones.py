@@ -89,8 +89,8 @@ def test_a_zone_that_is_not_understood_gets_a_warning(bars):
 
 def test_overruling_a_zone_above_the_table_gives_a_warning(bars):
     content = "# Time zone: UTC-5\ntime,value\n2024-01-15 07:00,1"
-    assert "speak of UTC-5, but it is read in Europe/Paris" in bars(content, "--timezone", "Europe/Paris").err
-    assert "speak of" not in bars(content, "--timezone", "America/New_York").err
+    assert "state UTC-5, but it is read in Europe/Paris" in bars(content, "--timezone", "Europe/Paris").err
+    assert "top rows state" not in bars(content, "--timezone", "America/New_York").err
 
 
 def parquet_of(times, **write_options):
