@@ -94,7 +94,7 @@ def _fit_series(
     inferred = infer_settings(sources, step, options)
     if inferred:
         flags = " ".join(f"{flag(name)} {value}" for name, value in inferred.items())
-        comm.progress.stage(f"going by the file: {flags}")
+        comm.progress.stage(f"inferred from the file: {flags}")
     step = inferred.pop("step", step)
     options = Options(inferred | options.given)
     settings = options.get(Regimes)

@@ -14,7 +14,7 @@ def describe_regimes(model: RegimeModel) -> list[str]:
     """Returns the lines about regimes in `tercet library show`."""
     when = f"every {model.every}" if model.every else "at each B close"
     gaps = ", across gaps" if model.gaps == "join" else ""
-    heading = f"Regimes: told from the last {model.lookback} B bars, {when}{gaps}."
+    heading = f"Regimes: classified from the last {model.lookback} B bars, {when}{gaps}."
     return [heading, *describe_classifier(model.classifier)]
 
 

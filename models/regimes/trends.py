@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ...schemas.errors import TercetError
 from ...schemas.library.regimes import lags_of
-from ..jit import compiled
+from ..jit import kernel
 from .windows import RaggedWindows
 
 _PIECE_STEPS = 2
@@ -86,7 +86,7 @@ def _find_trends(windows: RaggedWindows, smoothing: int, piece_steps: int, count
     return trends
 
 
-@compiled
+@kernel
 def _fill_trends(
     values: np.ndarray,
     offsets: np.ndarray,
@@ -123,7 +123,7 @@ def _fill_trends(
                 piece = after[piece]
 
 
-@compiled
+@kernel
 def _split(steps: np.ndarray, step_count: int, piece_steps: int, pieces: _Pieces) -> int:
     """Cuts each run of steps of one sign into pieces, the last of which takes the remainder. Returns their number."""
     rises, sizes, _, after, before = pieces
@@ -145,7 +145,7 @@ def _split(steps: np.ndarray, step_count: int, piece_steps: int, pieces: _Pieces
     return count
 
 
-@compiled
+@kernel
 def _merge(pieces: _Pieces, count: int, wanted: int) -> None:
     """Merges the cheapest neighbours among `count` pieces until `wanted` are left, or only turning points part them."""
     rises, sizes, costs, after, before = pieces
@@ -183,7 +183,7 @@ def _merge(pieces: _Pieces, count: int, wanted: int) -> None:
             costs[before[left]] = _merge_cost(before[left], left, count, rises, sizes)
 
 
-@compiled
+@kernel
 def _merge_cost(left: int, right: int, count: int, rises: np.ndarray, sizes: np.ndarray) -> float:
     """Returns what a merge adds to the squared error of the steps: infinity across a turning point or the end."""
     if right == count or np.sign(rises[left]) != np.sign(rises[right]):
