@@ -1,4 +1,9 @@
-"""A digest of all the source that can end up in a kernel: its own file, and all that this imports from the package."""
+"""The decorators that compile kernels, and the cache that keeps them between runs.
+
+numba's own cache misses a change to a file that a kernel imports, loads the whole compiler (0.3 s) to read an entry,
+and lets two writers race on its index. This one has a file for each kernel, signature, processor and user, and no
+index. Loading a kernel runs its code, so a user loads only files that they wrote themselves.
+"""
 
 import logging
 import os
@@ -20,6 +25,7 @@ from uuid import uuid4
 import llvmlite
 import numba
 import numpy as np
+import platformdirs
 from numba import njit
 from numba.core import config
 from numba.core.caching import NullCache
@@ -27,12 +33,22 @@ from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+QUIET_VARIABLE = "TERCET_QUIET_COMPILING"
+
+log = logging.getLogger(__name__)
+
+_TOOL_VERSIONS = f"{sys.version} {numba.__version__} {llvmlite.__version__} {np.__version__}".encode()
+_CHECKSUM_BYTES = sha256().digest_size
+_MISSES_BEFORE_NOTICE = 4  # fewer kernels compile in a second or two
+_misses = count(1)
+
 # Kernels see only globals, so imports inside functions do not count. Parsing the files would take ten times as long.
 _RELATIVE_IMPORT = re.compile(r"\nfrom (\.+)([\w.]*) import (\([^)]*\)|.*)")
 
 
 @cache
 def source_digest(file: str) -> bytes:
+    """A digest of all the source that can end up in a kernel: its file, and all that this imports from Tercet."""
     digests = {}
     waiting = [file]
     while waiting:
@@ -61,11 +77,9 @@ def _files_of(package: str, module: str, names: str) -> list[str]:
     return [str(path) for path in (target / "__init__.py", *inside) if path.is_file()]
 
 
-# MERGED models/kernel_cache/folder.py: Where compiled kernels are kept. Loading one runs its code, so a user loads only what they wrote themselves.
-
-
 @cache
 def find_folder() -> Path | None:
+    """The first candidate folder in which this user can write private files."""
     for folder in _candidates():
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -80,7 +94,7 @@ def _candidates() -> Iterator[Path]:
         yield Path(named, "tercet").absolute()
     yield Path(__file__).parent / "__pycache__"
     with suppress(RuntimeError):  # the user has no home
-        yield Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tercet").absolute()
+        yield platformdirs.user_cache_path("tercet").absolute()
     with suppress(OSError):
         folder = Path(tempfile.gettempdir(), f"tercet-kernels-{os.geteuid()}")
         folder.mkdir(0o700, exist_ok=True)
@@ -93,15 +107,15 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWOTH
 
 
-def read_own(path: Path) -> bytes:
-    """Nothing, if the file is missing or could be someone else's work."""
+def _read_private(path: Path) -> bytes:
+    """The file's bytes, or none if it is missing or another user could have written it."""
     with suppress(OSError), os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         if _is_private(os.fstat(file.fileno())):
             return file.read()
     return b""
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def _write_atomically(path: Path, content: bytes) -> None:
     """A reader sees the old file or the new one. If the disk is full, the kernel is just compiled again next time."""
     draft = path.with_name(f"{uuid4().hex}.tmp")
     try:
@@ -114,36 +128,26 @@ def write_whole(path: Path, content: bytes) -> None:
             draft.unlink()
 
 
-# MERGED models/kernel_cache/cache.py: One file for each kernel, signature, processor and user. With no index, there is nothing for writers to race on.
-
-QUIET_VARIABLE = "TERCET_QUIET_COMPILING"
-
-log = logging.getLogger(__name__)
-
-_TOOLS = f"{sys.version} {numba.__version__} {llvmlite.__version__} {np.__version__}".encode()
-_SEAL_BYTES = sha256().digest_size
-_WORTH_A_WORD = 4  # kernels: fewer compile in a second or two
-_misses = count(1)
-
-
 class KernelCache(NullCache):
+    """The cache of one kernel, in the form that numba's dispatcher calls."""
+
     def __init__(self, function: FunctionType) -> None:
         self._function = function
         # Read now, as the package may be upgraded under a running process.
-        self._made_from = source_digest(function.__code__.co_filename) + _TOOLS
+        self._source_digest = source_digest(function.__code__.co_filename) + _TOOL_VERSIONS
 
     def load_overload(self, sig: Any, target_context: Any) -> CompileResult | None:
         rtsys.initialize(target_context)  # numba's own cache loads its whole compiler here, which takes 0.3 s
         path = self._path(sig, target_context.codegen())
-        content = read_own(path) if path else b""
-        seal = content[:_SEAL_BYTES]
-        pickled = content[_SEAL_BYTES:]
-        if seal == self._seal(pickled):
+        content = _read_private(path) if path else b""
+        checksum = content[:_CHECKSUM_BYTES]
+        pickled = content[_CHECKSUM_BYTES:]
+        if checksum == self._checksum(pickled):
             signature, parts = pickle.loads(pickled)
             if signature == sig:  # two types can have one name
                 return CompileResult._rebuild(target_context, *parts)
-        if next(_misses) == _WORTH_A_WORD and QUIET_VARIABLE not in os.environ:
-            _explain_the_wait()
+        if next(_misses) == _MISSES_BEFORE_NOTICE and QUIET_VARIABLE not in os.environ:
+            _log_compiling()
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
@@ -151,14 +155,14 @@ class KernelCache(NullCache):
         # Such code holds addresses, which mean nothing to another process.
         if path and not cres.lifted and not cres.library.has_dynamic_globals:
             pickled = dumps((sig, cres._reduce()))
-            write_whole(path, self._seal(pickled) + pickled)
+            _write_atomically(path, self._checksum(pickled) + pickled)
 
-    def _seal(self, pickled: bytes) -> bytes:
-        """It does not match if the file is stale or damaged."""
-        return sha256(self._made_from + pickled).digest()
+    def _checksum(self, pickled: bytes) -> bytes:
+        """Covers the source too, so a stale file fails as a damaged one does."""
+        return sha256(self._source_digest + pickled).digest()
 
     def _path(self, signature: Any, codegen: Any) -> Path | None:
-        """The same after an upgrade, so that new files replace the old."""
+        """The kernel's file. Its name is the same after an upgrade, so that new files replace the old."""
         function = self._function
         folder = find_folder()
         closure = dumps([cell.cell_contents for cell in function.__closure__]) if function.__closure__ else b""
@@ -167,14 +171,11 @@ class KernelCache(NullCache):
         return folder and folder / f"{function.__name__}-{sha256(key.encode()).hexdigest()[:32]}.kernel"
 
 
-def _explain_the_wait() -> None:
+def _log_compiling() -> None:
     if find_folder():
         log.info("Compiling for this processor, which can take a minute. Later runs skip this.")
     else:
         log.warning("Compiling, as every run must until NUMBA_CACHE_DIR names a folder that it can write to.")
-
-
-# MERGED models/kernels.py: How kernels are compiled.
 
 
 def compiled_with(**options: Any) -> Callable[[Any], Any]:
@@ -191,7 +192,7 @@ def compiled_with(**options: Any) -> Callable[[Any], Any]:
 compiled = compiled_with()
 
 kernel = compiled_with(_nrt=False)
-"""For one that allocates nothing. Counting references to its arrays would cost more than its work."""
+"""For a kernel that allocates nothing. Counting references to its arrays would cost more than its work."""
 
 inlined = compiled_with(_nrt=False, forceinline=True)
 """The same, for a step that runs on every tick: numba passes each array to a call as a dozen words."""

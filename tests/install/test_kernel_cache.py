@@ -122,8 +122,8 @@ def test_writers_at_once_leave_a_whole_file(tmp_path):
     contents = [bytes([number]) * 200_000 for number in range(40)]
 
     def write_and_read(content):
-        folder.write_whole(path, content)
-        return folder.read_own(path)
+        folder._write_atomically(path, content)
+        return folder._read_private(path)
 
     with ThreadPoolExecutor(4) as writers:
         assert set(writers.map(write_and_read, contents)) <= set(contents)
