@@ -94,7 +94,7 @@ def _compare_brier_scores(new: Library, active: Library, history: History) -> Co
     standard_error = np.sqrt(max(excess.var() / trials, batch_means_variance(excess)))
     return Comparison(
         bool(excess.mean() <= standard_error),
-        f"On {len(rows):,} recent occasions that neither was fitted on, its Brier score is {new_losses.mean():.4f} "
+        f"On {len(rows):,} recent closes that neither was fitted on, its Brier score is {new_losses.mean():.4f} "
         f"against {active_losses.mean():.4f} for {active.id} (lower is better).",
     )
 

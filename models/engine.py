@@ -48,7 +48,7 @@ class Engine:
     def run(
         self, bars: Bars, router: LibraryRouter, abstentions: bool = False, wanted: np.ndarray = EVERY_CLOSE
     ) -> Iterator[Outputs]:
-        """Consumes C bars as it is iterated, and runs the tasks on the B closes that they bring, or the `wanted` ones."""
+        """Consumes C bars as it is iterated, and runs the tasks on their B closes, or on the `wanted` ones."""
         for windows in self.windows.push(bars, router.lags_us, router.lookback, wanted=wanted):
             yield from self._step(windows, router, self.state, abstentions)
 

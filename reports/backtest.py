@@ -41,7 +41,7 @@ def _describe_calls(findings: Findings) -> Iterator[str]:
 
 
 def _method_table(methods: list[Method]) -> Iterator[str]:
-    yield _row("Hit rate (95% interval)", "where Tercet called", "on every occasion")
+    yield _row("Hit rate (95% interval)", "where Tercet called", "at every close")
     for method in methods:
         yield _row(method.label, _describe_rate(method.on_calls), _describe_rate(method.on_all))
 

@@ -126,12 +126,12 @@ def _draw_coverage(findings: Findings, scored: ScoredDecisions) -> Picture:
 
     base_rate, *baselines = [(method.on_all.rate, method.label) for method in findings.methods[1:] if method.on_all]
     for (rate, label), colour in ((max(baselines), ORANGE), (base_rate, MUTED)):
-        axes.axhline(rate, color=colour, linestyle="--", linewidth=1, label=f"{label}, on every occasion")
+        axes.axhline(rate, color=colour, linestyle="--", linewidth=1, label=f"{label}, at every close")
     calls = findings.calls
     if calls.hit_rate is not None:
         axes.plot(calls.calls / calls.occasions, calls.hit_rate, "o", color=INK, label="the calls that were made")
 
-    axes.set(xlim=(0, 1.01), xlabel="share of occasions, the surest first", ylabel="came true")
+    axes.set(xlim=(0, 1.01), xlabel="share of closes, the surest first", ylabel="came true")
     _use_percent_grid(axes)
     axes.legend(loc="best", fontsize=SMALL_FONT)
     return picture

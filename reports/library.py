@@ -187,10 +187,10 @@ def describe_question(library: Library) -> str:
 def describe_score(score: Score) -> str:
     """Returns the count, stated confidence, hit rate and base rate of some calls, as one phrase."""
     if score.hit_interval is None:
-        return f"no calls on {score.occasions:,} occasions"
+        return f"no calls on {score.occasions:,} closes"
     low, high = score.hit_interval
     return (
-        f"{score.calls:,} calls on {score.occasions:,} occasions, stated {score.stated:.1%}, "
+        f"{score.calls:,} calls on {score.occasions:,} closes, stated {score.stated:.1%}, "
         f"came true {score.hit_rate:.1%} ({low:.1%} to {high:.1%}), base rate {score.base_rate:.1%}"
     )
 

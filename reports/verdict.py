@@ -116,13 +116,13 @@ def _describe_calls(inputs: VerdictInputs) -> Iterator[str]:
         recall = inputs.recall[asked]
         if recall.happened:
             yield (
-                f"Its recall was {recall.rate:.0%}: it called {recall.called:,} of the {recall.happened:,} occasions "
+                f"Its recall was {recall.rate:.0%}: it called {recall.called:,} of the {recall.happened:,} closes "
                 f"on which {asked} followed."
             )
         return
 
     coverage = score.calls / score.occasions
-    yield f"It called on {coverage:.0%} of the occasions, stated {score.stated:.1%} and was right {result}"
+    yield f"It called on {coverage:.0%} of the closes, stated {score.stated:.1%} and was right {result}"
     best = max(inputs.baselines, key=lambda method: method.on_calls.rate if method.on_calls else 0)
     if best.lead and best.on_calls:
         lead = _describe_lead(*best.lead)
@@ -150,7 +150,7 @@ def _finding_without_calls(inputs: VerdictInputs) -> tuple[Finding, list[str]]:
     closes = inputs.calls.occasions
     no_calls = f"Tercet would never have called {asked}" if asked else "Tercet would have stayed silent"
     if 2 * inputs.unfamiliar > closes:
-        cause = f"On {inputs.unfamiliar / closes:.0%} of the occasions its input was unlike anything mined"
+        cause = f"On {inputs.unfamiliar / closes:.0%} of the closes its input was unlike anything mined"
         return "failed", [_SERIES_CHANGED, f"{cause}, and {no_calls}."]
     if asked and inputs.recall[asked].happened in (0, closes):
         when = "always" if inputs.recall[asked].happened else "never"
@@ -173,7 +173,7 @@ def _describe_withheld_calls(inputs: VerdictInputs) -> Iterator[str]:
     asked = inputs.asked
     unproven = inputs.unproven
     if asked:
-        yield f"Its recall was 0%, of {inputs.recall[asked].happened:,} occasions that {asked} followed."
+        yield f"Its recall was 0%, of {inputs.recall[asked].happened:,} closes that {asked} followed."
     if unproven.calls:
         calls = f"calls of {asked}" if asked else "calls"
         yield (

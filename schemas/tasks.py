@@ -42,7 +42,7 @@ class TaskSpec:
     settings: tuple[str, ...]
     """Its `SettingsGroup`s. The first has a method `lookback(layout)`: how many B bars its model may need."""
     fit: str
-    """A function from `FitInput` to `FitOutput`. That of decisions differs: it is given examples, and is called last."""
+    """A function from `FitInput` to `FitOutput`. That of decisions is given examples instead, and is called last."""
     state: str = "tercet.models.task:KeyedState"
     read: str | None = None
     """A function of the series' names and the settings groups, which reads what else `fit` needs from files."""

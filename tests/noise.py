@@ -37,7 +37,7 @@ def walk(kind, ticks=3000, seed=0, name=None):
 
 
 def question(outcome, ticks, level_at):
-    """Settings that ask for this kind of outcome. A level is where the walk is at the share `level_at` of its length."""
+    """Settings for this kind of outcome. A level is where the walk is at the share `level_at` of its length."""
     values = ticks["value"]
     move = round(values.diff(4).abs().mean(), 3)
     level = round(values[int(level_at * len(values))], 3)

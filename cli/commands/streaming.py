@@ -18,6 +18,7 @@ from ...schemas.settings import (
     Running,
     TaskSwitches,
 )
+from ...schemas.topics import TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, progress_if_slow
 from ..options import FILE_HELP, add_settings
 
@@ -112,12 +113,8 @@ def run_ingest(arguments: Namespace, options: Options) -> None:
 
 
 def declare_tail(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "topic",
-        nargs="?",
-        default="decisions",
-        help="decisions (the default), outcomes, forecasts, regimes, scenes, bars, rejects, ticks or libraries.",
-    )
+    kinds = ", ".join(kind for kind in TOPIC_SETTINGS if kind != "state")
+    parser.add_argument("topic", nargs="?", default="decisions", help=f"One of {kinds}. Default: decisions.")
     parser.add_argument("--new", action="store_true", help="Skip what the topic already holds.")
     parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)
     add_settings(parser, Kafka)

@@ -16,9 +16,7 @@ from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCPUCodegen
 from numba.core.dispatcher import Dispatcher
 
-from tercet.models import jit as cache
-from tercet.models import jit as folder
-from tercet.models import jit as sources
+from tercet.models import jit
 from tercet.models.bars import grid
 
 SOURCES = {
@@ -48,7 +46,7 @@ def package(tmp_path, monkeypatch):
 def forget():
     for name in [name for name in sys.modules if name.split(".")[0] == "toy"]:
         del sys.modules[name]
-    for remembered in (folder.find_folder, sources.source_digest, sources._read_source):
+    for remembered in (jit.find_folder, jit.source_digest, jit._read_source):
         remembered.cache_clear()
     invalidate_caches()
 
@@ -66,7 +64,7 @@ def only_temporary(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setattr(config, "CACHE_DIR", "")
     monkeypatch.delenv("NUMBA_CACHE_DIR")
-    monkeypatch.setattr(folder, "__file__", str(tmp_path / "file" / "folder.py"))
+    monkeypatch.setattr(jit, "__file__", str(tmp_path / "file" / "folder.py"))
     monkeypatch.setenv("HOME", str(tmp_path / "file"))
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
@@ -75,7 +73,7 @@ def only_temporary(tmp_path, monkeypatch):
 
 def test_it_serves_our_kernels_and_no_others():
     ours = [each for each in vars(grid).values() if isinstance(each, Dispatcher)]
-    assert {type(each._cache) for each in ours} == {cache.KernelCache}
+    assert {type(each._cache) for each in ours} == {jit.KernelCache}
     assert type(njit(cache=True)(forget)._cache) is FunctionCache
 
 
@@ -92,7 +90,7 @@ def test_a_change_three_imports_away_is_noticed_though_size_and_time_stay(packag
     changed.write_text("FACTOR = 3")
     os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert run_afresh() == (63, True)
-    assert len(list(folder.find_folder().iterdir())) == 1
+    assert len(list(jit.find_folder().iterdir())) == 1
 
 
 def test_each_processor_has_its_own_code(monkeypatch):
@@ -113,7 +111,7 @@ def test_each_processor_has_its_own_code(monkeypatch):
 )
 def test_a_file_that_is_damaged_or_that_others_could_write_is_replaced(spoil):
     run_afresh()
-    spoil(*folder.find_folder().iterdir())
+    spoil(*jit.find_folder().iterdir())
     assert [run_afresh(), run_afresh()] == [(42, True), (42, False)]
 
 
@@ -122,8 +120,8 @@ def test_writers_at_once_leave_a_whole_file(tmp_path):
     contents = [bytes([number]) * 200_000 for number in range(40)]
 
     def write_and_read(content):
-        folder._write_atomically(path, content)
-        return folder._read_private(path)
+        jit._write_atomically(path, content)
+        return jit._read_private(path)
 
     with ThreadPoolExecutor(4) as writers:
         assert set(writers.map(write_and_read, contents)) <= set(contents)
@@ -136,7 +134,7 @@ def test_a_full_disk_stops_nothing(monkeypatch):
 
     monkeypatch.setattr(Path, "replace", fail)
     assert run_afresh() == (42, True)
-    assert not list(folder.find_folder().iterdir())
+    assert not list(jit.find_folder().iterdir())
 
 
 def test_with_no_home_it_keeps_a_private_temporary_folder(only_temporary):
@@ -157,9 +155,9 @@ def test_it_does_without_a_folder_that_is_not_private(only_temporary, kind, tmp_
 
 
 def test_a_long_wait_is_explained_once(monkeypatch, caplog):
-    monkeypatch.delenv(cache.QUIET_VARIABLE, raising=False)
-    monkeypatch.setattr(cache, "_misses", count(1))
-    caplog.set_level(logging.INFO, cache.log.name)
+    monkeypatch.delenv(jit.QUIET_VARIABLE, raising=False)
+    monkeypatch.setattr(jit, "_misses", count(1))
+    caplog.set_level(logging.INFO, jit.log.name)
     said = []
     for value in (1, 1.0, 1j, True, 1, 1):
         run_afresh(value)

@@ -1,18 +1,13 @@
 """Forecasts, regimes and scenes as parts of one library, in themes, and through a worker."""
 
 import json
-import random
 from datetime import timedelta
 from functools import cache
 
 import numpy as np
 import polars as pl
-import pytest
 import synthetic
 from mined import calls, records, run, wave_library
-from streams.harness import PartitionHarness
-from streams.rig import App
-from streams.scenario import assert_same, by_series
 
 from tercet.miner import explain, mine
 from tercet.miner.runner import replay_sources
@@ -22,8 +17,6 @@ from tercet.schemas.records import Forecast, Regime, Scene
 from tercet.schemas.settings import Options
 from tercet.schemas.tasks import OPTIONAL_TASKS
 from tercet.schemas.time import END_OF_DATA_US, iso, to_us
-from tercet.streams.registry import publish
-from tercet.streams.worker.partition import PartitionConfig
 
 DELAY = 36
 """From a scene's first peak to the bar that finishes it."""
@@ -130,47 +123,6 @@ def test_a_library_stores_optional_tasks_only_if_it_has_them():
     assert b"trail" not in plain
     shown = "\n".join(describe_library(library()))
     assert all(text in shown for text in ("Grey window lengths", "humming", "rain"))
-
-
-def test_batches_restarts_and_evictions_change_no_tasks_records(tmp_path):
-    frame = future()
-    rng = random.Random(0)
-    harness = PartitionHarness(
-        tmp_path, PartitionConfig("app", library().layout, 0, 1, 100, abstentions=True), library(), OPTIONAL_TASKS
-    )
-    waiting = messages(frame)[::-1]
-    while waiting:
-        harness.take(*(waiting.pop() for _ in range(min(len(waiting), rng.choice([1, 3, 40])))))
-        if rng.random() < 0.3:
-            harness.restart()
-        harness.partition.cache.evict(0, keep=rng.randrange(5))
-    for topic, expected in offline(frame, "app").items():
-        assert_same(topic, by_series(harness.records(topic)), by_series(expected))
-
-
-def test_a_worker_writes_what_replay_does_across_a_kill(broker, tmp_path):
-    frame = future()
-    ticks = messages(frame)
-    with App(broker.address, tmp_path) as app:
-        publish(app.kafka, library())
-        app.send(ticks[:700])
-        worker = app.worker("--forecasts", "--regimes", "--scenes")
-        app.catch_up()
-        app.send(ticks[700:1400])
-        worker.kill()
-        worker.start()
-        app.send(ticks[1400:])
-        app.catch_up()
-        for topic, expected in offline(frame, app.kafka.app).items():
-            assert_same(topic, by_series(app.read(topic)), by_series(expected))
-
-        scored = worker.metric("tercet_forecast_results_total")
-        assert scored > 200
-        assert worker.metric("tercet_forecast_promised_total") == pytest.approx(0.9 * scored)
-        assert worker.metric("tercet_forecast_results_total", result="inside") / scored == pytest.approx(0.9, abs=0.05)
-        errors = [worker.metric("tercet_forecast_error_total", member=name) / scored for name in ("ensemble", "last")]
-        assert errors == pytest.approx([1, 1], abs=0.2), "on a walk, either is off by a usual move"
-        assert worker.metric("tercet_companion_silences_total", topic="forecasts", reason="unknown_series") > 100
 
 
 def test_a_tasks_topic_is_needed_only_once_it_is_switched_on(capsys):

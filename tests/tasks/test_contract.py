@@ -146,6 +146,14 @@ def test_a_worker_equals_replay_for_every_task_across_a_kill(broker, tmp_path):
         for task in TASKS:
             assert_same(task, by_series(app.read(task)), by_series(records_of(at_once(app.kafka.app), task)))
 
+        scored = worker.metric("tercet_forecast_results_total")
+        assert scored > 200
+        assert worker.metric("tercet_forecast_promised_total") == pytest.approx(0.9 * scored)
+        assert worker.metric("tercet_forecast_results_total", result="inside") / scored == pytest.approx(0.9, abs=0.05)
+        errors = [worker.metric("tercet_forecast_error_total", member=name) / scored for name in ("ensemble", "last")]
+        assert errors == pytest.approx([1, 1], abs=0.2), "on a walk, either is off by a usual move"
+        assert worker.metric("tercet_companion_silences_total", topic="forecasts", reason="unknown_series") > 100
+
 
 def test_no_two_tasks_share_a_state_prefix():
     prefixes = [spec.state_prefix for spec in TASKS.values()]
