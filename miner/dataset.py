@@ -235,7 +235,7 @@ def can_be_fitted(outcomes: Outcomes) -> bool:
         return False
     if independent_count(outcomes.time_us, outcomes.until_us) < PurgedFolds.count * 3:
         return False
-    folds = PurgedFolds(outcomes)
+    folds = PurgedFolds(outcomes.time_us, outcomes.until_us)
     return all((folds.fold_of_row == fold).any() and folds.training(fold).any() for fold in range(folds.count))
 
 

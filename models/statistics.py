@@ -1,41 +1,64 @@
-"""Tests and intervals for calls that overlap in time."""
+"""Significance tests and confidence intervals for calls whose horizons overlap in time.
+
+Such calls are not independent trials, so each test first counts how many independent ones they are worth. A call's
+horizon runs from its entry in `times_us` to its entry in `untils_us`.
+"""
 
 import numpy as np
 from scipy.special import betainc, betaincinv
 
 from ..schemas.library import Score
 
-_RUNS = 20
+_BATCHES = 20  # for the method of batch means
 
 
 def independent_count(times_us: np.ndarray, untils_us: np.ndarray) -> int:
-    """How many of these horizons, which are in order of time, can be picked with no two overlapping.
+    """Returns how many of these horizons, which are in order of time, can be picked with no two overlapping.
 
-    Horizons of different series overlap too: pooled series may all be moved by one cause.
+    Horizons of different series count as overlapping too, as pooled series may all be moved by one cause.
+
+    >>> times = np.arange(100)
+    >>> independent_count(times, times + 10)
+    10
     """
     following = np.searchsorted(times_us, untils_us).tolist()
-    count = index = 0
+    count = 0
+    index = 0
     while index < len(following):
-        count = count + 1
+        count += 1
         index = max(following[index], index + 1)
     return count
 
 
 def binomial_p_value(rate: np.ndarray | float, trials: np.ndarray | float, base: np.ndarray | float) -> np.ndarray:
-    """The binomial chance of at least this share of successes. `trials` need not be whole."""
+    """Returns the probability of at least this `rate` of successes, if the true one is `base`.
+
+    `trials` need not be a whole number.
+
+    >>> float(binomial_p_value(1.0, trials=3, base=0.5))
+    0.125
+    """
     successes = np.multiply(rate, trials)
     return np.where(successes > 0, betainc(np.maximum(successes, 1e-9), trials - successes + 1, base), 1.0)
 
 
 def benjamini_hochberg(p_values: np.ndarray, false_discovery_rate: float) -> np.ndarray:
-    """Which tests to believe (Benjamini and Hochberg, 1995)."""
-    ordered = np.sort(p_values)
-    passing = ordered[ordered <= false_discovery_rate * np.arange(1, len(ordered) + 1) / max(len(ordered), 1)]
-    return p_values <= passing.max(initial=-1.0)
+    """Returns which tests are significant at this false discovery rate (Benjamini and Hochberg, 1995).
+
+    A p-value that is NaN is never significant.
+
+    >>> benjamini_hochberg(np.array([0.01, 0.04, 0.5]), 0.05).tolist()
+    [True, False, False]
+    """
+    if not (p_values <= false_discovery_rate).any():  # none can be significant, so spare the slow import
+        return np.zeros(len(p_values), bool)
+    from scipy.stats import false_discovery_control
+
+    return false_discovery_control(np.nan_to_num(p_values, nan=1.0)) <= false_discovery_rate
 
 
 def effective_trials(hits: np.ndarray, times_us: np.ndarray, untils_us: np.ndarray) -> float:
-    """The independent count, or fewer if hits vary more from one run of calls to the next than chance allows."""
+    """Returns the effective sample size: `independent_count`, or less if the hits are autocorrelated beyond that."""
     trials = float(independent_count(times_us, untils_us))
     rate = hits.mean()
     variance = batch_means_variance(hits)
@@ -43,14 +66,18 @@ def effective_trials(hits: np.ndarray, times_us: np.ndarray, untils_us: np.ndarr
 
 
 def batch_means_variance(values: np.ndarray) -> float:
-    """The variance of the mean, by batch means. 0 if there are too few values to tell."""
-    if len(values) < 5 * _RUNS:
+    """Returns the variance of the values' mean by the method of batch means, or 0 if there are too few values."""
+    if len(values) < 5 * _BATCHES:
         return 0.0
-    return float(np.var([run.mean() for run in np.array_split(values, _RUNS)], ddof=1) / _RUNS)
+    return float(np.var([batch.mean() for batch in np.array_split(values, _BATCHES)], ddof=1) / _BATCHES)
 
 
 def clopper_pearson_interval(rate: float, trials: float) -> tuple[float, float]:
-    """At 95% (Clopper and Pearson, 1934)."""
+    """Returns the exact 95% confidence interval of a rate (Clopper and Pearson, 1934).
+
+    >>> [round(end, 2) for end in clopper_pearson_interval(0.7, trials=10)]
+    [0.35, 0.93]
+    """
     hits = rate * trials
     misses = (1 - rate) * trials
     low = betaincinv(hits, misses + 1, 0.025) if hits else 0.0
@@ -59,7 +86,7 @@ def clopper_pearson_interval(rate: float, trials: float) -> tuple[float, float]:
 
 
 def z_score(terms: np.ndarray, times_us: np.ndarray, untils_us: np.ndarray) -> float:
-    """How many standard errors the sum of the terms lies above 0. They are in order of time.
+    """Returns how many standard errors the sum of the terms lies above 0. They are in order of time.
 
     Terms whose horizons overlap may be correlated, so their products count in the variance (Hansen and Hodrick, 1980).
     """
@@ -71,7 +98,7 @@ def z_score(terms: np.ndarray, times_us: np.ndarray, untils_us: np.ndarray) -> f
 
 
 def score_calls(
-    occasions: int,
+    closes: int,
     hits: np.ndarray,
     stated: np.ndarray,
     base: np.ndarray,
@@ -79,10 +106,14 @@ def score_calls(
     times_us: np.ndarray,
     untils_us: np.ndarray,
 ) -> Score:
-    """The arrays have one entry for each call, in order of time. The p-value is against the rates `to_beat`."""
+    """Scores the calls that were made at some of `closes` B closes.
+
+    The arrays have one entry for each call, in order of time: whether it came true, its stated confidence, and its
+    outcome's base rate. The p-value tests the hit rate against the mean of the rates `to_beat`.
+    """
     trials = effective_trials(hits, times_us, untils_us) if len(hits) else 0.0
     return Score(
-        occasions=occasions,
+        occasions=closes,
         calls=len(hits),
         independent_calls=trials,
         stated=stated.mean() if trials else None,
@@ -94,7 +125,7 @@ def score_calls(
 
 
 def overconfidence_p_value(score: Score) -> float:
-    """The chance of so few hits if the stated confidence were true."""
+    """Returns the probability of so few hits, if the stated confidence were true."""
     if score.hit_rate is None or score.stated is None:
         return 1.0
     return float(binomial_p_value(1 - score.hit_rate, score.independent_calls, 1 - score.stated))

@@ -106,11 +106,11 @@ class _ModelFitter:
         self.context = self._choose_context(history)
         self._features = self._extract_features(history, passes)
 
-        self._folds = PurgedFolds(examples.outcomes)
+        self._folds = PurgedFolds(examples.outcomes.time_us, examples.outcomes.until_us)
         rng = np.random.default_rng(mining.seed)
         self._episode_rows = np.sort(rng.permutation(len(examples))[: mining.episodes])
         # For each example, the range of episodes that it must not have as neighbours.
-        self._excluded = np.searchsorted(self._episode_rows, self._folds.hidden())
+        self._excluded = np.searchsorted(self._episode_rows, self._folds.purged_ranges())
 
     def find_patterns(self, rows: int) -> list[Patterns]:
         """Returns each layer's patterns, from the first `rows` examples."""

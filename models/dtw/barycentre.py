@@ -1,10 +1,11 @@
-"""Warping paths between windows and their own centres, a block of lanes at a time.
+"""The sums that DTW barycentre averaging needs (Petitjean, Ketterlin and Gançarski, 2011).
 
-A set of lanes is a 64-bit word. Going forward, each cell notes which lanes came by which neighbour. Going back, a few
-bit operations on those words trace all 64 paths at once.
+Each window is aligned with its cluster's centre, and its points are added to the centre points that they are warped
+onto. A block of 64 windows is done at once, with a set of lanes held as a 64-bit mask. The forward pass notes, for each
+cell, which lanes came from which neighbour. The backward pass traces all 64 warping paths by bit operations on those.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -19,21 +20,43 @@ from .simd import FLOATS, LANES, ZERO, address, aligned_floats, broadcast, intri
 _EVERY_LANE = -1
 
 
+class _Workspace(NamedTuple):
+    """The working arrays for one block. The first three have a row of `LANES` values for each position."""
+
+    centres: np.ndarray
+    """Each lane's lane_centres centre, laid out [time][channel]."""
+    sums: np.ndarray
+    """For each centre point, the sum of each channel of the points warped onto it, and then their number."""
+    costs: np.ndarray
+    """Two rows of the cost matrix."""
+    steps: np.ndarray
+    """(rows, columns, 2): the two masks that `_advance` gave for each cell."""
+    from_below: np.ndarray
+    """For each column, the lanes whose path enters that cell of the current row from the row below."""
+    ones: np.ndarray
+
+
+def _vectors(count: int) -> np.ndarray:
+    return aligned_floats(count * LANES).reshape(count, LANES)
+
+
 class Aligner:
     """Aligns packed windows with centres of `columns` points, reusing its working space."""
 
     def __init__(self, packing: Packing, columns: int, channels: int, radius: int) -> None:
         self._packing = packing
         self._radius = radius
-        own, sums, costs = (
-            aligned_floats(vectors * LANES).reshape(vectors, LANES)
-            for vectors in (columns * channels, columns * (channels + 1), 2 * (columns + 1))
+        self._space = _Workspace(
+            centres=_vectors(columns * channels),
+            sums=_vectors(columns * (channels + 1)),
+            costs=_vectors(2 * (columns + 1)),
+            steps=np.empty((packing.blocks[:, 0].max(), columns, 2), np.int64),
+            from_below=np.empty(columns, np.int64),
+            ones=np.ones(LANES, np.float32),
         )
-        turns = np.empty((packing.blocks[:, 0].max(), columns, 2), np.int64)
-        self._space = (own, sums, costs, turns, np.empty(columns, np.int64), np.ones(LANES, np.float32))
 
     def totals(self, centres: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """For each centre point, the weighted sum of the window points warped onto it.
+        """Returns, for each centre point, the weighted sum of the window points warped onto it.
 
         Shaped like `centres`, with one channel more that sums the weights. `labels` and `weights` are by window.
         """
@@ -52,22 +75,23 @@ def _align(
     labels: np.ndarray,
     weights: np.ndarray,
     radius: int,
-    space: tuple[np.ndarray, ...],
+    space: _Workspace,
     totals: np.ndarray,
 ) -> None:
-    own, sums, costs, turns, from_below, ones = space
-    channels = len(own) // len(from_below)
+    """Adds each block's sums to the totals of its windows' clusters."""
+    lane_centres, sums, costs, steps, from_below, ones = space
+    channels = len(lane_centres) // len(from_below)
     start = 0
     for block in range(len(blocks)):
         rows = blocks[block, 0]
         used = blocks[block, 1]
         for lane in range(LANES):
             label = uintp(labels[members[block, lane]])
-            for position in range(len(own)):
-                own[position, lane] = centres[label, position]
+            for position in range(len(lane_centres)):
+                lane_centres[position, lane] = centres[label, position]
         windows = packed[start:]
-        _forward(windows, own, rows, radius, costs, turns)
-        _back(windows, rows, radius, turns, from_below, ones, sums)
+        _forward(windows, lane_centres, rows, radius, costs, steps)
+        _backward(windows, rows, radius, steps, from_below, ones, sums)
         for lane in range(used):
             label = uintp(labels[members[block, lane]])
             weight = weights[members[block, lane]]
@@ -78,10 +102,10 @@ def _align(
 
 @compiled
 def _forward(
-    windows: np.ndarray, centres: np.ndarray, rows: int, radius: int, costs: np.ndarray, turns: np.ndarray
+    windows: np.ndarray, centres: np.ndarray, rows: int, radius: int, costs: np.ndarray, steps: np.ndarray
 ) -> None:
-    """`costs` holds two rows in turn, each led by a cell of rim. Cells ahead of the band stay infinite."""
-    columns = turns.shape[1]
+    """Fills `steps`. `costs` holds two rows in turn, each after a border cell. Cells past the band stay infinite."""
+    columns = steps.shape[1]
     channels = len(centres) // columns
     for cell in range(len(costs)):
         _fill(address(costs, cell * LANES), np.inf if cell else 0.0)
@@ -91,7 +115,7 @@ def _forward(
         first, stop = band_of_row(row, rows, columns, radius)
         _fill(address(costs, (here + first) * LANES), np.inf)
         for column in range(first, stop):
-            turns[row, column, 0], turns[row, column, 1] = _advance(
+            steps[row, column, 0], steps[row, column, 1] = _advance(
                 address(windows, row * channels * LANES),
                 address(centres, column * channels * LANES),
                 channels,
@@ -101,17 +125,17 @@ def _forward(
 
 
 @compiled
-def _back(
+def _backward(
     windows: np.ndarray,
     rows: int,
     radius: int,
-    turns: np.ndarray,
+    steps: np.ndarray,
     from_below: np.ndarray,
     ones: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Sums, for each centre point, the channels of the window points on its part of the path, and then their number."""
-    columns = turns.shape[1]
+    """Follows the warping paths from their last cell to their first, and fills `sums`."""
+    columns = steps.shape[1]
     channels = len(sums) // columns - 1
     for position in range(len(sums)):
         _fill(address(sums, position * LANES), 0.0)
@@ -119,7 +143,8 @@ def _back(
         from_below[column] = _EVERY_LANE if column == columns - 1 else 0
     for row in range(rows - 1, -1, -1):
         first, stop = band_of_row(row, rows, columns, radius)
-        from_right = going_diagonally = 0
+        from_right = 0
+        going_diagonally = 0
         for column in range(stop - 1, first - 1, -1):
             on_path = from_below[column] | from_right
             target = column * (channels + 1)
@@ -127,8 +152,8 @@ def _back(
                 point = address(windows, (row * channels + channel) * LANES)
                 _add_in_lanes(on_path, point, address(sums, (target + channel) * LANES))
             _add_in_lanes(on_path, address(ones, 0), address(sums, (target + channels) * LANES))
-            diagonal = turns[row, column, 0]
-            upward = turns[row, column, 1]
+            diagonal = steps[row, column, 0]
+            upward = steps[row, column, 1]
             from_below[column] = going_diagonally | (on_path & ~diagonal & upward)
             from_right = on_path & ~diagonal & ~upward
             going_diagonally = on_path & diagonal
@@ -146,8 +171,11 @@ def _vector_at(builder: ir.IRBuilder, start: ir.Value, offset: ir.Value) -> ir.V
 
 @intrinsic
 def _advance(typing_context: Any, point: Any, centre_point: Any, channels: Any, diagonal: Any, left: Any) -> Any:
-    """Fills the cell after `left`. Returns the lanes whose best neighbour is the diagonal, and those where the one
-    above is no worse than the left. All but `channels` are addresses."""
+    """Fills the cell after `left`. All the arguments but `channels` are addresses.
+
+    Returns two masks: the lanes whose best neighbour is the diagonal one, and the lanes in which the neighbour above is
+    no worse than the left one.
+    """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         point, centre_point, channels, diagonal_at, left_at = arguments
@@ -155,22 +183,24 @@ def _advance(typing_context: Any, point: Any, centre_point: Any, channels: Any, 
         following = channels.type(1)
         cost = cgutils.alloca_once_value(builder, ZERO)
         with cgutils.for_range(builder, channels) as channel:
-            gap = builder.fsub(_load(builder, point, channel.index), _load(builder, centre_point, channel.index))
-            builder.store(builder.fadd(builder.load(cost), builder.fmul(gap, gap)), cost)
+            difference = builder.fsub(_load(builder, point, channel.index), _load(builder, centre_point, channel.index))
+            builder.store(builder.fadd(builder.load(cost), builder.fmul(difference, difference)), cost)
         best = _load(builder, left_at, this)
-        words: list[ir.Value] = []
+        masks: list[ir.Value] = []
         for neighbour in (_load(builder, diagonal_at, following), _load(builder, diagonal_at, this)):
             wins = builder.fcmp_ordered("<=", neighbour, best)
             best = builder.select(wins, neighbour, best)
-            words.insert(0, builder.bitcast(wins, ir.IntType(LANES)))
+            masks.insert(0, builder.bitcast(wins, ir.IntType(LANES)))
         builder.store(builder.fadd(builder.load(cost), best), _vector_at(builder, left_at, following), align=4)
-        return context.make_tuple(builder, signature.return_type, words)
+        return context.make_tuple(builder, signature.return_type, masks)
 
     return types.UniTuple(types.int64, 2)(point, centre_point, types.intp, diagonal, left), emit
 
 
 @intrinsic
 def _add_in_lanes(typing_context: Any, lanes: Any, source: Any, target: Any) -> Any:
+    """Adds the vector at `source` to the one at `target`, in the lanes of the mask only."""
+
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         lanes, source, target = arguments
         this = source.type(0)
@@ -183,6 +213,8 @@ def _add_in_lanes(typing_context: Any, lanes: Any, source: Any, target: Any) -> 
 
 @intrinsic
 def _fill(typing_context: Any, target: Any, value: Any) -> Any:
+    """Sets every lane of the vector at `target` to `value`."""
+
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         target, value = arguments
         builder.store(broadcast(builder, value), _vector_at(builder, target, target.type(0)), align=4)

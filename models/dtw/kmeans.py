@@ -1,4 +1,8 @@
-"""The windows being clustered, and the pieces in which they are worked on."""
+"""k-means under DTW, for windows that may differ in length.
+
+Several starts are tried on a sample, each seeded by greedy k-means++ (Arthur and Vassilvitskii, 2007). The best is then
+refined on every window. Each of Lloyd's rounds makes one step of DTW barycentre averaging.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,16 +17,44 @@ from ..parallel import ParallelMap, serial_map
 from .barycentre import Aligner
 from .search import Candidates, checked_lengths, checked_radius, checked_windows
 
+_CHUNK_WINDOWS = 1024
+_SAMPLE_PER_CLUSTER = 128
+_SAMPLE_ROUNDS = 24
+_LARGEST_VALUE = 1e15  # sums of squares stay within float32
+
+# Plain averaging converges slowly, and stops at the first local minimum. Momentum (Polyak, 1964) adds each round's move
+# to the next, and reaches a lower inertia. Both values were chosen by measurement.
+_MOMENTUM = 1.1
+_FADE_POWER = 8  # the momentum holds for most of the rounds, then fades so that the centres converge
+
+# The fields of the array that `WindowChunk.tally` returns.
+_INERTIA, _WORST_COST, _WORST_WINDOW, _TOTALS = range(4)
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """The result of `cluster`: the centres, and the centre of each window."""
+
+    centres: np.ndarray
+    """float32 (count, max_time, channels), zero past each centre's length."""
+    centre_lengths: np.ndarray
+    labels: np.ndarray
+    """Each window's nearest centre, and the first of them in a tie."""
+    squared: np.ndarray
+    """Each window's squared DTW distance to that centre, float32."""
+
 
 @dataclass(frozen=True)
 class WindowSet:
+    """All the windows that are being clustered, checked, with the length of a centre and the band's radius."""
+
     values: np.ndarray
     lengths: np.ndarray
     centre_length: int
     radius: int
 
     def as_centres(self, chosen: np.ndarray) -> np.ndarray:
-        """Some of the windows, stretched or squeezed to the length of a centre."""
+        """Returns the chosen windows, linearly interpolated to the length of a centre."""
         last = self.lengths[chosen, None] - 1
         times = last * np.arange(self.centre_length) / max(self.centre_length - 1, 1)
         earlier = times.astype(np.intp)
@@ -32,7 +64,7 @@ class WindowSet:
 
 
 class WindowChunk:
-    """Some of the windows, packed for matching against centres.
+    """A part of the windows, packed to be compared with centres. It is the unit of parallel work.
 
     A warping path has at least as many cells as the longer of its two sides. Each window is weighted by the inverse of
     that, so that a long window counts for no more than a short one. Its cost is its weighted squared distance.
@@ -48,11 +80,11 @@ class WindowChunk:
         self._aligner = Aligner(self._candidates.packing, windows.centre_length, channels, windows.radius)
 
     def squared(self, centres: np.ndarray) -> np.ndarray:
-        """Squared distances, shaped (centres, members)."""
+        """Returns the squared distances, shaped (centres, members)."""
         return self._candidates.squared(centres, self.windows.radius)
 
     def tally(self, centres: np.ndarray) -> np.ndarray:
-        """All that a round needs from this piece, as one array for sending.
+        """Returns all that one of Lloyd's rounds needs from this chunk, as one array.
 
         It holds the sum of the costs, the greatest cost, the window that has it, and then `Aligner.totals`.
         """
@@ -66,7 +98,7 @@ class WindowChunk:
 
 @compiled
 def _assign(squared: np.ndarray, weights: np.ndarray, labels: np.ndarray, costs: np.ndarray) -> None:
-    """numpy's argmin down so short an axis would take longer than the distances did."""
+    """Finds each window's nearest centre. numpy's argmin down so short an axis takes longer than the distances do."""
     for window in range(len(labels)):
         label = 0
         least = squared[0, window]
@@ -77,100 +109,13 @@ def _assign(squared: np.ndarray, weights: np.ndarray, labels: np.ndarray, costs:
         costs[window] = least * weights[window]
 
 
-# MERGED models/kmeans/seeding.py: First centres by greedy k-means++ (Arthur and Vassilvitskii, 2007).
-
-
-def seed_centres(piece: WindowChunk, proposals: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """For each centre, draws a few windows in proportion to their cost so far, and keeps the one that helps most.
-
-    `proposals` holds the members of the piece as centres.
-    """
-    chosen = [random.integers(len(proposals))]
-    costs = piece.squared(proposals[chosen])[0] * piece.weights
-    while len(chosen) < count:
-        # With no cost left every window equals a centre, and this draws a repeat.
-        running = costs.cumsum()
-        drawn = running.searchsorted(random.random(2 + int(math.log(count))) * running[-1])
-        costs_with = np.minimum(costs, piece.squared(proposals[drawn]) * piece.weights)
-        best = costs_with.sum(axis=1).argmin()
-        chosen.append(drawn[best])
-        costs = costs_with[best]
-    return proposals[chosen]
-
-
-# MERGED models/kmeans/averaging.py: Lloyd's rounds, with one step of DTW barycentre averaging in each (Petitjean, Ketterlin and Gançarski, 2011).
-
-# Plain averaging creeps, and stops at the first warping that suits itself. Carrying each move on into the next round
-# (Polyak's heavy ball, 1964) rolls through such dips. Both values were chosen by measurement.
-_MOMENTUM = 1.1
-_FADE_POWER = 8  # the momentum holds for most of the rounds, then fades so that the centres come to rest
-
-
-def run_lloyd(
-    windows: WindowSet,
-    centres: np.ndarray,
-    tally: Callable[[np.ndarray], list[np.ndarray]],
-    rounds: int,
-    momentum: bool = True,
-) -> tuple[np.ndarray, float]:
-    """Returns the averages from the round of least inertia, and that inertia, which their own does not exceed.
-
-    `tally` gives `Piece.tally` for every piece, in order. It is called once a round.
-    """
-    best = centres
-    least = np.inf
-    earlier = None
-    for number in range(rounds):
-        tallies = np.array(tally(centres))
-        summed = tallies.sum(axis=0)
-        inertia = float(summed[0])
-        totals = summed[3:].reshape(*centres.shape[:2], -1)
-        weights = totals[:, :, -1:]
-        averages = np.divide(totals[:, :, :-1], weights, out=centres.copy(), where=weights > 0)
-        if inertia < least:
-            best = averages.copy()
-            least = inertia
-        move = np.zeros_like(averages) if earlier is None else averages - earlier
-        if inertia and not weights.all():
-            # One empty cluster a round takes the worst-served window: the next worst often resembles it.
-            empty = weights[:, 0, 0].argmin()
-            worst = tallies[tallies[:, 1].argmax(), 2:3].astype(np.intp)
-            averages[empty] = windows.as_centres(worst)[0]
-            move[empty] = 0
-        following = averages + momentum * _MOMENTUM * (1 - (number / rounds) ** _FADE_POWER) * move
-        if not inertia or np.array_equal(following, centres):
-            break
-        centres = following
-        earlier = averages
-    return best, least
-
-
-# MERGED models/kmeans/clustering.py: The plan of a clustering: several starts on a sample, then the best of them on every window.
-
-_PIECE_WINDOWS = 1024
-_SAMPLE_PER_CLUSTER = 128
-_SAMPLE_ROUNDS = 24
-_LARGEST_VALUE = 1e15  # sums of squares stay within float32
-
-
-@dataclass(frozen=True)
-class Clustering:
-    centres: np.ndarray
-    """float32 (count, max_time, channels), zero past each centre's length."""
-    centre_lengths: np.ndarray
-    labels: np.ndarray
-    """Each window's nearest centre, and the first of them in a tie."""
-    squared: np.ndarray
-    """Each window's squared DTW distance to that centre, float32."""
-
-
 def cluster(
     values: ArrayLike,
     lengths: ArrayLike | None,
     count: int,
     radius: int | None,
     seed: int,
-    spread: ParallelMap = serial_map,
+    parallel_map: ParallelMap = serial_map,
     *,
     starts: int = 4,
     rounds: int = 16,
@@ -182,32 +127,36 @@ def cluster(
     would attract windows for no merit of their shape. With fewer distinct windows than centres, some centres are left
     with no members. Without `momentum` the rounds are Lloyd's own, and stop once nothing moves.
 
-    Every process passes the same arguments and gets the same bits, whatever `spread` is. It is called at most
+    Every process passes the same arguments and gets the same bits, whatever `parallel_map` is. It is called at most
     `rounds + 2` times.
+
+    >>> labels = cluster([[0, 1, 2], [2, 1, 0], [0, 1, 3]], None, count=2, radius=1, seed=0).labels
+    >>> (labels == labels[0]).tolist()
+    [True, False, True]
     """
     if count < 1 or starts < 1:
         raise ValueError(f"count and starts must be at least 1, not {count} and {starts}")
     windows = _checked(values, lengths, radius)
-    centres = _best_start(windows, count, seed, starts, spread, momentum)
+    centres = _best_start(windows, count, seed, starts, parallel_map, momentum)
 
-    # Windows of one length go together, which fills the lanes. A process packs only the pieces that it is dealt.
+    # Windows of one length go together, which fills the lanes. A process packs only the chunks that it works on.
     by_length = np.argsort(windows.lengths, kind="stable")
-    shares = np.array_split(by_length, -(-len(by_length) // _PIECE_WINDOWS))
-    piece = cache(lambda number: WindowChunk(windows, shares[number]))
+    members = np.array_split(by_length, -(-len(by_length) // _CHUNK_WINDOWS))
+    chunk = cache(lambda number: WindowChunk(windows, members[number]))
 
     def tally(centres: np.ndarray) -> list[np.ndarray]:
-        return spread(lambda number: piece(number).tally(centres), len(shares))
+        return parallel_map(lambda number: chunk(number).tally(centres), len(members))
 
     centres, _ = run_lloyd(windows, centres, tally, rounds, momentum)
     squared = np.empty((count, len(by_length)), np.float32)
-    squared[:, by_length] = np.hstack(spread(lambda number: piece(number).squared(centres), len(shares)))
+    squared[:, by_length] = np.hstack(parallel_map(lambda number: chunk(number).squared(centres), len(members)))
     padded = np.zeros((count, *windows.values.shape[1:]), np.float32)
     padded[:, : windows.centre_length] = centres
     return Clustering(padded, np.full(count, windows.centre_length), squared.argmin(axis=0), squared.min(axis=0))
 
 
 def _checked(values: ArrayLike, lengths: ArrayLike | None, radius: int | None) -> WindowSet:
-    """Done before any work is shared out, so that every process fails alike."""
+    """Checks the input. This is done before any work is shared out, so that every process fails alike."""
     windows = checked_windows(values, "windows", np.float32)
     sizes = checked_lengths(lengths, windows)
     if not len(windows):
@@ -218,16 +167,76 @@ def _checked(values: ArrayLike, lengths: ArrayLike | None, radius: int | None) -
 
 
 def _best_start(
-    windows: WindowSet, count: int, seed: int, starts: int, spread: ParallelMap, momentum: bool
+    windows: WindowSet, count: int, seed: int, starts: int, parallel_map: ParallelMap, momentum: bool
 ) -> np.ndarray:
+    """Clusters a sample `starts` times, and returns the centres of least inertia."""
     drawn = np.random.default_rng(seed).permutation(len(windows.values))[: _SAMPLE_PER_CLUSTER * count]
     sample = WindowChunk(windows, drawn)
     proposals = windows.as_centres(drawn)
 
-    def attempt(number: int) -> np.ndarray:
+    def run_start(number: int) -> np.ndarray:
         seeds = seed_centres(sample, proposals, count, np.random.default_rng([seed, number + 1]))
         centres, inertia = run_lloyd(windows, seeds, lambda centres: [sample.tally(centres)], _SAMPLE_ROUNDS, momentum)
         return np.append(centres, inertia)
 
-    best = min(spread(attempt, starts), key=lambda outcome: outcome[-1])
+    best = min(parallel_map(run_start, starts), key=lambda result: result[-1])
     return best[:-1].reshape(count, *proposals.shape[1:]).astype(np.float32)
+
+
+def seed_centres(chunk: WindowChunk, proposals: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Chooses the first centres by greedy k-means++, from `proposals`, which are the chunk's windows as centres.
+
+    For each centre it draws a few windows in proportion to their cost so far, and keeps the one that lowers the total
+    cost most.
+    """
+    chosen = [random.integers(len(proposals))]
+    costs = chunk.squared(proposals[chosen])[0] * chunk.weights
+    while len(chosen) < count:
+        # With no cost left every window equals a centre, and this draws a repeat.
+        running = costs.cumsum()
+        drawn = running.searchsorted(random.random(2 + int(math.log(count))) * running[-1])
+        costs_with = np.minimum(costs, chunk.squared(proposals[drawn]) * chunk.weights)
+        best = costs_with.sum(axis=1).argmin()
+        chosen.append(drawn[best])
+        costs = costs_with[best]
+    return proposals[chosen]
+
+
+def run_lloyd(
+    windows: WindowSet,
+    centres: np.ndarray,
+    tally: Callable[[np.ndarray], list[np.ndarray]],
+    rounds: int,
+    momentum: bool = True,
+) -> tuple[np.ndarray, float]:
+    """Refines the centres by Lloyd's algorithm, and returns the best ones and an upper bound on their inertia.
+
+    The best are the averages from the round of least inertia. `tally` gives `WindowChunk.tally` for every chunk, in
+    order, and is called once a round.
+    """
+    best = centres
+    least = np.inf
+    previous = None
+    for number in range(rounds):
+        tallies = np.array(tally(centres))
+        summed = tallies.sum(axis=0)
+        inertia = float(summed[_INERTIA])
+        totals = summed[_TOTALS:].reshape(*centres.shape[:2], -1)
+        weights = totals[:, :, -1:]
+        averages = np.divide(totals[:, :, :-1], weights, out=centres.copy(), where=weights > 0)
+        if inertia < least:
+            best = averages.copy()
+            least = inertia
+        move = np.zeros_like(averages) if previous is None else averages - previous
+        if inertia and not weights.all():
+            # Move an empty cluster to the window of greatest cost. Only one a round, as the next is often similar.
+            empty = weights[:, 0, 0].argmin()
+            worst = tallies[tallies[:, _WORST_COST].argmax(), [_WORST_WINDOW]].astype(np.intp)
+            averages[empty] = windows.as_centres(worst)[0]
+            move[empty] = 0
+        following = averages + momentum * _MOMENTUM * (1 - (number / rounds) ** _FADE_POWER) * move
+        if not inertia or np.array_equal(following, centres):
+            break
+        centres = following
+        previous = averages
+    return best, least

@@ -1,4 +1,7 @@
-"""Checks on arguments. The kernels test no bounds, so nothing reaches them unchecked."""
+"""Nearest-neighbour search under DTW: candidates packed once into SIMD lanes, and the nearest few to each query.
+
+The kernels test no bounds, so every argument first passes one of the checks at the end of this file.
+"""
 
 from numbers import Integral
 from typing import NamedTuple
@@ -8,6 +11,226 @@ from numpy.typing import ArrayLike
 
 from ..jit import compiled, compiled_with
 from .simd import LANES, address, aligned_floats, warp_block
+
+# Up to these, each radius and channel count gets code of its own. A wider band spills out of the registers.
+_LARGEST_FIXED_RADIUS = 3
+_MOST_FIXED_CHANNELS = 8
+
+_FULL_LENGTH = np.empty(0, np.intp)  # passed for `lengths` when every query has its full length
+_GROUPS = 128  # `nearest` takes its first bound from the least distance in each of this many groups of columns
+
+
+class Candidates:
+    """A fixed set of windows, packed into SIMD lanes to be compared with many queries.
+
+    Window i is `values[i, :lengths[i]]`, from values shaped (n, time, channels) or (n, time). What lies past its length
+    is never read. The arithmetic is float32 on the values as given, which suits normalised windows; `distances` takes
+    any scale. A pair's result has the same bits whatever the other candidates and queries are. Threads may share an
+    instance.
+
+    >>> Candidates([[0, 0, 1, 2], [0, 1, 2, 5]]).squared([[0, 1, 2, 2]], radius=1).tolist()
+    [[0.0, 9.0]]
+    """
+
+    def __init__(self, values: ArrayLike, lengths: ArrayLike | None = None) -> None:
+        windows = checked_windows(values, "candidates", np.float32)
+        self._count, self._longest, self._channels = windows.shape
+        self.packing = pack(windows, checked_lengths(lengths, windows))
+        if not np.isfinite(self.packing.values).all():
+            raise ValueError("candidates hold NaN or infinity")
+        self._fixed_channels = (0,) * self._channels if self._channels <= _MOST_FIXED_CHANNELS else ()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def squared(
+        self, queries: ArrayLike, radius: int | None, lengths: ArrayLike | None = None, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Returns the squared DTW distances from `queries[i, :lengths[i]]` to each candidate, as float32 rows."""
+        windows = checked_windows(queries, "queries", np.float32)
+        count, longest, channels = windows.shape
+        check_channels(channels, self._channels)
+        radius = checked_radius(radius, max(longest, self._longest))
+        shape = (count, self._count)
+        if out is None:
+            out = np.empty(shape, np.float32)
+        elif out.shape != shape or out.dtype != np.float32 or not out.flags.carray:
+            raise ValueError(f"out must be a writable, contiguous float32 array shaped {shape}")
+        all_finite = _match(
+            windows,
+            _FULL_LENGTH if lengths is None else checked_lengths(lengths, windows),
+            *self.packing,
+            radius,
+            np.empty((2 * radius + max(longest, self._longest) + 3) * LANES, np.float32),
+            out,
+            (0,) * radius if radius <= _LARGEST_FIXED_RADIUS else (),
+            self._fixed_channels,
+        )
+        if not all_finite:
+            raise ValueError("queries hold NaN or infinity")
+        return out
+
+
+@compiled_with(nogil=True)
+def _match(
+    queries: np.ndarray,
+    lengths: np.ndarray,
+    packed: np.ndarray,
+    blocks: np.ndarray,
+    members: np.ndarray,
+    radius: int,
+    scratch: np.ndarray,
+    out: np.ndarray,
+    fixed_radius: tuple[int, ...],
+    fixed_channels: tuple[int, ...],
+) -> bool:
+    """Fills `out`, or returns False if a query is not finite. `scratch` holds one block's results, then the band."""
+    count, longest, channels = queries.shape
+    for query in range(count):
+        for time in range(lengths[query] if len(lengths) else longest):
+            for channel in range(channels):
+                if not abs(queries[query, time, channel]) < np.inf:
+                    return False
+
+    band = (address(scratch, LANES) + 63) & -64  # on a cache line
+    start = 0
+    # Blocks outermost: each is fetched once, and stays in the nearest cache for all the queries.
+    for block in range(len(blocks)):
+        columns = blocks[block, 0]
+        used = blocks[block, 1]
+        first = members[block, 0]
+        # A full block of consecutive candidates writes straight into `out`.
+        in_place = used == LANES and members[block, LANES - 1] - first == LANES - 1
+        for query in range(count):
+            rows = lengths[query] if len(lengths) else longest
+            query_address = address(queries, query * longest * channels)
+            block_address = address(packed, start)
+            result = address(out, query * out.shape[1] + first) if in_place else address(scratch, 0)
+            sizes = (rows, columns, channels, radius)
+            if len(fixed_radius) and rows == columns:
+                warp_block(query_address, block_address, sizes, band, result, fixed_radius, fixed_channels)
+            else:
+                warp_block(query_address, block_address, sizes, band, result, (), fixed_channels)
+            if not in_place:
+                for lane in range(used):
+                    out[query, np.uintp(members[block, lane])] = scratch[lane]
+        start += columns * channels * LANES
+    return True
+
+
+class Packing(NamedTuple):
+    """Windows laid out in blocks, with one window in each SIMD lane. The windows of a block have one length."""
+
+    values: np.ndarray
+    """The blocks end to end, each laid out [time][channel][lane]."""
+    blocks: np.ndarray
+    """Each block's length, and how many of its lanes are in use."""
+    members: np.ndarray
+    """The window in each lane of each block, in rising order. Spare lanes repeat the last."""
+
+
+def pack(windows: np.ndarray, lengths: np.ndarray) -> Packing:
+    """Copies checked windows into blocks."""
+    count, longest, channels = windows.shape
+    blocks, members = _assign_lanes(lengths)
+    values = aligned_floats(int(blocks[:, 0].sum()) * channels * LANES)
+    _transpose(windows.reshape(count, longest * channels), channels, blocks, members, values)
+    return Packing(values, blocks, members)
+
+
+def _assign_lanes(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the `blocks` and `members` of a `Packing`, shortest windows first."""
+    order = np.argsort(lengths, kind="stable")
+    sizes = np.bincount(lengths)
+    ends = np.cumsum(sizes)
+    blocks_of_length = -(-sizes // LANES)
+    length = np.repeat(np.arange(len(sizes)), blocks_of_length)
+    blocks_left = np.cumsum(blocks_of_length)[length] - np.arange(len(length))
+    first = (ends - sizes + blocks_of_length * LANES)[length] - blocks_left * LANES
+    used = np.minimum(ends[length] - first, LANES)
+    members = order[first[:, None] + np.minimum(np.arange(LANES), used[:, None] - 1)]
+    return np.column_stack([length, used]), members
+
+
+@compiled
+def _transpose(windows: np.ndarray, channels: int, blocks: np.ndarray, members: np.ndarray, packed: np.ndarray) -> None:
+    start = 0
+    for block in range(len(blocks)):
+        size = blocks[block, 0] * channels
+        for lane in range(LANES):
+            member = np.uintp(members[block, lane])
+            for position in range(size):
+                packed[np.uintp(start + position * LANES + lane)] = windows[member, position]
+        start += size * LANES
+
+
+def nearest(distances: np.ndarray, count: int) -> np.ndarray:
+    """Returns the columns of the least `count` distances in each row, in order. Ties go to the first column.
+
+    The distances are compared as float32, and none may be negative.
+
+    >>> nearest(np.array([[4.0, 1.0, 3.0, 1.0]]), 3).tolist()
+    [[1, 3, 2]]
+    """
+    found = np.empty((len(distances), min(count, distances.shape[1])), np.int64)
+    # Such floats are in the same order as their bits, and the least of integers is something LLVM will vectorise.
+    _select(np.ascontiguousarray(distances, np.float32).view(np.int32), found)
+    return found
+
+
+@compiled
+def _select(distances: np.ndarray, found: np.ndarray) -> None:
+    """Ranks only the distances that are under a bound. A sort key is a distance's bits, then its column."""
+    columns = distances.shape[1]
+    count = found.shape[1]
+    groups = max(_GROUPS, 2 * count)
+    least = np.empty(groups, np.int32)
+    keys = np.empty(columns + 1, np.int64)
+    for index in range(len(distances)):
+        row = distances[index]
+        # Bisect for a bound that the least distances of `count` groups are under. The nearest are then under it too.
+        bound = np.int64(2**31 - 1)
+        if columns >= 2 * groups:
+            for group in range(groups):
+                least[group] = row[group]
+            for start in range(groups, columns - groups + 1, groups):
+                for group in range(groups):
+                    least[group] = min(least[group], row[np.uint64(start + group)])
+            low = np.int64(0)
+            while bound - low > 1 << 16:
+                middle = np.int32((low + bound) // 2)
+                under = 0
+                for group in range(groups):
+                    under += least[group] <= middle
+                if under >= count:
+                    bound = np.int64(middle)
+                else:
+                    low = np.int64(middle)
+
+        kept = 0
+        for column in range(columns):
+            if row[column] <= bound:
+                keys[kept] = np.int64(row[column]) << 32 | column
+                kept += 1
+                if kept == 4 * groups:  # only when many distances are equal
+                    _rank(keys, kept, found[index])
+                    for rank in range(count):
+                        keys[rank] = np.int64(row[found[index, rank]]) << 32 | found[index, rank]
+                    kept = count
+                    bound = (keys[count - 1] >> 32) - 1
+        _rank(keys, kept, found[index])
+
+
+@compiled
+def _rank(keys: np.ndarray, kept: int, found: np.ndarray) -> None:
+    """Ranks each key by counting the smaller ones: for a few dozen that beats a sort, as it never branches."""
+    for one in range(kept):
+        key = keys[one]
+        rank = 0
+        for other in range(kept):
+            rank += keys[other] < key
+        if rank < len(found):
+            found[rank] = key & 0xFFFFFFFF
 
 
 def checked_windows(values: ArrayLike, name: str, dtype: type[np.floating]) -> np.ndarray:
@@ -44,218 +267,6 @@ def checked_radius(radius: int | None, longest: int) -> int:
     return min(int(radius), longest)
 
 
-def check_channels(asked: int, stored: int) -> None:
-    if asked != stored:
-        raise ValueError(f"queries have {asked} channels, but candidates have {stored}")
-
-
-# MERGED models/dtw/packing.py: The layout that puts one window in each SIMD lane.
-
-
-class Packing(NamedTuple):
-    """Windows dealt into blocks of `LANES`, all of one length within a block."""
-
-    values: np.ndarray
-    """The blocks end to end, each laid out [time][channel][lane]."""
-    blocks: np.ndarray
-    """Each block's length, and how many of its lanes are in use."""
-    members: np.ndarray
-    """The window in each lane of each block, in rising order. Spare lanes repeat the last."""
-
-
-def pack(windows: np.ndarray, lengths: np.ndarray) -> Packing:
-    count, longest, channels = windows.shape
-    blocks, members = _deal(lengths)
-    values = aligned_floats(int(blocks[:, 0].sum()) * channels * LANES)
-    _transpose(windows.reshape(count, longest * channels), channels, blocks, members, values)
-    return Packing(values, blocks, members)
-
-
-def _deal(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(lengths, kind="stable")
-    sizes = np.bincount(lengths)
-    ends = np.cumsum(sizes)
-    blocks_of_length = -(-sizes // LANES)
-    length = np.repeat(np.arange(len(sizes)), blocks_of_length)
-    blocks_left = np.cumsum(blocks_of_length)[length] - np.arange(len(length))
-    first = (ends - sizes + blocks_of_length * LANES)[length] - blocks_left * LANES
-    used = np.minimum(ends[length] - first, LANES)
-    return np.column_stack([length, used]), order[first[:, None] + np.minimum(np.arange(LANES), used[:, None] - 1)]
-
-
-@compiled
-def _transpose(windows: np.ndarray, channels: int, blocks: np.ndarray, members: np.ndarray, packed: np.ndarray) -> None:
-    start = 0
-    for block in range(len(blocks)):
-        size = blocks[block, 0] * channels
-        for lane in range(LANES):
-            member = np.uintp(members[block, lane])
-            for position in range(size):
-                packed[np.uintp(start + position * LANES + lane)] = windows[member, position]
-        start += size * LANES
-
-
-# MERGED models/dtw/candidates.py: Windows packed once into SIMD lanes, to be matched many times.
-
-# Up to these, each radius and channel count gets code of its own. A wider band spills out of the registers.
-_LARGEST_FIXED_RADIUS = 3
-_MOST_FIXED_CHANNELS = 8
-
-_FULL_LENGTH = np.empty(0, np.intp)
-
-
-class Candidates:
-    """Windows `values[i, :lengths[i]]`, from values shaped (n, time, channels) or (n, time).
-
-    What lies past a window's length is never read, so shorter lengths match prefixes. The arithmetic is float32 on the
-    values as given, which suits normalised windows; `distances` takes any scale. A pair's result has the same bits
-    whatever else is stored or asked with it. Threads may share an instance.
-    """
-
-    def __init__(self, values: ArrayLike, lengths: ArrayLike | None = None) -> None:
-        windows = checked_windows(values, "candidates", np.float32)
-        self._count, self._longest, self._channels = windows.shape
-        self.packing = pack(windows, checked_lengths(lengths, windows))
-        if not np.isfinite(self.packing.values).all():
-            raise ValueError("candidates hold NaN or infinity")
-        self._fixed_channels = (0,) * self._channels if self._channels <= _MOST_FIXED_CHANNELS else ()
-
-    def __len__(self) -> int:
-        return self._count
-
-    def squared(
-        self, queries: ArrayLike, radius: int | None, lengths: ArrayLike | None = None, out: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Squared DTW distances of `queries[i, :lengths[i]]` to each candidate: float32, (n_queries, n)."""
-        windows = checked_windows(queries, "queries", np.float32)
-        count, longest, channels = windows.shape
-        check_channels(channels, self._channels)
-        reach = checked_radius(radius, max(longest, self._longest))
-        shape = (count, self._count)
-        if out is None:
-            out = np.empty(shape, np.float32)
-        elif out.shape != shape or out.dtype != np.float32 or not out.flags.carray:
-            raise ValueError(f"out must be a writable, contiguous float32 array shaped {shape}")
-        all_finite = _match(
-            windows,
-            _FULL_LENGTH if lengths is None else checked_lengths(lengths, windows),
-            *self.packing,
-            reach,
-            np.empty((2 * reach + max(longest, self._longest) + 3) * LANES, np.float32),
-            out,
-            (0,) * reach if reach <= _LARGEST_FIXED_RADIUS else (),
-            self._fixed_channels,
-        )
-        if not all_finite:
-            raise ValueError("queries hold NaN or infinity")
-        return out
-
-
-@compiled_with(nogil=True)
-def _match(
-    queries: np.ndarray,
-    lengths: np.ndarray,
-    packed: np.ndarray,
-    blocks: np.ndarray,
-    members: np.ndarray,
-    radius: int,
-    scratch: np.ndarray,
-    out: np.ndarray,
-    fixed_radius: tuple[int, ...],
-    fixed_channels: tuple[int, ...],
-) -> bool:
-    """Fills `out`, unless a query is not finite. `scratch` holds one block's results, and then the band."""
-    count, longest, channels = queries.shape
-    for query in range(count):
-        for time in range(lengths[query] if len(lengths) else longest):
-            for channel in range(channels):
-                if not abs(queries[query, time, channel]) < np.inf:
-                    return False
-
-    band = (address(scratch, LANES) + 63) & -64
-    start = 0
-    # Blocks outermost: each is fetched once, and stays in the nearest cache for all the queries.
-    for block in range(len(blocks)):
-        columns = blocks[block, 0]
-        used = blocks[block, 1]
-        first = members[block, 0]
-        in_place = used == LANES and members[block, LANES - 1] - first == LANES - 1
-        for query in range(count):
-            rows = lengths[query] if len(lengths) else longest
-            asked = address(queries, query * longest * channels)
-            stored = address(packed, start)
-            result = address(out, query * out.shape[1] + first) if in_place else address(scratch, 0)
-            sizes = (rows, columns, channels, radius)
-            if len(fixed_radius) and rows == columns:
-                warp_block(asked, stored, sizes, band, result, fixed_radius, fixed_channels)
-            else:
-                warp_block(asked, stored, sizes, band, result, (), fixed_channels)
-            if not in_place:
-                for lane in range(used):
-                    out[query, np.uintp(members[block, lane])] = scratch[lane]
-        start += columns * channels * LANES
-    return True
-
-
-# MERGED models/nearest.py: Picks the nearest few from rows of distances.
-
-_GROUPS = 128
-
-
-def nearest(distances: np.ndarray, count: int) -> np.ndarray:
-    """For each row of float32 distances, none negative, the columns of the least `count`. Ties go to the first."""
-    found = np.empty((len(distances), min(count, distances.shape[1])), np.int64)
-    # Such floats are in the same order as their bits, and the least of integers is something LLVM will vectorise.
-    _select(np.ascontiguousarray(distances, np.float32).view(np.int32), found)
-    return found
-
-
-@compiled
-def _select(distances: np.ndarray, found: np.ndarray) -> None:
-    columns = distances.shape[1]
-    count = found.shape[1]
-    groups = max(_GROUPS, 2 * count)
-    least = np.empty(groups, np.int32)
-    keys = np.empty(columns + 1, np.int64)
-    for index in range(len(distances)):
-        row = distances[index]
-        # `count` groups each hold a distance no greater than the bound, so few others pass it, and none that matter.
-        bound = np.int64(2**31 - 1)
-        if columns >= 2 * groups:
-            for group in range(groups):
-                least[group] = row[group]
-            for start in range(groups, columns - groups + 1, groups):
-                for group in range(groups):
-                    least[group] = min(least[group], row[np.uint64(start + group)])
-            low = np.int64(0)
-            while bound - low > 1 << 16:
-                middle = np.int32((low + bound) // 2)
-                under = 0
-                for group in range(groups):
-                    under += least[group] <= middle
-                low, bound = (low, np.int64(middle)) if under >= count else (np.int64(middle), bound)
-
-        kept = 0
-        for column in range(columns):
-            if row[column] <= bound:
-                keys[kept] = np.int64(row[column]) << 32 | column
-                kept += 1
-                if kept == 4 * groups:  # only when many distances are equal
-                    _place(keys, kept, found[index])
-                    for rank in range(count):
-                        keys[rank] = np.int64(row[found[index, rank]]) << 32 | found[index, rank]
-                    kept = count
-                    bound = (keys[count - 1] >> 32) - 1
-        _place(keys, kept, found[index])
-
-
-@compiled
-def _place(keys: np.ndarray, kept: int, found: np.ndarray) -> None:
-    """Ranks each key by counting the smaller ones: for a few dozen that beats a sort, as it never branches."""
-    for one in range(kept):
-        key = keys[one]
-        rank = 0
-        for other in range(kept):
-            rank += keys[other] < key
-        if rank < len(found):
-            found[rank] = key & 0xFFFFFFFF
+def check_channels(of_queries: int, of_candidates: int) -> None:
+    if of_queries != of_candidates:
+        raise ValueError(f"queries have {of_queries} channels, but candidates have {of_candidates}")

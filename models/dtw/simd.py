@@ -18,27 +18,29 @@ FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BITS = ir.VectorType(ir.IntType(32), LANES)
 _INFINITY = FLOATS([np.inf] * LANES)
 ZERO = FLOATS([0.0] * LANES)
-_index = cgutils.intp_t
+_index = cgutils.intp_t  # makes an integer constant
 
 intrinsic: Any = extending.intrinsic  # Numba's annotations ask callers for the typing context, which it supplies itself
 
 
 def aligned_floats(count: int) -> np.ndarray:
-    """Unset float32 values that start on a cache line, so that no vector load straddles two."""
+    """Returns an uninitialised float32 array that starts on a cache line, so that no vector load straddles two."""
     spare = np.empty(count + 16, np.float32)
     skip = -spare.ctypes.data % 64 // 4
     return spare[skip : skip + count]
 
 
 def broadcast(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    """Emits a vector with `value` in every lane."""
     return builder.shuffle_vector(builder.insert_element(ZERO, value, _index(0)), ZERO, _BITS(None))
 
 
 class _Recurrence:
-    """Emits the code for a query of `rows` points and a block, laid out [time][channel][lane], of `columns` points.
+    """Emits the LLVM code that computes DTW between one query and one block of candidates.
 
-    Only one row of the band is kept. Its slot k holds column `row - lag + k`, so the slot's old value is the cell's
-    diagonal neighbour, and the next slot's is the one above. A count given as a Python int is unrolled.
+    The query has `rows` points. The block has `columns` points, and is laid out [time][channel][lane]. Only one row of
+    the band is kept. Its slot k holds column `row - lag + k`, so the slot's old value is the cell's diagonal neighbour,
+    and the next slot's is the one above. If `channels` is a Python int, the loop over channels is unrolled.
     """
 
     def __init__(self, builder: ir.IRBuilder, query: ir.Value, block: ir.Value, channels: int | ir.Value) -> None:
@@ -50,7 +52,7 @@ class _Recurrence:
         self.cost = cgutils.alloca_once(builder, FLOATS)
 
     def in_registers(self, length: ir.Value, radius: int) -> ir.Value:
-        """Equal lengths and a radius known at compile time: the band never touches memory."""
+        """Emits the form for equal lengths and a radius known at compile time, which keeps the band in registers."""
         builder = self.builder
         band = [cgutils.alloca_once(builder, FLOATS) for _ in range(2 * radius + 2)]
         for slot, cell in enumerate(band):
@@ -65,7 +67,7 @@ class _Recurrence:
         return builder.load(band[radius])
 
     def in_memory(self, rows: ir.Value, columns: ir.Value, radius: ir.Value, band: ir.Value) -> ir.Value:
-        """Any lengths and radius. `band` has room for the band's width and one slot more."""
+        """Emits the form for any lengths and radius. `band` has room for the band's width and one slot more."""
         builder = self.builder
         surplus = builder.sub(columns, rows)
         lag = builder.sub(radius, self._smaller(surplus, _index(0)))
@@ -88,21 +90,23 @@ class _Recurrence:
         return builder.load(builder.gep(band, [lead]), align=4)
 
     def _cell(self, row: ir.Value, column: ir.Value, neighbours: list[ir.Value]) -> ir.Value:
+        """Emits one cell: the squared distance between its two points, plus the least of its neighbours."""
         builder = self.builder
         # Costs are never negative, so their bits sort as they do, and more CPU ports compare integers than floats.
         best, *others = (builder.bitcast(builder.load(neighbour, align=4), _BITS) for neighbour in neighbours)
         for other in others:
             best = self._smaller(best, other)
         best = builder.bitcast(best, FLOATS)
-        gap = self._gap(row, column, _index(0))
+        difference = self._difference(row, column, _index(0))
         if isinstance(self.channels, int) and self.channels == 1:
-            return self._add_square(gap, best)
+            return self._add_square(difference, best)
 
         # The channels are summed apart from `best`, which lets them run ahead of the chain of cells.
         def add_channel(channel: ir.Value) -> None:
-            builder.store(self._add_square(self._gap(row, column, channel), builder.load(self.cost)), self.cost)
+            later = self._difference(row, column, channel)
+            builder.store(self._add_square(later, builder.load(self.cost)), self.cost)
 
-        builder.store(builder.fmul(gap, gap), self.cost)
+        builder.store(builder.fmul(difference, difference), self.cost)
         self._for_later_channels(add_channel)
         return builder.fadd(builder.load(self.cost), best)
 
@@ -114,20 +118,22 @@ class _Recurrence:
             with cgutils.for_range(self.builder, self.channels, start=_index(1)) as loop:
                 emit(loop.index)
 
-    def _gap(self, row: ir.Value, column: ir.Value, channel: ir.Value) -> ir.Value:
+    def _difference(self, row: ir.Value, column: ir.Value, channel: ir.Value) -> ir.Value:
         builder = self.builder
         stride = _index(self.channels) if isinstance(self.channels, int) else self.channels
-        asked, stored = (
-            builder.load(builder.gep(values, [builder.add(builder.mul(time, stride), channel)]), align=4)
-            for values, time in ((self.query, row), (self.block, column))
-        )
-        return builder.fsub(broadcast(builder, asked), stored)
 
-    def _add_square(self, gap: ir.Value, total: ir.Value) -> ir.Value:
-        # Fused wherever the CPU can, never at the optimiser's whim: both forms of the band give the same bits.
+        def load(values: ir.Value, time: ir.Value) -> ir.Value:
+            return builder.load(builder.gep(values, [builder.add(builder.mul(time, stride), channel)]), align=4)
+
+        query_value = load(self.query, row)
+        candidate_values = load(self.block, column)
+        return builder.fsub(broadcast(builder, query_value), candidate_values)
+
+    def _add_square(self, difference: ir.Value, total: ir.Value) -> ir.Value:
+        # The multiply-add is fused here, and not left to the optimiser, so that both forms give the same bits.
         signature = ir.FunctionType(FLOATS, [FLOATS] * 3)
         fused = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.fmuladd.v{LANES}f32")
-        return self.builder.call(fused, [gap, gap, total])
+        return self.builder.call(fused, [difference, difference, total])
 
     def _smaller(self, one: ir.Value, other: ir.Value) -> ir.Value:
         return self.builder.select(self.builder.icmp_signed("<", one, other), one, other)
@@ -135,7 +141,7 @@ class _Recurrence:
 
 @intrinsic
 def address(typing_context: Any, array: Any, offset: Any) -> Any:
-    """Where a contiguous array's element is. Unlike a slice, this counts no references in the inner loop."""
+    """Returns the address of a contiguous array's element. Unlike a slice, this needs no reference count."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         start = context.make_array(array)(context, builder, arguments[0]).data
@@ -158,13 +164,16 @@ def warp_block(
     """Writes `LANES` squared distances to `out`.
 
     `query`, `block`, `band` and `out` are addresses of float32 values, and `sizes` is (rows, columns, channels,
-    radius). The last two are tuples whose length makes that size known at compile time, unless it is zero.
+    radius). `fixed_radius` and `fixed_channels` are tuples, whose length is part of their type, and so gives that size
+    at compile time. An empty tuple leaves it to run time.
     """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         query, block, sizes, band, out, *_ = arguments
         query = builder.inttoptr(query, ir.FloatType().as_pointer())
-        block, band, out = (builder.inttoptr(vectors, FLOATS.as_pointer()) for vectors in (block, band, out))
+        block = builder.inttoptr(block, FLOATS.as_pointer())
+        band = builder.inttoptr(band, FLOATS.as_pointer())
+        out = builder.inttoptr(out, FLOATS.as_pointer())
         rows, columns, channels, radius = cgutils.unpack_tuple(builder, sizes)
         recurrence = _Recurrence(builder, query, block, len(fixed_channels) or channels)
         if len(fixed_radius):

@@ -122,7 +122,7 @@ def test_windows_of_unequal_lengths_equal_the_twin(channels, radius):
 
 
 @pytest.mark.parametrize(("channels", "radius"), [(1, 1), (3, 2), (1, 6)])
-def test_a_pair_has_the_same_bits_in_any_company(channels, radius):
+def test_a_pair_has_the_same_bits_in_any_batch(channels, radius):
     values, lengths = ragged(3, 300, channels)
     whole = Candidates(values, lengths).squared(values, radius, lengths)
     random = np.random.default_rng(0)
@@ -142,7 +142,7 @@ def test_results_go_into_out_and_nowhere_else():
 
 
 @pytest.mark.parametrize("out", [np.empty((2, 2), "f4"), np.empty((2, 3), "f8"), np.empty((3, 2), "f4").T])
-def test_an_unfit_out_is_refused(out):
+def test_an_unsuitable_out_is_refused(out):
     with pytest.raises(ValueError, match="out must be"):
         Candidates(np.ones((3, 4))).squared(np.ones((2, 4)), 1, out=out)
 

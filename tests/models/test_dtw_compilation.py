@@ -1,4 +1,4 @@
-"""The vector code on lesser CPUs, and in Numba's cache. Both are fixed when a process starts, hence the children."""
+"""Vector code on older CPUs, and in the kernel cache. Both are fixed at start-up, so these run child processes."""
 
 import os
 import pickle
@@ -14,7 +14,7 @@ import pickle, sys
 import numpy as np
 from numba.core import event
 from tercet.models.dtw import distances
-from tercet.models.kmeans import cluster
+from tercet.models.dtw.kmeans import cluster
 
 random = np.random.default_rng(0)
 values, lengths = random.standard_normal((100, 9, 3)), random.integers(7, 10, 100)
@@ -41,7 +41,7 @@ def test_a_second_process_compiles_nothing():
 
 
 @pytest.mark.parametrize("cpu", ["generic", "haswell"])
-def test_lesser_cpus_agree(cpu, on_this_cpu):
+def test_older_cpus_agree(cpu, on_this_cpu):
     if cpu == "haswell" and not get_host_cpu_features().get("avx2"):
         pytest.skip("this machine cannot run AVX2")
     matrix, centres, _ = run_child(NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")

@@ -100,11 +100,11 @@ def test_the_order_and_place_of_the_work_change_no_bit():
     values, lengths = walks(2500, 3)
     counts = []
 
-    def backwards_and_by_post(task, count):
+    def reversed_and_pickled(task, count):
         counts.append(count)
         return pickle.loads(pickle.dumps([task(number) for number in reversed(range(count))][::-1]))
 
-    shared = cluster(values, lengths, 5, 2, 7, backwards_and_by_post, rounds=6)
+    shared = cluster(values, lengths, 5, 2, 7, reversed_and_pickled, rounds=6)
     np.testing.assert_equal(asdict(shared), asdict(cluster(values, lengths, 5, 2, 7, rounds=6)))
     assert len(counts) <= 8
     assert min(counts) > 1
@@ -114,10 +114,10 @@ def test_the_order_and_place_of_the_work_change_no_bit():
 def test_centres_with_no_members_move_to_where_they_are_needed():
     values, lengths, kinds = planted(200, 0)
     windows = WindowSet(values, lengths, 16, 1)
-    piece = WindowChunk(windows, np.arange(200))
-    stranded = np.array([0, 100, 200], np.float32)[:, None, None].repeat(16, axis=1)
-    centres, _ = run_lloyd(windows, stranded, lambda centres: [piece.tally(centres)], rounds=16)
-    labels = piece.squared(centres).argmin(axis=0)
+    chunk = WindowChunk(windows, np.arange(200))
+    far_away = np.array([0, 100, 200], np.float32)[:, None, None].repeat(16, axis=1)
+    centres, _ = run_lloyd(windows, far_away, lambda centres: [chunk.tally(centres)], rounds=16)
+    labels = chunk.squared(centres).argmin(axis=0)
     assert len(set(zip(kinds, labels, strict=True))) == len(set(labels)) == 3
 
 
@@ -154,4 +154,4 @@ def test_constant_windows_of_any_length_are_one_cluster(level):
 )
 def test_unusable_input_is_refused_before_work_is_shared_out(values, count, message):
     with pytest.raises(ValueError, match=message):
-        cluster(values, None, count, 1, 0, spread=lambda task, count: pytest.fail("work was shared out"))
+        cluster(values, None, count, 1, 0, parallel_map=lambda task, count: pytest.fail("work was shared out"))

@@ -40,7 +40,7 @@ def test_periods_that_only_the_data_shows(bars, size):
     assert period(5 + shape + size * noise(8000), "1s") == bars
 
 
-def test_a_cycle_that_wanders_is_mostly_found():
+def test_a_cycle_whose_phase_drifts_is_mostly_found():
     phases = [np.cumsum(2 * np.pi / 11 + 0.1 * noise(300, seed)) for seed in range(1, 41)]
     assert [period(50 + 40 * np.sin(each) + 8 * noise(300), "1y") for each in phases].count(11) >= 30
 
@@ -92,7 +92,7 @@ def test_series_with_no_season_seldom_get_one(repeats):
 
 
 @pytest.mark.parametrize("count", [0, 1, 12, 1000])
-def test_plain_lines_have_no_season(count):
+def test_simple_curves_have_no_season(count):
     bars = np.arange(count, dtype=float)
     for values in (0 * bars, 0 * bars - 3, bars / 10, bars**2, 1.0 * (bars > 400), 1.0 * (bars == 333)):
         assert period(values) is None

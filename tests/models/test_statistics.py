@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tercet.models.decisions.outcomes import Outcomes
 from tercet.models.decisions.unanimous import joint_confidence
 from tercet.models.statistics import (
     benjamini_hochberg,
@@ -26,9 +25,12 @@ def test_tests_and_intervals_equal_scipys(hits, trials):
     )
 
 
-def test_discoveries_equal_scipys():
-    p_values = np.random.default_rng(0).random(200) ** 4
-    assert (benjamini_hochberg(p_values, 0.05) == (stats.false_discovery_control(p_values) <= 0.05)).all()
+@pytest.mark.parametrize(
+    ("p_values", "significant"),
+    [([], []), ([0.04], [True]), ([0.04, 0.03], [True, True]), ([0.01, np.nan, 0.04], [True, False, False])],
+)
+def test_benjamini_hochberg_takes_any_number_of_tests(p_values, significant):
+    assert benjamini_hochberg(np.array(p_values), 0.05).tolist() == significant
 
 
 def test_overlapping_and_simultaneous_horizons_count_as_few():
@@ -54,7 +56,7 @@ def test_no_horizon_crosses_from_a_fold_into_its_training_rows(seed):
     rng = np.random.default_rng(seed)
     times = np.sort(rng.integers(0, 900, 600))
     untils = times + rng.integers(1, 12, 600)
-    folds = PurgedFolds(Outcomes(times, untils, times * 0, times * 0))
+    folds = PurgedFolds(times, untils)
     overlap = (times[:, None] < untils) & (times < untils[:, None])
     for fold in range(folds.count):
         left_out = folds.fold_of_row == fold
@@ -62,5 +64,5 @@ def test_no_horizon_crosses_from_a_fold_into_its_training_rows(seed):
         assert left_out.any()
         assert training.mean() > 0.6
         assert not overlap[np.ix_(left_out, training)].any()
-    for row, (first, stop) in enumerate(folds.hidden()):
+    for row, (first, stop) in enumerate(folds.purged_ranges()):
         assert not overlap[row, np.r_[:first, stop:600]].any()

@@ -15,7 +15,7 @@ def find_themes(matched, actual, is_holiday=None, horizon=1):
     has_tag = np.zeros((len(actual), 0), bool) if is_holiday is None else is_holiday[:, None]
     times_us = np.arange(len(actual))
     outcomes = Outcomes(times_us, times_us + horizon, actual, move=np.zeros(len(actual)))
-    folds = PurgedFolds(outcomes)
+    folds = PurgedFolds(outcomes.time_us, outcomes.until_us)
     candidates = propose_themes(matched, has_tag, tags, min_count=10)
     occurrences = [np.flatnonzero(occurs(candidate, matched, has_tag, tags)) for candidate in candidates]
     high_rates = sum(max(actual[rows].mean(), 1 - actual[rows].mean()) >= 0.7 for rows in occurrences)
