@@ -16,6 +16,8 @@ from tercet.schemas.time import iso
 
 
 class Case(NamedTuple):
+    """One column of one file: its bars, and how many of the last are fitted on and tested."""
+
     name: str
     file: str
     column: str
@@ -54,9 +56,9 @@ def bars_of(case: Case, data: Path) -> pl.DataFrame:
     options = Options({"value": case.column, "timezone": case.timezone})
     layout = Layout.of_step(case.step, options)
     history = read_history([data / f"{case.file}.csv.gz"], layout, options.get(Columns), Extras())
-    line = series_of(history, layout, case.of)[case.series or "default"][-case.fitted - case.tested :]
-    starts_us = history.bars.start_us[np.searchsorted(history.bars.end_us, line.ends_us)]
-    return pl.DataFrame({"time": list(map(iso, starts_us.tolist())), "value": line.values})
+    bars = series_of(history, layout, case.of)[case.series or "default"][-case.fitted - case.tested :]
+    starts_us = history.bars.start_us[np.searchsorted(history.bars.end_us, bars.ends_us)]
+    return pl.DataFrame({"time": list(map(iso, starts_us.tolist())), "value": bars.values})
 
 
 def tercet_forecasts(case: Case, bars: pl.DataFrame) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
@@ -68,8 +70,8 @@ def tercet_forecasts(case: Case, bars: pl.DataFrame) -> tuple[np.ndarray, dict[s
     rows = np.array([row for row, time in enumerate(bars["time"]) if time in by_time])
     records = [by_time[time] for time in bars["time"][rows]]
     actual = bars["value"].to_numpy()[rows]
-    said = {
+    forecasts = {
         name: np.array([each["members"].get(name, each["members"]["last"]) for each in records]) for name in MEMBERS
     }
     lower, value, upper = np.array([(each["lower"], each["value"], each["upper"]) for each in records]).T
-    return rows, {ENSEMBLE: value} | said, (lower <= actual) & (actual <= upper)
+    return rows, {ENSEMBLE: value} | forecasts, (lower <= actual) & (actual <= upper)

@@ -12,10 +12,10 @@ from statsforecast.models import AutoARIMA, AutoETS, AutoTheta
 
 from tercet.miner.history import read_history
 from tercet.models.forecasts import ForecastTask
-from tercet.models.forecasts.fit import fit_forecasts
-from tercet.models.history import lookbacks_of
+from tercet.models.forecasts.fit import fit_series
+from tercet.models.history import series_of
 from tercet.models.parallel import SingleProcess
-from tercet.models.task import KeyedState
+from tercet.models.task import KeyedState, TaskInput
 from tercet.schemas.records import ENSEMBLE, MEMBERS
 from tercet.schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, Options
 from tercet.schemas.time import WEEK_US, Span, parse_time
@@ -50,20 +50,22 @@ def peer_forecasts(case: Case, bars: pl.DataFrame) -> dict[str, dict[str, np.nda
         if profile.min() > 0:
             adjustments[f"over the {name} profile"] = (0.0, profile)
 
-    def follow(peer, offset, factor):
+    def run_peer(peer, offset, factor):
         adjusted = (values - offset) / factor
         return peer.fit(adjusted[: case.fitted]).forward(adjusted, h=1, fitted=True)["fitted"] * factor + offset
 
     found = {"AutoARIMA": {}, "AutoETS": {}}
     for name, adjustment in adjustments.items():
-        found["AutoARIMA"][name] = follow(AutoARIMA(approximation=True), *adjustment)
-        found["AutoETS"][name] = follow(AutoETS(season_length=case.season if name == "plain" else 1), *adjustment)
+        found["AutoARIMA"][name] = run_peer(AutoARIMA(approximation=True), *adjustment)
+        found["AutoETS"][name] = run_peer(AutoETS(season_length=case.season if name == "plain" else 1), *adjustment)
     if 1 < case.season <= LONGEST_ARIMA_SEASON:
         # The seasonal search is slow, so it gets the plain values and the profile that has done best so far.
-        errors = {name: np.abs(said - values)[case.fitted :].mean() for name, said in found["AutoARIMA"].items()}
+        errors = {
+            name: np.abs(predicted - values)[case.fitted :].mean() for name, predicted in found["AutoARIMA"].items()
+        }
         for name in {"plain", min(errors, key=errors.get)}:
             peer = AutoARIMA(season_length=case.season, approximation=True)
-            found["AutoARIMA"][f"seasonal, {name}"] = follow(peer, *adjustments[name])
+            found["AutoARIMA"][f"seasonal, {name}"] = run_peer(peer, *adjustments[name])
     return found
 
 
@@ -74,9 +76,9 @@ def accuracy(data: Path) -> None:
     ratios = []
     for case in CASES + LEFT_OUT_OF_DESIGN:
         bars = bars_of(case, data)
-        rows, said, inside = tercet_forecasts(case, bars)
+        rows, predicted, inside = tercet_forecasts(case, bars)
         actual = bars["value"].to_numpy()[rows]
-        errors = {name: np.abs(forecasts - actual).mean() for name, forecasts in said.items()}
+        errors = {name: np.abs(forecasts - actual).mean() for name, forecasts in predicted.items()}
         for name, set_ups in peer_forecasts(case, bars).items():
             errors[name] = min(np.abs(forecasts[rows] - actual).mean() for forecasts in set_ups.values())
         own = errors[ENSEMBLE]
@@ -100,15 +102,13 @@ def speed(data: Path) -> None:
         layout = layout.model_copy(update={"trail": settings.lookback(layout)})
         history = read_history([bars], layout, Columns(), Extras())
         since_us = parse_time(bars["time"][case.fitted], "UTC")
-        companion = ForecastTask(
-            fit_forecasts(history.until(since_us), layout, settings, Evolution(), 0, SingleProcess()), layout
-        )
-        *_, (_, trails) = lookbacks_of(history, layout, companion.lookback)
-        trails = trails[-LIVE_BARS:]
+        fitted = series_of(history.until(since_us), layout, "close")
+        task = ForecastTask(fit_series(fitted, True, layout, settings, Evolution(), 0, SingleProcess()), layout)
+        *_, windows = history.closes(layout, lookback=task.lookback, windows=False)
+        windows = windows[-LIVE_BARS:]
         values = bars["value"].to_numpy()
         seconds = {
-            f"Tercet, {count} series a batch": timed(live(companion, trails, count), 3)[0] / count
-            for count in (1, SERIES)
+            f"Tercet, {count} series a batch": timed(live(task, windows, count), 3)[0] / count for count in (1, SERIES)
         }
         for peer in (
             AutoARIMA(season_length=case.season, approximation=True),
@@ -119,13 +119,14 @@ def speed(data: Path) -> None:
         print(case.name, ", ".join(f"{name} {each / LIVE_BARS * 1e6:.0f} µs" for name, each in seconds.items()))
 
 
-def live(companion, trails, count):
-    batches = [trails[[row] * count] for row in range(len(trails))]
+def live(task, windows, count):
+    """Returns a function that steps the task through the closes, in batches of `count` series."""
     names = [str(number) for number in range(count)]
+    batches = [TaskInput(names, windows[[row] * count]) for row in range(len(windows))]
 
     def work():
-        memory = KeyedState()
-        return [companion.step(batch, names, memory) for batch in batches]
+        state = KeyedState()
+        return [task.step(batch, state) for batch in batches]
 
     return work
 

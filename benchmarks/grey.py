@@ -46,8 +46,8 @@ def grey(values: np.ndarray, hours: np.ndarray, split: int) -> np.ndarray:
     model = fit_grey(values[:split], hours[:split])
     windows = windows_of(values)[split - 1 : -1]
     windows[0, 0] = np.nan  # the fit has scored that close already
-    seats = np.zeros(len(windows), int)
-    return GreyForecaster(model).step(model.scores[None].copy(), seats, windows, hours[split - 1 : -1], hours[split:])
+    series = np.zeros(len(windows), int)
+    return GreyForecaster(model).step(model.scores[None].copy(), series, windows, hours[split - 1 : -1], hours[split:])
 
 
 def plain(values: np.ndarray, split: int) -> np.ndarray:

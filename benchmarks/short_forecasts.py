@@ -35,8 +35,8 @@ def row(values, months):
     rivals = [min(np.abs(members[name].fill_null(members["last"]).to_numpy() - actual).mean() for name in MEMBERS)]
     for kind in AutoARIMA, AutoETS:
         peer = kind(season_length=12 // months).fit(values[:FITTED])
-        said = [peer.forward(values[:end], h=1)["mean"][0] for end in range(FITTED, len(values))]
-        rivals.append(np.abs(said - actual).mean())
+        forecasts = [peer.forward(values[:end], h=1)["mean"][0] for end in range(FITTED, len(values))]
+        rivals.append(np.abs(forecasts - actual).mean())
     lower, value, upper = found.select("lower", "value", "upper").to_numpy().T
     return *np.abs(value - actual).mean() / rivals, np.mean((lower <= actual) & (actual <= upper))
 

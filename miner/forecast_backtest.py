@@ -1,4 +1,4 @@
-"""Follows a trial's libraries as a worker would, and scores their forecasts beside the last value and ARIMA."""
+"""Runs a backtest's libraries as a worker would, and scores their forecasts beside the last value and ARIMA."""
 
 from dataclasses import dataclass
 
@@ -18,12 +18,12 @@ from ..schemas.time import END_OF_DATA_US, iso
 from .walk_forward import BacktestRun
 
 METHODS = (ENSEMBLE, *MEMBERS, "ARIMA")
-_MOST_BARS = 200_000
+_MAX_BARS = 200_000
 
 
 @dataclass(frozen=True)
 class BacktestForecasts(ArrayTable):
-    """Of one series."""
+    """One series' forecasts, each beside the value that came."""
 
     ends_us: np.ndarray
     actual: np.ndarray
@@ -33,60 +33,61 @@ class BacktestForecasts(ArrayTable):
     """(bars, methods)"""
 
 
-def backtest_forecasts(trial: BacktestRun, history: History) -> dict[str, BacktestForecasts]:
-    """By series. Of a very large history, only a sample of them."""
-    layout = trial.job.layout
-    memory = KeyedState()
-    found = {}
+def backtest_forecasts(run: BacktestRun, history: History) -> dict[str, BacktestForecasts]:
+    """Returns each series' forecasts over the tested period. Of a very large history, only a sample of the series."""
+    layout = run.job.layout
+    state = KeyedState()
+    by_series = {}
     grid = grid_of(layout)
-    companions = [ForecastTask(model, layout) for each in trial.libraries if (model := each.companions.forecasts)]
-    turns_us = [trial.split_us, *(library.last_mined_us for library in trial.libraries[1:]), END_OF_DATA_US]
-    lines = list(series_of(history, layout, trial.job.settings(Forecasting).forecast_of).items())
-    room = _MOST_BARS
-    for index in np.random.default_rng(trial.job.mining.seed).permutation(len(lines)):
-        name, line = lines[index]
-        turns = np.searchsorted(line.ends_us[:-1], turns_us)
-        starts = bar_starts(grid, line.ends_us - 1)
+    tasks = [ForecastTask(model, layout) for each in run.libraries if (model := each.companions.forecasts)]
+    refits_us = [run.split_us, *(library.last_mined_us for library in run.libraries[1:]), END_OF_DATA_US]
+    series = list(series_of(history, layout, run.job.settings(Forecasting).forecast_of).items())
+    bars_left = _MAX_BARS
+    for index in np.random.default_rng(run.job.mining.seed).permutation(len(series)):
+        name, bars = series[index]
+        refits = np.searchsorted(bars.ends_us[:-1], refits_us)
+        starts = bar_starts(grid, bars.ends_us - 1)
         parts = [
-            _follow(companion, name, line, np.arange(first, stop), starts, memory)
-            for companion, first, stop in zip(companions, turns, turns[1:], strict=False)
+            _forecast_closes(task, name, bars, np.arange(first, stop), starts, state)
+            for task, first, stop in zip(tasks, refits, refits[1:], strict=False)
             if first < stop
         ]
         if parts and len(whole := BacktestForecasts.join(parts)):
-            found[name] = whole
-            room = room - len(whole)
-        if room <= 0:
+            by_series[name] = whole
+            bars_left -= len(whole)
+        if bars_left <= 0:
             break
-    return found
+    return by_series
 
 
-def _follow(
-    companion: ForecastTask, name: str, line: BarSeries, closes: np.ndarray, starts_us: np.ndarray, memory: KeyedState
+def _forecast_closes(
+    task: ForecastTask, name: str, bars: BarSeries, closes: np.ndarray, starts_us: np.ndarray, state: KeyedState
 ) -> BacktestForecasts:
-    """Leaves out the forecasts of bars that never came."""
+    """Forecasts from these closes, leaving out the forecasts of bars that had no ticks."""
     by_target = {
-        each["target_time"]: each for each in companion.follow(line, closes, [name] * len(closes), memory).records
+        each["target_time"]: each for each in task.step_bars(bars, closes, [name] * len(closes), state).records
     }
-    made = {close: record for close in closes.tolist() if (record := by_target.get(iso(int(starts_us[close + 1]))))}
-    origins = np.array(list(made), np.int64)
+    by_close = {close: record for close in closes.tolist() if (record := by_target.get(iso(int(starts_us[close + 1]))))}
+    origins = np.array(list(by_close), np.int64)
     numbers = np.array(
         [
             (
                 each["lower"],
                 each["upper"],
                 each["value"],
-                *(each["members"].get(one, each["members"]["last"]) for one in MEMBERS),
+                *(each["members"].get(member, each["members"]["last"]) for member in MEMBERS),
             )
-            for each in made.values()
+            for each in by_close.values()
         ]
-    ).reshape(len(made), 3 + len(MEMBERS))
-    (arima,) = Arima.fit(line.values[: closes[0] + 1]).forecasts(line.values, origins, 1)
+    ).reshape(len(by_close), 3 + len(MEMBERS))
+    (arima,) = Arima.fit(bars.values[: closes[0] + 1]).forecasts(bars.values, origins, 1)
     return BacktestForecasts(
-        line.ends_us[origins + 1], line.values[origins + 1], numbers[:, :2], np.column_stack([numbers[:, 2:], arima])
+        bars.ends_us[origins + 1], bars.values[origins + 1], numbers[:, :2], np.column_stack([numbers[:, 2:], arima])
     )
 
 
 def score_forecasts(by_series: dict[str, BacktestForecasts], stated: float) -> ForecastFindings | None:
+    """Returns each method's error and the ranges' coverage, or None if there were no forecasts."""
     if not by_series:
         return None
     whole = BacktestForecasts.join(list(by_series.values()))

@@ -1,4 +1,4 @@
-"""Steps a fitted model along lines of bars, with the series shared among the ranks."""
+"""Forecasts for files and frames: fits on the bars before a time, and forecasts each bar from then on."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from ..models.bars.windows import BarSeries
 from ..models.decisions.records import RecordDict
 from ..models.forecasts import ForecastTask
-from ..models.forecasts.fit import FEWEST_BARS, fit_series
+from ..models.forecasts.fit import MIN_BARS, fit_series
 from ..models.history import series_of
 from ..models.parallel import Communicator, NoProgress
 from ..models.task import KeyedState
@@ -22,62 +22,60 @@ from ..schemas.settings import Columns, Evolution, Extras, Forecasting, Layout, 
 from ..schemas.time import DAY_US, END_OF_DATA_US, iso, parse_time
 from .history import read_history
 
+log = logging.getLogger(__name__)
+
+_REGULAR_HOURS = 0.95  # the share of forecast bars that have ticks, if a series' open hours are fixed
 _SERIES_A_ROUND = 16
 _CLOSES_A_ROUND = 4096
-_MANY_CLOSES = 50_000
+_MIN_CLOSES_FOR_PROGRESS = 50_000
 
 
 def forecast_series(
-    companion: ForecastTask, lines: dict[str, BarSeries], closes: dict[str, np.ndarray], team: Communicator
+    task: ForecastTask, series: dict[str, BarSeries], closes: dict[str, np.ndarray], comm: Communicator
 ) -> Iterator[list[RecordDict]]:
-    """A stretch of one series at a time. A series keeps its place in each round, and so the rank with its state."""
+    """Yields the records of these closes, a stretch of one series at a time.
+
+    A series has the same position in each round, so it stays on the rank that holds its state.
+    """
     names = list(closes)
     total = sum(map(len, closes.values()))
     done = 0
-    # or it would count each round afresh
-    shown = team.progress
-    team.progress = NoProgress()
-    if total > _MANY_CLOSES:
-        shown.stage(f"forecasting {total:,} bars")
+    progress = comm.progress
+    comm.progress = NoProgress()  # or `parallel_map` would count each round afresh
+    if total > _MIN_CLOSES_FOR_PROGRESS:
+        progress.stage(f"forecasting {total:,} bars")
     for first in range(0, len(names), _SERIES_A_ROUND):
         group = names[first : first + _SERIES_A_ROUND]
-        memory = KeyedState()
+        state = KeyedState()
         for start in range(0, max(len(closes[name]) for name in group), _CLOSES_A_ROUND):
             stretches = [(name, closes[name][start : start + _CLOSES_A_ROUND]) for name in group]
-            yield from _round(companion, lines, stretches, memory, team)
-            done += sum(len(places) for _, places in stretches)
-            if total > _MANY_CLOSES:
-                shown.advance(done, total)
-    team.progress = shown
+            yield from _forecast_round(task, series, stretches, state, comm)
+            done += sum(len(indices) for _, indices in stretches)
+            if total > _MIN_CLOSES_FOR_PROGRESS:
+                progress.advance(done, total)
+    comm.progress = progress
 
 
-def _round(
-    companion: ForecastTask,
-    lines: dict[str, BarSeries],
+def _forecast_round(
+    task: ForecastTask,
+    series: dict[str, BarSeries],
     stretches: list[tuple[str, np.ndarray]],
-    memory: KeyedState,
-    team: Communicator,
+    state: KeyedState,
+    comm: Communicator,
 ) -> Iterator[list[RecordDict]]:
-    def task(row: int) -> np.ndarray:
-        name, places = stretches[row]
-        records = companion.follow(lines[name], places, [name] * len(places), memory).records
+    def forecast_stretch(row: int) -> np.ndarray:
+        name, indices = stretches[row]
+        records = task.step_bars(series[name], indices, [name] * len(indices), state).records
         return np.frombuffer(msgspec.msgpack.encode(records), np.uint8)
 
-    written = team.parallel_map(task, len(stretches))
-    return (msgspec.msgpack.decode(each.data) for each in written if team.rank == 0)
-
-
-# MERGED miner/forecasts/files.py: Forecasts for files and frames: fitted before a time, and stepped from there.
-
-log = logging.getLogger(__name__)
-
-_REGULAR = 0.95
+    encoded = comm.parallel_map(forecast_stretch, len(stretches))
+    return (msgspec.msgpack.decode(each.data) for each in encoded if comm.rank == 0)
 
 
 def forecast_sources(
-    sources: Sequence[Any], step: str | None, since: Any, options: Options, team: Communicator
+    sources: Sequence[Any], step: str | None, since: Any, options: Options, comm: Communicator
 ) -> Iterator[list[RecordDict]]:
-    """Those of the bars that start at `since` or later, some at a time. Without it, each series' next bar's.
+    """Yields the forecasts of the bars that start at `since` or later. Without it, of each series' next bar.
 
     All ranks work, and only the first yields.
     """
@@ -87,40 +85,43 @@ def forecast_sources(
     layout = options.get(Layout) if step is None and "layers" in options.given else Layout.of_step(step, options)
     layout = layout.model_copy(update={"trail": settings.lookback(layout), "channels": ()})
     since_us = None if since is None else parse_time(since, layout.timezone)
-    history = team.broadcast(lambda: read_history(sources, layout, columns, Extras()))
-    lines = series_of(history, layout, settings.forecast_of)
+    history = comm.broadcast(lambda: read_history(sources, layout, columns, Extras()))
+    series = series_of(history, layout, settings.forecast_of)
     serves_any = not history.named
     del history
     until_us = END_OF_DATA_US if since_us is None else since_us
-    fitted = {name: line[: np.searchsorted(line.ends_us, until_us, side="right")] for name, line in lines.items()}
+    fitted = {name: bars[: np.searchsorted(bars.ends_us, until_us, side="right")] for name, bars in series.items()}
     with threadpool_limits(1, "blas"):
-        model = fit_series(fitted, serves_any, layout, settings, evolution, options.get(Mining).seed, team)
-    team.progress.close()
-    if team.rank == 0:
-        _explain(model, layout, since_us)
-    closes = {name: np.arange(len(fitted[name]) - 1, len(lines[name])) for name in model.series}
-    silent = set(closes)
-    for records in forecast_series(ForecastTask(model, layout), lines, closes, team):
+        model = fit_series(fitted, serves_any, layout, settings, evolution, options.get(Mining).seed, comm)
+    comm.progress.close()
+    if comm.rank == 0:
+        _check_model(model, layout, since_us)
+    closes = {name: np.arange(len(fitted[name]) - 1, len(series[name])) for name in model.series}
+    unforecast = set(closes)
+    for records in forecast_series(ForecastTask(model, layout), series, closes, comm):
         while records and since_us is not None and parse_time(records[0]["target_time"], "UTC") < since_us:
             del records[0]
         if records:
-            silent.discard(records[0]["series"])
+            unforecast.discard(records[0]["series"])
             yield records
-    if silent and team.rank == 0:
-        log.warning(f"No forecasts for {list_names(sorted(silent))}: the data ends before {iso(until_us)}.")
+    if unforecast and comm.rank == 0:
+        log.warning(f"No forecasts for {list_names(sorted(unforecast))}: the data ends before {iso(until_us)}.")
 
 
-def _explain(model: ForecastModel, layout: Layout, since_us: int | None) -> None:
-    cause = f"fewer than {FEWEST_BARS} bars of {layout.layers.step}"
+def _check_model(model: ForecastModel, layout: Layout, since_us: int | None) -> None:
+    """Raises if no series could be fitted, and warns of those that will be forecast badly or not at all."""
+    cause = f"fewer than {MIN_BARS} bars of {layout.layers.step}"
     cause += "" if since_us is None else f" before {iso(since_us)}"
     if not model.series:
-        cure = "more history" if since_us is None else "a later --from"
-        raise TercetError(f"too little history: there are {cause}. Give {cure}, or a shorter --step")
+        remedy = "more history" if since_us is None else "a later --from"
+        raise TercetError(f"too little history: there are {cause}. Give {remedy}, or a shorter --step")
     if model.too_short:
         log.warning(f"No forecasts for {list_names(model.too_short)}: {cause}.")
-    for line in describe_empty_bars(model):
-        log.warning(line)
-    shifting = [name for name, each in model.series.items() if each.habits.skips.size and each.habits.came < _REGULAR]
+    for warning in describe_empty_bars(model):
+        log.warning(warning)
+    shifting = [
+        name for name, each in model.series.items() if each.habits.skips.size and each.habits.came < _REGULAR_HOURS
+    ]
     if shifting and layout.timezone == "UTC" and layout.layers.step.us < DAY_US:
         log.warning(
             f"The open hours of {list_names(shifting)} vary. If they follow a local clock, give its --timezone."

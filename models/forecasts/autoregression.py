@@ -1,7 +1,12 @@
-"""Fits the seasonal autoregression for least absolute error, with as few terms as validation allows."""
+"""Fits the seasonal autoregression for least absolute error, with as few terms as cross-validation allows.
+
+It is ours, and not statsforecast's, for speed and accuracy. A live forecast by all seven members takes 59 µs, and one
+by a fitted AutoARIMA 586 to 6,463 µs. The ensemble, which this member nearly always leads, has 0.94 of AutoARIMA's
+error (`benchmarks/forecasts.py`).
+"""
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -17,16 +22,16 @@ from .features import (
     SEASON_MOVE,
 )
 
-_FEWEST_ROWS = 10
-_MOST_ROWS = 10_000
+_MIN_ROWS = 10
+_MAX_ROWS = 10_000
 _FOLDS = 5
 _REWEIGHTINGS = 4
 _PENALTIES = (1e-4, 1e-2, 1e-1)
-_WORTH_A_TERM = 0.5  # of one row's loss: the validated loss is itself noisy, and many sets are tried
+_COST_OF_A_TERM = 0.5  # in rows' losses. The validated loss is itself noisy, and many sets are tried
 
 
 def _term_sets() -> np.ndarray:
-    """(sets, features), from none up."""
+    """Returns a mask (sets, features) of the sets of terms to try. The first is empty."""
     recent: tuple[Sequence[int], ...] = (
         [],
         [FIRST_SURPRISE],
@@ -34,8 +39,8 @@ def _term_sets() -> np.ndarray:
         range(FIRST_SURPRISE, FIRST_LAGGED),
     )
     seasonal = ((), [SEASON_MOVE, PROFILE_MOVE], [SEASON_MOVE, PROFILE_MOVE, *range(FIRST_LAGGED, FEATURES)])
-    pulls = ((), [DRIFT], [FROM_RECENT], [DRIFT, FROM_LEVEL, FROM_RECENT])
-    return np.array([np.isin(range(FEATURES), [*a, *b, *c]) for a, b, c in product(recent, seasonal, pulls)])
+    reverting = ((), [DRIFT], [FROM_RECENT], [DRIFT, FROM_LEVEL, FROM_RECENT])
+    return np.array([np.isin(range(FEATURES), list(chain(*groups))) for groups in product(recent, seasonal, reverting)])
 
 
 _SETS = np.repeat(_term_sets(), len(_PENALTIES), axis=0)
@@ -43,14 +48,15 @@ _RIDGES = np.resize(_PENALTIES, len(_SETS))
 
 
 def fit_autoregression(features: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients, and the errors that they leave."""
-    if len(moves) < _FEWEST_ROWS or not moves.any():
+    """Regresses the moves on the features. Returns the coefficients and the residuals."""
+    if len(moves) < _MIN_ROWS or not moves.any():
         return np.zeros(FEATURES), moves
-    rows = np.column_stack([features, moves])[-_MOST_ROWS:]
-    sizes = np.sqrt(np.square(rows).mean(axis=0))
-    sizes[sizes < 1e-9 * sizes[-1]] = np.inf  # rounding error alone, as of a season that is not there
-    rows, weights = rows / sizes, np.ones(len(rows))
-    for _ in range(_REWEIGHTINGS):  # weighing each row by its error's inverse turns squares into magnitudes
+    rows = np.column_stack([features, moves])[-_MAX_ROWS:]
+    scales = np.sqrt(np.square(rows).mean(axis=0))
+    scales[scales < 1e-9 * scales[-1]] = np.inf  # drops terms that hold only rounding error
+    rows = rows / scales
+    weights = np.ones(len(rows))
+    for _ in range(_REWEIGHTINGS):  # iteratively reweighted least squares, for the absolute error
         solved = _solve(_moments(rows, weights), _SETS[-1:], np.array([_PENALTIES[0] + FEATURES / len(rows)]))[0]
         errors = np.abs(rows @ np.r_[solved, -1])
         weights = 1 / np.maximum(errors, max(errors.mean() / 2, 1e-9))
@@ -59,11 +65,11 @@ def fit_autoregression(features: np.ndarray, moves: np.ndarray) -> tuple[np.ndar
     whole = np.sum(folds, axis=0)
     losses = np.zeros(len(_SETS))
     for fold in folds:
-        tried = np.column_stack([_solve(whole - fold, _SETS, _RIDGES), -np.ones(len(_SETS))])
-        losses += (tried @ fold * tried).sum(axis=1)
-    terms = (_SETS & np.isfinite(sizes[:-1])).sum(axis=1)
-    best = [np.argmin(losses * (1 + _WORTH_A_TERM * terms / len(rows)))]
-    coefficients = _solve(whole, _SETS[best], _RIDGES[best])[0] * sizes[-1] / sizes[:-1]
+        candidates = np.column_stack([_solve(whole - fold, _SETS, _RIDGES), -np.ones(len(_SETS))])
+        losses += (candidates @ fold * candidates).sum(axis=1)
+    terms = (_SETS & np.isfinite(scales[:-1])).sum(axis=1)
+    best = [np.argmin(losses * (1 + _COST_OF_A_TERM * terms / len(rows)))]
+    coefficients = _solve(whole, _SETS[best], _RIDGES[best])[0] * scales[-1] / scales[:-1]
     return coefficients, moves - features @ coefficients
 
 

@@ -1,4 +1,8 @@
-"""ARIMA(p, d, q) by two least-squares fits (Hannan and Rissanen, 1982), with p and q chosen by AIC."""
+"""The baselines that backtests report: ARIMA, and the wavelet transform behind wavelet ARIMA.
+
+ARIMA is ours, and not statsforecast's, because a backtest needs a forecast from every bar of every series. A fitted
+AutoARIMA takes 586 to 6,463 µs for each (`benchmarks/forecasts.py`). Here one linear filter serves all origins.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +16,7 @@ from scipy.signal import lfilter
 _AUTOREGRESSIVE_ORDERS = (0, 1, 2, 3, 6, 12, 24)
 _MOVING_AVERAGE_ORDERS = (0, 1, 2)
 _LONG_ORDER = 30  # of the first fit, whose residuals stand in for the shocks
-_LATEST = 20_000
+_MAX_FITTED_BARS = 20_000
 
 
 def _lags(values: np.ndarray, count: int) -> np.ndarray:
@@ -21,12 +25,19 @@ def _lags(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _solve(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
-    """A trace of ridge settles terms that repeat each other."""
+    """Solves the normal equations. A tiny ridge handles collinear terms."""
     return np.linalg.solve(gram + np.diag(1e-10 * gram.diagonal() + 1e-300), moments)
 
 
 @dataclass(frozen=True)
 class Arima:
+    """ARIMA(p, d, q) by two least-squares fits (Hannan and Rissanen, 1982), with p and q chosen by AIC.
+
+    >>> ramp = np.arange(20.0)
+    >>> [step.tolist() for step in Arima.fit(ramp).forecasts(ramp, origins=[19], horizon=2)]
+    [[20.0], [21.0]]
+    """
+
     differenced: bool
     mean: float
     autoregressive: np.ndarray
@@ -34,42 +45,44 @@ class Arima:
 
     @classmethod
     def fit(cls, values: np.ndarray, differenced: bool = True) -> Self:
-        steps = (np.diff(values) if differenced else values)[-_LATEST:]
+        steps = (np.diff(values) if differenced else values)[-_MAX_FITTED_BARS:]
         mean = float(steps.mean()) if len(steps) else 0.0
-        steps, longest = steps - mean, min(_LONG_ORDER, len(steps) // 8)
+        steps = steps - mean
+        long_order = min(_LONG_ORDER, len(steps) // 8)
         best = cls(differenced, mean, np.empty(0), np.empty(0))
-        least = np.inf
-        if not longest:
+        best_criterion = np.inf
+        if not long_order:
             return best
-        past = np.array(_lags(steps, longest))
-        shocks = steps - past @ _solve(past[longest:].T @ past[longest:], past[longest:].T @ steps[longest:])
-        terms = np.hstack([past, _lags(shocks, max(_MOVING_AVERAGE_ORDERS))])[longest:]
+        past = np.array(_lags(steps, long_order))
+        shocks = steps - past @ _solve(
+            past[long_order:].T @ past[long_order:], past[long_order:].T @ steps[long_order:]
+        )
+        terms = np.hstack([past, _lags(shocks, max(_MOVING_AVERAGE_ORDERS))])[long_order:]
         gram = terms.T @ terms
-        moments = terms.T @ steps[longest:]
+        moments = terms.T @ steps[long_order:]
         for p, q in product(_AUTOREGRESSIVE_ORDERS, _MOVING_AVERAGE_ORDERS):
-            if p + q > longest:
+            if p + q > long_order:
                 continue
-            used = np.r_[:p, longest : longest + q]
-            found = _solve(gram[used][:, used], moments[used])
-            model = cls(differenced, mean, found[:p], found[p:])
-            if (np.abs(np.roots([1, *model.moving_average])) < 0.999).all():  # else its shocks would grow for ever
-                errors = model._shocks(steps)[longest:]
+            used = np.r_[:p, long_order : long_order + q]
+            solution = _solve(gram[used][:, used], moments[used])
+            model = cls(differenced, mean, solution[:p], solution[p:])
+            if (np.abs(np.roots([1, *model.moving_average])) < 0.999).all():  # invertible
+                errors = model._shocks(steps)[long_order:]
                 criterion = len(errors) * np.log(np.square(errors).mean() + 1e-300) + 2 * (p + q)
-                if criterion < least:
+                if criterion < best_criterion:
                     best = model
-                    least = criterion
+                    best_criterion = criterion
         return best
 
     def _shocks(self, steps: np.ndarray) -> np.ndarray:
         return lfilter([1, *-self.autoregressive], [1, *self.moving_average], steps)
 
     def forecasts(self, values: np.ndarray, origins: Sequence[int] | np.ndarray, horizon: int) -> Iterator[np.ndarray]:
-        """For each step ahead, the forecast from every origin. Each uses the values up to its origin and none after."""
+        """Yields, for each step ahead, the forecast from every origin. None uses a value after its origin."""
         steps = (np.diff(values, prepend=values[:1]) if self.differenced else values) - self.mean
-        past, shocks = (
-            _lags(np.r_[line, 0], len(weights))[np.add(origins, 1)]
-            for line, weights in ((steps, self.autoregressive), (self._shocks(steps), self.moving_average))
-        )
+        targets = np.add(origins, 1)
+        past = _lags(np.r_[steps, 0], len(self.autoregressive))[targets]
+        shocks = _lags(np.r_[self._shocks(steps), 0], len(self.moving_average))[targets]
         level = values[origins]
         for _ in range(horizon):
             step = past @ self.autoregressive + shocks @ self.moving_average
@@ -79,11 +92,11 @@ class Arima:
             yield level
 
 
-# MERGED models/baselines/wavelet.py: The à trous Haar wavelet transform (Zheng, Starck, Campbell and Murtagh, 1999), which never looks ahead.
-
-
 def haar_decompose(values: np.ndarray, levels: int = 3) -> list[np.ndarray]:
-    """The details from fine to coarse, then the smooth remainder. They add up to the values."""
+    """The à trous Haar wavelet transform (Zheng, Starck, Campbell and Murtagh, 1999), which never looks ahead.
+
+    Returns the details from fine to coarse, then the smooth remainder. They add up to the values.
+    """
     parts = []
     smooth = values
     for level in range(levels):

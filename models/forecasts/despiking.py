@@ -1,4 +1,4 @@
-"""Keeps wild values, such as a sensor's 9999 or a dropout to 0, out of what the members see.
+"""Keeps outliers, such as a sensor's 9999 or a dropout to 0, out of what the members see.
 
 A jump is a move beyond a limit, after allowing for the season. If the series soon comes back, the bars in between are
 a spike, and are interpolated. If it does not, its level has changed. Until that is known, the old level is kept.
@@ -12,25 +12,25 @@ from ..bars.grid import Grid, bar_number
 from ..jit import compiled, inlined, kernel
 
 FACTOR, OFFSET, SPREAD = range(3)
-"""The columns of a slot."""
+"""The columns of a season's slot: its multiplicative profile, its additive offset, and the size of its errors."""
 
 HELD_BARS = 3
 _FAR_LIMITS = 3
 """A jump of this many limits is taken for a spike for `HELD_BARS`, and a smaller one for a single bar."""
-_LONGEST_SPIKE = 8
+_MAX_SPIKE_BARS = 8
 _LIMIT_IN_LARGE_MOVES = 5
 _LIMIT_IN_SMALL_MOVES = 15
 _LATEST_MOVES = 7
-_FEWEST_MOVES = 10
-_FEWEST_LASTING = 3  # a series that has made this many lasting jumps is expected to make more
-_FEWEST_BURSTS = 8  # the same, for jumps that outlast one bar
-_MOST_JOINED = 2  # a change of level, and the change back
+_MIN_MOVES = 10
+_MIN_LASTING = 3  # a series that has made this many lasting jumps is expected to make more
+_MIN_BURSTS = 8  # the same, for jumps that outlast one bar
+_MAX_JOINED = 2  # a change of level, and the change back
 
 
 def find_jump_limit(values: np.ndarray, numbers: np.ndarray, period: int, calendar: list[int]) -> float:
     """The largest move that is not suspect, given a history with a season of `period` bars, or 0 for none.
 
-    It leaves room for the kinds of jump that belong to the series: those that last or keep a calendar, and bursts.
+    It allows the jumps that are normal for the series: those that last or recur by the calendar, and bursts.
     """
     offsets = _median_offsets(values, numbers, period)
     limit = _limit_from_moves(values, offsets)
@@ -38,8 +38,8 @@ def find_jump_limit(values: np.ndarray, numbers: np.ndarray, period: int, calend
     lengths = np.zeros(len(values), np.int64)
     _list_jumps(values, offsets, limit, sizes, lengths)
     is_spike = (lengths > 0) & (lengths <= HELD_BARS)
-    lasting = np.sort(sizes[~is_spike])[-_FEWEST_LASTING:]
-    bursts = np.sort(sizes[lengths != 1])[-_FEWEST_BURSTS:]
+    lasting = np.sort(sizes[~is_spike])[-_MIN_LASTING:]
+    bursts = np.sort(sizes[lengths != 1])[-_MIN_BURSTS:]
     expected = [lasting[0], bursts[0]]
     for bars in calendar:
         slots = numbers % bars
@@ -51,7 +51,7 @@ def find_jump_limit(values: np.ndarray, numbers: np.ndarray, period: int, calend
 
 
 def despike_history(values: np.ndarray, numbers: np.ndarray, period: int, limit: float) -> np.ndarray:
-    """A copy without spikes. Changes of level stay."""
+    """Returns a copy without spikes. Changes of level stay."""
     cleaned = values.copy()
     _remove_spikes(cleaned, _median_offsets(values, numbers, period), limit)
     return cleaned
@@ -78,7 +78,7 @@ def despike_window(
 
 
 def _median_offsets(values: np.ndarray, numbers: np.ndarray, period: int) -> np.ndarray:
-    """Adds up each slot's median move, which no spike disturbs."""
+    """Returns offsets that accumulate each slot's median move, which no spike disturbs."""
     if period < 2:
         return np.zeros(len(values))
     moves = np.diff(values)
@@ -114,7 +114,7 @@ def _move_size(values: np.ndarray, offsets: np.ndarray, bar: int) -> float:
 
 @kernel
 def _has_jump(grid: Grid, ends_us: np.ndarray, values: np.ndarray, slots: np.ndarray, limit: float) -> bool:
-    """This is all that most closes run, so it looks the season up only for large moves."""
+    """Whether any move is a jump. Most closes run only this, so it looks the season up only for large moves."""
     for bar in range(1, len(values)):
         move = values[bar] - values[bar - 1]
         if abs(move) > limit:
@@ -133,7 +133,7 @@ def _limit_from_moves(values: np.ndarray, offsets: np.ndarray) -> float:
         if values[bar] != values[bar - 1]:
             sizes[count] = _move_size(values, offsets, bar)
             count += 1
-    if count < _FEWEST_MOVES:
+    if count < _MIN_MOVES:
         return 0.0
     rank = count - 1 - max(count // 10, min(count // 4, 4))  # even a short history may have two spikes
     return _LIMIT_IN_LARGE_MOVES * np.partition(sizes[:count], rank)[rank]
@@ -141,10 +141,11 @@ def _limit_from_moves(values: np.ndarray, offsets: np.ndarray) -> float:
 
 @kernel
 def _limit_from_latest_moves(values: np.ndarray, offsets: np.ndarray) -> float:
-    """A multiple of the second smallest. If nearly every move is large, the spread has changed and none is a spike."""
+    """A multiple of the second smallest recent move. If nearly all are large, the spread has changed: no spikes."""
     if len(values) <= _LATEST_MOVES:
         return 0.0
-    smallest = second = np.inf
+    smallest = np.inf
+    second = np.inf
     for bar in range(len(values) - _LATEST_MOVES, len(values)):
         size = _move_size(values, offsets, bar)
         second = min(second, max(smallest, size))
@@ -156,7 +157,7 @@ def _limit_from_latest_moves(values: np.ndarray, offsets: np.ndarray) -> float:
 def _spike_length(values: np.ndarray, offsets: np.ndarray, first: int, limit: float) -> int:
     """How many bars the series stays away after a jump into `first`. 0 if it is not seen to come back soon."""
     near = min(2 * limit, _jump(values, offsets, first - 1, first) / 2)
-    for bar in range(first + 1, min(first + _LONGEST_SPIKE + 1, len(values))):
+    for bar in range(first + 1, min(first + _MAX_SPIKE_BARS + 1, len(values))):
         if _jump(values, offsets, first - 1, bar) <= near:
             return bar - first
     return 0
@@ -177,7 +178,7 @@ def _list_jumps(values: np.ndarray, offsets: np.ndarray, limit: float, sizes: np
 
 @kernel
 def _remove_spikes(values: np.ndarray, offsets: np.ndarray, limit: float) -> int:
-    """Works in place. Returns how many of the last bars were replaced without being known to be a spike."""
+    """Interpolates spikes, in place. Returns how many of the last bars were replaced on suspicion alone."""
     lasting = 0
     for bar in range(1, len(values)):
         size = _jump(values, offsets, bar - 1, bar)
@@ -191,7 +192,7 @@ def _remove_spikes(values: np.ndarray, offsets: np.ndarray, limit: float) -> int
         elif bar > HELD_BARS and len(values) - bar <= (HELD_BARS if size > _FAR_LIMITS * limit else 1):
             _fill(values, offsets, bar - 1, bar, len(values), 0.0)
             return len(values) - bar
-        elif bar <= _LONGEST_SPIKE:  # the values begin inside a spike
+        elif bar <= _MAX_SPIKE_BARS:  # the values begin inside a spike
             _fill(values, offsets, bar, 0, bar, 0.0)
         else:  # at a new level, the series may move much further than it did
             lasting += 1
@@ -208,13 +209,13 @@ def _fill(values: np.ndarray, offsets: np.ndarray, known: int, first: int, stop:
 
 @kernel
 def _join_levels(values: np.ndarray, offsets: np.ndarray, limit: float) -> None:
-    """Takes the largest jumps out, by moving the bars before them. Many of a size are the series' way, and stay."""
+    """Takes the largest jumps out, by moving the bars before them. If there are many, they are normal and stay."""
     for bar in range(1, len(values)):
         limit = max(limit, _jump(values, offsets, bar - 1, bar) / 2)
     count = 0
     for bar in range(1, len(values)):
         count += _jump(values, offsets, bar - 1, bar) > limit
-    if not 0 < count <= _MOST_JOINED:
+    if not 0 < count <= _MAX_JOINED:
         return
     later = values[-1]
     for bar in range(len(values) - 1, 0, -1):

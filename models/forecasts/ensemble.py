@@ -1,4 +1,4 @@
-"""Combines the members' forecasts, and puts a range round the result. Both learn from each bar as it closes."""
+"""Combines the members' forecasts, and puts a prediction interval round the result. Both learn online."""
 
 import math
 from typing import Any
@@ -10,20 +10,20 @@ from ...schemas.library.forecasts import CORRECTION, EnsembleParams
 from ...schemas.records import MEMBERS
 
 _HEDGE_RATE = 0.5
-_REGRET_MEMORY = 0.997
-_USUAL_FADING = 0.01
-_RECENT_FADING = 0.06
-_REACH_RATE = 0.05
+_REGRET_DECAY = 0.997
+_USUAL_ERROR_GAIN = 0.01
+_RECENT_ERROR_GAIN = 0.06
+_WIDTH_RATE = 0.05
 _OUTLIER = 8.0
-"""In usual errors. One wild tick, or one wild member, counts for no more than this."""
-_MOST_REGRET = 20.0
-"""However badly a member has done, it can soon lead again, as it may deserve to under a new library."""
-_WIDEST = math.log(100)
+"""The cap, in usual errors, on what one outlying tick or member can count for."""
+_MAX_REGRET = 20.0
+"""The cap on a regret, so that a member that a new library improves can soon lead again."""
+_MAX_LOG_WIDTH = math.log(100)
 _FAR_LARGER = 6.0
 _FAR_SMALLER = 4.0
 _LARGE_IN_A_ROW = 2
 _SMALL_IN_A_ROW = 8
-_SETTLING_BARS = round(1 / _RECENT_FADING)
+_SETTLING_BARS = round(1 / _RECENT_ERROR_GAIN)
 
 
 class Ensemble(base.Regressor):
@@ -32,6 +32,16 @@ class Ensemble(base.Regressor):
     It hedges first: members are weighed by their recent regret (Freund and Schapire, 1997). A linear correction,
     learnt by gradient descent on the absolute error, then lets members offset each other, as a weighted mean cannot.
     The correction has a regret too, and fades while it does harm.
+
+    >>> start = initial_params(usual_move=1.0, coverage=0.9)
+    >>> ensemble = Ensemble(start.regrets, start.weights, start.slopes, start.usual_error)
+    >>> members = {"last": 10.0, "smoothing": 12.0}
+    >>> ensemble.predict_one(members)
+    11.0
+    >>> for _ in range(20):
+    ...     ensemble.learn_one(members, 12.0)
+    >>> round(ensemble.predict_one(members), 1)
+    12.0
     """
 
     _loss = optim.losses.Absolute()
@@ -45,52 +55,55 @@ class Ensemble(base.Regressor):
         self.weights: dict[Any, float] = dict(weights)
         self._optimizer = optim.RMSProp(lr=0.004, rho=0.98, eps=0.05)
         self._optimizer.g2 = self.slopes
-        self._asked: dict[Any, float] | None = None
-        """What was last predicted from. Learning from that need not combine it again."""
+        self._last_features: dict[Any, float] | None = None
+        """The argument of the last `predict_one`, whose result `learn_one` can reuse."""
 
     def predict_one(self, x: dict[Any, float]) -> float:
-        self._asked, self._combined = x, self._combine(x)
+        self._last_features = x
+        self._combined = self._combine(x)
         return self._combined[-1]
 
-    def learn_one(self, x: dict[Any, float], y: float, least_error: float = 1e-300) -> None:
-        hedged, departures, correction, forecast = self._combined if x is self._asked else self._combine(x)
+    def learn_one(self, x: dict[Any, float], y: float, min_error: float = 1e-300) -> None:
+        hedged, departures, correction, forecast = self._combined if x is self._last_features else self._combine(x)
         regrets = self.regrets
         unit = self.usual_error
-        missed = abs(y - hedged)
-        self._asked = None
-        for name, said in (*x.items(), (CORRECTION, hedged + correction)):
-            regret = (abs(y - said) - missed) / unit
+        hedge_error = abs(y - hedged)
+        self._last_features = None
+        for name, value in (*x.items(), (CORRECTION, hedged + correction)):
+            regret = (abs(y - value) - hedge_error) / unit
             regret = _OUTLIER if regret > _OUTLIER else -_OUTLIER if regret < -_OUTLIER else regret
-            regret += _REGRET_MEMORY * regrets[name]
-            regrets[name] = regret if regret < _MOST_REGRET else _MOST_REGRET
+            regret += _REGRET_DECAY * regrets[name]
+            regrets[name] = regret if regret < _MAX_REGRET else _MAX_REGRET
         slope = self._loss.gradient(y, hedged + correction) / unit
         self._optimizer.step(self.weights, {member: slope * each for member, each in departures.items()})
-        self.usual_error = _faded(unit, max(abs(y - forecast), least_error), _USUAL_FADING)
+        self.usual_error = _update_mean(unit, max(abs(y - forecast), min_error), _USUAL_ERROR_GAIN)
 
     def _combine(self, x: dict[Any, float]) -> tuple[float, dict[str, float], float, float]:
-        """The hedge, each member's departure from it, the correction, and the forecast."""
+        """Returns the hedge, each member's departure from it, the correction, and the forecast."""
         regrets = self.regrets
         weights = self.weights
-        most = _OUTLIER * self.usual_error
+        limit = _OUTLIER * self.usual_error
         leader = min(x, key=regrets.__getitem__)
         departures = {}
-        total = 0.0
-        moved = 0.0
+        total_odds = 0.0
+        shift = 0.0
         correction = 0.0
-        lead = x[leader]
-        least = regrets[leader]
+        leader_value = x[leader]
+        leader_regret = regrets[leader]
         for member, forecast in x.items():
-            apart = forecast - lead
-            odds = math.exp(_HEDGE_RATE * (least - regrets[member]))
-            departures[member] = apart = most if apart > most else -most if apart < -most else apart
-            total += odds
-            moved += odds * apart
-        moved /= total
-        for member, apart in departures.items():
-            departures[member] = apart = apart - moved
-            correction += weights[member] * apart
-        trust = (1 - math.tanh(_HEDGE_RATE * regrets[CORRECTION] / 2)) / 2
-        return lead + moved, departures, correction, lead + moved + trust * correction
+            departure = forecast - leader_value
+            odds = math.exp(_HEDGE_RATE * (leader_regret - regrets[member]))
+            departure = limit if departure > limit else -limit if departure < -limit else departure
+            departures[member] = departure
+            total_odds += odds
+            shift += odds * departure
+        shift /= total_odds
+        for member, departure in departures.items():
+            departure -= shift
+            departures[member] = departure
+            correction += weights[member] * departure
+        correction_share = (1 - math.tanh(_HEDGE_RATE * regrets[CORRECTION] / 2)) / 2
+        return leader_value + shift, departures, correction, leader_value + shift + correction_share * correction
 
 
 class ScaleShift(msgspec.Struct, array_like=True, gc=False):
@@ -109,6 +122,12 @@ class ConformalInterval:
 
     Each miss widens it and each hit narrows it, by steps that balance only at the stated coverage. Those
     steps are small, so after a run of errors of quite another size, the recent error starts afresh.
+
+    >>> interval = ConformalInterval(coverage=0.9, bars=1000, recent_error=1.0, reach=0.5)
+    >>> before = interval.half_width(usual_error=1.0)
+    >>> interval.learn(error=3.0, inside=False, usual_error=1.0, min_error=1e-4, is_outlier=False)
+    >>> interval.half_width(usual_error=1.0) > before
+    True
     """
 
     def __init__(self, coverage: float, bars: int, recent_error: float, reach: float) -> None:
@@ -116,6 +135,7 @@ class ConformalInterval:
         self.bars = bars
         self.recent_error = recent_error
         self.reach = reach
+        """The logarithm of the half width, in recent errors."""
         self.shift = ScaleShift()
 
     @property
@@ -125,24 +145,24 @@ class ConformalInterval:
     def half_width(self, usual_error: float) -> float:
         return math.exp(self.reach) * (self.recent_error + min(usual_error / 4, self.recent_error))
 
-    def learn(self, error: float, inside: bool, usual_error: float, least_error: float, is_wild: bool) -> None:
+    def learn(self, error: float, inside: bool, usual_error: float, min_error: float, is_outlier: bool) -> None:
         self.bars += 1
-        rate = max(_REACH_RATE, 1 / math.sqrt(self.bars + 10)) * math.sqrt(0.1 / (1 - self.coverage))
+        rate = max(_WIDTH_RATE, 1 / math.sqrt(self.bars + 10)) * math.sqrt(0.1 / (1 - self.coverage))
         # A series that has stuck says nothing of how far it will move.
-        if error > least_error or self.recent_error > usual_error / 2 + least_error:
-            self.reach = min(max(self.reach + rate * (self.coverage - inside), -_WIDEST), _WIDEST)
+        if error > min_error or self.recent_error > usual_error / 2 + min_error:
+            self.reach = min(max(self.reach + rate * (self.coverage - inside), -_MAX_LOG_WIDTH), _MAX_LOG_WIDTH)
         shift = self.shift
-        fading = _RECENT_FADING
-        if not is_wild:
-            if error > least_error and self._ends_run(error):
+        gain = _RECENT_ERROR_GAIN
+        if not is_outlier:
+            if error > min_error and self._ends_run(error):
                 self.recent_error = shift.run_error
                 shift.run = 0
                 shift.age = 1
                 return
             if shift.age < _SETTLING_BARS:
                 shift.age += 1
-                fading = 1 / shift.age
-        self.recent_error = _faded(self.recent_error, max(error, least_error), fading)
+                gain = 1 / shift.age
+        self.recent_error = _update_mean(self.recent_error, max(error, min_error), gain)
 
     def _ends_run(self, error: float) -> bool:
         """Counts the error, and says whether it completes a run."""
@@ -158,12 +178,13 @@ class ConformalInterval:
         return shift.run in (_LARGE_IN_A_ROW, -_SMALL_IN_A_ROW)
 
 
-def _faded(mean: float, error: float, fading: float) -> float:
-    return mean + fading * (min(error, _OUTLIER * mean) - mean)
+def _update_mean(mean: float, error: float, gain: float) -> float:
+    """One step of an exponential moving average, with the error capped."""
+    return mean + gain * (min(error, _OUTLIER * mean) - mean)
 
 
-def initial_snapshot(usual_move: float, coverage: float) -> EnsembleParams:
-    """The range is that of Laplace errors as large as the usual move."""
+def initial_params(usual_move: float, coverage: float) -> EnsembleParams:
+    """The state of an ensemble that has learnt nothing. Its interval suits Laplace errors of the usual move."""
     return EnsembleParams(
         bars=0,
         regrets=dict.fromkeys((*MEMBERS, CORRECTION), 0.0),
@@ -175,17 +196,16 @@ def initial_snapshot(usual_move: float, coverage: float) -> EnsembleParams:
     )
 
 
-def warm_start_snapshot(
-    total_errors: dict[str, float], bars: int, usual_move: float, coverage: float
-) -> EnsembleParams:
-    """A start that suits members which have made these errors over so many bars."""
-    least = min(total_errors.values())
-    if bars < 2 or least <= 0:
-        return initial_snapshot(usual_move, coverage)
-    usual_error = min(least / (bars - 1), usual_move)  # a bar fewer, as the best of several was partly lucky
-    start = initial_snapshot(usual_error, coverage)
+def warm_start_params(total_errors: dict[str, float], bars: int, usual_move: float, coverage: float) -> EnsembleParams:
+    """A first state that suits members which have made these total errors over so many bars."""
+    best_total = min(total_errors.values())
+    if bars < 2 or best_total <= 0:
+        return initial_params(usual_move, coverage)
+    usual_error = min(best_total / (bars - 1), usual_move)  # a bar fewer, as the best of several was partly lucky
+    start = initial_params(usual_error, coverage)
     # The same bars will add to the regrets again, so a member starts behind only by what chance does not explain.
     regrets = {
-        member: min(max((total - least) / usual_error - bars, 0.0), _OUTLIER) for member, total in total_errors.items()
+        member: min(max((total - best_total) / usual_error - bars, 0.0), _OUTLIER)
+        for member, total in total_errors.items()
     }
     return start.model_copy(update={"regrets": start.regrets | regrets})

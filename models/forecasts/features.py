@@ -1,4 +1,7 @@
-"""The terms of the autoregression, from a series' latest bars and the slots of its season."""
+"""What a forecast needs of a series at a close, computed from its raw bars in one pass.
+
+That is the features of the autoregression, and the forecasts of the members that each series fits for itself.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,10 +12,11 @@ import numpy as np
 from ...schemas.library.forecasts import FEATURES, SeriesParams
 from ...schemas.records import MEMBERS
 from ...schemas.settings.tasks import RECENT_BARS
-from ..bars.grid import Grid, bar_around, bar_number
+from ..bars.grid import Grid, bar_number
 from ..bars.windows import BarSeries
 from ..jit import compiled
 from ..seasonality import seasonal_factors
+from .closures import next_open
 from .despiking import FACTOR, OFFSET, SPREAD, despike_window
 from .smoothing import as_row, smoothed_forecast
 
@@ -24,9 +28,25 @@ LAGGED = 3
 FIRST_RATIO = FIRST_SURPRISE + SURPRISES  # surprises of the values over the profile
 FIRST_LAGGED = FIRST_RATIO + RATIOS  # for each lag, the surprises of the bar forecast and the two before, a lag ago
 
+# The columns of `ForecastInputs.clocks`: the numbers of the closed bar and of the target, and their end and start.
+CLOSED_NUMBER, TARGET_NUMBER, CLOSE_US, TARGET_US = range(4)
+# The columns of `ForecastInputs.scales`: the season's profile and spread at the target, the unit, the mean in units.
+TARGET_FACTOR, TARGET_SPREAD, SERIES_UNIT, SERIES_LEVEL = range(4)
+
+# The columns of a series' whole numbers, and of its real ones, which begin with the autoregression's coefficients.
+_FIRST_SLOT, _FIRST_SKIP, _SLOT_COUNT, _SKIP_COUNT, _SEASON_LAG, _DAY_LAG, _LOOKBACK = range(7)
+_LEVEL, _UNIT, _REOPENING, _JUMP_LIMIT, _SMOOTHING = range(FEATURES, FEATURES + 5)
+
+_DEFAULT_JUMP_LIMIT = 10  # in usual moves, which is about what is fitted to normal noise
+_MEMBER_COUNT = len(MEMBERS)
+LAST = MEMBERS.index("last")
+_SEASONAL_NAIVE = MEMBERS.index("seasonal_naive")
+_AUTOREGRESSION = MEMBERS.index("autoregression")
+_SMOOTHED = MEMBERS.index("smoothing")
+
 
 @compiled
-def recent_terms(
+def _recent_terms(
     grid: Grid,
     ends_us: np.ndarray,
     values: np.ndarray,
@@ -35,6 +55,7 @@ def recent_terms(
     adjusted: np.ndarray,
     feature: np.ndarray,
 ) -> None:
+    """Writes the latest values over the profile to `adjusted`, and the terms that use them to `feature`."""
     known = min(RECENT_BARS, len(values))
     total = 0.0
     later = 0.0
@@ -55,10 +76,10 @@ def recent_terms(
 
 
 @compiled
-def lagged_terms(
+def _lagged_terms(
     grid: Grid, ends_us: np.ndarray, values: np.ndarray, slots: np.ndarray, target: int, lag: int, terms: np.ndarray
 ) -> float:
-    """Returns the value a lag before the target, or NaN if that bar had none."""
+    """Writes the surprises of a lag ago to `terms`. Returns the value a lag before the target, or NaN."""
     if not lag:
         return np.nan
     first = max(len(values) - 1 - lag - LAGGED, 0)
@@ -66,7 +87,10 @@ def lagged_terms(
     high = len(values) - 1
     while at < high:
         middle = (at + high) // 2
-        at, high = (middle + 1, high) if bar_number(grid, ends_us[middle] - 1) < target - lag else (at, middle)
+        if bar_number(grid, ends_us[middle] - 1) < target - lag:
+            at = middle + 1
+        else:
+            high = middle
     if bar_number(grid, ends_us[at] - 1) != target - lag:
         return np.nan
     later = 0.0
@@ -78,121 +102,47 @@ def lagged_terms(
     return values[at]
 
 
-# MERGED models/forecasts/closures.py: The bars of the day or the week in which a series is closed, as a market is at night.
-
-LONGEST_CYCLE = 10_080
-_STRAY = 0.1
-"""A closed bar may still have had ticks this often, against an open one."""
-_CLOSED_BY_CHANCE = 0.01
-
-
-def find_skips(numbers: np.ndarray, day: int, week: int) -> np.ndarray:
-    """For each bar of the week or the day, how many closed ones follow it. Empty if none is closed."""
-    cycles = [bars for bars in (day, week) if 1 < bars <= LONGEST_CYCLE]
-    seen = np.unique(numbers)
-    closed = np.zeros(1, bool)
-    for bars in cycles:
-        closed = np.resize(closed, bars) | _closed(seen, bars)
-    open_slots = np.flatnonzero(~closed)
-    if not 0 < len(open_slots) < len(closed):
-        return np.empty(0, np.int64)
-    following = np.r_[open_slots, open_slots[0] + len(closed)]
-    slots = np.arange(len(closed))
-    return following[np.searchsorted(open_slots, slots, side="right")] - slots - 1
-
-
-def _closed(seen: np.ndarray, bars: int) -> np.ndarray:
-    """The slots that have had no ticks, or next to none, in more cycles than chance explains."""
-    slots = np.arange(bars)
-    counts = np.bincount(seen % bars, minlength=bars)
-    cycles = len(np.unique(seen // bars)) - (slots < seen[0] % bars) - (slots > seen[-1] % bars)
-    rare = (counts <= _STRAY * np.median(counts[counts > 0])) & (cycles > 0)
-    usual = counts[~rare].sum() / (cycles[~rare].sum() + 1)
-    share = counts / np.maximum(cycles, 1)
-    # Chernoff's bound on the chance that an open slot has so few.
-    log_chance = (cycles - counts) * np.log((1 - usual) / np.maximum(1 - share, 1e-9))
-    log_chance += counts * np.log(usual / np.maximum(share, 1e-9))
-    return rare & (log_chance < np.log(_CLOSED_BY_CHANCE * max(rare.sum(), 1) / bars))
-
-
-@compiled
-def next_open(grid: Grid, end_us: int, number: int, skips: np.ndarray) -> int:
-    """The start of the first open bar after this one. It goes by the clock, which may be reset on the way."""
-    closed = skips[number % len(skips)] if len(skips) else 0
-    while closed and bar_number(grid, end_us) <= number + closed:
-        end_us = bar_around(grid, end_us)[1]
-    return end_us
-
-
-# MERGED models/forecasts/reading.py: What the members need of a series at a close, read from its raw bars in one pass.
-
-_LEVEL, _UNIT, _REOPENING, _JUMP_LIMIT, _SMOOTHING = range(FEATURES, FEATURES + 5)
-_DEFAULT_JUMP_LIMIT = 10  # usual moves, which is about what is fitted to normal noise
-_MEMBERS = len(MEMBERS)
-_LAST, _SEASON_AGO, _REGRESSED, _SMOOTHED = map(
-    MEMBERS.index, ("last", "seasonal_naive", "autoregression", "smoothing")
-)
-
-
 class ForecastInputs(NamedTuple):
-    """A row for each close."""
+    """What the members and the ensemble need, with a row for each close. All but `actual` is from despiked bars."""
 
     clocks: np.ndarray
-    """(closes, 4): the numbers of the closed bar and of the one forecast, the first's end, and the second's start."""
-    said: np.ndarray
-    """(closes, MEMBERS): the forecasts of the series' own members. NaN for those that it borrows."""
+    """(closes, 4): see `CLOSED_NUMBER`."""
+    members: np.ndarray
+    """(closes, MEMBERS): the forecasts of the series' own members. NaN for those that it shares."""
     windows: np.ndarray
-    """(closes, LOOK_BACK) in the series' units, newest last and NaN where it is too young."""
+    """(closes, RECENT_BARS): the latest values in the series' units, newest last and NaN where there are none."""
     adjusted: np.ndarray
-    """(closes, LOOK_BACK): the values over the profile."""
+    """(closes, RECENT_BARS): the latest values over the season's profile."""
     features: np.ndarray
+    """(closes, FEATURES): the terms of the autoregression."""
     scales: np.ndarray
-    """(closes, 4): the profile and the spread at the bar that is forecast, the unit, and the level in units."""
+    """(closes, 4): see `TARGET_FACTOR`."""
     actual: np.ndarray
-    """The closed bar's own value. All the above is read from bars that have had their wild values replaced."""
+    """The closed bar's own value."""
     held: np.ndarray
-    """How many of the latest bars were taken for wild."""
+    """How many of the latest bars were replaced as a suspected spike."""
 
 
 class InputBuilder:
-    def __init__(self, grid: Grid, habits: Sequence[SeriesParams]) -> None:
-        slots = [
-            np.column_stack(
-                [
-                    seasonal_factors(each.season, np.arange(len(each.offsets))),
-                    each.offsets.astype(float) * each.unit,
-                    each.spreads,
-                ]
-            )
-            for each in habits
-        ]
-        sizes = np.array([(len(each.offsets), len(each.skips)) for each in habits])
+    """Computes `ForecastInputs` for the series of a model, whose parameters it packs into arrays for the kernel."""
+
+    def __init__(self, grid: Grid, params: Sequence[SeriesParams]) -> None:
+        sizes = np.array([(len(each.offsets), len(each.skips)) for each in params])
+        firsts = np.cumsum(sizes, axis=0) - sizes
         self._tables = (
             *grid,  # numba is slow to take a named tuple from Python
-            np.hstack([np.cumsum(sizes, axis=0) - sizes, sizes, [(*each.lags, each.lookback) for each in habits]]),
-            np.array(
-                [
-                    (
-                        *each.coefficients,
-                        each.level,
-                        each.unit,
-                        each.reopening,
-                        _jump_limit(each),
-                        *as_row(each.smoothing),
-                    )
-                    for each in habits
-                ]
-            ),
-            np.concatenate(slots),
-            np.concatenate([each.skips for each in habits]),
+            np.hstack([firsts, sizes, [(*each.lags, each.lookback) for each in params]]),
+            np.array([_real_params(each) for each in params]),
+            np.concatenate([_season_slots(each) for each in params]),
+            np.concatenate([each.skips for each in params]),
         )
 
-    def read(self, line: BarSeries, closes: np.ndarray, seats: np.ndarray, smoothed: bool = True) -> ForecastInputs:
-        """`closes` are places in the line, and `seats` say whose habits each has."""
+    def build(self, bars: BarSeries, closes: np.ndarray, series: np.ndarray, smoothed: bool = True) -> ForecastInputs:
+        """`closes` are indices into `bars`, and `series` has the index of each one's parameters."""
         count = len(closes)
-        readings = ForecastInputs(
+        inputs = ForecastInputs(
             np.empty((count, 4), np.int64),
-            np.empty((count, _MEMBERS)),
+            np.empty((count, _MEMBER_COUNT)),
             np.empty((count, RECENT_BARS)),
             np.empty((count, RECENT_BARS)),
             np.zeros((count, FEATURES)),
@@ -200,33 +150,39 @@ class InputBuilder:
             np.empty(count),
             np.empty(count, np.int64),
         )
-        _read(*self._tables, line.ends_us, line.values, line.bars_before, closes, seats, smoothed, *readings)
-        return readings
+        _build(*self._tables, bars.ends_us, bars.values, bars.bars_before, closes, series, smoothed, *inputs)
+        return inputs
 
 
-def _jump_limit(habits: SeriesParams) -> float:
-    return _DEFAULT_JUMP_LIMIT * habits.usual_move if habits.jump_limit is None else habits.jump_limit
+def _season_slots(params: SeriesParams) -> np.ndarray:
+    factors = seasonal_factors(params.season, np.arange(len(params.offsets)))
+    return np.column_stack([factors, params.offsets.astype(float) * params.unit, params.spreads])
+
+
+def _real_params(params: SeriesParams) -> list[float]:
+    jump_limit = _DEFAULT_JUMP_LIMIT * params.usual_move if params.jump_limit is None else params.jump_limit
+    return [*params.coefficients, params.level, params.unit, params.reopening, jump_limit, *as_row(params.smoothing)]
 
 
 @compiled
-def _read(
+def _build(
     step_us: int,
     origin_us: int,
     month_edges_us: np.ndarray,
     changes_us: np.ndarray,
     offsets_us: np.ndarray,
-    places: np.ndarray,
-    constants: np.ndarray,
+    all_integers: np.ndarray,
+    all_reals: np.ndarray,
     all_slots: np.ndarray,
     all_skips: np.ndarray,
     ends_us: np.ndarray,
     values: np.ndarray,
-    reach: np.ndarray,
+    bars_before: np.ndarray,
     closes: np.ndarray,
-    seats: np.ndarray,
+    series: np.ndarray,
     smoothed: bool,
     clocks: np.ndarray,
-    said: np.ndarray,
+    members: np.ndarray,
     windows: np.ndarray,
     adjusted: np.ndarray,
     features: np.ndarray,
@@ -234,50 +190,53 @@ def _read(
     actual: np.ndarray,
     held: np.ndarray,
 ) -> None:
+    """Takes a `Grid`, the packed parameters, a `BarSeries` and the `ForecastInputs` to fill, each field by field."""
     grid = Grid(step_us, origin_us, month_edges_us, changes_us, offsets_us)
     for row, close in enumerate(closes):
-        place = places[seats[row]]
-        constant = constants[seats[row]]
+        integers = all_integers[series[row]]
+        reals = all_reals[series[row]]
         feature = features[row]
-        slots = all_slots[place[0] : place[0] + place[2]]
-        skips = all_skips[place[1] : place[1] + place[3]]
-        first = close - min(reach[close], place[6] - 1)  # a file offers more bars than a worker keeps
+        slots = all_slots[integers[_FIRST_SLOT] : integers[_FIRST_SLOT] + integers[_SLOT_COUNT]]
+        skips = all_skips[integers[_FIRST_SKIP] : integers[_FIRST_SKIP] + integers[_SKIP_COUNT]]
+        first = close - min(bars_before[close], integers[_LOOKBACK] - 1)  # a file offers more bars than a worker keeps
         ends = ends_us[first : close + 1]
-        seen, held[row] = despike_window(grid, ends, values[first : close + 1], slots, constant[_JUMP_LIMIT])
+        despiked, held[row] = despike_window(grid, ends, values[first : close + 1], slots, reals[_JUMP_LIMIT])
         actual[row] = values[close]
+
         number = bar_number(grid, ends[-1] - 1)
         target_us = next_open(grid, ends[-1], number, skips)
         target = bar_number(grid, target_us)
-        now = slots[number % len(slots)]
-        then = slots[target % len(slots)]
-        clocks[row, 0] = number
-        clocks[row, 1] = target
-        clocks[row, 2] = ends[-1]
-        clocks[row, 3] = target_us
-        reopening = constant[_REOPENING] if target_us > ends[-1] else 1.0
-        scales[row, 0] = then[FACTOR]
-        scales[row, 1] = then[SPREAD] * reopening
-        scales[row, 2] = constant[_UNIT]
-        scales[row, 3] = constant[_LEVEL] / constant[_UNIT]
-        for member in range(_MEMBERS):
-            said[row, member] = np.nan
+        clocks[row, CLOSED_NUMBER] = number
+        clocks[row, TARGET_NUMBER] = target
+        clocks[row, CLOSE_US] = ends[-1]
+        clocks[row, TARGET_US] = target_us
 
-        recent_terms(grid, ends, seen, slots, then[FACTOR], adjusted[row], feature)
-        feature[SEASON_MOVE] = then[OFFSET] - now[OFFSET]
-        feature[DRIFT] = constant[_UNIT]
-        feature[FROM_LEVEL] = constant[_LEVEL] + now[OFFSET] - seen[-1]
-        for which in (1, 0):  # the season's value takes the place of the day's
-            terms = feature[FIRST_LAGGED + which * LAGGED :]
-            ago = lagged_terms(grid, ends, seen, slots, target, place[4 + which], terms)
-            if not math.isnan(ago):
-                said[row, _SEASON_AGO] = ago
+        closed_slot = slots[number % len(slots)]
+        target_slot = slots[target % len(slots)]
+        reopening = reals[_REOPENING] if target_us > ends[-1] else 1.0
+        scales[row, TARGET_FACTOR] = target_slot[FACTOR]
+        scales[row, TARGET_SPREAD] = target_slot[SPREAD] * reopening
+        scales[row, SERIES_UNIT] = reals[_UNIT]
+        scales[row, SERIES_LEVEL] = reals[_LEVEL] / reals[_UNIT]
+        for member in range(_MEMBER_COUNT):
+            members[row, member] = np.nan
+
+        _recent_terms(grid, ends, despiked, slots, target_slot[FACTOR], adjusted[row], feature)
+        feature[SEASON_MOVE] = target_slot[OFFSET] - closed_slot[OFFSET]
+        feature[DRIFT] = reals[_UNIT]
+        feature[FROM_LEVEL] = reals[_LEVEL] + closed_slot[OFFSET] - despiked[-1]
+        for lag_column in (_DAY_LAG, _SEASON_LAG):  # the value a season ago, if there is one, replaces the day's
+            terms = feature[FIRST_LAGGED + (lag_column - _SEASON_LAG) * LAGGED :]
+            lagged = _lagged_terms(grid, ends, despiked, slots, target, integers[lag_column], terms)
+            if not math.isnan(lagged):
+                members[row, _SEASONAL_NAIVE] = lagged
         move = 0.0
         for column in range(FEATURES):
-            move += constant[column] * feature[column]
-        said[row, _LAST] = seen[-1]
-        said[row, _REGRESSED] = seen[-1] + move
+            move += reals[column] * feature[column]
+        members[row, LAST] = despiked[-1]
+        members[row, _AUTOREGRESSION] = despiked[-1] + move
         if smoothed:
-            said[row, _SMOOTHED] = smoothed_forecast(grid, ends, seen, target, constant[_SMOOTHING:])
+            members[row, _SMOOTHED] = smoothed_forecast(grid, ends, despiked, target, reals[_SMOOTHING:])
         for back in range(1, RECENT_BARS + 1):
-            value = seen[-back] if back <= len(seen) else np.nan
-            windows[row, -back] = value / constant[_UNIT]
+            value = despiked[-back] if back <= len(despiked) else np.nan
+            windows[row, -back] = value / reals[_UNIT]

@@ -1,10 +1,12 @@
-"""Fits twice: on all bars, and without the latest, so that the ensemble can learn on what its members never saw."""
+"""Fits the forecast model.
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+The members are fitted twice: on all bars, and without the latest. The ensemble learns on those held-out bars.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
 
 from ...schemas.library.forecasts import EnsembleParams, Forecaster, ForecastModel, SeriesParams, SharedModels
 from ...schemas.settings import Evolution, Forecasting, Layout
@@ -16,22 +18,22 @@ from ..task import FitInput, FitOutput
 from .gep import autocorrelations
 from .members import fit_shared_members
 from .series_params import despike_series, fit_series_params
-from .smoothing import FEWEST_CYCLES
+from .smoothing import MIN_CYCLES
 from .task import ForecastTask
 
-FEWEST_BARS = 12
-_MOST_BARS = 30_000
-_MOST_TRIAL_BARS = 1500
-_FEWEST_TRIAL_BARS = 150
-_TRIAL_BUDGET = 100_000
-_TRIAL_RUNS_IN = 3  # the first fit only shows the ensemble how good formulas are, so it has one run in so many
-
-Fitted = TypeVar("Fitted", bound=BaseModel)
+MIN_BARS = 12
+_MAX_BARS = 30_000
+_MAX_HOLDOUT_BARS = 1500
+_MIN_HOLDOUT_BARS = 150
+_HOLDOUT_BARS_IN_ALL = 100_000
+_GEP_RUNS_DIVISOR = 3  # the first fit only shows the ensemble how good formulas are, so it makes fewer runs
 
 
-class _Twice(BaseModel):
+class _TwoFits(NamedTuple):
+    """One series' parameters, from all its bars and from those before the holdout."""
+
     whole: SeriesParams
-    earlier: SeriesParams
+    training: SeriesParams
 
 
 def fit(given: FitInput) -> FitOutput:
@@ -44,94 +46,92 @@ def fit(given: FitInput) -> FitOutput:
 
 
 def fit_series(
-    given: dict[str, BarSeries],
+    by_name: dict[str, BarSeries],
     serves_any: bool,
     layout: Layout,
     settings: Forecasting,
     evolution: Evolution,
     seed: int,
-    team: Communicator,
+    comm: Communicator,
 ) -> ForecastModel:
-    names = [name for name, line in given.items() if len(line) >= FEWEST_BARS]
+    """Fits a model on each series' bars. With `serves_any`, the one series stands for a series of any name."""
+    names = [name for name, bars in by_name.items() if len(bars) >= MIN_BARS]
     step = layout.layers.step
     grid = grid_of(layout)
-    lines = [replace_outliers(latest(given[name], _MOST_BARS), grid) for name in names]
-    most = int(np.clip(_TRIAL_BUDGET // max(len(lines), 1), _FEWEST_TRIAL_BARS, _MOST_TRIAL_BARS))
-    earlier = [line[: len(line) - min(len(line) // 4, most)] for line in lines]
-    lenders, borrowed = _choose_lenders(lines, settings.forecast_models)
+    series = [replace_outliers(latest(by_name[name], _MAX_BARS), grid) for name in names]
+    holdout = int(np.clip(_HOLDOUT_BARS_IN_ALL // max(len(series), 1), _MIN_HOLDOUT_BARS, _MAX_HOLDOUT_BARS))
+    training = [bars[: len(bars) - min(len(bars) // 4, holdout)] for bars in series]
+    representatives, shared_index = _choose_representatives(series, settings.forecast_models)
 
-    def learn(row: int) -> _Twice:
-        whole = fit_series_params(lines[row], grid, step, layout.trail, settings.season)
+    def fit_params(row: int) -> _TwoFits:
+        whole = fit_series_params(series[row], grid, step, layout.trail, settings.season)
         season = whole.season.bars if whole.season else settings.season
-        first = fit_series_params(earlier[row], grid, step, layout.trail, season, search=False)
-        if len(earlier[row]) < FEWEST_CYCLES * whole.smoothing.period:
-            # Without its season, the ensemble would learn to shun the member that suits a short history best.
+        first = fit_series_params(training[row], grid, step, layout.trail, season, search=False)
+        if len(training[row]) < MIN_CYCLES * whole.smoothing.period:
+            # Without its season, the ensemble would learn to avoid the member that suits a short history best.
             first = first.model_copy(update={"smoothing": whole.smoothing})
-        return _Twice(whole=whole, earlier=first)
+        return _TwoFits(whole, first)
 
-    team.progress.stage("finding seasons and autoregressions")
-    habits = _spread(team, _Twice, learn, len(lines))
+    comm.progress.stage("finding seasons and autoregressions")
+    params = comm.parallel_map(fit_params, len(series))
 
-    trial_methods = list[SharedModels]()
-    methods = list[SharedModels]()
-    quicker = evolution.model_copy(update={"gep_runs": -(-evolution.gep_runs // _TRIAL_RUNS_IN)})
-    for row in lenders:
-        team.progress.stage(f"evolving formulas and grey orders, {len(methods) + 1} of {len(lenders)}")
-        line = despike_series(lines[row], grid, habits[row].whole)
+    training_shared = list[SharedModels]()
+    whole_shared = list[SharedModels]()
+    quicker = evolution.model_copy(update={"gep_runs": -(-evolution.gep_runs // _GEP_RUNS_DIVISOR)})
+    for row in representatives:
+        comm.progress.stage(f"evolving formulas and grey orders, {len(whole_shared) + 1} of {len(representatives)}")
+        bars = despike_series(series[row], grid, params[row].whole)
         first = fit_shared_members(
-            names[row], line[: len(earlier[row])], habits[row].earlier, grid, quicker, seed, team.parallel_map, None
+            names[row], bars[: len(training[row])], params[row].training, grid, quicker, seed, comm.parallel_map, None
         )
-        trial_methods.append(first)
-        methods.append(
-            fit_shared_members(
-                names[row], line, habits[row].whole, grid, evolution, seed, team.parallel_map, first.grey
-            )
+        whole = fit_shared_members(
+            names[row], bars, params[row].whole, grid, evolution, seed, comm.parallel_map, first.grey
         )
+        training_shared.append(first)
+        whole_shared.append(whole)
 
-    def model(
-        own: list[SeriesParams], lent: list[SharedModels], learnt: Sequence[EnsembleParams | None]
+    def assemble(
+        own: list[SeriesParams], shared: list[SharedModels], ensembles: Sequence[EnsembleParams | None]
     ) -> ForecastModel:
         return ForecastModel(
             of=settings.forecast_of,
             coverage=settings.coverage,
             series={
-                name: Forecaster(habits=own[row], methods=borrowed[row], learnt=learnt[row])
+                name: Forecaster(habits=own[row], methods=shared_index[row], learnt=ensembles[row])
                 for row, name in enumerate(names)
             },
-            too_short=sorted(given.keys() - set(names)),
+            too_short=sorted(by_name.keys() - set(names)),
             serves_any=serves_any,
-            methods=lent,
+            methods=shared,
         )
 
-    trial = ForecastTask(model([each.earlier for each in habits], trial_methods, [None] * len(names)), layout)
+    task = ForecastTask(assemble([each.training for each in params], training_shared, [None] * len(names)), layout)
 
-    def teach(row: int) -> EnsembleParams:
-        closes = np.arange(len(earlier[row]) - 1, len(lines[row]))
-        return trial.teach(despike_series(lines[row], grid, habits[row].whole), closes, names[row])
+    def fit_ensemble(row: int) -> EnsembleParams:
+        closes = np.arange(len(training[row]) - 1, len(series[row]))
+        return task.fit_ensemble(despike_series(series[row], grid, params[row].whole), closes, names[row])
 
-    team.progress.stage("teaching the ensemble")
-    return model([each.whole for each in habits], methods, _spread(team, EnsembleParams, teach, len(lines)))
-
-
-def _spread(team: Communicator, kind: type[Fitted], task: Callable[[int], Fitted], count: int) -> list[Fitted]:
-    written = team.parallel_map(lambda row: np.frombuffer(task(row).model_dump_json().encode(), np.uint8), count)
-    return [kind.model_validate_json(each.tobytes()) for each in written]
+    comm.progress.stage("teaching the ensemble")
+    return assemble([each.whole for each in params], whole_shared, comm.parallel_map(fit_ensemble, len(series)))
 
 
-def _choose_lenders(lines: list[BarSeries], most: int) -> tuple[list[int], list[int]]:
-    """The longest series, then those least like any chosen, by autocorrelation. And which each series is most like."""
-    if len(lines) <= most:
-        return list(range(len(lines))), list(range(len(lines)))
-    lengths = np.array([len(line) for line in lines])
+def _choose_representatives(series: list[BarSeries], limit: int) -> tuple[list[int], list[int]]:
+    """Chooses the series on which the shared members are fitted, and returns them with each series' nearest.
+
+    The longest comes first, and then those least like any chosen, by autocorrelation.
+    """
+    if len(series) <= limit:
+        return list(range(len(series))), list(range(len(series)))
+    lengths = np.array([len(bars) for bars in series])
     shapes = np.nan_to_num(
-        [np.r_[autocorrelations(line.values, 10), autocorrelations(np.diff(line.values), 10)] for line in lines]
+        [np.r_[autocorrelations(bars.values, 10), autocorrelations(np.diff(bars.values), 10)] for bars in series]
     )
-    lenders = [int(lengths.argmax())]
-    apart = []
-    wanted = lengths >= np.median(lengths) / 2
+    chosen = [int(lengths.argmax())]
+    distances = []
+    is_long_enough = lengths >= np.median(lengths) / 2
     while True:
-        apart.append(np.square(shapes - shapes[lenders[-1]]).sum(axis=1))
-        farthest = np.min(apart, axis=0) * wanted
-        if len(lenders) == most or not farthest.any():
-            return lenders, np.argmin(apart, axis=0).tolist()
-        lenders.append(int(farthest.argmax()))
+        distances.append(np.square(shapes - shapes[chosen[-1]]).sum(axis=1))
+        to_nearest = np.min(distances, axis=0) * is_long_enough
+        if len(chosen) == limit or not to_nearest.any():
+            return chosen, np.argmin(distances, axis=0).tolist()
+        chosen.append(int(to_nearest.argmax()))

@@ -1,4 +1,4 @@
-"""The members that one series lends to those like it: grey, evolved, and the DTW neighbours."""
+"""The costly members, which are fitted on one series and shared with those like it: grey, GEP and DTW neighbours."""
 
 import hashlib
 
@@ -14,17 +14,19 @@ from ..bars.windows import BarSeries
 from ..jit import compiled
 from ..parallel import ParallelMap
 from ..seasonality import seasonal_factors
-from .features import ForecastInputs
+from .features import CLOSED_NUMBER, LAST, SERIES_LEVEL, TARGET_NUMBER, ForecastInputs
 from .gep import WINDOW, FormulaEvaluator, evolve
 from .grey import GreyForecaster, fit_grey
-from .neighbours import MOST_WINDOWS, NeighbourForecaster
+from .neighbours import MAX_WINDOWS, NeighbourForecaster
 from .state import ForecastState
 
-_GREY, _GEP, _NEIGHBOURS = map(MEMBERS.index, ("grey", "gep", "neighbours"))
+_GREY = MEMBERS.index("grey")
+_GEP = MEMBERS.index("gep")
+_NEIGHBOURS = MEMBERS.index("neighbours")
 
 
 @compiled
-def _hours(step_us: int, numbers: np.ndarray, rows: int) -> np.ndarray:
+def _score_rows(step_us: int, numbers: np.ndarray, rows: int) -> np.ndarray:
     """Each bar's row of the grey scores."""
     hours = np.empty(len(numbers), np.int64)
     for bar, number in enumerate(numbers):
@@ -34,64 +36,72 @@ def _hours(step_us: int, numbers: np.ndarray, rows: int) -> np.ndarray:
 
 def fit_shared_members(
     series: str,
-    line: BarSeries,
-    habits: SeriesParams,
+    bars: BarSeries,
+    params: SeriesParams,
     grid: Grid,
     evolution: Evolution,
     seed: int,
-    spread: ParallelMap,
+    parallel_map: ParallelMap,
     grey: GreyModel | None,
 ) -> SharedModels:
-    """A `grey` model that was fitted on most of these bars lends its orders and weights."""
-    numbers = bar_numbers(grid, line.ends_us - 1)
-    breaks = np.flatnonzero(line.bars_before == 0)
-    adjusted = np.insert(line.values / seasonal_factors(habits.season, numbers), breaks, np.nan)
-    recent = line[-MOST_WINDOWS - RECENT_BARS :]
+    """Fits them on one series. If `grey` was fitted on most of these bars, its orders and weights are reused."""
+    numbers = bar_numbers(grid, bars.ends_us - 1)
+    breaks = np.flatnonzero(bars.bars_before == 0)
+    adjusted = np.insert(bars.values / seasonal_factors(params.season, numbers), breaks, np.nan)
+    recent = bars[-MAX_WINDOWS - RECENT_BARS :]
     rows = 24 if grid.step_us < DAY_US else 1
     return SharedModels(
         series=series,
-        grey=fit_grey(adjusted, np.insert(_hours(grid.step_us, numbers, rows), breaks, 0), spread, rows, grey),
-        formulas=evolve(np.insert(line.values / habits.unit, breaks, np.nan), evolution, seed, spread),
-        past=(recent.values - habits.level) / habits.unit,
+        grey=fit_grey(
+            adjusted, np.insert(_score_rows(grid.step_us, numbers, rows), breaks, 0), parallel_map, rows, grey
+        ),
+        formulas=evolve(np.insert(bars.values / params.unit, breaks, np.nan), evolution, seed, parallel_map),
+        past=(recent.values - params.level) / params.unit,
         origins=RECENT_BARS - 1 + np.flatnonzero(recent.bars_before[RECENT_BARS:] >= RECENT_BARS),
     )
 
 
 class SharedForecasters:
-    def __init__(self, methods: SharedModels, grid: Grid) -> None:
-        self._step_us = grid.step_us
-        self._grey = GreyForecaster(methods.grey)
-        self._scores = methods.grey.scores
-        self._checksum = hashlib.sha256(methods.grey.orders.tobytes() + self._scores.tobytes()).hexdigest()[:16]
-        self._formulas = FormulaEvaluator(methods.formulas) if methods.formulas else None
-        self._continuations = NeighbourForecaster(methods.past, methods.origins)
+    """Runs one set of shared members."""
 
-    def forecast(self, readings: ForecastInputs, outlooks: list[ForecastState]) -> list[list[float]]:
-        """(closes, MEMBERS), with NaN where one cannot say."""
-        windows = readings.windows
-        rows = readings.said.tolist()
-        greys = self._step_grey(readings, outlooks)
-        moves = self._continuations.moves(windows, readings.scales[:, 3])
+    def __init__(self, models: SharedModels, grid: Grid) -> None:
+        self._step_us = grid.step_us
+        self._grey = GreyForecaster(models.grey)
+        self._scores = models.grey.scores
+        self._checksum = hashlib.sha256(models.grey.orders.tobytes() + self._scores.tobytes()).hexdigest()[:16]
+        self._formulas = FormulaEvaluator(models.formulas) if models.formulas else None
+        self._neighbours = NeighbourForecaster(models.past, models.origins)
+
+    def forecast(self, inputs: ForecastInputs, states: list[ForecastState]) -> list[list[float]]:
+        """Returns `inputs.members` with these members filled in. NaN where one lacks the bars that it needs."""
+        windows = inputs.windows
+        rows = inputs.members.tolist()
+        greys = self._step_grey(inputs, states)
+        moves = self._neighbours.moves(windows, inputs.scales[:, SERIES_LEVEL])
         evolved = self._formulas.forecast(windows[:, -WINDOW:]) if self._formulas else np.full(len(rows), np.nan)
-        columns = readings.scales.tolist(), greys.tolist(), evolved.tolist(), moves.tolist()
-        for said, (factor, _, unit, _), grey, gep, move in zip(rows, *columns, strict=True):
-            said[_GREY], said[_GEP], said[_NEIGHBOURS] = grey * factor, gep * unit, said[0] + move * unit
+        columns = inputs.scales.tolist(), greys.tolist(), evolved.tolist(), moves.tolist()
+        for members, (factor, _, unit, _), grey, gep, move in zip(rows, *columns, strict=True):
+            members[_GREY] = grey * factor
+            members[_GEP] = gep * unit
+            members[_NEIGHBOURS] = members[LAST] + move * unit
         return rows
 
-    def _step_grey(self, readings: ForecastInputs, outlooks: list[ForecastState]) -> np.ndarray:
-        """Scores that belong to other candidates start again from the model's."""
-        hours = _hours(self._step_us, readings.clocks.ravel(), len(self._scores)).reshape(-1, 4)
-        windows = readings.adjusted[:, -MAX_GREY_WINDOW - 1 :]
-        seat_of = dict[ForecastState, int]()
-        seats = np.array([seat_of.setdefault(outlook, len(seat_of)) for outlook in outlooks])
-        for outlook in seat_of:
-            if outlook.candidates != self._checksum:
-                outlook.candidates = self._checksum
-                outlook.scores = self._scores.copy()
-        if len(seat_of) == 1:
-            return self._grey.step(outlooks[0].scores[None], seats, windows, hours[:, 0], hours[:, 1])
-        scores = np.array([outlook.scores for outlook in seat_of])
-        forecasts = self._grey.step(scores, seats, windows, hours[:, 0], hours[:, 1])
-        for outlook, changed in zip(seat_of, scores, strict=True):
-            outlook.scores[:] = changed
+    def _step_grey(self, inputs: ForecastInputs, states: list[ForecastState]) -> np.ndarray:
+        """Updates the series' grey scores and forecasts. Scores that were learnt under another model start afresh."""
+        hours = _score_rows(self._step_us, inputs.clocks.ravel(), len(self._scores)).reshape(-1, 4)
+        closed_hours = hours[:, CLOSED_NUMBER]
+        target_hours = hours[:, TARGET_NUMBER]
+        windows = inputs.adjusted[:, -MAX_GREY_WINDOW - 1 :]
+        index_of = dict[ForecastState, int]()
+        series = np.array([index_of.setdefault(state, len(index_of)) for state in states])
+        for state in index_of:
+            if state.grey_checksum != self._checksum:
+                state.grey_checksum = self._checksum
+                state.grey_scores = self._scores.copy()
+        if len(index_of) == 1:
+            return self._grey.step(states[0].grey_scores[None], series, windows, closed_hours, target_hours)
+        scores = np.array([state.grey_scores for state in index_of])
+        forecasts = self._grey.step(scores, series, windows, closed_hours, target_hours)
+        for state, changed in zip(index_of, scores, strict=True):
+            state.grey_scores[:] = changed
         return forecasts

@@ -7,15 +7,23 @@ from ..dtw import Candidates
 from ..dtw.search import nearest
 from ..jit import kernel
 
-MOST_WINDOWS = 4096
+MAX_WINDOWS = 4096
 _RADIUS = 1
 _LEVEL_SHARE = 0.3
 _EMPHASIS = np.geomspace(0.25, 1, RECENT_BARS)  # the latest points say most about the next
-_FARTHEST = 1e6
+_MAX_HEIGHT = 1e6
 
 
 class NeighbourForecaster:
-    """`past` is in its series' units, from its level."""
+    """Forecasts a move as the trimmed mean of the moves that followed the nearest past windows.
+
+    `past` is in its series' units, measured from its mean. `origins` are the indices at which its windows end.
+
+    >>> sawtooth = np.arange(100.0) % 5
+    >>> forecaster = NeighbourForecaster(sawtooth, origins=np.arange(15, 99))
+    >>> forecaster.moves(sawtooth[None, -16:], levels=np.zeros(1)).tolist()
+    [-4.0]
+    """
 
     def __init__(self, past: np.ndarray, origins: np.ndarray) -> None:
         past = past.astype(float)
@@ -25,38 +33,41 @@ class NeighbourForecaster:
         self._candidates = Candidates(_shapes(windows, np.zeros(len(origins)))) if len(origins) else None
 
     def moves(self, windows: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """The middle of the neighbours' next moves. NaN for a window that is not whole. All are in units."""
+        """Returns the move after each window, or NaN if the window is not full. All are in the series' units."""
         if self._candidates is None:
             return np.full(len(windows), np.nan)
-        near = nearest(self._candidates.squared(_shapes(windows, levels), _RADIUS), self._voters)
+        neighbours = nearest(self._candidates.squared(_shapes(windows, levels), _RADIUS), self._voters)
         moves = np.empty(len(windows))
-        _middles(windows, near, self._moves, np.empty(self._voters), moves)
+        _trimmed_means(windows, neighbours, self._moves, np.empty(self._voters), moves)
         return moves
 
 
 def _shapes(windows: np.ndarray, levels: np.ndarray) -> np.ndarray:
     shapes = np.empty((len(windows), RECENT_BARS, 1), np.float32)
-    _shape(windows, np.ascontiguousarray(levels), _EMPHASIS, shapes)
+    _fill_shapes(windows, np.ascontiguousarray(levels), _EMPHASIS, shapes)
     return shapes
 
 
 @kernel
-def _shape(windows: np.ndarray, levels: np.ndarray, emphasis: np.ndarray, shapes: np.ndarray) -> None:
-    """Measured from the last value, with a little of the level kept."""
+def _fill_shapes(windows: np.ndarray, levels: np.ndarray, emphasis: np.ndarray, shapes: np.ndarray) -> None:
+    """Measures each window from its last value, but keeps a share of its level."""
     for row in range(len(windows)):
         origin = levels[row] + (1 - _LEVEL_SHARE) * (windows[row, -1] - levels[row])
         for point in range(RECENT_BARS):
             height = (windows[row, point] - origin) * emphasis[point]
-            shapes[row, point, 0] = min(max(height, -_FARTHEST), _FARTHEST) if height == height else 0.0
+            shapes[row, point, 0] = min(max(height, -_MAX_HEIGHT), _MAX_HEIGHT) if height == height else 0.0
 
 
 @kernel
-def _middles(windows: np.ndarray, near: np.ndarray, followed: np.ndarray, ordered: np.ndarray, out: np.ndarray) -> None:
+def _trimmed_means(
+    windows: np.ndarray, neighbours: np.ndarray, next_moves: np.ndarray, ordered: np.ndarray, out: np.ndarray
+) -> None:
+    """Writes the mean of the middle half of each row's neighbours' moves. `ordered` is scratch."""
     voters = len(ordered)
     trimmed = len(ordered) // 4
-    for row in range(len(near)):
+    for row in range(len(neighbours)):
         for voter in range(voters):
-            move = followed[near[row, voter]]
+            move = next_moves[neighbours[row, voter]]
             place = voter
             while place and ordered[place - 1] > move:
                 ordered[place] = ordered[place - 1]

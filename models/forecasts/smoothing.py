@@ -16,75 +16,84 @@ from ..jit import compiled, kernel
 
 _SEASON_GAINS = (0.15, 0.4, 0.7)
 _TREND_GAINS = (0, 0.02, 0.1, 0.3, 0.7)
-_TAKEN_BACK = (0, 0.3, 0.6, 0.8, 0.9)
-_JUDGED_BARS = 1000
-FEWEST_CYCLES = 2
+_ERROR_SHARES = (0, 0.3, 0.6, 0.8, 0.9)
+_SCORED_BARS = 1000
+MIN_CYCLES = 2
 _LOGS_BONUS = 3  # in bars' errors: a short history seldom shows it, but a positive series' season tends to grow with it
-_PERIOD, _SEASON_GAIN, _TREND_GAIN, _TAKEN, _IN_LOGS = range(5)  # Smoothing's fields, as a row
+_PERIOD, _SEASON_GAIN, _TREND_GAIN, _ERROR_SHARE, _IN_LOGS = range(5)  # Smoothing's fields, as a row
+_MEAN_MOVE, _MOVE_COUNT = range(2)  # what is tracked of each slot of the season
 _TREND_PRIOR = 3  # bars' worth of belief that there is no trend
 
 
-def fit_smoothing(line: BarSeries, numbers: np.ndarray, periods: list[int]) -> Smoothing:
-    """The settings that erred least on the latest bars. Each part that is used must save a bar's error or so."""
-    values, numbers, reach = (each[-_JUDGED_BARS:] for each in (line.values, numbers, line.bars_before))
+def fit_smoothing(bars: BarSeries, numbers: np.ndarray, periods: list[int]) -> Smoothing:
+    """Returns the parameters with the least error on the latest bars. Each one in use must save about a bar's error."""
+    values = bars.values[-_SCORED_BARS:]
+    numbers = numbers[-_SCORED_BARS:]
     if values.min() == values.max():  # nothing to go by. Other members follow the last value, so this one averages
-        return Smoothing(period=0, season_gain=0, trend_gain=0, taken_back=_TAKEN_BACK[-1], in_logs=False)
-    longest = min(MAX_SMOOTHED_SEASON, len(values) // FEWEST_CYCLES)
-    seasons = [(0, 0.0), *product(sorted({bars for bars in periods if 1 < bars <= longest}), _SEASON_GAINS)]
+        return Smoothing(period=0, season_gain=0, trend_gain=0, taken_back=_ERROR_SHARES[-1], in_logs=False)
+    longest = min(MAX_SMOOTHED_SEASON, len(values) // MIN_CYCLES)
+    seasons = [(0, 0.0), *product(sorted({period for period in periods if 1 < period <= longest}), _SEASON_GAINS)]
     logs = (False, True) if values.min() > 0 else (False,)
-    tried = np.array([(*a, *b) for a, b in product(seasons, product(_TREND_GAINS, _TAKEN_BACK, logs))])
-    errors = np.zeros(len(tried))
-    judged = reach > seasons[-1][0]
-    judged[: seasons[-1][0] + 1] = False
+    candidates = np.array([(*a, *b) for a, b in product(seasons, product(_TREND_GAINS, _ERROR_SHARES, logs))])
+    errors = np.zeros(len(candidates))
+    scored = bars.bars_before[-_SCORED_BARS:] > seasons[-1][0]
+    scored[: seasons[-1][0] + 1] = False
     rows = np.array([values, np.log(values) if logs[-1] else values])
-    _sum_errors(tried, rows, numbers, judged, np.empty((2, MAX_SMOOTHED_SEASON)), np.empty(len(values)), errors)
-    parts = np.count_nonzero(tried[:, :_IN_LOGS], axis=1) - _LOGS_BONUS * tried[:, _IN_LOGS] * (tried[:, _PERIOD] > 0)
-    best = tried[np.argmin(np.nan_to_num(errors, nan=np.inf) * np.exp(parts / max(judged.sum(), 1)))]
+    _sum_errors(candidates, rows, numbers, scored, np.empty((2, MAX_SMOOTHED_SEASON)), np.empty(len(values)), errors)
+    parts = np.count_nonzero(candidates[:, :_IN_LOGS], axis=1) - _LOGS_BONUS * candidates[:, _IN_LOGS] * (
+        candidates[:, _PERIOD] > 0
+    )
+    best = candidates[np.argmin(np.nan_to_num(errors, nan=np.inf) * np.exp(parts / max(scored.sum(), 1)))]
     return Smoothing.model_validate(dict(zip(Smoothing.model_fields, best, strict=True)))
 
 
 def as_row(smoothing: Smoothing) -> list[float]:
+    """Returns the parameters as the kernels take them."""
     return [float(value) for _, value in smoothing]
 
 
 @kernel
 def _sum_errors(
-    tried: np.ndarray,
+    candidates: np.ndarray,
     rows: np.ndarray,
     numbers: np.ndarray,
-    judged: np.ndarray,
+    scored: np.ndarray,
     slots: np.ndarray,
-    said: np.ndarray,
+    forecasts: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    for index in range(len(tried)):
-        in_logs = int(tried[index, _IN_LOGS])
-        _smooth(tried[index], rows[in_logs, :-1], numbers, slots, said)
+    for index in range(len(candidates)):
+        in_logs = int(candidates[index, _IN_LOGS])
+        _smooth(candidates[index], rows[in_logs, :-1], numbers, slots, forecasts)
         for bar in range(1, len(numbers)):
-            if judged[bar]:
-                errors[index] += abs((math.exp(said[bar - 1]) if in_logs else said[bar - 1]) - rows[0, bar])
+            if scored[bar]:
+                errors[index] += abs((math.exp(forecasts[bar - 1]) if in_logs else forecasts[bar - 1]) - rows[0, bar])
 
 
 @kernel
-def _smooth(settings: np.ndarray, values: np.ndarray, numbers: np.ndarray, slots: np.ndarray, said: np.ndarray) -> None:
-    """`said[i]` becomes the forecast of bar `numbers[i + 1]` from the values up to `i`. `slots` is room to work in."""
+def _smooth(
+    settings: np.ndarray, values: np.ndarray, numbers: np.ndarray, slots: np.ndarray, forecasts: np.ndarray
+) -> None:
+    """Sets `forecasts[i]` to the forecast of bar `numbers[i + 1]` from the values up to `i`. `slots` is scratch."""
     period = max(int(settings[_PERIOD]), 1)
-    taken_back = settings[_TAKEN]
+    taken_back = settings[_ERROR_SHARE]
     season_gain = settings[_SEASON_GAIN]
     trend_gain = settings[_TREND_GAIN]
     for slot in range(period):
-        slots[0, slot] = slots[1, slot] = 0.0  # the usual move into it, and how many were seen
-    trend = error = 0.0
+        slots[_MEAN_MOVE, slot] = 0.0
+        slots[_MOVE_COUNT, slot] = 0.0
+    trend = 0.0
+    error = 0.0
     slot = numbers[0] % period
     known = 0
     for bar in range(len(values)):
         if bar:
-            surprise = values[bar] - values[bar - 1] - slots[0, slot]
-            error = values[bar] - said[bar - 1]
+            surprise = values[bar] - values[bar - 1] - slots[_MEAN_MOVE, slot]
+            error = values[bar] - forecasts[bar - 1]
             if period > 1:
-                slots[1, slot] += 1
-                slots[0, slot] += max(season_gain, 1 / slots[1, slot]) * surprise
-                if slots[1, slot] == 1:  # a first sighting is no error
+                slots[_MOVE_COUNT, slot] += 1
+                slots[_MEAN_MOVE, slot] += max(season_gain, 1 / slots[_MOVE_COUNT, slot]) * surprise
+                if slots[_MOVE_COUNT, slot] == 1:  # a slot's first move could not be foreseen
                     error = 0.0
                 else:
                     trend += trend_gain * (surprise - trend)
@@ -94,23 +103,23 @@ def _smooth(settings: np.ndarray, values: np.ndarray, numbers: np.ndarray, slots
         slot += numbers[bar + 1] - numbers[bar]
         if not 0 <= slot < period:
             slot = slot % period if period > 1 else 0
-        said[bar] = values[bar] + slots[0, slot] + trend - taken_back * error
+        forecasts[bar] = values[bar] + slots[_MEAN_MOVE, slot] + trend - taken_back * error
 
 
 @compiled
 def smoothed_forecast(grid: Grid, ends_us: np.ndarray, values: np.ndarray, target: int, settings: np.ndarray) -> float:
-    """It starts afresh on the latest bars at each close, so a series keeps nothing for it."""
+    """Forecasts the bar numbered `target`. It starts afresh on the latest bars, so a series needs no state for it."""
     count = min(len(values), SMOOTHED_BARS)
     in_logs = settings[_IN_LOGS] > 0
     first = len(values) - count
     numbers = np.empty(count + 1, np.int64)
-    taken = np.empty(count)
-    said = np.empty(count)
+    transformed = np.empty(count)
+    forecasts = np.empty(count)
     for bar in range(count):
         numbers[bar] = bar_number(grid, ends_us[first + bar] - 1) if settings[_PERIOD] else target
         in_logs &= values[first + bar] > 0
     for bar in range(count):
-        taken[bar] = math.log(values[first + bar]) if in_logs else values[first + bar]
+        transformed[bar] = math.log(values[first + bar]) if in_logs else values[first + bar]
     numbers[count] = target
-    _smooth(settings, taken, numbers, np.empty((2, MAX_SMOOTHED_SEASON)), said)
-    return math.exp(said[-1]) if in_logs else said[-1]
+    _smooth(settings, transformed, numbers, np.empty((2, MAX_SMOOTHED_SEASON)), forecasts)
+    return math.exp(forecasts[-1]) if in_logs else forecasts[-1]

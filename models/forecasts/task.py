@@ -1,4 +1,4 @@
-"""At each close: score the last forecast, learn from it, and make the next."""
+"""The forecasts task. At each close it scores the last forecast, learns from it, and makes the next."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,17 +14,19 @@ from ..bars.grid import grid_of
 from ..bars.windows import BarSeries, flatten_lookbacks
 from ..task import KeyedState, Task, TaskInput, TaskOutput
 from .despiking import HELD_BARS
-from .ensemble import initial_snapshot, warm_start_snapshot
-from .features import SEASON_MOVE, ForecastInputs, InputBuilder
+from .ensemble import initial_params, warm_start_params
+from .features import SEASON_MOVE, TARGET_SPREAD, ForecastInputs, InputBuilder
 from .members import SharedForecasters
 from .state import ForecastState
 
 _iso = lru_cache(4096)(iso)
 _CLOSES_AT_ONCE = 256  # keeps their distances to the neighbours in the cache
-_PROBED_BARS = 50
+_PROBE_BARS = 50
 
 
 class ForecastTask(Task):
+    """Forecasts each series' next bar. Its state is a `ForecastState` for each series."""
+
     def __init__(self, model: ForecastModel, layout: Layout) -> None:
         self._model = model
         self.lookback = model.lookback
@@ -32,94 +34,98 @@ class ForecastTask(Task):
         self._question = f"{self._step} {model.of} {model.coverage}"
         self._too_short = set(model.too_short)
         self._forecasters = list(model.series.values())
-        self._seats = {name: seat for seat, name in enumerate(model.series)}
+        self._index_of = {name: index for index, name in enumerate(model.series)}
         if model.series:
             grid = grid_of(layout)
-            self._reader = InputBuilder(grid, [each.habits for each in self._forecasters])
-            self._members = [SharedForecasters(methods, grid) for methods in model.methods]
+            self._inputs = InputBuilder(grid, [each.habits for each in self._forecasters])
+            self._shared = [SharedForecasters(shared, grid) for shared in model.methods]
 
-    def step(self, batch: TaskInput, memory: KeyedState) -> TaskOutput:
-        trails = batch.lookbacks
+    def step(self, batch: TaskInput, state: KeyedState) -> TaskOutput:
+        lookbacks = batch.lookbacks
         series = batch.series
         closes = range(self.lookback - 1, self.lookback * len(series), self.lookback)
-        return self._follow(flatten_lookbacks(trails, self._model.of), closes, trails.time_us.tolist(), series, memory)
+        return self._step_closes(
+            flatten_lookbacks(lookbacks, self._model.of), closes, lookbacks.time_us.tolist(), series, state
+        )
 
     def warm_up(self, batch: TaskInput) -> None:
-        trails = batch.lookbacks
-        line = flatten_lookbacks(trails, self._model.of)
+        lookbacks = batch.lookbacks
+        bars = flatten_lookbacks(lookbacks, self._model.of)
         closes = np.array([self.lookback - 1])
-        for methods, seat in {each.methods: seat for seat, each in enumerate(self._forecasters)}.items():
-            readings = self._reader.read(line, closes, np.array([seat]))
-            self._forecast(self._members[methods], readings, [seat], [""], KeyedState(), TaskOutput())
+        for shared, index in {each.methods: index for index, each in enumerate(self._forecasters)}.items():
+            inputs = self._inputs.build(bars, closes, np.array([index]))
+            self._forecast(self._shared[shared], inputs, [index], [""], KeyedState(), TaskOutput())
 
-    def follow(self, line: BarSeries, closes: np.ndarray, series: Sequence[str], memory: KeyedState) -> TaskOutput:
-        """`step`, for closes that are places in a line of bars."""
-        return self._follow(line, closes.tolist(), line.ends_us[closes].tolist(), series, memory)
+    def step_bars(self, bars: BarSeries, closes: np.ndarray, series: Sequence[str], state: KeyedState) -> TaskOutput:
+        """Does what `step` does, for closes that are indices into `bars`. Offline, that saves copying lookbacks."""
+        return self._step_closes(bars, closes.tolist(), bars.ends_us[closes].tolist(), series, state)
 
-    def teach(self, line: BarSeries, closes: np.ndarray, name: str) -> EnsembleParams:
-        """What a new ensemble learns from these closes of one series.
+    def fit_ensemble(self, bars: BarSeries, closes: np.ndarray, name: str) -> EnsembleParams:
+        """Returns what a new ensemble learns from these closes of one series.
 
         It starts from how the members did on the first few. Left to start from equal weights and the series' usual
         move, which a season or a trend makes many times the error, it would not settle within a short history.
         """
-        first_closes = closes[:_PROBED_BARS]
-        measures = self.follow(line, first_closes, [name] * len(first_closes), KeyedState()).measures
+        first_closes = closes[:_PROBE_BARS]
+        measures = self.step_bars(bars, first_closes, [name] * len(first_closes), KeyedState()).measures
         usual_move = self._model.series[name].habits.usual_move
         errors = {member: measures[member] * usual_move for member in MEMBERS}
-        start = warm_start_snapshot(
+        start = warm_start_params(
             errors, round(measures["inside"] + measures["outside"]), usual_move, self._model.coverage
         )
-        memory = KeyedState()
-        outlook = memory.open(name, lambda _: ForecastState.begin(self._question, self._model.coverage, start))
-        self.follow(line, closes, [name] * len(closes), memory)
-        return outlook.learnt
+        state = KeyedState()
+        series_state = state.open(name, lambda _: ForecastState.begin(self._question, self._model.coverage, start))
+        self.step_bars(bars, closes, [name] * len(closes), state)
+        return series_state.params
 
-    def _follow(
-        self, line: BarSeries, closes: Sequence[int], times_us: list[int], series: Sequence[str], memory: KeyedState
+    def _step_closes(
+        self, bars: BarSeries, closes: Sequence[int], times_us: list[int], series: Sequence[str], state: KeyedState
     ) -> TaskOutput:
-        said = TaskOutput()
-        by_methods = defaultdict(list)
+        output = TaskOutput()
+        by_shared = defaultdict(list)
         serves_any = self._model.serves_any
         for close, time_us, name in zip(closes, times_us, series, strict=True):
-            seat = self._seats.get(name, 0 if serves_any and self._seats else None)
-            if seat is None:
-                said.skipped["short_history" if serves_any or name in self._too_short else "unknown_series"] += 1
-            elif time_us < self._forecasters[seat].habits.until_us:
-                said.skipped["mined_period"] += 1
+            index = self._index_of.get(name, 0 if serves_any and self._index_of else None)
+            if index is None:
+                output.skipped["short_history" if serves_any or name in self._too_short else "unknown_series"] += 1
+            elif time_us < self._forecasters[index].habits.until_us:
+                output.skipped["mined_period"] += 1
             else:
-                by_methods[self._forecasters[seat].methods].append((close, seat, name))
-        for methods, served in by_methods.items():
+                by_shared[self._forecasters[index].methods].append((close, index, name))
+        for shared, served in by_shared.items():
             for first in range(0, len(served), _CLOSES_AT_ONCE):
-                places, seats, names = zip(*served[first : first + _CLOSES_AT_ONCE], strict=True)
-                readings = self._reader.read(line, np.array(places), np.array(seats))
-                self._forecast(self._members[methods], readings, seats, names, memory, said)
-        return said
+                chunk_closes, indices, names = zip(*served[first : first + _CLOSES_AT_ONCE], strict=True)
+                inputs = self._inputs.build(bars, np.array(chunk_closes), np.array(indices))
+                self._forecast(self._shared[shared], inputs, indices, names, state, output)
+        return output
 
     def _forecast(
         self,
-        members: SharedForecasters,
-        readings: ForecastInputs,
-        seats: Sequence[int],
+        shared: SharedForecasters,
+        inputs: ForecastInputs,
+        indices: Sequence[int],
         names: Sequence[str],
-        memory: KeyedState,
-        said: TaskOutput,
+        state: KeyedState,
+        output: TaskOutput,
     ) -> None:
-        outlooks = [
-            memory.open(name, partial(self._read, self._forecasters[seat]), self._suits)
-            for name, seat in zip(names, seats, strict=True)
+        series_states = [
+            state.open(name, partial(self._decode, self._forecasters[index]), self._is_valid)
+            for name, index in zip(names, indices, strict=True)
         ]
-        rows = members.forecast(readings, outlooks), readings.clocks.tolist(), readings.scales.tolist()
-        latest = readings.actual.tolist(), readings.held.tolist(), readings.features[:, SEASON_MOVE].tolist()
-        closed = zip(names, seats, outlooks, *rows, *latest, strict=True)
-        for name, seat, outlook, values, clock, scales, actual, held, season_move in closed:
-            habits = self._forecasters[seat].habits
-            (number, target, time_us, target_us) = clock
-            # The last bar that is held counts as an error, so that the range is ready for a new level.
-            outlook.learn(number, actual, habits.usual_move, said.measures, is_wild=0 < held < HELD_BARS)
-            # A second wild value in a row may well be a new level, so the range takes it in.
+        rows = shared.forecast(inputs, series_states), inputs.clocks.tolist(), inputs.scales.tolist()
+        latest = inputs.actual.tolist(), inputs.held.tolist(), inputs.features[:, SEASON_MOVE].tolist()
+        closed = zip(names, indices, series_states, *rows, *latest, strict=True)
+        for name, index, series_state, member_values, clock, scales, actual, held, season_move in closed:
+            params = self._forecasters[index].habits
+            number, target, time_us, target_us = clock
+            # The last bar that is held counts as an error, so that the interval is ready for a new level.
+            series_state.learn(number, actual, params.usual_move, output.measures, is_outlier=0 < held < HELD_BARS)
+            # A second outlier in a row may well be a new level, so the interval covers it.
             rival = actual if held > 1 else None
-            made = outlook.forecast(target, values, scales[1], habits.never_negative, rival, season_move)
-            said.records.append(
+            pending = series_state.forecast(
+                target, member_values, scales[TARGET_SPREAD], params.never_negative, rival, season_move
+            )
+            output.records.append(
                 {
                     "version": RECORD_VERSION,
                     "series": name,
@@ -127,19 +133,19 @@ class ForecastTask(Task):
                     "target_time": _iso(target_us),
                     "step": self._step,
                     "of": self._model.of,
-                    "value": made.value,
-                    "lower": made.lower,
-                    "upper": made.upper,
+                    "value": pending.value,
+                    "lower": pending.lower,
+                    "upper": pending.upper,
                     "coverage": self._model.coverage,
-                    "members": made.members | {"last": actual} if held else made.members,
+                    "members": pending.members | {"last": actual} if held else pending.members,
                 }
             )
 
-    def _suits(self, outlook: ForecastState) -> bool:
-        return outlook.question == self._question
+    def _is_valid(self, series_state: ForecastState) -> bool:
+        return series_state.question == self._question
 
-    def _read(self, forecaster: Forecaster, saved: bytes) -> ForecastState:
+    def _decode(self, forecaster: Forecaster, saved: bytes) -> ForecastState:
         if saved:
             return ForecastState.read(saved)
-        learnt = forecaster.learnt or initial_snapshot(forecaster.habits.usual_move, self._model.coverage)
-        return ForecastState.begin(self._question, self._model.coverage, learnt)
+        params = forecaster.learnt or initial_params(forecaster.habits.usual_move, self._model.coverage)
+        return ForecastState.begin(self._question, self._model.coverage, params)

@@ -1,3 +1,5 @@
+"""ARIMA and the wavelet transform."""
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -15,7 +17,7 @@ def test_arima_forecasts_as_well_as_the_true_model():
 
 
 @pytest.mark.parametrize("values", [np.full(100, 3.0), np.arange(100.0), np.array([1.0, 2.0])])
-def test_arima_takes_dull_and_short_series(values):
+def test_arima_takes_constant_linear_and_short_series(values):
     (forecast,) = Arima.fit(values).forecasts(values, [len(values) - 1], 1)
     assert forecast == pytest.approx(2 * values[-1] - values[-2], abs=0.01)
 

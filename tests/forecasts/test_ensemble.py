@@ -9,8 +9,9 @@ from models.naive_dtw import cheapest_path
 from tercet.models.bars.grid import make_grid
 from tercet.models.bars.windows import BarSeries
 from tercet.models.forecasts.autoregression import fit_autoregression
-from tercet.models.forecasts.ensemble import initial_snapshot
-from tercet.models.forecasts.features import FIRST_SURPRISE, InputBuilder, find_skips
+from tercet.models.forecasts.closures import find_skips
+from tercet.models.forecasts.ensemble import initial_params
+from tercet.models.forecasts.features import FIRST_SURPRISE, InputBuilder
 from tercet.models.forecasts.neighbours import NeighbourForecaster
 from tercet.models.forecasts.series_params import fit_series_params
 from tercet.models.forecasts.state import ForecastState
@@ -21,64 +22,66 @@ from tercet.schemas.time import HOUR_US, Span
 HOUR = Span(HOUR_US)
 
 
-def test_readings_equal_the_twins():
+def test_the_inputs_equal_those_of_a_slow_twin():
     rng = np.random.default_rng(0)
     numbers = np.flatnonzero(rng.random(1500) < 0.9) - 700  # either side of 1970
     values = 50 + 9 * np.sin(numbers * 2 * np.pi / 24) + rng.standard_normal(len(numbers))
-    line = BarSeries((numbers + 1) * HOUR_US, values, np.arange(len(values)) % 900)
+    bars = BarSeries((numbers + 1) * HOUR_US, values, np.arange(len(values)) % 900)
     grid = make_grid(HOUR)
-    habits = fit_series_params(line, grid, HOUR, 200, 168).model_copy(update={"coefficients": rng.random(27).tolist()})
-    assert habits.lags == (168, 24)
-    found = InputBuilder(grid, [habits]).read(line, np.arange(len(line)), np.zeros(len(line), int))
-    profile = habits.season.profile.astype(float)
-    offsets = habits.offsets.astype(float) * habits.unit
+    params = fit_series_params(bars, grid, HOUR, 200, 168).model_copy(update={"coefficients": rng.random(27).tolist()})
+    assert params.lags == (168, 24)
+    found = InputBuilder(grid, [params]).build(bars, np.arange(len(bars)), np.zeros(len(bars), int))
+    profile = params.season.profile.astype(float)
+    offsets = params.offsets.astype(float) * params.unit
 
-    for close in range(0, len(line), 7):
-        known = slice(close - line.bars_before[close], close + 1)
+    for close in range(0, len(bars), 7):
+        known = slice(close - bars.bars_before[close], close + 1)
         target = numbers[close] + 1
         seen = values[known]
         when = numbers[known]
         ratios = seen / profile[when % 168] * profile[target % 168]
         surprises = np.diff(seen - offsets[when % 168])
         now = offsets[when[-1] % 168]
-        expected = [offsets[target % 168] - now, ratios[-1] - seen[-1], habits.level + now - seen[-1]]
-        expected += [ratios[-16:].mean() - ratios[-1], habits.unit, *padded(surprises, 12), *padded(np.diff(ratios), 4)]
-        ago = [when.tolist().index(target - lag) if target - lag in when else None for lag in habits.lags]
+        expected = [offsets[target % 168] - now, ratios[-1] - seen[-1], params.level + now - seen[-1]]
+        expected += [ratios[-16:].mean() - ratios[-1], params.unit, *padded(surprises, 12), *padded(np.diff(ratios), 4)]
+        ago = [when.tolist().index(target - lag) if target - lag in when else None for lag in params.lags]
         expected += [value for at in ago for value in padded(surprises[: at or 0], 3)]
         assert found.features[close] == pytest.approx(expected, abs=1e-9)
-        assert found.said[close, 2] == pytest.approx(seen[-1] + np.dot(expected, habits.coefficients))
-        np.testing.assert_equal(found.said[close, 1], next((seen[at] for at in ago if at is not None), np.nan))
-        np.testing.assert_equal(found.windows[close], np.r_[np.full(16, np.nan), seen][-16:] / habits.unit)
+        assert found.members[close, 2] == pytest.approx(seen[-1] + np.dot(expected, params.coefficients))
+        np.testing.assert_equal(found.members[close, 1], next((seen[at] for at in ago if at is not None), np.nan))
+        np.testing.assert_equal(found.windows[close], np.r_[np.full(16, np.nan), seen][-16:] / params.unit)
         assert found.clocks[close].tolist() == [target - 1, target, target * HOUR_US, target * HOUR_US]
 
 
 @pytest.mark.parametrize("period", [0, 7])
 @pytest.mark.parametrize("in_logs", [False, True])
-def test_smoothing_equals_the_twins(period, in_logs):
+def test_smoothing_equals_a_slow_twin(period, in_logs):
     rng = np.random.default_rng(7)
     numbers = np.flatnonzero(rng.random(300) < 0.9) - 100
     values = np.where(numbers == -60, -1, 20 + numbers % 7 + rng.random(len(numbers)))
-    line = BarSeries((numbers + 1) * HOUR_US, values, np.arange(len(values)))
+    bars = BarSeries((numbers + 1) * HOUR_US, values, np.arange(len(values)))
     grid = make_grid(HOUR)
     smoothing = Smoothing(period=period, season_gain=0.3, trend_gain=0.1, taken_back=0.6, in_logs=in_logs)
-    habits = fit_series_params(line, grid, HOUR, 200, 0).model_copy(update={"smoothing": smoothing})
-    found = InputBuilder(grid, [habits]).read(line, np.arange(len(line)), np.zeros(len(line), int)).said[:, 3]
+    params = fit_series_params(bars, grid, HOUR, 200, 0).model_copy(update={"smoothing": smoothing})
+    found = InputBuilder(grid, [params]).build(bars, np.arange(len(bars)), np.zeros(len(bars), int)).members[:, 3]
 
-    for close in range(0, len(line), 11):
+    for close in range(0, len(bars), 11):
         seen = values[: close + 1][-160:]
         when = numbers[: close + 1][-160:]
-        forth, back = (np.log, np.exp) if in_logs and seen.min() > 0 else (np.array, float)
+        uses_logs = in_logs and seen.min() > 0
+        forth = np.log if uses_logs else np.array
+        back = np.exp if uses_logs else float
         usual = defaultdict(float)
-        sightings = defaultdict(int)
+        counts = defaultdict(int)
         trend = 0
         error = 0
         for move, slot in zip(np.diff(forth(seen)), when[1:] % (period or 1), strict=True):
-            sightings[slot] += 1
+            counts[slot] += 1
             surprise = move - usual[slot]
-            first = period and sightings[slot] == 1
+            first = period and counts[slot] == 1
             error = 0 if first else surprise - trend + 0.6 * error
-            usual[slot] += max(0.3, 1 / sightings[slot]) * surprise if period else 0
-            trend += 0 if first else max(0.1, 0 if period else 1 / (sightings[slot] + 3)) * (surprise - trend)
+            usual[slot] += max(0.3, 1 / counts[slot]) * surprise if period else 0
+            trend += 0 if first else max(0.1, 0 if period else 1 / (counts[slot] + 3)) * (surprise - trend)
         expected = forth(seen[-1]) + usual[(when[-1] + 1) % (period or 1)] + trend - 0.6 * error
         assert found[close] == pytest.approx(back(expected))
 
@@ -96,16 +99,18 @@ def padded(values, count):
     return [*values[::-1], *[0] * count][:count]
 
 
-def test_continuations_equal_the_twins():
+def test_the_neighbours_moves_equal_those_of_a_slow_twin():
     rng = np.random.default_rng(1)
     past = rng.standard_normal(120).cumsum().astype(np.float32)
-    asked = rng.standard_normal((4, 16)).cumsum(axis=1)
+    windows = rng.standard_normal((4, 16)).cumsum(axis=1)
     origins = np.arange(15, 119)
 
     def shape(window):
         return ((window - 0.7 * window[-1]) * np.geomspace(0.25, 1, 16))[:, None]
 
-    for window, found in zip(asked, NeighbourForecaster(past, origins).moves(asked + 3, np.full(4, 3.0)), strict=True):
+    for window, found in zip(
+        windows, NeighbourForecaster(past, origins).moves(windows + 3, np.full(4, 3.0)), strict=True
+    ):
         near = sorted(origins, key=lambda at: cheapest_path(shape(window), shape(past[at - 15 : at + 1]), 1))[:5]
         assert found == pytest.approx(np.mean(sorted(past[at + 1] - past[at] for at in near)[1:4]), abs=1e-5)
 
@@ -119,15 +124,15 @@ def test_the_regression_finds_a_true_term_through_outliers_and_none_in_noise():
     assert np.abs(fit_autoregression(features, noise)[0]).sum() < 0.1
 
 
-def followed(actuals, members, coverage=0.9):
+def run_ensemble(actuals, members, coverage=0.9):
     """Each forecast's error and whether its range held, with the state stored and read back along the way."""
-    outlook = ForecastState.begin("", coverage, initial_snapshot(1, coverage))
+    state = ForecastState.begin("", coverage, initial_params(1, coverage))
     results = []
-    for number, (actual, said) in enumerate(zip(actuals.tolist(), members.tolist(), strict=True)):
-        made = outlook.forecast(number, said, 1, never_negative=False)
-        outlook = ForecastState.read(bytes(outlook)) if number % 50 == 0 else outlook
-        outlook.learn(number, actual, 1, defaultdict(float))
-        results.append((abs(made.value - actual), made.lower <= actual <= made.upper))
+    for number, (actual, member_values) in enumerate(zip(actuals.tolist(), members.tolist(), strict=True)):
+        pending = state.forecast(number, member_values, 1, never_negative=False)
+        state = ForecastState.read(bytes(state)) if number % 50 == 0 else state
+        state.learn(number, actual, 1, defaultdict(float))
+        results.append((abs(pending.value - actual), pending.lower <= actual <= pending.upper))
     return np.array(results).T
 
 
@@ -135,10 +140,11 @@ def test_it_follows_the_best_member_when_that_changes_and_ignores_a_wild_one():
     rng = np.random.default_rng(3)
     noise = rng.standard_normal(3000)
     members = 5 * rng.standard_normal((3000, 7))
-    members[:1500, 2] = members[1500:, 4] = 0
+    members[:1500, 2] = 0
+    members[1500:, 4] = 0
     members[:, 1] = 1e12
     members[::3, 3] = np.nan
-    errors, _ = followed(noise, members)
+    errors, _ = run_ensemble(noise, members)
     for settled in slice(100, 1500), slice(2200, None):
         assert errors[settled].mean() < 1.03 * np.abs(noise[settled]).mean()
 
@@ -148,14 +154,14 @@ def test_a_member_that_was_bad_for_long_soon_leads_once_it_is_good():
     members = np.full((1300, 7), 100.0)
     members[:, 0] = 3 * rng.standard_normal(1300)
     members[1000:, 2] = 0
-    errors, _ = followed(rng.standard_normal(1300), members)
+    errors, _ = run_ensemble(rng.standard_normal(1300), members)
     assert errors[1050:].mean() < 1
 
 
 def test_it_beats_members_whose_errors_offset_each_other():
     rng = np.random.default_rng(4)
     shared = rng.standard_normal((2000, 1))
-    errors, _ = followed(0.1 * rng.standard_normal(2000), shared * [1, 2, 2, 3, 3, 3, 3])
+    errors, _ = run_ensemble(0.1 * rng.standard_normal(2000), shared * [1, 2, 2, 3, 3, 3, 3])
     assert errors[1000:].mean() < 0.3 * np.abs(shared).mean()
 
 
@@ -169,21 +175,21 @@ def test_the_range_keeps_its_coverage(kind, coverage):
         "growth": rng.standard_normal(3000) * 1.01 ** np.arange(3000),
         "skew": rng.lognormal(0, 1, 3000),
     }[kind]
-    _, inside = followed(actuals, np.zeros((3000, 7)), coverage)
+    _, inside = run_ensemble(actuals, np.zeros((3000, 7)), coverage)
     assert inside.mean() == pytest.approx(coverage, abs=0.025)
 
 
-def test_a_series_that_stands_still_for_ever_so_long_recovers():
+def test_the_range_recovers_after_a_long_constant_stretch():
     rng = np.random.default_rng(6)
     actuals = np.r_[np.zeros(2000), rng.standard_normal(600)]
-    errors, inside = followed(actuals, np.zeros((2600, 7)))
+    errors, inside = run_ensemble(actuals, np.zeros((2600, 7)))
     assert not errors[:2000].any()
     assert inside[2050:].mean() == pytest.approx(0.9, abs=0.04)
 
 
-def test_a_wild_tick_leaves_the_error_metrics_able_to_move():
-    outlook = ForecastState.begin("", 0.9, initial_snapshot(1, 0.9))
+def test_an_outlier_adds_a_bounded_amount_to_the_error_metrics():
+    state = ForecastState.begin("", 0.9, initial_params(1, 0.9))
     measures = defaultdict(float)
-    outlook.forecast(0, [0.0] * len(MEMBERS), 1, never_negative=False)
-    outlook.learn(0, 1e100, 1, measures)
+    state.forecast(0, [0.0] * len(MEMBERS), 1, never_negative=False)
+    state.learn(0, 1e100, 1, measures)
     assert measures["ensemble"] == measures["grey"] == 1000

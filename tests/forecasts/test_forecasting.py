@@ -12,12 +12,13 @@ import synthetic
 from mined import run
 
 from tercet.miner import backtest, forecast
-from tercet.miner import forecasts as following
-from tercet.miner.frames import forecast_frame
+from tercet.miner import forecasts as forecast_files
+from tercet.miner.frames import FrameBuilder, forecast_schema
 from tercet.miner.history import read_history
 from tercet.miner.runner import run_task
 from tercet.models.forecasts import ForecastTask
-from tercet.models.forecasts.fit import fit_forecasts
+from tercet.models.forecasts.fit import fit_series
+from tercet.models.history import series_of
 from tercet.models.parallel import SingleProcess
 from tercet.schemas.errors import TercetError
 from tercet.schemas.records import MEMBERS, Forecast
@@ -159,15 +160,18 @@ def test_a_spike_at_one_time_each_day_is_no_fault():
     assert mean_error(scored(pl.DataFrame({"time": times, "value": values}), at(18000), "10m")) < 1.2
 
 
-def test_a_file_gets_what_the_engine_would_say(monkeypatch):
-    monkeypatch.setattr(following, "_CLOSES_A_ROUND", 100)
+def test_a_file_gets_the_same_forecasts_as_the_engine_makes(monkeypatch):
+    monkeypatch.setattr(forecast_files, "_CLOSES_A_ROUND", 100)
     frame = synthetic.waves(2, 500)
     options = Options(QUICK)
     layout = Layout.of_step("1m", options, Forecasting().lookback(Layout.of_step("1m", options)))
     history = read_history([frame], layout, Columns(), Extras())
-    before = history.until(to_us(at(250)))
-    model = fit_forecasts(before, layout, Forecasting(), options.get(Evolution), 0, SingleProcess())
-    live = forecast_frame(said.records for said in run_task(history, layout, ForecastTask(model, layout)))
+    before = series_of(history.until(to_us(at(250))), layout, "close")
+    model = fit_series(before, False, layout, Forecasting(), options.get(Evolution), 0, SingleProcess())
+    builder = FrameBuilder(forecast_schema())
+    for output in run_task(history, layout, ForecastTask(model, layout)):
+        builder.add(output.records)
+    live = builder.frame()
     assert live.sort("series", "time").equals(forecast(frame, step="1m", from_=at(250), **QUICK).sort("series", "time"))
 
 

@@ -1,3 +1,5 @@
+"""Gene expression programming, against known values and slow twins."""
+
 import ast
 import math
 import re
@@ -57,14 +59,14 @@ def random_formulas(method, count, **rest):
     return formulas(*found, method=method, **rest)
 
 
-def after(made, *values):
-    return FormulaEvaluator(made).forecast(np.array([[np.nan] * (13 - len(values)) + list(values)]))[0]
+def after(evolved, *values):
+    return FormulaEvaluator(evolved).forecast(np.array([[np.nan] * (13 - len(values)) + list(values)]))[0]
 
 
 def test_a_gene_is_read_breadth_first():
-    made = formulas(chromosome("Q*-+abcde"))
-    assert after(made, *[9] * 6, 6, 3, 1, 5) == 6
-    assert describe_formulas(made)[-1] == "  1. root((x0 - x1)*(x2 + x3))"
+    evolved = formulas(chromosome("Q*-+abcde"))
+    assert after(evolved, *[9] * 6, 6, 3, 1, 5) == 6
+    assert describe_formulas(evolved)[-1] == "  1. root((x0 - x1)*(x2 + x3))"
 
 
 def test_autocorrelations_have_their_known_values():
@@ -96,12 +98,12 @@ def test_the_bases_have_their_known_values():
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("runs", [1, 4, 15])
 def test_forecasts_equal_the_twins_however_they_are_batched(method, runs):
-    made = random_formulas(method, runs, changes=(-2, 3))
+    evolved = random_formulas(method, runs, changes=(-2, 3))
     windows = np.random.default_rng(1).normal(size=(70, 13))
     windows[::3] = windows[::3].round()  # so that some divisors are zero
-    evaluator = FormulaEvaluator(made)
+    evaluator = FormulaEvaluator(evolved)
     found = evaluator.forecast(windows)
-    assert found == pytest.approx([naive.forecast(made, window) for window in windows])
+    assert found == pytest.approx([naive.forecast(evolved, window) for window in windows])
     for size in (1, 9):
         pieces = [evaluator.forecast(windows[start : start + size]) for start in range(0, 70, size)]
         assert np.concatenate(pieces).tobytes() == found.tobytes()
@@ -134,8 +136,8 @@ def test_fitness_equals_the_twins(method, fitted):
     for genes, error, numbers in zip(map(decode_genes, population), errors, coefficients, strict=True):
         expected, forecasts = naive.fitness(genes, windows, following, method, 8, fitted)
         assert error == pytest.approx(expected, rel=1e-5)
-        made = formulas(chromosome(*genes, weights=numbers[:3], intercept=numbers[3]), method=method)
-        assert FormulaEvaluator(made).forecast(windows) == pytest.approx(forecasts, abs=1e-6)
+        evolved = formulas(chromosome(*genes, weights=numbers[:3], intercept=numbers[3]), method=method)
+        assert FormulaEvaluator(evolved).forecast(windows) == pytest.approx(forecasts, abs=1e-6)
     assert coefficients[2, 0] == (0 if fitted else 1)
 
 
@@ -150,15 +152,15 @@ def test_a_gene_that_grows_too_large_is_unfit(peak, fails):
     assert not np.isnan(errors[0])
 
 
-def test_what_is_remembered_changes_no_score():
+def test_the_cache_changes_no_score():
     rows = training_rows(wave(60), 10)
-    seasoned = Fitness(*rows, "swpm", 10, True)
+    cached = Fitness(*rows, "swpm", 10, True)
     population = random_population(200)
     state = random_state(0, 1)
     for _ in range(30):
         operators.mutate(population, 0.044, CHOICES, state)
         operators.recombine(population, state)
-        errors, _ = seasoned(population)
+        errors, _ = cached(population)
     fresh = [Fitness(*rows, "swpm", 10, True)(row[None])[0][0] for row in population]
     assert errors.tolist() == fresh
 
@@ -207,15 +209,15 @@ def outcomes(name, one, other):
 def test_an_operator_does_what_its_twin_can_and_keeps_genes_valid(name):
     parents = random_population(2)
     state = random_state(0, 0)
-    made = set()
+    evolved = set()
     possible = outcomes(name, *("".join(decode_genes(parent)) for parent in parents))
     for _ in range(3 * len(possible) + 200):
         children = parents.copy()
         getattr(operators, name)(*children[: 2 if name.startswith("cross") else 1], state)
         formulas(*(chromosome(*decode_genes(child)) for child in children))
-        made.add("".join(decode_genes(children)))
-    assert made <= possible
-    assert len(made) >= 0.8 * (len(possible) - 1)
+        evolved.add("".join(decode_genes(children)))
+    assert evolved <= possible
+    assert len(evolved) >= 0.8 * (len(possible) - 1)
 
 
 def test_mutation_has_its_rate_and_keeps_functions_out_of_tails():
@@ -249,16 +251,16 @@ def test_evolution_learns_a_chaotic_map(method):
     for _ in range(499):
         values.append(3.9 * values[-1] * (1 - values[-1]))
     values = np.array(values) / np.std(values[:300])
-    made = evolve(values[:300], Evolution(gep_method=method, gep_runs=5), 0)
-    assert (made.kind, made.method) == ("severe", method.replace("auto", "dapm"))
-    errors = FormulaEvaluator(made).forecast(sliding_window_view(values[287:-1], 13)) - values[300:]
+    evolved = evolve(values[:300], Evolution(gep_method=method, gep_runs=5), 0)
+    assert (evolved.kind, evolved.method) == ("severe", method.replace("auto", "dapm"))
+    errors = FormulaEvaluator(evolved).forecast(sliding_window_view(values[287:-1], 13)) - values[300:]
     assert np.sqrt(np.mean(errors**2)) < 0.4  # a linear model's is about 0.8
 
 
 def test_a_trend_is_followed_beyond_its_training_range():
-    made = evolve(np.arange(100) / 30, QUICK, 0)
-    assert (made.kind, made.method) == ("mild", "fwaswpm")
-    assert after(made, *np.arange(5000, 5013) / 30) == pytest.approx(5013 / 30)
+    evolved = evolve(np.arange(100) / 30, QUICK, 0)
+    assert (evolved.kind, evolved.method) == ("mild", "fwaswpm")
+    assert after(evolved, *np.arange(5000, 5013) / 30) == pytest.approx(5013 / 30)
 
 
 def test_the_settings_choose_the_linking_and_the_root():
@@ -269,7 +271,7 @@ def test_the_settings_choose_the_linking_and_the_root():
     assert any("Q" in gene for one in rooted for gene in one.genes)
 
 
-def test_runs_do_not_depend_on_who_makes_them():
+def test_a_run_is_the_same_on_any_rank():
     def only(index):
         return lambda task, count: [task(index)]
 
@@ -297,10 +299,10 @@ def test_training_takes_the_latest_rows_and_none_across_a_gap():
 
 @pytest.mark.parametrize("level", [0, -3.3])
 def test_a_constant_series_gives_the_last_value(level):
-    made = evolve(np.full(100, level), QUICK, 0, spread=None)
-    assert after(made, 7.5) == 7.5
-    assert np.isnan(after(made, 1, np.nan))
-    assert "last value" in describe_formulas(made)[0]
+    evolved = evolve(np.full(100, level), QUICK, 0, parallel_map=None)
+    assert after(evolved, 7.5) == 7.5
+    assert np.isnan(after(evolved, 1, np.nan))
+    assert "last value" in describe_formulas(evolved)[0]
 
 
 @pytest.mark.parametrize(
@@ -310,8 +312,8 @@ def test_a_constant_series_gives_the_last_value(level):
 )
 @pytest.mark.parametrize("method", METHODS)
 def test_awkward_series_give_finite_forecasts(values, method):
-    made = evolve(values, QUICK.model_copy(update={"gep_method": method}), 0)
-    assert abs(after(made, *values[-13:]) - values[-1]) <= 21
+    evolved = evolve(values, QUICK.model_copy(update={"gep_method": method}), 0)
+    assert abs(after(evolved, *values[-13:]) - values[-1]) <= 21
 
 
 def read(node, names):
@@ -331,9 +333,9 @@ def read(node, names):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_printed_formula_evaluates_to_what_the_kernel_gives(method):
-    made = random_formulas(method, 60)
+    evolved = random_formulas(method, 60)
     windows = np.random.default_rng(2).integers(-2, 3, (8, 13)).astype(float)  # with many zero divisors
-    for one, line in zip(made.chromosomes, describe_formulas(made, digits=17)[-60:], strict=True):
+    for one, line in zip(evolved.chromosomes, describe_formulas(evolved, digits=17)[-60:], strict=True):
         tree = ast.parse(re.sub(r"^ *\d+\. ", "", line), mode="eval").body
         for window, expected in zip(
             windows, FormulaEvaluator(formulas(one, method=method)).forecast(windows), strict=True

@@ -1,11 +1,14 @@
+"""The grey member and MIC, against known values and slow twins."""
+
 import numpy as np
 import pytest
 from forecasts import naive_grey
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import ValidationError
 
-from tercet.models.forecasts.grey import GreyForecaster, average, fit_grey, fit_window, length_probabilities, reward
-from tercet.models.forecasts.mic import mic
+from tercet.models.forecasts.grey import GreyForecaster, fit_grey, fit_window, length_probabilities
+from tercet.models.forecasts.grey.forecaster import average, reward
+from tercet.models.forecasts.grey.mic import mic
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library.forecasts import GreyModel
 
@@ -122,10 +125,10 @@ def test_weights_are_the_mic_of_each_residual_with_the_next_error(model):
 
 
 def test_scores_begin_at_a_poisson_prior_and_are_warmed_by_the_training_bars(model):
-    untaught = fitted(wavy(12))
+    prior = fitted(wavy(12))
     odds = np.cumprod(6 / np.arange(4, 13))
-    assert length_probabilities(untaught.scores[0]) == pytest.approx(odds / odds.sum())
-    cold = model.model_copy(update={"scores": untaught.scores})
+    assert length_probabilities(prior.scores[0]) == pytest.approx(odds / odds.sum())
+    cold = model.model_copy(update={"scores": prior.scores})
     np.testing.assert_array_equal(run(cold, wavy(120))[1], model.scores)
 
 
@@ -133,27 +136,29 @@ def test_scores_begin_at_a_poisson_prior_and_are_warmed_by_the_training_bars(mod
 def test_batching_changes_no_bit(model, seed):
     random = np.random.default_rng(seed)
     series = [wavy(80, 1), wavy(80, 1), np.where(np.arange(80) == 30, np.nan, wavy(80, 2).round() // 8)]
-    seats = random.permutation(np.repeat([0, 1, 2], 80))
+    owners = random.permutation(np.repeat([0, 1, 2], 80))
     windows = np.empty((240, 13))
     hours = np.empty(240, int)
-    for seat, values in enumerate(series):
-        windows[seats == seat] = windows_of(values)
-        hours[seats == seat] = hours_of(values)
+    for owner, values in enumerate(series):
+        windows[owners == owner] = windows_of(values)
+        hours[owners == owner] = hours_of(values)
     scores = np.stack([model.scores] * 3)
     grey = GreyForecaster(model)
     batches = np.split(np.arange(240), np.sort(random.integers(0, 240, 100 * seed)))
-    forecasts = np.concatenate([grey.step(scores, seats[b], windows[b], hours[b], (hours[b] + 1) % 3) for b in batches])
-    for seat, values in enumerate(series):
+    forecasts = np.concatenate(
+        [grey.step(scores, owners[b], windows[b], hours[b], (hours[b] + 1) % 3) for b in batches]
+    )
+    for owner, values in enumerate(series):
         expected, expected_scores = run(model, values)
-        np.testing.assert_array_equal(forecasts[seats == seat], expected)
-        np.testing.assert_array_equal(scores[seat], expected_scores)
+        np.testing.assert_array_equal(forecasts[owners == owner], expected)
+        np.testing.assert_array_equal(scores[owner], expected_scores)
 
 
 def test_the_order_of_the_work_does_not_matter(model):
     def backwards(task, count):
         return [task(number) for number in reversed(range(count))][::-1]
 
-    assert fitted(wavy(120), spread=backwards).model_dump_json() == model.model_dump_json()
+    assert fitted(wavy(120), parallel_map=backwards).model_dump_json() == model.model_dump_json()
 
 
 AWKWARD = {
@@ -193,15 +198,15 @@ def test_it_learns_to_follow_growth():
     assert np.abs(forecasts / values[312:] - 1).mean() < 0.01  # the last value is 3% out
 
 
-def test_the_step_measures_what_it_is_given(model):
+def test_the_step_checks_its_arguments(model):
     good = {"scores": model.scores[None].copy(), "windows": np.ones((1, 13))}
-    good |= {name: np.zeros(1, int) for name in ("seats", "hours", "next_hours")}
-    for name, bad in (("seats", np.array([1])), ("next_hours", np.array([ROWS])), ("windows", np.ones((1, 12)))):
+    good |= {name: np.zeros(1, int) for name in ("series", "hours", "next_hours")}
+    for name, bad in (("series", np.array([1])), ("next_hours", np.array([ROWS])), ("windows", np.ones((1, 12)))):
         with pytest.raises(ValueError, match=name):
             GreyForecaster(model).step(**good | {name: bad})
 
 
-def test_a_stored_model_is_the_same_and_is_measured(model):
+def test_a_stored_model_forecasts_the_same_and_a_damaged_one_is_refused(model):
     stored = GreyModel.model_validate_json(model.model_dump_json())
     np.testing.assert_array_equal(run(stored, wavy(40, 1))[0], run(model, wavy(40, 1))[0])
     for name, bad in (

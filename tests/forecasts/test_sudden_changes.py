@@ -11,7 +11,7 @@ import pytest
 from tercet.miner import forecast
 from tercet.models.bars.grid import make_grid
 from tercet.models.forecasts.despiking import despike_history, despike_window, find_jump_limit
-from tercet.models.forecasts.ensemble import initial_snapshot
+from tercet.models.forecasts.ensemble import initial_params
 from tercet.models.forecasts.state import ForecastState
 from tercet.schemas.time import DAY_US, Span
 
@@ -93,26 +93,26 @@ def test_the_range_recovers_after_a_constant_start(start, unit):
 
 @pytest.mark.parametrize("factor", [1e-3, 30, 1e4])
 def test_the_range_recovers_after_a_change_of_spread(factor):
-    outlook = ForecastState.begin("", 0.9, initial_snapshot(12, 0.9))
+    state = ForecastState.begin("", 0.9, initial_params(12, 0.9))
     widths = []
     misses = []
     for number, actual in enumerate((NOISE * np.where(DAYS < CHANGE, 1, factor)).tolist()):
-        made = outlook.forecast(number, [0.0] * 7, 1, never_negative=False)
-        outlook = ForecastState.read(bytes(outlook))
-        outlook.learn(number, actual, 12, defaultdict(float))
-        widths.append(made.upper - made.lower)
-        misses.append(not made.lower <= actual <= made.upper)
+        pending = state.forecast(number, [0.0] * 7, 1, never_negative=False)
+        state = ForecastState.read(bytes(state))
+        state.learn(number, actual, 12, defaultdict(float))
+        widths.append(pending.upper - pending.lower)
+        misses.append(not pending.lower <= actual <= pending.upper)
     assert sum(misses[CHANGE : CHANGE + 20]) <= 6
     assert 0.7 < np.median(widths[CHANGE + 20 : CHANGE + 60]) / (factor * 2 * 1.645 * 12) < 1.8
 
 
 def test_a_state_without_the_evidence_of_a_shift_is_read():
-    outlook = ForecastState.begin("", 0.9, initial_snapshot(1, 0.9))
-    outlook.forecast(0, [0.0] * 7, 1, never_negative=False)
-    stored = msgspec.msgpack.decode(bytes(outlook))
+    state = ForecastState.begin("", 0.9, initial_params(1, 0.9))
+    state.forecast(0, [0.0] * 7, 1, never_negative=False)
+    stored = msgspec.msgpack.decode(bytes(state))
     del stored[-1][-1]
     older = ForecastState.read(msgspec.msgpack.encode(stored))
-    assert older.forecast(1, [0.0] * 7, 1, never_negative=False) == outlook.forecast(1, [0.0] * 7, 1, False)
+    assert older.forecast(1, [0.0] * 7, 1, never_negative=False) == state.forecast(1, [0.0] * 7, 1, False)
 
 
 SHORT = {

@@ -4,8 +4,9 @@ The mild and severe classes, and the methods' names, are from Chen, Tang, Zhong,
 Time Series Prediction Based on Gene Expression Programming". FWASWPM and DAPM are reconstructed from those names.
 """
 
-from .evolution import FEWEST_BARS, autocorrelations, classify, evolve
-from .formulas import FormulaEvaluator, describe_formulas
+from .evolution import MIN_BARS, autocorrelations, classify, evolve
+from .formulas import FormulaEvaluator
 from .genes import WINDOW
+from .printing import describe_formulas
 
-__all__ = ["FEWEST_BARS", "WINDOW", "FormulaEvaluator", "autocorrelations", "classify", "describe_formulas", "evolve"]
+__all__ = ["MIN_BARS", "WINDOW", "FormulaEvaluator", "autocorrelations", "classify", "describe_formulas", "evolve"]

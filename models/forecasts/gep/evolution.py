@@ -1,4 +1,4 @@
-"""Whether a series is mild or severe, by how long it remembers."""
+"""Classifies a series as mild or severe by its autocorrelation, and evolves formulas for it."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -23,12 +23,16 @@ from .genes import FIRST_TERMINAL, ROOT, WINDOW, decode_genes, values_needed
 from .operators import LENGTH, MUTATION, mutate, random_state, recombine, select
 
 _MILD_LAGS = 14
-_REMEMBERED = 0.5
-_FORGOTTEN = 0.1
+_MILD_AUTOCORRELATION = 0.5
+_NEGLIGIBLE_AUTOCORRELATION = 0.1
+
+MIN_BARS = 100
+_MIN_ROWS = MIN_BARS - WINDOW  # what so many bars give if they have no gap
+_MAX_ROWS = 1000
 
 
 def autocorrelations(values: np.ndarray, lags: int) -> np.ndarray:
-    """At lags 1 to `lags`. Pairs that a gap (NaN) breaks count as the mean of the others. 0 where nothing varies."""
+    """Returns the autocorrelations at lags 1 to `lags`, or zeros for a constant. Pairs with a gap (NaN) are skipped."""
     known = np.isfinite(values)
     found = np.zeros(lags)
     if not known.any() or np.ptp(values[known]) == 0:
@@ -44,28 +48,23 @@ def autocorrelations(values: np.ndarray, lags: int) -> np.ndarray:
 
 
 def classify(values: np.ndarray) -> tuple[Severity, int]:
-    """The class, and the embedding dimension: the first lag at which the series has forgotten."""
+    """Returns the class, and the embedding dimension: the first lag with a negligible autocorrelation."""
     correlations = autocorrelations(values, _MILD_LAGS)
-    forgotten = np.flatnonzero(np.abs(correlations) < _FORGOTTEN) + 1
-    dimension = max(int(forgotten.min(initial=MAX_DIFFERENCES)), MIN_DIFFERENCES)
-    return "mild" if correlations.min() >= _REMEMBERED else "severe", dimension
+    negligible_lags = np.flatnonzero(np.abs(correlations) < _NEGLIGIBLE_AUTOCORRELATION) + 1
+    dimension = max(int(negligible_lags.min(initial=MAX_DIFFERENCES)), MIN_DIFFERENCES)
+    return "mild" if correlations.min() >= _MILD_AUTOCORRELATION else "severe", dimension
 
 
-# MERGED models/gep/evolution.py: From a series' training bars to its formulas.
+def evolve(
+    values: np.ndarray, settings: Evolution, seed: int, parallel_map: ParallelMap = serial_map
+) -> Formulas | None:
+    """Evolves one formula in each run. Returns None if there are too few bars, or too few unbroken windows.
 
-FEWEST_BARS = 100
-_FEWEST_ROWS = FEWEST_BARS - WINDOW  # what so many bars give if they have no gap
-_MOST_ROWS = 1000
-
-
-def evolve(values: np.ndarray, settings: Evolution, seed: int, spread: ParallelMap = serial_map) -> Formulas | None:
-    """`values` have been divided by their standard deviation, and are NaN at gaps.
-
-    None if there are too few bars, or too few unbroken windows.
+    `values` have been divided by their standard deviation, and are NaN at gaps.
     """
     values = np.where(np.isfinite(values), values, np.nan).astype(np.float64)
     known = values[~np.isnan(values)]
-    if len(known) < FEWEST_BARS:
+    if len(known) < MIN_BARS:
         return None
     kind, dimension = classify(values)
     method: GepMethod = "fwaswpm" if kind == "mild" else "dapm"
@@ -74,15 +73,15 @@ def evolve(values: np.ndarray, settings: Evolution, seed: int, spread: ParallelM
     if known.min() == known.max():
         return Formulas(kind=kind, method=method, dimension=dimension, chromosomes=[], changes=(0, 0))
     needed = values_needed(method, dimension)
-    windows, following = training_rows(values, needed)
-    if len(windows) < _FEWEST_ROWS:
+    windows, targets = training_rows(values, needed)
+    if len(windows) < _MIN_ROWS:
         return None
-    fitness = Fitness(windows, following, method, needed, settings.gep_linking == "fitted")
+    fitness = Fitness(windows, targets, method, needed, settings.gep_linking == "fitted")
     choices = FIRST_TERMINAL if settings.gep_root else ROOT, len(CONSTANTS) + variable_count(method, dimension)
 
     def run(index: int) -> np.ndarray:
-        champions = generations(fitness, settings.gep_population, choices, random_state(seed, index))
-        best = next(islice(champions, settings.gep_generations, None))
+        best_by_generation = generations(fitness, settings.gep_population, choices, random_state(seed, index))
+        best = next(islice(best_by_generation, settings.gep_generations, None))
         return np.concatenate([best, fitness(best[None])[1][0]])
 
     chromosomes = [
@@ -93,7 +92,7 @@ def evolve(values: np.ndarray, settings: Evolution, seed: int, spread: ParallelM
                 "intercept": found[-1],
             }
         )
-        for found in spread(run, settings.gep_runs)
+        for found in parallel_map(run, settings.gep_runs)
     ]
     changes = np.nanmin(np.diff(values)), np.nanmax(np.diff(values))
     return Formulas(kind=kind, method=method, dimension=dimension, chromosomes=chromosomes, changes=changes)
@@ -102,7 +101,7 @@ def evolve(values: np.ndarray, settings: Evolution, seed: int, spread: ParallelM
 def training_rows(values: np.ndarray, needed: int) -> tuple[np.ndarray, np.ndarray]:
     """The latest windows whose needed values are all known, and the value after each."""
     rows = sliding_window_view(np.concatenate([np.full(WINDOW, np.nan), values]), WINDOW + 1)
-    chosen = np.flatnonzero(~np.isnan(rows[:, -needed - 1 :]).any(axis=1))[-_MOST_ROWS:]
+    chosen = np.flatnonzero(~np.isnan(rows[:, -needed - 1 :]).any(axis=1))[-_MAX_ROWS:]
     return np.ascontiguousarray(rows[chosen, :-1]), rows[chosen, -1]
 
 

@@ -1,6 +1,7 @@
-"""The sums over the training rows that fitness needs. Most genes and pairs of genes recur, so they are remembered.
+"""Scores chromosomes by their error on the training rows.
 
-A gene is known by a 64-bit hash of its expressed symbols. The latest genes' centred outputs are kept in columns.
+The error follows from a few sums for each gene and pair of genes. Most of those recur, so the sums are cached by a
+64-bit hash of the gene's expressed symbols. The latest genes' centred outputs are cached too, in columns.
 """
 
 from typing import NamedTuple
@@ -11,14 +12,14 @@ from ....schemas.library.forecasts import GENE_LENGTH, GENES
 from ....schemas.settings.tasks import GepMethod
 from ...dtw.simd import aligned_floats
 from ...jit import kernel
-from .genes import BASE, FIRST_FREE_COLUMN, METHODS, TOO_LARGE, express, expressed_length, lay_out
-from .operators import scrambled
+from .genes import BASE, FIRST_FREE_COLUMN, METHODS, TOO_LARGE, express, expressed_length, write_terminals
+from .operators import mix_bits
 from .simd import SUMMED_LANES, centre, dot
 
-MASK, TARGET, _FIRST_KEPT = range(FIRST_FREE_COLUMN, FIRST_FREE_COLUMN + 3)
+MASK, TARGET, _FIRST_CACHED = range(FIRST_FREE_COLUMN, FIRST_FREE_COLUMN + 3)
 """The mask is 1 for a training row and 0 for padding. The target is centred and masked."""
-_KEPT = 64  # so many columns fit a core's own cache
-_REMEMBERED = 1 << 13
+_CACHED_COLUMNS = 64  # so many columns fit a core's own cache
+_TABLE_SIZE = 1 << 13
 
 MEAN, SQUARES, WITH_TARGET, WITH_NEXT = range(4)
 """The moments of a gene: its mean, and its centred dot products with itself, the target and the gene after it, which
@@ -27,88 +28,97 @@ for the last gene is the first. A failed gene has infinite squares."""
 _FLAT = 1e-24  # a gene whose relative variance is below this varies only by rounding
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
+_RIDGE = 1e-6
+_FLOOR = 1e-9
+_ROUNDING = 1e-14  # charged on the squares, or huge genes that cancel would win by rounding error
+
 
 class GeneCache(NamedTuple):
+    """The outputs of the latest genes, and the moments of many more."""
+
     columns: np.ndarray
     rows: int
-    kept_names: np.ndarray
-    kept_moments: np.ndarray
+    slot_hashes: np.ndarray
+    slot_moments: np.ndarray
     used: np.ndarray
     """For each slot, the time of its last use times the number of slots, plus its own number."""
     keys: np.ndarray
     sums: np.ndarray
-    """With `keys`, a table of the moments of genes and of pairs. A newcomer replaces whatever is in its place."""
+    """With `keys`, a table of the moments of genes and of pairs. A new entry replaces any that it collides with."""
     places: np.ndarray
+    """Scratch for `express`."""
 
 
-def blank_memory(rows: int) -> GeneCache:
-    shape = _FIRST_KEPT + _KEPT, -(-rows // SUMMED_LANES) * SUMMED_LANES
+def _empty_cache(rows: int) -> GeneCache:
+    shape = _FIRST_CACHED + _CACHED_COLUMNS, -(-rows // SUMMED_LANES) * SUMMED_LANES
     columns = aligned_floats(2 * shape[0] * shape[1]).view(np.float64).reshape(shape)
     columns[:] = 0
-    slots = np.zeros(_KEPT, np.uint64), np.zeros((_KEPT, WITH_NEXT)), np.arange(_KEPT)
-    table = np.zeros(_REMEMBERED, np.uint64), np.zeros((_REMEMBERED, WITH_NEXT))
+    slots = np.zeros(_CACHED_COLUMNS, np.uint64), np.zeros((_CACHED_COLUMNS, WITH_NEXT)), np.arange(_CACHED_COLUMNS)
+    table = np.zeros(_TABLE_SIZE, np.uint64), np.zeros((_TABLE_SIZE, WITH_NEXT))
     return GeneCache(columns, rows, *slots, *table, np.zeros(GENE_LENGTH, np.int64))
 
 
 @kernel
-def name_genes(population: np.ndarray, names: np.ndarray) -> None:
+def _hash_genes(population: np.ndarray, hashes: np.ndarray) -> None:
     """Fills (chromosomes, genes) with the hashes."""
     for index in range(len(population)):
         chromosome = population[index]
         for gene in range(GENES):
             length = expressed_length(chromosome, gene * GENE_LENGTH)
-            name = np.uint64(1)
+            gene_hash = np.uint64(1)
             for position in range(GENE_LENGTH):
-                name = name * _MULTIPLIER + np.uint64(chromosome[gene * GENE_LENGTH + position] * (position < length))
-            names[index, gene] = scrambled(name)
+                gene_hash = gene_hash * _MULTIPLIER + np.uint64(
+                    chromosome[gene * GENE_LENGTH + position] * (position < length)
+                )
+            hashes[index, gene] = mix_bits(gene_hash)
 
 
 @kernel
-def measure(population: np.ndarray, names: np.ndarray, memory: GeneCache, moments: np.ndarray) -> None:
+def _fill_moments(population: np.ndarray, hashes: np.ndarray, cache: GeneCache, moments: np.ndarray) -> None:
     """Fills (chromosomes, genes, moments)."""
-    keys = memory.keys
-    sums = memory.sums
+    keys = cache.keys
+    sums = cache.sums
     for index in range(len(population)):
         chromosome = population[index]
         for gene in range(GENES):
-            name = names[index, gene]
-            entry = name % np.uint64(_REMEMBERED)
-            if keys[entry] != name:
-                slot = _keep(chromosome, gene, name, memory)
-                keys[entry] = name
+            gene_hash = hashes[index, gene]
+            entry = gene_hash % np.uint64(_TABLE_SIZE)
+            if keys[entry] != gene_hash:
+                slot = _cached_slot(chromosome, gene, gene_hash, cache)
+                keys[entry] = gene_hash
                 for moment in range(WITH_NEXT):
-                    sums[entry, moment] = memory.kept_moments[slot, moment]
+                    sums[entry, moment] = cache.slot_moments[slot, moment]
             for moment in range(WITH_NEXT):
                 moments[index, gene, moment] = sums[entry, moment]
         for gene in range(GENES):
             after = (gene + 1) % GENES
-            pair = scrambled(names[index, gene] + names[index, after])
-            entry = pair % np.uint64(_REMEMBERED)
+            pair = mix_bits(hashes[index, gene] + hashes[index, after])
+            entry = pair % np.uint64(_TABLE_SIZE)
             if keys[entry] != pair:
-                one = _keep(chromosome, gene, names[index, gene], memory)
-                other = _keep(chromosome, after, names[index, after], memory)
+                one = _cached_slot(chromosome, gene, hashes[index, gene], cache)
+                other = _cached_slot(chromosome, after, hashes[index, after], cache)
                 keys[entry] = pair
-                sums[entry, 0] = dot(memory.columns, _FIRST_KEPT + one, _FIRST_KEPT + other)
+                sums[entry, 0] = dot(cache.columns, _FIRST_CACHED + one, _FIRST_CACHED + other)
             moments[index, gene, WITH_NEXT] = sums[entry, 0]
 
 
 @kernel
-def _keep(chromosome: np.ndarray, gene: int, name: np.uint64, memory: GeneCache) -> int:
+def _cached_slot(chromosome: np.ndarray, gene: int, gene_hash: np.uint64, cache: GeneCache) -> int:
     """The slot that holds a gene's output. If none does, it is evaluated into the one that was used longest ago."""
-    columns = memory.columns
-    rows = memory.rows
-    used = memory.used
+    columns = cache.columns
+    rows = cache.rows
+    used = cache.used
     found = -1
     oldest = used[0]
     newest = used[0]
-    for slot in range(_KEPT):
-        found = max(found, slot if memory.kept_names[slot] == name else -1)
+    for slot in range(_CACHED_COLUMNS):
+        found = max(found, slot if cache.slot_hashes[slot] == gene_hash else -1)
         oldest = min(oldest, used[slot])
         newest = max(newest, used[slot])
     if found < 0:
-        found = oldest % _KEPT
-        output = express(chromosome, gene * GENE_LENGTH, columns, memory.places)
-        out = _FIRST_KEPT + found
+        found = oldest % _CACHED_COLUMNS
+        output = express(chromosome, gene * GENE_LENGTH, columns, cache.places)
+        out = _FIRST_CACHED + found
         mean = dot(columns, output, MASK) / rows
         squares, with_target = centre(columns, mean, output, MASK, TARGET, out)
         if not abs(mean) + np.sqrt(squares) < TOO_LARGE / 2:  # else no row can be too large
@@ -116,36 +126,28 @@ def _keep(chromosome: np.ndarray, gene: int, name: np.uint64, memory: GeneCache)
                 if not abs(columns[output, row]) < TOO_LARGE:
                     squares = np.inf
         elif squares < _FLAT * rows * (1 + mean * mean):
-            squares = with_target = 0.0
+            squares = 0.0
+            with_target = 0.0
             for row in range(rows):
                 columns[out, row] = 0.0
-        own = memory.kept_moments[found]
-        memory.kept_names[found] = name
+        own = cache.slot_moments[found]
+        cache.slot_hashes[found] = gene_hash
         own[MEAN] = mean
         own[SQUARES] = squares
         own[WITH_TARGET] = with_target
-    used[found] = (newest // _KEPT + 1) * _KEPT + found
+    used[found] = (newest // _CACHED_COLUMNS + 1) * _CACHED_COLUMNS + found
     return found
-
-
-# MERGED models/gep/fitness.py: How well chromosomes forecast the training rows.
-
-_RIDGE = 1e-6
-_FLOOR = 1e-9
-_ROUNDING = 1e-14  # charged on the squares, or huge genes that cancel would win by rounding error
 
 
 class Fitness:
     """Scores populations on some windows and the value that followed each. No score depends on an earlier call."""
 
-    def __init__(
-        self, windows: np.ndarray, following: np.ndarray, method: GepMethod, needed: int, fitted: bool
-    ) -> None:
-        self._memory = blank_memory(len(windows))
-        columns = self._memory.columns
+    def __init__(self, windows: np.ndarray, targets: np.ndarray, method: GepMethod, needed: int, fitted: bool) -> None:
+        self._cache = _empty_cache(len(windows))
+        columns = self._cache.columns
         rows = len(windows)
-        lay_out(windows, 0, METHODS.index(method), needed, columns)
-        target = following - columns[BASE, :rows]
+        write_terminals(windows, 0, METHODS.index(method), needed, columns)
+        target = targets - columns[BASE, :rows]
         columns[MASK, :rows] = 1
         columns[TARGET, :rows] = target - target.mean()
         self._target = float(target.mean()), float(np.square(columns[TARGET]).sum())
@@ -154,13 +156,13 @@ class Fitness:
     def __call__(self, population: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each chromosome's RMSE, which is infinite if a gene fails, and its weights followed by its intercept."""
         count = len(population)
-        names = np.empty((count, GENES), np.uint64)
+        hashes = np.empty((count, GENES), np.uint64)
         moments = np.empty((count, GENES, WITH_NEXT + 1))
         errors = np.empty(count)
         coefficients = np.zeros((count, GENES + 1))
-        name_genes(population, names)
-        measure(population, names, self._memory, moments)
-        _link(moments, self._memory.rows, *self._target, self._fitted, errors, coefficients)
+        _hash_genes(population, hashes)
+        _fill_moments(population, hashes, self._cache, moments)
+        _link(moments, self._cache.rows, *self._target, self._fitted, errors, coefficients)
         return errors, coefficients
 
 
@@ -174,6 +176,7 @@ def _link(
     errors: np.ndarray,
     coefficients: np.ndarray,
 ) -> None:
+    """Links each chromosome's genes, by least squares if `fitted` or else by their sum, and writes its RMSE."""
     for index in range(len(moments)):
         genes = moments[index]
         errors[index] = np.inf
@@ -183,7 +186,8 @@ def _link(
         bias = target_mean
         squares = target_squares
         for gene in range(GENES):
-            weight = coefficients[index, gene] = weights[gene]
+            weight = weights[gene]
+            coefficients[index, gene] = weight
             bias -= weight * genes[gene, MEAN]
             shared = weights[(gene + 1) % GENES] * genes[gene, WITH_NEXT] - genes[gene, WITH_TARGET]
             squares += weight * (weight * genes[gene, SQUARES] * (1 + _ROUNDING) + 2 * shared)
@@ -200,10 +204,10 @@ def _least_squares(genes: np.ndarray) -> tuple[float, float, float]:
     second = genes[1, SQUARES] * (1 + _RIDGE) + _FLOOR - second_on_first * genes[0, WITH_NEXT]
     shared = genes[1, WITH_NEXT] - second_on_first * genes[2, WITH_NEXT]
     third = genes[2, SQUARES] * (1 + _RIDGE) + _FLOOR - third_on_first * genes[2, WITH_NEXT] - shared * shared / second
-    second_aim = genes[1, WITH_TARGET] - second_on_first * genes[0, WITH_TARGET]
+    second_target = genes[1, WITH_TARGET] - second_on_first * genes[0, WITH_TARGET]
     third_weight = (
-        genes[2, WITH_TARGET] - third_on_first * genes[0, WITH_TARGET] - shared / second * second_aim
+        genes[2, WITH_TARGET] - third_on_first * genes[0, WITH_TARGET] - shared / second * second_target
     ) / third
-    second_weight = (second_aim - shared * third_weight) / second
+    second_weight = (second_target - shared * third_weight) / second
     first_weight = genes[0, WITH_TARGET] / first - second_on_first * second_weight - third_on_first * third_weight
     return first_weight, second_weight, third_weight

@@ -1,4 +1,4 @@
-"""Reading a gene: a tree written breadth first, as indices into the alphabet.
+"""Evaluates genes and their terminals. A gene is a tree written breadth first, as indices into the alphabet.
 
 Genes are evaluated on many rows at once. Each symbol of the alphabet has the column of its own number, so a terminal is
 read where it lies, and some scratch columns follow.
@@ -29,6 +29,18 @@ FIRST_FREE_COLUMN = SCRATCH + HEAD
 TOO_LARGE = 1e12
 """A gene whose output reaches this has failed."""
 
+WINDOW = MAX_DIFFERENCES + 1
+"""The most values that any method needs."""
+
+METHODS = get_args(GepMethod)
+_FWASWPM = METHODS.index("fwaswpm")
+_DAPM = METHODS.index("dapm")
+
+BASE = 0
+"""The column of the base. It is free, as its symbol is a function."""
+_FIRST_VARIABLE = ALPHABET.index(VARIABLES[0])
+_CONSTANTS = tuple(CONSTANTS.values())
+
 
 def encode_genes(symbols: str) -> np.ndarray:
     return np.array([ALPHABET.index(symbol) for symbol in symbols], np.uint8)
@@ -40,7 +52,7 @@ def decode_genes(chromosome: np.ndarray) -> list[str]:
 
 @inlined
 def expressed_length(chromosome: np.ndarray, start: int) -> int:
-    """Of the gene that begins at `start`. The symbols after that are inert."""
+    """How many symbols of the gene that begins at `start` are in its tree. The rest are not expressed."""
     length = 1
     for position in range(HEAD):
         symbol = chromosome[start + position]
@@ -67,27 +79,13 @@ def express(chromosome: np.ndarray, start: int, columns: np.ndarray, places: np.
     return places[0]
 
 
-# MERGED models/gep/terminals.py: What each method's formulas are made of, and the base that they are added to.
-
-WINDOW = MAX_DIFFERENCES + 1
-"""The most values that any method needs."""
-
-METHODS = get_args(GepMethod)
-_FWASWPM = METHODS.index("fwaswpm")
-_DAPM = METHODS.index("dapm")
-
-BASE = 0
-"""The column of the base. It is free, as its symbol is a function."""
-_FIRST_VARIABLE = ALPHABET.index(VARIABLES[0])
-_CONSTANTS = tuple(CONSTANTS.values())
-
-
 def values_needed(method: GepMethod, dimension: int) -> int:
+    """How many of the latest values a method's formulas read."""
     return dimension + 1 if method == "dapm" else SLIDING_WINDOW
 
 
 @kernel
-def lay_out(windows: np.ndarray, first: int, method: int, needed: int, columns: np.ndarray) -> None:
+def write_terminals(windows: np.ndarray, first: int, method: int, needed: int, columns: np.ndarray) -> None:
     """Writes the terminals and bases of the windows from `first` on. The last window fills any lanes that are left.
 
     Variables run from the newest value or difference to the oldest, and the mean comes after them.
@@ -114,7 +112,10 @@ def lay_out(windows: np.ndarray, first: int, method: int, needed: int, columns: 
                 total = 0.0
                 for position in range(WINDOW - needed, WINDOW):
                     base += weight * windows[row, position]
-                    weight, following, total = following, weight + following, total + weight
+                    total += weight
+                    fibonacci = weight + following
+                    weight = following
+                    following = fibonacci
                 base /= total
                 columns[_FIRST_VARIABLE + needed, lane] = base
             for lag in range(needed):

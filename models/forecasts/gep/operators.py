@@ -1,4 +1,9 @@
-"""Random numbers for kernels, by SplitMix64 (Steele, Lea and Flood, 2014). The state is an array of one uint64."""
+"""The genetic operators, at Ferreira's customary rates. A population has a row of symbols for each chromosome.
+
+Each keeps functions out of the tails, so every chromosome stays a valid formula. `choices` is the number of functions
+and the number of terminals that may be drawn. Random numbers come from SplitMix64 (Steele, Lea and Flood, 2014), whose
+`state` is an array of one uint64.
+"""
 
 import math
 
@@ -8,33 +13,9 @@ from ....schemas.library.forecasts import GENE_LENGTH, GENES, HEAD
 from ...jit import inlined, kernel
 from .genes import FIRST_TERMINAL
 
-_STEP = np.uint64(0x9E3779B97F4A7C15)
-_FIRST = np.uint64(0xBF58476D1CE4E5B9)
-_SECOND = np.uint64(0x94D049BB133111EB)
-
-
-def random_state(seed: int, run: int) -> np.ndarray:
-    return np.random.SeedSequence([seed, run]).generate_state(1, np.uint64)
-
-
-@inlined
-def scrambled(bits: np.uint64) -> np.uint64:
-    bits = (bits ^ (bits >> np.uint64(30))) * _FIRST
-    bits = (bits ^ (bits >> np.uint64(27))) * _SECOND
-    return bits ^ (bits >> np.uint64(31))
-
-
-@inlined
-def uniform(state: np.ndarray) -> float:
-    """At least 0 and below 1."""
-    state[0] += _STEP
-    return float(np.int64(scrambled(state[0]) >> np.uint64(11))) * 2.0**-53
-
-
-# MERGED models/gep/operators.py: The genetic operators, at Ferreira's customary rates. A population has a row of symbols for each chromosome.
-#
-# Each keeps functions out of the tails, so every chromosome stays a valid formula. `choices` is the number of functions
-# and the number of terminals that may be drawn.
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
 
 LENGTH = GENES * GENE_LENGTH
 MUTATION = 0.044
@@ -45,8 +26,26 @@ _LONGEST_TRANSPOSON = 3
 _TOURNAMENT = 3
 
 
+def random_state(seed: int, run: int) -> np.ndarray:
+    return np.random.SeedSequence([seed, run]).generate_state(1, np.uint64)
+
+
 @inlined
-def _drawn(position: int, choices: tuple[int, int], state: np.ndarray) -> int:
+def mix_bits(bits: np.uint64) -> np.uint64:
+    bits = (bits ^ (bits >> np.uint64(30))) * _FIRST_MULTIPLIER
+    bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_MULTIPLIER
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inlined
+def uniform(state: np.ndarray) -> float:
+    """Draws a number that is at least 0 and below 1."""
+    state[0] += _INCREMENT
+    return float(np.int64(mix_bits(state[0]) >> np.uint64(11))) * 2.0**-53
+
+
+@inlined
+def _random_symbol(position: int, choices: tuple[int, int], state: np.ndarray) -> int:
     if position % GENE_LENGTH < HEAD and uniform(state) < 0.5:
         return int(uniform(state) * choices[0])
     return FIRST_TERMINAL + int(uniform(state) * choices[1])
@@ -62,7 +61,7 @@ def mutate(population: np.ndarray, rate: float, choices: tuple[int, int], state:
         place += 1 + int(math.log(1 - uniform(state)) * spacing)
         if place >= population.size:
             break
-        population[place // LENGTH, place % LENGTH] = _drawn(place, choices, state)
+        population[place // LENGTH, place % LENGTH] = _random_symbol(place, choices, state)
 
 
 @inlined
@@ -88,7 +87,7 @@ def transpose_sequence(chromosome: np.ndarray, state: np.ndarray) -> None:
 
 @kernel
 def transpose_root(chromosome: np.ndarray, state: np.ndarray) -> None:
-    """From a function in a head, to the front of that head."""
+    """RIS transposition: from a function in a head, to the front of that head."""
     start = int(uniform(state) * GENES) * GENE_LENGTH
     for source in range(start + int(uniform(state) * HEAD), start + HEAD):
         if chromosome[source] < FIRST_TERMINAL:
@@ -101,7 +100,9 @@ def _swap(one: np.ndarray, one_start: int, other: np.ndarray, other_start: int, 
     for offset in range(count):
         here = one_start + offset
         there = other_start + offset
-        one[here], other[there] = other[there], one[here]
+        symbol = one[here]
+        one[here] = other[there]
+        other[there] = symbol
 
 
 @kernel

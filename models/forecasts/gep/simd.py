@@ -46,7 +46,7 @@ class _Columns:
     def sums(self, count: int, terms: Callable[[ir.Value], list[ir.Value]]) -> list[ir.Value]:
         """Adds up each of the `count` terms that are emitted for a vector."""
         builder = self.builder
-        parts = [[cgutils.alloca_once_value(builder, _all(0.0)) for _ in range(count)] for _ in range(_PARTIAL_SUMS)]
+        parts = [[cgutils.alloca_once_value(builder, _splat(0.0)) for _ in range(count)] for _ in range(_PARTIAL_SUMS)]
         with cgutils.for_range_slice(builder, _index(0), self.vectors, _index(_PARTIAL_SUMS)) as (first, _):
             for offset, cells in enumerate(parts):
                 for cell, term in zip(cells, terms(builder.add(first, _index(offset))), strict=True):
@@ -55,7 +55,7 @@ class _Columns:
         return [reduce(builder.fadd, [builder.extract_element(t, _index(k)) for k in range(LANES)]) for t in totals]
 
 
-def _all(value: float) -> ir.Value:
+def _splat(value: float) -> ir.Value:
     return _DOUBLES([value] * LANES)
 
 
@@ -65,8 +65,8 @@ def _call(builder: ir.IRBuilder, name: str, values: ir.Value) -> ir.Value:
 
 
 def _divide(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
-    vanishes = builder.fcmp_ordered("<=", _call(builder, "fabs", right), _all(SMALLEST_DIVISOR))
-    return builder.select(vanishes, _all(1.0), builder.fdiv(left, right))
+    vanishes = builder.fcmp_ordered("<=", _call(builder, "fabs", right), _splat(SMALLEST_DIVISOR))
+    return builder.select(vanishes, _splat(1.0), builder.fdiv(left, right))
 
 
 def _root(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -94,6 +94,8 @@ def apply(typing_context: Any, array: Any, symbol: Any, left: Any, right: Any, o
 
 @intrinsic
 def dot(typing_context: Any, array: Any, one: Any, other: Any) -> Any:
+    """Returns the dot product of two columns."""
+
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         array, one, other = arguments
         columns = _Columns(context, builder, signature, array)
@@ -109,7 +111,7 @@ def centre(typing_context: Any, array: Any, mean: Any, source: Any, mask: Any, t
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         array, mean, source, mask, target, out = arguments
         columns = _Columns(context, builder, signature, array)
-        means = reduce(lambda held, lane: builder.insert_element(held, mean, _index(lane)), range(LANES), _all(0.0))
+        means = reduce(lambda held, lane: builder.insert_element(held, mean, _index(lane)), range(LANES), _splat(0.0))
 
         def terms(vector: ir.Value) -> list[ir.Value]:
             centred = builder.fmul(builder.fsub(columns.load(source, vector), means), columns.load(mask, vector))

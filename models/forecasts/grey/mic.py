@@ -5,25 +5,31 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...schemas.errors import TercetError
-from ..jit import kernel
+from ....schemas.errors import TercetError
+from ...jit import kernel
 
 _CELLS_EXPONENT = 0.6
 _CLUMPS_PER_COLUMN = 15
 
 
 def mic(x: ArrayLike, y: ArrayLike) -> float:
-    """From 0 to 1: how much of one variable the best small grid over the pairs tells from the other."""
+    """Returns how much one variable tells of the other, from 0 to 1, on the best small grid over the pairs.
+
+    >>> x = np.arange(100)
+    >>> round(mic(x, (x - 49.5) ** 2), 6)
+    1.0
+    """
     x = np.asarray(x, np.float64)
     y = np.asarray(y, np.float64)
     if x.ndim != 1 or x.shape != y.shape or not np.isfinite([x, y]).all():
         raise TercetError("MIC needs two rows of finite numbers, equally long")
-    x_ranks, y_ranks = (np.unique(values, return_inverse=True)[1] for values in (x, y))
+    x_ranks = np.unique(x, return_inverse=True)[1]
+    y_ranks = np.unique(y, return_inverse=True)[1]
     return min(max(_best_score(x_ranks, y_ranks), _best_score(y_ranks, x_ranks)), 1.0) if len(x) else 0.0
 
 
 def _best_score(x_ranks: np.ndarray, y_ranks: np.ndarray) -> float:
-    """Over grids whose rows share y out evenly and whose columns are the best for those rows."""
+    """The highest normalised mutual information of grids whose rows share y out evenly, with the best columns."""
     count = len(x_ranks)
     best = 0.0
     cells = max(count**_CELLS_EXPONENT, 4)
@@ -57,19 +63,20 @@ def _even_parts(ranks: np.ndarray, parts: int) -> np.ndarray:
 
 
 @kernel
-def _sizes_to_parts(groups: np.ndarray, left: int, parts: int) -> None:
+def _sizes_to_parts(groups: np.ndarray, remaining: int, parts: int) -> None:
+    """Replaces the size of each group of ties by the number of its part."""
     part = 0
-    held = 0
-    target = left / parts
+    filled = 0
+    target = remaining / parts
     for index in range(len(groups)):
         size = groups[index]
-        if held and abs(held + size - target) >= abs(held - target):
-            part = part + 1
-            held = 0
-            target = left / (parts - part)
+        if filled and abs(filled + size - target) >= abs(filled - target):
+            part += 1
+            filled = 0
+            target = remaining / (parts - part)
         groups[index] = part
-        held += size
-        left -= size
+        filled += size
+        remaining -= size
 
 
 def _clumps(x_ranks: np.ndarray, rows: np.ndarray) -> np.ndarray:
