@@ -162,10 +162,10 @@ def backtest(
     comm = connect(progress)
     with api_call("backtest", uses.BACKTEST, keywords) as settings, comm.failing_together():
         job = _mining_job(settings, comm)
-        refits = settings.get(Testing).refits
+        testing = settings.get(Testing)
         split_us = parse_time(split, job.layout.timezone) if split else None
         history = comm.broadcast(lambda: job.read(as_sources(source)))
-        result = run_backtest(history, job, comm, split_us, refits, ablations=bool(report))
+        result = run_backtest(history, job, comm, split_us, testing, ablations=bool(report))
         comm.progress.close()
         if report and comm.rank == 0:
             result.save(report)

@@ -1,4 +1,4 @@
-"""Runs a whole backtest: the walk forward, the ablations, the scores and the forecasts' test."""
+"""Runs a whole backtest: the walk forward, the ablations, the scores, the trading and the forecasts' test."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -12,8 +12,10 @@ from ..models.decisions.evaluation import brier_losses, error_at_coverage
 from ..models.history import History
 from ..models.parallel import Communicator
 from ..reports.backtest import describe_backtest
+from ..reports.trading import trading_verdict
 from ..schemas.backtest import Ablation, Findings
-from ..schemas.settings import Forecasting
+from ..schemas.errors import TercetError
+from ..schemas.settings import Forecasting, Testing
 from ..schemas.settings.mining import EvidenceKind
 from .history import without_bars_ahead
 from .job import MiningJob
@@ -21,6 +23,7 @@ from .keywords import Frame
 from .mining import mine_history, served_history
 from .runner import trace_decisions
 from .scoring import score_backtest
+from .trading import Returns, position_signs, trade_calls
 from .walk_forward import BacktestRun, walk_forward
 
 if TYPE_CHECKING:
@@ -38,11 +41,13 @@ class Backtest:
     run: BacktestRun
     forecasts: "dict[str, BacktestForecasts]" = field(default_factory=dict)
     """By series, if the libraries have forecasts."""
+    returns: Returns | None = None
+    """With a cost, the course of trading on the calls."""
     as_pandas: bool = False
     """Whether `frame` returns pandas and not polars."""
 
     def frame(self) -> Frame:
-        """A row for each tested close: what was called, or why not, and what followed."""
+        """A row for each tested close: what was called or why not, each outcome's probability, and what followed."""
         import polars as pl
 
         run = self.run
@@ -58,12 +63,32 @@ class Backtest:
             reason=pl.when(~called).then(pl.Series(run.reasons)),
             actual=pl.Series(classes[outcomes.actual]),
             move=outcomes.move,
+            probabilities=pl.DataFrame(run.decisions.probabilities, classes.tolist(), orient="row")
+            .fill_nan(None)
+            .to_struct(),
+        )
+        return frame.to_pandas() if self.as_pandas else frame
+
+    def equity(self) -> Frame:
+        """A row for each B close of a test with a cost: the returns and the turnover so far."""
+        import polars as pl
+
+        returns = self.returns
+        if returns is None:
+            raise TercetError("equity() needs a backtest with a cost, as in cost='0.05%'")
+        frame = pl.DataFrame().select(
+            time=pl.Series(returns.time_us).cast(pl.Datetime("us", "UTC")),
+            net_return=returns.net.cumsum(),
+            gross_return=returns.gross.cumsum(),
+            buy_and_hold_return=returns.held.cumsum(),
+            turnover=returns.traded.cumsum(),
         )
         return frame.to_pandas() if self.as_pandas else frame
 
     def html(self) -> str:
         """The report, as one self-contained page."""
-        from ..reports.backtest_page import ForecastTrace, ScoredDecisions, backtest_page
+        from ..reports.backtest_page import ForecastTrace, backtest_page
+        from ..reports.series_figure import EquityCurves, ScoredDecisions
 
         run = self.run
         scored = ScoredDecisions(run.examples, run.decisions, run.called, run.prediction.theme, run.prediction.patterns)
@@ -71,7 +96,10 @@ class Backtest:
             ForecastTrace(series.ends_us, series.actual, ensemble=series.values[:, 0], ranges=series.ranges)
             for series in self.forecasts.values()
         ]
-        return backtest_page(self.findings, run.libraries[-1], scored, traces)
+        equity = None
+        if returns := self.returns:
+            equity = EquityCurves(returns.time_us, returns.net.cumsum(), returns.gross.cumsum(), returns.held.cumsum())
+        return backtest_page(self.findings, run.libraries[-1], scored, traces, equity)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the report to a file."""
@@ -85,20 +113,27 @@ class Backtest:
 
 
 def run_backtest(
-    history: History, job: MiningJob, comm: Communicator, split_us: int | None, refits: int, ablations: bool
+    history: History, job: MiningJob, comm: Communicator, split_us: int | None, testing: Testing, ablations: bool
 ) -> Backtest:
     """Tests the job from `split_us` on, or else on the last 30% of the history. `ablations` need more minings."""
+    if testing.cost is not None:
+        position_signs(job.question.outcome)  # refuses a crossing before the work is done
     history = without_bars_ahead(served_history(history, job), job.layout)
-    run = walk_forward(history, job, comm, split_us, refits)
+    run = walk_forward(history, job, comm, split_us, testing.refits)
     findings = score_backtest(run, _ablate(run, history, comm) if ablations else [])
+    returns = None
+    if testing.cost is not None:
+        trading, returns = trade_calls(run, history, testing.cost)
+        verdict = f"{findings.verdict} {trading_verdict(trading)}"
+        findings = findings.model_copy(update={"trading": trading, "verdict": verdict})
     if "forecasts" not in job.tasks:
-        return Backtest(findings, run)
+        return Backtest(findings, run, returns=returns)
     from .forecast_backtest import backtest_forecasts, score_forecasts
 
     comm.progress.stage("testing the forecasts")
     forecasts = backtest_forecasts(run, history)
     scored = score_forecasts(forecasts, job.settings(Forecasting).coverage)
-    return Backtest(findings.model_copy(update={"forecasts": scored}), run, forecasts)
+    return Backtest(findings.model_copy(update={"forecasts": scored}), run, forecasts, returns)
 
 
 def _ablate(run: BacktestRun, history: History, comm: Communicator) -> list[Ablation]:

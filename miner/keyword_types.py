@@ -180,6 +180,7 @@ class BacktestKeywords(
     trail: int
     min_move: str | float
     entry: Literal["last", "next"]
+    cost: str | float | None
 
 
 class _Layout(TypedDict, total=False):

@@ -3,44 +3,31 @@
 The simpler methods that a backtest compares it with make their calls here too, at the same closes.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
 from itertools import pairwise
 
 import numpy as np
 
-from ..models.bars.windows import BarSeries, WindowBatch
 from ..models.decisions.outcomes import Closes, Examples, Outcomes, classify_outcomes
 from ..models.decisions.policy import Decisions
 from ..models.decisions.predictor import Prediction
-from ..models.forecasts.baselines import Arima, haar_decompose
-from ..models.history import History, group_rows, series_of
-from ..models.parallel import Communicator, ProgressReporter
-from ..schemas.backtest import BASE_RATE
+from ..models.history import History, series_of
+from ..models.parallel import Communicator
+from ..schemas.backtest import BASE_RATE, FIXED_METHODS, LAYER_B
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
-from ..schemas.settings import Question
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.time import iso
+from .baselines import fitted_forecasts, seasonal_forecasts
 from .dataset import Dataset
 from .job import MiningJob
 from .mining import mine_history
 from .runner import trace_live_decisions
 
-# The baselines. F3 to F5 keep their names from the published experiment.
-_PERSISTENCE = "persistence"
-_ARIMA = "F3 ARIMA"
-_LAYER_B = "F4 layer B alone"
-_WAVELET_ARIMA = "F5 wavelet ARIMA"
-_BASELINES = (BASE_RATE, _PERSISTENCE, _ARIMA, _LAYER_B, _WAVELET_ARIMA)
-
 _MINED_SHARE = 0.7
 _MAX_TESTED_CLOSES = 100_000
 _MIN_SAMPLED_SERIES = 5
 _SAMPLED_STRETCHES = 6
-_ARIMA_BARS_IN_ALL = 500_000
-_MIN_ARIMA_BARS = 1000  # of each series
 
 
 @dataclass(frozen=True)
@@ -115,21 +102,24 @@ def walk_forward(
     # 2. At each cut, mine a library and fit the baselines on all that came before.
     all_series = list(series_of(history, job.layout, "close").values())
     libraries = {}
-    baseline_parts = []
+    commonest = np.empty(len(closes), int)
+    fitted = []
     for cut_us, part in _parts(closes.time_us, split_us, refits).items():
         with comm.progress.within(f"to {iso(cut_us)[:10]}"):
             libraries[cut_us] = mine_history(history.until(cut_us), job, comm)
             comm.progress.stage("testing")
-        batch = examples.windows[part]
-        calls = _forecast_baselines(all_series, batch, cut_us, job.question, comm.progress)
-        calls[BASE_RATE] = np.full(len(batch), np.argmax(libraries[cut_us].model.base_rates))
-        baseline_parts.append(calls)
+        commonest[part] = np.argmax(libraries[cut_us].model.base_rates)
+        fitted.append(fitted_forecasts(all_series, examples.windows[part], cut_us, job.question, comm.progress))
 
     # 3. Decide as a worker would, with each library in force until the next.
     trace = trace_live_decisions(history, closes, libraries)
 
-    baselines = {name: np.concatenate([calls[name] for calls in baseline_parts]) for name in baseline_parts[0]}
-    baselines[_LAYER_B] = trace.prediction.votes[:, LAYER_NAMES.index("B")]
+    # 4. Turn the simpler methods' forecasts into calls.
+    reached = {name: np.concatenate([part[name] for part in fitted]) for name in fitted[0]}
+    reached |= seasonal_forecasts(all_series, examples.windows, job.layout, job.question)
+    calls = {name: classify_outcomes(job.question, examples.windows.reference, reached[name]) for name in reached}
+    baselines = {BASE_RATE: commonest} | calls | {LAYER_B: trace.prediction.votes[:, LAYER_NAMES.index("B")]}
+
     other_entry = job.question.model_copy(update={"entry": "next" if job.question.entry == "last" else "last"})
     return BacktestRun(
         job=job,
@@ -141,7 +131,7 @@ def walk_forward(
         reasons=trace.reasons,
         prediction=trace.prediction,
         decisions=trace.decisions,
-        baselines={name: baselines[name] for name in _BASELINES},
+        baselines={name: baselines[name] for name in (*FIXED_METHODS, *baselines)},
         sample=sample,
     )
 
@@ -167,40 +157,3 @@ def _parts(times_us: np.ndarray, split_us: int, count: int) -> dict[int, slice]:
     borders = [*np.searchsorted(times_us, cuts_us, side="right"), len(times_us)]
     parts = zip(cuts_us.tolist(), pairwise(borders), strict=True)
     return {cut_us: slice(start, stop) for cut_us, (start, stop) in parts if start < stop}
-
-
-def _forecast_baselines(
-    all_series: list[BarSeries], batch: WindowBatch, cut_us: int, question: Question, progress: ProgressReporter
-) -> dict[str, np.ndarray]:
-    """The calls of the baselines that forecast B's closes. Each series is fitted on its own, up to `cut_us`."""
-    horizon = question.horizon
-    max_fitted_bars = max(_ARIMA_BARS_IN_ALL // len(all_series), _MIN_ARIMA_BARS)
-    reached = {name: np.empty(len(batch)) for name in (_PERSISTENCE, _ARIMA, _WAVELET_ARIMA)}
-    for number, rows in enumerate(group_rows(batch.series, len(all_series))):
-        if not len(rows):
-            continue
-        ends_us = all_series[number].ends_us
-        values = all_series[number].values
-        origins = np.searchsorted(ends_us, batch.time_us[rows])
-        known = int(np.searchsorted(ends_us, cut_us, side="right"))
-        fitted = slice(max(known - max_fitted_bars, 0), known)
-
-        last_move = values[origins] - values[np.maximum(origins - horizon, 0)]
-        reached[_PERSISTENCE][rows] = values[origins] + (0 if question.outcome.is_crossing else last_move)
-        for name, components in ((_ARIMA, [values]), (_WAVELET_ARIMA, haar_decompose(values))):
-            # Only the last component, the smooth remainder, is differenced.
-            paths = [
-                Arima.fit(component[fitted], component is components[-1]).forecasts(component, origins, horizon)
-                for component in components
-            ]
-            steps = (reduce(np.add, step_by_component) for step_by_component in zip(*paths, strict=True))
-            reached[name][rows] = _value_reached(steps, question)
-        progress.advance(number + 1, len(all_series))
-    return {name: classify_outcomes(question, batch.reference, values) for name, values in reached.items()}
-
-
-def _value_reached(steps: Iterable[np.ndarray], question: Question) -> np.ndarray:
-    """The value of a forecast path that settles the question: its last step, or for a crossing its furthest."""
-    if question.outcome.is_crossing:
-        return reduce(np.minimum if question.outcome.kind == "below" else np.maximum, steps)
-    return reduce(lambda _, later: later, steps)

@@ -3,8 +3,9 @@
 import textwrap
 from collections.abc import Iterator
 
-from ..schemas.backtest import Ablation, Findings, ForecastFindings, Method, Rate
+from ..schemas.backtest import Ablation, Findings, ForecastFindings, Method, Rate, Trading
 from .library import describe_score
+from .trading import describe_cost, trading_rows
 
 _VERDICT_WIDTH = 100
 
@@ -16,6 +17,8 @@ def describe_backtest(findings: Findings) -> str:
         sections.append(_ablation_table(findings.ablations))
     if findings.forecasts:
         sections.append(_forecast_table(findings.forecasts))
+    if findings.trading and findings.trading.calls:
+        sections.append(_trading_table(findings.trading))
     paragraphs = ["\n".join(lines) for lines in sections]
     return "\n\n".join([*paragraphs, textwrap.fill(findings.verdict, _VERDICT_WIDTH)])
 
@@ -67,5 +70,11 @@ def _forecast_table(forecasts: ForecastFindings) -> Iterator[str]:
     yield f"The {forecasts.stated:.0%} range held {forecasts.covered:.1%} of them."
 
 
+def _trading_table(trading: Trading) -> Iterator[str]:
+    yield f"Trading at a cost of {describe_cost(trading)} for each purchase or sale"
+    for label, value in trading_rows(trading):
+        yield _row(label, value, "").rstrip()
+
+
 def _row(label: str, first: str, second: str) -> str:
-    return f"{label:26}{first:28}{second}"
+    return f"{label:28}{first:28}{second}"

@@ -7,53 +7,29 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from ..models.decisions.evaluation import hit_rate_curve, hit_rate_of
-from ..models.decisions.outcomes import Examples
-from ..models.decisions.policy import Decisions
 from ..models.decisions.themes import ANY_PATTERN
 from ..schemas.backtest import Findings, Rate
 from ..schemas.errors import list_names
 from ..schemas.library import Library, Theme
-from ..schemas.settings.mining import OutcomeSpec
 from .library import describe_policy
 from .pattern_figures import draw_patterns
-from .style import BLUE, FAINT, GREEN, INK, MUTED, ORANGE, PAGE_WIDTH, SMALL_FONT, Picture, render, styled
+from .series_figure import (
+    CLOSE_UP_BARS,
+    EquityCurves,
+    ScoredDecisions,
+    add_legend_above,
+    draw_calls,
+    draw_equity,
+    draw_long_line,
+)
+from .style import BLUE, INK, MUTED, ORANGE, PAGE_WIDTH, SMALL_FONT, Picture, render, styled
+from .trading import describe_cost, trading_rows
 
 _HALF_PAGE = (5.0, 3.6)
 _THEMES_SHOWN = 12
-_BARS_SHOWN = 170
-_BARS_AFTER_LAST_CALL = 10
-_MAX_NAME_LENGTH = 60
 
 _CURVE_POINTS = 200
 _CURVE_SKIPPED_CALLS = 30  # the hit rate of the first few is mostly noise
-
-_MIN_CALLS_FOR_TREND = 100
-_MIN_CALLS_PER_POINT = 40
-_MAX_TREND_POINTS = 24
-
-_MARKERS = "^vosDPX*h"
-_CROSSING_MARKERS = {"below": "v", "above": "^", "not_below": ".", "not_above": "."}
-
-
-class ScoredDecisions(NamedTuple):
-    """The decisions of a backtest, with a row for each tested close, in order of time."""
-
-    examples: Examples
-    decisions: Decisions
-    called: np.ndarray
-    """Whether the decision was published as a call."""
-    theme: np.ndarray
-    """The index of the theme that applied."""
-    patterns: np.ndarray
-    """(closes, layers): the pattern that each layer matched."""
-
-    @property
-    def hits(self) -> np.ndarray:
-        return self.decisions.outcome == self.examples.outcomes.actual
-
-    @property
-    def times(self) -> np.ndarray:
-        return self.examples.outcomes.time_us.astype("M8[us]")
 
 
 class ForecastTrace(NamedTuple):
@@ -75,9 +51,16 @@ class _ThemeResult(NamedTuple):
     base_rate: float
 
 
-def backtest_page(findings: Findings, library: Library, scored: ScoredDecisions, forecasts: list[ForecastTrace]) -> str:
+def backtest_page(
+    findings: Findings,
+    library: Library,
+    scored: ScoredDecisions,
+    forecasts: list[ForecastTrace],
+    equity: EquityCurves | None,
+) -> str:
     """Returns the report as one self-contained page. `library` is the last that the backtest mined."""
     outcome = library.question.outcome
+    trading = findings.trading
     series = list_names([name for name in library.series if name != "default"])
     return render(
         "backtest.html",
@@ -90,7 +73,10 @@ def backtest_page(findings: Findings, library: Library, scored: ScoredDecisions,
         themes=_theme_results(library, scored),
         coverage=_draw_coverage(findings, scored).data_url(),
         calibration=_draw_calibration(findings).data_url(),
-        calls=_draw_calls(scored, outcome).data_url(),
+        calls=draw_calls(scored, outcome).data_url(),
+        equity=draw_equity(equity).data_url() if equity and trading and trading.calls else None,
+        cost=describe_cost(trading) if trading else None,
+        trading=list(trading_rows(trading)) if trading else [],
         forecasts=_draw_forecasts(forecasts).data_url() if forecasts else None,
         patterns=draw_patterns(library).data_url(),
     )
@@ -163,78 +149,19 @@ def _use_percent_grid(axes: Axes) -> None:
 
 
 @styled
-def _draw_calls(scored: ScoredDecisions, outcome: OutcomeSpec) -> Picture:
-    """Draws the calls on a stretch of one series and, if there are enough, their hit rate over the whole test.
-
-    For a crossing, only the calls of the crossing itself choose the stretch and make the lower panel.
-    """
-    is_primary = scored.called & (scored.decisions.outcome == 0) if outcome.asked else scored.called
-    if is_primary.sum() >= _MIN_CALLS_FOR_TREND:
-        picture = Picture((PAGE_WIDTH, 5.2))
-        top, bottom = picture.subplots(2, height_ratios=[3, 2])
-        _draw_hit_rate_over_time(bottom, scored, is_primary, outcome.asked)
-    else:
-        picture = Picture((PAGE_WIDTH, 3.2))
-        top = picture.subplots()
-    _draw_stretch(top, scored, _busiest_stretch(scored.examples, is_primary), outcome)
-    return picture
-
-
-def _busiest_stretch(examples: Examples, is_call: np.ndarray) -> np.ndarray:
-    """Returns the rows of the series with the most calls, up to a little after its last."""
-    series = examples.windows.series
-    busiest = np.bincount(series, is_call + 1e-9).argmax()  # among equals, the one with most rows
-    rows = np.flatnonzero(series == busiest)
-    calls = np.flatnonzero(is_call[rows])
-    stop = min(calls[-1] + _BARS_AFTER_LAST_CALL, len(rows)) if len(calls) else len(rows)
-    return rows[max(0, stop - _BARS_SHOWN) : max(stop, _BARS_SHOWN)]
-
-
-def _draw_stretch(axes: Axes, scored: ScoredDecisions, rows: np.ndarray, outcome: OutcomeSpec) -> None:
-    times = scored.times[rows]
-    values = scored.examples.windows.reference[rows]
-    called = scored.called[rows]
-    hits = scored.hits[rows]
-    axes.plot(times, values, color=FAINT if scored.called.any() else MUTED, linewidth=1.3)
-    for index, (name, default_marker) in enumerate(zip(outcome.classes, _MARKERS, strict=False)):
-        marker = _CROSSING_MARKERS.get(name, default_marker)
-        is_call = called & (scored.decisions.outcome[rows] == index)
-        for marked, colour, result in ((is_call & hits, GREEN, "right"), (is_call & ~hits, ORANGE, "wrong")):
-            if marked.any():
-                axes.plot(times[marked], values[marked], marker, color=colour, markersize=5, label=f"{name}, {result}")
-    series = scored.examples.series[rows[0]]
-    axes.set_title(f"Series {series[:_MAX_NAME_LENGTH]}: {len(rows)} B bars", loc="left")
-    if called.any():
-        _add_legend_above(axes, columns=6)
-
-
-def _draw_hit_rate_over_time(axes: Axes, scored: ScoredDecisions, is_call: np.ndarray, asked: str | None) -> None:
-    times = scored.times
-    hits = scored.hits
-    runs = np.array_split(np.flatnonzero(is_call), min(_MAX_TREND_POINTS, is_call.sum() // _MIN_CALLS_PER_POINT))
-    middles = [times[run[len(run) // 2]] for run in runs]
-    axes.plot(middles, [scored.decisions.confidence[run].mean() for run in runs], "--", color=MUTED, label="stated")
-    axes.plot(middles, [hits[run].mean() for run in runs], "o-", color=BLUE, markersize=4, label="came true")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    calls = f"calls of {asked}" if asked else "calls"
-    axes.set_title(f"The whole test, in runs of {len(runs[-1]):,} {calls}", loc="left")
-    _add_legend_above(axes, columns=2)
-
-
-def _add_legend_above(axes: Axes, columns: int) -> None:
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, fontsize=SMALL_FONT, borderaxespad=0)
-
-
-@styled
 def _draw_forecasts(traces: list[ForecastTrace]) -> Picture:
-    """Draws the last bars of the longest series, with their forecasts and ranges."""
+    """Draws the longest series: the forecasts' errors over the whole test, and its last bars with their ranges."""
     longest = max(traces, key=lambda trace: len(trace.ends_us))
-    shown = ForecastTrace(*(column[-_BARS_SHOWN:] for column in longest))
+    picture = Picture((PAGE_WIDTH, 4.6))
+    whole, close_up = picture.subplots(2, height_ratios=[2, 3])
+    draw_long_line(whole, longest.ends_us, longest.actual - longest.ensemble, color=BLUE, linewidth=0.8)
+    whole.set_title("The whole test: what came, less the forecast", loc="left")
+
+    shown = ForecastTrace(*(column[-CLOSE_UP_BARS:] for column in longest))
     times = shown.ends_us.astype("M8[us]")
-    picture = Picture((10.5, 3.0))
-    axes = picture.subplots()
-    axes.fill_between(times, *shown.ranges.T, color=BLUE, alpha=0.15, linewidth=0, label="range")
-    axes.plot(times, shown.ensemble, color=BLUE, linewidth=1.2, label="forecast")
-    axes.plot(times, shown.actual, ".", color=INK, markersize=3.5, label="what came")
-    picture.legend(loc="outside upper right", ncols=3, fontsize=SMALL_FONT)
+    close_up.fill_between(times, *shown.ranges.T, color=BLUE, alpha=0.15, linewidth=0, label="range")
+    close_up.plot(times, shown.ensemble, color=BLUE, linewidth=1.2, label="forecast")
+    close_up.plot(times, shown.actual, ".", color=INK, markersize=3.5, label="what came")
+    close_up.set_title(f"The last {len(times)} bars", loc="left")
+    add_legend_above(close_up, columns=3)
     return picture

@@ -9,6 +9,15 @@ from .records import Probability, Record
 
 BASE_RATE = "base rate"
 """The name of the method that always calls the commonest outcome."""
+PERSISTENCE = "persistence"
+# F3 to F5 are their names in the published experiment.
+ARIMA = "F3 ARIMA"
+LAYER_B = "F4 layer B alone"
+WAVELET_ARIMA = "F5 wavelet ARIMA"
+FIXED_METHODS = (BASE_RATE, PERSISTENCE, ARIMA, LAYER_B, WAVELET_ARIMA)
+"""The simpler methods of every backtest, in order. The seasonal ones that suit its bars follow them."""
+
+_LABELS = {BASE_RATE: "commonest outcome", ARIMA: "ARIMA", LAYER_B: "layer B alone", WAVELET_ARIMA: "wavelet ARIMA"}
 
 Interval = tuple[float, float]
 Finding = Literal["works", "overconfident", "unclear", "failed", "not_proven", "no_skill"]
@@ -35,8 +44,8 @@ class Method(Record):
 
     @property
     def label(self) -> str:
-        """Its name in reports, where "base rate" means how often an outcome happens."""
-        return "commonest outcome" if self.name == BASE_RATE else self.name
+        """Its plain name for reports, where "base rate" means how often an outcome happens."""
+        return _LABELS.get(self.name, self.name)
 
 
 class Recall(Record):
@@ -93,6 +102,32 @@ class ForecastFindings(Record):
     """The ensemble, its members and ARIMA. Where a member had no forecast, the last value counts for it."""
 
 
+class Trading(Record):
+    """The results of acting on the calls. Returns are shares of a fixed capital, over the whole test."""
+
+    cost: str
+    """The cost of each purchase or sale, as `--cost` gave it."""
+    entry: Literal["last", "next"]
+    """Whether orders were filled at the last tick before a decision, or at the next one after it."""
+    calls: int
+    """How many calls bought or sold."""
+    net_return: float
+    net_interval: Interval | None
+    """The 95% interval of the net return. Null if there were fewer than five independent calls."""
+    net_return_by_entry: dict[str, float]
+    gross_return: float
+    """The return before costs."""
+    buy_and_hold_return: float
+    turnover: float
+    """The worth of all purchases and sales, in multiples of the capital."""
+    max_drawdown: float
+    """The largest fall of the net return from an earlier peak."""
+    break_even_cost: float | None
+    """The cost at which the net return is 0, in percent if `cost` is. 0 after a gross loss, and null with no trade."""
+    years: float
+    """The length of the test."""
+
+
 class Findings(Record):
     """Everything that a backtest found."""
 
@@ -125,3 +160,5 @@ class Findings(Record):
     ablations: list[Ablation]
     forecasts: ForecastFindings | None = None
     """Present with `--forecasts`."""
+    trading: Trading | None = None
+    """Present with `--cost`."""

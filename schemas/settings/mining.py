@@ -192,3 +192,11 @@ class Testing(SettingsGroup):
 
     refits: int = Field(3, ge=1, le=1000)
     """How many libraries a backtest mines as it walks forward."""
+    cost: Amount | None = None
+    """Also trade on the calls, at this cost for each purchase or sale: a percentage as in `0.05%`, or a price."""
+
+    @model_validator(mode="after")
+    def _check_cost(self) -> Self:
+        if self.cost is not None and self.cost.number < 0:
+            raise ValueError("--cost cannot be negative")
+        return self

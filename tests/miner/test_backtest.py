@@ -26,9 +26,11 @@ def test_a_backtest_makes_the_calls_of_a_replay_with_libraries_that_saw_only_the
     replayed = {call["time"]: call for library in (first, second) for call in calls(records(ticks, library))}
     refit = result.frame().filter(pl.col("time").dt.epoch("us") > second.mined_until_us).drop_nulls("outcome")
     assert len(refit) > 100
-    for time, outcome, confidence in refit.select("time", "outcome", "confidence").rows():
+    for time, outcome, confidence, probabilities in refit["time", "outcome", "confidence", "probabilities"].rows():
         call = replayed[f"{time:%Y-%m-%dT%H:%M:%SZ}"]
         assert (call["outcome"], call["confidence"], call["library"]) == (outcome, confidence, second.id)
+        assert call["probabilities"] == probabilities
+    assert result.frame()["probabilities"].struct.unnest().sum_horizontal().to_numpy() == pytest.approx(1, abs=1e-3)
     made = result.frame().drop_nulls("outcome")
     assert result.findings.calls.hit_rate == pytest.approx((made["outcome"] == made["actual"]).mean())
     rates = {method.name: method.on_all.rate for method in result.findings.methods}
@@ -63,7 +65,7 @@ def test_bid_ask_bounce_is_exposed_by_the_next_entry():
 @pytest.mark.parametrize(("make", "headline"), [(synthetic.wave, "It works"), (synthetic.walk, "No skill")])
 def test_the_report_in_a_browser(make, headline, tmp_path):
     ticks = make(1500, name=HOSTILE).rename({"value": HOSTILE})
-    backtest(ticks, value=HOSTILE, layers=LAYERS, refits=1, report=tmp_path / "report.html")
+    backtest(ticks, value=HOSTILE, layers=LAYERS, refits=1, cost="0.1%", report=tmp_path / "report.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 400, "height": 800})
@@ -72,8 +74,9 @@ def test_the_report_in_a_browser(make, headline, tmp_path):
         page.goto((tmp_path / "report.html").as_uri())
         assert page.inner_text("h1").startswith(headline)
         assert HOSTILE in page.inner_text("header")
-        assert page.locator("h2").count() == 7
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+        has_trades = make is synthetic.wave
+        assert page.locator("h2").count() == 7 + has_trades
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * (4 + has_trades)
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert [url for url in fetched if not url.startswith("data:")] == [page.url]
         browser.close()
