@@ -29,14 +29,18 @@ class _Columns(TypedDict, total=False):
     merge_rows: bool
 
 
-class ProposeSettingsKeywords(CommandOptions, _Columns, total=False):
+class _StandaloneSwitches(TypedDict, total=False):
+    """The settings of `StandaloneSwitches`."""
+
+
+class ProposeSettingsKeywords(CommandOptions, _Columns, _StandaloneSwitches, total=False):
     """The keywords of `propose_settings`."""
 
     channels: Names
     timezone: str
 
 
-class BarsKeywords(CommandOptions, _Columns, total=False):
+class BarsKeywords(CommandOptions, _Columns, _StandaloneSwitches, total=False):
     """The keywords of `bars`."""
 
     channels: Names
@@ -144,6 +148,7 @@ class MineKeywords(
     _Evolution,
     _Regimes,
     _Scenes,
+    _StandaloneSwitches,
     total=False,
 ):
     """The keywords of `mine`."""
@@ -168,6 +173,7 @@ class BacktestKeywords(
     _Evolution,
     _Regimes,
     _Scenes,
+    _StandaloneSwitches,
     total=False,
 ):
     """The keywords of `backtest`."""
@@ -204,7 +210,7 @@ class _Question(TypedDict, total=False):
     entry: Literal["last", "next"]
 
 
-class ReplayKeywords(CommandOptions, _Columns, _Layout, _Question, total=False):
+class ReplayKeywords(CommandOptions, _Columns, _Layout, _Question, _StandaloneSwitches, total=False):
     """The keywords of `replay`."""
 
     events: FilePath | None
@@ -212,14 +218,14 @@ class ReplayKeywords(CommandOptions, _Columns, _Layout, _Question, total=False):
     min_confidence: str | float
 
 
-class ExplainKeywords(CommandOptions, _Columns, _Layout, _Question, total=False):
+class ExplainKeywords(CommandOptions, _Columns, _Layout, _Question, _StandaloneSwitches, total=False):
     """The keywords of `explain`."""
 
     events: FilePath | None
     app: str
 
 
-class ForecastKeywords(CommandOptions, _Columns, _Forecasting, _Evolution, total=False):
+class ForecastKeywords(CommandOptions, _Columns, _Forecasting, _Evolution, _StandaloneSwitches, total=False):
     """The keywords of `forecast`."""
 
     timezone: str
@@ -229,7 +235,7 @@ class ForecastKeywords(CommandOptions, _Columns, _Forecasting, _Evolution, total
     seed: int
 
 
-class FitRegimeModelKeywords(CommandOptions, _Columns, _Regimes, total=False):
+class FitRegimeModelKeywords(CommandOptions, _Columns, _Regimes, _StandaloneSwitches, total=False):
     """The keywords of `fit_regime_model`."""
 
     channels: Names
@@ -240,14 +246,14 @@ class FitRegimeModelKeywords(CommandOptions, _Columns, _Regimes, total=False):
     seed: int
 
 
-class ClassifyRegimesKeywords(CommandOptions, _Columns, total=False):
+class ClassifyRegimesKeywords(CommandOptions, _Columns, _StandaloneSwitches, total=False):
     """The keywords of `classify_regimes`."""
 
     label: str | None
     serves: str
 
 
-class FindScenesKeywords(CommandOptions, _Scenes, total=False):
+class FindScenesKeywords(CommandOptions, _Scenes, _StandaloneSwitches, total=False):
     """The keywords of `find_scenes`."""
 
     timezone: str

@@ -23,6 +23,7 @@ from ..models.decisions.task import DecisionTask
 from ..models.engine import Engine
 from ..models.events import is_found
 from ..models.history import History
+from ..models.standalone import StandaloneTask
 from ..models.task import KeyedState, Task, TaskInput, TaskOutput
 from ..models.task_set import LibraryRouter, Outputs, TaskSet, build_tasks, tasks_with_events
 from ..schemas.errors import TercetError, list_names
@@ -82,6 +83,13 @@ def run_task(history: History, layout: Layout, task: Task, state: KeyedState | N
     if state is not None:
         runner.state.by_task["task"] = state
     return (outputs["task"] for outputs in runner.run())
+
+
+def run_standalone(history: History, layout: Layout, task: StandaloneTask, app: str = "tercet") -> Iterator[TaskOutput]:
+    """What a worker's standalone task would write if the history were fed to it, in batches."""
+    return (
+        outputs["task"] for outputs in engine_for(history, layout, app).run_standalone(history.bars, {"task": task})
+    )
 
 
 def in_place_of_decisions(task: Task, library: Library) -> TaskSet:

@@ -13,7 +13,10 @@ from .bars.open_bars import EARLY, FINAL, JUMP, UNDECIDED
 from .bars.resample import RewindRequest
 from .bars.windows import EVERY_CLOSE, WindowBatch, WindowStore
 from .engine_state import EngineState
+from .standalone import BarInput, StandaloneTask, step_early, step_final
 from .task_set import LibraryRouter, Outputs
+
+_STANDALONE_BARS_PER_BATCH = 1 << 16
 
 
 class Engine:
@@ -54,16 +57,34 @@ class Engine:
 
     def run_to_the_end(self, bars: Bars, router: LibraryRouter, abstentions: bool = False) -> Iterator[Outputs]:
         """Like `run`, for bars that end each series. Its last records are marked as a heartbeat's would be."""
-        last_starts_us = np.full(len(self.names), NEVER)
-        np.maximum.at(last_starts_us, bars.series, np.where(bars.end_us > bars.start_us, bars.start_us, NEVER))
+        last_starts_us = self._last_starts_us(bars)
         for windows in self.windows.push(bars, router.lags_us, router.lookback):
             is_last = windows.time_us > last_starts_us[windows.series]
             yield from self._step(windows[~is_last] if is_last.any() else windows, router, self.state, abstentions)
             yield from map(_mark_by_heartbeat, self._step(windows[is_last], router, self.state, abstentions))
 
-    def run_live(self, bars: Bars, uses: np.ndarray, router: LibraryRouter, abstentions: bool) -> Iterator[Outputs]:
+    def run_standalone(self, bars: Bars, tasks: Mapping[str, StandaloneTask]) -> Iterator[Outputs]:
+        """Like `run_to_the_end`, for standalone tasks."""
+        last_starts_us = self._last_starts_us(bars)
+        for first in range(0, len(bars), _STANDALONE_BARS_PER_BATCH):
+            part = bars[first : first + _STANDALONE_BARS_PER_BATCH]
+            is_last = part.start_us >= last_starts_us[part.series]
+            yield step_final(tasks, BarInput(part[~is_last], self.names, self.app), self.state)
+            yield _mark_by_heartbeat(step_final(tasks, BarInput(part[is_last], self.names, self.app), self.state))
+
+    def run_live(
+        self,
+        bars: Bars,
+        uses: np.ndarray,
+        router: LibraryRouter,
+        abstentions: bool,
+        standalone: Mapping[str, StandaloneTask] = {},
+    ) -> Iterator[Outputs]:
         """Like `run`, for what `Resampler.resample_live` returns. Each B close has its records once, early or final."""
-        self._push_without_tasks(bars[uses & UNDECIDED > 0])
+        undecided = bars[uses & UNDECIDED > 0]
+        self._push_without_tasks(undecided)
+        if standalone and len(undecided):
+            step_final(standalone, BarInput(undecided, self.names, self.app), self.state)
         # An early close and a jump of the clock both copy a series' state, so its later bars must wait for that.
         jumps = np.flatnonzero(uses & JUMP)
         remembered_us = self.resampler.jump_starts(bars.series[jumps])
@@ -73,10 +94,14 @@ class Engine:
             # 1. Final bars.
             is_final = uses[rows] & (FINAL | UNDECIDED) == FINAL
             final = bars if len(rows) == len(bars) and is_final.all() else bars[rows[is_final]]
+            if standalone and len(final):
+                yield step_final(standalone, BarInput(final, self.names, self.app), self.state)
             for windows in self.windows.push(final, router.lags_us, router.lookback):
                 yield from self._step(self._drop_published(windows, router), router, self.state, abstentions)
             # 2. Bars that a heartbeat has closed early.
             early = bars[rows[uses[rows] & EARLY > 0]]
+            if standalone and len(early):
+                yield _mark_by_heartbeat(step_early(standalone, BarInput(early, self.names, self.app), self.state))
             for windows in self.windows.preview(early, router.lags_us, router.lookback):
                 yield from self._step_early(windows, router, abstentions)
             # 3. Jumps that may yet be undone.
@@ -84,8 +109,11 @@ class Engine:
                 starts_us = remembered_us[np.searchsorted(jumps, jump)].tolist()
                 self.state.note_jump(self.names[bars.series[jump]], int(bars.start_us[jump]), starts_us)
 
-    def rebuild_windows(self, layout: Layout, history: Bars, last_ticks_us: Mapping[int, int] = {}) -> None:
-        """Replaces all windows by those of a layout whose C bars are made of the resampler's. Nothing is decided."""
+    def rebuild_windows(self, layout: Layout, history: Bars, last_ticks_us: Mapping[int, int] = {}) -> Bars:
+        """Replaces all windows by those of a layout whose C bars are made of the resampler's. Nothing is decided.
+
+        Returns the bars of the history that are final.
+        """
         self.layout = layout
         self.windows = WindowStore(layout)
         self.resampler.set_layout(layout)
@@ -98,6 +126,7 @@ class Engine:
         accepted = self.resampler.accept_history(history, last_ticks_us)
         marks = Bars.marks(rows, self.resampler.decided_until_us(rows, decided_us), history)
         self._push_without_tasks(Bars.join([accepted, marks]))
+        return accepted
 
     def rewind(self, row: int, rewind: RewindRequest, stored: Bars, now_us: int) -> Bars | None:
         """Takes back the bars that a wrong clock has made, and builds the series' windows from the others.
@@ -116,6 +145,12 @@ class Engine:
         grid = self.windows.grid
         self.state.rewind(name, int(bar_starts(grid, at_us)[0]), int(ends_after(grid, at_us, 1)[0]))
         return rewound.retracted
+
+    def _last_starts_us(self, bars: Bars) -> np.ndarray:
+        """The start of each series' last bar. Marks do not count."""
+        last_starts_us = np.full(len(self.names), NEVER)
+        np.maximum.at(last_starts_us, bars.series, np.where(bars.end_us > bars.start_us, bars.start_us, NEVER))
+        return last_starts_us
 
     def _push_without_tasks(self, bars: Bars) -> None:
         for _ in self.windows.push(bars, windows=False):

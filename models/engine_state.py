@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import msgspec
 
-from ..schemas.tasks import DECISIONS, TASKS
+from ..schemas.tasks import DECISIONS, STANDALONE_TASKS, TASKS
 from .decisions.monitor import MonitorState, OutcomeTracker
 from .events import EVERY_SERIES, EventLog
 from .task import KeyedState
 
 _VOID_STEP = ""
 """A call of another step than the library's is void at the next close, so this step voids any call."""
+
+_SNAPSHOT_TASKS = {name: spec for name, spec in TASKS.items() if name not in STANDALONE_TASKS}
+"""A standalone task has its own history, so it can go back without a snapshot."""
 
 Snapshot = dict[str, bytes]
 """One series' saved state, by each task's state prefix."""
@@ -32,6 +35,22 @@ class EarlyCloses(OutcomeTracker):
     def pop(self, series: str) -> MonitorState:
         self.changed.add(series)
         return self.states.pop(series)
+
+
+class EarlyRecords(KeyedState):
+    """For each series, the ids of the latest records that standalone tasks published before their bar was final."""
+
+    def has(self, record: dict[str, Any]) -> bool:
+        return record["id"].encode() in self.states.get(record["series"], b"").split()
+
+    def replace(self, records: list[dict[str, Any]]) -> None:
+        """Keeps the ids of these records, in place of their series' earlier ones."""
+        ids = defaultdict(list)
+        for record in records:
+            ids[record["series"]].append(record["id"])
+        for series, own in ids.items():
+            self.load(series, " ".join(own).encode())
+        self.changed.update(ids)
 
 
 class JumpSnapshots(KeyedState):
@@ -59,10 +78,11 @@ class EngineState:
         self.by_task.update({name: spec.load("state")() for name, spec in TASKS.items()})
         self.outcome_tracker = cast(OutcomeTracker, self.by_task[DECISIONS])
         self.early_closes = EarlyCloses()
+        self.early_records = EarlyRecords()
         self.snapshots = JumpSnapshots()
 
     def copy_of(self, series: Collection[str]) -> Self:
-        """A deep copy that has just these series."""
+        """A deep copy that has just these series, and nothing of the standalone tasks."""
         copy = type(self)()
         for name in (*series, EVERY_SERIES):
             copy.events.load(name, self.events.save(name))
@@ -130,11 +150,11 @@ class EngineState:
             self.early_closes.add(series, published)
 
     def _snapshot(self, series: str) -> Snapshot:
-        states = ((spec.state_prefix, self.by_task[name]) for name, spec in TASKS.items())
+        states = ((spec.state_prefix, self.by_task[name]) for name, spec in _SNAPSHOT_TASKS.items())
         return {prefix: state.save(series) for prefix, state in states if series in state}
 
     def _restore(self, series: str, snapshot: Snapshot) -> None:
-        for name, spec in TASKS.items():
+        for name, spec in _SNAPSHOT_TASKS.items():
             state = self.by_task[name]
             if spec.state_prefix in snapshot or series in state:
                 state.load(series, snapshot.get(spec.state_prefix, b""))

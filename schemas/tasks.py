@@ -21,6 +21,8 @@ class CounterSpec(NamedTuple):
     measures: tuple[str, ...]
     label: str | None = None
     """Its values are the names of the measures. A counter of one measure needs none."""
+    counts_records: bool = False
+    """Whether it counts the task's records by their field `label`. The `measures` are then that field's values."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,20 @@ class TaskSpec:
     state_prefix: str
     """The start of its keys in the worker's state. It is stored, so it can never change."""
     task: str
-    """The `Task`, which is built from its model and the layout."""
+    """The `Task`, which is built from its model and the layout. With no `model`, a `StandaloneTask`."""
     record: str
     """The `BarCloseRecord` that defines its records."""
-    model: str
+    model: str | None = None
     """The `TaskModel` that a library stores for it."""
-    settings: tuple[str, ...]
-    """Its `SettingsGroup`s. The first has a method `lookback(layout)`: how many B bars its model may need."""
-    fit: str
+    settings: tuple[str, ...] = ()
+    """Its `SettingsGroup`s. With a model, the first has a method `lookback(layout)`: how many B bars that may need."""
+    fit: str | None = None
     """A function from `FitInput` to `FitOutput`. That of decisions is given examples instead, and is called last."""
+    control_prefix: bytes = b""
+    """The start of the keys of the records in the libraries topic that a standalone task is built from."""
     state: str = "tercet.models.task:KeyedState"
+    page_bytes: int = 0
+    """If not 0, a series' state is stored in pages of this size, and a checkpoint writes only those that differ."""
     read: str | None = None
     """A function of the series' names and the settings groups, which reads what else `fit` needs from files."""
     describe: str | None = None
@@ -146,5 +152,8 @@ TASKS = {
 }
 """In the order in which they run at each close."""
 
-OPTIONAL_TASKS = {name: spec for name, spec in TASKS.items() if name != DECISIONS}
-"""Those that a flag switches on. Every library makes decisions."""
+OPTIONAL_TASKS = {name: spec for name, spec in TASKS.items() if spec.model and name != DECISIONS}
+"""Those that a flag adds to a library. Every library makes decisions."""
+
+STANDALONE_TASKS = {name: spec for name, spec in TASKS.items() if not spec.model}
+"""Those that need no library. They run on C bars, before the others."""

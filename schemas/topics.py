@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
-from .tasks import OPTIONAL_TASKS
+from .tasks import OPTIONAL_TASKS, STANDALONE_TASKS
 
 DEFAULT_PARTITIONS = 4
 MAX_REPLICAS = 3
@@ -18,7 +18,7 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     "bars": _FOR_EVER,
     "decisions": {},
     "outcomes": {},
-    **{name: {} for name in OPTIONAL_TASKS},
+    **{name: {} for name in OPTIONAL_TASKS | STANDALONE_TASKS},
     "rejects": {},
     "libraries": _COMPACTED,
     # The open segment is never compacted. Keep it short, so that a restore takes time by series and not by uptime.

@@ -9,12 +9,12 @@ import msgspec
 from ..schemas.control import MANIFEST_PREFIX
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
-from ..schemas.tasks import OPTIONAL_TASKS
+from ..schemas.tasks import OPTIONAL_TASKS, STANDALONE_TASKS
 from .kafka.admin import connect
 from .kafka.batches import OFFSET, Message, Messages
 from .kafka.consume import TopicReader
 
-FOLLOWED = ("decisions", "outcomes", *OPTIONAL_TASKS, "bars", "rejects", "ticks", "libraries")
+FOLLOWED = ("decisions", "outcomes", *OPTIONAL_TASKS, *STANDALONE_TASKS, "bars", "rejects", "ticks", "libraries")
 """The kinds of topic that can be followed."""
 
 

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from ...schemas.errors import TercetError
-from ...schemas.settings import Kafka, Options, TaskSwitches
+from ...schemas.settings import Kafka, Options, StandaloneSwitches, TaskSwitches, tasks_switched_on
 from ...schemas.topics import DEFAULT_PARTITIONS, MAX_REPLICAS, ClusterPlan, app_acls, planned_topics
 from ..console import print_note
 from ..options import add_command, add_settings
@@ -56,7 +56,7 @@ def declare_topics(parser: ArgumentParser) -> None:
     _add_replicas_flag(create, default_help=one_on_each_broker)
 
     for action in (plan, check, create):
-        add_settings(action, Kafka, TaskSwitches)
+        add_settings(action, Kafka, TaskSwitches, StandaloneSwitches)
 
 
 def _add_replicas_flag(parser: ArgumentParser, default_help: str) -> None:
@@ -97,7 +97,7 @@ def run_topics(arguments: Namespace, options: Options) -> None:
 def _plan(arguments: Namespace, options: Options) -> None:
     """Print the topics and the least ACLs, as commands for Kafka's tools. It needs no broker."""
     kafka = options.get(Kafka)
-    tasks = options.get(TaskSwitches).on
+    tasks = tasks_switched_on(options)
     principal = arguments.principal or f"User:{kafka.sasl_username or kafka.app}"
     if not re.fullmatch(r"\w+:.+", principal):
         raise TercetError(f"--principal needs its type, as in User:{principal}")
@@ -116,7 +116,7 @@ def _check(arguments: Namespace, options: Options) -> None:
     from ...streams.kafka.security import SEE_PLAN
 
     kafka = options.get(Kafka)
-    with connect(kafka, options.get(TaskSwitches).on) as cluster:
+    with connect(kafka, tasks_switched_on(options)) as cluster:
         problems = list(find_problems(cluster, arguments.ingest, arguments.replicas))
     if problems:
         print(*problems, sep="\n")
@@ -128,7 +128,7 @@ def _create(arguments: Namespace, options: Options) -> None:
     """Create the topics that are missing. It changes no topic that exists, and no ACL."""
     from ...streams.kafka.admin import connect
 
-    with connect(options.get(Kafka), options.get(TaskSwitches).on) as cluster:
+    with connect(options.get(Kafka), tasks_switched_on(options)) as cluster:
         existing = cluster.describe()
         created = sorted(cluster.ensure_topics(arguments.replicas).keys() - existing.keys())
     log.info(f"Created {', '.join(created)}." if created else "No topic was missing.")

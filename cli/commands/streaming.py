@@ -17,6 +17,7 @@ from ...schemas.settings import (
     Relay,
     Running,
     TaskSwitches,
+    uses,
 )
 from ...schemas.topics import TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, progress_if_slow
@@ -27,7 +28,7 @@ _EXIT_HELP = "Stop at the end of what the topic already holds."
 
 def declare_worker(parser: ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="Write abstentions too.")
-    add_settings(parser, Kafka, Running, TaskSwitches, Arrival, Layout, Logging)
+    add_settings(parser, Kafka, Running, TaskSwitches, *uses.STANDALONE_GROUPS, Arrival, Layout, Logging)
 
 
 def run_worker(arguments: Namespace, options: Options) -> None:

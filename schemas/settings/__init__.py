@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, create_model
 
-from ..tasks import OPTIONAL_TASKS
+from ..tasks import OPTIONAL_TASKS, STANDALONE_TASKS
 from .base import Options, SettingsGroup
 from .columns import Columns, Extras
 from .layout import Arrival, Feed, Layout
@@ -30,8 +30,10 @@ __all__ = [
     "Running",
     "Scenes",
     "SettingsGroup",
+    "StandaloneSwitches",
     "TaskSwitches",
     "Testing",
+    "tasks_switched_on",
 ]
 
 
@@ -43,6 +45,7 @@ class _Switches(SettingsGroup):
 
 if TYPE_CHECKING:
     TaskSwitches = _Switches
+    StandaloneSwitches = _Switches
 else:
     TaskSwitches = create_model(
         "TaskSwitches",
@@ -50,3 +53,14 @@ else:
         __doc__="`mine` fits the tasks that are on, and `topics` plans for them. A worker runs any that is not off.",
         **{name: (bool, Field(False, description=spec.help)) for name, spec in OPTIONAL_TASKS.items()},
     )
+    StandaloneSwitches = create_model(
+        "StandaloneSwitches",
+        __base__=_Switches,
+        __doc__="The tasks that need no library. A worker runs those that are on, and `topics` plans for them.",
+        **{name: (bool, Field(False, description=spec.help)) for name, spec in STANDALONE_TASKS.items()},
+    )
+
+
+def tasks_switched_on(options: Options) -> tuple[str, ...]:
+    """Returns the tasks, with or without a library, whose topics the app must have."""
+    return options.get(TaskSwitches).on + options.get(StandaloneSwitches).on

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import TercetError
-from ..tasks import OPTIONAL_TASKS
-from . import Arrival, Kafka, Logging, Relay, Running, TaskSwitches
+from ..tasks import OPTIONAL_TASKS, STANDALONE_TASKS
+from . import Arrival, Kafka, Logging, Relay, Running, StandaloneSwitches, TaskSwitches
 from .base import Options, SettingsGroup, refuse_unknown
 from .columns import Columns, Extras
 from .layout import Feed, Layout
@@ -13,6 +13,10 @@ from .mining import Mining, Question, Testing
 from .tasks import Evolution, Forecasting, Regimes, Scenes
 
 TASK_GROUPS = (TaskSwitches, *(group for spec in OPTIONAL_TASKS.values() for group in spec.settings_groups))
+STANDALONE_GROUPS = (
+    StandaloneSwitches,
+    *(group for spec in STANDALONE_TASKS.values() for group in spec.settings_groups),
+)
 GROUPS: tuple[type[SettingsGroup], ...] = (
     Kafka,
     Columns,
@@ -22,6 +26,7 @@ GROUPS: tuple[type[SettingsGroup], ...] = (
     Question,
     Mining,
     *TASK_GROUPS,
+    *STANDALONE_GROUPS,
     Logging,
     Testing,
     Running,

@@ -15,7 +15,7 @@ from ...schemas.settings import Layout
 from ..kafka.fetch import Fetcher, FetchResult
 from ..watchdog import Watchdog, fatal_errors
 from . import metrics
-from .libraries import ActiveLibraries
+from .libraries import ActiveLibraries, ActiveStandaloneTasks
 from .partition import Partition
 from .partition_manager import PartitionManager, StoreOpener
 from .topic_monitor import TopicMonitor
@@ -52,6 +52,7 @@ class Agent:
         fetcher: Fetcher,
         manager: PartitionManager,
         libraries: ActiveLibraries,
+        standalone: ActiveStandaloneTasks,
         topic_monitor: TopicMonitor,
         watchdog: Watchdog,
     ) -> None:
@@ -63,6 +64,7 @@ class Agent:
         self._fetcher = fetcher
         self._manager = manager
         self._libraries = libraries
+        self._standalone = standalone
         self._topic_monitor = topic_monitor
         self._watchdog = watchdog
         self._backfill_token = libraries.registry.backfill_token
@@ -81,7 +83,7 @@ class Agent:
             async with self._lock:
                 self._handed_over.set()
                 with fatal_errors(), self._manager.restoring_damaged_stores():
-                    # 1. Swap libraries, if one was published.
+                    # 1. Swap libraries and standalone tasks, if their topic has changed.
                     control = batch.pop(self._libraries.partition, None)
                     if control and control.last_stable_offset > self._libraries.offset:
                         await self._swap_libraries()
@@ -146,6 +148,7 @@ class Agent:
         self._backfill_token = self._libraries.registry.backfill_token
         self._watchdog.expect(READING_TICKS, _COMPILE_TIMEOUT_S)
         self._router = await self._libraries.build_router(self._bars_layout)
+        await asyncio.to_thread(self._standalone.update, self._libraries.registry.records)
         self._watchdog.expect(READING_TICKS)
 
     async def _process_batch(self, batch: FetchBatch) -> None:
@@ -163,12 +166,13 @@ class Agent:
         layout = self._router.layout if self._router else partition.layout
         if layout != partition.layout or self._backfill_token != partition.progress.backfill:
             self._watchdog.done(READING_TICKS)  # rebuilding has a timer of its own
-            await self._manager.rebuild_windows(partition, layout, self._backfill_token)
+            await self._manager.rebuild_windows(partition, layout, self._backfill_token, self._standalone.tasks)
             self._watchdog.expect(READING_TICKS)
 
     async def _process(self, partition: Partition, fetched: FetchResult) -> None:
         """Drives `Partition.process` to its end, and reads for it any stored bars that it asks for."""
-        steps = partition.process(fetched, self._router or partition.empty_router, time.time_ns() // 1000)
+        router = self._router or partition.empty_router
+        steps = partition.process(fetched, router, time.time_ns() // 1000, self._standalone.tasks)
         keys = next(steps, None)
         while keys:
             log.info(f"reading the stored bars of {len(keys):,} series whose clock may have been wrong")

@@ -1,6 +1,6 @@
 """One fetch's ticks on their way to the engine: where each came from, when it was written, and where it goes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 
 from ...models.bars.tables import ArrayTable
 from ...models.events import EVERY_SERIES
+from ...models.standalone import StandaloneTask
 from ...models.task_set import LibraryRouter
 from ...schemas.ticks import MAX_NAME_BYTES, RejectReason
 from ...schemas.time import WEEK_US
@@ -52,6 +53,7 @@ class Intake:
     now_us: int
     read_at: float
     """When decoding began, on the monotonic clock."""
+    standalone: Mapping[str, StandaloneTask]
     stored_bars: BarArchive | None = None
     """Bars that were read for rewinds. A series' bars are read once in a fetch, however often its clock jumps."""
     keys_read: set[bytes] = field(default_factory=set)

@@ -1,14 +1,17 @@
-"""The libraries that a worker runs: following the libraries topic, and choosing which of their tasks to write."""
+"""The libraries and standalone tasks that a worker runs: following the libraries topic, and choosing what to write."""
 
 import asyncio
 import logging
+from collections.abc import Mapping
 
 from aiokafka import TopicPartition
 
+from ...models.standalone import StandaloneTask, TaskSetup, build_standalone
 from ...models.task_set import LibraryRouter, TaskSet
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
-from ...schemas.settings import Kafka, Layout, TaskSwitches
+from ...schemas.settings import Kafka, Layout, Options, StandaloneSwitches, TaskSwitches
+from ...schemas.tasks import STANDALONE_TASKS
 from ...schemas.time import SECOND_US
 from ...schemas.topics import Acl
 from ..kafka.admin import TopicInfo, connect
@@ -43,12 +46,12 @@ class OutputTopics:
             if model is None:
                 if is_on:
                     log.warning(f"library {library.id} has no {task}: mine it with --{task}")
-            elif is_on or (is_unset and self._try_open(task, library.id)):
+            elif is_on or (is_unset and self.try_open(task, f"the {task} of library {library.id}")):
                 tasks.append(task)
         return tasks
 
-    def _try_open(self, task: str, library_id: str) -> bool:
-        """Creates the task's topic if need be. Returns False, with a warning, if an ACL is missing."""
+    def try_open(self, task: str, records: str) -> bool:
+        """Creates the task's topic if need be. Returns False, with a warning about `records`, if an ACL is missing."""
         kafka = self._kafka
         with fatal_errors():  # a broker outage is no reason to go on without records, or to refuse the library
             try:
@@ -58,13 +61,38 @@ class OutputTopics:
                     if missing := missing_acls(kafka, cluster.metadata([topic]), [Acl("Write", "topic", topic)]):
                         raise access_denied(kafka, *missing)
             except NotAllowed as error:
-                log.warning(
-                    f"the {task} of library {library_id} are not written: {error}, given --{task}. "
-                    "Then start the worker again"
-                )
+                log.warning(f"{records} are not written: {error}, given --{task}. Then start the worker again")
                 return False
         self._topic_info[topic] = info
         return True
+
+
+class ActiveStandaloneTasks:
+    """Keeps the standalone tasks built and warmed up.
+
+    A task runs if it is switched on. One that has records in the libraries topic runs unless it is switched off.
+    """
+
+    def __init__(self, bars_layout: Layout, options: Options, output_topics: OutputTopics) -> None:
+        self.tasks: dict[str, StandaloneTask] = {}
+        self._layout = bars_layout
+        self._options = options
+        self._output_topics = output_topics
+        self._setups: dict[str, TaskSetup] = {}
+
+    def update(self, records: Mapping[bytes, bytes]) -> None:
+        """Builds each task again whose own `records` of the libraries topic have changed. Blocks."""
+        switches = self._options.get(StandaloneSwitches)
+        for name in STANDALONE_TASKS:
+            setup = TaskSetup.of(name, self._layout, self._options, records)
+            if setup == self._setups.get(name):
+                continue
+            self._setups[name] = setup
+            is_unset = name not in switches.model_fields_set
+            if name in (*switches.on, *self.tasks) or (
+                is_unset and setup.control and self._output_topics.try_open(name, f"the {name}")
+            ):
+                self.tasks[name] = build_standalone(name, setup)
 
 
 class ActiveLibraries:

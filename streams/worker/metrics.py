@@ -21,11 +21,12 @@ from prometheus_client import (
 )
 
 from ...schemas.errors import TercetError
-from ...schemas.tasks import OPTIONAL_TASKS, TASKS
+from ...schemas.tasks import OPTIONAL_TASKS, STANDALONE_TASKS, TASKS
 from ...schemas.ticks import RejectReason
 from .state_format import Rejections
 
 _MAX_REPORTED_SERIES = 100
+_SWITCHED_TASKS = OPTIONAL_TASKS | STANDALONE_TASKS
 
 
 def _counter(name: str, description: str, label: str, values: Iterable[str]) -> Counter:
@@ -39,7 +40,7 @@ def _counter(name: str, description: str, label: str, values: Iterable[str]) -> 
 def _skips_counter(name: str, description: str) -> Counter:
     """Returns a counter that is 0 for each optional task and each of its reasons to skip a close."""
     counter = Counter(name, description, ["topic", "reason"])
-    for task, spec in OPTIONAL_TASKS.items():
+    for task, spec in _SWITCHED_TASKS.items():
         for reason in spec.skip_reasons:
             counter.labels(task, reason)
     return counter
@@ -50,7 +51,9 @@ def _task_counters() -> tuple[list[Counter], dict[tuple[str, str], Counter]]:
     counters = []
     by_measure = {}
     for task, spec in TASKS.items():
-        for name, description, measures, label in spec.counters:
+        for name, description, measures, label, counts_records in spec.counters:
+            if counts_records:
+                continue
             counter = Counter(name, description, [label] if label else [])
             counters.append(counter)
             for measure in measures:
@@ -67,9 +70,21 @@ HEARTBEATS = Counter("tercet_heartbeats_total", "Heartbeats written for silent s
 REJECTS = _counter("tercet_rejects_total", "Ticks sent to the rejects topic.", "reason", RejectReason)
 
 # Tasks
-TASK_RECORDS = _counter("tercet_companion_records_total", "Records that optional tasks wrote.", "topic", OPTIONAL_TASKS)
+TASK_RECORDS = _counter(
+    "tercet_companion_records_total", "Records that optional tasks wrote.", "topic", _SWITCHED_TASKS
+)
 TASK_SKIPS = _skips_counter("tercet_companion_silences_total", "B closes that an optional task skipped.")
 TASK_COUNTERS, TASK_MEASURES = _task_counters()
+RECORD_COUNTERS = {
+    task: {
+        each.label: _counter(each.name, each.help, each.label, each.measures)
+        for each in spec.counters
+        if each.counts_records and each.label
+    }
+    for task, spec in TASKS.items()
+}
+"""By task, and by the field of its records that each has as its label."""
+TASK_COUNTERS += [counter for by_field in RECORD_COUNTERS.values() for counter in by_field.values()]
 LATENCY = Histogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
 
 # The worker

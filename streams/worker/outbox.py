@@ -13,7 +13,7 @@ from ...models.bars import Bars
 from ...models.events import EVERY_SERIES
 from ...models.task_set import Outputs
 from ...schemas.settings import Layout
-from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS
+from ...schemas.tasks import DECISIONS
 from ...schemas.ticks import RejectReason, reject_record
 from ...schemas.time import iso
 from ...schemas.topics import Topics
@@ -99,12 +99,15 @@ class Outbox:
             self.is_urgent |= bool(output.records)
             for measure, amount in output.measures.items():
                 self.counts[metrics.TASK_MEASURES[task, measure]] += amount
-            if task in OPTIONAL_TASKS:
+            for field, counter in metrics.RECORD_COUNTERS[task].items():
+                for record in output.records:
+                    self.counts[counter.labels(record[field])] += 1
+            if task != DECISIONS:
                 self.counts[metrics.TASK_RECORDS.labels(task)] += len(output.records)
                 for reason, count in output.skipped.items():
                     self.counts[metrics.TASK_SKIPS.labels(task, reason)] += count
-        if calls := sum(record["kind"] != "abstain" for record in outputs[DECISIONS].records):
-            self._calls.append((read_at, calls))
+            elif calls := sum(record["kind"] != "abstain" for record in output.records):
+                self._calls.append((read_at, calls))
 
     def add_reject(self, raw: RawTick, reason: RejectReason, detail: str, ticks: int = 1) -> None:
         """Adds one record to the rejects, which stands for so many `ticks`."""

@@ -1,7 +1,7 @@
 """One partition of the ticks: fetched messages in, records and changed state out."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -15,6 +15,7 @@ from ...models.bars.resample import RewindRequest
 from ...models.bars.tables import COUNT
 from ...models.engine import Engine
 from ...models.events import EVERY_SERIES, MAX_NAMES
+from ...models.standalone import BarInput, StandaloneTask
 from ...models.task_set import LibraryRouter, TaskSet
 from ...schemas.settings import Layout
 from ...schemas.ticks import DEFAULT_SERIES, MAX_REJECT_BYTES, RejectReason
@@ -118,7 +119,9 @@ class Partition:
         """A router with no library, to process with until one is published."""
         return LibraryRouter(TaskSet.of(self.layout))
 
-    def process(self, fetched: FetchResult, router: LibraryRouter, now_us: int) -> Steps:
+    def process(
+        self, fetched: FetchResult, router: LibraryRouter, now_us: int, standalone: Mapping[str, StandaloneTask] = {}
+    ) -> Steps:
         """Processes a fetch as it is iterated. There must be no checkpoint before it has ended.
 
         A fetch that does not start at this partition's offset is ignored. One that is full of junk is processed only
@@ -133,7 +136,7 @@ class Partition:
         elif len(messages.spans):
             read_at = time.monotonic()
             decoded = self._decoder.decode(messages, _MAX_SLOW_TICKS)
-            yield from self._process_decoded(Intake(messages, decoded, router, now_us, read_at))
+            yield from self._process_decoded(Intake(messages, decoded, router, now_us, read_at, standalone))
             next_offset = decoded.stopped_at or next_offset
         self.progress.offset = next_offset
 
@@ -168,10 +171,10 @@ class Partition:
         self.progress.offset = offset
         self._reset_windows()
 
-    def rebuild_windows(self, layout: Layout, backfill_token: str, archive: BarArchive, now_us: int) -> None:
+    def rebuild_windows(self, layout: Layout, backfill_token: str, archive: BarArchive, now_us: int) -> Bars:
         """Replaces all windows with ones of this layout, filled from the archive. Series that it lacks warm up again.
 
-        There must be nothing unsaved.
+        There must be nothing unsaved. Returns the archive's final bars, for `catch_up`.
         """
         self.progress.layout = layout
         self.progress.backfill = backfill_token
@@ -183,13 +186,22 @@ class Partition:
         last_ticks_us = {
             row: archive.last_ticks_us.get(name, NEVER) for row, name in zip(rows.tolist(), archive.names, strict=True)
         }
-        self._engine.rebuild_windows(layout, bars, last_ticks_us)
+        final = self._engine.rebuild_windows(layout, bars, last_ticks_us)
         self.cache.mark_ticked(bars.series)
         self.cache.mark_bar_closed(bars.series)
         for series, name, time_us in sorted(archive.events):
             if series == EVERY_SERIES or series.encode() in self.cache:
                 self._engine.state.events.add_within_limits(series, name, time_us)
         self._was_rebuilt = True
+        return final
+
+    def catch_up(self, standalone: Mapping[str, StandaloneTask], stored: Bars) -> Iterator[None]:
+        """Shows stored bars to the standalone tasks. It yields after each series, as all of them may take minutes."""
+        engine = self._engine
+        for _, bars in BarInput(stored, engine.names).by_series() if standalone else ():
+            for name, task in standalone.items():
+                task.catch_up(BarInput(bars, engine.names, engine.app), engine.state.by_task[name])
+            yield
 
     # The path of a tick
 
@@ -250,7 +262,7 @@ class Partition:
         self.cache.mark_bar_closed(bars.series[is_final])
         by_heartbeat = ~is_final[is_stored]
         self.outbox.add_bars(bars[is_stored], by_heartbeat, self._engine.names, self.cache.keys, self.config.layout)
-        for outputs in self._engine.run_live(bars, uses, intake.router, self.config.abstentions):
+        for outputs in self._engine.run_live(bars, uses, intake.router, self.config.abstentions, intake.standalone):
             self.outbox.add_outputs(outputs, intake.read_at)
 
     def _process_event(self, intake: Intake, index: int, destination: int) -> None:

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from aiokafka import AIOKafkaProducer
 
+from ...models.standalone import StandaloneTask
 from ...schemas.errors import TercetError
 from ...schemas.settings import Layout, Running
 from ..kafka.admin import Cluster, TopicInfo
@@ -203,13 +204,19 @@ class PartitionManager:
         elif offset > end:
             raise TercetError(f"partition {number} of {topic} ends before offset {offset}, which was already read")
 
-    async def rebuild_windows(self, partition: Partition, layout: Layout, backfill_token: str) -> None:
+    async def rebuild_windows(
+        self, partition: Partition, layout: Layout, backfill_token: str, standalone: Mapping[str, StandaloneTask]
+    ) -> None:
         """Builds a partition's windows again from the bars topic. A crash before the end leaves the old ones."""
         number = partition.number
         await self.checkpoint()  # so that the topic has every bar
         with self._watchdog.watching(f"rebuilding the windows of partition {number}") as on_progress:
-            archive = await self._restorer.read_recent_bars(self._bars_partition(number), layout, on_progress)
-            partition.rebuild_windows(layout, backfill_token, archive, time.time_ns() // 1000)
+            lookback = max((task.lookback for task in standalone.values()), default=0)
+            archive = await self._restorer.read_recent_bars(self._bars_partition(number), layout, lookback, on_progress)
+            stored = partition.rebuild_windows(layout, backfill_token, archive, time.time_ns() // 1000)
+            for _ in partition.catch_up(standalone, stored):
+                on_progress()
+                await asyncio.sleep(0)
         await self.checkpoint()
         log.info(f"partition {number} has built its windows for {layout.layers} from {self._cluster.topics.bars}")
 

@@ -18,7 +18,7 @@ import numpy as np
 import rocksdict
 
 from ...schemas.errors import TercetError
-from ...schemas.settings import Arrival, Kafka, Layout, Options, Running, TaskSwitches
+from ...schemas.settings import Arrival, Kafka, Layout, Options, Running, TaskSwitches, tasks_switched_on
 from ...schemas.topics import worker_acls
 from ..folder_lock import try_lock
 from ..kafka.admin import Cluster, TopicInfo, connect, require_acls
@@ -28,7 +28,7 @@ from ..watchdog import Watchdog, end_process, fatal_errors
 from . import faust_internals, metrics
 from .agent import READING_TICKS, Agent
 from .app import build_app
-from .libraries import ActiveLibraries, OutputTopics
+from .libraries import ActiveLibraries, ActiveStandaloneTasks, OutputTopics
 from .partition import Partition, PartitionConfig
 from .partition_manager import PartitionManager
 from .recovery import resolve_layout
@@ -57,7 +57,7 @@ def run_worker(options: Options, abstentions: bool) -> NoReturn:
     _raise_open_file_limit()
     for name in ("faust", "mode", faust_internals.__name__):  # a Faust service logs under the module of its class
         logging.getLogger(name).setLevel(logging.ERROR)
-    with connect(kafka, options.get(TaskSwitches).on) as cluster:
+    with connect(kafka, tasks_switched_on(options)) as cluster:
         topic_info = cluster.ensure_topics()
         require_acls(cluster, worker_acls(kafka.app, topic_info[cluster.topics.ticks].partitions, cluster.tasks))
         worker = _WorkerProcess(options, abstentions, cluster, topic_info)
@@ -127,8 +127,10 @@ class _WorkerProcess:
         layout = await resolve_layout(self._options, cluster, topic_info, state_fetcher, libraries, watchdog)
         config = self._partition_config(layout)
         router = await libraries.build_router(layout)
+        standalone = ActiveStandaloneTasks(layout, self._options, output_topics)
+        await asyncio.to_thread(standalone.update, libraries.registry.records)
         if not router:
-            log.info("no library yet, so building bars only")
+            log.info(f"no library yet, so building {' and '.join(['bars', *standalone.tasks])} only")
         await asyncio.to_thread(warm_up_kernels, config)
 
         self._manager = PartitionManager(config, self._running, cluster, topic_info, state_fetcher, watchdog, budget)
@@ -141,6 +143,7 @@ class _WorkerProcess:
             fetcher=ticks_fetcher,
             manager=self._manager,
             libraries=libraries,
+            standalone=standalone,
             topic_monitor=topic_monitor,
             watchdog=watchdog,
         )

@@ -157,10 +157,10 @@ class Restorer:
             await self._apply_changelog(number, store, end=None, on_progress=lambda: None)
             await asyncio.sleep(_STANDBY_INTERVAL_S)
 
-    async def read_recent_bars(self, number: int, layout: Layout, on_progress: OnProgress) -> BarArchive:
-        """Returns enough of each series in one partition of the bars topic to fill windows of this layout."""
+    async def read_recent_bars(self, number: int, layout: Layout, least: int, on_progress: OnProgress) -> BarArchive:
+        """Returns enough bars of each series in one partition to fill windows of this layout, and `least` or more."""
         topic = self._topics.bars
-        archive = BarArchive(layout, bars_to_fill(layout, self._config.layout))
+        archive = BarArchive(layout, max(least, bars_to_fill(layout, self._config.layout)))
         start, end = await self.offset_range(topic, number)
         async for fetched in self._fetcher.read(TopicPartition(topic, number), start, end):
             archive.add(value for _, value in fetched.messages.items())

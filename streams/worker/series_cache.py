@@ -268,11 +268,14 @@ class _KeyedStates:
         self._by_prefix: dict[bytes, EventLog | KeyedState] = {
             state_format.EVENTS_PREFIX: state.events,
             state_format.EARLY_CLOSE_PREFIX: state.early_closes,
+            state_format.EARLY_RECORDS_PREFIX: state.early_records,
             state_format.SNAPSHOTS_PREFIX: state.snapshots,
             **{prefix: state.by_task[task] for task, prefix in state_format.TASK_PREFIXES.items()},
         }
         self._saved_sizes: dict[bytes, dict[str, int]] = {prefix: {} for prefix in self._by_prefix}
         self._saved_bytes = 0
+        self._stored: dict[bytes, dict[str, bytes]] = {prefix: {} for prefix in state_format.PAGE_BYTES}
+        """For the tasks with pages, each series' value as the store has it."""
 
     @property
     def memory_bytes(self) -> int:
@@ -282,7 +285,11 @@ class _KeyedStates:
 
     def load(self, series: str) -> None:
         for prefix, state in self._by_prefix.items():
-            if saved := self._store.get(prefix + series.encode()):
+            key = prefix + series.encode()
+            if saved := self._store.get(key):
+                if prefix in self._stored:
+                    saved = state_format.decode_pages(saved, self._store.scan(key + state_format.PAGE_SEPARATOR))
+                    self._stored[prefix][series] = saved
                 state.load(series, saved)
                 self._saved_sizes[prefix][series] = len(saved)
                 self._saved_bytes += len(saved)
@@ -291,6 +298,8 @@ class _KeyedStates:
         for prefix, state in self._by_prefix.items():
             state.forget(series)
             self._saved_bytes -= self._saved_sizes[prefix].pop(series, 0)
+        for stored in self._stored.values():
+            stored.pop(series, None)
 
     def changes(self) -> Iterator[StateRecord]:
         for prefix, state in self._by_prefix.items():
@@ -299,9 +308,17 @@ class _KeyedStates:
                 saved = state.save(series)
                 self._saved_bytes += len(saved) - sizes.get(series, 0)
                 sizes[series] = len(saved)
-                yield prefix + series.encode(), saved
+                key = prefix + series.encode()
+                if prefix in self._stored:
+                    stored = self._stored[prefix].get(series, b"")
+                    yield from state_format.encode_pages(key, saved, stored, state_format.PAGE_BYTES[prefix])
+                else:
+                    yield key, saved
 
     def mark_saved(self) -> None:
+        for prefix, stored in self._stored.items():
+            paged = self._by_prefix[prefix]
+            stored.update((series, paged.save(series)) for series in paged.changed)
         for state in self._by_prefix.values():
             state.changed.clear()
 

@@ -11,13 +11,18 @@ copy in RocksDB. `NAME` is a series' name in UTF-8. An empty value is a tombston
     recent/NAME      the part of its windows that moves often   after a C bar
     older/NAME       its ring of B bars                         after a B bar
     events/NAME      its `EventLog` entry, as JSON              after an event. `*` is every series
-    TASK/NAME        one task's state                           after a B bar
+    TASK/NAME        one task's state                           after a B bar, or a C bar for a standalone task
     early/NAME       its `MonitorState`, as it was published    while a bar that a heartbeat closed is not final
+    early-ids/NAME   ids of standalone tasks' records           if they were published before their bar was final
     snapshots/NAME   its tasks' state before a clock jump       while the jump may be undone
 
 `TASK` is the `state_prefix` in the table of tasks, such as `forecasts`, or `standing` for decisions. The values of the
-last four rows come from the `save` methods of the stores of `EngineState`, and are stored as they are. `standing` and
+last five rows come from the `save` methods of the stores of `EngineState`, and are stored as they are. `standing` and
 `early` hold a `MonitorState` as MessagePack, and `snapshots` a MessagePack map of the tasks' values by time.
+
+A task with `page_bytes` has its value cut into pages, so that a checkpoint writes only those that differ. A page's key
+is `TASK/NAME`, the byte FF, which no name has, and its offset. `TASK/NAME` itself has the value's size. Both numbers
+are 4 bytes, big-endian. A page of zeros is not stored.
 
 The three parts of a series are split by how often they change. They are made of words, which are little-endian 8-byte
 integers and floats. How many there are follows from the layout.
@@ -36,7 +41,7 @@ markers by which `StateStore` notices lost writes. Numbers in both are decimal t
 """
 
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple, Self
 from uuid import uuid4
@@ -71,8 +76,12 @@ RECENT_PREFIX = b"recent/"
 OLDER_PREFIX = b"older/"
 EVENTS_PREFIX = b"events/"
 EARLY_CLOSE_PREFIX = b"early/"
+EARLY_RECORDS_PREFIX = b"early-ids/"
 SNAPSHOTS_PREFIX = b"snapshots/"
 TASK_PREFIXES = {task: f"{spec.state_prefix}/".encode() for task, spec in TASKS.items()}
+PAGE_BYTES = {TASK_PREFIXES[task]: spec.page_bytes for task, spec in TASKS.items() if spec.page_bytes}
+"""By the prefix of each task whose values are stored in pages. They are whole words."""
+PAGE_SEPARATOR = b"\xff"
 MONITOR_PREFIX = TASK_PREFIXES[DECISIONS]
 
 CHANGELOG_OFFSET_KEY = b"applied"
@@ -258,6 +267,7 @@ class OpenRecordV1(NamedTuple):
 
 _OPEN_HEAD = struct.Struct("<4q")
 _RECENT_HEAD = struct.Struct("<q")
+_PAGE_NUMBER = struct.Struct(">I")
 _decode_held = msgspec.msgpack.Decoder(list[HeldTick]).decode
 
 
@@ -313,6 +323,31 @@ def decode_recent(value: bytes, holes: int) -> bytes | None:
 def encode_older(keys: list[bytes], rows: np.ndarray) -> Iterator[StateRecord]:
     """Returns the `older` records of many series, from a row of words for each."""
     return _with_keys(OLDER_PREFIX, keys, _to_bytes(rows))
+
+
+def encode_pages(key: bytes, value: bytes, stored: bytes, page_bytes: int) -> Iterator[StateRecord]:
+    """Yields the records that turn the pages of the `stored` value into those of `value`.
+
+    >>> list(encode_pages(b"t/a", b"same....changed.", b"same....original", page_bytes=8))
+    [(b't/a\\xff\\x00\\x00\\x00\\x08', b'changed.')]
+    """
+    if len(value) != len(stored):
+        yield key, _PAGE_NUMBER.pack(len(value)) if value else b""
+    size = -(-max(len(value), len(stored)) // page_bytes) * page_bytes
+    value = value.ljust(size, b"\0")
+    differs = np.frombuffer(value, np.uint64) != np.frombuffer(stored.ljust(size, b"\0"), np.uint64)
+    for page in dict.fromkeys((differs.nonzero()[0] // (page_bytes // 8)).tolist()):
+        offset = page * page_bytes
+        yield key + PAGE_SEPARATOR + _PAGE_NUMBER.pack(offset), value[offset : offset + page_bytes].rstrip(b"\0")
+
+
+def decode_pages(size: bytes, pages: Iterable[StateRecord]) -> bytes:
+    """Returns a value from the record of its size, and from its pages by what follows the separator in their keys."""
+    value = bytearray(*_PAGE_NUMBER.unpack(size))
+    for key, page in pages:
+        [offset] = _PAGE_NUMBER.unpack(key)
+        value[offset : offset + len(page)] = page
+    return bytes(value)
 
 
 def _encode_held(ticks: list[HeldTick]) -> bytes:

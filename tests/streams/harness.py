@@ -30,9 +30,10 @@ _NULL_KEY = (-1, -1)
 class PartitionHarness:
     """Does for partition 0 what the agent and the partition manager would."""
 
-    def __init__(self, folder, config=CONFIG, library=None, tasks=()):
+    def __init__(self, folder, config=CONFIG, library=None, tasks=(), standalone=None):
         self.config = config
         self.task_set = TaskSet.of(config.layout, library, tasks)
+        self.standalone = standalone or {}
         self.store = StateStore(Rdict(str(folder), Options(raw_mode=True)))
         self.topics = defaultdict(list)
         """By kind of topic, the partition, key, value and headers of each committed record."""
@@ -50,7 +51,7 @@ class PartitionHarness:
         A message is a key and a value, as bytes or as what JSON can hold. `written_us` has each one's Kafka timestamp.
         """
         fetched = _fetch_result(messages, self.partition.progress.offset, written_us)
-        steps = self.partition.process(fetched, LibraryRouter(self.task_set), now_us)
+        steps = self.partition.process(fetched, LibraryRouter(self.task_set), now_us, self.standalone)
         with suppress(StopIteration):
             keys = next(steps)
             while True:
@@ -66,9 +67,11 @@ class PartitionHarness:
 
     def rebuild(self, layout, *backfilled):
         """Builds the windows again from the committed bars and these backfilled records."""
-        archive = BarArchive(layout, bars_to_fill(layout, self.config.layout))
+        lookbacks = [task.lookback for task in self.standalone.values()]
+        archive = BarArchive(layout, max([bars_to_fill(layout, self.config.layout), *lookbacks]))
         archive.add([*(value for _, _, value, _ in self.topics["bars"]), *backfilled])
-        self.partition.rebuild_windows(layout, "", archive, NOW_US)
+        stored = self.partition.rebuild_windows(layout, "", archive, NOW_US)
+        list(self.partition.catch_up(self.standalone, stored))
         self.commit()
 
     def records(self, topic):
