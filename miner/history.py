@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..models.bars import Bars
+from ..models.events import EVERY_SERIES
 from ..models.history import History
 from ..schemas.errors import list_names
 from ..schemas.settings import Columns, Extras, Layout
@@ -22,16 +23,35 @@ _STRAY_SPACING = 50  # bars that lie this many times further apart than their se
 _BARS_PER_CHUNK = 1 << 20
 
 
-def read_history(sources: Sequence[Any], layout: Layout, columns: Columns, extras: Extras) -> History:
-    """Reads paths or frames as C bars, with the events and attributes that `extras` names."""
+def read_history(
+    sources: Sequence[Any], layout: Layout, columns: Columns, extras: Extras, needs_known: bool = True
+) -> History:
+    """Reads paths or frames as C bars, with the events and attributes that `extras` names, and the known inputs.
+
+    A known input that no source has raises TercetError or, without `needs_known`, is missing throughout.
+    """
     from .. import readers  # polars starts threads, and only the first rank needs it
 
     events = readers.read_events(extras.events, layout.timezone, columns) if extras.events else []
     if not sources:
         return replace(History.of([], Bars.none(len(layout.channels)), events), named=False)
+    sources = list(readers.expand_sources(sources))  # a pipe can be read only once
+    known = readers.read_known(sources, columns, layout, needs_known)
     names, bars, named = readers.read_bars(sources, columns, layout)
     attributes = readers.read_attributes(sources, columns, extras.attributes)
-    return History({name: attributes.get(name, []) for name in names}, named, events, bars)
+    history = History({name: attributes.get(name, []) for name in names}, named, events, bars, known=known)
+    warn_of_known_inputs(history, layout)
+    return history
+
+
+def warn_of_known_inputs(history: History, layout: Layout) -> None:
+    """Names the series that have no value at all of a known input, as when a weather file spells them otherwise."""
+    for channel in layout.known:
+        owners = {series for series, name, _ in history.known if name == channel.name}
+        lacking = [] if EVERY_SERIES in owners else [series for series in history.series if series not in owners]
+        if lacking:
+            whose = f" for the series {list_names(lacking)}" if owners else ""
+            log.warning(f"There are no values of the known input {channel.name!r}{whose}. It counts as missing.")
 
 
 class SeriesExtents(NamedTuple):

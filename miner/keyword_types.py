@@ -27,6 +27,7 @@ class _Columns(TypedDict, total=False):
     bad_rows: Literal["stop", "skip"]
     far_rows: Literal["skip", "keep"]
     merge_rows: bool
+    issued: str | None
 
 
 class _StandaloneSwitches(TypedDict, total=False):
@@ -38,6 +39,7 @@ class ProposeSettingsKeywords(CommandOptions, _Columns, _StandaloneSwitches, tot
 
     channels: Names
     timezone: str
+    known: Names
 
 
 class BarsKeywords(CommandOptions, _Columns, _StandaloneSwitches, total=False):
@@ -45,6 +47,7 @@ class BarsKeywords(CommandOptions, _Columns, _StandaloneSwitches, total=False):
 
     channels: Names
     timezone: str
+    known: Names
     layers: str
     session_start: str | datetime.time
 
@@ -155,10 +158,12 @@ class MineKeywords(
 
     channels: Names
     timezone: str
+    known: Names
     session_start: str | datetime.time
     max_gap: str | None
     points: int
     trail: int
+    holidays: str | None
     min_move: str | float
     entry: Literal["last", "next"]
 
@@ -180,10 +185,12 @@ class BacktestKeywords(
 
     channels: Names
     timezone: str
+    known: Names
     session_start: str | datetime.time
     max_gap: str | None
     points: int
     trail: int
+    holidays: str | None
     min_move: str | float
     entry: Literal["last", "next"]
     cost: str | float | None
@@ -194,11 +201,13 @@ class _Layout(TypedDict, total=False):
 
     channels: Names
     timezone: str
+    known: Names
     layers: str
     session_start: str | datetime.time
     max_gap: str | None
     points: int
     trail: int
+    holidays: str | None
 
 
 class _Question(TypedDict, total=False):
@@ -240,6 +249,7 @@ class FitRegimeModelKeywords(CommandOptions, _Columns, _Regimes, _StandaloneSwit
 
     channels: Names
     timezone: str
+    known: Names
     session_start: str | datetime.time
     max_gap: str | None
     serves: str
@@ -257,6 +267,7 @@ class FindScenesKeywords(CommandOptions, _Scenes, _StandaloneSwitches, total=Fal
     """The keywords of `find_scenes`."""
 
     timezone: str
+    known: Names
     time: str
     series: str | None
     name: str
@@ -270,6 +281,7 @@ class FindScenesKeywords(CommandOptions, _Scenes, _StandaloneSwitches, total=Fal
     bad_rows: Literal["stop", "skip"]
     far_rows: Literal["skip", "keep"]
     merge_rows: bool
+    issued: str | None
     session_start: str | datetime.time
     max_gap: str | None
     seed: int

@@ -1,7 +1,7 @@
 """The closed bars and the events of named series, which every task is fitted on and replayed over."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import chain, pairwise
 from typing import Self
@@ -16,6 +16,7 @@ from .bars.grid import Grid, local_us
 from .bars.tables import CLOSE, COUNT, MEAN
 from .bars.windows import EVERY_CLOSE, NO_LAGS, BarSeries, Lookbacks, WindowBatch, WindowStore, bar_measure
 from .events import EventLog
+from .known.log import KnownLog
 
 _BARS_PER_CHUNK = 1 << 16
 
@@ -43,6 +44,8 @@ class History:
     """Sorted by their ends, then by series."""
     read_at_us: int | None = None
     """For a live history, the time at which it was read. A bar that ends after that has a wrong time."""
+    known: KnownLog = field(default_factory=KnownLog)
+    """The inputs that are known in advance. They stay whole in a part of the history, as each has its time of issue."""
 
     @classmethod
     def of(cls, names: Sequence[str], bars: Bars, events: Sequence[tuple[str, str, int]]) -> Self:
@@ -55,8 +58,9 @@ class History:
     def continued_by(self, later: Self) -> Self:
         """The two histories joined. Where both have a series, this one's bars count up to the other's first."""
         events = sorted({*self.events, *later.events})
+        known = self.known.continued_by(later.known)
         if not self.series:
-            return replace(later, events=events)
+            return replace(later, events=events, known=known)
         names = sorted({*self.series, *later.series})
         later_from_us = np.full(len(names), END_OF_DATA_US)
         for chunk in later._renumbered_chunks(names):
@@ -65,7 +69,7 @@ class History:
         bars = Bars.gather(chain([self.bars[:0]], earlier, later._renumbered_chunks(names)))
         bars.sort()
         series = {name: self.series.get(name, []) for name in names}
-        return type(self)(series, self.named or later.named, events, bars, later.read_at_us)
+        return type(self)(series, self.named or later.named, events, bars, later.read_at_us, known)
 
     def only(self, glob: str) -> Self:
         """The history of the series that match, or all of it if the source did not name its series."""

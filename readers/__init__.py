@@ -12,7 +12,8 @@ Importing this package imports polars, which starts threads. Code that runs on e
 
 from .annotations import EventRow, read_attributes, read_events
 from .bars import BarTable, read_backfill, read_bars, write_bars
-from .sources import Source
+from .known import has_ticks, read_known
+from .sources import Source, expand_sources
 from .ticks import TickTable, read_ticks
 
 __all__ = [
@@ -20,10 +21,13 @@ __all__ = [
     "EventRow",
     "Source",
     "TickTable",
+    "expand_sources",
+    "has_ticks",
     "read_attributes",
     "read_backfill",
     "read_bars",
     "read_events",
+    "read_known",
     "read_ticks",
     "write_bars",
 ]

@@ -3,6 +3,7 @@
 import re
 import time
 import unicodedata
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 import polars as pl
@@ -68,7 +69,7 @@ class ValueNeededError(NoDataError):
         """The columns that have another role."""
 
 
-def find_time_columns(table: SourceTable, setting: str) -> list[int]:
+def find_time_columns(table: SourceTable, setting: str, ignored: Collection[int] = ()) -> list[int]:
     """Returns the time's columns: one, or a date and a time of day, or the year, the month and so on."""
     if setting != "time":
         names = [setting] if table.matches(setting) else setting.split(",")
@@ -84,7 +85,7 @@ def find_time_columns(table: SourceTable, setting: str) -> list[int]:
             )
         if kind is not CellKind.CLOCK:  # a time of day alone still needs its date
             return indices
-    indices = _detect_time_columns(table)
+    indices = _detect_time_columns(table, ignored)
     if not indices:
         raise table.missing_column("has no column of times", "--time")
     if [normalise_name(table.columns[index]) for index in indices] != ["time"]:
@@ -101,15 +102,17 @@ def has_time_of_day(table: SourceTable, index: int) -> bool:
     return any(int(parts.get(part) or 0) for parts in times for part in ("hour", "minute", "second", "offset_hours"))
 
 
-def _detect_time_columns(table: SourceTable) -> list[int]:
+def _detect_time_columns(table: SourceTable, ignored: Collection[int]) -> list[int]:
     names = list(map(normalise_name, table.columns))
     parts = _find_time_parts(table)
     numbers = table.of_kind(CellKind.NUMBER)
-    time_named = [index for index, name in enumerate(names) if TIME_WORD.search(name) and index not in parts]
+    time_named = [
+        index for index, name in enumerate(names) if TIME_WORD.search(name) and index not in (*parts, *ignored)
+    ]
     stamps = [index for index in numbers if index in time_named and table.median_magnitude(index) > _MAX_COMPACT_CLOCK]
     candidates = (
         [index for index in stamps if names[index] == "time"]
-        or table.of_kind(CellKind.DATE)
+        or [index for index in table.of_kind(CellKind.DATE) if index not in ignored]
         or (stamps if any(names) else _find_unnamed_timestamps(table, numbers))
     )
     if not candidates:

@@ -18,6 +18,7 @@ from ..schemas.time import iso
 from .columns import ValueNeededError, find_series, find_time_columns, find_value_columns, series_name
 from .far_rows import FarRowFinder, FarRows, drop_far_rows
 from .formats import open_table
+from .known_columns import is_known_only
 from .mixed_series import MixtureAction, find_mixture
 from .rows import FILE_PLACEHOLDER, RowReader
 from .sources import Source, SourceFile, expand_sources, translate_errors
@@ -64,7 +65,10 @@ class TickReader:
     """
 
     def __init__(self, sources: Sequence[Source], columns: Columns, feed: Feed, label: str | None = None) -> None:
-        self._tables = open_tables(sources, columns)
+        tables = open_tables(sources, columns)
+        self._tables = [table for table in tables if not is_known_only(table, tables, columns, feed)]
+        if not self._tables:
+            raise tables[0].missing_column(f"has known inputs, but no column {columns.value!r} to predict", "--value")
         self._columns = columns
         self._feed = feed
         self._label = label

@@ -1,7 +1,7 @@
 """Turns one table's rows into ticks, and decides which bad rows are skipped and which are errors."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ..schemas.settings import Columns, Feed
 from ..schemas.settings.layout import Channel
 from .cells import CellKind
 from .columns import find_value_columns, series_cells
+from .known_columns import find_issue_columns, find_known_columns
 from .numbers import NumberParser, ParsedNumbers
 from .sources import translate_errors
 from .tables import LINE, MISALIGNED, SourceTable
@@ -31,15 +32,25 @@ class RowReader:
     """Gives the columns of one table their roles, and reads its rows as frames of ticks.
 
     `series` has the names of the columns that name the series, and `label` that of a column of regime labels.
+    The `ignored` columns get no role. Those of known inputs are checked, but are no part of a tick.
     """
 
     def __init__(
-        self, table: SourceTable, columns: Columns, feed: Feed, series: list[str], label: str | None = None
+        self,
+        table: SourceTable,
+        columns: Columns,
+        feed: Feed,
+        series: list[str],
+        label: str | None = None,
+        ignored: Sequence[int] = (),
     ) -> None:
         self.table = table
         self._columns = columns
         self._zone = feed.timezone
-        self.time_parser = TimeParser(table, columns, feed.timezone)
+        issue_columns = find_issue_columns(table, columns, feed)
+        ignored = [*ignored, *issue_columns]
+        self.time_parser = TimeParser(table, columns, feed.timezone, ignored)
+        self._known_columns = list(find_known_columns(table, feed).values())
         self.series_columns = [table.find(name, "--series") for name in series]
         self._covariate_columns = [_find_channel(table, channel) for channel in feed.channels]
         for index in self._covariate_columns:
@@ -47,14 +58,18 @@ class RowReader:
                 table.notes.warn(f"channel {table.name(index)!r} has no numbers in the first rows")
         self._label_column = {"label": table.find(label, "--label")} if label else {}
         taken = [*self.time_parser.used, *self._covariate_columns, *self.series_columns, *self._label_column.values()]
+        taken += [*self._known_columns, *ignored]
         self.value_columns, self.is_wide = find_value_columns(table, columns, taken)
         self._used_columns = {*taken, *self.value_columns}
+        if self._known_columns:
+            self._check_known_columns(issue_columns)
 
         self._stacked_columns = _stackable_columns(table, self.value_columns)
         self._stack_parser = None
         if self._stacked_columns:
             self._stack_parser = NumberParser(table, self._stacked_columns[0], columns, warn_of_sentinels=False)
         unstacked = sorted(set(self.value_columns) - set(self._stacked_columns)) + self._covariate_columns
+        unstacked += self._known_columns
         self._number_parsers = {index: NumberParser(table, index, columns) for index in unstacked}
         self.newest_first = False
         """Whether the rows go back in time. It is known once the first frame has been yielded."""
@@ -83,6 +98,20 @@ class RowReader:
                 notes.detected("newest first")
             yield from filter(len, to_utc(chain([first], frames), self._zone, self.newest_first, notes))
 
+    def _check_known_columns(self, issue_columns: list[int]) -> None:
+        """Refuses, or warns of, each way in which a value could be seen before it was known."""
+        table = self.table
+        if both := sorted(set(self._known_columns) & set(self.value_columns)):
+            raise TercetError(f"--known: {table.describe(both)} is what is predicted, so it cannot be known in advance")
+        if issue_columns and (both := sorted(set(self._known_columns) & set(self._covariate_columns))):
+            raise TercetError(
+                f"--channels takes no account of when {table.describe(both)} was issued: give only --known"
+            )
+        if issue_columns:
+            table.notes.detected(f"times of issue from {table.describe(issue_columns)}")
+        elif dates := self.spare_columns(CellKind.DATE):
+            table.notes.warn(f"if {table.describe(dates)} says when the known values were issued, give --issued")
+
     def _parse_chunk(self, chunk: pl.DataFrame, extra: dict[str, int]) -> pl.DataFrame:
         time_cells = self.time_parser.cells(chunk)
         times = self.time_parser.parse(time_cells, chunk)
@@ -92,7 +121,11 @@ class RowReader:
             target = pl.Series(np.fmax.reduce(matrix), nan_to_null=True)  # shows only whether the row has any value
         else:
             target = numbers[self.value_columns[0]].values
-        channels = [target, *(numbers[index].values for index in self._covariate_columns)]
+        channels = [target]
+        for index in self._covariate_columns:
+            values = numbers[index].values
+            # The rows that hold the future of a known input are no ticks.
+            channels.append(values.set(target.is_null(), None) if index in self._known_columns else values)
         frame = chunk.select(
             LINE,
             *(channel.alias(str(number)) for number, channel in enumerate(channels)),
@@ -179,6 +212,8 @@ class RowReader:
                     "If it marks a missing one, give --missing"
                 )
                 rows.skip(parsed.unreadable, "row{s} with an unreadable number", chunk[str(index)], error)
+        for index in self._known_columns:  # nor are those that hold only known inputs
+            rows.is_usable &= ~lacks_value | numbers[index].values.is_null()
         rows.skip(lacks_value, "row{s} without a value", chunk[str(self.value_columns[0])])
         error = "is in a row that names no series. Name it"
         rows.skip(frame["series"].is_null(), "row{s} without a series", time_texts, error)

@@ -1,7 +1,7 @@
 """Parses a table's times. Their format, date order and zone are chosen once, and hold for the whole table."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property, partial
 
 import polars as pl
@@ -36,13 +36,14 @@ class TimeParser:
     """Finds the time columns of one table, and parses them a chunk at a time.
 
     `zone` is the `--timezone` setting. The times that it applies to stay local, for `zones.to_utc` to convert.
+    The `ignored` columns hold other times than the rows' own.
     """
 
-    def __init__(self, table: SourceTable, columns: Columns, zone: str) -> None:
+    def __init__(self, table: SourceTable, columns: Columns, zone: str, ignored: Collection[int] = ()) -> None:
         self._table = table
         self._columns = columns
         self._zone = zone
-        self.indices = find_time_columns(table, columns.time)
+        self.indices = find_time_columns(table, columns.time, ignored)
         self._cells = _join_parts(table, self.indices)
         self._is_year_first = _starts_with_year(table, self.indices)
         self._parse: Callable[[pl.Series], ParsedTimes] | None = None

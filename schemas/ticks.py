@@ -26,6 +26,7 @@ DEFAULT_SERIES = "default"
 MAX_NAME_BYTES = 256
 MAX_MESSAGE_BYTES = 1_000_000  # what can still be forwarded under Kafka's default limit
 MAX_ARRAY_TICKS = 10_000
+MAX_KNOWN_VALUES = 32_768  # of a live series, which travel in one Kafka message
 MAX_MAGNITUDE = 1e100
 """Readers refuse larger values, so that no sum or square overflows."""
 

@@ -60,6 +60,8 @@ class Columns(SettingsGroup):
     """Whether to skip or keep a few rows whose year looks mistyped, as they are far from the rest."""
     merge_rows: bool = Field(False, exclude_if=not_)
     """Read rows that share a time as one series, even if a column tells them apart."""
+    issued: str | None = Field(None, exclude_if=not_)
+    """The column that says when each row's `known` values were issued. Detected if it has a name such as `issued`."""
 
     @property
     def has_explicit_value(self) -> bool:

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, Field, model_validator
 
 from ..errors import TercetError
+from ..holidays import check_calendar
 from ..text import TextValue
 from ..time import DAY_US, HOUR_US, MINUTE_US, SECOND_US, WEEK_US, Span
 from .base import CommaSeparated, Options, SettingsGroup
@@ -19,7 +20,10 @@ AGGREGATES = ("mean", "sum", "last", "min", "max", "angle")
 RESERVED_FIELDS = ("time", "series", "value", "event", "heartbeat")
 MAX_STATE_NUMBERS = 100_000  # a series' windows travel in one Kafka message, which holds about 1 MB
 MAX_LOOKBACK = 8192
+MAX_KNOWN_NAMES = 16
 _MAX_SEASON_BARS = 340
+_KNOWN_PAST_US = 15 * DAY_US
+_KNOWN_PAST_BARS = 60
 
 
 class Scale(NamedTuple):
@@ -124,6 +128,12 @@ def _distinct(channels: tuple[Channel, ...]) -> tuple[Channel, ...]:
     return channels
 
 
+def _without_angles(channels: tuple[Channel, ...]) -> tuple[Channel, ...]:
+    if any(channel.aggregate == "angle" for channel in channels):
+        raise ValueError("a known input cannot be an angle: give its sine and its cosine")
+    return channels
+
+
 class Feed(SettingsGroup):
     """The channels that a tick carries, and the time zone."""
 
@@ -131,6 +141,10 @@ class Feed(SettingsGroup):
     """Covariates, and how each is aggregated (mean, sum, last, min, max, or angle for degrees), as in `rain:sum`."""
     timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
     """The zone whose clock bars follow, and that times without a zone are in."""
+    known: Annotated[
+        tuple[Channel, ...], CommaSeparated, AfterValidator(_distinct), AfterValidator(_without_angles)
+    ] = Field((), max_length=MAX_KNOWN_NAMES, exclude_if=not_)
+    """Inputs whose future values are known, as in `temperature,rain:sum`: columns of any of the files."""
 
     @property
     def angles(self) -> list[int]:
@@ -151,6 +165,8 @@ class Layout(Feed):
     """How many points of each layer a series keeps. The miner chooses its windows within that."""
     trail: int = Field(0, ge=0, le=MAX_LOOKBACK, exclude_if=not_)
     """The lookback: how many raw B bars a series keeps for its tasks. Mining raises it to what they need."""
+    holidays: Annotated[str, AfterValidator(check_calendar)] | None = Field(None, exclude_if=not_)
+    """A calendar of holidays: a country such as `US`, a region such as `DE-BY`, or a market such as `XNYS`."""
 
     @classmethod
     def of_step(cls, step: str | None, options: Options, lookback: int = 0) -> Self:
@@ -176,6 +192,11 @@ class Layout(Feed):
     def max_gap_us(self) -> int:
         """`max_gap`, or its default."""
         return self.max_gap.us if self.max_gap else max(10 * DAY_US, 3 * max(span.us for span in self.layers.a))
+
+    @property
+    def known_past_us(self) -> int:
+        """How far back from a close a task can see known inputs."""
+        return max(_KNOWN_PAST_US, _KNOWN_PAST_BARS * self.layers.step.us)
 
     @property
     def session_start_us(self) -> int:
