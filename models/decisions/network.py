@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import compiled, compiled_with
+from ..backpropagation import adamw_step, backward, forward, layer_views
+from ..jit import compiled
 from ..parallel import Communicator
 from ..validation import PurgedFolds
 
@@ -130,7 +131,7 @@ def fit_networks(
 def train(
     features: np.ndarray, one_hot: np.ndarray, moves: np.ndarray, rows: np.ndarray, sparsity: float, seed: int
 ) -> np.ndarray:
-    """Fits one network to `rows` by AdamW (Loshchilov and Hutter, 2019), and returns its weights as a flat array.
+    """Fits one network to `rows` by AdamW, and returns its weights as a flat array.
 
     `sparsity` is the strength of a group lasso on each feature's weights (Yuan and Lin, 2006), which shrinks the
     features that say nothing.
@@ -140,8 +141,8 @@ def train(
     shapes = _layer_shapes(features.shape[1], classes + 1)
     size = sum(inputs * outputs for inputs, outputs in shapes)
     flat_weights, flat_gradient, first_moment, second_moment = np.zeros((4, size), np.float32)
-    weights = _layer_views(flat_weights, shapes)
-    gradients = _layer_views(flat_gradient, shapes)
+    weights = layer_views(flat_weights, shapes)
+    gradients = layer_views(flat_gradient, shapes)
     for layer in weights:
         layer[:-1] = rng.standard_normal(layer[:-1].shape) * np.sqrt(0.5 / len(layer))
     weights[-1][-1, :classes] = np.log(one_hot[rows].mean(axis=0) + 1e-3)
@@ -150,14 +151,14 @@ def train(
     for step, batch in enumerate(rng.choice(rows, (steps, _BATCH_SIZE)), start=1):
         _backpropagate(weights, features[batch], one_hot[batch], moves[batch], gradients)
         rate = _LEARNING_RATE * min(step / _WARM_UP_STEPS, 1 - step / steps)
-        _adamw_step(flat_weights, flat_gradient, first_moment, second_moment, step, rate)
+        adamw_step(flat_weights, flat_gradient, first_moment, second_moment, step, rate, _WEIGHT_DECAY)
         _shrink_features(weights[0][:-1], rate * sparsity)
     return flat_weights
 
 
 def assemble(members: Sequence[np.ndarray], features: int, classes: int) -> list[np.ndarray]:
     """Stacks results of `train` into the form that `predict` takes, without the output for the move."""
-    *hidden, last = _layer_views(np.array(members), _layer_shapes(features, classes + 1))
+    *hidden, last = layer_views(np.array(members), _layer_shapes(features, classes + 1))
     return [np.ascontiguousarray(weights) for weights in (*hidden, last[:, :, :classes])]
 
 
@@ -165,48 +166,15 @@ def _layer_shapes(features: int, outputs: int) -> list[tuple[int, int]]:
     return [(inputs + 1, width) for inputs, width in pairwise((features, *_HIDDEN_WIDTHS, outputs))]
 
 
-def _layer_views(flat: np.ndarray, shapes: list[tuple[int, int]]) -> list[np.ndarray]:
-    parts = np.split(flat, np.cumsum([rows * columns for rows, columns in shapes])[:-1], axis=-1)
-    return [part.reshape(*flat.shape[:-1], *shape) for part, shape in zip(parts, shapes, strict=True)]
-
-
 def _backpropagate(
     weights: list[np.ndarray], features: np.ndarray, one_hot: np.ndarray, moves: np.ndarray, gradients: list[np.ndarray]
 ) -> None:
     """Fills `gradients` for one mini-batch. The loss is the outcome's cross-entropy plus the move's Huber loss."""
     classes = one_hot.shape[1]
-    activations = [features]
-    for layer in weights[:-1]:
-        activations.append(np.maximum(activations[-1] @ layer[:-1] + layer[-1], 0))
-    error = activations[-1] @ weights[-1][:-1] + weights[-1][-1]
+    *activations, error = forward(weights, features)
     error[:, :classes] = softmax(error[:, :classes]) - one_hot
     error[:, classes] = _MOVE_LOSS_WEIGHT * (error[:, classes] - moves).clip(-1, 1)
-    for depth in reversed(range(len(weights))):
-        np.matmul(activations[depth].T, error, out=gradients[depth][:-1])
-        error.sum(axis=0, out=gradients[depth][-1])
-        if depth:
-            error = error @ weights[depth][:-1].T * (activations[depth] > 0)
-
-
-@compiled_with(error_model="numpy")
-def _adamw_step(
-    weights: np.ndarray,
-    gradient: np.ndarray,
-    first_moment: np.ndarray,
-    second_moment: np.ndarray,
-    step: int,
-    rate: float,
-) -> None:
-    """Updates the weights and moments in place, with betas of 0.9 and 0.99. The constants keep the loop in float32."""
-    step_size = np.float32(rate * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
-    decay = np.float32(1 - rate * _WEIGHT_DECAY)
-    epsilon = np.float32(1e-12)
-    for index in range(len(weights)):
-        slope = gradient[index] + epsilon  # keeps idle weights clear of subnormal numbers, which are slow
-        first_moment[index] += np.float32(0.1) * (slope - first_moment[index])
-        second_moment[index] += np.float32(0.01) * (slope * slope - second_moment[index])
-        update = step_size * first_moment[index] / np.sqrt(second_moment[index] + epsilon)
-        weights[index] = weights[index] * decay - update
+    backward(weights, activations, error, gradients)
 
 
 def _shrink_features(weights: np.ndarray, amount: float) -> None:

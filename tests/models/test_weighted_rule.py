@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tercet.models.backpropagation import adamw_step
 from tercet.models.decisions import network
 from tercet.models.decisions.features import find_cycles
 from tercet.models.decisions.stacking import fit_stacking, stack_evidence
@@ -28,7 +29,7 @@ def test_an_adamw_step_equals_the_published_formula():
     new_mean = 0.9 * mean + 0.1 * gradient
     new_square = 0.99 * square + 0.01 * gradient**2
     expected = weights * (1 - 0.01 * 0.2) - 0.01 * (new_mean / (1 - 0.9**5)) / np.sqrt(new_square / (1 - 0.99**5))
-    network._adamw_step(weights, gradient, mean, square, step=5, rate=0.01)
+    adamw_step(weights, gradient, mean, square, step=5, rate=0.01, weight_decay=0.2)
     assert weights == pytest.approx(expected, abs=1e-5)
 
 

@@ -1,0 +1,269 @@
+"""Fits a `PathModel`: the pooled regression, then each series' own stages, then the networks and their ranges."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ....schemas.library.paths import PathModel, SeriesComponents, SeriesPathParams, linear_feature_count
+from ....schemas.time import Span
+from ...bars.grid import Grid, bar_numbers
+from ...bars.windows import BarSeries
+from ...history import latest, replace_outliers
+from ...parallel import Communicator
+from .bands import bands_of
+from .calibration import calibrate
+from .components import FOLDS, fit_components, pooled_components
+from .features import PathFeatures, PathInputs, extract_features
+from .network import Examples, fit_networks
+from .regression import apply_regression, fit_regression
+from .window import component_table
+
+_MOST_BARS = 80_000
+_FEWEST_BARS = 40
+"""A shorter series gets the pooled parameters."""
+
+# How many closes each stage reads. They bound the time and the memory, however many series there are.
+_REGRESSION_CLOSES = 600_000
+_OWN_CLOSES = (500, 30_000)
+_NETWORK_ROWS = 300_000
+_POOLED_CLOSES = 20_000
+_POOLED_SERIES = 100
+
+_NEW_SHARE = 0.08  # of the networks' examples, which read a series as if it were new
+_DROPPED_SHARE = 0.15  # of the closes, whose known inputs are hidden
+_STRETCHES_A_FOLD = 3
+
+
+class PathHistory(NamedTuple):
+    """One series, to fit on."""
+
+    line: BarSeries
+    inputs: np.ndarray
+    """(bars, known + covariates), row for row with `line`. NaN where one is missing."""
+    targets: Callable[[np.ndarray], np.ndarray]
+    """From the ends of some closes, the ends of their targets, as (closes, steps)."""
+    season: int = 0
+    """A period in bars that the series has shown, if any. The calendar's periods are tried anyway."""
+    known_ahead: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    """From the ends of closes and their targets, the known inputs as issued by then. By default, those of `inputs`."""
+
+
+class _Sample(NamedTuple):
+    """Closes of one series, each with one step from every band."""
+
+    features: PathFeatures
+    chosen: np.ndarray
+    targets: np.ndarray
+    """(closes, bands, 2), in the features' units, as in `Examples.errors`. NaN if the bar is missing."""
+    folds: np.ndarray
+    weights: np.ndarray
+    """(bands, closes): for the regression."""
+
+
+def fit_paths(
+    histories: Mapping[str, PathHistory],
+    grid: Grid,
+    step: Span,
+    steps: int,
+    known: int,
+    lookback: int,
+    seed: int,
+    comm: Communicator,
+) -> PathModel:
+    """Fits one model to at least one series. The first `known` inputs are known in advance."""
+    fitter = _Fitter(grid, step, steps, known, lookback, seed)
+    given = list(histories.values())
+    names = [name for name, each in histories.items() if len(each.line) >= _FEWEST_BARS]
+    covariates = given[0].inputs.shape[1] - known
+    longest = sorted(given, key=lambda each: -len(each.line))
+    lenders = longest[: max(len(names), 1)][:: -(-max(len(names), 1) // _POOLED_SERIES)]
+    lenders = [fitter.clean(each) for each in lenders]
+    blank = pooled_components(step, lookback, known, np.concatenate([each.inputs[-2000:] for each in lenders]))
+    nothing = np.zeros((FOLDS + 1, len(fitter.bands.first), linear_feature_count(covariates)))
+
+    comm.progress.stage("fitting the paths of all series together")
+    closes = _POOLED_CLOSES // len(lenders)
+    new = _join(
+        comm.parallel_map(lambda row: fitter.sample_as_new(lenders[row], blank, closes // 4, row), len(lenders))
+    )
+    pooled = fitter.regress(new, nothing)
+    prior = pooled
+    if len(names) > 1:
+        samples = comm.parallel_map(lambda row: fitter.sample_own(lenders[row], closes, row)[1], len(lenders))
+        prior = fitter.regress(_join(samples), pooled)
+        del samples
+
+    own_closes = int(np.clip(_REGRESSION_CLOSES // max(len(names), 1), *_OWN_CLOSES))
+    kept_closes = max(_NETWORK_ROWS // (len(fitter.bands.first) * max(len(names), 1)), 1)
+
+    def fit_own(row: int) -> tuple[SeriesComponents, np.ndarray, Examples]:
+        components, sample = fitter.sample_own(fitter.clean(histories[names[row]]), own_closes, row)
+        coefficients = fitter.regress(sample, prior)
+        return components, coefficients[-1], fitter.examples(sample, coefficients, kept_closes, row)
+
+    comm.progress.stage("fitting each series' paths")
+    fitted = comm.parallel_map(fit_own, len(names))
+    parts = [examples for _, _, examples in fitted]
+    new_closes = int(_NEW_SHARE * sum(len(each.folds) for each in parts)) // len(fitter.bands.first)
+    parts.append(fitter.examples(new, pooled, max(new_closes, 100), -1))
+    examples = Examples(*map(np.concatenate, zip(*parts, strict=True)))
+
+    comm.progress.stage("training the paths' networks")
+    networks, held_out = fit_networks(examples, seed, comm)
+    widths, stretches = calibrate(examples, held_out, len(fitter.bands.first), len(names))
+    return PathModel(
+        steps=steps,
+        lookback=lookback,
+        known=known,
+        covariates=covariates,
+        series={
+            name: SeriesPathParams(
+                components=components,
+                never_negative=histories[name].line.values.min() >= 0,
+                coefficients=coefficients,
+                stretch=stretch,
+            )
+            for name, (components, coefficients, _), stretch in zip(names, fitted, stretches, strict=False)
+        },
+        pooled=SeriesPathParams(components=blank, never_negative=True, coefficients=pooled[-1], stretch=stretches[-1]),
+        networks=networks,
+        widths=widths,
+    )
+
+
+class _Fitter:
+    """The stages of fitting that work on one series."""
+
+    def __init__(self, grid: Grid, step: Span, steps: int, known: int, lookback: int, seed: int) -> None:
+        self.bands = bands_of(steps)
+        self._grid = grid
+        self._step = step
+        self._known = known
+        self._lookback = lookback
+        self._seed = seed
+
+    def clean(self, history: PathHistory) -> PathHistory:
+        """The latest bars, without wild values."""
+        line = replace_outliers(latest(history.line, _MOST_BARS), self._grid)
+        return history._replace(line=line, inputs=history.inputs[len(history.line) - len(line) :])
+
+    def sample_own(self, history: PathHistory, count: int, row: int) -> tuple[SeriesComponents, _Sample]:
+        """Fits the components, and reads each close under those that its fold had no part in."""
+        line = history.line
+        rng = np.random.default_rng([self._seed, row, 0])
+        folds = self._folds(len(line))
+        numbers = bar_numbers(self._grid, line.ends_us - 1)
+        components = fit_components(
+            line.values,
+            line.ends_us,
+            numbers,
+            history.inputs,
+            folds,
+            self._known,
+            self._step,
+            history.season,
+            self._lookback,
+        )
+        closes = _draw_closes(line, min(self._lookback, len(line)) // 8, count, rng)
+        lookbacks = np.full(len(closes), self._lookback)
+        return components[-1], self._sample(history, components, closes, lookbacks, rng)
+
+    def sample_as_new(self, history: PathHistory, blank: SeriesComponents, count: int, row: int) -> _Sample:
+        """Reads closes with no components, and half of them as if the series had only just begun."""
+        rng = np.random.default_rng([self._seed, row, 1])
+        closes = _draw_closes(history.line, 0, count, rng)
+        lookbacks = np.minimum(self._lookback ** rng.uniform(0.1, 1.9, len(closes)), self._lookback).astype(np.int64)
+        return self._sample(history, [blank] * FOLDS, closes, np.maximum(lookbacks, 1), rng)
+
+    def regress(self, sample: _Sample, prior: np.ndarray) -> np.ndarray:
+        if not len(sample.folds):
+            return prior
+        features = sample.features.values[..., : prior.shape[2]]
+        return fit_regression(features, np.nan_to_num(sample.targets[..., 1]), sample.folds, sample.weights, prior)
+
+    def examples(self, sample: _Sample, coefficients: np.ndarray, count: int, series: int) -> Examples:
+        """The regression's held-out errors at up to `count` closes."""
+        kept = np.random.default_rng([self._seed, series + 1, 2]).permutation(len(sample.folds))[:count]
+        features = sample.features.values[kept]
+        starts = np.empty(features.shape[:2])
+        folds = sample.folds[kept]
+        apply_regression(features, coefficients.astype(np.float32), folds, self.bands, sample.chosen[kept], starts)
+        errors = (sample.targets[kept] - starts[..., None]).astype(np.float32)
+        closes, bands = np.nonzero(np.isfinite(errors[..., 0]))
+        return Examples(
+            features[closes, bands], errors[closes, bands], folds[closes], bands, np.full(len(bands), series)
+        )
+
+    def _folds(self, bars: int) -> np.ndarray:
+        """Stretches of time, dealt out in turn. They are long beside a path, so that few paths reach into another."""
+        stretches = FOLDS * int(np.clip(bars // (FOLDS * 10 * len(self.bands.share)), 1, _STRETCHES_A_FOLD))
+        return np.arange(bars) * stretches // bars % FOLDS
+
+    def _sample(
+        self,
+        history: PathHistory,
+        components: list[SeriesComponents],
+        closes: np.ndarray,
+        lookbacks: np.ndarray,
+        rng: np.random.Generator,
+    ) -> _Sample:
+        line = history.line
+        times_us = line.ends_us[closes]
+        targets_us = history.targets(times_us)
+        places = np.minimum(np.searchsorted(line.ends_us, targets_us), len(line) - 1)
+        is_there = line.ends_us[places] == targets_us
+        if history.known_ahead:
+            known = np.array(history.known_ahead(times_us, targets_us), float)
+        else:
+            known = np.where(is_there[..., None], history.inputs[:, : self._known][places], np.nan)
+        is_dropped = _drop_known(known, rng)
+
+        chosen = self.bands.first + rng.integers(self.bands.size, size=(len(closes), len(self.bands.size)))
+        folds = self._folds(len(line))[places[:, places.shape[1] // 2]]
+        given = PathInputs(line, history.inputs, closes, targets_us, known)
+        features = extract_features(
+            given, self._grid, component_table(components), folds, lookbacks, self.bands, chosen
+        )
+
+        actual = np.take_along_axis(np.where(is_there, line.values[places], np.nan), chosen, axis=1)
+        targets = (actual - features.base) / features.scale
+        # Ties are broken, so that a quantile can say "exactly 0": rounding and the floor bring it back.
+        draws = rng.random(actual.shape)
+        below_floor = features.is_non_negative[:, None] & (actual == 0)
+        jitter = np.where(features.is_whole[:, None], (draws - 0.5) / features.scale, -draws * below_floor)
+        weights = (np.isfinite(targets) & ~is_dropped[:, None]).T.astype(np.float32)
+        return _Sample(features, chosen, np.stack([targets + jitter, targets], axis=2).clip(-1e6, 1e6), folds, weights)
+
+
+def _draw_closes(line: BarSeries, fewest_before: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to `count` places. If they must be fewer than the bars, later ones are likelier."""
+    places = np.arange(min(fewest_before, len(line) - 1), len(line) - 1)
+    if len(places) <= count:
+        return places
+    keys = rng.exponential(size=len(places)) / np.linspace(0.3, 1, len(places))
+    return np.sort(places[np.argpartition(keys, count)[:count]])
+
+
+def _drop_known(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Hides known inputs of some closes, from some step on, so that the networks learn what their loss costs.
+
+    Returns which closes those are.
+    """
+    closes, steps, count = known.shape
+    is_dropped = (rng.random(closes) < _DROPPED_SHARE) & (count > 0)
+    which = (rng.random((closes, 1, count)) < 0.5) | (rng.random((closes, 1, 1)) < 0.5)
+    later = np.arange(steps)[:, None] >= rng.integers(-2 * steps, steps, (closes, 1, 1))
+    known[is_dropped[:, None, None] & which & later] = np.nan
+    return is_dropped
+
+
+def _join(samples: list[_Sample]) -> _Sample:
+    features, chosen, targets, folds, weights = zip(*samples, strict=True)
+    return _Sample(
+        PathFeatures(*map(np.concatenate, zip(*features, strict=True))),
+        np.concatenate(chosen),
+        np.concatenate(targets),
+        np.concatenate(folds),
+        np.concatenate(weights, axis=1),
+    )

@@ -1,0 +1,108 @@
+"""Trains the networks that turn a regression's forecast into quantiles, under the pinball loss (Koenker, 1978).
+
+Each member leaves out one fold, which says when it should stop, and gives the errors that the ranges are sized by.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ....schemas.library.paths import LEVELS
+from ...backpropagation import adamw_step, backward, forward, layer_views
+from ...parallel import Communicator
+from .components import FOLDS
+
+_HIDDEN_WIDTHS = (64, 32)
+_BATCH_SIZE = 256
+_LEARNING_RATE = 3e-3
+_WARM_UP_STEPS = 30
+_CHECKS = (50, 100, 200, 350, 600, 1000, 1500, 2200, 3000, 4000, 5500, 7000)
+_PATIENCE = 2
+_CHECKED_ROWS = 12_000
+_MEAN_WEIGHT = 0.3
+_WILD = 30.0
+_WEIGHT_DECAY = 0.2
+
+_LEVELS = np.array(LEVELS, np.float32)
+
+
+class Examples(NamedTuple):
+    """What the networks learn from, with a row for each close and step."""
+
+    features: np.ndarray
+    errors: np.ndarray
+    """(rows, 2): the regression's errors. The first is for the quantiles, and has its ties broken."""
+    folds: np.ndarray
+    bands: np.ndarray
+    series: np.ndarray
+    """-1 for a series that was read as if it were new."""
+
+
+def fit_networks(examples: Examples, seed: int, comm: Communicator) -> tuple[list[np.ndarray], np.ndarray]:
+    """Returns the layers, and each example's outputs from the member that was not trained on it."""
+    sizes = (examples.features.shape[1], *_HIDDEN_WIDTHS, len(LEVELS) + 1)
+    shapes = [(inputs + 1, width) for inputs, width in pairwise(sizes)]
+
+    def train_without(fold: int) -> tuple[np.ndarray, np.ndarray]:
+        weights = _train(examples, fold, shapes, np.random.default_rng([seed, fold]))
+        return weights, forward(layer_views(weights, shapes), examples.features[examples.folds == fold])[-1]
+
+    members = comm.parallel_map(train_without, FOLDS)
+    held_out = np.empty((len(examples.folds), sizes[-1]), np.float32)
+    for fold, (_, outputs) in enumerate(members):
+        held_out[examples.folds == fold] = outputs
+    layers = layer_views(np.array([weights for weights, _ in members]), shapes)
+    return [np.ascontiguousarray(layer) for layer in layers], held_out
+
+
+def _train(examples: Examples, fold: int, shapes: list[tuple[int, int]], rng: np.random.Generator) -> np.ndarray:
+    """Trains one member, and returns the running mean of its weights (Polyak, 1992) from when that did best."""
+    size = sum(inputs * outputs for inputs, outputs in shapes)
+    flat, flat_gradient, first_moment, second_moment = np.zeros((4, size), np.float32)
+    weights = layer_views(flat, shapes)
+    gradients = layer_views(flat_gradient, shapes)
+    for layer in weights[:-1]:
+        layer[:-1] = rng.standard_normal(layer[:-1].shape) * np.sqrt(0.7 / len(layer))
+    # Laplace errors as large as the scale, until the data say otherwise.
+    weights[-1][-1, :-1] = -np.sign(_LEVELS - 0.5) * np.log(1 - 2 * np.abs(_LEVELS - 0.5))
+    rows = np.flatnonzero(examples.folds != fold)
+    checked = rng.permutation(np.flatnonzero(examples.folds == fold))[:_CHECKED_ROWS]
+    if not len(rows) or not len(checked):
+        return flat
+    weights[-1][-1] *= np.minimum(np.abs(examples.errors[rows, 0]), 5).mean()
+    checked_features = examples.features[checked]
+
+    def held_out_loss(candidate: np.ndarray) -> float:
+        misses = examples.errors[checked, :1] - forward(layer_views(candidate, shapes), checked_features)[-1][:, :-1]
+        return float(np.maximum(_LEVELS * misses, (_LEVELS - 1) * misses).sum(dtype=float))
+
+    average = flat.copy()
+    best = flat.copy()
+    least = held_out_loss(best)
+    setbacks = 0
+    for done, check in pairwise((0, *_CHECKS)):
+        for step, batch in enumerate(rng.choice(rows, (check - done, _BATCH_SIZE)), start=done + 1):
+            _backpropagate(weights, examples.features[batch], examples.errors[batch], gradients)
+            rate = _LEARNING_RATE * min(step / _WARM_UP_STEPS, 1)
+            adamw_step(flat, flat_gradient, first_moment, second_moment, step, rate, _WEIGHT_DECAY)
+            average += np.float32(5 / (step + 4)) * (flat - average)
+        loss = held_out_loss(average)
+        setbacks = 0 if loss < least else setbacks + 1
+        if loss < least:
+            least = loss
+            best = average.copy()
+        if setbacks == _PATIENCE:
+            break
+    return best
+
+
+def _backpropagate(
+    weights: list[np.ndarray], features: np.ndarray, errors: np.ndarray, gradients: list[np.ndarray]
+) -> None:
+    """Fills `gradients` for one mini-batch. The mean's loss is squared, but for wild errors."""
+    *activations, outputs = forward(weights, features)
+    slopes = np.empty_like(outputs)
+    slopes[:, :-1] = (outputs[:, :-1] > errors[:, :1]) - _LEVELS
+    slopes[:, -1] = _MEAN_WEIGHT * (outputs[:, -1] - errors[:, 1]).clip(-_WILD, _WILD)
+    backward(weights, activations, slopes, gradients)

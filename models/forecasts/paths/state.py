@@ -1,0 +1,92 @@
+"""What is kept of one series' paths between closes: how far to stretch each band's range, and forecasts to score.
+
+The stretch follows the pinball loss of the 10% and 90% quantiles by gradient descent, which is quantile tracking
+(Angelopoulos, Candès and Tibshirani, 2023). It rests only where a tenth of the bars fall outside on each side.
+"""
+
+import math
+
+import numpy as np
+from river import optim
+
+from ....schemas.library.paths import LEVELS
+from ...jit import kernel
+from .bands import Bands
+from .calibration import LOWER, UPPER
+
+PENDING = 3
+"""How many forecasts of each band wait to be scored. More would add little, as neighbouring errors are much alike."""
+
+_RATE = 0.02
+_SHARED = 0.15  # how much of a band's lesson the others take
+_NARROWEST = math.log(0.5)
+_WIDEST = math.log(10)
+
+# The columns of a band's row. A target's time is kept in milliseconds, which float64 holds exactly.
+_STRETCHES = 0
+_TARGETS = 2
+_BOUNDS = _TARGETS + PENDING
+_COLUMNS = _BOUNDS + 2 * PENDING
+_HEADER = 2
+
+_loss = optim.losses.Quantile(np.tile([LEVELS[LOWER], LEVELS[UPPER]], PENDING))  # type: ignore[arg-type]
+_optimizer = optim.SGD(_RATE)
+
+
+class PathState:
+    """One series' state. It outlives a library, but not a change in the number of steps."""
+
+    def __init__(self, saved: bytes = b"") -> None:
+        self._adopt(np.frombuffer(saved, "<f8").copy() if saved else np.zeros(_HEADER))
+
+    def _adopt(self, numbers: np.ndarray) -> None:
+        self.numbers = numbers
+        """The steps, whether the series has been negative, and a row for each band."""
+        self.table = numbers[_HEADER:].reshape(-1, _COLUMNS)
+
+    def __bytes__(self) -> bytes:
+        return self.numbers.astype("<f8", copy=False).tobytes()
+
+    def learn(self, bands: Bands, time_us: int, actual: float) -> None:
+        """Scores the forecasts that were waiting for the bar that has closed."""
+        if self.numbers[0] != len(bands.share) or len(self.table) != len(bands.first):
+            self._adopt(np.r_[len(bands.share), self.numbers[1], np.zeros(len(bands.first) * _COLUMNS)])
+            self.table[:, _TARGETS:_BOUNDS] = -np.inf
+        gradient = np.zeros((len(self.table), 2))
+        if _gather(self.table, time_us, _loss.gradient(actual, self.table[:, _BOUNDS:]), gradient):
+            _optimizer.step(self.table[:, _STRETCHES:_TARGETS], gradient)
+
+
+@kernel
+def _gather(table: np.ndarray, time_us: int, slopes: np.ndarray, gradient: np.ndarray) -> bool:
+    """Turns the slopes of the bounds that are due into the stretches' gradient. Returns whether any were due."""
+    is_due = False
+    for band in range(len(table)):
+        for slot in range(PENDING):
+            for side in range(2):
+                if table[band, _TARGETS + slot] == time_us // 1000 and math.isfinite(
+                    table[band, _BOUNDS + 2 * slot + side]
+                ):
+                    is_due = True
+                    slope = slopes[band, 2 * slot + side] * (1 if side else -1)
+                    for other in range(len(table)):
+                        gradient[other, side] += slope if other == band else _SHARED * slope
+    return is_due
+
+
+@kernel
+def stretch_of(table: np.ndarray, band: int, side: int) -> float:
+    """The stretch below the median (side 0) or above it. Keeps it within its limits."""
+    table[band, _STRETCHES + side] = min(max(table[band, _STRETCHES + side], _NARROWEST), _WIDEST)
+    return math.exp(table[band, _STRETCHES + side])
+
+
+@kernel
+def keep_pending(table: np.ndarray, band: int, time_us: int, target_us: int, lower: float, upper: float) -> None:
+    """Keeps a range to be scored, if the band has room. A bound of NaN is not scored."""
+    for slot in range(PENDING):
+        if table[band, _TARGETS + slot] <= time_us // 1000:
+            table[band, _TARGETS + slot] = target_us // 1000
+            table[band, _BOUNDS + 2 * slot] = lower
+            table[band, _BOUNDS + 2 * slot + 1] = upper
+            return
