@@ -15,8 +15,7 @@ FOLDS = 5
 _MOST_SLOTS = 2016
 _NOISE_MARGIN = 2.0
 _OUTLIER = 3.0  # in mean absolute errors
-_FEWEST_YEARS = 1.4
-_MOST_EFFECT_CELLS = 3_000_000
+_FEWEST_YEARS = 1.0
 _INTERACTION_PENALTY = 20.0
 
 
@@ -157,14 +156,14 @@ def _fit_annual(
         times = ends_us[::every] / YEAR_US
         angles = 2 * np.pi * times[:, None] * np.arange(1, ANNUAL_HARMONICS + 1)
         waves = np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(len(times), -1)
-        # A trend that bends once a year at most cannot take the cycle's place.
-        trend = np.polynomial.legendre.legvander(2 * (times - times[0]) / years - 1, int(np.clip(years / 2, 1, 8)))
+        # A trend of a degree for every two years cannot take the cycle's place.
+        trend = np.polynomial.legendre.legvander(2 * (times - times[0]) / years - 1, min(int(years / 2), 8))
         design = np.column_stack([waves, trend])
         penalty = np.r_[np.repeat(np.arange(ANNUAL_HARMONICS) ** 2, 2) * 0.15 / years, np.zeros(trend.shape[1])]
         weights = _ridge_by_fold(design, sample, folds[::every], penalty * len(sample) + 1e-3)
         errors = sample - np.einsum("ij,ij->i", design, weights[folds[::every]])
         plain = sample - trend @ np.linalg.lstsq(trend, sample)[0]
-        if np.square(errors).sum() < (0.4 if years < 2 else 0.95) * np.square(plain).sum():
+        if np.square(errors).sum() < (0.35 if years < 2 else 0.95) * np.square(plain).sum():
             annuals = weights[:, : waves.shape[1]].reshape(annuals.shape)
             values = values - np.repeat(waves @ annuals[-1].ravel(), every)[: len(values)]
     stretches = np.array([each.mean() for each in np.array_split(values, 2 * FOLDS)])
@@ -229,10 +228,10 @@ def _fit_effects(
 
     joined = np.column_stack([design, values])
     joined -= _centred_mean(joined, min(2 * width, len(values)))
-    order = np.argsort(slots, kind="stable")
-    _, firsts, inverse, counts = np.unique(slots[order], return_index=True, return_inverse=True, return_counts=True)
+    by_slot = np.argsort(slots, kind="stable")
+    _, firsts, inverse, counts = np.unique(slots[by_slot], return_index=True, return_inverse=True, return_counts=True)
     if counts.mean() >= 3:
-        joined[order] -= (np.add.reduceat(joined[order], firsts) / counts[:, None])[inverse]
+        joined[by_slot] -= (np.add.reduceat(joined[by_slot], firsts) / counts[:, None])[inverse]
     rows = np.flatnonzero(np.isfinite(known).any(axis=1))
     weights = _ridge_by_fold(joined[rows, :-1], joined[rows, -1], folds[rows], np.array(penalty))
     for (index, form, table), weight in zip(terms, weights.T, strict=True):

@@ -16,6 +16,7 @@ from ...bars.windows import BarSeries
 from ...jit import compiled_with
 from .bands import Bands
 from .window import (
+    CORRECTION_ROWS,
     CYCLE_ROWS,
     FADING,
     LATEST_BARS,
@@ -24,6 +25,7 @@ from .window import (
     add_effect,
     average_cycles,
     clip_spikes,
+    correct_effect,
     cycle_result,
     cycle_share,
     fill_known,
@@ -94,6 +96,7 @@ class _Scratch(NamedTuple):
     effects: np.ndarray
     known: np.ndarray
     """These three run forward in time, through the lookback and then the targets."""
+    correction: np.ndarray
     scales: np.ndarray
     extremes: np.ndarray
     shared: np.ndarray
@@ -134,6 +137,7 @@ def extract_features(
         phases=np.empty(longest + steps, np.int64),
         effects=np.empty(longest + steps),
         known=np.empty((known, 2, longest + steps)),
+        correction=np.empty((CORRECTION_ROWS, longest + steps)),
         scales=np.empty(len(bands.first)),
         extremes=np.empty((2, 4)),
         shared=np.empty(width),
@@ -210,6 +214,8 @@ def _find_effects(given: _Arrays, index: int, origin: int, table: ComponentTable
         running_mean(values, work.known[known, 1])
         for form in range(2):
             add_effect(table.effects[seat, known, form], work.known[known, form, :total], work.phases, work.effects)
+    for place in range(total):
+        work.effects[place] *= table.unit[seat]
 
 
 @_kernel
@@ -249,6 +255,7 @@ def _find_residuals(
     profile = table.profile[seat]
     slots = table.profile_slots[seat]
     period = table.profile_period[seat]
+    forward = work.by_age[:length]
     is_whole = True
     is_non_negative = True
     for back in range(length):
@@ -256,7 +263,12 @@ def _find_residuals(
         is_whole &= value == np.floor(value)
         is_non_negative &= value >= 0
         slot = min(int(cycle_share(origin - work.ages[back], period) * slots), slots - 1)
-        residuals[back] = value - unit * (profile[slot] + work.effects[length - 1 - back])
+        forward[length - 1 - back] = value - unit * profile[slot] - work.effects[length - 1 - back]
+    effects = work.effects[: length + len(work.numbers)]
+    for known in range(len(work.known)):
+        correct_effect(work.known[known], max(table.periods[seat, 0], 1), forward, effects, work.correction)
+    for back in range(length):
+        residuals[back] = forward[length - 1 - back]
     out.is_whole[index] = is_whole
     out.is_non_negative[index] = is_non_negative
     clip_spikes(residuals, max(1.0 * is_whole, unit / 2), work.extremes)
@@ -329,7 +341,7 @@ def _describe_close(
     now = _annual_at(annual, given.ends_us[close])
     midway = _annual_at(annual, given.ends_us[close - length // 2])
     shared[_COMPONENTS] = unit * _profile_at(table, seat, origin)
-    shared[_COMPONENTS + 1] = unit * work.effects[length - 1]
+    shared[_COMPONENTS + 1] = work.effects[length - 1]
     shared[_COMPONENTS + 2] = unit * (now - midway)
     if math.isfinite(table.level[seat]):
         shared[_COMPONENTS + 3] = table.level[seat] + unit * midway - centre
@@ -411,12 +423,12 @@ def _describe_steps(
                 row[linear + _VOLATILITY + 5 + season] = math.log(cycle_result(cycles, SPREAD, age) / scale + 0.1)
 
         profile = unit * _profile_at(table, seat, number)
-        effect = unit * work.effects[length + step]
+        effect = work.effects[length + step]
         base = centre + last + profile + effect
         row[_COMPONENTS + 4] += unit * _annual_at(table.annual[seat], given.targets_us[index, step])
         row[_COMPONENTS + 5] = profile - row[_COMPONENTS]
         row[_COMPONENTS + 6] = effect - row[_COMPONENTS + 1]
-        row[_COMPONENTS + 7] = unit * work.effects[length + step - 1] - effect
+        row[_COMPONENTS + 7] = work.effects[length + step - 1] - effect
         row[_COMPONENTS + 8] = unit * (_profile_at(table, seat, number - 1) + _profile_at(table, seat, number + 1)) / 2
         row[_COMPONENTS + 8] -= profile
         # A season that multiplies the level makes a residual grow and shrink with the profile.
