@@ -90,7 +90,7 @@ class Engine:
         remembered_us = self.resampler.jump_starts(bars.series[jumps])
         copies_state = (uses & EARLY > 0) & (bars.start_us == bars.end_us)
         copies_state[jumps] = (remembered_us == bars.start_us[jumps, None]).any(axis=1)
-        for rows in _split_after(bars.series, copies_state):
+        for rows in split_after(bars.series, copies_state):
             # 1. Final bars.
             is_final = uses[rows] & (FINAL | UNDECIDED) == FINAL
             final = bars if len(rows) == len(bars) and is_final.all() else bars[rows[is_final]]
@@ -206,7 +206,7 @@ class Engine:
         return [self.names[row] for row in windows.series.tolist()]
 
 
-def _split_after(series: np.ndarray, is_border: np.ndarray) -> list[np.ndarray]:
+def split_after(series: np.ndarray, is_border: np.ndarray) -> list[np.ndarray]:
     """Groups of row numbers. Each takes every series up to and including its next border."""
     if not is_border.any():
         return [np.arange(len(series))]

@@ -9,6 +9,7 @@ import msgspec
 from ..schemas.tasks import DECISIONS, STANDALONE_TASKS, TASKS
 from .decisions.monitor import MonitorState, OutcomeTracker
 from .events import EVERY_SERIES, EventLog
+from .known.log import KnownLog
 from .task import KeyedState
 
 _VOID_STEP = ""
@@ -66,7 +67,7 @@ class JumpSnapshots(KeyedState):
 
 
 class EngineState:
-    """All that the engine keeps of each series apart from its bars: events, and each task's state.
+    """All that the engine keeps of each series apart from its bars: events, known inputs, and each task's state.
 
     Tasks learn only from final bars. A bar that a heartbeat closes early is run on a copy of the state. Once that bar
     is final, the tasks run on it again and publish nothing, so that later records are those that the whole bar gives.
@@ -74,6 +75,7 @@ class EngineState:
 
     def __init__(self) -> None:
         self.events = EventLog()
+        self.known = KnownLog()
         self.by_task = defaultdict[str, KeyedState](KeyedState)
         self.by_task.update({name: spec.load("state")() for name, spec in TASKS.items()})
         self.outcome_tracker = cast(OutcomeTracker, self.by_task[DECISIONS])
@@ -84,6 +86,7 @@ class EngineState:
     def copy_of(self, series: Collection[str]) -> Self:
         """A deep copy that has just these series, and nothing of the standalone tasks."""
         copy = type(self)()
+        copy.known = self.known  # tasks only read it
         for name in (*series, EVERY_SERIES):
             copy.events.load(name, self.events.save(name))
         for name in series:

@@ -14,7 +14,13 @@ from ..schemas.settings.layout import Channel
 from ..schemas.time import iso
 from .cells import CellKind
 from .columns import series_name
-from .known_columns import find_issue_columns, find_known_columns, is_known_only, require_known_columns
+from .known_columns import (
+    find_issue_columns,
+    find_known_columns,
+    is_known_only,
+    note_issue_columns,
+    require_known_columns,
+)
 from .reader import TickReader, open_tables
 from .rows import FILE_PLACEHOLDER, RowReader
 from .sources import Source, translate_errors
@@ -100,6 +106,7 @@ def _read_rows(table: SourceTable, columns: Columns, feed: Feed, series: list[st
     issue_columns = find_issue_columns(table, columns, feed)
     as_ticks = Feed(channels=tuple(map(Channel, others)), timezone=feed.timezone)
     reader = RowReader(table, columns.model_copy(update={"value": first}), as_ticks, series, ignored=issue_columns)
+    note_issue_columns(table, issue_columns, reader.spare_columns(CellKind.DATE))
     frames = [frame.select("series", "time", LINE, pl.col(r"^\d+$")) for frame in reader.frames()]
     if not frames:
         return pl.DataFrame(schema={"series": pl.String, "time": pl.Int64, "issued": pl.Int64})

@@ -42,6 +42,14 @@ def find_issue_columns(table: SourceTable, columns: Columns, feed: Feed) -> list
     return [names.index(name) for name in _ISSUE_NAMES if name in names and name != normalise_name(columns.time)][:1]
 
 
+def note_issue_columns(table: SourceTable, issue_columns: list[int], spare_dates: list[int]) -> None:
+    """Tells the user which column gives the times of issue, or which one might."""
+    if issue_columns:
+        table.notes.detected(f"times of issue from {table.describe(issue_columns)}")
+    elif spare_dates:
+        table.notes.warn(f"if {table.describe(spare_dates)} says when the known values were issued, give --issued")
+
+
 def is_known_only(table: SourceTable, tables: list[SourceTable], columns: Columns, feed: Feed) -> bool:
     """Whether one of the tables has known inputs and no target, as a weather file does."""
     known = find_known_columns(table, feed)

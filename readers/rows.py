@@ -13,7 +13,7 @@ from ..schemas.settings import Columns, Feed
 from ..schemas.settings.layout import Channel
 from .cells import CellKind
 from .columns import find_value_columns, series_cells
-from .known_columns import find_issue_columns, find_known_columns
+from .known_columns import find_issue_columns, find_known_columns, note_issue_columns
 from .numbers import NumberParser, ParsedNumbers
 from .sources import translate_errors
 from .tables import LINE, MISALIGNED, SourceTable
@@ -107,10 +107,7 @@ class RowReader:
             raise TercetError(
                 f"--channels takes no account of when {table.describe(both)} was issued: give only --known"
             )
-        if issue_columns:
-            table.notes.detected(f"times of issue from {table.describe(issue_columns)}")
-        elif dates := self.spare_columns(CellKind.DATE):
-            table.notes.warn(f"if {table.describe(dates)} says when the known values were issued, give --issued")
+        note_issue_columns(table, issue_columns, self.spare_columns(CellKind.DATE))
 
     def _parse_chunk(self, chunk: pl.DataFrame, extra: dict[str, int]) -> pl.DataFrame:
         time_cells = self.time_parser.cells(chunk)

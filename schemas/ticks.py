@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from .settings import Feed
+from .settings.layout import MAX_KNOWN_NAMES
 from .time import EARLIEST_US, END_OF_DATA_US, LATEST_US, compact_time, epoch_unit_us, to_us
 
 DEFAULT_SERIES = "default"
@@ -29,6 +30,8 @@ MAX_ARRAY_TICKS = 10_000
 MAX_KNOWN_VALUES = 32_768  # of a live series, which travel in one Kafka message
 MAX_MAGNITUDE = 1e100
 """Readers refuse larger values, so that no sum or square overflows."""
+
+NO_VALUE = "it has no value"
 
 REJECTS_VERSION = 1
 MAX_REJECT_BYTES = 512 << 10
@@ -96,7 +99,7 @@ class Tick(BaseModel):
     def _check_one_kind(self) -> Self:
         kinds = any(value is not None for value in self.values) + (self.event is not None) + self.heartbeat
         if kinds != 1:
-            raise ValueError("a tick has just one of values, an event and a heartbeat" if kinds else "it has no value")
+            raise ValueError("a tick has just one of values, an event and a heartbeat" if kinds else NO_VALUE)
         return self
 
     @property
@@ -106,12 +109,39 @@ class Tick(BaseModel):
 
     def time_us(self, zone: str) -> int:
         """Returns the tick's instant. Raises ValueError if `time` is not a time, or is out of range."""
-        prints_with_exponent = isinstance(self.time, float) and self.time > 1e16
-        moment = compact_time(str(int(self.time) if prints_with_exponent else self.time))
-        time_us = to_us(moment, zone) if moment else _iso_or_epoch_us(self.time, zone)
-        if not EARLIEST_US <= time_us <= (END_OF_DATA_US if self.heartbeat else LATEST_US):
-            raise ValueError("is not between the years 1000 and 9000")
-        return time_us
+        return field_time_us(self.time, zone, END_OF_DATA_US if self.heartbeat else LATEST_US)
+
+
+class KnownTick(BaseModel):
+    """The values that some inputs will have at a time. It moves no watermark, and may stand wherever a tick may.
+
+    A later one for the same series and time replaces the values that it names.
+    """
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+    time: int | float | str
+    """The time that the values are for, written as a tick's."""
+    series: str | int | None = None
+    """By default, the message's key. `*` is every series that has no value of its own."""
+    known: dict[Annotated[str, Field(min_length=1, max_length=MAX_NAME_BYTES)], Value | bool | None] = Field(
+        min_length=1, max_length=MAX_KNOWN_NAMES
+    )
+    """By the inputs' names. Null withdraws a value."""
+    issued: int | float | str | None = None
+    """When the values were issued. No earlier close sees them. By default they count from their arrival."""
+    copied: bool = False
+    """Set for `*` if every partition has its own copy, so that workers make none."""
+
+
+def field_time_us(time: float | str, zone: str, latest_us: int = LATEST_US) -> int:
+    """Returns the instant that a field of a message gives. Raises ValueError if it is no time, or is out of range."""
+    prints_with_exponent = isinstance(time, float) and time > 1e16
+    moment = compact_time(str(int(time) if prints_with_exponent else time))
+    time_us = to_us(moment, zone) if moment else _iso_or_epoch_us(time, zone)
+    if not EARLIEST_US <= time_us <= latest_us:
+        raise ValueError("is not between the years 1000 and 9000")
+    return time_us
 
 
 def _iso_or_epoch_us(time: float | str, zone: str) -> int:
@@ -157,6 +187,7 @@ class RejectReason(StrEnum):
     UNKEYED = "unkeyed"
     TOO_MANY_SERIES = "too_many_series"
     TOO_MANY_EVENTS = "too_many_events"
+    TOO_MANY_KNOWN = "too_many_known"
     LATE = "late"
     FAR_AHEAD = "far_ahead"
 

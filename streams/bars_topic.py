@@ -13,11 +13,13 @@ import numpy as np
 
 from ..models.bars import NEVER, Bars
 from ..models.bars.tables import COUNT, FIRST_COVARIATE, MEAN
+from ..models.known.log import ALWAYS
 from ..schemas.errors import TercetError
 from ..schemas.records import BARS_VERSION
 from ..schemas.settings import Kafka, Layout
 from ..schemas.time import iso, to_us
 from .kafka.consume import ProgressCallback, TopicReader
+from .known_messages import KnownArchive
 
 _RECORDS_PER_CHUNK = 1 << 16
 _AwareTime = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -48,7 +50,7 @@ class _OutgoingBar(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 class _IncomingRecord(msgspec.Struct, gc=False):
-    """A record that is read back: a bar if it has `end`, and an event if it has `event`."""
+    """A record that is read back: a bar if it has `end`, an event if it has `event`, or `known` values."""
 
     version: Annotated[int, msgspec.Meta(le=BARS_VERSION)]
     series: str
@@ -63,6 +65,9 @@ class _IncomingRecord(msgspec.Struct, gc=False):
     close: float | None = None
     channels: dict[str, float | None] | None = None
     last_tick: _AwareTime | None = None
+    known: dict[str, float | None] | None = None
+    issued: _AwareTime | None = None
+    received: _AwareTime | None = None
 
 
 # Writing
@@ -155,6 +160,7 @@ class BarArchive:
         self._chunks = [Bars.none(len(self._covariates))]
         self.events: set[tuple[str, str, int]] = set()
         """Each event's series, name and time."""
+        self.known = KnownArchive()
         self.last_ticks_us: dict[str, int] = {}
         """By series, the time of the last tick that was backfilled."""
 
@@ -164,11 +170,16 @@ class BarArchive:
         return list(self._series_indexes)
 
     def add(self, values: Iterable[bytes]) -> None:
-        """Adds records. Raises TercetError if one is not a bar or an event of a version that we know."""
+        """Adds records. Raises TercetError if one is not of a kind and a version that we know."""
         records = _decode(values)
         while chunk := list(islice(records, _RECORDS_PER_CHUNK)):
             self.events.update((record.series, record.event, to_us(record.time)) for record in chunk if record.event)
             self.last_ticks_us.update((record.series, to_us(record.last_tick)) for record in chunk if record.last_tick)
+            for record in chunk:
+                if record.known:
+                    since = record.issued or record.received
+                    since_us = to_us(since) if since else ALWAYS
+                    self.known.add(record.series, to_us(record.time), record.known, since_us, bool(record.issued))
             self._chunks.append(self._to_arrays([record for record in chunk if record.end]))
             if self._latest and sum(map(len, self._chunks)) > 2 * len(self._chunks[0]) + _RECORDS_PER_CHUNK:
                 self._compact()

@@ -5,7 +5,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from ..models.decisions.monitor import MonitorState, OutcomeTracker
-from ..schemas.settings import Kafka, Layout
+from ..schemas.settings import Feed, Kafka, Layout, Options
+from ..schemas.settings.layout import Channel
 from .kafka.consume import ProgressCallback, TopicReader
 from .registry import read_registry, select_libraries
 from .worker.state_format import (
@@ -36,6 +37,14 @@ def app_layout(kafka: Kafka) -> Layout | None:
         return layout
     libraries = select_libraries(read_registry(kafka), collected=None).active.values()
     return next((library.layout for library in libraries), None)
+
+
+def known_in_use(kafka: Kafka, options: Options, layout: Layout | None) -> tuple[Channel, ...]:
+    """Returns the known inputs that the settings name, or else those of the app's layout and active libraries."""
+    if "known" in options.given:
+        return options.get(Feed).known
+    layouts = [library.layout for library in select_libraries(read_registry(kafka), layout).active.values()]
+    return tuple({channel.name: channel for each in (layout, *layouts) if each for channel in each.known}.values())
 
 
 class SeriesStatus(NamedTuple):

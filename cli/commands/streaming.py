@@ -19,6 +19,7 @@ from ...schemas.settings import (
     TaskSwitches,
     uses,
 )
+from ...schemas.time import DAY_US
 from ...schemas.topics import TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, progress_if_slow
 from ..options import FILE_HELP, add_settings
@@ -42,7 +43,7 @@ def run_worker(arguments: Namespace, options: Options) -> None:
 
 
 def declare_feed(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help=FILE_HELP)
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILE_HELP)
     parser.add_argument(
         "--keep-open", action="store_true", help="More ticks will follow: leave each series' last bars open."
     )
@@ -56,7 +57,7 @@ def declare_feed(parser: ArgumentParser) -> None:
 
 
 def run_feed(arguments: Namespace, options: Options) -> None:
-    """Produce a file's ticks to the ticks topic."""
+    """Produce the ticks and the known values of files to the ticks topic."""
     if arguments.speed is not None and (arguments.backfill or not arguments.speed > 0):
         raise TercetError("--speed must be above 0, and does not go with --backfill")
     if arguments.backfill and arguments.keep_open:
@@ -64,32 +65,54 @@ def run_feed(arguments: Namespace, options: Options) -> None:
     if arguments.backfill:
         from ..services.backfill import backfill
 
-        written, left_out = backfill(arguments.file, options)
-        print_note(f"Backfilled {written:,} bars. Left out {left_out:,} that the live series have or will make.")
+        for file in arguments.files:
+            written, left_out = backfill(file, options)
+            print_note(f"Backfilled {written:,} bars. Left out {left_out:,} that the live series have or will make.")
     else:
         _feed_ticks(arguments, options)
 
 
 def _feed_ticks(arguments: Namespace, options: Options) -> None:
-    from ...readers import read_events
-    from ...readers.ticks import read_tick_slices
+    from ...readers import expand_sources, has_ticks, read_events, read_known
+    from ...readers.ticks import TickSlices, read_tick_slices
     from ...streams.feed import feed
-    from ...streams.state_topic import app_layout
+    from ...streams.state_topic import app_layout, known_in_use
 
     kafka = options.get(Kafka)
     columns = options.get(Columns)
     layout = app_layout(kafka)
-    feed_settings = options.get(Feed, defaults=layout)
-    names, slices, _, total = read_tick_slices([arguments.file], columns, feed_settings)
+    feed_settings = options.get(Feed, defaults=layout).model_copy(
+        update={"known": known_in_use(kafka, options, layout)}
+    )
+    sources = list(expand_sources(arguments.files))
+    known = read_known(sources, columns, feed_settings, required="known" in options.explicit)
+    ticks = TickSlices([], iter([]), named=False, total=0)
+    if has_ticks(sources, columns, feed_settings):
+        ticks = read_tick_slices(sources, columns, feed_settings)
+    names, slices, _, total = ticks
     events_file = options.get(Extras).events
     events = read_events(events_file, feed_settings.timezone, columns) if events_file else []
     max_ahead_us = options.get(Arrival).max_ahead_us(layout.layers if layout else None)
+    step_us = layout.layers.step.us if layout else DAY_US
     with progress_if_slow(f"feeding {total:,} ticks") as advance:
         for sent in feed(
-            kafka, names, slices, feed_settings, events, arguments.keep_open, arguments.speed, max_ahead_us
+            kafka,
+            names,
+            slices,
+            feed_settings,
+            events,
+            arguments.keep_open,
+            arguments.speed,
+            max_ahead_us,
+            known,
+            step_us,
         ):
             advance(sent, total)
-    print_note(f"Fed {total:,} ticks of {len(names):,} series to {kafka.app}.ticks")
+    print_note(f"Fed {total:,} ticks of {len(names):,} series{_and_known(len(known))} to {kafka.app}.ticks")
+
+
+def _and_known(count: int) -> str:
+    return f" and {count:,} known values" if count else ""
 
 
 def declare_ingest(parser: ArgumentParser) -> None:
@@ -100,6 +123,7 @@ def declare_ingest(parser: ArgumentParser) -> None:
         "--series", metavar="FIELD", help="What names the series: a path, several as in a,b, or @key. Default: series."
     )
     parser.add_argument("--name", help="The series' name when no field gives it. Default: default.")
+    parser.add_argument("--issued", metavar="FIELD", help="When the --known values were issued. Default: issued.")
     parser.add_argument("--where", action="append", metavar="FIELD=VALUE", help=Relay.model_fields["where"].description)
     parser.add_argument("--new", action="store_true", help="On the first run, skip what the topic already holds.")
     parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)

@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 
 
 def read_topic_history(reader: BarsTopicReader) -> History:
-    """Returns the bars and events that the bars topic holds now. A reader fetches only what is new to it."""
+    """Returns all that the bars topic holds now. A reader fetches only what is new to it."""
     with progress_if_slow(f"reading {reader.kafka.app}.bars") as advance:
         archive = reader.read(advance)
     history = History.of(archive.names, archive.bars(), sorted(archive.events))
     archive.share(history.series, history.bars)
-    return replace(history, read_at_us=to_us(datetime.now(UTC)))
+    return replace(history, read_at_us=to_us(datetime.now(UTC)), known=archive.known.log())
 
 
 def export_bars(kafka: Kafka, step: str | None, series: str | None, out: IO[bytes]) -> None:

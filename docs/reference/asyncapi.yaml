@@ -181,6 +181,7 @@ channels:
               - unkeyed
               - too_many_series
               - too_many_events
+              - too_many_known
               - late
               - far_ahead
             detail:

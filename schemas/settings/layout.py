@@ -196,7 +196,7 @@ class Layout(Feed):
     @property
     def known_past_us(self) -> int:
         """How far back from a close a task can see known inputs."""
-        return max(_KNOWN_PAST_US, _KNOWN_PAST_BARS * self.layers.step.us)
+        return max(_KNOWN_PAST_US, max(_KNOWN_PAST_BARS, self.trail + 1) * self.layers.step.us)
 
     @property
     def session_start_us(self) -> int:

@@ -190,7 +190,7 @@ class Relay(SettingsGroup):
     where: Annotated[tuple[Condition, ...], BeforeValidator(_one_or_many)] = ()
     """Relay only what has FIELD=VALUE, or FIELD!=VALUE. Repeat it: every field must fit, by any of its values."""
     channel_fields: Annotated[tuple[ChannelField, ...], CommaSeparated] = ()
-    """The fields that hold channels, if their names differ, as in `volume=q`."""
+    """The fields that hold channels or known inputs, if their names differ, as in `volume=q`."""
     merge: Annotated[tuple[str, ...], CommaSeparated] = ()
     """Tags in which the metrics of one series may differ, as in `cpu`. Without it, two sources stop the relay."""
     time_unit: Literal["d", "s", "ms", "us", "ns"] | None = None

@@ -1,6 +1,7 @@
 """Turns the messages of a fetch into columns of ticks, with a reason for each tick that cannot be used."""
 
 import logging
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 
 from ...models.bars.grid import clock_changes
 from ...models.jit import compiled, inlined, kernel
+from ...models.known.log import ALWAYS
 from ...schemas.errors import first_error
 from ...schemas.settings import Feed
 from ...schemas.ticks import (
@@ -17,8 +19,11 @@ from ...schemas.ticks import (
     MAX_ARRAY_TICKS,
     MAX_MESSAGE_BYTES,
     MAX_NAME_BYTES,
+    NO_VALUE,
+    KnownTick,
     RejectReason,
     Tick,
+    field_time_us,
     tick_model,
 )
 from ...schemas.time import YEAR_US
@@ -46,7 +51,13 @@ log = logging.getLogger(__name__)
 # Local times beyond these go to the schema. They are well within the years that `clock_changes` covers.
 _EARLIEST_LOCAL_US = -100 * YEAR_US
 _LATEST_LOCAL_US = 200 * YEAR_US
-_REASON_BY_FIELD = {"time": RejectReason.BAD_TIME, "series": RejectReason.BAD_NAME, "event": RejectReason.BAD_NAME}
+_KNOWN_FIELD = re.compile(rb'"known"\s*:')
+_REASON_BY_FIELD = {
+    "time": RejectReason.BAD_TIME,
+    "issued": RejectReason.BAD_TIME,
+    "series": RejectReason.BAD_NAME,
+    "event": RejectReason.BAD_NAME,
+}
 
 _MAX_JOINED_BYTES = 64 << 10  # too few to hold MAX_ARRAY_TICKS
 _JOINED_GROUP, _JOINED_START, _JOINED_END = range(3)
@@ -73,6 +84,15 @@ class DecodedEvent(NamedTuple):
     """Whether it has already been copied to every partition."""
 
 
+class DecodedKnown(NamedTuple):
+    """Known values among the ticks."""
+
+    values: dict[str, float]
+    """By name. NaN withdraws a value."""
+    issued_us: int
+    copied: bool
+
+
 @dataclass
 class DecodedTicks:
     """The ticks of one fetch as columns, in the order of the log. The row of a rejected tick means nothing."""
@@ -87,9 +107,11 @@ class DecodedTicks:
     """Each tick's index in `names`."""
     time_us: np.ndarray
     values: np.ndarray
-    """(ticks, channels). All NaN for a heartbeat or an event."""
+    """(ticks, channels). All NaN for a heartbeat, an event or known values."""
     events: dict[int, DecodedEvent] = field(default_factory=dict)
     """The rows that are events."""
+    known: dict[int, DecodedKnown] = field(default_factory=dict)
+    """The rows that are known values."""
     rejected: dict[int, tuple[RejectReason, str]] = field(default_factory=dict)
     """The rows that are rejected, each with its reason and detail."""
     stopped_at: int | None = None
@@ -180,6 +202,37 @@ class TickDecoder:
         except ValueError as error:
             raise InvalidTick(RejectReason.BAD_TIME, f"time: {error}") from None
 
+    def _validate_either(self, text: bytes) -> tuple[Tick | KnownTick, int]:
+        """Like `validate`, but reads a message that has no value as known values. In a tick, `known` is any field."""
+        if not _KNOWN_FIELD.search(text):
+            return self.validate(text)
+        try:
+            tick_and_time = self.validate(text)
+        except InvalidTick as error:
+            if error.detail != NO_VALUE:
+                raise
+        else:
+            if "known" not in self._warned_of:
+                self._warned_of.add("known")
+                log.warning("The field `known` of a tick is ignored. Known values go in a message of their own.")
+            return tick_and_time
+        try:
+            known = KnownTick.model_validate_json(text)
+        except ValidationError as error:
+            raise _as_invalid_tick(error) from None
+        return known, self._field_time_us("time", known.time)
+
+    def _decode_known(self, tick: KnownTick) -> DecodedKnown:
+        values = {name: np.nan if value is None else float(value) for name, value in tick.known.items()}
+        issued_us = ALWAYS if tick.issued is None else self._field_time_us("issued", tick.issued)
+        return DecodedKnown(values, issued_us, tick.copied)
+
+    def _field_time_us(self, name: str, time: float | str) -> int:
+        try:
+            return field_time_us(time, self._zone)
+        except ValueError as error:
+            raise InvalidTick(RejectReason.BAD_TIME, f"{name}: {error}") from None
+
     def _local_times_to_utc(self, time_us: np.ndarray, status: np.ndarray) -> None:
         if self._zone == "UTC":
             return
@@ -192,12 +245,17 @@ class TickDecoder:
         raw = Messages(decoded.raw.data, decoded.raw.spans[rows])
         for row, (key, text) in zip(rows.tolist(), raw.items(), strict=True):
             try:
-                tick, decoded.time_us[row] = self.validate(text)
+                tick, decoded.time_us[row] = self._validate_either(text)
+                if isinstance(tick, KnownTick):
+                    decoded.known[row] = self._decode_known(tick)
             except InvalidTick as error:
                 decoded.rejected[row] = (error.reason, error.detail)
                 continue
             name = (key or DEFAULT_SERIES.encode()) if tick.series is None else str(tick.series).encode()
             decoded.series[row] = decoded.index_of(name)
+            if isinstance(tick, KnownTick):
+                decoded.values[row] = np.nan
+                continue
             decoded.values[row] = tick.values
             if tick.event is not None:
                 decoded.events[row] = DecodedEvent(tick.event, tick.copied)

@@ -17,9 +17,10 @@ from ...models.events import EVERY_SERIES
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Feed, Relay
 from ...schemas.ticks import MAX_NAME_BYTES, RejectReason
-from ...schemas.time import DAY_US, LATEST_US, SECOND_US, iso
+from ...schemas.time import DAY_US, EARLIEST_US, LATEST_US, SECOND_US, iso
 from ..decode.decoder import InvalidTick, TickDecoder, name_hash
 from ..kafka.batches import END, OFFSET, SPAN_COLUMNS, START, Messages
+from ..known_messages import KnownMessage
 from .collisions import TagCollisionDetector, TimeCollisionDetector
 from .formats import (
     ENVELOPE_FIELDS,
@@ -84,8 +85,13 @@ class TickExtractor:
         series_paths = [path.strip() for path in columns.series.split(",")] if columns.series else []
         self._get_time = field_getter(columns.time)
         self._series_getters = list(map(field_getter, series_paths))
-        self._channel_getters = [(name, field_getter(path)) for name, path in _channel_paths(columns, feed, relay)]
-        self._value_steps = columns.value.split(".")
+        channel_paths, known_paths = _channel_paths(columns, feed, relay)
+        self._channel_getters = [(name, field_getter(path)) for name, path in channel_paths]
+        self._known_getters = [(name, field_getter(path)) for name, path in known_paths]
+        self._get_issued = field_getter(columns.issued or "issued")
+        # A topic of forecasts has no value, and its arrays lie on the path of a known input.
+        nested_paths = [path for path in (columns.value, *(path for _, path in known_paths)) if "." in path]
+        self._value_steps = (nested_paths or [columns.value])[0].split(".")
         self._is_value_nested = len(self._value_steps) > 1
         self._filters = _make_filters(relay)
         self._needs_key = any(path.startswith(KEY) for path in [*series_paths, *(each.path for each in self._filters)])
@@ -117,7 +123,10 @@ class TickExtractor:
                 value = get(row)
                 if value is not None and value != "":
                     tick[channel] = int(value) if type(value) is bool else value
-            if len(tick) == 1:
+            known = self._known_in(row) if self._known_getters else None
+            if known and "value" not in tick:  # a row of the future is no tick
+                tick = {name: value for name, value in tick.items() if name == "time" or name not in known["known"]}
+            if len(tick) == 1 and not known:
                 self._skip(VALUELESS, row)
                 continue
             if origin and _is_forwarded(row, key, origin):
@@ -131,7 +140,13 @@ class TickExtractor:
                 elif abs(time) >= _MIN_AMBIGUOUS_TIME:
                     extracted.append((_ambiguous_time(time), tick))
                     continue
-            extracted.append((self._series_name(tick, row, key, origin), tick))
+            if not known:
+                extracted.append((self._series_name(tick, row, key, origin), tick))
+            elif len(tick) == 1:
+                extracted.append((self._owner_of_known(row, key, origin), tick | known))
+            else:
+                name = self._series_name(tick, row, key, origin)
+                extracted += [(name, {"time": tick["time"]} | known), (name, tick)]
         return extracted
 
     def fields_seen(self) -> list[str]:
@@ -179,13 +194,40 @@ class TickExtractor:
                 return False
         return True
 
+    def _known_in(self, row: Row) -> Row | None:
+        """Returns the fields `known` and `issued`, if the row has known values at their paths or under `known`."""
+        own = row["known"] if type(row.get("known")) is dict else {}
+        found = ((name, own.get(name, get(row))) for name, get in self._known_getters)
+        values = {name: value for name, value in found if (value is not None and value != "") or name in own}
+        if not values:
+            return None
+        issued = self._get_issued(row)
+        if issued is None or issued == "":
+            return {"known": values}
+        return {"known": values, "issued": _time_in_unit(issued, self._time_unit) if self._time_unit else issued}
+
+    def _owner_of_known(self, row: Row, key: bytes, origin: TicksPartition | None) -> Any:
+        """Returns the series of a row that has only known values. If nothing names one, they are for every series."""
+        if self._default_name == EVERY_SERIES:
+            return EVERY_SERIES
+        if self._series_getters:
+            return self._name_in_fields(row)
+        if (name := row.get("series")) is not None:
+            return name
+        if not self.is_unnamed:
+            return self._default_name
+        return parse_key(key) if origin and key else EVERY_SERIES
+
+    def _name_in_fields(self, row: Row) -> Any:
+        parts = [get(row) for get in self._series_getters]
+        return "/".join(map(str, parts)) if all(type(part) in (str, int) for part in parts) else None
+
     def _series_name(self, tick: Row, row: Row, key: bytes, origin: TicksPartition | None) -> Any:
         """Returns whatever names the tick's series. Raises TercetError if that would merge two sources."""
         if len(self._series_getters) == 1:
             name = self._series_getters[0](row)
         elif self._series_getters:
-            parts = [get(row) for get in self._series_getters]
-            name = "/".join(map(str, parts)) if all(type(part) in (str, int) for part in parts) else None
+            name = self._name_in_fields(row)
         elif (name := row.get("series")) is None:
             name = self._default_name
             if origin and key and self.is_unnamed:  # as that app's workers name it
@@ -203,13 +245,14 @@ class TickExtractor:
         self._last_skipped = row
 
 
-def _channel_paths(columns: Columns, feed: Feed, relay: Relay) -> list[tuple[str, str]]:
-    """Returns each channel's field in a tick with its path in the source, the target first."""
+def _channel_paths(columns: Columns, feed: Feed, relay: Relay) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """Returns each channel's name with its path in the source, the target first. Then the same for the known inputs."""
     renamed = {mapping.channel: mapping.field for mapping in relay.channel_fields}
-    covariates = [(channel.name, renamed.pop(channel.name, channel.name)) for channel in feed.channels]
-    if renamed:
-        raise TercetError(f"--channel-fields names {next(iter(renamed))!r}, which is not among --channels")
-    return [("value", columns.value), *covariates]
+    if unknown := renamed.keys() - {channel.name for channel in (*feed.channels, *feed.known)}:
+        raise TercetError(f"--channel-fields names {min(unknown)!r}, which is not among --channels or --known")
+    covariates = [(channel.name, renamed.get(channel.name, channel.name)) for channel in feed.channels]
+    known = [(channel.name, renamed.get(channel.name, channel.name)) for channel in feed.known]
+    return [("value", columns.value), *covariates], known
 
 
 def _make_filters(relay: Relay) -> list[_Filter]:
@@ -317,14 +360,20 @@ class MessageTranslator:
         if self._has_zone:  # times leave in UTC, as the app's zone may be another
             for index in np.flatnonzero(is_valid).tolist():
                 texts[index] = _encode(msgspec.json.decode(texts[index]) | {"time": iso(int(decoded.time_us[index]))})
+        for index, known in decoded.known.items():
+            texts[index] = KnownMessage("", int(decoded.time_us[index]), known.values, known.issued_us).for_ticks()
 
         offsets = messages.spans[:, OFFSET]
         timestamps_ms = np.zeros_like(offsets) if messages.timestamps_ms is None else messages.timestamps_ms
         rows = np.fromiter(message_rows, np.int64, len(texts))
+        written_us = timestamps_ms[rows].clip(0, LATEST_US // 1000) * 1000
+        # Known values are merged in the order that they were written, and never behind a tick that followed them.
+        known_rows = list(decoded.known)
+        decoded.time_us[known_rows] = EARLIEST_US + written_us[known_rows]
         ticks = RelayedTicks(
             offsets=offsets[rows],
             time_us=decoded.time_us,
-            written_us=timestamps_ms[rows].clip(0, LATEST_US // 1000) * 1000,
+            written_us=written_us,
             series_ids=np.fromiter(series_ids, np.int64, len(texts)),
             keys=np.fromiter(keys, object, len(texts)),
             texts=np.fromiter(texts, object, len(texts)),
@@ -349,7 +398,8 @@ class MessageTranslator:
                 errors[row] = (error.reason, error.detail)
                 continue
             for name, tick in extracted:
-                key_and_id = _key_and_id(name) if type(name) is str or type(name) is int else None
+                is_known = type(tick.get("known")) is dict
+                key_and_id = _key_and_id(name, is_known) if type(name) is str or type(name) is int else None
                 if key_and_id:
                     key, series_id = key_and_id
                     message_rows.append(row)
@@ -364,12 +414,13 @@ class MessageTranslator:
 
 
 @lru_cache(1 << 18)
-def _key_and_id(name: Any) -> tuple[bytes, int] | None:
+def _key_and_id(name: Any, is_known: bool) -> tuple[bytes, int] | None:
     """Returns a series' key and its entry for `RelayedTicks.series_ids`, or None if it is no valid name."""
     key = str(name).encode()
-    if not 0 < len(key) <= MAX_NAME_BYTES or name == EVERY_SERIES:
+    if not 0 < len(key) <= MAX_NAME_BYTES or (name == EVERY_SERIES and not is_known):
         return None
-    return key, name_hash(key) | (zlib.crc32(key) << _KAFKA_HASH_BITS)
+    # To the merge, a series' known values are another series, as their times say nothing of its ticks'.
+    return key, name_hash(key) | (zlib.crc32(key, is_known) << _KAFKA_HASH_BITS)
 
 
 def _as_messages(texts: list[bytes]) -> Messages:

@@ -20,7 +20,7 @@ from .series_cache import NOT_CACHED
 
 # A tick's destination is its series' row in this partition, or one of these.
 ELSEWHERE = NOT_CACHED  # another partition
-EVERYWHERE = -2  # every partition, for an event of every series
+EVERYWHERE = -2  # every partition, for an event or known values of every series
 REJECTED = -3
 # These two occur only inside `route`.
 _BAD_NAME = -4
@@ -31,7 +31,7 @@ _UNKEYED = "on several partitions, ticks with no key lose their order: key them,
 _REJECTS_BY_DESTINATION = {
     _BAD_NAME: (RejectReason.BAD_NAME, f"a series' name is 1 to {MAX_NAME_BYTES} bytes of UTF-8"),
     _NO_ROOM: (RejectReason.TOO_MANY_SERIES, "this partition already has --max-series series that ticked this week"),
-    EVERYWHERE: (RejectReason.BAD_NAME, f"only an event may name the series {EVERY_SERIES}"),
+    EVERYWHERE: (RejectReason.BAD_NAME, f"only an event or known values may name the series {EVERY_SERIES}"),
 }
 
 
@@ -72,6 +72,11 @@ class Intake:
         is_credible = (timestamps_ms <= self.now_us // 1000) & (timestamps_ms > (self.now_us - WEEK_US) // 1000)
         return np.where(is_credible, timestamps_ms * 1000, self.now_us)
 
+    @cached_property
+    def is_known(self) -> np.ndarray:
+        """Whether each row holds known values."""
+        return np.isin(np.arange(len(self.decoded.series)), list(self.decoded.known))
+
     def raw(self, index: int) -> RawTick:
         """Returns the key, bytes and offset of the decoded tick at this index."""
         data = self.decoded.raw.data
@@ -109,7 +114,7 @@ def route(
     to a series of this partition that is not in memory, or returns None if there is no room.
     """
     is_tick = np.ones(len(decoded.series), bool)
-    is_tick[list(decoded.events)] = False
+    is_tick[[*decoded.events, *decoded.known]] = False
     if partitions > 1:
         # Some clients spread empty keys over the partitions as they do null ones.
         is_unkeyed = decoded.raw.spans[:, KEY_END] == decoded.raw.spans[:, KEY_START]

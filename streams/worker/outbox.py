@@ -64,6 +64,10 @@ class Outbox:
         """Adds an event, which is stored among the bars."""
         self._add(self._topics.bars, self._number, [series.encode()], [encode_event(series, name, time_us)])
 
+    def add_known(self, series: str, records: list[bytes]) -> None:
+        """Adds known values, which are stored among the bars too."""
+        self._add(self._topics.bars, self._number, [series.encode()] * len(records), records)
+
     def unsent_bars(self, keys: set[bytes]) -> list[bytes]:
         """Returns the buffered records of the bars topic that have these keys."""
         return [value for key, value, _ in self.records.get((self._topics.bars, self._number), ()) if key in keys]
@@ -84,7 +88,10 @@ class Outbox:
 
     def add_event_copies(self, name: str, time_us: int, partitions: int) -> None:
         """Copies an event of every series to each other partition, marked so that it is not copied again."""
-        message = _encode_json({"time": iso(time_us), "event": name, "copied": True})
+        self.add_copies(_encode_json({"time": iso(time_us), "event": name, "copied": True}), partitions)
+
+    def add_copies(self, message: bytes, partitions: int) -> None:
+        """Adds a message of the series `*` to each other partition."""
         for partition in range(partitions):
             if partition != self._number:
                 self.add_ticks(partition, [EVERY_SERIES.encode()], [message])

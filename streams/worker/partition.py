@@ -13,8 +13,9 @@ from ...models.bars.admission import COUNTED, DEFERRED, DISPROVED, FUTURE, HELD,
 from ...models.bars.open_bars import FINAL, STORE
 from ...models.bars.resample import RewindRequest
 from ...models.bars.tables import COUNT
-from ...models.engine import Engine
+from ...models.engine import Engine, split_after
 from ...models.events import EVERY_SERIES, MAX_NAMES
+from ...models.known.log import KnownLog
 from ...models.standalone import BarInput, StandaloneTask
 from ...models.task_set import LibraryRouter, TaskSet
 from ...schemas.settings import Layout
@@ -26,8 +27,10 @@ from ..decode.decoder import join_into_arrays
 from ..kafka.batches import MAX_BATCH_BYTES, OFFSET, Messages
 from ..kafka.fetch import FetchResult
 from ..kafka.produce import home_partition
+from ..known_messages import KnownMessage
 from . import metrics
 from .intake import ELSEWHERE, EVERYWHERE, Intake, PendingTicks, RawTick, route
+from .known_inputs import NO_ROOM, KnownInputs
 from .outbox import Outbox
 from .series_cache import NOT_CACHED, SeriesCache
 from .state_format import PROGRESS_KEY, HeldTick, PartitionProgress, RejectedSeries, StateRecord, rejected_key
@@ -47,7 +50,12 @@ _REJECTS_BY_VERDICT = {
     STRAY: (RejectReason.BAD_TIME, "it was the series' first, and a year or more before the next"),
 }
 _RETRACTED = "the ticks of this bar had a wrong time, and the series has gone back to the right one"
-_REASONS_WITH_A_NAME = (RejectReason.UNKEYED, RejectReason.TOO_MANY_SERIES, RejectReason.TOO_MANY_EVENTS)
+_REASONS_WITH_A_NAME = (
+    RejectReason.UNKEYED,
+    RejectReason.TOO_MANY_SERIES,
+    RejectReason.TOO_MANY_EVENTS,
+    RejectReason.TOO_MANY_KNOWN,
+)
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,7 @@ class Partition:
         if self.progress.layout:
             self._engine.rebuild_windows(self.progress.layout, Bars.none(len(config.layout.channels)))
         self.cache = SeriesCache(self._engine, store, self.progress.holes)
+        self._known_inputs = KnownInputs(self._engine, self.progress)
         self.rejected = RejectedSeries(store.get(rejected_key(number)), config.layout.layers.step.us)
         self.outbox = Outbox(config.app, number)
         self._was_rebuilt = False
@@ -192,6 +201,8 @@ class Partition:
         for series, name, time_us in sorted(archive.events):
             if series == EVERY_SERIES or series.encode() in self.cache:
                 self._engine.state.events.add_within_limits(series, name, time_us)
+        self._known_inputs.advance_clock(bars)
+        self._add_stored_known(archive.known.log(), now_us)
         self._was_rebuilt = True
         return final
 
@@ -203,6 +214,13 @@ class Partition:
                 task.catch_up(BarInput(bars, engine.names, engine.app), engine.state.by_task[name])
             yield
 
+    def _add_stored_known(self, stored: KnownLog, now_us: int) -> None:
+        owners = sorted({series for series, _, _ in stored} - {EVERY_SERIES})
+        rows = self._admit_own([series.encode() for series in owners], now_us)
+        self.cache.mark_ticked(rows[rows != NOT_CACHED])
+        own_rows = {series: row for series, row in zip(owners, rows.tolist(), strict=True) if row != NOT_CACHED}
+        self._known_inputs.add_stored(stored, own_rows, now_us)
+
     # The path of a tick
 
     def _process_decoded(self, intake: Intake) -> Steps:
@@ -212,16 +230,30 @@ class Partition:
         destinations = route(decoded, self.number, self.config.partitions, admit, self.cache.rows_of(decoded.names))
         for index, (reason, detail) in sorted(decoded.rejected.items()):
             self._reject_unusable(intake, index, reason, detail)
-        # Events split the fetch, since a decision may see only the events that came before it.
-        events = sorted(decoded.events.keys() - decoded.rejected.keys())
+        # Events split the fetch, since a decision may see only what came before it. So do the known values of `*`.
+        shared = [index for index in decoded.known if destinations[index] == EVERYWHERE]
         start = 0
-        for end in [*events, len(destinations)]:
-            self._forward(intake, start + np.flatnonzero(destinations[start:end] == ELSEWHERE))
-            yield from self._process_ticks(intake, start + np.flatnonzero(destinations[start:end] >= 0), destinations)
-            if end < len(destinations):
+        for end in [*sorted({*decoded.events, *shared} - decoded.rejected.keys()), len(destinations)]:
+            if end > start:
+                self._forward(intake, start + np.flatnonzero(destinations[start:end] == ELSEWHERE))
+                yield from self._process_own(intake, start + np.flatnonzero(destinations[start:end] >= 0), destinations)
+            if end in decoded.known:
+                self._process_known(intake, end, EVERYWHERE)
+            elif end < len(destinations):
                 self._process_event(intake, end, int(destinations[end]))
             start = end + 1
         self.rejected.end_streaks(self.cache.last_arrival_us)
+
+    def _process_own(self, intake: Intake, indices: np.ndarray, destinations: np.ndarray) -> Steps:
+        """Processes this partition's ticks and known values in rounds, which keep the order within each series."""
+        if not (intake.decoded.known and len(indices)):
+            yield from self._process_ticks(intake, indices, destinations)
+            return
+        is_known = intake.is_known[indices]
+        for rows in split_after(destinations[indices], is_known):
+            yield from self._process_ticks(intake, indices[rows[~is_known[rows]]], destinations)
+            for index in indices[rows[is_known[rows]]].tolist():
+                self._process_known(intake, index, int(destinations[index]))
 
     def _process_ticks(self, intake: Intake, indices: np.ndarray, destinations: np.ndarray) -> Steps:
         """Runs the ticks at these indices of the fetch through the engine."""
@@ -260,6 +292,7 @@ class Partition:
         is_final = uses & FINAL > 0
         is_stored = uses & STORE > 0
         self.cache.mark_bar_closed(bars.series[is_final])
+        self._known_inputs.advance_clock(bars)
         by_heartbeat = ~is_final[is_stored]
         self.outbox.add_bars(bars[is_stored], by_heartbeat, self._engine.names, self.cache.keys, self.config.layout)
         for outputs in self._engine.run_live(bars, uses, intake.router, self.config.abstentions, intake.standalone):
@@ -287,6 +320,22 @@ class Partition:
             self.cache.mark_ticked(np.array([destination]))  # a series with no `open` record is never loaded
         elif not event.copied:
             self.outbox.add_event_copies(event.name, time_us, self.config.partitions)
+
+    def _process_known(self, intake: Intake, index: int, destination: int) -> None:
+        """Adds known values to the engine's log and, if they are new, to the bars topic."""
+        decoded = intake.decoded
+        known = decoded.known[index]
+        series = decoded.names[decoded.series[index]].decode()
+        message = KnownMessage(series, int(decoded.time_us[index]), known.values, known.issued_us)
+        records = self._known_inputs.add(message, destination, int(intake.written_us[index]))
+        if records is None:
+            self._reject_unusable(intake, index, RejectReason.TOO_MANY_KNOWN, NO_ROOM)
+            return
+        self.outbox.add_known(series, records)
+        if destination != EVERYWHERE:
+            self.cache.mark_ticked(np.array([destination]))
+        elif not known.copied:
+            self.outbox.add_copies(message.for_ticks(copied=True), self.config.partitions)
 
     def _forward(self, intake: Intake, indices: np.ndarray) -> None:
         """Queues ticks for their series' own partitions, keyed by series."""

@@ -10,6 +10,7 @@ from ...models.bars.tables import SeriesArrays
 from ...models.engine import Engine
 from ...models.engine_state import EngineState
 from ...models.events import EVERY_SERIES, EventLog
+from ...models.known.log import KnownLog
 from ...models.task import KeyedState
 from . import state_format
 from .state_format import HeldTick, OpenRecordV1, StateRecord
@@ -261,12 +262,13 @@ class SeriesCache:
 
 
 class _KeyedStates:
-    """Loads and saves the state that the engine keeps by a series' name and not by its row: events and tasks."""
+    """Loads and saves the state that the engine keeps by a series' name and not by its row, such as events."""
 
     def __init__(self, state: EngineState, store: StateStore) -> None:
         self._store = store
-        self._by_prefix: dict[bytes, EventLog | KeyedState] = {
+        self._by_prefix: dict[bytes, EventLog | KnownLog | KeyedState] = {
             state_format.EVENTS_PREFIX: state.events,
+            state_format.KNOWN_PREFIX: state.known,
             state_format.EARLY_CLOSE_PREFIX: state.early_closes,
             state_format.EARLY_RECORDS_PREFIX: state.early_records,
             state_format.SNAPSHOTS_PREFIX: state.snapshots,

@@ -11,6 +11,7 @@ copy in RocksDB. `NAME` is a series' name in UTF-8. An empty value is a tombston
     recent/NAME      the part of its windows that moves often   after a C bar
     older/NAME       its ring of B bars                         after a B bar
     events/NAME      its `EventLog` entry, as JSON              after an event. `*` is every series
+    known/NAME       its `KnownLog` entry, as MessagePack       after a known value. `*` is every series
     TASK/NAME        one task's state                           after a B bar, or a C bar for a standalone task
     early/NAME       its `MonitorState`, as it was published    while a bar that a heartbeat closed is not final
     early-ids/NAME   ids of standalone tasks' records           if they were published before their bar was final
@@ -75,6 +76,7 @@ OPEN_PREFIX = b"open/"
 RECENT_PREFIX = b"recent/"
 OLDER_PREFIX = b"older/"
 EVENTS_PREFIX = b"events/"
+KNOWN_PREFIX = b"known/"
 EARLY_CLOSE_PREFIX = b"early/"
 EARLY_RECORDS_PREFIX = b"early-ids/"
 SNAPSHOTS_PREFIX = b"snapshots/"
@@ -156,6 +158,8 @@ class PartitionProgress(_Versioned):
     """The layout of the windows, once a library has changed it from the header's."""
     backfill: str = ""
     """The token of the latest backfill that the windows include."""
+    clock_us: int | None = None
+    """The end of the latest bar of any series."""
 
     def to_record(self) -> StateRecord:
         """Returns the record that ends a checkpoint."""
