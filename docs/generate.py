@@ -25,10 +25,11 @@ from tercet.schemas.settings.uses import GROUPS, SETTINGS
 from tercet.schemas.tasks import TASKS
 from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason, Tick
 from tercet.schemas.topics import TOPIC_SETTINGS
+from tercet.schemas.watches import Watch
 from tercet.streams.worker import metrics
 
 NOTICE = "Generated from the code by `make docs`."
-CONTROL = [model for model in Record.__subclasses__() if getmodule(model) is control]
+CONTROL = [model for model in Record.__subclasses__() if getmodule(model) is control] + [Watch]
 JSON_SCHEMAS = {
     "ticks": Tick | list[Tick],
     **{spec.load("record").__name__.lower(): spec.load("record") for spec in TASKS.values()},

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from tercet.miner import api
+from tercet import miner
 from tercet.schemas.settings import Layout, Question, SettingsGroup, uses
 from tercet.schemas.settings.mining import Amount, Confidences
 from tercet.schemas.settings.uses import GROUPS, SETTINGS
@@ -42,6 +42,8 @@ ACCEPTED = {
     "fit_regime_model": uses.FIT_REGIMES,
     "classify_regimes": uses.CLASSIFY_REGIMES,
     "find_scenes": uses.FIND_SCENES,
+    "search": uses.SEARCH,
+    "find_matches": uses.FIND_MATCHES,
 }
 
 # What a caller may pass for a setting of each type. Any other type is parsed from text.
@@ -83,7 +85,7 @@ def classes() -> Iterator[str]:
     """A class for each function, after a base class for each group of settings that it takes whole."""
     written: set[type[SettingsGroup]] = set()
     for function, accepted in ACCEPTED.items():
-        parameters = inspect.signature(getattr(api, function)).parameters
+        parameters = inspect.signature(getattr(miner, function)).parameters
         keywords = [name for name in dict.fromkeys(accepted) if name not in parameters]
         groups = [group for group in GROUPS if set(group.model_fields) <= set(keywords)]
         for group in groups:

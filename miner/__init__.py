@@ -1,7 +1,7 @@
 """Offline work on history files and frames: mining, replay, backtests and forecasts.
 
-The functions here are Tercet's Python API. They are defined in `api`. No module of this package may have the name of
-one of them, since importing the module would replace the function.
+The functions here are Tercet's Python API. They are defined in `api` and `search_api`. No module of this package may
+have the name of one of them, since importing the module would replace the function.
 """
 
 from .api import (
@@ -21,20 +21,26 @@ from .api import (
     stream_replay,
     write_bars,
 )
+from .search_api import explain_match, find_matches, make_watch, search, stream_matches
 
 __all__ = [
     "backtest",
     "bars",
     "classify_regimes",
     "explain",
+    "explain_match",
+    "find_matches",
     "find_scenes",
     "fit_regime_model",
     "forecast",
+    "make_watch",
     "mine",
     "propose_settings",
     "replay",
+    "search",
     "show_library",
     "stream_forecasts",
+    "stream_matches",
     "stream_regimes",
     "stream_replay",
     "write_bars",

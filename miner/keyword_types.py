@@ -30,11 +30,7 @@ class _Columns(TypedDict, total=False):
     issued: str | None
 
 
-class _StandaloneSwitches(TypedDict, total=False):
-    """The settings of `StandaloneSwitches`."""
-
-
-class ProposeSettingsKeywords(CommandOptions, _Columns, _StandaloneSwitches, total=False):
+class ProposeSettingsKeywords(CommandOptions, _Columns, total=False):
     """The keywords of `propose_settings`."""
 
     channels: Names
@@ -42,7 +38,7 @@ class ProposeSettingsKeywords(CommandOptions, _Columns, _StandaloneSwitches, tot
     known: Names
 
 
-class BarsKeywords(CommandOptions, _Columns, _StandaloneSwitches, total=False):
+class BarsKeywords(CommandOptions, _Columns, total=False):
     """The keywords of `bars`."""
 
     channels: Names
@@ -151,7 +147,6 @@ class MineKeywords(
     _Evolution,
     _Regimes,
     _Scenes,
-    _StandaloneSwitches,
     total=False,
 ):
     """The keywords of `mine`."""
@@ -178,7 +173,6 @@ class BacktestKeywords(
     _Evolution,
     _Regimes,
     _Scenes,
-    _StandaloneSwitches,
     total=False,
 ):
     """The keywords of `backtest`."""
@@ -219,7 +213,7 @@ class _Question(TypedDict, total=False):
     entry: Literal["last", "next"]
 
 
-class ReplayKeywords(CommandOptions, _Columns, _Layout, _Question, _StandaloneSwitches, total=False):
+class ReplayKeywords(CommandOptions, _Columns, _Layout, _Question, total=False):
     """The keywords of `replay`."""
 
     events: FilePath | None
@@ -227,14 +221,14 @@ class ReplayKeywords(CommandOptions, _Columns, _Layout, _Question, _StandaloneSw
     min_confidence: str | float
 
 
-class ExplainKeywords(CommandOptions, _Columns, _Layout, _Question, _StandaloneSwitches, total=False):
+class ExplainKeywords(CommandOptions, _Columns, _Layout, _Question, total=False):
     """The keywords of `explain`."""
 
     events: FilePath | None
     app: str
 
 
-class ForecastKeywords(CommandOptions, _Columns, _Forecasting, _Evolution, _StandaloneSwitches, total=False):
+class ForecastKeywords(CommandOptions, _Columns, _Forecasting, _Evolution, total=False):
     """The keywords of `forecast`."""
 
     timezone: str
@@ -244,7 +238,7 @@ class ForecastKeywords(CommandOptions, _Columns, _Forecasting, _Evolution, _Stan
     seed: int
 
 
-class FitRegimeModelKeywords(CommandOptions, _Columns, _Regimes, _StandaloneSwitches, total=False):
+class FitRegimeModelKeywords(CommandOptions, _Columns, _Regimes, total=False):
     """The keywords of `fit_regime_model`."""
 
     channels: Names
@@ -256,14 +250,14 @@ class FitRegimeModelKeywords(CommandOptions, _Columns, _Regimes, _StandaloneSwit
     seed: int
 
 
-class ClassifyRegimesKeywords(CommandOptions, _Columns, _StandaloneSwitches, total=False):
+class ClassifyRegimesKeywords(CommandOptions, _Columns, total=False):
     """The keywords of `classify_regimes`."""
 
     label: str | None
     serves: str
 
 
-class FindScenesKeywords(CommandOptions, _Scenes, _StandaloneSwitches, total=False):
+class FindScenesKeywords(CommandOptions, _Scenes, total=False):
     """The keywords of `find_scenes`."""
 
     timezone: str
@@ -285,3 +279,25 @@ class FindScenesKeywords(CommandOptions, _Scenes, _StandaloneSwitches, total=Fal
     session_start: str | datetime.time
     max_gap: str | None
     seed: int
+
+
+class SearchKeywords(CommandOptions, _Columns, total=False):
+    """The keywords of `search`."""
+
+    channels: Names
+    timezone: str
+    known: Names
+    layers: str
+    session_start: str | datetime.time
+    max_gap: str | None
+
+
+class FindMatchesKeywords(CommandOptions, _Columns, total=False):
+    """The keywords of `find_matches`."""
+
+    channels: Names
+    timezone: str
+    known: Names
+    layers: str
+    session_start: str | datetime.time
+    app: str

@@ -77,7 +77,9 @@ _FLAG = re.compile(
     r"""(?<![\w/'"-])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?![\w/-])"""
     r"""(?:(?P<colon>:)|(?P<separator>[ =])(?P<word>'[^']*'|(?!--)[^\s()]*[^\s().,:;]))?"""
 )
-_PARAMETERS = {"from": "from_", "until": "until", "step": "step", "split": "split"}
+_PARAMETERS = {"from": "from_"} | {
+    name: name for name in ("until", "step", "split", "like", "top", "within", "among", "compare", "warp", "ahead")
+}
 """The flags that are parameters of a function, and not settings."""
 
 
@@ -106,7 +108,7 @@ def _as_keyword(match: re.Match[str]) -> str:
     if bool in types:
         return f"{keyword}=True{following_text}"
     if word and (match["separator"] == "=" or word in types or _looks_like_a_value(word)):
-        is_literal = word.startswith("'") or int in types or float in types
+        is_literal = word.startswith("'") or int in types or float in types or name == "within"
         return f"{keyword}={word if is_literal else repr(word)}"
     return f"{keyword}={following_text}"
 
@@ -119,5 +121,5 @@ def _alternatives(annotation: Any) -> list[Any]:
 
 
 def _looks_like_a_value(word: str) -> bool:
-    """False for a plain word, which goes on with the sentence. `serial` is a time format."""
-    return word == "serial" or not (word.isalpha() and word.islower())
+    """False for a plain word, which goes on with the sentence. `serial` and `size` are values."""
+    return word in ("serial", "size") or not (word.isalpha() and word.islower())

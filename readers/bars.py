@@ -1,6 +1,6 @@
 """Reads sources as bars without holding their ticks, and writes bars as CSV or as a frame."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ _BAR_FIELDS = {"open": OPEN, "high": HIGH, "low": LOW, "close": CLOSE, "mean": M
 _CANDLE_FIELDS = {"open", "high", "low", "close"}
 _ROWS_PER_WRITE = 1 << 16
 
+Reduction = Callable[[Bars], Bars]
+
 
 class BarTable(NamedTuple):
     """All the C bars of some sources."""
@@ -37,8 +39,14 @@ class _OutOfOrder(Exception):
     """A tick came too late for its bar, or a chunk holds older ticks than the one before."""
 
 
-def read_bars(sources: Sequence[Source], columns: Columns, layout: Layout) -> BarTable:
+def _whole(bars: Bars) -> Bars:
+    return bars
+
+
+def read_bars(sources: Sequence[Source], columns: Columns, layout: Layout, reduce: Reduction = _whole) -> BarTable:
     """Resamples the sources' ticks into C bars. Rows that `write_bars` wrote are read as bars, with all their fields.
+
+    To save memory, `reduce` can drop rows and columns of the bars as they are made.
 
     >>> frame = pl.DataFrame({"time": ["2024-01-13 09:10", "2024-01-13 09:40"], "value": [1.0, 4.0]})
     >>> table = read_bars([frame], Columns(), Layout(layers="1h,1h,1h"))
@@ -48,8 +56,9 @@ def read_bars(sources: Sequence[Source], columns: Columns, layout: Layout) -> Ba
     reader = TickReader(sources, columns, layout)
     fields = _stated_bar_fields(reader)
     if fields == list(_BAR_FIELDS):
-        return _read_rows_as_bars(sources, columns, layout, fields)
-    return _read_rows_as_ticks(reader, layout)
+        table = _read_rows_as_bars(sources, columns, layout, fields)
+        return table._replace(bars=reduce(table.bars))
+    return _read_rows_as_ticks(reader, layout, reduce)
 
 
 def read_backfill(source: Source, columns: Columns, layout: Layout) -> tuple[BarTable, np.ndarray | None]:
@@ -71,14 +80,14 @@ def _stated_bar_fields(reader: TickReader) -> list[str]:
     return [name for name in _BAR_FIELDS if all(len(rows.table.matches(name)) == 1 for rows in reader.row_readers)]
 
 
-def _read_rows_as_ticks(reader: TickReader, layout: Layout) -> BarTable:
+def _read_rows_as_ticks(reader: TickReader, layout: Layout, reduce: Reduction = _whole) -> BarTable:
     """Resamples in one pass if the sources turn out to be in order, and otherwise reads them again and sorts them."""
     try:
-        bars = reader.read(lambda chunks: Bars.gather(_resample(_in_file_order(chunks), reader, layout)))
+        bars = reader.read(lambda chunks: Bars.gather(map(reduce, _resample(_in_file_order(chunks), reader, layout))))
     except _OutOfOrder:
         bars = None  # the second pass waits until the exception has released the first one's memory
     if bars is None:
-        bars = reader.read(lambda chunks: Bars.gather(_resample(sorted_slices(chunks), reader, layout)))
+        bars = reader.read(lambda chunks: Bars.gather(map(reduce, _resample(sorted_slices(chunks), reader, layout))))
     return _sorted_table(reader, bars)
 
 

@@ -1,4 +1,4 @@
-"""The libraries topic: each library's bytes in chunks and then its manifest, and a few notices to the workers.
+"""The libraries topic: each library's bytes in chunks and then its manifest, the watches, and notices to workers.
 
 For each glob that libraries serve, the active one is the first usable in this order: held, and then newest first.
 """
@@ -15,6 +15,7 @@ LIBRARIES_KEPT = 8
 """How many libraries are kept for each glob, besides a held one."""
 CHUNK_PREFIX = b"chunk/"
 MANIFEST_PREFIX = b"manifest/"
+WATCH_PREFIX = b"watch/"
 MINER_KEY = b"miner"
 BACKFILL_KEY = b"backfill"
 

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, get_args
 
+from .control import WATCH_PREFIX
 from .records import ENSEMBLE, MEMBERS, Reason
 
 DECISIONS = "decisions"
+WATCH_EVENT_PREFIX = "watch:"
 
 
 class CounterSpec(NamedTuple):
@@ -70,6 +72,25 @@ class TaskSpec:
 
 
 TASKS = {
+    "matches": TaskSpec(
+        help="Write each new occurrence of the app's watches. It is on while there are any.",
+        topic_help="Each new occurrence of a watch's example.",
+        state_prefix="watches",
+        task="tercet.models.matches.task:WatchTask",
+        record="tercet.schemas.watches:Match",
+        control_prefix=WATCH_PREFIX,
+        page_bytes=512,
+        event_prefix=WATCH_EVENT_PREFIX,
+        skip_reasons=("warming_up",),
+        counters=(
+            CounterSpec("tercet_matches_total", "Matches written.", (), label="watch", counts_records=True),
+            CounterSpec(
+                "tercet_matches_expected_total",
+                "How many matches all the watches would have written, at the rates of their histories.",
+                ("expected",),
+            ),
+        ),
+    ),
     "forecasts": TaskSpec(
         help="Forecast each next B bar, with a range.",
         topic_help="With `--forecasts`, each next B bar's value and range.",

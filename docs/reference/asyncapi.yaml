@@ -150,6 +150,23 @@ channels:
               type: string
               description: The series.
     x-topic-settings: {}
+  matches:
+    address: '{app}.matches'
+    description: Each new occurrence of a watch's example.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Match:
+        payload:
+          $ref: '#/components/schemas/Match'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+    x-topic-settings: {}
   rejects:
     address: '{app}.rejects'
     description: Ticks that could not be used, under their own keys.
@@ -198,7 +215,8 @@ channels:
     x-topic-settings: {}
   libraries:
     address: '{app}.libraries'
-    description: 'The libraries topic: each library''s bytes in chunks and then its manifest, and a few notices to the workers.
+    description: 'The libraries topic: each library''s bytes in chunks and then its manifest, the watches, and notices to
+      workers.
 
 
       For each glob that libraries serve, the active one is the first usable in this order: held, and then newest first.
@@ -218,6 +236,9 @@ channels:
       Backfill:
         payload:
           $ref: '#/components/schemas/Backfill'
+      Watch:
+        payload:
+          $ref: '#/components/schemas/Watch'
       Chunk:
         description: Up to 512 KiB of a library's file.
         contentType: application/octet-stream
@@ -277,6 +298,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/scenes'
+  sendMatches:
+    action: send
+    channel:
+      $ref: '#/channels/matches'
   sendRejects:
     action: send
     channel:
@@ -756,6 +781,67 @@ components:
       - published
       title: Manifest
       type: object
+    Match:
+      description: An occurrence of a watch's example. It is written at the first bar at which it is near enough.
+      properties:
+        closed_by_heartbeat:
+          default: false
+          description: A heartbeat or the end of a file closed the bar. Later ticks still count in it, but the record is not
+            revised.
+          title: Closed By Heartbeat
+          type: boolean
+        version:
+          const: 1
+          title: Version
+          type: integer
+        id:
+          description: The same on every worker and in an offline run. `tercet explain` takes it.
+          title: Id
+          type: string
+        watch:
+          title: Watch
+          type: string
+        series:
+          title: Series
+          type: string
+        time:
+          description: The end of its last bar.
+          format: date-time
+          title: Time
+          type: string
+        start:
+          description: The start of its first bar. The next match of this watch and series starts at `time` or later.
+          format: date-time
+          title: Start
+          type: string
+        step:
+          title: Step
+          type: string
+        distance:
+          description: The root mean square difference from the example, after warping, in standard deviations.
+          title: Distance
+          type: number
+        level:
+          description: The mean of its values.
+          title: Level
+          type: number
+        size:
+          description: Their standard deviation.
+          title: Size
+          type: number
+      required:
+      - version
+      - id
+      - watch
+      - series
+      - time
+      - start
+      - step
+      - distance
+      - level
+      - size
+      title: Match
+      type: object
     MinerReport:
       description: 'The result of the miner''s last run, under the key `miner`.
 
@@ -1082,4 +1168,90 @@ components:
       - end
       - slope
       title: Trend
+      type: object
+    Watch:
+      description: A saved example, under the key `watch/NAME`. Workers write each new occurrence of it to the matches topic.
+      properties:
+        step:
+          description: The length of a bar. A bar's value is the mean of its ticks.
+          title: Step
+          type: string
+        channels:
+          default: []
+          description: The covariates that are compared, after the value.
+          items:
+            type: string
+          title: Channels
+          type: array
+        compare:
+          default: shape
+          description: 'What counts: the shape alone, its size too, or its level as well.'
+          enum:
+          - shape
+          - size
+          - level
+          title: Compare
+          type: string
+        warp:
+          default: 0.1
+          description: How far DTW may shift a bar, as a share of the example's length.
+          maximum: 1
+          minimum: 0
+          title: Warp
+          type: number
+        max_gap:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: The longest gap that a match may span. By default, none.
+          title: Max Gap
+        values:
+          description: For each bar, its value and then each of the channels.
+          items:
+            items:
+              maximum: 1.0e+100
+              minimum: -1.0e+100
+              type: number
+            type: array
+          title: Values
+          type: array
+        origin:
+          default: ''
+          description: Where it came from, for people.
+          title: Origin
+          type: string
+        version:
+          const: 1
+          title: Version
+          type: integer
+        name:
+          pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$
+          title: Name
+          type: string
+        within:
+          description: The greatest distance of a match.
+          maximum: 1.0e+100
+          minimum: 0
+          title: Within
+          type: number
+        among:
+          default: '*'
+          description: The glob of the series that it watches.
+          title: Among
+          type: string
+        expected_rate:
+          default: 0
+          description: Its matches for each bar of the history that it was tried on.
+          maximum: 1
+          minimum: 0
+          title: Expected Rate
+          type: number
+      required:
+      - step
+      - values
+      - version
+      - name
+      - within
+      title: Watch
       type: object

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..jit import compiled
+from ..jit import compiled, kernel
 from .search import Candidates, check_channels, checked_radius, checked_windows
 from .simd import LANES
 
@@ -134,12 +134,24 @@ def band_of_row(row: int, rows: int, columns: int, radius: int) -> tuple[int, in
 @compiled
 def squared_distance(one: np.ndarray, other: np.ndarray, radius: int, scale: float) -> float:
     """The squared DTW distance, in float64, between two (time, channels) windows, each multiplied by `scale`."""
-    costs = np.full(len(other) + 1, np.inf)  # one row of the cost matrix, after a border cell
-    costs[0] = 0.0
+    return squared_distance_within(one, other, radius, scale, np.empty(0), np.empty(len(other) + 1))
+
+
+@kernel
+def squared_distance_within(
+    one: np.ndarray, other: np.ndarray, radius: int, scale: float, budgets: np.ndarray, costs: np.ndarray
+) -> float:
+    """The same, or infinity once every path has cost more by a point of `one` than its budget, if there are budgets.
+
+    `costs` has room for one row of the cost matrix, after a border cell.
+    """
+    for column in range(len(other) + 1):
+        costs[column] = np.inf if column else 0.0
     for row in range(len(one)):
         first, stop = band_of_row(row, len(one), len(other), radius)
         diagonal = costs[first]
         left = np.inf
+        least = np.inf
         costs[first] = np.inf
         for column in range(first, stop):
             cost = 0.0
@@ -150,4 +162,7 @@ def squared_distance(one: np.ndarray, other: np.ndarray, radius: int, scale: flo
             left = cost + min(min(diagonal, above), left)
             costs[column + 1] = left
             diagonal = above
-    return costs[-1]
+            least = min(least, left)
+        if len(budgets) and least > budgets[row]:
+            return np.inf
+    return costs[len(other)]

@@ -1,4 +1,4 @@
-"""Settings for the forecasts, regimes and scenes tasks, and the lookback that each needs."""
+"""Settings for the tasks other than decisions, and the lookback that each needs."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -199,3 +199,10 @@ class Scenes(SettingsGroup):
         return scene_lookback_bars(
             len(self.chain(layout)), self.scene_reach, self.scene_smoothing, self.scene_baseline == "auto"
         )
+
+
+class Watching(SettingsGroup):
+    """The watches that an offline command runs."""
+
+    watches: Annotated[tuple[str, ...], CommaSeparated] = ()
+    """Watches, each a file or the name of one of the app's. When mining, each match is the event `watch:NAME`."""

@@ -10,7 +10,7 @@ from .base import Options, SettingsGroup, refuse_unknown
 from .columns import Columns, Extras
 from .layout import Feed, Layout
 from .mining import Mining, Question, Testing
-from .tasks import Evolution, Forecasting, Regimes, Scenes
+from .tasks import Evolution, Forecasting, Regimes, Scenes, Watching
 
 TASK_GROUPS = (TaskSwitches, *(group for spec in OPTIONAL_TASKS.values() for group in spec.settings_groups))
 STANDALONE_GROUPS = (
@@ -27,6 +27,7 @@ GROUPS: tuple[type[SettingsGroup], ...] = (
     Mining,
     *TASK_GROUPS,
     *STANDALONE_GROUPS,
+    Watching,
     Logging,
     Testing,
     Running,
@@ -50,6 +51,8 @@ REPLAY = setting_names(*EXPLAIN, "min_confidence")
 FORECAST = setting_names(Columns, "timezone", "session_start", "max_gap", "layers", Forecasting, Evolution, "seed")
 FIT_REGIMES = setting_names(Regimes, Columns, Feed, "session_start", "max_gap", "serves", "seed")
 CLASSIFY_REGIMES = setting_names("label", Columns, "serves")
+SEARCH = setting_names(*BARS, "max_gap")
+FIND_MATCHES = setting_names(*BARS, "app")
 FIND_SCENES = tuple(
     name for name in setting_names(Feed, Scenes, Columns, "session_start", "max_gap", "seed") if name != "value"
 )

@@ -14,13 +14,28 @@ from streams.scenario import assert_same, by_series
 from tercet.miner.history import read_history
 from tercet.miner.runner import engine_for
 from tercet.models.engine_state import EngineState
+from tercet.models.standalone import BarInput, TaskSetup, build_standalone, step_final
 from tercet.models.task_set import LibraryRouter, TaskSet
-from tercet.schemas.settings import Columns, Extras
-from tercet.schemas.tasks import OPTIONAL_TASKS, TASKS
-from tercet.streams.registry import publish
+from tercet.schemas.settings import Columns, Extras, Options
+from tercet.schemas.tasks import OPTIONAL_TASKS, STANDALONE_TASKS, TASKS
+from tercet.schemas.watches import Watch
+from tercet.streams.registry import publish, read_registry
 from tercet.streams.worker.partition import PartitionConfig
 
 every_task = pytest.mark.parametrize("task", TASKS)
+
+WATCHES = [
+    Watch(version=1, name="dip", step="1m", values=[[2], [1], [0], [0], [1], [2]], within=0.4, expected_rate=0.01),
+    Watch(version=1, name="wet", step="3m", channels=["rain"], values=[[0, 0], [1, 1], [2, 0]], within=0.4, among="a"),
+]
+CONTROL = dict(watch.control_record() for watch in WATCHES)
+"""The records of the libraries topic that the standalone tasks need."""
+
+
+@cache
+def standalone_tasks():
+    setups = {task: TaskSetup.of(task, library().layout, Options({}), CONTROL) for task in STANDALONE_TASKS}
+    return {task: build_standalone(task, setup) for task, setup in setups.items()}
 
 
 def offline_outputs(app="app", batch_sizes=(), between_batches=lambda engine: None):
@@ -36,9 +51,13 @@ def offline_outputs(app="app", batch_sizes=(), between_batches=lambda engine: No
     start = 0
     while batch_sizes and start < last_start:
         stop = min(start + rng.choice(batch_sizes), last_start)
+        outputs.append(
+            step_final(standalone_tasks(), BarInput(history.bars[start:stop], engine.names, app), engine.state)
+        )
         outputs += engine.run(history.bars[start:stop], router, abstentions=True)
         between_batches(engine)
         start = stop
+    outputs += engine.run_standalone(history.bars[start:], standalone_tasks())
     return [*outputs, *engine.run_to_the_end(history.bars[start:], router, abstentions=True)]
 
 
@@ -52,23 +71,27 @@ def save_and_load(engine):
     engine.state = loaded
 
 
+def outputs_of(outputs, task):
+    return [batch[task] for batch in outputs if task in batch]
+
+
 def records_of(outputs, task):
-    return [record for batch in outputs for record in batch[task].records]
+    return [record for output in outputs_of(outputs, task) for record in output.records]
 
 
 def totals_of(outputs, task):
     """The task's skips and measures, each summed over the batches."""
     skipped = Counter()
     measures = Counter()
-    for batch in outputs:
-        skipped.update(batch[task].skipped)
-        measures.update(batch[task].measures)
+    for output in outputs_of(outputs, task):
+        skipped.update(output.skipped)
+        measures.update(output.measures)
     return skipped, measures
 
 
 def assert_same_output(found, expected, task):
     assert_same(task, by_series(records_of(found, task)), by_series(records_of(expected, task)))
-    outcomes = [[each for batch in outputs for each in batch[task].outcomes] for outputs in (found, expected)]
+    outcomes = [[each for output in outputs_of(run, task) for each in output.outcomes] for run in (found, expected)]
     assert by_series(outcomes[0]) == by_series(outcomes[1])
     for found_totals, expected_totals in zip(totals_of(found, task), totals_of(expected, task), strict=True):
         assert found_totals == pytest.approx(expected_totals)
@@ -91,7 +114,7 @@ def with_round_trips():
 def restarted_partition(tmp_path_factory):
     """A partition on a real RocksDB that has been restarted, and has evicted its series, at random."""
     config = PartitionConfig("app", library().layout, 0, 1, 100, abstentions=True)
-    harness = PartitionHarness(tmp_path_factory.mktemp("state"), config, library(), OPTIONAL_TASKS)
+    harness = PartitionHarness(tmp_path_factory.mktemp("state"), config, library(), OPTIONAL_TASKS, standalone_tasks())
     rng = random.Random(0)
     waiting = messages(future())[::-1]
     while waiting:
@@ -112,7 +135,8 @@ def test_its_output_fits_its_row_of_the_table(task):
     skipped, measures = totals_of(at_once(), task)
     assert skipped.keys() <= set(spec.skip_reasons)
     assert measures.keys() <= {measure for counter in spec.counters for measure in counter.measures}
-    assert all(name.startswith(spec.event_prefix) for batch in at_once() for _, name, _ in batch[task].events)
+    events = [name for output in outputs_of(at_once(), task) for _, name, _ in output.events]
+    assert all(name.startswith(spec.event_prefix) for name in events)
 
 
 @every_task
@@ -135,8 +159,9 @@ def test_a_worker_equals_replay_for_every_task_across_a_kill(broker, tmp_path):
     ticks = messages(future())
     with App(broker.address, tmp_path) as app:
         publish(app.kafka, library())
+        read_registry(app.kafka).write(CONTROL.items())
         app.send(ticks[:700])
-        worker = app.worker(*(f"--{task}" for task in OPTIONAL_TASKS))
+        worker = app.worker(*(f"--{task}" for task in OPTIONAL_TASKS | STANDALONE_TASKS))
         app.catch_up()
         app.send(ticks[700:1400])
         worker.kill()
@@ -146,6 +171,7 @@ def test_a_worker_equals_replay_for_every_task_across_a_kill(broker, tmp_path):
         for task in TASKS:
             assert_same(task, by_series(app.read(task)), by_series(records_of(at_once(app.kafka.app), task)))
 
+        assert worker.metric("tercet_matches_total", watch="dip") > 0
         scored = worker.metric("tercet_forecast_results_total")
         assert scored > 200
         assert worker.metric("tercet_forecast_promised_total") == pytest.approx(0.9 * scored)

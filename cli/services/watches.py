@@ -1,0 +1,82 @@
+"""An app's watches, which are records of its libraries topic, and the bars that they are tried on."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from ...miner.watching import explain_record, load_watches
+from ...models.history import History
+from ...models.matches.task import check_watch, read_watches
+from ...reports.matches import MatchExplanation
+from ...schemas.control import WATCH_PREFIX
+from ...schemas.errors import TercetError, list_names
+from ...schemas.settings import Kafka, Layout, Options
+from ...schemas.settings.tasks import Watching
+from ...schemas.watches import Watch
+from ...streams.bars_topic import BarsTopicReader
+from ...streams.registry import LibraryRegistry, read_registry
+from ...streams.state_topic import app_layout, collected_layout
+from .history import read_topic_history
+
+log = logging.getLogger(__name__)
+
+
+def read_app_bars(kafka: Kafka, series: Collection[str] | None = None) -> tuple[History, Layout]:
+    """Returns the history in the bars topic, of all series or of these, and the layout of its bars."""
+    layout = collected_layout(kafka)
+    if layout is None:
+        raise TercetError(f"name a FILE, or an --app whose workers have built bars: {kafka.app!r} has none")
+    return read_topic_history(BarsTopicReader(kafka, layout, None if series is None else set(series))), layout
+
+
+def _stored(registry: LibraryRegistry) -> dict[bytes, bytes]:
+    records = registry.records.items()
+    return {key.removeprefix(WATCH_PREFIX): value for key, value in records if key.startswith(WATCH_PREFIX)}
+
+
+def app_watches(kafka: Kafka) -> dict[str, Watch]:
+    """Returns the watches that the workers run, by name, and warns of any that they cannot."""
+    watches, refused = read_watches(_stored(read_registry(kafka)), app_layout(kafka))
+    for name, reason in refused.items():
+        log.warning(f"Workers do not run the watch {name!r}: {reason}")
+    return {watch.name: watch for watch in watches}
+
+
+def chosen_watches(options: Options, or_all: bool = False) -> list[Watch]:
+    """Returns those of `--watches`, which are files or names of the app's. With `or_all`, none means all."""
+    given = options.get(Watching).watches
+    if not (given or or_all):
+        return []
+    names = [each for each in given if not Path(each).is_file()]
+    saved = app_watches(options.get(Kafka)) if names or not given else {}
+    if unknown := [name for name in names if name not in saved]:
+        raise TercetError(f"--watches: {list_names(unknown)} is neither a file nor in `tercet watch list`")
+    return load_watches([saved[each] if each in names else each for each in given or ()] or [*saved.values()])
+
+
+def add_watch(kafka: Kafka, watch: Watch, replace: bool) -> None:
+    """Sends a watch to the workers. Raises TercetError if they could not run it, or if its name is taken."""
+    registry = read_registry(kafka)
+    layout = app_layout(kafka)
+    watches = {each.name: each for each in read_watches(_stored(registry), layout)[0]}
+    present = watches.pop(watch.name, None)
+    if present and not present.matches_like(watch) and not replace:
+        raise TercetError(f"there is another watch called {watch.name}. To replace it, give --replace")
+    check_watch(watch, list(watches.values()), layout)
+    registry.write([watch.control_record()])
+
+
+def remove_watch(kafka: Kafka, name: str) -> None:
+    """Deletes a watch. Raises TercetError if there is none of that name, or if a library needs it."""
+    registry = read_registry(kafka)
+    if name.encode() not in _stored(registry):
+        raise TercetError(f"there is no watch {name!r}: see `tercet watch list`")
+    registry.write([(WATCH_PREFIX + name.encode(), None)])
+
+
+def explain_match_from_topics(kafka: Kafka, record: dict[str, Any]) -> MatchExplanation:
+    """Explains a worker's match, from its watch and its series' bars."""
+    if not (watch := app_watches(kafka).get(record["watch"])):
+        raise TercetError(f"the watch {record['watch']} has been removed since")
+    return explain_record(record, watch, *read_app_bars(kafka, [record["series"]]))
