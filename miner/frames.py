@@ -66,6 +66,8 @@ def decision_schema(outcomes: Sequence[str]) -> Schema:
         "version": pl.Int64(),
         "evidence": pl.Struct(evidence),
         "closed_by_heartbeat": pl.Boolean(),
+        "question": _TEXT,
+        "asked": _TEXT,
     }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..models.decisions.evaluation import OUTCOME_P_VALUE, SKILL_P_VALUE, score_decisions
 from ..models.decisions.outcomes import Examples, Outcomes
 from ..models.decisions.policy import Decisions, apply_policy
-from ..models.decisions.predictor import Prediction, Predictor
+from ..models.decisions.predictor import Prediction, Predictor, QuestionModel
 from ..models.history import History, group_rows
 from ..models.parallel import Communicator
 from ..models.statistics import benjamini_hochberg, overconfidence_p_value
@@ -105,12 +105,12 @@ def evaluate_tails(
 
 def _predict(model: Model, examples: Examples, history: History, job: MiningJob, comm: Communicator) -> Prediction:
     """The bare model's predictions, shared among the ranks. There is no library yet for the runner to apply."""
-    predictor = Predictor(job.layout, job.question, model, history.series)
+    predictor = Predictor(job.layout, QuestionModel(job.layout, job.question, model, history.series))
     events = history.event_log()
 
     def predict_chunk(number: int) -> Prediction:
         chunk = examples[number * _ROWS_PER_CHUNK : (number + 1) * _ROWS_PER_CHUNK]
-        return predictor.predict(chunk.windows, chunk.series.tolist(), events)
+        return predictor.predict(chunk.windows, chunk.series.tolist(), events, [np.arange(len(chunk))])[0]
 
     return Prediction.join(comm.parallel_map(predict_chunk, ceil(len(examples) / _ROWS_PER_CHUNK)))
 

@@ -159,6 +159,7 @@ class MineKeywords(
     points: int
     trail: int
     holidays: str | None
+    question: str
     min_move: str | float
     entry: Literal["last", "next"]
 
@@ -185,6 +186,7 @@ class BacktestKeywords(
     points: int
     trail: int
     holidays: str | None
+    question: str
     min_move: str | float
     entry: Literal["last", "next"]
     cost: str | float | None
@@ -207,6 +209,7 @@ class _Layout(TypedDict, total=False):
 class _Question(TypedDict, total=False):
     """The settings of `Question`."""
 
+    question: str
     horizon: int
     outcome: str
     min_move: str | float

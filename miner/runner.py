@@ -282,7 +282,7 @@ class _TracingTask(Task):
         if self._tracker is not None:
             calls = self._task.open_calls(windows, decided, ids={})
             calls = {index: call for index, call in calls.items() if rows[index] >= 0}
-            self._tracker.update(windows, series.tolist(), self._step, reasons, calls)
+            self._tracker.update(windows, series.tolist(), self._step, reasons, calls, self._task.name)
 
         is_asked_for = rows[decided.predicted] >= 0
         kept = decided.predicted[is_asked_for]

@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 import msgspec
 
 from ..schemas.tasks import DECISIONS, STANDALONE_TASKS, TASKS
-from .decisions.monitor import MonitorState, OutcomeTracker
+from .decisions.monitor import MonitorState, OpenCall, OutcomeTracker
 from .events import EVERY_SERIES, EventLog
 from .known.log import KnownLog
 from .task import KeyedState
@@ -115,14 +115,8 @@ class EngineState:
         """
         final = self.outcome_tracker.states[series]
         published = self.early_closes.pop(series)
-        final.scores = published.scores
-        final.reason = published.reason
-        final_calls = [call for call in final.calls if call.time_us == final.time_us]
-        published_calls = [call for call in published.calls if call.time_us == final.time_us or call.step == _VOID_STEP]
-        if final_calls != published_calls:
-            for call in final_calls:
-                call.id = ""
-            final.calls += [msgspec.structs.replace(call, feeds_drift=False) for call in published_calls if call.id]
+        for question in final.by_question() | published.by_question():
+            _reconcile(final.of(question), published.of(question))
 
     def note_jump(self, series: str, from_us: int, remembered_us: Collection[int]) -> None:
         """Takes a snapshot, and drops those of the jumps that the series' clock no longer remembers."""
@@ -141,14 +135,15 @@ class EngineState:
         if not published or published.time_us < end_us:
             return
         if published.time_us > end_us:
-            published.time_us = end_us
-            for call in published.calls:
+            for state in published.by_question().values():
+                state.time_us = end_us
+            for call in _all_calls(published):
                 call.step = _VOID_STEP
             self.outcome_tracker.changed.add(series)
         if snapshot is not None:  # the jump closed that bar early, as a heartbeat would have
             self._restore(series, snapshot)
-            still_open = {call.id for call in published.calls if call.step != _VOID_STEP}
-            for call in self.outcome_tracker.states[series].calls:
+            still_open = {call.id for call in _all_calls(published) if call.step != _VOID_STEP}
+            for call in _all_calls(self.outcome_tracker.states[series]):
                 call.id = call.id if call.id in still_open else ""
             self.early_closes.add(series, published)
 
@@ -162,3 +157,20 @@ class EngineState:
             if spec.state_prefix in snapshot or series in state:
                 state.load(series, snapshot.get(spec.state_prefix, b""))
                 state.changed.add(series)
+
+
+def _reconcile(final: MonitorState, published: MonitorState) -> None:
+    """Brings what was published of one question at an early close into its final state."""
+    final.scores = published.scores
+    final.reason = published.reason
+    final_calls = [call for call in final.calls if call.time_us == final.time_us]
+    published_calls = [call for call in published.calls if call.time_us == final.time_us or call.step == _VOID_STEP]
+    if final_calls != published_calls:
+        for call in final_calls:
+            call.id = ""
+        final.calls += [msgspec.structs.replace(call, feeds_drift=False) for call in published_calls if call.id]
+
+
+def _all_calls(state: MonitorState) -> list[OpenCall]:
+    """A series' open calls, of every question."""
+    return [call for each in state.by_question().values() for call in each.calls]

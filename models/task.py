@@ -4,7 +4,7 @@
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, SupportsBytes, TypeVar
 
@@ -98,6 +98,8 @@ class TaskOutput:
     """For decisions to use: the series, a name such as `regime:weekday`, and the close at which it became known."""
     measures: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     """Amounts for the counters of the task's row in the table."""
+    measures_by_question: dict[str, Mapping[str, float]] = field(default_factory=dict)
+    """Of decisions: each question's share of `measures`."""
 
 
 class Task(Protocol):
@@ -123,6 +125,12 @@ class Task(Protocol):
         The batch is made up, and its series is unknown to the model. Raises ValueError if the model is damaged.
         """
         return
+
+
+def adjacent_slices(lengths: Sequence[int]) -> list[slice]:
+    """Returns where parts of these lengths, such as several tasks' lags, lie once they are joined."""
+    stops = np.cumsum(lengths).tolist()
+    return [slice(stop - length, stop) for stop, length in zip(stops, lengths, strict=True)]
 
 
 class FitInput(NamedTuple):

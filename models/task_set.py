@@ -1,24 +1,26 @@
-"""The tasks of one library, and the routing of series among several libraries."""
+"""The tasks of one library, and the routing of series among the libraries of several globs and questions."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from typing import Self, cast
+from functools import cache, lru_cache
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
 from ..schemas.errors import TercetError
 from ..schemas.library import Library, TaskModels
 from ..schemas.settings import Layout
+from ..schemas.settings.mining import DEFAULT_QUESTION, question_order
 from ..schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from .bars import Bars
 from .bars.tables import FIRST_COVARIATE
 from .bars.windows import WindowBatch, WindowStore
-from .decisions.task import DecisionTask
+from .decisions.questions import QuestionSet, SearchMaker
+from .decisions.task import DecisionTask, SharedSearch
 from .engine_state import EngineState
-from .task import Task, TaskInput, TaskOutput
+from .task import Task, TaskInput, TaskOutput, adjacent_slices
 
 Outputs = dict[str, TaskOutput]
 """What the tasks make of one batch, by task."""
@@ -30,17 +32,27 @@ class TaskSet:
     """Tasks that run in order on the same closes. Each sees the events of those before it."""
 
     def __init__(
-        self, layout: Layout, tasks: Mapping[str, Task], library: Library | None = None, hidden: Collection[str] = ()
+        self,
+        layout: Layout,
+        tasks: Mapping[str, Task],
+        library: Library | None = None,
+        hidden: Collection[str] = (),
+        sources: Mapping[str, Library] | None = None,
     ) -> None:
-        """The `hidden` tasks run only for their events, and their output is dropped."""
+        """The `hidden` tasks run only for their events, and their output is dropped.
+
+        `sources` has the library of each optional task, if they are not all from `library`.
+        """
         self.layout = layout
         self.tasks = tasks
         self.library = library
+        self.question = library.question.name if library else DEFAULT_QUESTION
         self.serves = library.policy.serves if library else "*"
         self.lookback = max(task.lookback for task in tasks.values())
         self.lags_us = np.concatenate([task.lags_us for task in tasks.values()])
-        self._lag_columns = _adjacent_slices([len(task.lags_us) for task in tasks.values()])
+        self._lag_columns = adjacent_slices([len(task.lags_us) for task in tasks.values()])
         self._hidden = hidden
+        self._sources = sources or {name: library for name in tasks if library and name in OPTIONAL_TASKS}
 
     @classmethod
     def of(
@@ -55,12 +67,25 @@ class TaskSet:
         `thresholds` replace the library's least confidence for each outcome.
         """
         optional = build_tasks(library.companions, layout, {*wanted, *tasks_with_events(library)}) if library else {}
-        tasks = optional | {DECISIONS: DecisionTask(library, layout, thresholds)}
+        tasks = optional | {DECISIONS: QuestionSet(layout, [DecisionTask(library, layout, thresholds)])}
         return cls(layout, tasks, library, hidden=optional.keys() - wanted)
 
+    @classmethod
+    def join(cls, task_sets: Sequence["TaskSet"], optional: Mapping[str, "TaskSet"], search_for: SearchMaker) -> Self:
+        """The decisions of all these task sets, after each optional task of the set that `optional` names for it."""
+        layout = task_sets[0].layout
+        decisions = [task for each in task_sets for task in each.decisions.tasks.values()]
+        questions = QuestionSet(layout, decisions, search_for)
+        return cls(
+            layout,
+            {name: each.tasks[name] for name, each in optional.items()} | {DECISIONS: questions},
+            hidden=[name for name, each in optional.items() if name in each._hidden],
+            sources={name: each._sources[name] for name, each in optional.items()},
+        )
+
     @property
-    def decisions(self) -> DecisionTask:
-        return cast(DecisionTask, self.tasks[DECISIONS])
+    def decisions(self) -> QuestionSet:
+        return cast(QuestionSet, self.tasks[DECISIONS])
 
     def step(self, windows: WindowBatch, series: list[str], state: EngineState, app: str, abstentions: bool) -> Outputs:
         """Runs each task on these closes, whose series are named row by row."""
@@ -69,9 +94,9 @@ class TaskSet:
             output = self.tasks[name].step(batch, state.by_task[name]) if batch.series else TaskOutput()
             if output.events:
                 state.events.add_found(output.events, _first_closes_us(batch))
-            if name in OPTIONAL_TASKS and self.library:
+            if name in self._sources:
                 for record in output.records:
-                    record["library"] = self.library.id
+                    record["library"] = self._sources[name].id
             if name not in self._hidden:
                 outputs[name] = output
         return outputs
@@ -96,35 +121,66 @@ class TaskSet:
 
     def _batches(self, whole: TaskInput) -> Iterator[tuple[str, TaskInput]]:
         """Each task's input. Optional tasks get only the series that are served; decisions abstain on the others."""
-        served = whole
-        if self.serves != "*" and len(self.tasks) > 1:
-            rows = np.flatnonzero([fnmatchcase(name, self.serves) for name in whole.series])
-            served = replace(whole, series=[whole.series[row] for row in rows.tolist()], windows=whole.windows[rows])
         for (name, task), columns in zip(self.tasks.items(), self._lag_columns, strict=True):
-            yield name, _input_of(task, served if name in OPTIONAL_TASKS else whole, columns)
+            serves = self._sources[name].policy.serves if name in self._sources else "*"
+            own = whole
+            if serves != "*":
+                rows = np.flatnonzero([fnmatchcase(series, serves) for series in whole.series])
+                own = replace(whole, series=[whole.series[row] for row in rows.tolist()], windows=whole.windows[rows])
+            yield name, _input_of(task, own, columns)
+
+
+class _Route(NamedTuple):
+    """The task sets that decide for a series, one for each question, and the one that each optional task is from."""
+
+    task_sets: tuple[TaskSet, ...]
+    optional: tuple[tuple[str, TaskSet], ...]
 
 
 class LibraryRouter:
-    """Sends each series to the task set of the most specific library that serves it. All share one layout."""
+    """Gives each series, for each question, the most specific library that serves it. All share one layout.
+
+    An optional task runs once for a series: from the first of those libraries that has it, in the order of questions.
+    """
 
     def __init__(self, *task_sets: TaskSet) -> None:
         self.task_sets = task_sets
         self.layout = task_sets[0].layout
         self.lookback = max(each.lookback for each in task_sets)
-        self.lags_us = np.concatenate([each.lags_us for each in task_sets])
-        self._lag_columns = _adjacent_slices([len(each.lags_us) for each in task_sets])
-        globs = [each.serves for each in task_sets]
-        self._route = lru_cache(_MOST_ROUTES)(lambda series: globs.index(most_specific(globs, series)))
+        lags_us = np.concatenate([each.lags_us for each in task_sets])
+        self.lags_us = np.unique(lags_us) if task_sets[1:] else lags_us
+        self._by_question: dict[str, dict[str, TaskSet]] = {}
+        """Each question's task sets, by the glob that they serve."""
+        for each in sorted(task_sets, key=lambda each: question_order(each.question)):
+            self._by_question.setdefault(each.question, {})[each.serves] = each
+        self._routes: dict[_Route, int] = {}
+        self._joined: list[TaskSet] = []
+        """The tasks of each route that a series has taken."""
+        self._search_for = cache(SharedSearch)
+        self._route_number = lru_cache(_MOST_ROUTES)(self._find_route_number)
 
     def split(self, windows: WindowBatch, names: Sequence[str]) -> Iterator[tuple[TaskSet, WindowBatch]]:
-        """Each task set with its own closes. `windows.series` indexes `names`."""
+        """Each route's tasks with its own closes. `windows.series` indexes `names`."""
         if len(self.task_sets) == 1:
             yield self.task_sets[0], windows
             return
-        routes = np.array([self._route(names[row]) for row in windows.series.tolist()])
-        for route in np.unique(routes):
-            with_own_lags = replace(windows, lagged=windows.lagged[:, self._lag_columns[route]])
-            yield self.task_sets[route], with_own_lags[routes == route]
+        numbers = np.array([self._route_number(names[row]) for row in windows.series.tolist()])
+        taken = np.unique(numbers)
+        for number in taken:
+            tasks = self._joined[number]
+            own = windows if len(taken) == 1 else windows[numbers == number]
+            yield tasks, replace(own, lagged=own.lagged.take(np.searchsorted(self.lags_us, tasks.lags_us), axis=1))
+
+    def _find_route_number(self, series: str) -> int:
+        chosen = [by_glob[most_specific(list(by_glob), series)] for by_glob in self._by_question.values()]
+        served_first = sorted(chosen, key=lambda each: not fnmatchcase(series, each.serves))
+        sources = ((name, next((each for each in served_first if name in each.tasks), None)) for name in OPTIONAL_TASKS)
+        route = _Route(tuple(chosen), tuple((name, source) for name, source in sources if source))
+        if route not in self._routes:
+            self._routes[route] = len(self._joined)
+            tasks = TaskSet.join(chosen, dict(route.optional), self._search_for) if chosen[1:] else chosen[0]
+            self._joined.append(tasks)
+        return self._routes[route]
 
 
 def build_tasks(models: TaskModels, layout: Layout, names: Collection[str]) -> dict[str, Task]:
@@ -168,8 +224,3 @@ def _input_of(task: Task, whole: TaskInput, lag_columns: slice) -> TaskInput:
 
 def _first_closes_us(batch: TaskInput) -> dict[str, int]:
     return dict(zip(reversed(batch.series), batch.windows.time_us[::-1].tolist(), strict=True))
-
-
-def _adjacent_slices(lengths: Sequence[int]) -> list[slice]:
-    stops = np.cumsum(lengths).tolist()
-    return [slice(stop - length, stop) for stop, length in zip(stops, lengths, strict=True)]

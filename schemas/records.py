@@ -95,6 +95,10 @@ class Decision(BarCloseRecord):
     id: str
     """A key that depends only on the app, the series, the question and the time."""
     series: str
+    question: str = "default"
+    """The question's name."""
+    asked: str | None = None
+    """The question spelled out, as in `below:40 within 3 bars of 1h`. Null if there is no library."""
     time: AwareDatetime
     """The end of the B bar that closed."""
     step: str
@@ -126,6 +130,10 @@ class Outcome(BarCloseRecord):
     id: str
     """The decision's id."""
     series: str
+    question: str = "default"
+    """The question's name."""
+    asked: str | None = None
+    """The question spelled out, as it was when the call was made."""
     time: AwareDatetime
     """The decision's time."""
     called: str

@@ -457,6 +457,18 @@ components:
         series:
           title: Series
           type: string
+        question:
+          default: default
+          description: The question's name.
+          title: Question
+          type: string
+        asked:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: The question spelled out, as in `below:40 within 3 bars of 1h`. Null if there is no library.
+          title: Asked
         time:
           description: The end of the B bar that closed.
           format: date-time
@@ -898,6 +910,18 @@ components:
         series:
           title: Series
           type: string
+        question:
+          default: default
+          description: The question's name.
+          title: Question
+          type: string
+        asked:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: The question spelled out, as it was when the call was made.
+          title: Asked
         time:
           description: The decision's time.
           format: date-time

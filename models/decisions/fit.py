@@ -154,7 +154,7 @@ class _ModelFitter:
 
         def evidence_of(rows: slice) -> np.ndarray:
             layers = [columns[rows] for columns in self._layers]
-            votes = neighbours.vote(layers, self._features.contexts[rows], self._excluded[rows])
+            (votes,) = neighbours.vote(layers, [self._features.contexts[rows]], self._excluded[rows])
             scores = networks.out_of_fold[rows]
             return collect_evidence(scores, votes, episodes.neighbours, theme_probabilities[rows], self.base_rates)
 

@@ -4,7 +4,7 @@ The structs here are stored as MessagePack arrays, so the order of their fields 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from math import log
 from typing import Any
@@ -15,6 +15,7 @@ from msgspec import Struct, field
 
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Question
+from ...schemas.settings.mining import DEFAULT_QUESTION, is_default
 from ...schemas.time import iso
 from ..bars.rings import B_RING
 from ..bars.tables import CLOSE, COUNT, HIGH, LOW, OPEN
@@ -112,7 +113,7 @@ class OpenCall(Struct, array_like=True):
 
 
 class MonitorState(Struct, array_like=True):
-    """One series' open calls, scores and drift test."""
+    """One series' open calls, scores and drift test, for one question."""
 
     time_us: int = 0
     """The time of its latest B close."""
@@ -124,12 +125,34 @@ class MonitorState(Struct, array_like=True):
     scores: tuple[float, float, float] = (0, 0.0, 0.0)
     """The state of a `Scorecard` of its published calls."""
     calls: list[OpenCall] = field(default_factory=list)
+    questions: "dict[str, MonitorState]" = field(default_factory=dict)
+    """A series' stored state is that of the default question, which holds those of the others here, by name."""
 
+    def of(self, question: str) -> "MonitorState":
+        """Returns the series' state for a question, and starts one if it has none."""
+        if is_default(question):
+            return self
+        if question not in self.questions:
+            self.questions[question] = MonitorState(self.time_us, self.age)
+        return self.questions[question]
+
+    def by_question(self) -> "dict[str, MonitorState]":
+        """Returns the series' state for each question. The default's is there even if it is not asked."""
+        return {DEFAULT_QUESTION: self, **self.questions}
+
+
+OutcomesByRow = dict[int, list[dict[str, Any]]]
+"""Outcome records, by the row of the close that ended their horizon."""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(MonitorState).decode
-_parse_question = lru_cache(64)(Question.model_validate_json)
+_parse_question = lru_cache(256)(Question.model_validate_json)
 _format_time = lru_cache(1024)(iso)
+
+
+@lru_cache(256)
+def _spell_out(question: str, step: str) -> str:
+    return _parse_question(question).spelled_out(step)
 
 
 class OutcomeTracker(KeyedState):
@@ -146,30 +169,58 @@ class OutcomeTracker(KeyedState):
         self.states[series] = _decode(saved) if saved else MonitorState()
 
     def update(
-        self, batch: WindowBatch, series: Sequence[str], step: str, reasons: list[str], calls: Mapping[int, OpenCall]
-    ) -> list[dict[str, Any]]:
-        """Advances the open calls by a batch of closes, and returns the outcome records of those that end.
+        self,
+        batch: WindowBatch,
+        series: Sequence[str],
+        step: str,
+        reasons: list[str],
+        calls: Mapping[int, OpenCall],
+        question: str = DEFAULT_QUESTION,
+    ) -> OutcomesByRow:
+        """Advances one question's open calls by a batch of closes, and returns the outcomes of those that end.
 
         `calls` are the batch's new calls, by row. If a series has drifted, its entry in `reasons` becomes `drifted`
         and its call loses its id. That call is followed all the same, so that the series can recover.
         """
-        states = [self.states[name] for name in series]
+        states = [self.states[name].of(question) for name in series]
         self.changed.update(series)
         ended = _advance_calls(states, batch, step, calls)
         actuals = _classify_calls([call for row_calls in ended.values() for call in row_calls])
-        records = []
+        records: OutcomesByRow = defaultdict(list)
         for row, state in enumerate(states):
             for call in ended.get(row, ()):
                 actual = actuals[id(call)]
                 if actual != VOID:
                     _score_call(state, call, actual == call.outcome)
                 if call.id:
-                    records.append(_outcome_record(series[row], call, actual))
+                    records[row].append(_outcome_record(series[row], call, actual, step))
             if row in calls and state.drift.has_drifted(calls[row].outcome):
                 reasons[row] = "drifted"
                 calls[row].id = ""
             state.reason = reasons[row]
         return records
+
+    def update_retired(
+        self, batch: WindowBatch, series: Sequence[str], step: str, asked: Collection[str]
+    ) -> dict[str, OutcomesByRow]:
+        """Like `update`, for each question that is not among those `asked`, so that its open calls get their outcomes.
+
+        Once a series has no such call left, its scores and drift test for that question are forgotten.
+        """
+        distinct = set(series)
+        retired = {DEFAULT_QUESTION}.union(*(self.states[name].questions for name in distinct)).difference(asked)
+        outcomes = {}
+        for question in retired:
+            outcomes[question] = self.update(batch, series, step, ["no_library"] * len(series), {}, question)
+            for name in distinct:
+                state = self.states[name]
+                if state.of(question).calls:
+                    continue
+                if is_default(question):
+                    self.states[name] = MonitorState(state.time_us, state.age, state.reason, questions=state.questions)
+                else:
+                    del state.questions[question]
+        return outcomes
 
 
 def _advance_calls(
@@ -238,13 +289,17 @@ def _score_call(state: MonitorState, call: OpenCall, hit: bool) -> None:
         state.scores = scorecard.state
 
 
-def _outcome_record(series: str, call: OpenCall, actual: int) -> dict[str, Any]:
-    classes = _parse_question(call.question).outcome.classes
+def _outcome_record(series: str, call: OpenCall, actual: int, step: str) -> dict[str, Any]:
+    """`step` stands in for that of a call which lost its own when it was made void."""
+    question = _parse_question(call.question)
+    classes = question.outcome.classes
     is_void = actual == VOID
     return {
         "version": RECORD_VERSION,
         "id": call.id,
         "series": series,
+        "question": question.name,
+        "asked": _spell_out(call.question, call.step or step),
         "time": _format_time(call.time_us),
         "called": classes[call.outcome],
         "confidence": call.confidence,

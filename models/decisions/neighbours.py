@@ -4,12 +4,14 @@ The search is made in five views: in each layer, across all three, and across th
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ...schemas.library import VIEWS, Episodes
 from ..bars.normalise import anchored, band_radius
+from ..bars.tables import ArrayTable
 from ..dtw import Candidates
 from ..dtw.search import nearest
 from ..jit import compiled
@@ -19,6 +21,7 @@ _A, _B, _C, _ALL_LAYERS, _WITH_CONTEXT = range(len(VIEWS))
 _LAYERS = 3
 _LAYER_WEIGHTS = (0.3, 1.0, 1.0)  # A moves too slowly to say as much about the next few B bars
 _EPISODES_SHOWN = 3
+_SPARE_RANKS = 2
 _DISTANCES_PER_PASS = 1 << 15  # in each view, so that all five stay in the CPU's cache
 
 # What validation chooses among, and on how many examples.
@@ -28,7 +31,8 @@ _TUNING_QUERIES = 2048
 _TUNING_PASSES = 16
 
 
-class NeighbourVotes(NamedTuple):
+@dataclass(frozen=True)
+class NeighbourVotes(ArrayTable):
     """What followed the nearest episodes of each row."""
 
     shares: np.ndarray
@@ -39,87 +43,208 @@ class NeighbourVotes(NamedTuple):
     """(rows, up to 3): the nearest episodes, across all layers and the context."""
 
 
-class DtwNeighbours:
-    """Searches a library's episodes for the nearest to each live window."""
+class _Voters(NamedTuple):
+    """One question's episodes, among those of all the questions that are searched together."""
 
-    def __init__(self, episodes: Episodes) -> None:
-        self._neighbours = episodes.neighbours
-        self._candidates = [Candidates(windows) for windows in episodes.windows]
-        self._lengths = [windows.shape[1] for windows in episodes.windows]
+    members: np.ndarray
+    """Each episode's place in the pool."""
+    own_numbers: np.ndarray
+    """For each place in the pool, the question's own number for that episode, or -1 if it lacks it."""
+    contexts: np.ndarray
+    """(columns, pool). Infinite for the episodes that it lacks."""
+    labels: np.ndarray
+    """What is averaged over the neighbours: each episode's outcome, one-hot, and its surprises."""
+    neighbours: np.ndarray
+
+    @classmethod
+    def of(cls, episodes: Episodes, members: np.ndarray, pool_size: int) -> Self:
+        own_numbers = np.full(pool_size, -1)
+        own_numbers[members] = np.arange(len(members))
+        contexts = np.full((episodes.contexts.shape[1], pool_size), np.inf, np.float32)
+        contexts[:, members] = episodes.contexts.T
+        one_hot = np.eye(episodes.surprises.shape[1], dtype=np.float32)[episodes.outcomes]
+        neighbours = np.minimum(episodes.neighbours, len(members))
+        return cls(members, own_numbers, contexts, np.hstack([one_hot, episodes.surprises]), neighbours)
+
+
+class DtwNeighbours:
+    """Searches the episodes of one or more questions for the nearest to each live window.
+
+    The questions' episodes are pooled, so that one which several have is compared with a window only once. Each
+    question gets exactly the votes that a search of its own episodes would give.
+    """
+
+    def __init__(self, *questions: Episodes) -> None:
+        """If there are several, they must have the same `pooling_key`."""
+        windows, members = _pool(questions)
+        self._size = len(windows[0])
+        self._candidates = [Candidates(layer) for layer in windows]
+        self._lengths = [layer.shape[1] for layer in windows]
         self._weights = (np.array(_LAYER_WEIGHTS) / self._lengths).astype(np.float32)
-        self._contexts = np.ascontiguousarray(episodes.contexts.T)
-        self._classes = episodes.surprises.shape[1]
-        one_hot = np.eye(self._classes, dtype=np.float32)[episodes.outcomes]
-        self._labels = np.hstack([one_hot, episodes.surprises])  # what is averaged over the neighbours
+        self._voters = [_Voters.of(*pair, self._size) for pair in zip(questions, members, strict=True)]
+        # How many of the pool are ranked in each shared view: enough that each question seldom finds too few.
+        depths = [each.neighbours * (1 if len(each.members) == self._size else _SPARE_RANKS) for each in self._voters]
+        self._depths = np.max(depths, axis=0).clip(_EPISODES_SHOWN).clip(max=self._size)
 
     def vote(
-        self, layers: Sequence[np.ndarray], contexts: np.ndarray, excluded: np.ndarray | None = None
-    ) -> NeighbourVotes:
-        """Returns the votes for each row of `layers`, which are the normalised A, B and C windows.
+        self, layers: Sequence[np.ndarray], contexts: Sequence[np.ndarray], excluded: np.ndarray | None = None
+    ) -> list[NeighbourVotes]:
+        """Returns each question's votes for each row of `layers`, which are the normalised A, B and C windows.
 
-        For validation, `excluded` gives each row the start and the stop of a range of episodes to pass over.
+        `contexts` has an array for each question. For validation, `excluded` gives each row the start and the stop of
+        a range of the pool to pass over. The pool is in order of time.
         """
-        if contexts.shape[1] != len(self._contexts):
+        if [own.shape[1] for own in contexts] != [len(voters.contexts) for voters in self._voters]:
             raise ValueError("the episodes have another context than the features")
         windows = [anchored(columns[:, :, -length:]) for columns, length in zip(layers, self._lengths, strict=True)]
-        count = len(contexts)
-        episodes = len(self._labels)
-        means = np.empty((count, len(VIEWS), 2 * self._classes))
-        closest = np.empty((count, min(_EPISODES_SHOWN, episodes)), np.int64)
-        rows_per_pass = max(1, _DISTANCES_PER_PASS // episodes)
-        distances = np.empty((len(VIEWS), min(rows_per_pass, count), episodes), np.float32)
+        count = len(windows[0])
+        means = [np.empty((count, len(VIEWS), voters.labels.shape[1])) for voters in self._voters]
+        closest = [np.empty((count, min(_EPISODES_SHOWN, len(voters.members))), np.int64) for voters in self._voters]
+        questions = list(zip(self._voters, contexts, means, closest, strict=True))
+        rows_per_pass = max(1, _DISTANCES_PER_PASS // self._size)
+        distances = np.empty((len(VIEWS), min(rows_per_pass, count), self._size), np.float32)
+        ranked = np.empty((*distances.shape[:2], self._depths.max()), np.int64)
+        depths = self._depths.copy()
         for first in range(0, count, rows_per_pass):
             rows = slice(first, first + rows_per_pass)
             size = min(rows_per_pass, count - first)
+            # 1. The views that all questions share.
             for layer, candidates in enumerate(self._candidates):
                 candidates.squared(windows[layer][rows], band_radius(self._lengths[layer]), out=distances[layer, :size])
             if excluded is not None:
                 for row, (start, stop) in enumerate(excluded[rows].tolist()):
                     distances[:_LAYERS, row, start:stop] = np.inf
-            _combine_layers(distances, self._weights, contexts[rows], self._contexts)
-            for view, neighbours in enumerate(self._neighbours):
-                ranked = nearest(distances[view, :size], max(neighbours, _EPISODES_SHOWN))
-                _average_labels(ranked, neighbours, self._labels, view, means[rows])
-                if view == _WITH_CONTEXT:
-                    closest[rows] = ranked[:, :_EPISODES_SHOWN]
-        return NeighbourVotes(means[:, :, : self._classes], means[:, :, self._classes :], closest)
+            _combine_layers(distances, self._weights, size)
+            for view in range(_WITH_CONTEXT):
+                ranked[view, :size, : depths[view]] = nearest(distances[view, :size], depths[view])
+            # 2. Each question's view with its own context, and its votes.
+            for voters, own_contexts, own_means, own_closest in questions:
+                _add_context(distances, own_contexts[rows], voters.contexts)
+                found = nearest(distances[_WITH_CONTEXT, :size], max(voters.neighbours[_WITH_CONTEXT], _EPISODES_SHOWN))
+                depths[_WITH_CONTEXT] = found.shape[1]
+                ranked[_WITH_CONTEXT, :size, : found.shape[1]] = found
+                episodes = (voters.members, voters.own_numbers, voters.labels, voters.neighbours)
+                _average_labels(distances, ranked, depths, *episodes, own_means[rows], own_closest[rows])
+        halves = (np.split(own, 2, axis=2) for own in means)
+        return [NeighbourVotes(shares, rest, own) for (shares, rest), own in zip(halves, closest, strict=True)]
+
+
+def spread_contexts(contexts: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    """Returns contexts for all `count` rows of a search, from those of the `rows` that a question is asked at."""
+    if len(rows) == count:
+        return contexts
+    spread = np.zeros((count, contexts.shape[1]), contexts.dtype)
+    spread[rows] = contexts
+    return spread
+
+
+def pooling_key(episodes: Episodes) -> object:
+    """Returns a value that is equal for episodes which can be pooled.
+
+    Their windows must have one shape. They must be in the pool's order too, as the first of equally near episodes wins.
+    """
+    later = np.diff(episodes.times_us)
+    is_in_order = np.all((later > 0) | ((later == 0) & (np.diff(episodes.series) > 0)))
+    return [windows.shape[1:] for windows in episodes.windows] if is_in_order else object()
+
+
+def _pool(questions: Sequence[Episodes]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The A, B and C windows of the distinct episodes, by time and series, and where each question's are among them."""
+    if len(questions) == 1:
+        return list(questions[0].windows), [np.arange(len(questions[0].series))]
+    layers = [np.concatenate(parts) for parts in zip(*(each.windows for each in questions), strict=True)]
+    times_us = np.concatenate([each.times_us for each in questions])
+    series = np.concatenate([each.series for each in questions])
+    values = np.hstack([layer.reshape(len(series), -1) for layer in layers])
+    numbers: dict[bytes, int] = {}
+    shapes = [numbers.setdefault(row.tobytes(), len(numbers)) for row in values]
+    keys = np.column_stack([times_us, series, shapes])
+    _, firsts, places = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    borders = np.cumsum([len(each.series) for each in questions])[:-1]
+    return [layer[firsts] for layer in layers], np.split(places.ravel(), borders)
 
 
 @compiled
-def _combine_layers(
-    distances: np.ndarray, weights: np.ndarray, contexts: np.ndarray, episode_contexts: np.ndarray
-) -> None:
-    """Fills in the squared distances of the last two views from those of the first three."""
+def _combine_layers(distances: np.ndarray, weights: np.ndarray, rows: int) -> None:
+    """Fills in the squared distances across all layers from those in each."""
     a_weight = weights[_A]
     b_weight = weights[_B]
     c_weight = weights[_C]
-    for row in range(len(contexts)):
+    for row in range(rows):
         a = distances[_A, row]
         b = distances[_B, row]
         c = distances[_C, row]
         all_layers = distances[_ALL_LAYERS, row]
-        with_context = distances[_WITH_CONTEXT, row]
         for episode in range(len(a)):
-            total = a_weight * a[episode] + b_weight * b[episode] + c_weight * c[episode]
-            all_layers[episode] = total
-            with_context[episode] = total
+            all_layers[episode] = a_weight * a[episode] + b_weight * b[episode] + c_weight * c[episode]
+
+
+@compiled
+def _add_context(distances: np.ndarray, contexts: np.ndarray, episode_contexts: np.ndarray) -> None:
+    """Fills in the squared distances of the last view from those across all layers."""
+    for row in range(len(contexts)):
+        all_layers = distances[_ALL_LAYERS, row]
+        with_context = distances[_WITH_CONTEXT, row]
+        for episode in range(len(all_layers)):
+            with_context[episode] = all_layers[episode]
         for column in range(len(episode_contexts)):
             now = contexts[row, column]
             then = episode_contexts[column]
-            for episode in range(len(a)):
+            for episode in range(len(all_layers)):
                 with_context[episode] += (then[episode] - now) * (then[episode] - now)
 
 
 @compiled
-def _average_labels(ranked: np.ndarray, neighbours: int, labels: np.ndarray, view: int, means: np.ndarray) -> None:
-    """Fills one view of `means` with the mean label of each row's nearest episodes."""
-    neighbours = min(neighbours, ranked.shape[1])
-    for row in range(len(ranked)):
-        for column in range(labels.shape[1]):
-            total = 0.0
-            for rank in range(neighbours):
-                total += labels[ranked[row, rank], column]
-            means[row, view, column] = total / neighbours
+def _average_labels(
+    distances: np.ndarray,
+    ranked: np.ndarray,
+    depths: np.ndarray,
+    members: np.ndarray,
+    own_numbers: np.ndarray,
+    labels: np.ndarray,
+    neighbours: np.ndarray,
+    means: np.ndarray,
+    closest: np.ndarray,
+) -> None:
+    """Fills `means` with the mean label of a question's nearest episodes in each view, and `closest` with the nearest.
+
+    `ranked` has the nearest `depths` of the pool. If too few of those are the question's, all of its own are searched.
+    """
+    chosen = np.empty(max(neighbours.max(), _EPISODES_SHOWN), np.int64)
+    for row in range(len(means)):
+        for view in range(len(neighbours)):
+            wanted = max(neighbours[view], closest.shape[1])
+            found = 0
+            for rank in range(depths[view]):
+                episode = own_numbers[ranked[view, row, rank]]
+                if episode >= 0 and found < wanted:
+                    chosen[found] = episode
+                    found += 1
+            if found < wanted:
+                _nearest_members(distances[view, row], members, chosen[:wanted])
+            for column in range(labels.shape[1]):
+                total = 0.0
+                for rank in range(neighbours[view]):
+                    total += labels[chosen[rank], column]
+                means[row, view, column] = total / neighbours[view]
+        for rank in range(closest.shape[1]):  # `chosen` is now of the last view
+            closest[row, rank] = chosen[rank]
+
+
+@compiled
+def _nearest_members(distances: np.ndarray, members: np.ndarray, chosen: np.ndarray) -> None:
+    """Fills `chosen` with the numbers of the nearest members, by insertion. Ties go to the first."""
+    last = len(chosen) - 1
+    limit = np.float32(np.inf)
+    for episode in range(len(members)):
+        distance = distances[np.uint64(members[episode])]
+        if episode <= last or distance < limit:
+            place = min(episode, last)
+            while place and distance < distances[members[chosen[place - 1]]]:
+                chosen[place] = chosen[place - 1]
+                place -= 1
+            chosen[place] = episode
+            limit = distances[members[chosen[min(episode, last)]]]
 
 
 class NeighbourTuning(NamedTuple):

@@ -1,20 +1,21 @@
-"""Applies a library's model to a batch of windows, giving each outcome a probability."""
+"""Applies the models of libraries to a batch of windows, giving each outcome a probability."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...schemas.library import Joint, Model, StackingModel
+from ...schemas.library import Joint, Model, Patterns, StackingModel
 from ...schemas.settings import Layout, Question
 from ...schemas.settings.layout import LAYER_NAMES
 from ..bars.normalise import NormalisedWindows
 from ..bars.tables import ArrayTable
 from ..bars.windows import WindowBatch
 from ..events import EventLog
+from ..task import adjacent_slices
 from . import network
-from .features import FeatureExtractor, Features
-from .neighbours import DtwNeighbours, NeighbourVotes
+from .features import FeatureExtractor, Features, season_lags
+from .neighbours import DtwNeighbours, NeighbourVotes, pooling_key, spread_contexts
 from .patterns import NO_MATCH, PatternMatcher
 from .stacking import collect_evidence, stack_evidence
 from .themes import NO_THEME, ThemeTable
@@ -39,18 +40,25 @@ class Prediction(ArrayTable):
     """(rows, outcomes). NaN where the unanimous rule has no answer."""
 
 
-class Predictor:
-    """Runs one model. It holds no state of any series, and a row's result does not depend on the other rows."""
+@dataclass(frozen=True)
+class _Matches(ArrayTable):
+    """The first two fields of a `Prediction`, which depend on no question."""
+
+    patterns: np.ndarray
+    distances: np.ndarray
+
+
+class QuestionModel:
+    """What one question's model does not share with others: its features, its themes and its rule."""
 
     def __init__(self, layout: Layout, question: Question, model: Model, attributes: Mapping[str, list[str]]) -> None:
         self._layout = layout
-        self._model = model
+        self.model = model
+        self.lags_us = season_lags(layout, question)
         self._attributes = attributes
         self._base_rates = np.array(model.base_rates)
         without = model.rule.without if isinstance(model.rule, StackingModel) else ()
         self._extractor = FeatureExtractor(layout, question, model.context, without)
-        self._matchers = [PatternMatcher(patterns) for patterns in model.layers]
-        self._neighbours = DtwNeighbours(model.episodes)
         self._themes = ThemeTable(model.themes, model.context.tags)
         # NO_THEME is -1, so it picks the base rates at the end.
         self._theme_probabilities = np.array([*(theme.probabilities for theme in model.themes), model.base_rates])
@@ -58,30 +66,31 @@ class Predictor:
             self._voters = LayerVoters(model.layers, model.rule.prefix_share, question)
             self._agreement_probabilities = agreement_probabilities(model.rule, self._base_rates)
 
-    def predict(self, batch: WindowBatch, series: Sequence[str], events: EventLog) -> Prediction:
-        """Returns the prediction for each row, whose windows must be full. `series` names each row's series."""
-        windows = NormalisedWindows.of(batch, self._layout)
-        layers = [windows.layer(self._layout, name) for name in LAYER_NAMES]
-        features = self._extractor.extract(batch, windows, series, events, self._attributes)
-        matches = [matcher.classify(columns) for matcher, columns in zip(self._matchers, layers, strict=True)]
-        patterns, distances = map(np.column_stack, zip(*matches, strict=True))
-        theme = self._themes.find(patterns, features.has_tag)
-        neighbours = self._neighbours.vote(layers, features.contexts)
+    def features(
+        self, batch: WindowBatch, windows: NormalisedWindows, series: Sequence[str], events: EventLog
+    ) -> Features:
+        """Returns the features of a batch whose lags are `lags_us`."""
+        return self._extractor.extract(batch, windows, series, events, self._attributes)
 
-        rule = self._model.rule
+    def predict(
+        self, windows: NormalisedWindows, features: Features, matches: _Matches, neighbours: NeighbourVotes
+    ) -> Prediction:
+        """Returns the prediction that the rule makes of this evidence."""
+        theme = self._themes.find(matches.patterns, features.has_tag)
+        rule = self.model.rule
         if isinstance(rule, StackingModel):
-            votes = neighbours.shares[:, : len(layers)].argmax(axis=2)
+            votes = neighbours.shares[:, : len(LAYER_NAMES)].argmax(axis=2)
             probabilities = self._weighted_rule(rule, features, neighbours, theme)
         else:
-            votes = self._voters.vote(windows, layers)
-            probabilities = self._unanimous_rule(votes, patterns, theme)
-        return Prediction(patterns, distances, votes, theme, neighbours.closest, probabilities)
+            votes = self._voters.vote(windows, [windows.layer(self._layout, name) for name in LAYER_NAMES])
+            probabilities = self._unanimous_rule(votes, matches.patterns, theme)
+        return Prediction(matches.patterns, matches.distances, votes, theme, neighbours.closest, probabilities)
 
     def _weighted_rule(
         self, rule: StackingModel, features: Features, neighbours: NeighbourVotes, theme: np.ndarray
     ) -> np.ndarray:
         scores = network.predict(rule.networks, features.inputs - rule.centre)
-        counts = self._model.episodes.neighbours
+        counts = self.model.episodes.neighbours
         evidence = collect_evidence(scores, neighbours, counts, self._theme_probabilities[theme], self._base_rates)
         return stack_evidence(evidence, np.array(rule.weights), np.array(rule.biases))
 
@@ -90,3 +99,53 @@ class Predictor:
         is_agreed = are_unanimous(votes) & (patterns != NO_MATCH).all(axis=1)
         by_vote = np.where(is_agreed[:, None], self._agreement_probabilities[votes[:, 0]], np.nan)
         return np.where((theme != NO_THEME)[:, None], self._theme_probabilities[theme], by_vote)
+
+
+class Predictor:
+    """Runs one model, or several that `share_a_search`, matching each window with patterns and episodes only once.
+
+    It holds no state of any series. A row's result depends neither on the other rows nor on the other models.
+    """
+
+    def __init__(self, layout: Layout, *questions: QuestionModel) -> None:
+        self._layout = layout
+        self._questions = questions
+        self._lag_columns = adjacent_slices([len(question.lags_us) for question in questions])
+        self._matchers = [PatternMatcher(patterns) for patterns in questions[0].model.layers]
+        self._neighbours = DtwNeighbours(*(question.model.episodes for question in questions))
+
+    def predict(
+        self, batch: WindowBatch, series: Sequence[str], events: EventLog, wanted: Sequence[np.ndarray]
+    ) -> list[Prediction]:
+        """Returns each question's prediction for the rows that it has in `wanted`, in rising order.
+
+        The batch has the lags of each question in turn, and its windows must be full. `series` names each row's series.
+        """
+        windows = NormalisedWindows.of(batch, self._layout)
+        layers = [windows.layer(self._layout, name) for name in LAYER_NAMES]
+        by_layer = [matcher.classify(columns) for matcher, columns in zip(self._matchers, layers, strict=True)]
+        matches = _Matches(*map(np.column_stack, zip(*by_layer, strict=True)))
+
+        picks = [slice(None) if len(rows) == len(batch) else rows for rows in wanted]  # a slice copies nothing
+        names = np.array(series, object)
+        own_windows = [windows[rows] for rows in picks]
+        features = [
+            question.features(replace(batch, lagged=batch.lagged[:, lags])[rows], own, names[rows].tolist(), events)
+            for question, lags, rows, own in zip(self._questions, self._lag_columns, picks, own_windows, strict=True)
+        ]
+        contexts = [spread_contexts(own.contexts, rows, len(batch)) for own, rows in zip(features, wanted, strict=True)]
+        votes = self._neighbours.vote(layers, contexts)
+        return [
+            question.predict(own_windows[number], features[number], matches[rows], votes[number][rows])
+            for number, (question, rows) in enumerate(zip(self._questions, picks, strict=True))
+        ]
+
+
+def share_a_search(one: Model, other: Model) -> bool:
+    """Returns whether two models have the same patterns, and episodes that can be pooled, as when mined together."""
+    have_same_patterns = all(
+        np.array_equal(getattr(ours, field), getattr(theirs, field))
+        for ours, theirs in zip(one.layers, other.layers, strict=True)
+        for field in Patterns.model_fields
+    )
+    return have_same_patterns and pooling_key(one.episodes) == pooling_key(other.episodes)

@@ -11,6 +11,7 @@ from ...schemas.library import Library
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout, Question
 from ...schemas.settings.layout import LAYER_NAMES
+from ...schemas.settings.mining import is_default
 from ...schemas.time import iso
 from ..bars.grid import ends_after, grid_of
 from .policy import DIGITS, Decisions
@@ -31,6 +32,10 @@ class HeaderWriter:
         self._horizon = question.horizon
         self._library_id = library_id
         self._question = f"{layout.layers} {question.horizon} {question.outcome} {question.min_move} {question.entry}"
+        if not is_default(question.name):
+            self._question = f"{question.name}={self._question}"
+        self._name = question.name
+        self._asked = question.spelled_out(self._step) if library_id else None
 
     def id_of(self, app: str, series: str, time_us: int) -> str:
         """Returns a decision's id. It does not depend on the library, so that every worker and replay agree on it."""
@@ -50,6 +55,8 @@ class HeaderWriter:
                 "version": RECORD_VERSION,
                 "id": self.id_of(app, name, time_us),
                 "series": name,
+                "question": self._name,
+                "asked": self._asked,
                 "time": formatted[time_us],
                 "step": self._step,
                 "horizon": self._horizon,

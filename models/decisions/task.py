@@ -1,21 +1,23 @@
 """The decisions task: at each B close, call the outcome of the question or say why not."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property, reduce
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from ...schemas.library import Library
 from ...schemas.settings import Layout, Question
+from ...schemas.settings.mining import DEFAULT_QUESTION
 from ..bars.windows import WindowBatch
 from ..events import EventLog
 from ..task import Task, TaskInput, TaskOutput
-from .features import season_lags
-from .monitor import OpenCall, OutcomeTracker
+from .monitor import OpenCall, OutcomesByRow, OutcomeTracker
 from .policy import Decisions, apply_policy
-from .predictor import Prediction, Predictor
+from .predictor import Prediction, Predictor, QuestionModel
 from .records import EvidenceWriter, HeaderWriter, RecordDict
 from .screening import InputScreen
 
@@ -33,31 +35,46 @@ class BatchDecisions(NamedTuple):
     decisions: Decisions
 
 
+class Answers(NamedTuple):
+    """One question's output for a batch, by the rows of its closes."""
+
+    records: dict[int, RecordDict]
+    outcomes: OutcomesByRow
+    skipped: Counter[str]
+
+
 class DecisionTask(Task):
     """Makes one library's calls and follows them to their outcomes. With no library, it abstains."""
 
     def __init__(self, library: Library | None, layout: Layout, thresholds: list[float] | None = None) -> None:
         """`thresholds` replace the library's least confidence for each outcome."""
         self.library = library
+        self.name = library.question.name if library else DEFAULT_QUESTION
+        """The question's name."""
         self._step = str(layout.layers.step)
         if library is None:
             self.headers = HeaderWriter(layout, Question(), None)
             return
-        self.lags_us = season_lags(layout, library.question)
+        self.model = QuestionModel(layout, library.question, library.model, library.series)
+        self.lags_us = self.model.lags_us
         self.headers = HeaderWriter(layout, library.question, library.id)
         self.input_screen = InputScreen(library)
-        self._predictor = Predictor(layout, library.question, library.model, library.series)
         self._evidence = EvidenceWriter(library)
         self._policy = library.policy.model_copy(update={"thresholds": thresholds or library.policy.thresholds})
         self._validated = library.series.keys() - library.policy.unchecked
         self._muted = set(library.policy.muted)
 
     def step(self, batch: TaskInput, state: OutcomeTracker) -> TaskOutput:
+        series = np.array(batch.series, object)
+        decided = self.predict(batch.windows, series, batch.events, batch.abstentions) if self.library else None
+        return join_answers({self.name: self.answer(batch, state, decided)})
+
+    def answer(self, batch: TaskInput, state: OutcomeTracker, decided: BatchDecisions | None) -> Answers:
+        """Turns what `predict` gave into records, and follows the calls."""
         windows = batch.windows
         series = np.array(batch.series, object)
 
-        # 1. Predict, and apply the policy.
-        decided = self.predict(windows, series, batch.events, batch.abstentions) if self.library else None
+        # 1. Start a record for each close that may get one.
         reasons = decided.reasons.tolist() if decided else ["no_library"] * len(windows)
         rows = np.array([row for row, reason in enumerate(reasons) if batch.abstentions or not reason], np.intp)
         headers = self.headers.write(batch.app, series[rows].tolist(), windows.time_us[rows], windows.reference[rows])
@@ -66,7 +83,7 @@ class DecisionTask(Task):
         # 2. Score the calls whose horizon has ended. A series that has drifted turns its new call into an abstention.
         ids = {row: record["id"] for row, record in records.items()}
         calls = self.open_calls(windows, decided, ids) if decided else {}
-        outcomes = state.update(windows, batch.series, self._step, reasons, calls)
+        outcomes = state.update(windows, batch.series, self._step, reasons, calls, self.name)
 
         # 3. Finish the records.
         for row, record in records.items():
@@ -74,8 +91,8 @@ class DecisionTask(Task):
                 record["reason"] = reasons[row]
         if decided:
             self._add_evidence(records, decided, reasons, batch.abstentions)
-        published = [record for record in headers if batch.abstentions or "reason" not in record]
-        return _with_measures(TaskOutput(published, outcomes, Counter(filter(None, reasons))))
+        published = {row: record for row, record in records.items() if batch.abstentions or not reasons[row]}
+        return Answers(published, outcomes, Counter(filter(None, reasons)))
 
     def warm_up(self, batch: TaskInput) -> None:
         self.step(batch, OutcomeTracker())
@@ -85,6 +102,15 @@ class DecisionTask(Task):
 
         Unless `predict_all`, the model is not run on a close that would get no call whatever it said.
         """
+        return self.own_search.predict(windows, series, events, predict_all)[0]
+
+    @cached_property
+    def own_search(self) -> "SharedSearch":
+        """The search of this library alone."""
+        return SharedSearch([self])
+
+    def choose_rows(self, windows: WindowBatch, series: np.ndarray, predict_all: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Returns why each close gets no call whatever the model says, or "", and the rows to run the model on."""
         library = self.library
         assert library
         is_full = windows.depth >= library.model.window
@@ -97,14 +123,15 @@ class DecisionTask(Task):
             [refusals, "warming_up", "mined_period", "no_proven_skill"],
             refusals,
         )
+        return reasons, np.flatnonzero(is_full if predict_all else reasons == "")
 
-        rows = np.flatnonzero(is_full if predict_all else reasons == "")
-        despiked = windows[rows]  # a copy, as screening changes it
-        names = series[rows].tolist()
-        is_unfamiliar = self.input_screen.screen(despiked, names)
-        prediction = self._predictor.predict(despiked, names, events)
-        decisions = apply_policy(prediction, library.model, self._policy)
-
+    def decide(
+        self, reasons: np.ndarray, rows: np.ndarray, prediction: Prediction, is_unfamiliar: np.ndarray
+    ) -> BatchDecisions:
+        """Applies the policy to the prediction for the rows that `choose_rows` gave, and completes its reasons."""
+        assert self.library
+        is_proven = np.array(self._policy.proven)
+        decisions = apply_policy(prediction, self.library.model, self._policy)
         is_unproven = decisions.confident & ~is_proven[decisions.outcome]
         model_reasons = np.where(is_unproven, "no_proven_skill", decisions.abstain_reason)
         model_reasons = np.where(is_unfamiliar, "unfamiliar_input", model_reasons)
@@ -147,12 +174,50 @@ class DecisionTask(Task):
         return "no_proven_skill" if series in self._muted else ""
 
 
-def _with_measures(output: TaskOutput) -> TaskOutput:
-    measures = output.measures
-    measures.update(output.skipped)
-    measures.update(Counter(record["kind"] for record in output.records if record["kind"] != "abstain"))
-    for outcome in output.outcomes:
-        measures[_RESULTS[outcome["hit"]]] += 1
-        if not outcome["void"]:
-            measures["promised"] += outcome["confidence"]
+class SharedSearch:
+    """Predicts for one library, or for several whose models share a search and whose input limits are the same."""
+
+    def __init__(self, tasks: Sequence[DecisionTask]) -> None:
+        assert tasks[0].library
+        self.tasks = tasks
+        self._predictor = Predictor(tasks[0].library.layout, *(task.model for task in tasks))
+
+    def predict(
+        self, windows: WindowBatch, series: np.ndarray, events: EventLog, predict_all: bool
+    ) -> list[BatchDecisions]:
+        """Returns what each task's `predict` would. The windows have the lags of each task in turn."""
+        chosen = [task.choose_rows(windows, series, predict_all) for task in self.tasks]
+        searched = reduce(np.union1d, (rows for _, rows in chosen))
+        despiked = windows[searched]  # a copy, as screening changes it
+        names = series[searched].tolist()
+        is_unfamiliar = self.tasks[0].input_screen.screen(despiked, names)
+        wanted = [np.searchsorted(searched, rows) for _, rows in chosen]
+        predictions = self._predictor.predict(despiked, names, events, wanted)
+        return [
+            task.decide(reasons, rows, prediction, is_unfamiliar[own])
+            for task, (reasons, rows), prediction, own in zip(self.tasks, chosen, predictions, wanted, strict=True)
+        ]
+
+
+def join_answers(by_question: Mapping[str, Answers]) -> TaskOutput:
+    """Returns the output of all questions: in order of the closes and, within a close, of the questions."""
+    records = [pair for answers in by_question.values() for pair in answers.records.items()]
+    outcomes = [pair for answers in by_question.values() for pair in answers.outcomes.items()]
+    output = TaskOutput(
+        records=[record for _, record in sorted(records, key=itemgetter(0))],
+        outcomes=[outcome for _, ended in sorted(outcomes, key=itemgetter(0)) for outcome in ended],
+    )
+    for question, answers in by_question.items():
+        output.skipped += answers.skipped
+        measures = output.measures_by_question[question] = _measures_of(answers)
+        for measure, amount in measures.items():
+            output.measures[measure] += amount
     return output
+
+
+def _measures_of(answers: Answers) -> dict[str, float]:
+    outcomes = [outcome for ended in answers.outcomes.values() for outcome in ended]
+    kinds = Counter(record["kind"] for record in answers.records.values() if record["kind"] != "abstain")
+    results = Counter(_RESULTS[outcome["hit"]] for outcome in outcomes)
+    confidences = [outcome["confidence"] for outcome in outcomes if not outcome["void"]]
+    return {**answers.skipped, **kinds, **results} | ({"promised": sum(confidences)} if confidences else {})

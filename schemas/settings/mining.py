@@ -1,11 +1,12 @@
 """Settings for decisions: the question, how a library is mined for it, and how it is backtested."""
 
 import math
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from ..records import MAX_CONFIDENCE
 from ..text import TextValue
@@ -14,6 +15,9 @@ from .base import CommaSeparated, SettingsGroup
 
 EvidenceKind = Literal["patterns", "recent", "seasons", "calendar", "covariates", "events"]
 Sketch = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
+
+DEFAULT_QUESTION = "default"
+_QUESTION_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 _EDGE_COUNTS = {"direction": [0], "bands": list(range(1, 9)), "below": [1], "above": [1]}
 
@@ -86,9 +90,30 @@ class OutcomeSpec(TextValue):
         return self.kind if self.is_crossing else None
 
 
+def _check_name(name: str) -> str:
+    if not _QUESTION_NAME.fullmatch(name):
+        raise ValueError(f"{name[:80]!r} is no name for a question: use up to 64 letters and digits, with _ . or -")
+    return name
+
+
+QuestionName = Annotated[str, AfterValidator(_check_name)]
+
+
+def is_default(name: str) -> bool:
+    """Returns whether this is the question of an app that names none."""
+    return name == DEFAULT_QUESTION
+
+
+def question_order(name: str) -> tuple[bool, str]:
+    """Returns the key that sorts questions: the default first, and then by name."""
+    return not is_default(name), name
+
+
 class Question(SettingsGroup):
     """What a decision predicts, and how far ahead."""
 
+    question: QuestionName = Field(DEFAULT_QUESTION, exclude_if=is_default)
+    """The question's name. Questions with different names are in force side by side, on the same series."""
     horizon: int = Field(1, ge=1, le=1000)
     """How many B bars ahead a decision looks."""
     outcome: OutcomeSpec = OutcomeSpec()
@@ -97,6 +122,28 @@ class Question(SettingsGroup):
     """A smaller move is `flat`: a number, or a percentage as in `0.1%`."""
     entry: Literal["last", "next"] = "last"
     """Measure the move from the `last` tick before the decision, or from the `next` one after it."""
+
+    @property
+    def name(self) -> str:
+        return self.question
+
+    def spelled_out(self, step: str) -> str:
+        """Returns the question in words, as the field `asked` of a record has it. `step` is a B bar's length.
+
+        >>> Question(outcome="below:40", horizon=3).spelled_out("1h")
+        'below:40 within 3 bars of 1h'
+        >>> Question(min_move="1%", entry="next").spelled_out("1d")
+        'direction after 1 bar of 1d, flat under 1%, from the next tick'
+        """
+        bars = f"{self.horizon} {'bar' if self.horizon == 1 else 'bars'} of {step}"
+        if self.outcome.is_crossing:
+            return f"{self.outcome} within {bars}"
+        parts = [f"{self.outcome} after {bars}"]
+        if self.outcome.kind == "direction" and self.min_move.number:
+            parts.append(f"flat under {self.min_move}")
+        if self.entry == "next":
+            parts.append("from the next tick")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,15 @@ import pytest
 from streams.harness import PartitionHarness
 
 from tercet.miner import classify_regimes
+from tercet.models.decisions.monitor import MonitorState
 from tercet.schemas.library import Library
 from tercet.schemas.tasks import OPTIONAL_TASKS
 from tercet.streams.worker.partition import PartitionConfig
 
 TICKS_IN_STATE = 150
 TOPICS = ("decisions", "outcomes", "forecasts", "regimes", "scenes")
+
+ADDED_SINCE = {"question", "asked"}
 
 # Records are compared whole, except for these fields, which a version's `records.jsonl` does not have.
 NOT_STORED = {
@@ -100,7 +103,7 @@ def test_a_stored_library_and_state_give_the_stored_records(version, tmp_path):
     expected = read_json_lines(folder_of(version) / "records.jsonl")
     assert len(found) == len(expected) > 20
     for (topic, record), stored in zip(found, expected, strict=True):
-        not_stored = NOT_STORED.get((version, topic), set())
+        not_stored = NOT_STORED.get((version, topic), set()) | ADDED_SINCE
         changed = CHANGED_IF_NOVEL.get((version, topic), set()) if stored.get("novel") else set()
         assert changed <= record.keys()
         assert without(record, not_stored | changed) == within_rounding(without(stored, changed))
@@ -114,6 +117,9 @@ def test_the_state_is_written_as_it_is_stored(tmp_path):
     stored = dict(stored_state(3))
     # Fitted numbers may differ in their last bits from one processor to another.
     assert len(written.pop(b"forecasts/a")) == len(stored.pop(b"forecasts/a"))
+    # A monitor's state may gain fields at its end.
+    monitors = [msgspec.msgpack.decode(each.pop(b"standing/a"), type=MonitorState) for each in (written, stored)]
+    assert monitors[0] == monitors[1]
     assert written == stored
 
 
