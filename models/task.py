@@ -15,6 +15,7 @@ from ..schemas.settings import Layout
 from .bars.windows import NO_LAGS, Lookbacks, WindowBatch
 from .events import EventLog
 from .history import History
+from .known.log import KnownLog
 from .parallel import Communicator
 
 SeriesState = TypeVar("SeriesState", bound=SupportsBytes)
@@ -78,6 +79,8 @@ class TaskInput:
     app: str = "tercet"
     abstentions: bool = False
     """Whether the user wants a record for each close without a call, too."""
+    known: KnownLog = field(default_factory=KnownLog)
+    """The inputs that are known in advance, to be read through a `KnownLookup`."""
 
     @property
     def lookbacks(self) -> Lookbacks:

@@ -1,9 +1,11 @@
 """Finds the columns of known inputs and of their time of issue, and the tables that hold nothing else."""
 
+import polars as pl
+
 from ..schemas.errors import TercetError
 from ..schemas.settings import Columns, Feed
 from .cells import CellKind
-from .tables import SourceTable, normalise_name
+from .tables import LINE, SourceTable, normalise_name, text_column
 
 _ISSUE_NAMES = (
     "issued",
@@ -63,6 +65,15 @@ def is_known_only(table: SourceTable, tables: list[SourceTable], columns: Column
     spare = [table.columns[index] for index in table.of_kind(CellKind.NUMBER) if index not in taken]
     likelier = (other for other in tables if other.matches("value") or not find_known_columns(other, feed))
     return not spare or any(not any(map(other.matches, spare)) for other in likelier)
+
+
+def find_future_columns(table: SourceTable, value: int, candidates: list[int], newest_first: bool) -> list[int]:
+    """Returns the candidates that go on after the target's last value, as an input that is known in advance does."""
+    indices = [value, *candidates]
+    order = pl.col(LINE).cast(pl.Int64) * (-1 if newest_first else 1)
+    latest = [order.filter(text_column(index).str.contains(r"\d")).max().alias(str(index)) for index in indices]
+    ends = pl.concat(chunk.select(latest) for chunk in table.chunks(indices)).max()
+    return [index for index in candidates if (ends[str(index)] > ends[str(value)] + 1).any()]
 
 
 def require_known_columns(tables: list[SourceTable], feed: Feed) -> None:

@@ -14,9 +14,10 @@ from ..schemas.settings.layout import Layers
 from ..schemas.time import Span
 from .cells import CellKind
 from .columns import ValueNeededError
-from .reader import TickChunk, TickReader
+from .known_columns import find_future_columns, require_known_columns
+from .reader import TickChunk, TickReader, open_tables
 from .rows import RowReader
-from .sources import Source, translate_errors
+from .sources import Source, expand_sources, translate_errors
 from .tables import LINE, SourceTable, normalise_name, text_column
 
 _ROUND_STEPS = "100ms 1s 2s 5s 10s 15s 30s 1m 2m 3m 5m 6m 10m 15m 20m 30m 1h 2h 3h 4h 6h 8h 12h 1d 1w 2w 1mo 3mo 1y"
@@ -41,6 +42,8 @@ class Proposal(NamedTuple):
     """Whether the value is only the first of several columns that could be it."""
     other_numbers: list[str]
     """The other columns that could be the value, or covariates."""
+    ahead: list[str]
+    """Those of them that go on after the value ends, and so may be known in advance."""
     ticks: int
     series: int
     first_us: int
@@ -63,6 +66,9 @@ class _TickSummary(NamedTuple):
 
 def propose(sources: list[Source], columns: Columns, feed: Feed) -> Proposal:
     """Reads the sources once, and returns settings for them. Those in `columns` are kept."""
+    if feed.known:
+        sources = list(expand_sources(sources))  # a pipe can be read only once
+        require_known_columns(open_tables(sources, columns), feed)
     guessed_value = False
     try:
         reader = TickReader(sources, columns, feed)
@@ -88,10 +94,15 @@ def propose(sources: list[Source], columns: Columns, feed: Feed) -> Proposal:
 
     first = reader.row_readers[0]
     others = _find_measurements(first.table, first.spare_columns(CellKind.NUMBER), _key_columns(first))
+    ahead = []
+    if others and first.table.notes.has_skipped and not first.is_wide:  # rows without the value are skipped
+        with translate_errors(first.table.label):
+            ahead = find_future_columns(first.table, first.value_columns[0], others, first.newest_first)
     return Proposal(
         columns=_with_detected_columns(columns, reader.row_readers),
         guessed_value=guessed_value,
         other_numbers=list(map(first.table.name, others)),
+        ahead=list(map(first.table.name, ahead)),
         ticks=summary.ticks,
         series=reader.series_count,
         first_us=summary.first_us,

@@ -81,8 +81,13 @@ class TickReader:
         self.series_columns = names
         self.row_readers = []
         for table in self._tables:
-            with translate_errors(table.label):
-                self.row_readers.append(RowReader(table, self._columns, self._feed, names, self._label))
+            try:
+                with translate_errors(table.label):
+                    self.row_readers.append(RowReader(table, self._columns, self._feed, names, self._label))
+            except NoDataError as error:
+                if self.row_readers and "--value" in str(error):
+                    error.args = (f"{error}. If it holds inputs that are known in advance, name them with --known",)
+                raise
             if len(self._tables) > 1:
                 table.drop_sample()
         self.named = bool(names) or self.row_readers[0].is_wide or FILE_PLACEHOLDER in self._columns.name

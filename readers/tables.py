@@ -51,6 +51,10 @@ class Notes:
         self._skip_counts[what] += count
         self._skip_examples.setdefault(what, example)
 
+    @property
+    def has_skipped(self) -> bool:
+        return bool(self._skip_counts)
+
     def reset_counts(self) -> None:
         """Forgets what was skipped, before the source is read again."""
         self._skip_counts.clear()

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ... import miner
-from ...schemas.errors import TercetError
-from ...schemas.settings import Columns, Feed, Kafka, Options, uses
+from ...schemas.errors import TercetError, list_names
+from ...schemas.settings import Columns, Feed, Kafka, Layout, Options, uses
+from ...schemas.settings.layout import MAX_KNOWN_NAMES
 from ...schemas.text import for_terminal
 from ...schemas.time import iso
 from ..console import print_note
@@ -25,7 +26,7 @@ _MAX_SUGGESTED_CHANNELS = 32
 def declare_init(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help=FILE_HELP)
     parser.add_argument("--force", action="store_true", help=f"Replace an existing {SETTINGS_FILE}.")
-    add_settings(parser, *uses.PROPOSE)
+    add_settings(parser, *uses.PROPOSE, "holidays")
 
 
 def run_init(arguments: Namespace, options: Options) -> None:
@@ -33,9 +34,9 @@ def run_init(arguments: Namespace, options: Options) -> None:
     if SETTINGS_FILE.exists() and not arguments.force:
         raise TercetError(f"{SETTINGS_FILE} exists already: give --force to replace it")
     flags_only = Options(vars(arguments))  # the settings that it replaces were for another file
-    feed = flags_only.get(Feed)
     proposal = miner.propose_settings(arguments.files, command_options=flags_only)
-    SETTINGS_FILE.write_text("\n".join(_toml_entries(proposal, feed)) + "\n", encoding="utf-8")
+    layout = Options(flags_only.given | {"layers": proposal.layers}).get(Layout)
+    SETTINGS_FILE.write_text("\n".join(_toml_entries(proposal, layout)) + "\n", encoding="utf-8")
     print_note(*_notes_on(proposal), f"Next: tercet backtest {shlex.join(arguments.files)}")
 
 
@@ -56,13 +57,18 @@ def _notes_on(proposal: "Proposal") -> Iterator[str]:
             f"{value!r} is only the first column of numbers that is no counter, id or constant. "
             "Change `value` there to predict another."
         )
+    if proposal.ahead:
+        yield (
+            f"The rows after the last value still have {list_names(proposal.ahead)}. If that is known in advance, as a "
+            "forecast is, remove the # before `known` there."
+        )
     if proposal.columns.missing:
         yield f"It reads {', '.join(proposal.columns.missing)} as missing. Change `missing` there if that is real."
     if proposal.b_bars < _FEW_BARS:
         yield f"That makes about {proposal.b_bars:,} B bars, which may be too few to learn from."
 
 
-def _toml_entries(proposal: "Proposal", feed: Feed) -> Iterator[str]:
+def _toml_entries(proposal: "Proposal", layout: Layout) -> Iterator[str]:
     yield f"# {_describe_ticks(proposal)}\n# Flags and TERCET_* variables override these settings."
 
     columns = {"time": proposal.columns.time, "value": proposal.columns.value}
@@ -70,11 +76,15 @@ def _toml_entries(proposal: "Proposal", feed: Feed) -> Iterator[str]:
     for name, value in columns.items():
         yield _toml_entry(name, value, Columns.model_fields[name].description)
 
-    channels = list(map(str, feed.channels)) or proposal.other_numbers[:_MAX_SUGGESTED_CHANNELS]
+    channels = list(map(str, layout.channels)) or proposal.other_numbers[:_MAX_SUGGESTED_CHANNELS]
     if channels:
         comment = Feed.model_fields["channels"].description
-        yield _toml_entry("channels", channels, comment, commented_out=not feed.channels)
-    yield _toml_entry("timezone", feed.timezone, Feed.model_fields["timezone"].description)
+        yield _toml_entry("channels", channels, comment, commented_out=not layout.channels)
+    if known := list(map(str, layout.known)) or proposal.ahead[:MAX_KNOWN_NAMES]:
+        yield _toml_entry("known", known, Feed.model_fields["known"].description, commented_out=not layout.known)
+    comment = Layout.model_fields["holidays"].description
+    yield _toml_entry("holidays", layout.holidays or "US", comment, commented_out=not layout.holidays)
+    yield _toml_entry("timezone", layout.timezone, Feed.model_fields["timezone"].description)
 
     step = proposal.layers.step
     yield _toml_entry(

@@ -1,6 +1,10 @@
 """How known inputs are read from files and frames."""
 
+import tomllib
+from pathlib import Path
+
 import pytest
+from mined import run
 
 from tercet.miner.history import read_history
 from tercet.models.known.log import ALWAYS
@@ -84,3 +88,21 @@ def test_a_series_without_values_is_named(read, caplog):
 def test_what_could_mislead_is_refused(read, texts, settings, message):
     with pytest.raises(TercetError, match=message):
         read(*texts, **settings)
+
+
+def test_a_weather_file_without_the_setting_points_to_it(read):
+    with pytest.raises(TercetError, match=r"has no column 'demand'.* name them with --known"):
+        read(POWER, FORECASTS, value="demand", known="")
+
+
+def test_init_suggests_a_column_that_runs_ahead_and_keeps_what_it_is_told(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = [
+        f"2024-01-0{day},{day**2 if day < 6 else ''},{day % 3}.5,{day % 2 if day < 6 else ''}" for day in range(1, 9)
+    ]
+    Path("power.csv").write_text("\n".join(["time,value,temp,load", *rows]))
+    assert "after the last value still have temp. If" in run(capsys, "init", "power.csv")[2]
+    assert '\n# known = ["temp"]\n' in Path("tercet.toml").read_text()
+    assert run(capsys, "init", "power.csv", "--force", "--known", "temp", "--holidays", "de-by")[0] == 0
+    assert tomllib.loads(Path("tercet.toml").read_text()).items() >= {"known": ["temp"], "holidays": "DE-BY"}.items()
+    assert "has no column 'tmp'" in run(capsys, "init", "power.csv", "--force", "--known", "tmp")[2]
