@@ -122,7 +122,7 @@ def _check_model(model: ForecastModel, layout: Layout, since_us: int | None) -> 
     shifting = [
         name for name, each in model.series.items() if each.habits.skips.size and each.habits.came < _REGULAR_HOURS
     ]
-    if shifting and layout.timezone == "UTC" and layout.layers.step.us < DAY_US:
+    if shifting and layout.timezone == "UTC" and not layout.market and layout.layers.step.us < DAY_US:
         log.warning(
             f"The open hours of {list_names(shifting)} vary. If they follow a local clock, give its --timezone."
         )

@@ -15,6 +15,7 @@ from ..schemas.settings import Layout
 from ..schemas.settings.mining import DEFAULT_QUESTION, question_order
 from ..schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from .bars import Bars
+from .bars.grid import next_ends
 from .bars.tables import FIRST_COVARIATE
 from .bars.windows import WindowBatch, WindowStore
 from .decisions.questions import QuestionSet, SearchMaker
@@ -107,7 +108,7 @@ class TaskSet:
         store = WindowStore(layout)
         store.state.reset(0)
         count = max(layout.b_bars, layout.c_bars) + 2
-        starts_us = np.arange(count) * layout.layers.step.us + layout.layers.step.us // 2
+        starts_us = next_ends(store.grid, np.zeros(1, np.int64), count)[0] - 1
         values = np.ones((count, FIRST_COVARIATE + len(layout.channels)))
         bars = Bars(np.zeros(count, np.int64), starts_us, starts_us + 1, values)
         try:

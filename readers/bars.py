@@ -6,8 +6,9 @@ from typing import IO, NamedTuple
 import numpy as np
 import polars as pl
 
-from ..models.bars import Bars, Resampler, Ticks
+from ..models.bars import LATE, MARKET_CLOSED, Bars, Resampler, Ticks
 from ..models.bars.aggregate import coarsen
+from ..models.bars.sessions import TradingHours
 from ..models.bars.tables import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, MEAN, OPEN
 from ..schemas.settings import Columns, Feed, Layout
 from ..schemas.settings.layout import Channel
@@ -16,6 +17,7 @@ from ..schemas.time import END_OF_DATA_US
 from .reader import TickChunk, TickReader
 from .sources import Source
 from .ticks import sorted_slices
+from .trading_hours import ClosedRows
 
 _BAR_FIELDS = {"open": OPEN, "high": HIGH, "low": LOW, "close": CLOSE, "mean": MEAN, "count": COUNT}
 _CANDLE_FIELDS = {"open", "high", "low", "close"}
@@ -100,15 +102,18 @@ def _in_file_order(chunks: Iterable[TickChunk]) -> Iterator[Ticks]:
 
 def _resample(batches: Iterable[Ticks], reader: TickReader, layout: Layout) -> Iterator[Bars]:
     resampler = Resampler(layout, 0)
+    closed_rows = ClosedRows(layout)
     series_count = 0
     for ticks in batches:
         for series in range(series_count, reader.series_count):
             resampler.state.reset(series)
         series_count = reader.series_count
-        bars, rejections = resampler.resample(ticks)
-        if rejections.any():
+        bars, verdicts = resampler.resample(ticks)
+        if (verdicts == LATE).any():
             raise _OutOfOrder
+        closed_rows.add(ticks.time_us, verdicts == MARKET_CLOSED)
         yield bars
+    closed_rows.report()
     no_values = np.full((series_count, 1 + len(layout.channels)), np.nan)
     last_heartbeats = Ticks(np.arange(series_count), np.full(series_count, END_OF_DATA_US), no_values)
     bars, _ = resampler.resample(last_heartbeats)
@@ -124,6 +129,9 @@ def _read_rows_as_bars(sources: Sequence[Source], columns: Columns, layout: Layo
     # Merging makes no marks. So the closes are resampled, which does, and the merged values are written over them.
     closes = Ticks(rows.series, rows.time_us, rows.values[:, : -len(fields)])
     bars = Bars.gather(_resample([closes], reader, layout))
+    if layout.market:
+        times_us, is_counted = TradingHours(layout).place(rows.time_us)
+        rows = Ticks(rows.series, times_us, rows.values)[is_counted]
     bars.values[_rows_by_series(bars)] = coarsen(_rows_to_bars(rows, fields), layout).values
     return _sorted_table(reader, bars)
 

@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
+from .markets import closed_weekdays, market_named
+
 
 def check_calendar(code: str) -> str:
     """Returns a calendar's usual code, or raises ValueError if there is no such country, region or market.
@@ -13,9 +15,11 @@ def check_calendar(code: str) -> str:
     >>> check_calendar("de-by"), check_calendar("NYSE")
     ('DE-BY', 'XNYS')
     """
+    if market := market_named(code):
+        return market
     calendar = _open_calendar(code)
     if market := getattr(calendar, "market", None):
-        return market
+        return market_named(market) or market
     region = calendar.subdivisions_aliases.get(calendar.subdiv, calendar.subdiv)
     return f"{calendar.country}-{region}" if region else calendar.country
 
@@ -27,6 +31,8 @@ def holiday_dates(code: str, year: int) -> tuple[date, ...]:
     >>> date(2024, 7, 4) in holiday_dates("US", 2024)
     True
     """
+    if market := market_named(code):
+        return closed_weekdays(market, year)
     with warnings.catch_warnings(action="ignore"):  # some calendars warn of years that they cover only in part
         return tuple(sorted(day for day in _open_calendar(code, year) if day.year == year))
 

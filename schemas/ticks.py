@@ -190,6 +190,7 @@ class RejectReason(StrEnum):
     TOO_MANY_KNOWN = "too_many_known"
     LATE = "late"
     FAR_AHEAD = "far_ahead"
+    MARKET_CLOSED = "market_closed"
 
 
 def reject_record(

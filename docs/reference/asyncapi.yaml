@@ -201,6 +201,7 @@ channels:
               - too_many_known
               - late
               - far_ahead
+              - market_closed
             detail:
               type: string
               description: What was wrong, in words.

@@ -52,7 +52,7 @@ from .open_bars import (
     write_mark,
 )
 
-COUNTED, LATE, FUTURE, DISPROVED, STRAY, HELD, DEFERRED = range(7)
+COUNTED, LATE, FUTURE, DISPROVED, STRAY, HELD, DEFERRED, MARKET_CLOSED = range(8)
 """The verdict on a tick.
 
 LATE: its bar has closed.
@@ -61,6 +61,7 @@ DISPROVED: it jumped ahead, and the series then went on from the old time.
 STRAY: it was a series' first, and the next came a year or more after it.
 HELD: only later ticks can tell whether its time is right. It must be given again, before the series' next tick.
 DEFERRED: its series must be rewound first. It must then be given again.
+MARKET_CLOSED: it lies outside the trading hours of the layout's market. The kernel never sees such a tick.
 """
 
 # The columns of a series' run of held ticks, which lasts for one batch.

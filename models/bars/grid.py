@@ -1,4 +1,4 @@
-"""Where bars begin and end on a local clock, across changes of its UTC offset."""
+"""Where bars begin and end on a local clock, across changes of its UTC offset, or in a market's sessions."""
 
 from datetime import UTC, datetime
 from functools import cache
@@ -8,12 +8,20 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from ...schemas.markets import Schedule, schedule_of
 from ...schemas.settings import Layout
-from ...schemas.time import SECOND_US, Span, from_us, to_us
-from ..jit import compiled
+from ...schemas.time import DAY_US, SECOND_US, Span, from_us, to_us
+from ..jit import compiled, inlined, kernel
 
 _ZONE_YEARS = (1840, 2200)
 _PROBE_US = 6 * 86_400 * SECOND_US  # no zone has changed its offset and changed it back within six days
+
+# The rows of `Grid.periods`.
+_OPEN = 0
+_CLOSE = 1
+_ANCHOR = 2  # where the first bar would begin if it were whole
+_FIRST_NUMBER = 3  # that bar's `bar_number`
+_NO_PERIODS = np.empty((4, 0), np.int64)
 
 
 class Grid(NamedTuple):
@@ -27,6 +35,11 @@ class Grid(NamedTuple):
     """The instants at which the zone's UTC offset changes."""
     offsets_us: np.ndarray
     """What turns UTC into the session's local time, before, between and after the changes."""
+    periods: np.ndarray
+    """For a market, a column for each stretch of trading that bars are cut from. Otherwise it has no columns.
+
+    Where the step is a day or more, each is one bar. Before the first and after the last, bars follow the clock.
+    """
 
 
 def make_grid(step: Span, zone: str = "UTC", session_start_us: int = 0) -> Grid:
@@ -46,12 +59,47 @@ def make_grid(step: Span, zone: str = "UTC", session_start_us: int = 0) -> Grid:
         months = np.arange(first, last + 1) * step.months
         month_edges_us = months.astype("M8[M]").astype("M8[us]").view(np.int64)
     changes_us, offsets_us = clock_changes(zone)
-    return Grid(step.us, step.origin_us, month_edges_us, changes_us, offsets_us - session_start_us)
+    return Grid(step.us, step.origin_us, month_edges_us, changes_us, offsets_us - session_start_us, _NO_PERIODS)
 
 
 def grid_of(layout: Layout, step: Span | None = None) -> Grid:
     """Returns the grid of a layout's B bars, or of another step on the layout's clock."""
-    return make_grid(layout.layers.step if step is None else step, layout.timezone, layout.session_start_us)
+    step = layout.layers.step if step is None else step
+    if layout.market:
+        return _market_grid(layout.market, step, layout.timezone, layout.session_start_us)
+    return make_grid(step, layout.timezone, layout.session_start_us)
+
+
+def clock_zone(layout: Layout) -> str:
+    """Returns the time zone whose clock a layout's bars follow: its market's, if it has one."""
+    return schedule_of(layout.market, layout.timezone).zone if layout.market else layout.timezone
+
+
+@cache
+def _market_grid(market: str, step: Span, local_zone: str, session_start_us: int) -> Grid:
+    schedule = schedule_of(market, local_zone)
+    grid = make_grid(step, schedule.zone, session_start_us)
+    if step.us >= DAY_US:
+        return grid._replace(periods=_whole_sessions(schedule, step))
+    return grid._replace(periods=_trading_periods(schedule, grid, from_open=not session_start_us))
+
+
+def _whole_sessions(schedule: Schedule, step: Span) -> np.ndarray:
+    """One period for each bar, from the first open to the last close of the sessions whose dates it has."""
+    numbers, firsts = np.unique(bar_numbers(make_grid(step), schedule.days * DAY_US), return_index=True)
+    opens_us = schedule.opens_us[firsts]
+    return np.stack([opens_us, np.maximum.reduceat(schedule.closes_us, firsts), opens_us, numbers])
+
+
+def _trading_periods(schedule: Schedule, clock: Grid, from_open: bool) -> np.ndarray:
+    """The periods of a market, whose bars are counted from each open, or else keep to the borders of the clock."""
+    numbers, past_border_us = np.divmod(local_us(clock, schedule.opens_us) - clock.origin_us, clock.step_us)
+    anchors_us = schedule.opens_us - (0 if from_open else past_border_us)
+    # Around a short break, two bars may begin within one step of the clock. Each needs a number of its own.
+    bars = -((anchors_us - schedule.closes_us) // clock.step_us)
+    bars_before = bars.cumsum() - bars
+    numbers = bars_before + np.maximum.accumulate(numbers - bars_before)
+    return np.stack([schedule.opens_us, schedule.closes_us, anchors_us, numbers])
 
 
 @cache
@@ -85,9 +133,38 @@ def local_us(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     return times_us + grid.offsets_us[np.searchsorted(grid.changes_us, times_us, side="right")]
 
 
-@compiled
+@kernel
 def bar_around(grid: Grid, time_us: int) -> tuple[int, int]:
-    """Returns the start and the end of the bar that contains an instant.
+    """Returns the start and the end of the bar that contains an instant or, while a market is closed, of the next."""
+    periods = grid.periods
+    if not periods.shape[1]:
+        return _clock_bar_around(grid, time_us)
+    if time_us < periods[_OPEN, 0]:
+        start_us, end_us = _clock_bar_around(grid, time_us)
+        return start_us, min(end_us, periods[_OPEN, 0])
+    if time_us >= periods[_CLOSE, -1]:
+        start_us, end_us = _clock_bar_around(grid, time_us)
+        return max(start_us, periods[_CLOSE, -1]), end_us
+    period, index = _place_in_periods(grid, time_us)
+    if grid.step_us >= DAY_US:
+        return periods[_OPEN, period], periods[_CLOSE, period]
+    start_us = periods[_ANCHOR, period] + index * grid.step_us
+    return max(start_us, periods[_OPEN, period]), min(start_us + grid.step_us, periods[_CLOSE, period])
+
+
+@inlined
+def _place_in_periods(grid: Grid, time_us: int) -> tuple[int, int]:
+    """The first period that closes after an instant, and how many of its bars have ended by then."""
+    periods = grid.periods
+    period = _bisect_right(periods[_CLOSE], time_us)
+    if grid.step_us >= DAY_US:
+        return period, 0
+    return period, (max(time_us, periods[_OPEN, period]) - periods[_ANCHOR, period]) // grid.step_us
+
+
+@inlined
+def _clock_bar_around(grid: Grid, time_us: int) -> tuple[int, int]:
+    """The start and the end of the bar of the local clock that contains an instant.
 
     A bar runs on through a clock change while the local time stays inside it, so a day may last 23 or 25 hours.
     A bar no longer than the step back is not stretched: the repeated hour has bars of its own.
@@ -138,6 +215,22 @@ def ends_after(grid: Grid, times_us: np.ndarray, bars: int) -> np.ndarray:
     return ends_us
 
 
+def next_ends(grid: Grid, ends_us: np.ndarray, steps: int) -> np.ndarray:
+    """Returns (ends, steps): the ends of the bars that follow each bar's end.
+
+    The hour after the close before Thanksgiving is the first of Friday's:
+
+    >>> grid = grid_of(Layout(layers="1d,1h,1h", holidays="XNYS"))
+    >>> ends_us = next_ends(grid, np.array([to_us(datetime(2024, 11, 27, 20, 30, tzinfo=UTC))]), steps=2)
+    >>> ends_us.astype("M8[us]").astype("M8[m]").astype(str).tolist()
+    [['2024-11-27T21:00', '2024-11-29T15:30']]
+    """
+    following_us = np.empty((len(ends_us), steps), np.int64)
+    for step in range(steps):
+        following_us[:, step] = ends_us = ends_after(grid, ends_us, 1)
+    return following_us
+
+
 @compiled
 def bar_starts(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     """Returns the start of the bar that contains each instant."""
@@ -147,9 +240,13 @@ def bar_starts(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     return starts_us
 
 
-@compiled
+@inlined
 def bar_number(grid: Grid, time_us: int) -> int:
     """Numbers the bar of an instant on the local clock, so that the same hour of every day has the same remainder."""
+    periods = grid.periods
+    if periods.shape[1] and periods[_OPEN, 0] <= time_us < periods[_CLOSE, -1]:
+        period, index = _place_in_periods(grid, time_us)
+        return periods[_FIRST_NUMBER, period] + index
     local = time_us + grid.offsets_us[_bisect_right(grid.changes_us, time_us)]
     if len(grid.month_edges_us):
         return _bisect_right(grid.month_edges_us, local)
@@ -165,7 +262,7 @@ def bar_numbers(grid: Grid, times_us: np.ndarray) -> np.ndarray:
     return numbers
 
 
-@compiled
+@inlined
 def _bisect_right(ordered: np.ndarray, value: int) -> int:
     # numba's np.searchsorted takes seconds to compile.
     low = 0

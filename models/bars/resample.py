@@ -11,7 +11,17 @@ import numpy as np
 
 from ...schemas.settings.layout import Arrival, Layout
 from ...schemas.time import MINUTE_US
-from .admission import DEFERRED, HEAD, HELD, MAX_ROWS_PER_TICK, RETRACT_FROM, RUN_FIELDS, AdmissionBatch, admit_ticks
+from .admission import (
+    DEFERRED,
+    HEAD,
+    HELD,
+    MARKET_CLOSED,
+    MAX_ROWS_PER_TICK,
+    RETRACT_FROM,
+    RUN_FIELDS,
+    AdmissionBatch,
+    admit_ticks,
+)
 from .clock import (
     B_END,
     CLOSED_UNTIL,
@@ -52,6 +62,7 @@ from .open_bars import (
     close_bars,
     reopen_bar,
 )
+from .sessions import TradingHours
 from .tables import CLOSE, COUNT, FIRST_COVARIATE, HIGH, LOW, Bars, SeriesArrays, Ticks
 
 _REPORTED = {"mean": REPORT_MEAN, "sum": SUM, "last": CLOSE, "min": LOW, "max": HIGH, "angle": REPORT_ANGLE}
@@ -116,6 +127,7 @@ class Resampler:
             from_file=False,
             now_us=0,
         )
+        self._hours = TradingHours(layout) if layout.market else None
         self._reported = np.array([REPORT_MEAN] + [_REPORTED[channel.aggregate] for channel in layout.channels])
         self.state = SeriesArrays(INITIAL_CLOCK, np.zeros((2, len(self._reported), SLOT_FIELDS)))
         """Each series' clock, and its two slots for open bars."""
@@ -167,6 +179,8 @@ class Resampler:
 
         may_grow = (ends_us > last_us) | is_behind
         delay_us = np.maximum(clocks[:, DELAY], rules.c_grid.step_us // _MIN_WAIT_DIVISOR)
+        if self._hours:  # the decision at the close is due then, so only a delay that has been seen holds it up
+            delay_us = np.where(self._hours.is_close(ends_us), clocks[:, DELAY], delay_us)
         wait_us = rules.lateness_us + may_grow * delay_us
         # The heartbeat would make held ticks late, so the series' next tick gets its usual time to join them.
         wait_us[is_behind] += clocks[is_behind][:, [LAST_STEP, PRIOR_STEP]].min(axis=1)
@@ -241,6 +255,19 @@ class Resampler:
         return int(clock[HELD_TIME]), old_slots[0, :, SLOT_FIELDS]
 
     def _admit(self, ticks: Ticks, written_us: np.ndarray, rules: ClockRules) -> Resampled:
+        if not self._hours:
+            return self._admit_all(ticks, written_us, rules)
+        is_heartbeat = np.isnan(ticks.values).all(axis=1)
+        placed_us, is_counted = self._hours.place(ticks.time_us)
+        self._hours.warn_if_unknown(ticks.time_us[~is_heartbeat])
+        is_counted |= is_heartbeat
+        placed = Ticks(ticks.series, np.where(is_heartbeat, ticks.time_us, placed_us), ticks.values)[is_counted]
+        resampled = self._admit_all(placed, placed.time_us if rules.from_file else written_us[is_counted], rules)
+        verdicts = np.full(len(ticks), MARKET_CLOSED, np.uint8)
+        verdicts[is_counted] = resampled.verdicts
+        return resampled._replace(verdicts=verdicts)
+
+    def _admit_all(self, ticks: Ticks, written_us: np.ndarray, rules: ClockRules) -> Resampled:
         batch = self._prepare(ticks, written_us)
         done = 0
         parts: list[tuple[Bars, np.ndarray]] = []

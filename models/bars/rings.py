@@ -37,6 +37,8 @@ class RingLayout(NamedTuple):
     b_grid: Grid
     c_grid: Grid
     max_gap_us: int
+    max_missing_bars: int
+    """For a market, the windows restart only if more C bars than this are missing. Otherwise -1."""
     b_slots: int
     c_slots: int
     scale_rings: np.ndarray
@@ -160,7 +162,8 @@ def _add_bar(
     c_slot = layout.b_slots + (integers[_C_AGE] - 1) % layout.c_slots
     if not integers[_C_AGE] or integers[c_slot] <= start_us:
         c_start_us, c_end_us = bar_around(layout.c_grid, start_us)
-        if c_start_us - integers[c_slot] > layout.max_gap_us:  # the windows restart
+        is_late = integers[_C_AGE] and c_start_us - integers[c_slot] > layout.max_gap_us
+        if is_late and _misses_too_many(layout, integers[c_slot], c_start_us):  # the windows restart
             integers[_C_AGE] = integers[B_AGE] = 0
         c_slot = layout.b_slots + integers[_C_AGE] % layout.c_slots
         integers[_C_AGE] += 1
@@ -190,6 +193,16 @@ def _add_bar(
                 value = merge_values(layout.aggregates[channel], reals[slot, column], value, share)
             reals[slot, column] = value
     return b_slot
+
+
+@kernel
+def _misses_too_many(layout: RingLayout, end_us: int, start_us: int) -> bool:
+    """Whether more than `max_missing_bars` C bars lie between the end of one and the start of another."""
+    for _ in range(layout.max_missing_bars + 1):
+        end_us = bar_around(layout.c_grid, end_us)[1]
+        if end_us > start_us:
+            return False
+    return True
 
 
 @kernel

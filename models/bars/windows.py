@@ -10,8 +10,9 @@ import numpy as np
 from ...schemas.records import Measure
 from ...schemas.settings.layout import AGGREGATES, Layout
 from .aggregate import BY_MEAN, TURN, unwrap_degrees
-from .grid import Grid, bar_starts, grid_of
+from .grid import Grid, ends_after, grid_of
 from .rings import B_AGE, B_RING, C_RING, COUNTERS, BarColumns, BatchColumns, CloseSelection, RingLayout, push_bars
+from .sessions import max_missing_bars
 from .tables import (
     CLOSE,
     FIRST_CHANNEL,
@@ -52,9 +53,10 @@ class Lookbacks(ArrayTable):
         """Returns lookbacks of only the newest `bars` bars."""
         return type(self)(self.ends_us[:, -bars:], self.values[:, -bars:])
 
-    def starts_us(self, grid: Grid) -> np.ndarray:
-        """Returns the start of each bar. A bar follows a gap if its start is not the end of the one before."""
-        return bar_starts(grid, self.ends_us.ravel() - 1).reshape(self.ends_us.shape)
+    def has_gap(self, grid: Grid) -> np.ndarray:
+        """Returns whether a bar is missing from each lookback. A closed market has none to miss."""
+        earlier_us = self.ends_us[:, :-1]
+        return (ends_after(grid, earlier_us.ravel(), 1).reshape(earlier_us.shape) != self.ends_us[:, 1:]).any(axis=1)
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ class WindowStore:
             b_grid=self.grid,
             c_grid=grid_of(layout, layout.layers.finest),
             max_gap_us=layout.max_gap_us,
+            max_missing_bars=max_missing_bars(layout) if layout.market else -1,
             b_slots=layout.b_bars,
             c_slots=layout.c_bars,
             scale_rings=np.array([B_RING if scale.from_b else C_RING for scale in layout.layers.scales]),

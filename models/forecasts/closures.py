@@ -53,4 +53,4 @@ def next_open(grid: Grid, end_us: int, number: int, skips: np.ndarray) -> int:
     closed = skips[number % len(skips)] if len(skips) else 0
     while closed and bar_number(grid, end_us) <= number + closed:
         end_us = bar_around(grid, end_us)[1]
-    return end_us
+    return bar_around(grid, end_us)[0]  # a market's next bar may start long after its last has ended

@@ -171,6 +171,7 @@ def _build(
     month_edges_us: np.ndarray,
     changes_us: np.ndarray,
     offsets_us: np.ndarray,
+    periods: np.ndarray,
     all_integers: np.ndarray,
     all_reals: np.ndarray,
     all_slots: np.ndarray,
@@ -191,7 +192,7 @@ def _build(
     held: np.ndarray,
 ) -> None:
     """Takes a `Grid`, the packed parameters, a `BarSeries` and the `ForecastInputs` to fill, each field by field."""
-    grid = Grid(step_us, origin_us, month_edges_us, changes_us, offsets_us)
+    grid = Grid(step_us, origin_us, month_edges_us, changes_us, offsets_us, periods)
     for row, close in enumerate(closes):
         integers = all_integers[series[row]]
         reals = all_reals[series[row]]

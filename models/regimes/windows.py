@@ -14,7 +14,7 @@ from ...schemas.library.regimes import MAX_CHANNELS, MAX_WINDOW_LENGTH, Scaling
 from ...schemas.settings import Layout
 from ...schemas.ticks import MAX_MAGNITUDE
 from ...schemas.time import Span
-from ..bars.grid import bar_starts, grid_of
+from ..bars.grid import bar_starts, ends_after, grid_of
 from ..bars.tables import FIRST_CHANNEL
 from ..bars.windows import Lookbacks
 
@@ -201,13 +201,10 @@ class WindowCutter:
             return rows[~is_unusable]
 
         if self._label_grid:
-            times_us = np.ascontiguousarray(lookbacks.time_us)
-            rows = rows[bar_starts(self._label_grid, times_us) == times_us]
+            rows = rows[ends_after(self._label_grid, lookbacks.time_us - 1, 1) == lookbacks.time_us]
         rows = skip(np.isnan(lookbacks.values[rows, 0, FIRST_CHANNEL]), "warming_up")
         if not self._joins_gaps:
-            full = lookbacks[rows]
-            has_gap = (full.starts_us(self._bar_grid)[:, 1:] != full.ends_us[:, :-1]).any(axis=1)
-            rows = skip(has_gap, "gap")
+            rows = skip(lookbacks[rows].has_gap(self._bar_grid), "gap")
         is_missing = np.isnan(lookbacks.values[rows, :, FIRST_CHANNEL:])
         lacks_channel = is_missing.all(axis=1) if self._joins_gaps else is_missing.any(axis=1)
         rows = skip(lacks_channel.any(axis=1), "missing_channel")

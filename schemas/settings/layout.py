@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ..errors import TercetError
 from ..holidays import check_calendar
+from ..markets import market_named
 from ..text import TextValue
 from ..time import DAY_US, HOUR_US, MINUTE_US, SECOND_US, WEEK_US, Span
 from .base import CommaSeparated, Options, SettingsGroup
@@ -166,7 +167,7 @@ class Layout(Feed):
     trail: int = Field(0, ge=0, le=MAX_LOOKBACK, exclude_if=not_)
     """The lookback: how many raw B bars a series keeps for its tasks. Mining raises it to what they need."""
     holidays: Annotated[str, AfterValidator(check_calendar)] | None = Field(None, exclude_if=not_)
-    """A calendar of holidays: a country such as `US`, a region such as `DE-BY`, or a market such as `XNYS`."""
+    """The holidays of a country or a region, as in `US` or `DE-BY`, or the sessions of a market, as in `XNYS`."""
 
     @classmethod
     def of_step(cls, step: str | None, options: Options, lookback: int = 0) -> Self:
@@ -187,6 +188,18 @@ class Layout(Feed):
                 "many: bring the granularities closer together"
             )
         return self
+
+    @model_validator(mode="after")
+    def _check_market_bars(self) -> Self:
+        for span in (self.layers.step, self.layers.finest):
+            if self.market and span.us > DAY_US and span.us % DAY_US and not span.months:
+                raise ValueError(f"a market's bars of over a day must be whole days, and {span} is not")
+        return self
+
+    @property
+    def market(self) -> str | None:
+        """The market whose sessions the bars follow, if `holidays` names one."""
+        return market_named(self.holidays) if self.holidays else None
 
     @property
     def max_gap_us(self) -> int:
