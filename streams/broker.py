@@ -1,5 +1,6 @@
 """`tercet broker`: a single-node Apache Kafka on loopback, run from Apache's own jars."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Self
 
 import jgo
+from jgo.constants import default_jgo_cache
 
 from ..schemas.errors import TercetError
 from .folder_lock import try_lock
@@ -152,7 +154,10 @@ def find_java() -> str:
 def fetch_jars(artifact: str = "kafka_2.13") -> str:
     """Returns the class path of one of Kafka's artifacts. The first call downloads it; later ones use jgo's cache."""
     try:
-        folder = jgo.build(f"org.apache.kafka:{artifact}:{KAFKA_VERSION}+{_LOGGER_ARTIFACT}").path
+        default_jgo_cache().mkdir(parents=True, exist_ok=True)
+        with (default_jgo_cache() / "tercet.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # jgo fails if two processes download the same file
+            folder = jgo.build(f"org.apache.kafka:{artifact}:{KAFKA_VERSION}+{_LOGGER_ARTIFACT}").path
     except (OSError, RuntimeError) as error:
         raise TercetError(f"cannot fetch Apache Kafka {KAFKA_VERSION}: {error}") from None
     return os.pathsep.join(sorted(map(str, folder.rglob("*.jar"))))

@@ -127,7 +127,8 @@ def test_a_pages_examples_run_and_print_what_it_shows(names, tmp_path, monkeypat
 
 
 def test_every_page_with_python_or_a_transcript_is_run():
-    assert {page.stem for page in PAGES if blocks(page, "python|console")} <= set(" ".join(RUN_IN_PROCESS).split())
+    run = {*" ".join(RUN_IN_PROCESS).split(), "architecture"}  # that one by tests/tasks/test_example_task.py
+    assert {page.stem for page in PAGES if blocks(page, "python|console")} <= run
 
 
 def test_every_command_line_parses(capsys):
@@ -153,7 +154,7 @@ def flags_of(parser):
 
 
 def test_every_flag_in_the_text_exists():
-    known = {*flags_of(build_parser()), "--mpi"}  # that one is srun's
+    known = {*flags_of(build_parser()), "--mpi", "--highs"}  # srun's, and the example task's
     for page in PAGES:
         prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
         assert set(re.findall(r"(?<![\w-])--[a-z]+(?:-[a-z]+)*(?![\w-])", prose)) <= known, page.name

@@ -24,7 +24,7 @@ SOURCES = {
     "deep/__init__.py": "from . import (\n    factors,\n)",
     "deep/factors.py": "FACTOR = 2",
     "inner.py": "from .deep import factors\nFACTOR = factors.FACTOR",
-    "outer.py": "from tercet.models.kernels import compiled\nfrom .inner import FACTOR\n"
+    "outer.py": "from tercet.models.jit import compiled\nfrom .inner import FACTOR\n"
     "scale = compiled(lambda x: x * FACTOR)",
     "unrelated.py": "",
 }

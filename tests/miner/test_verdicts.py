@@ -126,7 +126,7 @@ def test_the_report_gives_a_theme_its_rate_on_later_data():
         actual[record["time"]] == library.question.outcome.classes[theme.outcome]
         for record in records(synthetic.wave(4000), library)
         if record["time"] in actual
-        and set(theme.name.split("-")) <= {layer["pattern"] for layer in record["inputs"]["layers"].values()}
+        and set(theme.name.split("-")) <= {layer["pattern"] for layer in record["evidence"]["layers"].values()}
     ]
     row = crossing().html().split(f"<td>{theme.name}</td>")[1].split("</tr>")[0]
     assert f">{len(hits)}</td>" in row

@@ -16,7 +16,7 @@ from tercet.schemas.time import END_OF_DATA_US, iso, to_us
 
 ROOT = Path(__file__).parents[2]
 MINED = synthetic.wave(3000, name="a")
-LATER = synthetic.frame(MINED["value"].max() + np.array([-1, 1, 1.2, 0, 3, 2]), "a", synthetic.START.replace(year=2030))
+LATER = synthetic.frame(MINED["value"].max() + np.array([-1, 1, 1.2, 0, 3, 2]), "a", synthetic.START.replace(month=12))
 
 
 @pytest.fixture(scope="module")
