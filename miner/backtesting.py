@@ -13,10 +13,12 @@ from ..models.history import History
 from ..models.parallel import Communicator
 from ..reports.backtest import describe_backtest
 from ..reports.trading import trading_verdict
+from ..reports.warnings import WarningTrace
 from ..schemas.backtest import Ablation, Findings
 from ..schemas.errors import TercetError
 from ..schemas.settings import Forecasting, Testing
 from ..schemas.settings.mining import EvidenceKind
+from .episodes import with_episodes
 from .history import without_bars_ahead
 from .job import MiningJob
 from .keywords import Frame
@@ -43,6 +45,8 @@ class Backtest:
     """By series, if the libraries have forecasts."""
     returns: Returns | None = None
     """With a cost, the course of trading on the calls."""
+    warnings: WarningTrace | None = None
+    """For warnings, the series that the report draws."""
     as_pandas: bool = False
     """Whether `frame` returns pandas and not polars."""
 
@@ -99,7 +103,7 @@ class Backtest:
         equity = None
         if returns := self.returns:
             equity = EquityCurves(returns.time_us, returns.net.cumsum(), returns.gross.cumsum(), returns.held.cumsum())
-        return backtest_page(self.findings, run.libraries[-1], scored, traces, equity)
+        return backtest_page(self.findings, run.libraries[-1], scored, traces, equity, self.warnings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the report to a file."""
@@ -121,19 +125,22 @@ def run_backtest(
     history = without_bars_ahead(served_history(history, job), job.layout)
     run = walk_forward(history, job, comm, split_us, testing.refits)
     findings = score_backtest(run, _ablate(run, history, comm) if ablations else [])
+    warnings = None
+    if job.question.outcome.is_warning:
+        findings, warnings = with_episodes(findings, run, history)
     returns = None
     if testing.cost is not None:
         trading, returns = trade_calls(run, history, testing.cost)
         verdict = f"{findings.verdict} {trading_verdict(trading)}"
         findings = findings.model_copy(update={"trading": trading, "verdict": verdict})
     if "forecasts" not in job.tasks:
-        return Backtest(findings, run, returns=returns)
+        return Backtest(findings, run, returns=returns, warnings=warnings)
     from .forecast_backtest import backtest_forecasts, score_forecasts
 
     comm.progress.stage("testing the forecasts")
     forecasts = backtest_forecasts(run, history)
     scored = score_forecasts(forecasts, job.settings(Forecasting).coverage)
-    return Backtest(findings.model_copy(update={"forecasts": scored}), run, forecasts, returns)
+    return Backtest(findings.model_copy(update={"forecasts": scored}), run, forecasts, returns, warnings)
 
 
 def _ablate(run: BacktestRun, history: History, comm: Communicator) -> list[Ablation]:

@@ -133,5 +133,5 @@ def _origins_by_series(
 def _value_reached(steps: Iterable[np.ndarray], question: Question) -> np.ndarray:
     """The value of a forecast path that settles the question: its last step, or for a crossing its furthest."""
     if question.outcome.is_crossing:
-        return reduce(np.minimum if question.outcome.kind == "below" else np.maximum, steps)
+        return reduce(np.maximum if question.outcome.sign > 0 else np.minimum, steps)
     return reduce(lambda _, later: later, steps)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..models.bars.normalise import band_radius
 from ..models.decisions.evaluation import brier_losses
+from ..models.decisions.levels import as_table
 from ..models.decisions.outcomes import Closes
 from ..models.decisions.themes import ANY_PATTERN, pattern_name
 from ..models.dtw import distances
@@ -42,6 +43,9 @@ def compare(new: Library, active: Library, *histories: History) -> Comparison:
             return Comparison(True, f"Library {active.id} would abstain until {iso(active.mined_until_us)}.")
     if not have_same_layout(new, active) or new.question != active.question:
         return _compare_holdouts(new, active, "They have other layers or questions")
+    if new.question.outcome.is_warning and active.has_proven_skill and not new.has_proven_skill:
+        # Recent closes may hold no episode, and then a library that never warns scores as well as any.
+        return Comparison(False, f"Its warnings are not proven, and those of {active.id} are.")
     for history in histories:
         if comparison := _compare_brier_scores(new, active, history):
             return comparison
@@ -77,7 +81,12 @@ def _is_mined_into_the_future(library: Library, history: History) -> bool:
 
 def _compare_brier_scores(new: Library, active: Library, history: History) -> Comparison | None:
     """None if the history has too few closes that neither library was fitted on."""
-    dataset = Dataset(history, new.layout, new.question, max(new.model.window, active.model.window))
+    # Percentiles move from one mining to the next. A model goes by the distance to a level, so it can take another.
+    levels = new.model.context.levels
+    context = active.model.context.model_copy(update={"levels": levels})
+    relevelled = active.model_copy(update={"model": active.model.model_copy(update={"context": context})})
+    table = as_table(dict.fromkeys(history.series, np.nan) | levels)
+    dataset = Dataset(history, new.layout, new.question, max(new.model.window, active.model.window), levels=table)
     since_us = max(new.validation.check_from_us, active.validation.check_from_us)
     until_us = find_history_end(history, new.layout).end_us
     rows = dataset.usable_rows()
@@ -89,7 +98,7 @@ def _compare_brier_scores(new: Library, active: Library, history: History) -> Co
         return None
 
     new_losses = _losses(new, history, dataset.closes[rows], outcomes.actual)
-    active_losses = _losses(active, history, dataset.closes[rows], outcomes.actual)
+    active_losses = _losses(relevelled, history, dataset.closes[rows], outcomes.actual)
     excess = new_losses - active_losses
     standard_error = np.sqrt(max(excess.var() / trials, batch_means_variance(excess)))
     return Comparison(
@@ -104,13 +113,13 @@ def _losses(library: Library, history: History, closes: Closes, actual: np.ndarr
     # The closes may lie in the library's holdout, where it would otherwise abstain as `mined_period`.
     unrestricted = library.model_copy(update={"mined_until_us": library.mined_from_us, "mined_until_by_series_us": {}})
     trace = trace_decisions(history, closes, unrestricted)
-    may_call = np.isin(trace.reasons, ["", "below_confidence"]) & any(library.policy.proven)
+    may_call = np.isin(trace.reasons, ["", "below_confidence"]) & library.has_proven_skill
     base_rates = np.bincount(actual, minlength=len(library.model.base_rates)) / len(actual)
     return brier_losses(np.where(may_call[:, None], trace.decisions.probabilities, base_rates), actual)
 
 
 def _compare_holdouts(new: Library, active: Library, why: str) -> Comparison:
-    if any(active.policy.proven) and not any(new.policy.proven):
+    if active.has_proven_skill and not new.has_proven_skill:
         return Comparison(False, f"{why}. It has no proven skill, and {active.id} has.")
     are_comparable = (
         new.question == active.question

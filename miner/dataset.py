@@ -1,15 +1,16 @@
 """Labels the B closes of a history with their outcomes, and splits them into training examples and a holdout."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ..models.bars.grid import grid_of
-from ..models.bars.tables import FIRST_COVARIATE
+from ..models.bars.tables import CLOSE, FIRST_COVARIATE
 from ..models.decisions.evaluation import HOLDOUT_SHARE, MAX_HOLDOUT_HORIZONS
 from ..models.decisions.features import season_lags
+from ..models.decisions.levels import levels_of, resolve_levels
 from ..models.decisions.outcomes import (
     VOID,
     Closes,
@@ -17,6 +18,7 @@ from ..models.decisions.outcomes import (
     Moves,
     Outcomes,
     has_next_entry,
+    is_already_there,
     label_outcomes,
     moves_after,
 )
@@ -25,6 +27,7 @@ from ..models.statistics import independent_count
 from ..models.validation import PurgedFolds
 from ..schemas.errors import TercetError
 from ..schemas.settings import Layout, Question
+from ..schemas.settings.warnings import Level
 from ..schemas.time import EARLIEST_US
 from .job import MiningJob
 
@@ -64,7 +67,7 @@ class Dataset:
     Windows take far more memory than outcomes, so `examples` cuts them only for the rows that are asked for.
 
     Of a very long history it holds an even sample, of at least eight times the `sample_size` that is to be drawn from
-    it. With `keep`, it holds exactly the closes which that function picks.
+    it. With `keep`, it holds exactly the closes which that function picks. `levels` is a crossing's table of levels.
     """
 
     def __init__(
@@ -75,12 +78,15 @@ class Dataset:
         window: int,
         sample_size: int = 0,
         keep: Callable[[Closes], np.ndarray] | None = None,
+        levels: Mapping[str, Level] = {},
     ) -> None:
         self._history = history
         self._layout = layout
         self._question = question
         self._max_closes = 16 * max(sample_size, _MIN_SAMPLE_SIZE)
         self._keep = keep
+        self.levels = levels_of(history.series, question, resolve_levels(history, question, levels))
+        """For a crossing, the level of each series."""
         self.total_closes = 0
         """How many closes the history has, whether or not they are held."""
         self.closes, self.outcomes, self._moves = self._label(question)
@@ -90,6 +96,11 @@ class Dataset:
         """The rows with full windows and a known outcome, in order of time and then of series."""
         rows = np.flatnonzero(self.has_full_windows & (self.outcomes.actual != VOID))
         return rows[np.lexsort((self.closes.series[rows], self.closes.time_us[rows]))]
+
+    def already_there(self) -> np.ndarray:
+        """Whether each close has full windows, and is not asked about because the series is beyond the level."""
+        levels = self.levels[self.closes.series]
+        return self.has_full_windows & is_already_there(self._question, self.closes.bar[:, CLOSE], levels)
 
     def outcomes_of(self, question: Question) -> Outcomes:
         """The outcomes of the same closes under another question."""
@@ -110,7 +121,7 @@ class Dataset:
             filled += len(batch)
         assert windows is not None
         names = np.array(list(self._history.series), object)[windows.series]
-        return Examples(windows, self.outcomes[rows], names, self._moves[rows])
+        return Examples(windows, self.outcomes[rows], names, self._moves[rows], self.levels[windows.series])
 
     def _label(self, question: Question) -> _LabelledCloses:
         """Labels a chunk at a time, and halves the sample whenever the history has doubled, to bound the memory."""
@@ -122,7 +133,7 @@ class Dataset:
             while self.total_closes >> halvings > self._max_closes:
                 halvings += 1
                 chunks = [chunk.take(self._is_held(chunk.closes, halvings)) for chunk in chunks]
-            outcomes = label_outcomes(closes, question, grid)
+            outcomes = label_outcomes(closes, question, grid, self.levels[closes.series])
             chunk = _LabelledCloses(closes, outcomes, moves_after(closes, question.horizon))
             chunks.append(chunk.take(is_complete & self._is_held(closes, halvings)))
         whole = _LabelledCloses(
@@ -161,7 +172,12 @@ class Dataset:
     def _is_held(self, closes: _NumberedCloses, halvings: int) -> np.ndarray:
         if self._keep:
             return self._keep(closes)
-        return closes.number.view(np.uint64) * _GOLDEN_RATIO <= np.uint64((2**64 - 1) >> halvings)
+        return in_even_sample(closes.number, 0.5**halvings)
+
+
+def in_even_sample(numbers: np.ndarray, share: float) -> np.ndarray:
+    """Whether each number is in a fixed sample that has this share of all numbers."""
+    return numbers.view(np.uint64) * _GOLDEN_RATIO <= np.uint64(max(int(min(share, 1) * 2**64) - 1, 0))
 
 
 def _sorted_by_series(batches: list[_NumberedCloses]) -> _NumberedCloses:
@@ -179,6 +195,8 @@ class HistorySplit(NamedTuple):
     """The last examples of each series that is nearly absent from the holdout. They test only their own series."""
     last_used_us: np.ndarray
     """For each series, when its last outcome became known."""
+    total_examples: float
+    """About how many the history has, of which these may be a sample."""
 
 
 def split_history(history: History, job: MiningJob, end_us: int) -> HistorySplit:
@@ -186,7 +204,7 @@ def split_history(history: History, job: MiningJob, end_us: int) -> HistorySplit
 
     Only `tails` go past `end_us`.
     """
-    dataset = Dataset(history, job.layout, job.question, job.window, job.mining.examples)
+    dataset = Dataset(history, job.layout, job.question, job.window, job.mining.examples, levels=job.mining.levels)
     times_us = dataset.outcomes.time_us
     untils_us = dataset.outcomes.until_us
     series = dataset.closes.series
@@ -226,6 +244,7 @@ def split_history(history: History, job: MiningJob, end_us: int) -> HistorySplit
         holdout=examples[len(training) : first_tail],
         tails=examples[first_tail:],
         last_used_us=last_used_us,
+        total_examples=len(rows) * dataset.total_closes / len(dataset.closes),
     )
 
 
@@ -251,6 +270,13 @@ def _check_enough_examples(dataset: Dataset, rows: np.ndarray, job: MiningJob) -
         raise TercetError("with one tick in each B bar, --entry next leaves no move to call: use --horizon 2 or more")
     independent = independent_count(dataset.outcomes.time_us[rows], dataset.outcomes.until_us[rows])
     if len(rows) < _MIN_EXAMPLES or independent < _MIN_INDEPENDENT_EXAMPLES:
+        if question.outcome.is_crossing and len(dataset.levels) and np.isnan(dataset.levels).all():
+            raise TercetError(f"--outcome {question.outcome}: no series of the history is in the table of levels")
+        if (already_there := dataset.already_there().sum()) > max(len(rows), _MIN_EXAMPLES):
+            raise TooLittleHistory(
+                f"--outcome {question.outcome} is asked only before the level is crossed, and the series was already "
+                f"beyond it at {already_there:,} of {len(dataset.closes):,} B closes. Choose another level"
+            )
         warm_up_bars = job.layout.warm_up_bars(job.window)
         needed = max(_MIN_EXAMPLES, _MIN_INDEPENDENT_EXAMPLES * question.horizon) + question.horizon
         raise TooLittleHistory(

@@ -68,6 +68,7 @@ def decision_schema(outcomes: Sequence[str]) -> Schema:
         "closed_by_heartbeat": pl.Boolean(),
         "question": _TEXT,
         "asked": _TEXT,
+        "alarm": _TEXT,
     }
 
 

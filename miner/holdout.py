@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..models.decisions.evaluation import OUTCOME_P_VALUE, SKILL_P_VALUE, score_decisions
-from ..models.decisions.outcomes import Examples, Outcomes
+from ..models.decisions.fit import FittedModel
+from ..models.decisions.outcomes import CROSSED, Examples, Outcomes
 from ..models.decisions.policy import Decisions, apply_policy
 from ..models.decisions.predictor import Prediction, Predictor, QuestionModel
 from ..models.history import History, group_rows
@@ -16,13 +17,15 @@ from ..models.parallel import Communicator
 from ..models.statistics import benjamini_hochberg, overconfidence_p_value
 from ..schemas.library import Model, Policy, Score
 from ..schemas.library.decisions import NoiseKind
-from .dataset import MIN_HOLDOUT_EXAMPLES, Dataset, sample_rows
+from .dataset import MIN_HOLDOUT_EXAMPLES, Dataset, HistorySplit, sample_rows
 from .job import MiningJob
 from .random_walk import bouncing_series, compare_with_random_walk, lean_of, trend_p_value
+from .warning_threshold import CrossingPredictions, choose_threshold
 
 _OVERCONFIDENCE_P_VALUE = 0.01
 _MUTING_FALSE_DISCOVERY_RATE = 0.05
 _MAX_TREND_EXAMPLES = 30_000
+_MIN_WARNINGS_TO_JUDGE = 20  # independent ones
 _ROWS_PER_CHUNK = 512
 
 
@@ -35,14 +38,16 @@ class HoldoutResult(NamedTuple):
 
 
 def evaluate_holdout(
-    model: Model, holdout: Examples, history: History, job: MiningJob, comm: Communicator
+    fitted: FittedModel, split: HistorySplit, history: History, job: MiningJob, comm: Communicator
 ) -> HoldoutResult:
     """Finds which outcomes the model has proven skill for, on which series, and how far to temper its confidence."""
+    model = fitted.model
+    holdout = split.holdout
     classes = job.question.outcome.classes
     base_rates = np.array(model.base_rates)
     outcomes = holdout.outcomes
 
-    # 1. Score the calls that the model would make at the user's thresholds.
+    # 1. Score the calls that the model would make at the user's thresholds. That of a warning is chosen for it.
     prediction = _predict(model, holdout, history, job, comm)
     policy = Policy(
         thresholds=[job.mining.min_confidence.of(outcome) for outcome in classes],
@@ -50,6 +55,22 @@ def evaluate_holdout(
         trust=[1.0] * len(classes),
         serves=job.mining.serves,
     )
+    validated = None
+    if job.question.outcome.is_warning:
+        earlier = [] if fitted.out_of_fold is None else [(split.training, fitted.out_of_fold)]
+        validated = CrossingPredictions.of(*earlier, (holdout, prediction.probabilities))
+        threshold = choose_threshold(
+            validated,
+            split.total_examples,
+            base_rates[CROSSED],
+            history,
+            job,
+            predict=lambda examples: _predict(model, examples, history, job, comm).probabilities,
+        )
+        thresholds = [threshold.confidence, *policy.thresholds[1:]]
+        policy = policy.model_copy(
+            update={"thresholds": thresholds, "false_alarms_per_month": threshold.false_alarms_per_month}
+        )
     decisions = apply_policy(prediction, model, policy)
     overall = score_decisions(decisions, decisions.confident, outcomes, base_rates)
     by_outcome = [
@@ -57,6 +78,8 @@ def evaluate_holdout(
         for outcome in range(len(classes))
     ]
     proven = [overall.p_value <= SKILL_P_VALUE and score.p_value <= OUTCOME_P_VALUE for score in by_outcome]
+    if validated:
+        proven[CROSSED] = _are_warnings_proven(by_outcome[CROSSED], validated.score(policy.thresholds[CROSSED]))
 
     # The further tests can only take calls away, so they need no correction for testing the same data again.
     # 2. Rule out hits that a random walk would give too.
@@ -115,12 +138,24 @@ def _predict(model: Model, examples: Examples, history: History, job: MiningJob,
     return Prediction.join(comm.parallel_map(predict_chunk, ceil(len(examples) / _ROWS_PER_CHUNK)))
 
 
+def _are_warnings_proven(in_holdout: Score, in_all: Score) -> bool:
+    """Warnings stand or fall alone, as the calls of `stays` are many and easy.
+
+    A holdout in a quiet season has too few to judge. Unless those failed, the out-of-fold ones then count with them.
+    """
+    if in_holdout.p_value <= SKILL_P_VALUE:
+        return True
+    is_undecided = in_holdout.independent_calls < _MIN_WARNINGS_TO_JUDGE
+    has_failed = overconfidence_p_value(in_holdout) <= _OVERCONFIDENCE_P_VALUE
+    return is_undecided and not has_failed and in_all.p_value <= SKILL_P_VALUE
+
+
 def _explained_by_noise(lean: np.ndarray, holdout: Examples, history: History, job: MiningJob) -> NoiseKind | None:
     """The kind of noise that explains the holdout's hits. None if the model did clearly better than noise allows."""
     comparison = compare_with_random_walk(lean, holdout, job.question)
     if comparison.p_value > SKILL_P_VALUE and job.question.outcome.is_crossing:
         # The holdout may hold only a crossing or two, and trends can be tested on the training period as well.
-        dataset = Dataset(history, job.layout, job.question, job.window)
+        dataset = Dataset(history, job.layout, job.question, job.window, levels=job.mining.levels)
         rows = sample_rows(dataset.usable_rows(), _MAX_TREND_EXAMPLES, np.random.default_rng(job.mining.seed))
         comparison = replace(comparison, trend_p_value=trend_p_value(dataset.examples(rows)))
     return comparison.noise_kind if comparison.p_value > SKILL_P_VALUE else None

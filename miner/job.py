@@ -46,6 +46,7 @@ class MiningJob:
 
     def __post_init__(self) -> None:
         min_confidences(self.mining, self.question)
+        _check_warning_settings(self.mining, self.question)
         if self.window > self.layout.points:
             raise TercetError(f"--window {self.window} is longer than the {self.layout.points} --points that are kept")
 
@@ -79,6 +80,8 @@ class MiningJob:
         options.warn_unused(["prefix_share" if rule == "weighted" else "without"], f"under --rule {rule}")
         if self.question.outcome.kind != "direction":
             options.warn_unused(["min_move"], f"with --outcome {self.question.outcome}")
+        if not self.question.outcome.is_warning:
+            options.warn_unused(["false_alarms"], f"with --outcome {self.question.outcome}")
 
     def read(self, sources: Sequence[Any]) -> History:
         """The history of these files or frames, with its labels if regimes are to be learnt from them."""
@@ -96,6 +99,16 @@ class MiningJob:
     def window(self) -> int:
         """How many points a pattern has."""
         return pattern_length(self.layout, self.mining)
+
+
+def _check_warning_settings(mining: Mining, question: Question) -> None:
+    outcome = question.outcome
+    if outcome.is_crossing and not (outcome.level or mining.levels):
+        raise TercetError(
+            f"--outcome {outcome} needs a level, as in {outcome}:40 or {outcome}:p90, or a table of levels"
+        )
+    if mining.false_alarms and "crosses" in dict(mining.min_confidence.by_outcome):
+        raise TercetError("--false-alarms and --min-confidence both set the threshold of crosses: give only one")
 
 
 def min_confidences(mining: Mining, question: Question) -> list[float]:

@@ -42,11 +42,12 @@ def mine_history(history: History, job: MiningJob, comm: Communicator) -> Librar
         task_models, history = fit_optional_tasks(
             history, last_mined_us, holdout_from_us, job, comm, (split.training, split.holdout)
         )
-        model, candidates = fit_model(split.training, history, job.layout, job.question, job.mining, comm)
+        fitted = fit_model(split.training, history, job.layout, job.question, job.mining, comm)
+        model = fitted.model
 
         # 3. Test the decisions, and so set the policy.
         comm.progress.stage("testing on the holdout")
-        holdout = evaluate_holdout(model, split.holdout, history, job, comm)
+        holdout = evaluate_holdout(fitted, split, history, job, comm)
         policy = evaluate_tails(model, holdout.policy, split.tails, history, job, comm)
         unseen_score = _score_on_unseen_series(split, history, job, comm) if any(policy.proven) else None
 
@@ -66,7 +67,7 @@ def mine_history(history: History, job: MiningJob, comm: Communicator) -> Librar
             check=holdout.score,
             by_outcome=holdout.by_outcome,
             unseen_series=unseen_score,
-            candidates=candidates,
+            candidates=fitted.candidates,
             refused_themes=sorted(job.mining.themes.keys() - {theme.name for theme in model.themes}),
         ),
         model=model,
@@ -120,8 +121,9 @@ def _score_on_unseen_series(split: HistorySplit, history: History, job: MiningJo
     without_attributes = replace(history, series={name: [] for name in history.series})
     job = replace(job, mining=job.mining.model_copy(update={"themes": {}}))
     with comm.progress.within("on half the series"):
-        model = fit_model(training, history, job.layout, job.question, job.mining, comm).model
-        return evaluate_holdout(model, holdout, without_attributes, job, comm).score
+        fitted = fit_model(training, history, job.layout, job.question, job.mining, comm)
+        halves = split._replace(training=training, holdout=holdout)
+        return evaluate_holdout(fitted, halves, without_attributes, job, comm).score
 
 
 def _generalises(unseen_score: Score | None) -> bool:

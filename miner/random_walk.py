@@ -22,14 +22,13 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtr
 
 from ..models.bars.windows import WindowBatch
-from ..models.decisions.outcomes import Examples
+from ..models.decisions.outcomes import CROSSED, Examples
 from ..models.history import group_rows
 from ..models.statistics import z_score
 from ..schemas.library.decisions import NoiseKind
 from ..schemas.settings import Question
 
 _UP, _DOWN = range(2)  # the first outcomes of a direction
-_CROSSES = 0  # the first outcome of a crossing
 _B_CLOSES, _C_CLOSES = range(2)  # the rows of `WindowBatch.closes`
 _TARGET = 0  # the first channel
 
@@ -83,12 +82,12 @@ def lean_of(probabilities: np.ndarray, base_rates: np.ndarray, examples: Example
         lean = ((probabilities - base_rates) * np.arange(len(base_rates))).sum(axis=1)
     else:
         # What counts is whether a crossing is thought likelier than the distance to the level makes it.
-        sign = 1 if kind == "above" else -1
+        sign = question.outcome.sign
         unit = _typical_step(examples.windows.closes[:, _B_CLOSES])
-        distances = sign * (question.outcome.edges[0].number - examples.windows.reference) / unit
+        distances = sign * (examples.levels - examples.windows.reference) / unit
         excursions = np.sort(sign * examples.outcomes.move / unit)
         by_distance = 1 - np.searchsorted(excursions, distances, side="right") / len(excursions)
-        lean = sign * (probabilities[:, _CROSSES] - by_distance)
+        lean = sign * (probabilities[:, CROSSED] - by_distance)
     return np.nan_to_num(lean)
 
 

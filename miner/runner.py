@@ -280,7 +280,7 @@ class _TracingTask(Task):
         decided = self._task.predict(windows, series, batch.events, predict_all=True)
         reasons = decided.reasons.tolist()
         if self._tracker is not None:
-            calls = self._task.open_calls(windows, decided, ids={})
+            calls = self._task.open_calls(windows, series.tolist(), decided, ids={})
             calls = {index: call for index, call in calls.items() if rows[index] >= 0}
             self._tracker.update(windows, series.tolist(), self._step, reasons, calls, self._task.name)
 

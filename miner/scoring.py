@@ -48,7 +48,9 @@ def score_backtest(run: BacktestRun, ablations: list[Ablation]) -> Findings:
         recall=inputs.recall,
         withheld=_score(run, decisions.confident & ~called),
         hit_rate_by_entry=inputs.by_entry,
-        abstentions=dict(Counter(run.reasons[~called].tolist()).most_common()),
+        abstentions=dict(
+            (Counter(run.reasons[~called].tolist()) + Counter(already_there=run.already_there)).most_common()
+        ),
         methods=[_score_own_method(run), *baselines],
         calibration=calibration_of(decisions.probabilities, outcomes),
         ablations=ablations,

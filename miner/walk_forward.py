@@ -3,11 +3,12 @@
 The simpler methods that a backtest compares it with make their calls here too, at the same closes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
+from ..models.decisions.levels import levels_as_of
 from ..models.decisions.outcomes import Closes, Examples, Outcomes, classify_outcomes
 from ..models.decisions.policy import Decisions
 from ..models.decisions.predictor import Prediction
@@ -70,6 +71,8 @@ class BacktestRun:
     """The outcomes that each simpler method called."""
     sample: BacktestSample | None
     """What was tested, if not everything after the split."""
+    already_there: int
+    """How many closes of the test a warning was not asked at. They have no rows."""
 
     @property
     def called(self) -> np.ndarray:
@@ -82,10 +85,17 @@ def walk_forward(
 ) -> BacktestRun:
     """Tests the closes after `split_us`, or the last 30%, in `refits` equal parts that each get a new library."""
     # 1. Choose the closes to test.
-    dataset = Dataset(history, job.layout, job.question, job.window)
+    dataset = Dataset(history, job.layout, job.question, job.window, levels=job.mining.levels)
     rows = dataset.usable_rows()
     if split_us is None:
-        split_us = int(dataset.closes.time_us[rows[int(len(rows) * _MINED_SHARE)]]) if len(rows) else 0
+        times_us = np.sort(np.r_[dataset.closes.time_us[rows], dataset.closes.time_us[dataset.already_there()]])
+        split_us = int(times_us[int(len(times_us) * _MINED_SHARE)]) if len(rows) else 0
+    # Percentiles are taken once, before the split, so that every library is asked the same question.
+    levels = levels_as_of(split_us, history, job.question, job.mining.levels)
+    if levels != job.mining.levels:
+        job = replace(job, mining=job.mining.model_copy(update={"levels": levels}))
+        dataset = Dataset(history, job.layout, job.question, job.window, levels=levels)
+        rows = dataset.usable_rows()
     rows = rows[dataset.closes.time_us[rows] > split_us]
     if not len(rows):
         mine_history(history, job, comm)  # if the history is too short, that is the cause to name
@@ -94,7 +104,7 @@ def walk_forward(
     held_share = len(dataset.closes) / dataset.total_closes  # of a very long history, it holds scattered closes
     if held_share < 1 or len(rows) > _MAX_TESTED_CLOSES:
         sample = _choose_sample(dataset.closes[rows], _MAX_TESTED_CLOSES * held_share, job.mining.seed)
-        dataset = Dataset(history, job.layout, job.question, job.window, keep=sample.includes)
+        dataset = Dataset(history, job.layout, job.question, job.window, keep=sample.includes, levels=levels)
         rows = dataset.usable_rows()
     closes = dataset.closes[rows]
     examples = dataset.examples(rows)
@@ -117,7 +127,8 @@ def walk_forward(
     # 4. Turn the simpler methods' forecasts into calls.
     reached = {name: np.concatenate([part[name] for part in fitted]) for name in fitted[0]}
     reached |= seasonal_forecasts(all_series, examples.windows, job.layout, job.question)
-    calls = {name: classify_outcomes(job.question, examples.windows.reference, reached[name]) for name in reached}
+    references = examples.windows.reference
+    calls = {name: classify_outcomes(job.question, references, reached[name], examples.levels) for name in reached}
     baselines = {BASE_RATE: commonest} | calls | {LAYER_B: trace.prediction.votes[:, LAYER_NAMES.index("B")]}
 
     other_entry = job.question.model_copy(update={"entry": "next" if job.question.entry == "last" else "last"})
@@ -133,6 +144,7 @@ def walk_forward(
         decisions=trace.decisions,
         baselines={name: baselines[name] for name in (*FIXED_METHODS, *baselines)},
         sample=sample,
+        already_there=int((dataset.already_there() & (dataset.closes.time_us > split_us)).sum()),
     )
 
 

@@ -137,6 +137,7 @@ class EngineState:
         if published.time_us > end_us:
             for state in published.by_question().values():
                 state.time_us = end_us
+                state.alarm = None
             for call in _all_calls(published):
                 call.step = _VOID_STEP
             self.outcome_tracker.changed.add(series)
@@ -163,6 +164,7 @@ def _reconcile(final: MonitorState, published: MonitorState) -> None:
     """Brings what was published of one question at an early close into its final state."""
     final.scores = published.scores
     final.reason = published.reason
+    final.alarm = published.alarm
     final_calls = [call for call in final.calls if call.time_us == final.time_us]
     published_calls = [call for call in published.calls if call.time_us == final.time_us or call.step == _VOID_STEP]
     if final_calls != published_calls:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ..schemas.backtest import Ablation, Findings, ForecastFindings, Method, Rate, Trading
 from .library import describe_score
 from .trading import describe_cost, trading_rows
+from .warnings import describe_warnings
 
 _VERDICT_WIDTH = 100
 
@@ -13,6 +14,8 @@ _VERDICT_WIDTH = 100
 def describe_backtest(findings: Findings) -> str:
     """Returns the scores, the tables that compare them with other methods, and last the verdict."""
     sections = [_describe_calls(findings), _method_table(findings.methods)]
+    if findings.warnings:
+        sections.append(describe_warnings(findings.warnings))
     if findings.ablations:
         sections.append(_ablation_table(findings.ablations))
     if findings.forecasts:

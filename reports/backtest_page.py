@@ -11,6 +11,7 @@ from ..models.decisions.themes import ANY_PATTERN
 from ..schemas.backtest import Findings, Rate
 from ..schemas.errors import list_names
 from ..schemas.library import Library, Theme
+from . import warnings as warning_words
 from .library import describe_policy
 from .pattern_figures import draw_patterns
 from .series_figure import (
@@ -24,6 +25,8 @@ from .series_figure import (
 )
 from .style import BLUE, INK, MUTED, ORANGE, PAGE_WIDTH, SMALL_FONT, Picture, render, styled
 from .trading import describe_cost, trading_rows
+from .warnings import WarningTrace
+from .warnings_figure import draw_warnings
 
 _HALF_PAGE = (5.0, 3.6)
 _THEMES_SHOWN = 12
@@ -57,6 +60,7 @@ def backtest_page(
     scored: ScoredDecisions,
     forecasts: list[ForecastTrace],
     equity: EquityCurves | None,
+    warnings: WarningTrace | None,
 ) -> str:
     """Returns the report as one self-contained page. `library` is the last that the backtest mined."""
     outcome = library.question.outcome
@@ -73,7 +77,9 @@ def backtest_page(
         themes=_theme_results(library, scored),
         coverage=_draw_coverage(findings, scored).data_url(),
         calibration=_draw_calibration(findings).data_url(),
-        calls=draw_calls(scored, outcome).data_url(),
+        calls=None if warnings else draw_calls(scored, outcome).data_url(),
+        episodes=draw_warnings(warnings).data_url() if warnings else None,
+        words=warning_words,
         equity=draw_equity(equity).data_url() if equity and trading and trading.calls else None,
         cost=describe_cost(trading) if trading else None,
         trading=list(trading_rows(trading)) if trading else [],

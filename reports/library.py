@@ -13,6 +13,7 @@ from ..schemas.library import Library, Score, StackingModel, Theme
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.tasks import TASKS
 from ..schemas.time import DAY_US, HOUR_US, MINUTE_US, MONTH_US, SECOND_US, YEAR_US, iso
+from .warnings import describe_levels, describe_rate
 
 if TYPE_CHECKING:
     from .style import Picture
@@ -94,6 +95,8 @@ def summarise_library(library: Library) -> list[str]:
     ]
     if asked := library.question.outcome.asked:
         lines.append(f"          {asked}: {describe_score(validation.by_outcome[0])}")
+    if model.context.levels:
+        lines.append(f"Levels    {describe_levels(model.context.levels)}")
     if validation.unseen_series:
         lines.append(f"Unseen    {describe_score(validation.unseen_series)}")
     if other_tasks := library.companions.present:
@@ -116,6 +119,9 @@ def describe_policy(library: Library) -> list[str]:
     asked = library.question.outcome.asked
     if asked and not policy.proven[0]:
         lines.append(f"It never calls {asked}, as such calls were not proven in the check.")
+    elif policy.false_alarms_per_month is not None:
+        rate = describe_rate(policy.false_alarms_per_month)
+        lines.append(f"Expect about {rate} false alarms a month from each series. --false-alarms sets that.")
     for outcome, inverse_temperature in zip(outcomes, policy.trust, strict=True):
         if inverse_temperature < 1:
             lines.append(

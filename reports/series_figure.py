@@ -14,7 +14,7 @@ from .style import BLUE, FAINT, GREEN, MUTED, ORANGE, PAGE_WIDTH, SMALL_FONT, Pi
 CLOSE_UP_BARS = 170
 
 _BARS_AFTER_LAST_CALL = 10
-_MAX_NAME_LENGTH = 60
+MAX_NAME_LENGTH = 60
 _LINE_COLUMNS = 700
 _MAX_MARKED_CALLS = 300
 _CALL_COLUMNS = 100
@@ -77,7 +77,7 @@ def draw_calls(scored: ScoredDecisions, outcome: OutcomeSpec) -> Picture:
     picture = Picture((PAGE_WIDTH, sum(heights.values()) + 0.5))
     panels = picture.subplot_mosaic([[name] for name in heights], height_ratios=list(heights.values()))
 
-    name = scored.examples.series[rows[0]][:_MAX_NAME_LENGTH]
+    name = scored.examples.series[rows[0]][:MAX_NAME_LENGTH]
     _draw_series(panels["series"], scored, rows, is_primary & is_marked, outcome)
     panels["series"].set_title(f"Series {name}: the whole test, {len(rows):,} B bars", loc="left")
     calls = f"calls of {outcome.asked}" if outcome.asked else "calls"

@@ -20,6 +20,7 @@ FAINT = "#c5ced8"
 BLUE = "#1f62c4"
 ORANGE = "#d9630d"
 GREEN = "#12805c"
+RED = "#c0362c"
 
 PAGE_WIDTH = 10.2
 """The width in inches of a figure that spans a page."""

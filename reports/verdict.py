@@ -114,7 +114,7 @@ def _describe_calls(inputs: VerdictInputs) -> Iterator[str]:
     if asked := inputs.asked:
         yield f"Calls of {asked} stated {score.stated:.1%}, and came true {result} There were {score.calls:,} of them."
         recall = inputs.recall[asked]
-        if recall.happened:
+        if recall.happened and not inputs.outcome.is_warning:  # warnings are counted in episodes
             yield (
                 f"Its recall was {recall.rate:.0%}: it called {recall.called:,} of the {recall.happened:,} closes "
                 f"on which {asked} followed."
@@ -172,7 +172,7 @@ def _finding_without_calls(inputs: VerdictInputs) -> tuple[Finding, list[str]]:
 def _describe_withheld_calls(inputs: VerdictInputs) -> Iterator[str]:
     asked = inputs.asked
     unproven = inputs.unproven
-    if asked:
+    if asked and not inputs.outcome.is_warning:
         yield f"Its recall was 0%, of {inputs.recall[asked].happened:,} closes that {asked} followed."
     if unproven.calls:
         calls = f"calls of {asked}" if asked else "calls"
@@ -180,6 +180,8 @@ def _describe_withheld_calls(inputs: VerdictInputs) -> Iterator[str]:
             f"It withheld {unproven.calls:,} unproven {calls}, which would have come true {unproven.hit_rate:.1%} of "
             f"the time against a base rate of {unproven.base_rate:.1%}."
         )
+    elif inputs.outcome.is_warning:
+        yield "To hear of it at a lower confidence, accept more --false-alarms."
     elif asked:
         yield f"To hear of it at a lower confidence, add to --min-confidence, as in 0.7,{asked}=0.3."
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
+from .episodes import WarningFindings
 from .library import Score
 from .records import Probability, Record
 
@@ -160,5 +161,7 @@ class Findings(Record):
     ablations: list[Ablation]
     forecasts: ForecastFindings | None = None
     """Present with `--forecasts`."""
+    warnings: WarningFindings | None = None
+    """Present for `rises_above` and `falls_below`."""
     trading: Trading | None = None
     """Present with `--cost`."""

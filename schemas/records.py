@@ -19,6 +19,7 @@ Reason = Literal[
     "no_library",
     "unknown_series",
     "mined_period",
+    "already_there",
     "unfamiliar_input",
     "no_match",
     "layers_disagree",
@@ -32,6 +33,7 @@ REASONS = {
     "warming_up": "its windows were not yet full",
     "unknown_series": "the library does not serve this series",
     "mined_period": "the library was mined on this very time",
+    "already_there": "it was already beyond the level",
     "unfamiliar_input": "its values were unlike any that were mined",
     "no_match": "a layer's window was like none of its patterns",
     "layers_disagree": "the layers voted for different outcomes",
@@ -119,6 +121,8 @@ class Decision(BarCloseRecord):
     """How often calls like this one come true."""
     base_rate: Probability | None = None
     """How often the called outcome happened in the mined history."""
+    alarm: str | None = None
+    """For a call of `crosses`, the id of the first call in its unbroken run of warnings. Page when it equals `id`."""
     probabilities: dict[str, Probability] | None = None
     evidence: Evidence | None = None
 
@@ -144,7 +148,7 @@ class Outcome(BarCloseRecord):
     actual: str | None
     hit: bool | None
     move: float | None
-    """The change to the end of the horizon or, for `below` and `above`, to the value that went furthest that way."""
+    """The change to the end of the horizon or, for a crossing, to the value that went furthest toward the level."""
 
 
 class Forecast(BarCloseRecord):

@@ -11,11 +11,19 @@ from tercet.schemas.settings import Options
 
 LATER = synthetic.START.replace(year=2021)
 
+WARNING = {"layers": synthetic.LAYERS, "outcome": "rises_above:p90", "horizon": 2, "episodes": 256}
+
 
 @cache
 def wave_library(**options):
     """A library of `synthetic.wave`, mined once for each set of options."""
     return mine(synthetic.wave(), layers=synthetic.LAYERS, **options)
+
+
+@cache
+def warning_library():
+    """A library that warns of the peaks of `synthetic.wave`."""
+    return mine(synthetic.wave(), **WARNING)
 
 
 def later(frame):

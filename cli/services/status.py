@@ -48,7 +48,7 @@ def _library_entry(library_id: str, registry: LibraryRegistry, selection: Librar
         entry |= {
             "question": describe_question(library),
             "mined_until": iso(library.mined_until_us),
-            "proven": any(library.policy.proven),
+            "proven": library.has_proven_skill,
             "check": library.validation.check.model_dump(),
             "companions": list(library.companions.present),
         }

@@ -17,6 +17,7 @@ from ..bars.rings import B_RING, C_RING
 from ..bars.tables import HIGH, LOW, ArrayTable
 from ..bars.windows import WindowBatch, b_scale
 from ..events import EventLog
+from .levels import levels_of
 from .outcomes import boundary_moves
 
 _SEASONS_BACK = 7
@@ -43,6 +44,8 @@ class Features(ArrayTable):
     """(rows, columns): coordinates for the neighbour search, in which similar days, levels and events lie close."""
     inputs: np.ndarray
     """(rows, columns): what the networks are given."""
+    crossing_levels: np.ndarray
+    """The level of each row's series, if the question is a crossing."""
 
 
 class FeatureExtractor:
@@ -70,7 +73,8 @@ class FeatureExtractor:
         has_tag, recency = self._tags(batch.time_us, list(series), events, attributes)
         calendar, calendar_context = self._calendar(batch.time_us)
         covariates, levels = self._covariates(windows)
-        boundaries = np.arcsinh(boundary_moves(self._question, batch.reference) / windows.unit[:, :1])
+        crossing_levels = levels_of(series, self._question, self._context.levels)
+        boundaries = np.arcsinh(boundary_moves(self._question, batch.reference, crossing_levels) / windows.unit[:, :1])
         inputs = {
             "always": [boundaries, self._gaps(batch)],
             "recent": self._recent(batch, windows),
@@ -85,7 +89,7 @@ class FeatureExtractor:
             "covariates": [levels / 2],
             "events": [1.5 * has_tag],
         }
-        return Features(has_tag, self._join_columns(contexts), self._join_columns(inputs))
+        return Features(has_tag, self._join_columns(contexts), self._join_columns(inputs), crossing_levels)
 
     def _join_columns(self, by_kind: dict[str, list[np.ndarray]]) -> np.ndarray:
         columns = [column for kind, group in by_kind.items() if kind not in self._without for column in group]

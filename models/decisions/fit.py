@@ -19,12 +19,13 @@ from ..parallel import Communicator, map_chunks
 from ..statistics import independent_count
 from ..validation import PurgedFolds
 from .features import FeatureExtractor, Features, find_cycles
+from .levels import resolve_levels
 from .neighbours import DtwNeighbours, tune_neighbours
 from .network import fit_networks, softmax
 from .outcomes import Examples
 from .patterns import PatternMatcher, discover_patterns, pattern_length
 from .screening import fit_unevenness_limits, window_widths
-from .stacking import collect_evidence, fit_stacking
+from .stacking import collect_evidence, fit_stacking, stack_evidence
 from .themes import ThemeSelection, occurs, propose_themes, resolve_expert, select_themes
 from .unanimous import LayerVoters, fit_unanimous
 
@@ -47,6 +48,8 @@ class FittedModel(NamedTuple):
     model: Model
     candidates: int
     """How many candidate themes were tested."""
+    out_of_fold: np.ndarray | None
+    """Each example's probabilities, from evidence that was made without it. None under the unanimous rule."""
 
 
 def fit_model(
@@ -60,8 +63,9 @@ def fit_model(
     a, b, c = patterns = fitter.find_patterns(pattern_rows)
     selection, candidates = fitter.find_themes(patterns)
     rule: StackingModel | Joint
+    out_of_fold = None
     if is_weighted:
-        rule, episodes = fitter.fit_weighted_rule(selection.out_of_fold)
+        rule, episodes, out_of_fold = fitter.fit_weighted_rule(selection.out_of_fold)
     else:
         rule, episodes = fitter.fit_unanimous_rule(patterns, pattern_rows)
     model = Model(
@@ -72,7 +76,7 @@ def fit_model(
         episodes=episodes,
         rule=rule,
     )
-    return FittedModel(model, candidates)
+    return FittedModel(model, candidates, out_of_fold)
 
 
 class _ModelFitter:
@@ -143,8 +147,11 @@ class _ModelFitter:
         selection = select_themes(candidates, occurrences, self._outcomes, self.base_rates, self._folds, mining)
         return selection, len(candidates)
 
-    def fit_weighted_rule(self, theme_probabilities: np.ndarray) -> tuple[StackingModel, Episodes]:
-        """Trains the networks, and stacks their out-of-fold scores with the out-of-fold DTW evidence."""
+    def fit_weighted_rule(self, theme_probabilities: np.ndarray) -> tuple[StackingModel, Episodes, np.ndarray]:
+        """Trains the networks, and stacks their out-of-fold scores with the out-of-fold DTW evidence.
+
+        The last result is the probabilities that this gives each example.
+        """
         comm = self._comm
         mining = self._mining
         outcomes = self._outcomes
@@ -172,7 +179,7 @@ class _ModelFitter:
             weights=weights.tolist(),
             biases=biases.tolist(),
         )
-        return rule, episodes
+        return rule, episodes, stack_evidence(evidence, weights, biases)
 
     def fit_unanimous_rule(self, patterns: list[Patterns], first_row: int) -> tuple[Joint, Episodes]:
         """Measures the layers' votes on the examples from `first_row` on."""
@@ -182,9 +189,10 @@ class _ModelFitter:
         windows = self._windows[first_row:]
         layers = [columns[first_row:] for columns in self._layers]
         actual = self._outcomes.actual[first_row:]
+        levels = self._examples.levels[first_row:]
 
         def vote(rows: slice) -> np.ndarray:
-            return voters.vote(windows[rows], [columns[rows] for columns in layers])
+            return voters.vote(windows[rows], [columns[rows] for columns in layers], levels[rows])
 
         votes = map_chunks(self._comm.parallel_map, vote, len(actual), _ROWS_PER_CHUNK)
         rule = fit_unanimous(votes, actual, self.base_rates, prefix_share)
@@ -213,6 +221,7 @@ class _ModelFitter:
             event_window_us=max((self._mining.event_window or layers.a[0]).us, 1),
             attributes=_most_common(attributes),
             covariate_levels=[(known.mean(), known.std() or 1.0) if len(known) else (0.0, 1.0) for known in levels],
+            levels=resolve_levels(history, self._question, self._mining.levels),
         )
 
     def _extract_features(self, history: History, passes: list[slice]) -> Features:

@@ -21,7 +21,8 @@ from ..bars.rings import B_RING
 from ..bars.tables import CLOSE, COUNT, HIGH, LOW, OPEN
 from ..bars.windows import WindowBatch
 from ..task import KeyedState
-from .outcomes import VOID, classify_outcomes, is_one_tick
+from .levels import shared_level
+from .outcomes import CROSSED, VOID, classify_outcomes, is_one_tick
 
 _CUSUM_THRESHOLD = log(2000)
 # The two hypotheses of the drift test: the share that calls keep of their confidence's excess over the base rate.
@@ -68,9 +69,13 @@ class DriftDetector(Struct, array_like=True):
         self.overall.add(log_ratio)
         self.by_outcome.setdefault(outcome, _Cusum()).add(log_ratio)
 
-    def has_drifted(self, outcome: int) -> bool:
-        """Returns whether calls of this outcome are to be withheld."""
-        return self.overall.has_drifted or (outcome in self.by_outcome and self.by_outcome[outcome].has_drifted)
+    def has_drifted(self, outcome: int, alone: bool = False) -> bool:
+        """Returns whether calls of this outcome are to be withheld.
+
+        A warning is judged `alone`. Crossings that come unforeseen are no reason to withhold those that are foreseen.
+        """
+        own = self.by_outcome.get(outcome)
+        return (own is not None and own.has_drifted) or (self.overall.has_drifted and not alone)
 
 
 class Scorecard:
@@ -110,6 +115,20 @@ class OpenCall(Struct, array_like=True):
     """The latest value or, for a crossing, the furthest. A call that ends with None is void."""
     feeds_drift: bool = True
     """False if a heartbeat closed its bar too soon. The whole bar's call takes its place in the drift test."""
+    level: float | None = None
+    """For a crossing, its series' own level. None if the question's holds."""
+    alarm: str = ""
+    """For a warning that was published, the id of its alarm."""
+
+
+class Alarm(Struct, array_like=True):
+    """An unbroken run of published warnings, up to a series' latest close."""
+
+    id: str
+    """That of its first call."""
+    question: str
+    until_us: int
+    """The end of its latest warning's horizon. A warning after that, as after a gap, begins a new alarm."""
 
 
 class MonitorState(Struct, array_like=True):
@@ -127,6 +146,7 @@ class MonitorState(Struct, array_like=True):
     calls: list[OpenCall] = field(default_factory=list)
     questions: "dict[str, MonitorState]" = field(default_factory=dict)
     """A series' stored state is that of the default question, which holds those of the others here, by name."""
+    alarm: Alarm | None = None
 
     def of(self, question: str) -> "MonitorState":
         """Returns the series' state for a question, and starts one if it has none."""
@@ -145,14 +165,14 @@ OutcomesByRow = dict[int, list[dict[str, Any]]]
 """Outcome records, by the row of the close that ended their horizon."""
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(MonitorState).decode
+decode_monitor_state = msgspec.msgpack.Decoder(MonitorState).decode
 _parse_question = lru_cache(256)(Question.model_validate_json)
 _format_time = lru_cache(1024)(iso)
 
 
 @lru_cache(256)
-def _spell_out(question: str, step: str) -> str:
-    return _parse_question(question).spelled_out(step)
+def _spell_out(question: str, step: str, level: float | None) -> str:
+    return _parse_question(question).spelled_out(step, level)
 
 
 class OutcomeTracker(KeyedState):
@@ -166,7 +186,7 @@ class OutcomeTracker(KeyedState):
         return _encode(self.states[series])
 
     def load(self, series: str, saved: bytes) -> None:
-        self.states[series] = _decode(saved) if saved else MonitorState()
+        self.states[series] = decode_monitor_state(saved) if saved else MonitorState()
 
     def update(
         self,
@@ -194,9 +214,12 @@ class OutcomeTracker(KeyedState):
                     _score_call(state, call, actual == call.outcome)
                 if call.id:
                     records[row].append(_outcome_record(series[row], call, actual, step))
-            if row in calls and state.drift.has_drifted(calls[row].outcome):
+            new_call = calls.get(row)
+            is_warning = new_call is not None and _is_warning(new_call)
+            if new_call and state.drift.has_drifted(new_call.outcome, alone=is_warning):
                 reasons[row] = "drifted"
-                calls[row].id = ""
+                new_call.id = ""
+            state.alarm = _join_alarm(state.alarm, new_call) if is_warning and new_call and new_call.id else None
             state.reason = reasons[row]
         return records
 
@@ -221,6 +244,17 @@ class OutcomeTracker(KeyedState):
                 else:
                     del state.questions[question]
         return outcomes
+
+
+def _is_warning(call: OpenCall) -> bool:
+    return call.outcome == CROSSED and _parse_question(call.question).outcome.is_warning
+
+
+def _join_alarm(alarm: Alarm | None, warning: OpenCall) -> Alarm:
+    """Makes a warning part of the previous close's alarm, or the first of a new one, and returns that alarm."""
+    goes_on = alarm and alarm.question == warning.question and warning.time_us <= alarm.until_us
+    warning.alarm = alarm.id if alarm and goes_on else warning.id
+    return Alarm(warning.alarm, warning.question, warning.target_us)
 
 
 def _advance_calls(
@@ -261,7 +295,7 @@ def _advance_call(call: OpenCall, time_us: int, bar: list[float]) -> bool:
         call.reached = None if is_void else bar[CLOSE]
         return call.bars == question.horizon
     if time_us <= call.target_us:
-        value, furthest = (bar[LOW], min) if question.outcome.kind == "below" else (bar[HIGH], max)
+        value, furthest = (bar[LOW], min) if question.outcome.sign < 0 else (bar[HIGH], max)
         call.reached = value if call.reached is None else furthest(call.reached, value)
     return time_us >= call.target_us
 
@@ -275,7 +309,10 @@ def _classify_calls(ended: list[OpenCall]) -> dict[int, int]:
             by_question[call.question].append(call)
     for question, calls in by_question.items():
         entry, reached = np.array([(call.entry, call.reached) for call in calls]).T
-        outcomes = classify_outcomes(_parse_question(question), entry, reached)
+        parsed = _parse_question(question)
+        usual = shared_level(parsed)
+        levels = np.array([usual if call.level is None else call.level for call in calls])
+        outcomes = classify_outcomes(parsed, entry, reached, levels)
         actuals.update(zip(map(id, calls), outcomes.tolist(), strict=True))
     return actuals
 
@@ -299,7 +336,7 @@ def _outcome_record(series: str, call: OpenCall, actual: int, step: str) -> dict
         "id": call.id,
         "series": series,
         "question": question.name,
-        "asked": _spell_out(call.question, call.step or step),
+        "asked": _spell_out(call.question, call.step or step, call.level),
         "time": _format_time(call.time_us),
         "called": classes[call.outcome],
         "confidence": call.confidence,

@@ -15,11 +15,11 @@ from ..bars.tables import CLOSE, COUNT, HIGH, LOW, MEAN, OPEN, ArrayTable
 from ..bars.windows import WindowBatch
 
 VOID = -1
-"""In place of an outcome: the horizon was broken off, or held no move."""
+"""In place of an outcome: the horizon was broken off or held no move, or the question was not asked."""
 
 # Indices into a question's classes.
 _UP, _DOWN, _FLAT = range(3)
-_CROSSED, _NOT_CROSSED = range(2)
+CROSSED, NOT_CROSSED = range(2)
 
 _RELATIVE_TOLERANCE = 1e-13  # 1.15 - 1.1 must count as a move of 0.05
 
@@ -70,16 +70,26 @@ class Examples:
     series: np.ndarray
     """The name of each one's series."""
     moves: Moves
+    levels: np.ndarray
+    """The level of each one's series, if the question is a crossing."""
+
+    @property
+    def closes(self) -> Closes:
+        return Closes(self.windows.series, self.windows.time_us, self.windows.age, self.windows.bar)
 
     def __len__(self) -> int:
         return len(self.series)
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.windows[rows], self.outcomes[rows], self.series[rows], self.moves[rows])
+        return type(self)(*(column[rows] for column in vars(self).values()))
 
 
-def classify_outcomes(question: Question, entry: np.ndarray, reached: np.ndarray) -> np.ndarray:
+def classify_outcomes(
+    question: Question, entry: np.ndarray, reached: np.ndarray, levels: np.ndarray | None = None
+) -> np.ndarray:
     """Returns the class of each move from `entry` to `reached`: the horizon's last value, or a crossing's furthest.
+
+    A crossing needs the level of each row.
 
     >>> question = Question(min_move="1")
     >>> found = classify_outcomes(question, np.full(3, 100.0), np.array([102.0, 97.0, 100.5]))
@@ -88,8 +98,8 @@ def classify_outcomes(question: Question, entry: np.ndarray, reached: np.ndarray
     """
     outcome = question.outcome
     if outcome.is_crossing:
-        level = outcome.edges[0].number
-        return np.where(reached < level if outcome.kind == "below" else reached > level, _CROSSED, _NOT_CROSSED)
+        assert levels is not None
+        return np.where(is_beyond(question, reached, levels), CROSSED, NOT_CROSSED)
     move = reached - entry
     tolerance = _RELATIVE_TOLERANCE * np.abs(entry)
     if outcome.kind == "bands":
@@ -98,11 +108,27 @@ def classify_outcomes(question: Question, entry: np.ndarray, reached: np.ndarray
     return np.where(is_flat, _FLAT, np.where(move > 0, _UP, _DOWN))
 
 
-def boundary_moves(question: Question, entry: np.ndarray) -> np.ndarray:
+def is_beyond(question: Question, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Returns whether each value lies past its level, in the direction of the crossing. One on the level does not."""
+    return values > levels if question.outcome.sign > 0 else values < levels
+
+
+def is_already_there(question: Question, references: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Returns whether a warning would come too late at each close, so that its question is not asked."""
+    return is_beyond(question, references, levels) & question.outcome.is_warning
+
+
+def furthest_column(question: Question) -> int:
+    """Returns the column of a bar that settles a crossing: its high or its low."""
+    return HIGH if question.outcome.sign > 0 else LOW
+
+
+def boundary_moves(question: Question, entry: np.ndarray, levels: np.ndarray | None = None) -> np.ndarray:
     """Returns (rows, edges): the moves at which one outcome turns into another. Plain direction has no edges."""
     outcome = question.outcome
     if outcome.is_crossing:
-        return outcome.edges[0].number - entry[:, None]
+        assert levels is not None
+        return (levels - entry)[:, None]
     edges = outcome.edges or ([question.min_move] if question.min_move.number else [])
     return np.array([_as_move(edge, entry) for edge in edges]).reshape(len(edges), len(entry)).T
 
@@ -124,20 +150,22 @@ def has_next_entry(question: Question, bars: np.ndarray) -> bool:
     return not question.outcome.is_crossing and not is_one_tick(question.horizon, np.median(bars[:, COUNT]))
 
 
-def label_outcomes(closes: Closes, question: Question, grid: Grid) -> Outcomes:
-    """Returns the outcome of a decision at each close."""
+def label_outcomes(closes: Closes, question: Question, grid: Grid, levels: np.ndarray | None = None) -> Outcomes:
+    """Returns the outcome of a decision at each close. A crossing needs the level of each, which may be NaN."""
     next_rows, _ = _rows_ahead(closes, 1)
     entry = closes.bar[next_rows, OPEN] if question.entry == "next" else closes.bar[:, CLOSE]
     if question.outcome.is_crossing:
         until_us = ends_after(grid, closes.time_us, question.horizon)
         reached, is_known = _furthest_values(closes, question, until_us)
+        assert levels is not None
+        is_known &= ~np.isnan(levels) & ~is_already_there(question, closes.bar[:, CLOSE], levels)
     else:
         end_rows, is_known = _rows_ahead(closes, question.horizon)
         if question.entry == "next":
             is_known &= np.logical_not(is_one_tick(question.horizon, closes.bar[next_rows, COUNT]))
         until_us = closes.time_us[end_rows]
         reached = closes.bar[end_rows, CLOSE]
-    actual = np.where(is_known, classify_outcomes(question, entry, reached), VOID)
+    actual = np.where(is_known, classify_outcomes(question, entry, reached, levels), VOID)
     return Outcomes(closes.time_us, until_us, actual, reached - entry)
 
 
@@ -157,7 +185,8 @@ def moves_after(closes: Closes, horizon: int) -> Moves:
 
 def _furthest_values(closes: Closes, question: Question, until_us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The lowest or highest value in each horizon of a crossing, and whether the horizon had a tick and has ended."""
-    column, furthest = (LOW, np.fmin) if question.outcome.kind == "below" else (HIGH, np.fmax)
+    column = furthest_column(question)
+    furthest = np.fmax if question.outcome.sign > 0 else np.fmin
     reached = np.full(len(closes), np.nan)
     has_ended = np.zeros(len(closes), bool)
     for bars in range(1, question.horizon + 1):

@@ -82,7 +82,8 @@ class QuestionModel:
             votes = neighbours.shares[:, : len(LAYER_NAMES)].argmax(axis=2)
             probabilities = self._weighted_rule(rule, features, neighbours, theme)
         else:
-            votes = self._voters.vote(windows, [windows.layer(self._layout, name) for name in LAYER_NAMES])
+            layers = [windows.layer(self._layout, name) for name in LAYER_NAMES]
+            votes = self._voters.vote(windows, layers, features.crossing_levels)
             probabilities = self._unanimous_rule(votes, matches.patterns, theme)
         return Prediction(matches.patterns, matches.distances, votes, theme, neighbours.closest, probabilities)
 

@@ -1,6 +1,6 @@
 """Writes decision records, as dictionaries that are ready for JSON. `schemas.records.Decision` defines their fields."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
 from math import isnan
 from typing import Any
@@ -26,7 +26,10 @@ _DISTANCE_DIGITS = 3
 class HeaderWriter:
     """Writes the fields that every decision has, whether it is a call or an abstention."""
 
-    def __init__(self, layout: Layout, question: Question, library_id: str | None) -> None:
+    def __init__(
+        self, layout: Layout, question: Question, library_id: str | None, levels: Mapping[str, float] = {}
+    ) -> None:
+        """`levels` are those of the series that have their own."""
         self._grid = grid_of(layout)
         self._step = str(layout.layers.step)
         self._horizon = question.horizon
@@ -36,6 +39,7 @@ class HeaderWriter:
             self._question = f"{question.name}={self._question}"
         self._name = question.name
         self._asked = question.spelled_out(self._step) if library_id else None
+        self._asked_by_series = {name: question.spelled_out(self._step, level) for name, level in levels.items()}
 
     def id_of(self, app: str, series: str, time_us: int) -> str:
         """Returns a decision's id. It does not depend on the library, so that every worker and replay agree on it."""
@@ -56,7 +60,7 @@ class HeaderWriter:
                 "id": self.id_of(app, name, time_us),
                 "series": name,
                 "question": self._name,
-                "asked": self._asked,
+                "asked": self._asked_by_series.get(name, self._asked),
                 "time": formatted[time_us],
                 "step": self._step,
                 "horizon": self._horizon,

@@ -15,7 +15,9 @@ from ...schemas.settings.mining import DEFAULT_QUESTION
 from ..bars.windows import WindowBatch
 from ..events import EventLog
 from ..task import Task, TaskInput, TaskOutput
+from .levels import levels_of
 from .monitor import OpenCall, OutcomesByRow, OutcomeTracker
+from .outcomes import is_already_there
 from .policy import Decisions, apply_policy
 from .predictor import Prediction, Predictor, QuestionModel
 from .records import EvidenceWriter, HeaderWriter, RecordDict
@@ -57,7 +59,7 @@ class DecisionTask(Task):
             return
         self.model = QuestionModel(layout, library.question, library.model, library.series)
         self.lags_us = self.model.lags_us
-        self.headers = HeaderWriter(layout, library.question, library.id)
+        self.headers = HeaderWriter(layout, library.question, library.id, library.model.context.levels)
         self.input_screen = InputScreen(library)
         self._evidence = EvidenceWriter(library)
         self._policy = library.policy.model_copy(update={"thresholds": thresholds or library.policy.thresholds})
@@ -82,13 +84,15 @@ class DecisionTask(Task):
 
         # 2. Score the calls whose horizon has ended. A series that has drifted turns its new call into an abstention.
         ids = {row: record["id"] for row, record in records.items()}
-        calls = self.open_calls(windows, decided, ids) if decided else {}
+        calls = self.open_calls(windows, batch.series, decided, ids) if decided else {}
         outcomes = state.update(windows, batch.series, self._step, reasons, calls, self.name)
 
         # 3. Finish the records.
         for row, record in records.items():
             if reasons[row]:
                 record["reason"] = reasons[row]
+            elif calls[row].alarm:
+                record["alarm"] = calls[row].alarm
         if decided:
             self._add_evidence(records, decided, reasons, batch.abstentions)
         published = {row: record for row, record in records.items() if batch.abstentions or not reasons[row]}
@@ -118,12 +122,16 @@ class DecisionTask(Task):
         refusals = np.array([self._refusal(library, name) for name in series], "U20")
         own_periods = library.mined_until_by_series_us
         mined_until_us = np.array([own_periods.get(name, library.mined_until_us) for name in series], np.int64)
+        levels = levels_of(series, library.question, library.model.context.levels)
+        has_no_level = np.isnan(levels) & library.question.outcome.is_crossing
+        is_there = is_already_there(library.question, windows.reference, levels)
+        is_unknown = (refusals == "unknown_series") | has_no_level
         reasons = np.select(
-            [refusals == "unknown_series", ~is_full, windows.time_us <= mined_until_us, ~is_proven.any()],
-            [refusals, "warming_up", "mined_period", "no_proven_skill"],
+            [is_unknown, ~is_full, windows.time_us <= mined_until_us, is_there, ~is_proven.any()],
+            ["unknown_series", "warming_up", "mined_period", "already_there", "no_proven_skill"],
             refusals,
         )
-        return reasons, np.flatnonzero(is_full if predict_all else reasons == "")
+        return reasons, np.flatnonzero(is_full & ~has_no_level & ~is_there if predict_all else reasons == "")
 
     def decide(
         self, reasons: np.ndarray, rows: np.ndarray, prediction: Prediction, is_unfamiliar: np.ndarray
@@ -138,7 +146,9 @@ class DecisionTask(Task):
         reasons[rows] = np.where(reasons[rows] == "", model_reasons, reasons[rows])
         return BatchDecisions(reasons, rows, prediction, decisions)
 
-    def open_calls(self, windows: WindowBatch, decided: BatchDecisions, ids: Mapping[int, str]) -> dict[int, OpenCall]:
+    def open_calls(
+        self, windows: WindowBatch, series: Sequence[str], decided: BatchDecisions, ids: Mapping[int, str]
+    ) -> dict[int, OpenCall]:
         """The calls to follow to their outcomes, by row. One without an id gets no outcome record."""
         assert self.library
         is_call = decided.reasons[decided.predicted] == ""
@@ -146,6 +156,7 @@ class DecisionTask(Task):
         decisions = decided.decisions[is_call]
         base_rates = self.library.model.base_rates
         question = self.library.question.model_dump_json()
+        own_levels = self.library.model.context.levels
         times_us = windows.time_us[rows]
         targets_us = self.headers.targets(times_us)
         columns = (rows, times_us, targets_us, decisions.outcome, decisions.confidence, windows.reference[rows])
@@ -155,6 +166,7 @@ class DecisionTask(Task):
             calls[row] = OpenCall(
                 call_id, time_us, target_us, self._step, question, outcome, confidence, base_rates[outcome], entry
             )
+            calls[row].level = own_levels.get(series[row])
         return calls
 
     def _add_evidence(

@@ -47,16 +47,16 @@ class LayerVoters:
     def __init__(self, layers: Sequence[Patterns], prefix_share: float, question: Question) -> None:
         self._continuations = [Continuations(patterns, prefix_share) for patterns in layers]
         self._question = question
-        self._deciding_move = {"below": _LOWEST_MOVE, "above": _HIGHEST_MOVE}.get(question.outcome.kind, _LAST_MOVE)
+        self._deciding_move = {-1: _LOWEST_MOVE, 0: _LAST_MOVE, 1: _HIGHEST_MOVE}[question.outcome.sign]
 
-    def vote(self, windows: NormalisedWindows, layers: Sequence[np.ndarray]) -> np.ndarray:
-        """Returns (rows, 3). `layers` are the A, B and C columns of `windows`."""
+    def vote(self, windows: NormalisedWindows, layers: Sequence[np.ndarray], levels: np.ndarray) -> np.ndarray:
+        """Returns (rows, 3). `layers` are the A, B and C columns of `windows`, and `levels` a crossing's."""
         reference = windows.latest[:, 0]
         unit = windows.unit[:, 0]
         votes = []
         for continuations, columns in zip(self._continuations, layers, strict=True):
             move = continuations.predict(columns)[:, self._deciding_move]
-            votes.append(classify_outcomes(self._question, reference, reference + move * unit))
+            votes.append(classify_outcomes(self._question, reference, reference + move * unit, levels))
         return np.column_stack(votes)
 
 

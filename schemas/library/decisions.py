@@ -87,6 +87,8 @@ class Context(LibraryPart):
     attributes: list[str]
     covariate_levels: list[tuple[float, PositiveFloat]]
     """Each covariate's mean and standard deviation."""
+    levels: dict[str, float] = Field({}, exclude_if=not_)
+    """For a crossing, the level of each series that has its own: from a table, or as a percentile of its history."""
 
     @property
     def tags(self) -> list[str]:
@@ -233,6 +235,8 @@ class Policy(LibraryPart):
     """Mined series on which the holdout's calls fell clearly short, or owed their hits to bounce."""
     explained_by: NoiseKind | None = Field(None, exclude_if=not_)
     """Set if calls beat their base rate in the holdout, but only as they would on noise. Then nothing is proven."""
+    false_alarms_per_month: float | None = Field(None, ge=0, exclude_if=lambda rate: rate is None)
+    """For warnings, those of a mean series at this threshold, from predictions on data that they were not fitted on."""
 
 
 class Score(LibraryPart):

@@ -78,6 +78,11 @@ class Library(ModelFile):
         return max([self.mined_until_us, *self.mined_until_by_series_us.values()])
 
     @property
+    def has_proven_skill(self) -> bool:
+        """Whether it makes calls. For warnings, calls of `stays` alone do not count."""
+        return self.policy.proven[0] if self.question.outcome.is_warning else any(self.policy.proven)
+
+    @property
     def format_version(self) -> int:
         """Format 2 adds optional tasks and their lookback. Format 3 adds input limits and a mined period by series."""
         if self.input_limits or self.mined_until_by_series_us:

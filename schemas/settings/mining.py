@@ -1,8 +1,7 @@
 """Settings for decisions: the question, how a library is mined for it, and how it is backtested."""
 
-import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -12,6 +11,7 @@ from ..records import MAX_CONFIDENCE
 from ..text import TextValue
 from ..time import Span
 from .base import CommaSeparated, SettingsGroup
+from .warnings import FalseAlarmRate, Level, format_number, parse_number
 
 EvidenceKind = Literal["patterns", "recent", "seasons", "calendar", "covariates", "events"]
 Sketch = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
@@ -19,7 +19,9 @@ Sketch = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
 DEFAULT_QUESTION = "default"
 _QUESTION_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
-_EDGE_COUNTS = {"direction": [0], "bands": list(range(1, 9)), "below": [1], "above": [1]}
+_MAX_EDGES = 8
+_WARNINGS = ("rises_above", "falls_below")
+_CROSSING_SIGNS = {"above": 1, "below": -1, "rises_above": 1, "falls_below": -1}
 
 
 @dataclass(frozen=True)
@@ -31,21 +33,18 @@ class Amount(TextValue):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        try:
-            number = float(text.removesuffix("%"))
-        except ValueError:
-            number = math.nan
-        if not math.isfinite(number):
+        number = parse_number(text.removesuffix("%"))
+        if number is None:
             raise ValueError(f"{text!r} is not a number or a percentage")
         return cls(number, text.endswith("%"))
 
     def __str__(self) -> str:
-        return repr(self.number).removesuffix(".0") + "%" * self.percent
+        return format_number(self.number) + "%" * self.percent
 
 
 @dataclass(frozen=True)
 class OutcomeSpec(TextValue):
-    """What is predicted: `direction`, `bands:-1%,1%`, `below:40` or `above:40`.
+    """What is predicted: `direction`, `bands:-1%,1%`, or a crossing such as `below:40` or `rises_above:p90`.
 
     >>> OutcomeSpec.parse("bands:-1%,1%").classes
     ('under -1%', '-1% to 1%', '1% or more')
@@ -53,21 +52,28 @@ class OutcomeSpec(TextValue):
 
     kind: str = "direction"
     edges: tuple[Amount, ...] = ()
+    """Those of bands."""
+    level: Level | None = None
+    """That of a crossing, unless the table of levels gives all of them."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
         kind, _, rest = text.partition(":")
-        edges = tuple(Amount.parse(word.strip()) for word in rest.split(",")) if rest else ()
-        if len(edges) not in _EDGE_COUNTS.get(kind, []):
-            raise ValueError(f"{text!r} is not an outcome: use direction, bands:-1%,1%, below:40 or above:40")
-        if kind != "bands" and any(edge.percent for edge in edges):
-            raise ValueError(f"{kind} takes a level in the series' own unit, not a percentage")
+        if kind in _CROSSING_SIGNS and "," not in rest:
+            return cls(kind, level=Level.parse(rest.strip()) if rest else None)
+        edges = tuple(Amount.parse(word.strip()) for word in rest.split(",")) if kind == "bands" and rest else ()
+        if not (0 < len(edges) <= _MAX_EDGES or (kind == "direction" and not rest)):
+            raise ValueError(
+                f"{text!r} is not an outcome: use direction, bands:-1%,1%, rises_above:150, falls_below:40, "
+                "above:150 or below:40"
+            )
         if any(low.percent != high.percent or low.number >= high.number for low, high in pairwise(edges)):
             raise ValueError("the edges of bands must rise, and be all percentages or all plain numbers")
         return cls(kind, edges)
 
     def __str__(self) -> str:
-        return f"{self.kind}:{','.join(map(str, self.edges))}" if self.edges else self.kind
+        numbers = [self.level] if self.level else self.edges
+        return f"{self.kind}:{','.join(map(str, numbers))}" if numbers else self.kind
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -77,17 +83,27 @@ class OutcomeSpec(TextValue):
         if self.kind == "bands":
             between = (f"{low} to {high}" for low, high in pairwise(self.edges))
             return (f"under {self.edges[0]}", *between, f"{self.edges[-1]} or more")
-        return (self.kind, f"not_{self.kind}")
+        return ("crosses", "stays") if self.is_warning else (self.kind, f"not_{self.kind}")
 
     @property
     def is_crossing(self) -> bool:
         """Whether it asks if a level will be crossed."""
-        return self.kind in ("below", "above")
+        return self.kind in _CROSSING_SIGNS
+
+    @property
+    def is_warning(self) -> bool:
+        """Whether it is a crossing that is asked only while the series is on the other side of the level."""
+        return self.kind in _WARNINGS
+
+    @property
+    def sign(self) -> int:
+        """1 for a crossing upward, -1 for one downward, and 0 for anything else."""
+        return _CROSSING_SIGNS.get(self.kind, 0)
 
     @property
     def asked(self) -> str | None:
         """The one result that the user wants to be warned of, if there is one."""
-        return self.kind if self.is_crossing else None
+        return self.classes[0] if self.is_crossing else None
 
 
 def _check_name(name: str) -> str:
@@ -117,7 +133,7 @@ class Question(SettingsGroup):
     horizon: int = Field(1, ge=1, le=1000)
     """How many B bars ahead a decision looks."""
     outcome: OutcomeSpec = OutcomeSpec()
-    """What is predicted: `direction`, `bands:-1%,1%`, `below:40` or `above:40`."""
+    """`direction`, `bands:-1%,1%`, `rises_above:L`, `falls_below:L`, `above:L` or `below:L`. L is as `40` or `p90`."""
     min_move: Amount = Amount(0.0)
     """A smaller move is `flat`: a number, or a percentage as in `0.1%`."""
     entry: Literal["last", "next"] = "last"
@@ -127,17 +143,20 @@ class Question(SettingsGroup):
     def name(self) -> str:
         return self.question
 
-    def spelled_out(self, step: str) -> str:
+    def spelled_out(self, step: str, level: float | None = None) -> str:
         """Returns the question in words, as the field `asked` of a record has it. `step` is a B bar's length.
 
-        >>> Question(outcome="below:40", horizon=3).spelled_out("1h")
+        `level` is a crossing's for one series.
+
+        >>> Question(outcome="below:p10", horizon=3).spelled_out("1h", 40)
         'below:40 within 3 bars of 1h'
         >>> Question(min_move="1%", entry="next").spelled_out("1d")
         'direction after 1 bar of 1d, flat under 1%, from the next tick'
         """
         bars = f"{self.horizon} {'bar' if self.horizon == 1 else 'bars'} of {step}"
         if self.outcome.is_crossing:
-            return f"{self.outcome} within {bars}"
+            outcome = self.outcome if level is None else replace(self.outcome, level=Level(level))
+            return f"{outcome} within {bars}"
         parts = [f"{self.outcome} after {bars}"]
         if self.outcome.kind == "direction" and self.min_move.number:
             parts.append(f"flat under {self.min_move}")
@@ -152,6 +171,7 @@ class Confidences(TextValue):
 
     usual: float = 0.7
     by_outcome: tuple[tuple[str, float], ...] = ()
+    is_usual_given: bool = field(default=False, compare=False)
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -164,7 +184,8 @@ class Confidences(TextValue):
                 raise ValueError(f"{number!r} is not a probability such as 0.7") from None
         if not all(0 < probability <= MAX_CONFIDENCE for probability in given.values()):
             raise ValueError(f"a confidence lies between 0 and {MAX_CONFIDENCE}, as in 0.7")
-        return cls(given.pop("", cls.usual), tuple(sorted(given.items())))
+        usual = given.pop("", None)
+        return cls(usual or cls.usual, tuple(sorted(given.items())), is_usual_given=usual is not None)
 
     def __str__(self) -> str:
         return ",".join([str(self.usual), *(f"{outcome}={least}" for outcome, least in self.by_outcome)])
@@ -196,6 +217,10 @@ class Mining(SettingsGroup):
 
     min_confidence: Confidences = Confidences()
     """The least confidence at which to call. Outcomes may differ, as in `0.9,below=0.4`."""
+    false_alarms: FalseAlarmRate | None = None
+    """For warnings, the false alarms to accept from each series, as in `2/month`. By default, misses count as much."""
+    levels: dict[str, Level] = Field({}, json_schema_extra={"toml_only": True})
+    """For a crossing, the levels of some series by name, in place of the outcome's own."""
     rule: Literal["weighted", "unanimous"] = "weighted"
     """`weighted` stacks all the evidence. `unanimous` calls a theme, or else only what all three layers vote for."""
     serves: str = "*"

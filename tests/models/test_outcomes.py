@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tercet.models.bars.grid import make_grid
+from tercet.models.decisions.levels import shared_level
 from tercet.models.decisions.outcomes import VOID, Closes, classify_outcomes, label_outcomes
 from tercet.schemas.settings import Question
 from tercet.schemas.time import HOUR_US, Span
@@ -54,13 +55,16 @@ def naive_outcome(bar, later_bars, question):
     kind = question.outcome.kind
     edges = [edge.number for edge in question.outcome.edges]
 
-    if kind in ("below", "above"):
+    if question.outcome.level:
+        level = question.outcome.level.number
+        if (kind == "rises_above" and bar.close > level) or (kind == "falls_below" and bar.close < level):
+            return None
         end_us = bar.time_us + question.horizon * HOUR_US
         inside = [later for later in following if later.time_us <= end_us]
         if not inside or following[-1].time_us < end_us:
             return None
-        crossed = any(later.low < edges[0] if kind == "below" else later.high > edges[0] for later in inside)
-        return kind if crossed else f"not_{kind}"
+        crossed = any(later.low < level if kind.endswith("below") else later.high > level for later in inside)
+        return question.outcome.classes[0 if crossed else 1]
 
     if len(following) < question.horizon:
         return None
@@ -85,6 +89,8 @@ def naive_outcome(bar, later_bars, question):
         {"outcome": "bands:-5%,0%,5%"},
         {"outcome": "below:38"},
         {"outcome": "above:42"},
+        {"outcome": "falls_below:38"},
+        {"outcome": "rises_above:42"},
     ],
 )
 def test_outcomes_equal_the_naive_ones(settings, horizon):
@@ -95,7 +101,8 @@ def test_outcomes_equal_the_naive_ones(settings, horizon):
         own = list(group)
         expected += [naive_outcome(bar, own[index + 1 :], question) for index, bar in enumerate(own)]
 
-    actual = label_outcomes(as_closes(bars), question, make_grid(Span.parse("1h"))).actual
+    levels = np.full(len(bars), shared_level(question))
+    actual = label_outcomes(as_closes(bars), question, make_grid(Span.parse("1h")), levels).actual
     assert [None if index == VOID else question.outcome.classes[index] for index in actual] == expected
     assert len(set(expected)) > 2
 
