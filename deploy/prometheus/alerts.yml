@@ -1,5 +1,23 @@
-# `critical` means that ticks are not being decided on, or are gone. A `warning` can wait for the morning.
+# `critical` means that an alarm is open, or that ticks are not being decided on, or are gone. A `warning` can wait for
+# the morning.
 groups:
+  - name: tercet-alarms
+    rules:
+      - alert: TercetAlarm
+        # It fires at once, as waiting would spend the lead time. The two minutes bridge a restart or a rebalance.
+        expr: max by (job, question, series) (max_over_time(tercet_alarm_open[2m])) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.question }}: {{ $labels.series }} is expected to cross its level."
+          runbook: docs/runbook.md#tercetalarm
+
+      - alert: TercetAlarmsOverCap
+        expr: sum by (job) (tercet_alarms_over_cap) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: More alarms are open than a worker lists, so some have no page of their own.
+          runbook: docs/runbook.md#tercetalarmsovercap
+
   - name: tercet-stream
     rules:
       - alert: TercetNoWorkers

@@ -6,6 +6,7 @@ import time
 from collections import ChainMap
 from collections.abc import AsyncIterable
 from contextlib import suppress
+from itertools import chain
 
 from aiokafka import TopicPartition
 from faust.types import TP
@@ -32,7 +33,7 @@ _FETCH_WAIT_MS = 20
 _HANDOVER_TIMEOUT_S = 1.0  # after this, Faust is taken to have dropped the last batch
 _MAX_BATCH_S = 1.0  # partitions that are left over are fetched again, in another order
 _COMPILE_TIMEOUT_S = 600
-_REJECT_METRICS_INTERVAL_S = 1.0
+_SERIES_METRICS_INTERVAL_S = 1.0
 
 
 class Agent:
@@ -75,7 +76,7 @@ class Agent:
         self._lagging: set[int] = set()
         """The partitions that had a backlog at the last fetch."""
         self._is_stopping = False
-        self._reject_metrics_due = 0.0
+        self._series_metrics_due = 0.0
 
     async def run(self, batches: AsyncIterable[FetchBatch]) -> None:
         """Processes batches until the process ends, which it does on any error."""
@@ -95,7 +96,7 @@ class Agent:
                             partition.send_heartbeats(cutoff_us)
                     # 4. Records, state and offset in one transaction for each partition, and then RocksDB.
                     await self._manager.checkpoint_if_due(self._lagging)
-                    self._update_reject_metrics()
+                    self._update_series_metrics()
 
     async def fetch(self) -> tuple[TP, FetchBatch] | None:
         """Returns the next batch and a partition for Faust to route it by, or None if no partition is ready.
@@ -186,6 +187,7 @@ class Agent:
 
     async def _wait_for_partitions(self) -> None:
         metrics.LAG.set(0)
+        self._update_series_metrics()  # its series are now another worker's to report
         if self._manager.assigned is not None:  # a spare worker, or one whose restores have timers of their own
             self._watchdog.expect(READING_TICKS)
         self._handed_over.set()
@@ -200,10 +202,12 @@ class Agent:
         self._lagging = {number for number, lag in lags.items() if lag > 0}
         metrics.LAG.set(sum(lags[number] for number in self._lagging))
 
-    def _update_reject_metrics(self) -> None:
-        if time.monotonic() < self._reject_metrics_due:
+    def _update_series_metrics(self) -> None:
+        if time.monotonic() < self._series_metrics_due:
             return
-        self._reject_metrics_due = time.monotonic() + _REJECT_METRICS_INTERVAL_S
+        self._series_metrics_due = time.monotonic() + _SERIES_METRICS_INTERVAL_S
         now_us = time.time_ns() // 1000
-        by_partition = [partition.rejected.current(now_us) for partition in self._manager.partitions.values()]
-        metrics.set_rejected_series(ChainMap(*by_partition))
+        partitions = self._manager.partitions.values()
+        metrics.set_rejected_series(ChainMap(*(partition.rejected.current(now_us) for partition in partitions)))
+        alarms = (partition.alarms.current(now_us, partition.layout.layers.step.us) for partition in partitions)
+        metrics.set_open_alarms(list(chain.from_iterable(alarms)))

@@ -5,8 +5,8 @@ Counters move only when a checkpoint has committed: until then their increments 
 
 import socket
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from heapq import nlargest
+from collections.abc import Callable, Collection, Iterable, Mapping
+from heapq import nlargest, nsmallest
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -26,6 +26,7 @@ from ...schemas.ticks import RejectReason
 from .state_format import Rejections
 
 _MAX_REPORTED_SERIES = 100
+_MAX_LISTED_ALARMS = 1000
 _SWITCHED_TASKS = OPTIONAL_TASKS | STANDALONE_TASKS
 
 
@@ -117,6 +118,23 @@ SERIES_REJECTS_IN_A_ROW = Gauge(
     ["series"],
 )
 
+# Alarms
+ALARM_OPEN = Gauge(
+    "tercet_alarm_open",
+    f"1 while a series has an open alarm. A worker lists at most {_MAX_LISTED_ALARMS:,}.",
+    ["question", "series"],
+)
+ALARMS_OVER_CAP = Gauge("tercet_alarms_over_cap", "Open alarms that this worker leaves out of tercet_alarm_open.")
+
+
+def set_open_alarms(alarms: Collection[tuple[str, str]]) -> None:
+    """Sets the gauges from each open alarm's question and series. One that is listed keeps its place until it ends."""
+    listed = _labels_of(ALARM_OPEN)
+    shown = nsmallest(_MAX_LISTED_ALARMS, alarms, key=lambda labels: (labels not in listed, labels))
+    ALARMS_OVER_CAP.set(len(alarms) - len(shown))
+    if set(shown) != listed:
+        _replace_samples(ALARM_OPEN, dict.fromkeys(shown, 1))
+
 
 def set_rejected_series(by_series: Mapping[str, Rejections]) -> None:
     """Sets the gauges of the series with rejects: the longest streaks first, and then the highest totals."""
@@ -126,9 +144,13 @@ def set_rejected_series(by_series: Mapping[str, Rejections]) -> None:
     _replace_samples(SERIES_REJECTS_IN_A_ROW, {(name,): rejections.in_a_row for name, rejections in worst})
 
 
+def _labels_of(gauge: Gauge) -> set[tuple[str, ...]]:
+    return {tuple(sample.labels.values()) for family in gauge.collect() for sample in family.samples}
+
+
 def _replace_samples(gauge: Gauge, by_labels: Mapping[tuple[str, ...], int]) -> None:
     """Sets the new samples before it removes the old, so that a scrape never finds a series missing."""
-    old = {tuple(sample.labels.values()) for family in gauge.collect() for sample in family.samples}
+    old = _labels_of(gauge)
     for labels, value in by_labels.items():
         gauge.labels(*labels).set(value)
     for labels in old - by_labels.keys():

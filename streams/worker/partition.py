@@ -31,6 +31,7 @@ from ..known_messages import KnownMessage
 from . import metrics
 from .intake import ELSEWHERE, EVERYWHERE, Intake, PendingTicks, RawTick, route
 from .known_inputs import NO_ROOM, KnownInputs
+from .open_alarms import OpenAlarms
 from .outbox import Outbox
 from .series_cache import NOT_CACHED, SeriesCache
 from .state_format import PROGRESS_KEY, HeldTick, PartitionProgress, RejectedSeries, StateRecord, rejected_key
@@ -109,6 +110,7 @@ class Partition:
         self.cache = SeriesCache(self._engine, store, self.progress.holes)
         self._known_inputs = KnownInputs(self._engine, self.progress)
         self.rejected = RejectedSeries(store.get(rejected_key(number)), config.layout.layers.step.us)
+        self.alarms = OpenAlarms(store)
         self.outbox = Outbox(config.app, number)
         self._was_rebuilt = False
         self._last_recount_us = 0
@@ -167,6 +169,7 @@ class Partition:
     def mark_committed(self, changelog_end: int) -> None:
         """Writes the committed changes to the store, adds the outbox's counts to the metrics, and empties it."""
         self.store.apply(self.changes(), changelog_end)
+        self.alarms.update(self._engine.state)
         self.cache.mark_saved()
         self.rejected.has_changed = False
         self._was_rebuilt = False
