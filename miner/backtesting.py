@@ -18,7 +18,7 @@ from ..schemas.backtest import Ablation, Findings
 from ..schemas.errors import TercetError
 from ..schemas.settings import Forecasting, Testing
 from ..schemas.settings.mining import EvidenceKind
-from .episodes import with_episodes
+from .episodes import score_episodes
 from .history import without_bars_ahead
 from .job import MiningJob
 from .keywords import Frame
@@ -124,10 +124,8 @@ def run_backtest(
         position_signs(job.question.outcome)  # refuses a crossing before the work is done
     history = without_bars_ahead(served_history(history, job), job.layout)
     run = walk_forward(history, job, comm, split_us, testing.refits)
-    findings = score_backtest(run, _ablate(run, history, comm) if ablations else [])
-    warnings = None
-    if job.question.outcome.is_warning:
-        findings, warnings = with_episodes(findings, run, history)
+    episodes, warnings = score_episodes(run, history) if job.question.outcome.is_warning else (None, None)
+    findings = score_backtest(run, _ablate(run, history, comm) if ablations else [], episodes)
     returns = None
     if testing.cost is not None:
         trading, returns = trade_calls(run, history, testing.cost)

@@ -5,8 +5,7 @@ import numpy as np
 from ..models.decisions.episodes import EpisodeScorer
 from ..models.decisions.outcomes import CROSSED, Examples, furthest_column
 from ..models.history import History
-from ..reports.warnings import WarningTrace, warnings_verdict
-from ..schemas.backtest import Findings
+from ..reports.warnings import WarningTrace
 from ..schemas.episodes import MissedEpisode, ThresholdScore, WarningFindings
 from ..schemas.time import from_us
 from .walk_forward import BacktestRun
@@ -17,13 +16,10 @@ _MAX_MISSED = 100
 _LIFTED_REASONS = ("", "below_confidence", "no_proven_skill", "drifted")  # the others hold at any threshold
 
 
-def with_episodes(findings: Findings, run: BacktestRun, history: History) -> tuple[Findings, WarningTrace]:
-    """The findings with their episodes, which the verdict gives after its headline, and a series to draw."""
+def score_episodes(run: BacktestRun, history: History) -> tuple[WarningFindings, WarningTrace]:
+    """What a backtest found about its episodes, and a series to draw them on."""
     scorer = episode_scorer(run, history)
-    warnings = _score_warnings(run, scorer)
-    headline, rest = findings.verdict.split(". ", 1)
-    verdict = " ".join(filter(None, [f"{headline}.", warnings_verdict(warnings), rest]))
-    return findings.model_copy(update={"warnings": warnings, "verdict": verdict}), _trace(run, scorer, history)
+    return _score_warnings(run, scorer), _trace(run, scorer, history)
 
 
 def episode_scorer(run: BacktestRun, history: History) -> EpisodeScorer:
@@ -61,7 +57,6 @@ def nearness(examples: Examples, sign: int) -> np.ndarray:
 
 
 def _score_warnings(run: BacktestRun, scorer: EpisodeScorer) -> WarningFindings:
-    """All that a backtest found about its episodes."""
     examples = run.examples
     plain_scores = nearness(examples, run.job.question.outcome.sign)
 

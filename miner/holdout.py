@@ -9,7 +9,7 @@ import numpy as np
 
 from ..models.decisions.evaluation import OUTCOME_P_VALUE, SKILL_P_VALUE, score_decisions
 from ..models.decisions.fit import FittedModel
-from ..models.decisions.outcomes import CROSSED, Examples, Outcomes
+from ..models.decisions.outcomes import CROSSED, NOT_CROSSED, Examples, Outcomes
 from ..models.decisions.policy import Decisions, apply_policy
 from ..models.decisions.predictor import Prediction, Predictor, QuestionModel
 from ..models.history import History, group_rows
@@ -80,6 +80,8 @@ def evaluate_holdout(
     proven = [overall.p_value <= SKILL_P_VALUE and score.p_value <= OUTCOME_P_VALUE for score in by_outcome]
     if validated:
         proven[CROSSED] = _are_warnings_proven(by_outcome[CROSSED], validated.score(policy.thresholds[CROSSED]))
+        # An all-clear is the other side of a warning, and can hardly beat a base rate of 99% by itself.
+        proven[NOT_CROSSED] |= proven[CROSSED]
 
     # The further tests can only take calls away, so they need no correction for testing the same data again.
     # 2. Rule out hits that a random walk would give too.
@@ -118,6 +120,8 @@ def evaluate_tails(
         return policy
     decisions = apply_policy(_predict(model, tails, history, job, comm), model, policy)
     called = decisions.confident & np.array(policy.proven)[decisions.outcome]
+    if job.question.outcome.is_warning:
+        called &= decisions.outcome == CROSSED
     passed = set()
     for name, rows in zip(history.series, group_rows(tails.windows.series, len(history.series)), strict=True):
         score = score_decisions(decisions[rows], called[rows], tails.outcomes[rows], np.array(model.base_rates))

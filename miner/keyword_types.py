@@ -59,6 +59,8 @@ class _Mining(TypedDict, total=False):
     """The settings of `Mining`."""
 
     min_confidence: str | float
+    false_alarms: str | None
+    levels: Mapping[str, Any]
     rule: Literal["weighted", "unanimous"]
     serves: str
     seed: int

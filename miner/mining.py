@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from ..models.decisions.evaluation import SKILL_P_VALUE
 from ..models.decisions.fit import fit_input_limits, fit_model
+from ..models.decisions.outcomes import CROSSED
 from ..models.history import History
 from ..models.parallel import Communicator
 from ..schemas.library import Library, Score, Validation
@@ -123,7 +124,8 @@ def _score_on_unseen_series(split: HistorySplit, history: History, job: MiningJo
     with comm.progress.within("on half the series"):
         fitted = fit_model(training, history, job.layout, job.question, job.mining, comm)
         halves = split._replace(training=training, holdout=holdout)
-        return evaluate_holdout(fitted, halves, without_attributes, job, comm).score
+        result = evaluate_holdout(fitted, halves, without_attributes, job, comm)
+    return result.by_outcome[CROSSED] if job.question.outcome.is_warning else result.score
 
 
 def _generalises(unseen_score: Score | None) -> bool:

@@ -16,20 +16,21 @@ from ..models.decisions.outcomes import VOID, has_next_entry
 from ..reports.library import describe_question
 from ..reports.verdict import VerdictInputs, reach_verdict
 from ..schemas.backtest import Ablation, Findings, Method, Recall
+from ..schemas.episodes import WarningFindings
 from ..schemas.library import Score
 from ..schemas.time import DAY_US, from_us
 from .random_walk import RandomWalkComparison, compare_with_random_walk, lean_of
 from .walk_forward import BacktestRun
 
 
-def score_backtest(run: BacktestRun, ablations: list[Ablation]) -> Findings:
+def score_backtest(run: BacktestRun, ablations: list[Ablation], warnings: WarningFindings | None = None) -> Findings:
     """All that a backtest found, with its verdict."""
     decisions = run.decisions
     outcomes = run.examples.outcomes
     called = run.called
     baselines = _score_baselines(run)
     inputs = _verdict_inputs(run, baselines)
-    finding, verdict = reach_verdict(inputs)
+    finding, verdict = reach_verdict(inputs, warnings)
     more_history_days = None
     if finding == "not_proven" and inputs.history_needed_us is not None:
         more_history_days = max(inputs.history_needed_us - inputs.history_us, 0) / DAY_US
@@ -54,6 +55,7 @@ def score_backtest(run: BacktestRun, ablations: list[Ablation]) -> Findings:
         methods=[_score_own_method(run), *baselines],
         calibration=calibration_of(decisions.probabilities, outcomes),
         ablations=ablations,
+        warnings=warnings,
     )
 
 

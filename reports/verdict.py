@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from ..models.decisions.evaluation import PROMISING_P_VALUE, SKILL_P_VALUE
 from ..models.statistics import overconfidence_p_value
 from ..schemas.backtest import Finding, Method, Recall
+from ..schemas.episodes import WarningFindings
 from ..schemas.library import Score
 from ..schemas.library.decisions import NoiseKind
 from ..schemas.settings.mining import OutcomeSpec
 from .library import NOISE_EXPLANATIONS, describe_history_needed
+from .warnings import describe_episodes
 
 # A shortfall is the stated confidence less the hit rate.
 _TOLERATED_SHORTFALL = 0.03
@@ -64,13 +66,15 @@ class VerdictInputs:
         return self.by_outcome[self.asked] if self.asked else self.calls
 
 
-def reach_verdict(inputs: VerdictInputs) -> tuple[Finding, str]:
+def reach_verdict(inputs: VerdictInputs, warnings: WarningFindings | None = None) -> tuple[Finding, str]:
     """Returns the finding, and the text that explains it. The first sentence serves as a headline."""
+    episodes = list(describe_episodes(warnings)) if warnings else []
     if inputs.primary.calls:
         finding, headline = _finding_with_calls(inputs)
-        sentences = [headline, *_describe_calls(inputs)]
+        sentences = [headline, *episodes, *_describe_calls(inputs)]
     else:
         finding, sentences = _finding_without_calls(inputs)
+        sentences += episodes
     for outcome, score in inputs.by_outcome.items():
         if outcome != inputs.asked and score.calls and (inputs.asked or _is_overconfident(score)):
             sentences.append(

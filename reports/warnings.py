@@ -65,24 +65,25 @@ def describe_thresholds(findings: WarningFindings) -> str:
     return " to ".join(dict.fromkeys(f"{pick(findings.thresholds):.0%}" for pick in (min, max)))
 
 
-def warnings_verdict(findings: WarningFindings) -> str:
-    """Returns the sentences that say how many episodes were warned of, and at what price."""
+def describe_episodes(findings: WarningFindings) -> Iterator[str]:
+    """Yields the sentences of the verdict that say how many episodes were warned of, and at what price."""
     own = findings.made.tercet
     plain = findings.made.plain
-    false_alarms = f"{own.false_alarms:,} of its {own.alarms:,} alarms were false"
-    rate = f"{describe_rate(own.false_alarms_per_month)} a month" + " for each series" * (len(findings.levels) > 1)
-    if not findings.episodes:
-        return f"The test held no episode, and {false_alarms}: {rate}." if own.alarms else ""
     if not own.alarms:
-        return f"None of the {findings.episodes:,} episodes had a warning."
-    sentences = [
-        f"It warned of {own.warned:,} of {findings.episodes:,} episodes{_ahead(own)}, and {false_alarms}: {rate}.",
-        f"With no more false alarms, a plain threshold on the present value warned of {plain.warned:,}{_ahead(plain)}.",
-    ]
+        if findings.episodes:
+            yield f"None of the {findings.episodes:,} episodes had a warning."
+        return
+    if findings.episodes:
+        yield f"It warned of {own.warned:,} of {findings.episodes:,} episodes{_ahead(own)}."
+    else:
+        yield "The test held no episode."
+    rate = f"{describe_rate(own.false_alarms_per_month)} a month" + " for each series" * (len(findings.levels) > 1)
+    yield f"False alarms were {own.false_alarms:,} of {own.alarms:,}, or {rate}."
     accepted = findings.accepted_false_alarms_per_month
     if accepted and own.false_alarms_per_month > _OVER_RATE * accepted:
-        sentences.append(f"That is more false alarms than the {describe_rate(accepted)} a month that were asked for.")
-    return " ".join(sentences)
+        yield f"That is more than the {describe_rate(accepted)} that were accepted."
+    if findings.episodes:
+        yield f"With no more of them, a plain threshold on the present value warned of {plain.warned:,}{_ahead(plain)}."
 
 
 def _ahead(score: EpisodeScore) -> str:

@@ -1,7 +1,10 @@
 """The figure of a backtest's warnings: one series with its level, its episodes and its alarms."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from .series_figure import MAX_NAME_LENGTH, add_legend_above, draw_long_line
 from .style import BLUE, GREEN, INK, MUTED, ORANGE, PAGE_WIDTH, RED, Picture, styled
@@ -19,7 +22,7 @@ def draw_warnings(trace: WarningTrace) -> Picture:
     """Draws the whole test, and below it the largest episodes that were warned of and the largest that was not."""
     close_ups = _largest_episodes(trace)
     picture = Picture((PAGE_WIDTH, 5.4 if close_ups else 3.2))
-    mosaic = [["whole"] * len(close_ups), list(map(str, close_ups))] if close_ups else [["whole"]]
+    mosaic: list[Any] = [["whole"] * len(close_ups), list(map(str, close_ups))] if close_ups else [["whole"]]
     panels = picture.subplot_mosaic(mosaic, height_ratios=[4, 3][: len(mosaic)])
     _draw_whole_test(panels["whole"], trace)
     for episode in close_ups:
@@ -68,6 +71,8 @@ def _draw_close_up(axes: Axes, trace: WarningTrace, episode: int) -> None:
             if len(run):
                 ends = np.array([run[0], run[-1] + trace.step_us]).astype("M8[us]")
                 axes.axvspan(*ends, color=colour, alpha=0.2, linewidth=0)
-    axes.xaxis.get_major_locator().maxticks = dict.fromkeys(range(8), 6)  # type: ignore[attr-defined]
+    locator = AutoDateLocator(minticks=2, maxticks=6)
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     result = "Warned of" if trace.is_warned[episode] else "Missed"
     axes.set_title(f"{result}, and reached {trace.peaks[episode]:.6g}", loc="left")

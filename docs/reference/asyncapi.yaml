@@ -512,6 +512,7 @@ components:
             - no_library
             - unknown_series
             - mined_period
+            - already_there
             - unfamiliar_input
             - no_match
             - layers_disagree
@@ -547,6 +548,14 @@ components:
           default: null
           description: How often the called outcome happened in the mined history.
           title: Base Rate
+        alarm:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: For a call of `crosses`, the id of the first call in its unbroken run of warnings. Page when it equals
+            `id`.
+          title: Alarm
         probabilities:
           anyOf:
           - additionalProperties:
@@ -955,8 +964,8 @@ components:
           anyOf:
           - type: number
           - type: 'null'
-          description: The change to the end of the horizon or, for `below` and `above`, to the value that went furthest that
-            way.
+          description: The change to the end of the horizon or, for a crossing, to the value that went furthest toward the
+            level.
           title: Move
       required:
       - version
