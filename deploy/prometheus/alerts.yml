@@ -66,10 +66,10 @@ groups:
       - alert: TercetRejecting
         # The second half is for a feed too slow to have ten rejects in an hour.
         expr: |
-          sum by (job) (increase(tercet_rejects_total[1h]))
+          sum by (job) (increase(tercet_rejects_total{reason!="market_closed"}[1h]))
             > clamp_min(0.01 * sum by (job) (increase(tercet_ticks_total[1h])), 10)
           or
-          sum by (job) (increase(tercet_rejects_total[4d]))
+          sum by (job) (increase(tercet_rejects_total{reason!="market_closed"}[4d]))
             > clamp_min(0.5 * sum by (job) (increase(tercet_ticks_total[4d])), 2.5)
         labels: {severity: warning}
         annotations:

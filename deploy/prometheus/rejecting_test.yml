@@ -20,6 +20,16 @@ tests:
               runbook: docs/runbook.md#tercetrejecting
       - {alertname: TercetRejecting, eval_time: 8h, exp_alerts: []}
 
+  - name: trades after hours are no fault
+    interval: 30m
+    input_series:
+      - series: tercet_rejects_total{job="tercet",instance="a",reason="market_closed"}
+        values: 0+500x8
+      - series: tercet_ticks_total{job="tercet",instance="a"}
+        values: 0+500x8
+    alert_rule_test:
+      - {alertname: TercetRejecting, eval_time: 4h, exp_alerts: []}
+
   - name: one tick in a thousand is late
     interval: 30m
     input_series:

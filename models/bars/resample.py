@@ -259,7 +259,7 @@ class Resampler:
             return self._admit_all(ticks, written_us, rules)
         is_heartbeat = np.isnan(ticks.values).all(axis=1)
         placed_us, is_counted = self._hours.place(ticks.time_us)
-        self._hours.warn_if_unknown(ticks.time_us[~is_heartbeat])
+        self._hours.warn_if_unknown(ticks.time_us[~is_heartbeat], rules.from_file)
         is_counted |= is_heartbeat
         placed = Ticks(ticks.series, np.where(is_heartbeat, ticks.time_us, placed_us), ticks.values)[is_counted]
         resampled = self._admit_all(placed, placed.time_us if rules.from_file else written_us[is_counted], rules)

@@ -57,9 +57,11 @@ class TradingHours:
         closes_us = self.schedule.closes_us
         return closes_us.take(np.searchsorted(closes_us, times_us), mode="clip") == times_us
 
-    def warn_if_unknown(self, times_us: np.ndarray) -> None:
+    def warn_if_unknown(self, times_us: np.ndarray, from_file: bool) -> None:
         """Says, once in a process, that some of these ticks are from years whose holidays the calendar lacks."""
-        if len(times_us) and (times_us.min() < self._known_from_us or times_us.max() >= self._known_until_us):
+        # A live tick from before the calendar is a wrong clock's, or one that warms the kernels.
+        is_early = from_file and (times_us < self._known_from_us).any()
+        if is_early or (times_us >= self._known_until_us).any():
             _warn_of_unknown_years(self._market, self.schedule.first_known.year, self.schedule.last_known.year)
 
     def _in_one_bar(self, days: np.ndarray, later_days: np.ndarray) -> np.ndarray:

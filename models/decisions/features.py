@@ -11,7 +11,7 @@ import numpy as np
 from ...schemas.library import Context
 from ...schemas.settings import Layout, Question
 from ...schemas.time import DAY_US, WEEK_US, YEAR_US
-from ..bars.grid import local_us, make_grid
+from ..bars.grid import clock_zone, local_us, make_grid
 from ..bars.normalise import NormalisedWindows, quantise, root_mean_square
 from ..bars.rings import B_RING, C_RING
 from ..bars.tables import HIGH, LOW, ArrayTable
@@ -59,7 +59,7 @@ class FeatureExtractor:
         self._question = question
         self._context = context
         self._without = without
-        self._grid = make_grid(layout.layers.step, layout.timezone)
+        self._grid = make_grid(layout.layers.step, clock_zone(layout))
 
     def extract(
         self,

@@ -9,7 +9,7 @@ import numpy as np
 from ...schemas.holidays import holiday_dates
 from ...schemas.settings.layout import AGGREGATES, Layout
 from ...schemas.time import DAY_US
-from ..bars.grid import bar_starts, grid_of, local_us, make_grid
+from ..bars.grid import bar_starts, clock_zone, grid_of, local_us, make_grid
 from ..events import EVERY_SERIES
 from .aggregate import fill_bars
 from .log import KnownLog
@@ -37,7 +37,7 @@ class KnownLookup:
         self._aggregates = [AGGREGATES.index(channel.aggregate) for channel in layout.known]
         self._calendar = layout.holidays
         self._grid = grid_of(layout)
-        self._clock = make_grid(layout.layers.step, layout.timezone)  # a holiday begins at midnight in any session
+        self._clock = make_grid(layout.layers.step, clock_zone(layout))  # a holiday begins at midnight in any session
 
     def values(
         self, known: KnownLog, series: str | Sequence[str], origins_us: np.ndarray, ends_us: np.ndarray

@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 
 from ...models.bars import NEVER, Bars, Ticks
-from ...models.bars.admission import COUNTED, DEFERRED, DISPROVED, FUTURE, HELD, LATE, STRAY
+from ...models.bars.admission import COUNTED, DEFERRED, DISPROVED, FUTURE, HELD, LATE, MARKET_CLOSED, STRAY
 from ...models.bars.open_bars import FINAL, STORE
 from ...models.bars.resample import RewindRequest
 from ...models.bars.tables import COUNT
@@ -49,6 +49,7 @@ _REJECTS_BY_VERDICT = {
     FUTURE: (RejectReason.FAR_AHEAD, "its time is more than --max-ahead after the time at which it was written"),
     DISPROVED: (RejectReason.FAR_AHEAD, "its time is far ahead of the next tick's"),
     STRAY: (RejectReason.BAD_TIME, "it was the series' first, and a year or more before the next"),
+    MARKET_CLOSED: (RejectReason.MARKET_CLOSED, "its time is outside the trading hours of the app's market"),
 }
 _RETRACTED = "the ticks of this bar had a wrong time, and the series has gone back to the right one"
 _REASONS_WITH_A_NAME = (
@@ -441,7 +442,8 @@ class Partition:
     ) -> None:
         """Queues a record for the rejects topic, and counts its ticks against the series of this name."""
         self.outbox.add_reject(raw, reason, detail, ticks)
-        self.rejected.add(name, reason, ticks, intake.now_us)
+        if reason != RejectReason.MARKET_CLOSED:  # trades after hours are no fault of their series
+            self.rejected.add(name, reason, ticks, intake.now_us)
 
     # Series
 
