@@ -166,7 +166,12 @@ def _ablate(run: BacktestRun, history: History, comm: Communicator) -> list[Abla
 
 def _ablation_variants(run: BacktestRun) -> dict[str, list[str]]:
     """The kinds of evidence that each variant leaves out, by its name."""
-    is_absent = {"covariates": not run.job.layout.channels, "events": not run.libraries[0].model.context.tags}
+    layout = run.job.layout
+    is_absent = {
+        "covariates": not layout.channels,
+        "events": not run.libraries[0].model.context.tags,
+        "known": not (layout.known or layout.holidays),
+    }
     kinds = [kind for kind in get_args(EvidenceKind) if kind not in run.job.mining.without and not is_absent.get(kind)]
     variants: dict[str, list[str]] = {"everything": []} | {f"without {kind}": [kind] for kind in kinds}
     if "patterns" in kinds:

@@ -81,7 +81,9 @@ class _ExplainingTask(Task):
         if self._stored and self._stored.get("evidence") != record.get("evidence"):
             return Explanation(self._stored, self._library, layers=[], episodes=[], is_outdated=True)
         series = np.array(close.series, object)
-        prediction = self._decisions.predict(close.windows, series, close.events, predict_all=True).prediction
+        prediction = self._decisions.predict(
+            close.windows, series, close.events, close.known, predict_all=True
+        ).prediction
         self._decisions.input_screen.screen(close.windows, close.series)  # shown as they were matched: despiked
         layers = _layer_views(close.windows, prediction.patterns[0], self._library) if len(prediction) else []
         return Explanation(self._stored or record, self._library, layers, prediction.episodes.ravel().tolist())

@@ -137,7 +137,9 @@ def _predict(model: Model, examples: Examples, history: History, job: MiningJob,
 
     def predict_chunk(number: int) -> Prediction:
         chunk = examples[number * _ROWS_PER_CHUNK : (number + 1) * _ROWS_PER_CHUNK]
-        return predictor.predict(chunk.windows, chunk.series.tolist(), events, [np.arange(len(chunk))])[0]
+        return predictor.predict(chunk.windows, chunk.series.tolist(), events, history.known, [np.arange(len(chunk))])[
+            0
+        ]
 
     return Prediction.join(comm.parallel_map(predict_chunk, ceil(len(examples) / _ROWS_PER_CHUNK)))
 

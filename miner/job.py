@@ -1,5 +1,6 @@
 """The settings of one mining, checked against each other."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -20,7 +21,10 @@ from ..schemas.settings import (
 )
 from ..schemas.settings.uses import setting_names
 from ..schemas.tasks import OPTIONAL_TASKS
+from ..schemas.time import DAY_US
 from .history import read_history
+
+log = logging.getLogger(__name__)
 
 Group = TypeVar("Group", bound=SettingsGroup)
 
@@ -78,6 +82,18 @@ class MiningJob:
                 options.warn_unused(setting_names(*spec.settings_groups), f"without --{name}")
         rule = self.mining.rule
         options.warn_unused(["prefix_share" if rule == "weighted" else "without"], f"under --rule {rule}")
+        if rule == "unanimous" and "forecasts" not in self.tasks:
+            options.warn_unused(["known"], "under --rule unanimous")
+        if not self.layout.known:
+            options.warn_unused(["issued"], "without --known")
+        if (
+            self.layout.holidays
+            and "timezone" not in self.layout.model_fields_set
+            and self.layout.layers.step.us < DAY_US
+        ):
+            log.warning(
+                "Holidays are taken to begin at midnight UTC. If the series has another clock, give --timezone."
+            )
         if self.question.outcome.kind != "direction":
             options.warn_unused(["min_move"], f"with --outcome {self.question.outcome}")
         if not self.question.outcome.is_warning:

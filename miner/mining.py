@@ -1,5 +1,6 @@
 """Mines a library: fits its models on the earlier part of a history, and tests them on the rest."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,14 @@ from ..models.decisions.fit import fit_input_limits, fit_model
 from ..models.decisions.outcomes import CROSSED
 from ..models.history import History
 from ..models.parallel import Communicator
-from ..schemas.library import Library, Score, Validation
+from ..schemas.library import Library, Model, Score, Validation
 from .dataset import HistorySplit, TooLittleHistory, can_be_fitted, split_history
 from .history import SeriesExtents, find_history_end
 from .holdout import evaluate_holdout, evaluate_tails
 from .job import MiningJob
 from .optional_tasks import fit_optional_tasks
+
+log = logging.getLogger(__name__)
 
 _MAX_UNSEEN_SHORTFALL = 0.03  # of the hit rate below the stated confidence, on series that the model never saw
 
@@ -45,6 +48,9 @@ def mine_history(history: History, job: MiningJob, comm: Communicator) -> Librar
         )
         fitted = fit_model(split.training, history, job.layout, job.question, job.mining, comm)
         model = fitted.model
+
+        if comm.rank == 0:
+            _warn_of_unused_inputs(model, job)
 
         # 3. Test the decisions, and so set the policy.
         comm.progress.stage("testing on the holdout")
@@ -82,6 +88,15 @@ def served_history(history: History, job: MiningJob) -> History:
     if history.series and not served.series:
         raise TooLittleHistory(f"no series of the history matches --serves {job.mining.serves!r}")
     return served
+
+
+def _warn_of_unused_inputs(model: Model, job: MiningJob) -> None:
+    for channel, scale in zip(job.layout.known, model.context.known_scales, strict=True):
+        if scale is None:
+            log.warning(
+                f"Decisions make no use of the known input {channel.name!r}. It never varies, or its value at the end "
+                "of the horizon had seldom been issued in time."
+            )
 
 
 def _mined_periods(history: History, split: HistorySplit, job: MiningJob, end_us: int) -> tuple[int, dict[str, int]]:

@@ -69,11 +69,12 @@ class Runner:
 
 
 def engine_for(history: History, layout: Layout, app: str = "tercet") -> Engine:
-    """An engine that knows the history's series and events, and has seen no bar yet."""
+    """An engine that knows the history's series, events and known inputs, and has seen no bar yet."""
     engine = Engine(layout, app=app)
     for name in history.series:
         engine.add_series(name)
     engine.state.events = history.event_log()
+    engine.state.known = history.known
     return engine
 
 
@@ -106,7 +107,7 @@ def _records_since(records: list[RecordDict], since_us: int) -> list[RecordDict]
 def read_history_for(library: Library, sources: Sequence[Any], options: Options) -> History:
     """Reads a history as the library's own was read, unless the options name other columns."""
     extras = Extras(events=options.get(Extras).events)
-    return read_history(sources, library.layout, options.get(Columns, library.columns), extras)
+    return read_history(sources, library.layout, options.get(Columns, library.columns), extras, needs_known=False)
 
 
 def replay_sources(
@@ -277,7 +278,7 @@ class _TracingTask(Task):
         series = np.array(batch.series, object)[is_selected]
         rows = self._selection.rows_of(windows)
 
-        decided = self._task.predict(windows, series, batch.events, predict_all=True)
+        decided = self._task.predict(windows, series, batch.events, batch.known, predict_all=True)
         reasons = decided.reasons.tolist()
         if self._tracker is not None:
             calls = self._task.open_calls(windows, series.tolist(), decided, ids={})

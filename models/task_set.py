@@ -91,7 +91,7 @@ class TaskSet:
     def step(self, windows: WindowBatch, series: list[str], state: EngineState, app: str, abstentions: bool) -> Outputs:
         """Runs each task on these closes, whose series are named row by row."""
         outputs = {}
-        for name, batch in self._batches(TaskInput(series, windows, state.events, app, abstentions)):
+        for name, batch in self._batches(TaskInput(series, windows, state.events, app, abstentions, state.known)):
             output = self.tasks[name].step(batch, state.by_task[name]) if batch.series else TaskOutput()
             if output.events:
                 state.events.add_found(output.events, _first_closes_us(batch))

@@ -17,6 +17,8 @@ from ..bars.rings import B_RING, C_RING
 from ..bars.tables import HIGH, LOW, ArrayTable
 from ..bars.windows import WindowBatch, b_scale
 from ..events import EventLog
+from ..known.log import KnownLog
+from .known_features import KnownFeatures
 from .levels import levels_of
 from .outcomes import boundary_moves
 
@@ -60,6 +62,7 @@ class FeatureExtractor:
         self._context = context
         self._without = without
         self._grid = make_grid(layout.layers.step, clock_zone(layout))
+        self._known = KnownFeatures(layout, question)
 
     def extract(
         self,
@@ -68,6 +71,7 @@ class FeatureExtractor:
         series: Sequence[str],
         events: EventLog,
         attributes: Mapping[str, list[str]],
+        known: KnownLog,
     ) -> Features:
         """Returns the features of a batch. `windows` is the batch normalised, and `series` names each row's series."""
         has_tag, recency = self._tags(batch.time_us, list(series), events, attributes)
@@ -82,6 +86,8 @@ class FeatureExtractor:
             "calendar": calendar,
             "covariates": [*covariates, levels],
             "events": [2 * has_tag, 2 * recency],
+            # These stay last, where `missing_inputs` finds them.
+            "known": self._known.extract(known, series, batch.time_us, self._context.known_scales),
         }
         contexts = {
             "always": [boundaries, np.zeros(len(batch))],

@@ -18,14 +18,16 @@ from ..history import History, group_rows
 from ..parallel import Communicator, map_chunks
 from ..statistics import independent_count
 from ..validation import PurgedFolds
+from .fallbacks import complete_rows, fit_fallbacks, score_out_of_fold, stack_with_fallbacks
 from .features import FeatureExtractor, Features, find_cycles
+from .known_features import KnownFeatures, hide_at_random
 from .levels import resolve_levels
 from .neighbours import DtwNeighbours, tune_neighbours
 from .network import fit_networks, softmax
 from .outcomes import Examples
 from .patterns import PatternMatcher, discover_patterns, pattern_length
 from .screening import fit_unevenness_limits, window_widths
-from .stacking import collect_evidence, fit_stacking, stack_evidence
+from .stacking import collect_evidence, fit_stacking
 from .themes import ThemeSelection, occurs, propose_themes, resolve_expert, select_themes
 from .unanimous import LayerVoters, fit_unanimous
 
@@ -155,7 +157,12 @@ class _ModelFitter:
         comm = self._comm
         mining = self._mining
         outcomes = self._outcomes
-        networks = fit_networks(self._features.inputs, self._one_hot, self._moves, self._folds, mining.seed, comm)
+        inputs = self._features.inputs
+        known_count = 0 if "known" in mining.without else sum(map(bool, self.context.known_scales))
+        training_inputs = hide_at_random(inputs, known_count, mining.seed)
+        networks = fit_networks(training_inputs, self._one_hot, self._moves, self._folds, mining.seed, comm)
+        if known_count:
+            networks = networks._replace(out_of_fold=score_out_of_fold(networks, self._folds, inputs))
         episodes = self._make_episodes(softmax(networks.out_of_fold))
         neighbours = DtwNeighbours(episodes)
 
@@ -170,7 +177,8 @@ class _ModelFitter:
         if "patterns" in mining.without:
             evidence[:, 1:] = 0  # only the networks' scores are left
         row_weight = independent_count(outcomes.time_us, outcomes.until_us) / len(outcomes)
-        weights, biases = fit_stacking(evidence, self._one_hot, row_weight)
+        complete = complete_rows(inputs, known_count)
+        weights, biases = fit_stacking(evidence[complete], self._one_hot[complete], row_weight)
         rule = StackingModel(
             without=sorted(set(mining.without)),
             centre=networks.centre,
@@ -178,8 +186,9 @@ class _ModelFitter:
             sparsity=networks.sparsity,
             weights=weights.tolist(),
             biases=biases.tolist(),
+            fallbacks=fit_fallbacks(inputs, known_count, networks, self._folds, evidence, self._one_hot, row_weight),
         )
-        return rule, episodes, stack_evidence(evidence, weights, biases)
+        return rule, episodes, stack_with_fallbacks(rule, evidence, inputs)
 
     def fit_unanimous_rule(self, patterns: list[Patterns], first_row: int) -> tuple[Joint, Episodes]:
         """Measures the layers' votes on the examples from `first_row` on."""
@@ -212,6 +221,7 @@ class _ModelFitter:
         events = Counter(name for _, name, time_us in history.events if time_us < times_us[-1])
         attributes = Counter(name for names in history.series.values() for name in names)
         levels = [column[~np.isnan(column)] for column in self._windows.latest[:, 1:].T]
+        known_features = KnownFeatures(self._layout, self._question)
         return Context(
             daily_harmonics=min(_MAX_DAILY_HARMONICS, DAY_US // step_us // 2) if span_us >= 2 * DAY_US else 0,
             weekly=step_us < WEEK_US and span_us >= 2 * WEEK_US,
@@ -221,6 +231,7 @@ class _ModelFitter:
             event_window_us=max((self._mining.event_window or layers.a[0]).us, 1),
             attributes=_most_common(attributes),
             covariate_levels=[(known.mean(), known.std() or 1.0) if len(known) else (0.0, 1.0) for known in levels],
+            known_scales=known_features.fit_scales(history.known, self._examples.series.tolist(), times_us),
             levels=resolve_levels(history, self._question, self._mining.levels),
         )
 
@@ -232,7 +243,7 @@ class _ModelFitter:
         for rows in passes:
             series = self._examples.series[rows].tolist()
             batch = self._examples.windows[rows]
-            parts.append(extractor.extract(batch, self._windows[rows], series, events, history.series))
+            parts.append(extractor.extract(batch, self._windows[rows], series, events, history.series, history.known))
         return Features.join(parts)
 
     def _make_episodes(self, expected: np.ndarray) -> Episodes:

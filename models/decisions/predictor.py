@@ -12,12 +12,14 @@ from ..bars.normalise import NormalisedWindows
 from ..bars.tables import ArrayTable
 from ..bars.windows import WindowBatch
 from ..events import EventLog
+from ..known.log import KnownLog
 from ..task import adjacent_slices
 from . import network
+from .fallbacks import stack_with_fallbacks
 from .features import FeatureExtractor, Features, season_lags
 from .neighbours import DtwNeighbours, NeighbourVotes, pooling_key, spread_contexts
 from .patterns import NO_MATCH, PatternMatcher
-from .stacking import collect_evidence, stack_evidence
+from .stacking import collect_evidence
 from .themes import NO_THEME, ThemeTable
 from .unanimous import LayerVoters, agreement_probabilities, are_unanimous
 
@@ -67,10 +69,10 @@ class QuestionModel:
             self._agreement_probabilities = agreement_probabilities(model.rule, self._base_rates)
 
     def features(
-        self, batch: WindowBatch, windows: NormalisedWindows, series: Sequence[str], events: EventLog
+        self, batch: WindowBatch, windows: NormalisedWindows, series: Sequence[str], events: EventLog, known: KnownLog
     ) -> Features:
         """Returns the features of a batch whose lags are `lags_us`."""
-        return self._extractor.extract(batch, windows, series, events, self._attributes)
+        return self._extractor.extract(batch, windows, series, events, self._attributes, known)
 
     def predict(
         self, windows: NormalisedWindows, features: Features, matches: _Matches, neighbours: NeighbourVotes
@@ -93,7 +95,7 @@ class QuestionModel:
         scores = network.predict(rule.networks, features.inputs - rule.centre)
         counts = self.model.episodes.neighbours
         evidence = collect_evidence(scores, neighbours, counts, self._theme_probabilities[theme], self._base_rates)
-        return stack_evidence(evidence, np.array(rule.weights), np.array(rule.biases))
+        return stack_with_fallbacks(rule, evidence, features.inputs)
 
     def _unanimous_rule(self, votes: np.ndarray, patterns: np.ndarray, theme: np.ndarray) -> np.ndarray:
         """A theme's probabilities if one occurs, or else those of a unanimous vote, or else NaN."""
@@ -116,7 +118,7 @@ class Predictor:
         self._neighbours = DtwNeighbours(*(question.model.episodes for question in questions))
 
     def predict(
-        self, batch: WindowBatch, series: Sequence[str], events: EventLog, wanted: Sequence[np.ndarray]
+        self, batch: WindowBatch, series: Sequence[str], events: EventLog, known: KnownLog, wanted: Sequence[np.ndarray]
     ) -> list[Prediction]:
         """Returns each question's prediction for the rows that it has in `wanted`, in rising order.
 
@@ -131,7 +133,9 @@ class Predictor:
         names = np.array(series, object)
         own_windows = [windows[rows] for rows in picks]
         features = [
-            question.features(replace(batch, lagged=batch.lagged[:, lags])[rows], own, names[rows].tolist(), events)
+            question.features(
+                replace(batch, lagged=batch.lagged[:, lags])[rows], own, names[rows].tolist(), events, known
+            )
             for question, lags, rows, own in zip(self._questions, self._lag_columns, picks, own_windows, strict=True)
         ]
         contexts = [spread_contexts(own.contexts, rows, len(batch)) for own, rows in zip(features, wanted, strict=True)]

@@ -41,7 +41,7 @@ class QuestionSet(Task):
         decided: dict[str, BatchDecisions] = {}
         for search, columns in zip(self.searches, self._lag_columns, strict=True):
             windows = replace(batch.windows, lagged=batch.windows.lagged[:, columns])
-            results = search.predict(windows, series, batch.events, batch.abstentions)
+            results = search.predict(windows, series, batch.events, batch.known, batch.abstentions)
             decided.update(zip((task.name for task in search.tasks), results, strict=True))
 
         answers = {name: task.answer(batch, state, decided.get(name)) for name, task in self.tasks.items()}

@@ -14,6 +14,7 @@ from ...schemas.settings import Layout, Question
 from ...schemas.settings.mining import DEFAULT_QUESTION
 from ..bars.windows import WindowBatch
 from ..events import EventLog
+from ..known.log import KnownLog
 from ..task import Task, TaskInput, TaskOutput
 from .levels import levels_of
 from .monitor import OpenCall, OutcomesByRow, OutcomeTracker
@@ -68,7 +69,9 @@ class DecisionTask(Task):
 
     def step(self, batch: TaskInput, state: OutcomeTracker) -> TaskOutput:
         series = np.array(batch.series, object)
-        decided = self.predict(batch.windows, series, batch.events, batch.abstentions) if self.library else None
+        decided = (
+            self.predict(batch.windows, series, batch.events, batch.known, batch.abstentions) if self.library else None
+        )
         return join_answers({self.name: self.answer(batch, state, decided)})
 
     def answer(self, batch: TaskInput, state: OutcomeTracker, decided: BatchDecisions | None) -> Answers:
@@ -101,12 +104,14 @@ class DecisionTask(Task):
     def warm_up(self, batch: TaskInput) -> None:
         self.step(batch, OutcomeTracker())
 
-    def predict(self, windows: WindowBatch, series: np.ndarray, events: EventLog, predict_all: bool) -> BatchDecisions:
+    def predict(
+        self, windows: WindowBatch, series: np.ndarray, events: EventLog, known: KnownLog, predict_all: bool
+    ) -> BatchDecisions:
         """Applies the model and the policy. It needs a library, and no state.
 
         Unless `predict_all`, the model is not run on a close that would get no call whatever it said.
         """
-        return self.own_search.predict(windows, series, events, predict_all)[0]
+        return self.own_search.predict(windows, series, events, known, predict_all)[0]
 
     @cached_property
     def own_search(self) -> "SharedSearch":
@@ -195,7 +200,7 @@ class SharedSearch:
         self._predictor = Predictor(tasks[0].library.layout, *(task.model for task in tasks))
 
     def predict(
-        self, windows: WindowBatch, series: np.ndarray, events: EventLog, predict_all: bool
+        self, windows: WindowBatch, series: np.ndarray, events: EventLog, known: KnownLog, predict_all: bool
     ) -> list[BatchDecisions]:
         """Returns what each task's `predict` would. The windows have the lags of each task in turn."""
         chosen = [task.choose_rows(windows, series, predict_all) for task in self.tasks]
@@ -204,7 +209,7 @@ class SharedSearch:
         names = series[searched].tolist()
         is_unfamiliar = self.tasks[0].input_screen.screen(despiked, names)
         wanted = [np.searchsorted(searched, rows) for _, rows in chosen]
-        predictions = self._predictor.predict(despiked, names, events, wanted)
+        predictions = self._predictor.predict(despiked, names, events, known, wanted)
         return [
             task.decide(reasons, rows, prediction, is_unfamiliar[own])
             for task, (reasons, rows), prediction, own in zip(self.tasks, chosen, predictions, wanted, strict=True)

@@ -74,6 +74,18 @@ class Theme(LibraryPart):
     """The probability of each outcome, estimated on those periods."""
 
 
+class KnownScale(LibraryPart):
+    """How one known input varied in the mined history."""
+
+    mean: float
+    deviation: PositiveFloat
+    change: PositiveFloat
+    """The standard deviation of its change over the horizon."""
+    lowest: float
+    highest: float
+    """A value outside these two is far from all that were mined, and counts as missing."""
+
+
 class Context(LibraryPart):
     """Which features are used besides the shapes of the windows."""
 
@@ -87,6 +99,8 @@ class Context(LibraryPart):
     attributes: list[str]
     covariate_levels: list[tuple[float, PositiveFloat]]
     """Each covariate's mean and standard deviation."""
+    known_scales: list[KnownScale | None] = Field([], exclude_if=not_)
+    """For each known input. Null if it is not used, as it never varied or was seldom known in time."""
     levels: dict[str, float] = Field({}, exclude_if=not_)
     """For a crossing, the level of each series that has its own: from a table, or as a percentile of its history."""
 
@@ -126,6 +140,13 @@ class Episodes(LibraryPart):
         return self
 
 
+class Fallback(LibraryPart):
+    """The weights and biases of stacking while a known input is missing."""
+
+    weights: list[float]
+    biases: list[float]
+
+
 class StackingModel(LibraryPart):
     """The weighted rule: neural networks, and the weights that stack them with the other evidence."""
 
@@ -140,6 +161,8 @@ class StackingModel(LibraryPart):
     """The weight of each piece of evidence."""
     biases: list[float]
     """The bias of each outcome."""
+    fallbacks: list[Fallback] = Field([], exclude_if=not_)
+    """For each known input that is used, missing alone. Then, if there are several, for more than one missing."""
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -148,6 +171,10 @@ class StackingModel(LibraryPart):
         for before, after in pairwise(self.networks):
             expect_shape("a network", after, len(before), before.shape[2] + 1, None)
         expect_within("a network's outputs", self.networks[-1].shape[2], len(self.biases), len(self.biases))
+        if any(
+            (len(each.weights), len(each.biases)) != (len(self.weights), len(self.biases)) for each in self.fallbacks
+        ):
+            raise ValueError("a fallback has other weights than the rule")
         return self
 
 

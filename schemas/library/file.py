@@ -105,6 +105,8 @@ class Library(ModelFile):
         expect_within("an episode's series", model.episodes.series, 0, len(self.series) - 1)
         covariates = len(self.layout.channels)
         expect_within("the number of covariates", len(model.context.covariate_levels), covariates, covariates)
+        known = len(self.layout.known)
+        expect_within("the number of known inputs", len(model.context.known_scales), known, known)
         if limits := self.input_limits:
             counts = [len(limits.unevenness), *map(len, limits.ranges.values())]
             expect_within("the number of channels with limits", counts, 1 + covariates, 1 + covariates)

@@ -13,7 +13,7 @@ from ..time import Span
 from .base import CommaSeparated, SettingsGroup
 from .warnings import FalseAlarmRate, Level, format_number, parse_number
 
-EvidenceKind = Literal["patterns", "recent", "seasons", "calendar", "covariates", "events"]
+EvidenceKind = Literal["patterns", "recent", "seasons", "calendar", "covariates", "events", "known"]
 Sketch = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
 
 DEFAULT_QUESTION = "default"
@@ -232,7 +232,7 @@ class Mining(SettingsGroup):
     themes: dict[str, ExpertTheme] = Field({}, json_schema_extra={"toml_only": True})
     """Candidate themes by name. They are tested like the rest."""
     without: Annotated[tuple[EvidenceKind, ...], CommaSeparated] = ()
-    """Evidence that the weighted rule leaves out: patterns, recent, seasons, calendar, covariates or events."""
+    """Evidence that the weighted rule leaves out: patterns, recent, seasons, calendar, covariates, events or known."""
     window: int | None = Field(None, ge=4)
     """W0, the length of a pattern, which is also the warm-up in A points. By default, two thirds of `points`."""
     clusters: int = Field(6, ge=1, le=64)
