@@ -19,11 +19,11 @@ BaseModel.model_config["use_attribute_docstrings"] = True
 from tercet.schemas import control
 from tercet.schemas.backtest import Findings
 from tercet.schemas.library import Library
-from tercet.schemas.records import Bar, Event, Outcome, Record
+from tercet.schemas.records import Bar, Event, KnownValues, Outcome, Record
 from tercet.schemas.settings.base import flag
 from tercet.schemas.settings.uses import GROUPS, SETTINGS
 from tercet.schemas.tasks import TASKS
-from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, RejectReason, Tick
+from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, KnownTick, RejectReason, Tick
 from tercet.schemas.topics import TOPIC_SETTINGS
 from tercet.schemas.watches import Watch
 from tercet.streams.worker import metrics
@@ -31,11 +31,12 @@ from tercet.streams.worker import metrics
 NOTICE = "Generated from the code by `make docs`."
 CONTROL = [model for model in Record.__subclasses__() if getmodule(model) is control] + [Watch]
 JSON_SCHEMAS = {
-    "ticks": Tick | list[Tick],
+    "ticks": Tick | KnownTick | list[Tick | KnownTick],
     **{spec.load("record").__name__.lower(): spec.load("record") for spec in TASKS.values()},
     "outcome": Outcome,
     "bar": Bar,
     "event": Event,
+    "known": KnownValues,
     "library": Library,
     "findings": Findings,
 } | {f"control-{model.__name__.lower()}": model for model in CONTROL}
@@ -49,7 +50,16 @@ def json_schema(model):
 
 def asyncapi():
     """Returns the AsyncAPI document of all the topics, as YAML."""
-    models = [Tick, *(spec.load("record") for spec in TASKS.values()), Outcome, Bar, Event, *CONTROL]
+    models = [
+        Tick,
+        KnownTick,
+        *(spec.load("record") for spec in TASKS.values()),
+        Outcome,
+        Bar,
+        Event,
+        KnownValues,
+        *CONTROL,
+    ]
     _, definitions = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
@@ -86,7 +96,11 @@ def asyncapi():
 
 def topics():
     """Returns each topic's AsyncAPI actions, its description and its messages."""
-    ticks = {"type": "array", "items": schema_ref(Tick), "maxItems": MAX_ARRAY_TICKS}
+    ticks = {
+        "type": "array",
+        "items": {"anyOf": [schema_ref(Tick), schema_ref(KnownTick)]},
+        "maxItems": MAX_ARRAY_TICKS,
+    }
     headers = {
         "version": {"type": "string", "const": str(REJECTS_VERSION)},
         "reason": {"type": "string", "enum": list(RejectReason)},
@@ -98,10 +112,10 @@ def topics():
     chunk = binary_message(f"Up to {control.CHUNK_BYTES >> 10} KiB of a library's file.")
     records = {model.__name__: {"payload": schema_ref(model)} for model in CONTROL}
     return {
-        "ticks": (["receive"], "The input.", series_messages(Tick) | {"Ticks": keyed_message(ticks)}),
+        "ticks": (["receive"], "The input.", series_messages(Tick, KnownTick) | {"Ticks": keyed_message(ticks)}),
         **{name: (["send"], spec.topic_help, series_messages(spec.load("record"))) for name, spec in TASKS.items()},
         "outcomes": (["send"], "What followed each call.", series_messages(Outcome)),
-        "bars": (["send", "receive"], "The history that the miner reads.", series_messages(Bar, Event)),
+        "bars": (["send", "receive"], "The history that the miner reads.", series_messages(Bar, Event, KnownValues)),
         "rejects": (["send"], "Ticks that could not be used, under their own keys.", {"Reject": reject}),
         "libraries": (["send", "receive"], control.__doc__, records | {"Chunk": chunk}),
         "state": (

@@ -86,11 +86,8 @@ class MiningJob:
             options.warn_unused(["known"], "under --rule unanimous")
         if not self.layout.known:
             options.warn_unused(["issued"], "without --known")
-        if (
-            self.layout.holidays
-            and "timezone" not in self.layout.model_fields_set
-            and self.layout.layers.step.us < DAY_US
-        ):
+        lacks_zone = "timezone" not in self.layout.model_fields_set and not self.layout.market
+        if self.layout.holidays and lacks_zone and self.layout.layers.step.us < DAY_US:
             log.warning(
                 "Holidays are taken to begin at midnight UTC. If the series has another clock, give --timezone."
             )

@@ -63,15 +63,15 @@ def read_bars(sources: Sequence[Source], columns: Columns, layout: Layout, reduc
     return _read_rows_as_ticks(reader, layout, reduce)
 
 
-def read_backfill(source: Source, columns: Columns, layout: Layout) -> tuple[BarTable, np.ndarray | None]:
+def read_backfill(sources: Sequence[Source], columns: Columns, layout: Layout) -> tuple[BarTable, np.ndarray | None]:
     """Reads as `read_bars` does, except that any candle keeps its open, high and low.
 
     Also returns the time of each series' last tick, or None if the rows were bars.
     """
-    reader = TickReader([source], columns, layout)
+    reader = TickReader(sources, columns, layout)
     fields = _stated_bar_fields(reader)
     if _CANDLE_FIELDS.issubset(fields):
-        return _read_rows_as_bars([source], columns, layout, fields), None
+        return _read_rows_as_bars(sources, columns, layout, fields), None
     return _read_rows_as_ticks(reader, layout), reader.last_times_us()
 
 

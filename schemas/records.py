@@ -260,6 +260,21 @@ class Bar(Record):
     """The bar's ticks had a wrong time, so there is no such bar. Its count is 0, and its values are null."""
 
 
+class KnownValues(Record):
+    """Values of inputs that are known in advance, written when they are new or have changed."""
+
+    version: Literal[1]
+    series: str
+    """`*` if they count for every series. Each partition then has its own copy."""
+    time: AwareDatetime
+    known: dict[str, float | None]
+    """By the inputs' names. Null withdraws a value."""
+    issued: AwareDatetime | None = None
+    """When they were issued, if their producer said so."""
+    received: AwareDatetime | None = None
+    """Otherwise, the time from which the worker's decisions could see them. Absent for a backfill."""
+
+
 class Event(Record):
     """An isolated event, written once however often it was announced."""
 

@@ -65,9 +65,9 @@ def run_feed(arguments: Namespace, options: Options) -> None:
     if arguments.backfill:
         from ..services.backfill import backfill
 
-        for file in arguments.files:
-            written, left_out = backfill(file, options)
-            print_note(f"Backfilled {written:,} bars. Left out {left_out:,} that the live series have or will make.")
+        written, left_out, known = backfill(arguments.files, options)
+        backfilled = f"{written:,} bars{_and_known(known)}"
+        print_note(f"Backfilled {backfilled}. Left out {left_out:,} that the live series have or will make.")
     else:
         _feed_ticks(arguments, options)
 

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...models.bars import NEVER, Bars
+from ...models.events import EVERY_SERIES
 from ...models.history import History, group_rows
-from ...readers import EventRow, read_backfill, read_events
+from ...models.known.log import KnownLog
+from ...readers import BarTable, EventRow, expand_sources, has_ticks, read_backfill, read_events, read_known
 from ...schemas.errors import TercetError
 from ...schemas.settings import Arrival, Columns, Extras, Kafka, Layout, Options
 from ...schemas.time import iso
@@ -18,8 +20,9 @@ from ...streams.bars_topic import BarsTopicReader, encode_bars, encode_event
 from ...streams.feed import check_names
 from ...streams.kafka.admin import connect
 from ...streams.kafka.produce import home_partition, produce
+from ...streams.known_messages import messages_of
 from ...streams.registry import announce_backfill, layout_differences
-from ...streams.state_topic import collected_layout
+from ...streams.state_topic import collected_layout, known_in_use
 from ..console import progress_if_slow
 from .history import read_topic_history
 
@@ -36,26 +39,36 @@ class BackfillCounts(NamedTuple):
 
     written: int
     left_out: int
+    known: int
+    """How many known values were written."""
 
 
-def backfill(file: Path, options: Options) -> BackfillCounts:
-    """Writes the bars and events that the bars topic lacks, and tells the workers. Running it again writes nothing."""
+def backfill(files: list[Path], options: Options) -> BackfillCounts:
+    """Writes the bars, events and known values that the bars topic lacks, and tells the workers. It can be repeated."""
     kafka = options.get(Kafka)
     layout = _workers_layout(kafka, options)
+    layout = layout.model_copy(update={"known": known_in_use(kafka, options, layout)})
     columns = options.get(Columns)
 
-    # 1. Read the file.
+    # 1. Read the files.
     events_file = options.get(Extras).events
     events = read_events(events_file, layout.timezone, columns) if events_file else []
-    table, last_ticks_us = read_backfill(file, columns, layout)
+    sources = list(expand_sources(files))
+    known = read_known(sources, columns, layout, required="known" in options.explicit)
+    table = BarTable([], Bars.none(len(layout.channels)), named=False)
+    last_ticks_us = None
+    if has_ticks(sources, columns, layout):
+        table, last_ticks_us = read_backfill(sources, columns, layout)
     names = table.names
     bars = _without_future_bars(table.bars.without_marks(), options.get(Arrival).max_ahead_us(layout.layers))
-    check_names(names, events)
+    owners = {*names, *(series for series, _, _ in known)}
+    check_names(owners, events)
 
     # 2. Leave out what the topic has.
-    stored = read_topic_history(BarsTopicReader(kafka, layout, {*names, *(series for series, _, _ in events)}))
+    stored = read_topic_history(BarsTopicReader(kafka, layout, {*owners, *(series for series, _, _ in events)}))
     rows = _missing_rows(names, bars, stored)
     new_events = sorted(set(events) - set(stored.events))
+    new_known = known.lacking_in(stored.known)
 
     # 3. Write each series' bars to the partition that its worker reads.
     with connect(kafka) as cluster:
@@ -73,13 +86,14 @@ def backfill(file: Path, options: Options) -> BackfillCounts:
             for series, value in zip(batch.series.tolist(), values, strict=True):
                 yield partitions[series], keys[series], value
         yield from _event_messages(new_events, bar_partitions)
+        yield from _known_messages(new_known, tick_partitions, bar_partitions)
 
     with progress_if_slow(f"writing {len(rows):,} bars") as advance:
         produce(kafka, cluster.topics.bars, messages())
 
     # 4. Have the workers rebuild their windows.
     announce_backfill(kafka)
-    return BackfillCounts(written=len(rows), left_out=len(bars) - len(rows))
+    return BackfillCounts(written=len(rows), left_out=len(bars) - len(rows), known=len(new_known))
 
 
 def _workers_layout(kafka: Kafka, options: Options) -> Layout:
@@ -87,7 +101,9 @@ def _workers_layout(kafka: Kafka, options: Options) -> Layout:
     layout = collected_layout(kafka)
     if layout is None:
         raise TercetError(f"no worker has run for the app {kafka.app!r}, so its bars have no length yet: start one")
-    asked = options.get(Layout, layout).model_copy(update={"layers": layout.layers})
+    asked = options.get(Layout, layout).model_copy(
+        update={name: getattr(layout, name) for name in ("layers", "known", "holidays")}
+    )
     if differences := layout_differences(asked, layout):
         raise TercetError(f"the settings ask for {differences}")
     return layout
@@ -123,6 +139,16 @@ def _last_ticks_within(bars: Bars, last_ticks_us: np.ndarray | None) -> np.ndarr
         return None
     times_us = last_ticks_us[bars.series]
     return np.where((bars.start_us <= times_us) & (times_us < bars.end_us), times_us, NEVER)
+
+
+def _known_messages(known: KnownLog, tick_partitions: int, bar_partitions: int) -> Iterator[_Message]:
+    """Each series' values for the partition that its worker reads, and those of `*` for all."""
+    for message in messages_of(known):
+        key = message.series.encode()
+        record = message.for_bars()
+        own = [home_partition(key, tick_partitions) % bar_partitions]
+        for partition in range(bar_partitions) if message.series == EVERY_SERIES else own:
+            yield partition, key, record
 
 
 def _event_messages(events: list[EventRow], partitions: int) -> Iterator[_Message]:

@@ -26,11 +26,21 @@ channels:
             key:
               type: string
               description: The series.
+      KnownTick:
+        payload:
+          $ref: '#/components/schemas/KnownTick'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
       Ticks:
         payload:
           type: array
           items:
-            $ref: '#/components/schemas/Tick'
+            anyOf:
+            - $ref: '#/components/schemas/Tick'
+            - $ref: '#/components/schemas/KnownTick'
           maxItems: 10000
         bindings:
           kafka:
@@ -57,6 +67,14 @@ channels:
       Event:
         payload:
           $ref: '#/components/schemas/Event'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+      KnownValues:
+        payload:
+          $ref: '#/components/schemas/KnownValues'
         bindings:
           kafka:
             key:
@@ -732,6 +750,108 @@ components:
       - coverage
       - members
       title: Forecast
+      type: object
+    KnownTick:
+      description: 'The values that some inputs will have at a time. It moves no watermark, and may stand wherever a tick
+        may.
+
+
+        A later one for the same series and time replaces the values that it names.'
+      properties:
+        time:
+          anyOf:
+          - type: integer
+          - type: number
+          - type: string
+          description: The time that the values are for, written as a tick's.
+          title: Time
+        series:
+          anyOf:
+          - type: string
+          - type: integer
+          - type: 'null'
+          default: null
+          description: By default, the message's key. `*` is every series that has no value of its own.
+          title: Series
+        known:
+          additionalProperties:
+            anyOf:
+            - type: number
+            - type: string
+            - type: boolean
+            - type: 'null'
+          description: By the inputs' names. Null withdraws a value.
+          maxProperties: 16
+          minProperties: 1
+          propertyNames:
+            maxLength: 256
+            minLength: 1
+          title: Known
+          type: object
+        issued:
+          anyOf:
+          - type: integer
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+          description: When the values were issued. No earlier close sees them. By default they count from their arrival.
+          title: Issued
+        copied:
+          default: false
+          description: Set for `*` if every partition has its own copy, so that workers make none.
+          title: Copied
+          type: boolean
+      required:
+      - time
+      - known
+      title: KnownTick
+      type: object
+    KnownValues:
+      description: Values of inputs that are known in advance, written when they are new or have changed.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        series:
+          description: '`*` if they count for every series. Each partition then has its own copy.'
+          title: Series
+          type: string
+        time:
+          format: date-time
+          title: Time
+          type: string
+        known:
+          additionalProperties:
+            anyOf:
+            - type: number
+            - type: 'null'
+          description: By the inputs' names. Null withdraws a value.
+          title: Known
+          type: object
+        issued:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+          description: When they were issued, if their producer said so.
+          title: Issued
+        received:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+          description: Otherwise, the time from which the worker's decisions could see them. Absent for a backfill.
+          title: Received
+      required:
+      - version
+      - series
+      - time
+      - known
+      title: KnownValues
       type: object
     LayerEvidence:
       description: How one layer's window compares with that layer's patterns.

@@ -17,7 +17,7 @@ _MIN_COMPLETE_SHARE = 0.25
 
 def complete_rows(inputs: np.ndarray, known_count: int) -> np.ndarray | slice:
     """The examples that lack no known input, on which the usual weights are fitted. All of them if those are few."""
-    is_complete = ~missing_inputs(inputs, known_count).any(axis=1)
+    is_complete = missing_inputs(inputs, known_count).sum(axis=1) == 0
     return is_complete if _MIN_COMPLETE_SHARE <= is_complete.mean() < 1 else slice(None)
 
 

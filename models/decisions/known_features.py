@@ -15,7 +15,7 @@ from ..bars.grid import bar_starts, ends_after, grid_of, local_us
 from ..known.log import KnownLog
 from ..known.lookup import KnownLookup
 
-_LEAD_UP_BARS = np.array([0, 1, 2, 4, 8, 16])  # an input may act with a delay, as heat does on a building
+_LEAD_UP_BARS = np.array([1, 2, 4, 8, 16])  # an input may act with a delay, as heat does on a building
 _PATH_POINTS = 6
 _HINGES = np.array([-0.5, 0.5, 1.5])  # in standard deviations: an effect may bend, as demand rises with cold and heat
 
@@ -95,8 +95,8 @@ class KnownFeatures:
         path_us = now_us + (target_us - now_us) * np.arange(1, _PATH_POINTS + 1) // _PATH_POINTS
         seasons_us = [end_us - season_us for season_us in self._seasons_us for end_us in (now_us, target_us)]
         return _Bars(
-            now=self._nearest_ends(now_us - lead_up_us),
-            target=self._nearest_ends(target_us - lead_up_us),
+            now=np.hstack([now_us, self._nearest_ends(now_us - lead_up_us)]),
+            target=np.hstack([target_us, self._nearest_ends(target_us - lead_up_us)]),
             path=self._nearest_ends(path_us),
             seasons=self._nearest_ends(np.hstack(seasons_us)),
         )

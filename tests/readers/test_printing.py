@@ -58,7 +58,7 @@ def test_printed_bars_keep_every_field(bars, small_chunks, step):
 def test_a_backfill_keeps_a_candle(tmp_path):
     path = tmp_path / "candles.csv"
     path.write_text("Date,Open,High,Low,Close\n2024-03-13,2,9,1,4\n")
-    table, last_ticks_us = read_backfill(path, Columns(), Layout(layers="1d,1d,1d"))
+    table, last_ticks_us = read_backfill([path], Columns(), Layout(layers="1d,1d,1d"))
     assert table.bars.without_marks().values.tolist() == [[1, 4, 2, 9, 1, 4]]
     assert last_ticks_us is None
 
@@ -66,7 +66,7 @@ def test_a_backfill_keeps_a_candle(tmp_path):
 def test_a_backfill_of_ticks_knows_where_each_series_ends(tmp_path):
     rows = [f"{1_700_000_000 + 60 * n},b,1" for n in range(20)] + ["3700000000,b,1", "1700000007,a,1"]
     (tmp_path / "ticks.csv").write_text("\n".join(["time,series,value", *rows]))
-    _, last_ticks_us = read_backfill(tmp_path / "ticks.csv", Columns(), Layout(layers="1d,1d,1d"))
+    _, last_ticks_us = read_backfill([tmp_path / "ticks.csv"], Columns(), Layout(layers="1d,1d,1d"))
     assert last_ticks_us.tolist() == [1_700_000_007_000000, 1_700_001_140_000000]
 
 
