@@ -66,6 +66,7 @@ bench-commands: install
 bench-data: .venv-peers/installed bench-install
 	$(if $(DATA),,$(error give the folder of series, as in: make bench-data DATA=path))
 	$(BIN)/python benchmarks/accuracy.py $(DATA)
+	$(BIN)/python benchmarks/known.py $(DATA)
 	$(BIN)/python benchmarks/oil.py $(DATA)
 	$(BIN)/python benchmarks/drift.py $(DATA)
 	$(BIN)/python benchmarks/unfamiliar.py $(DATA)
