@@ -54,6 +54,7 @@ def evaluate_holdout(
         proven=[False] * len(classes),
         trust=[1.0] * len(classes),
         serves=job.mining.serves,
+        recalibrates=True,
     )
     validated = None
     if job.question.outcome.is_warning:

@@ -165,7 +165,7 @@ def trace_decisions(history: History, closes: Closes, library: Library) -> Decis
 
 
 def trace_live_decisions(history: History, closes: Closes, libraries: Mapping[int, Library]) -> DecisionTrace:
-    """Like `trace_decisions`, but as a worker decides: under the drift rule, and with libraries that take turns.
+    """Like `trace_decisions`, but as a worker decides: recalibrated, under the drift rule, with libraries in turn.
 
     `libraries` has them in order, by the time after which each is in force. They share one layout and one question.
     """
@@ -279,6 +279,8 @@ class _TracingTask(Task):
         rows = self._selection.rows_of(windows)
 
         decided = self._task.predict(windows, series, batch.events, batch.known, predict_all=True)
+        if self._tracker is not None:
+            decided = self._task.recalibrate(windows, series.tolist(), decided, self._tracker)
         reasons = decided.reasons.tolist()
         if self._tracker is not None:
             calls = self._task.open_calls(windows, series.tolist(), decided, ids={})

@@ -23,6 +23,7 @@ from ..bars.windows import WindowBatch
 from ..task import KeyedState
 from .levels import shared_level
 from .outcomes import CROSSED, VOID, classify_outcomes, is_one_tick
+from .recalibration import MAX_OVERLAP, PlattScaler
 
 _CUSUM_THRESHOLD = log(2000)
 # The two hypotheses of the drift test: the share that calls keep of their confidence's excess over the base rate.
@@ -131,6 +132,31 @@ class Alarm(Struct, array_like=True):
     """The end of its latest warning's horizon. A warning after that, as after a gap, begins a new alarm."""
 
 
+class Recalibration(Struct, array_like=True):
+    """One series' Platt scaler, and the predictions that it is waiting to learn from."""
+
+    question: str
+    """As JSON. The scaler outlives a library, but not its question."""
+    scaler: PlattScaler = field(default_factory=PlattScaler)
+    time_us: int = 0
+    age: int = 0
+    calls: list[OpenCall] = field(default_factory=list)
+    """Each has the model's own probability as its confidence, whether or not that was enough for a call."""
+    drift: DriftDetector = field(default_factory=DriftDetector)
+
+    def learn(self, call: OpenCall, hit: bool, horizon: int) -> None:
+        """Takes one scored prediction. If the model has stopped working, the scaler starts afresh once it works again.
+
+        Otherwise low confidence would hide the drift from the alerts, and last long after it.
+        """
+        overlap = min(horizon, MAX_OVERLAP)
+        self.drift.update(call.outcome, hit, call.confidence, call.base_rate, overlap)
+        if self.drift.overall.has_drifted:
+            self.scaler = PlattScaler()
+        else:
+            self.scaler.update(call.confidence, hit, overlap)
+
+
 class MonitorState(Struct, array_like=True):
     """One series' open calls, scores and drift test, for one question."""
 
@@ -147,6 +173,7 @@ class MonitorState(Struct, array_like=True):
     questions: "dict[str, MonitorState]" = field(default_factory=dict)
     """A series' stored state is that of the default question, which holds those of the others here, by name."""
     alarm: Alarm | None = None
+    recalibration: Recalibration | None = None
 
     def of(self, question: str) -> "MonitorState":
         """Returns the series' state for a question, and starts one if it has none."""
@@ -187,6 +214,31 @@ class OutcomeTracker(KeyedState):
 
     def load(self, series: str, saved: bytes) -> None:
         self.states[series] = decode_monitor_state(saved) if saved else MonitorState()
+
+    def recalibrate(
+        self, batch: WindowBatch, series: Sequence[str], step: str, samples: Mapping[int, OpenCall], question: str
+    ) -> np.ndarray:
+        """Returns each row's slope and bias, as learnt from the samples that had ended by then.
+
+        `samples` are the batch's new predictions to learn from, by row. `question` is as JSON.
+        """
+        parsed = _parse_question(question)
+        by_series = {}
+        for name in set(series):
+            state = self.states[name].of(parsed.name)
+            if not state.recalibration or state.recalibration.question != question:
+                state.recalibration = Recalibration(question)
+            by_series[name] = state.recalibration
+        states = [by_series[name] for name in series]
+        ended = _advance_calls(states, batch, step, samples)
+        actuals = _classify_calls([call for row_calls in ended.values() for call in row_calls])
+        parameters = []
+        for row, own in enumerate(states):
+            for call in ended.get(row, ()):
+                if actuals[id(call)] != VOID:
+                    own.learn(call, actuals[id(call)] == call.outcome, parsed.horizon)
+            parameters.append(own.scaler.parameters())
+        return np.array(parameters)
 
     def update(
         self,
@@ -258,7 +310,7 @@ def _join_alarm(alarm: Alarm | None, warning: OpenCall) -> Alarm:
 
 
 def _advance_calls(
-    states: list[MonitorState], batch: WindowBatch, step: str, new_calls: Mapping[int, OpenCall]
+    states: Sequence[MonitorState | Recalibration], batch: WindowBatch, step: str, new_calls: Mapping[int, OpenCall]
 ) -> dict[int, list[OpenCall]]:
     """Gives each row's bar to its series' open calls, and then opens its new call. Returns those that end, by row."""
     ended: defaultdict[int, list[OpenCall]] = defaultdict(list)

@@ -9,6 +9,7 @@ from ...schemas.records import MAX_CONFIDENCE
 from ..bars.tables import ArrayTable
 from .patterns import NO_MATCH
 from .predictor import Prediction
+from .recalibration import Scaling, rescale
 from .themes import NO_THEME
 
 DIGITS = 4
@@ -36,8 +37,11 @@ class Decisions(ArrayTable):
         return self.abstain_reason == ""
 
 
-def apply_policy(prediction: Prediction, model: Model, policy: Policy) -> Decisions:
-    """Picks an outcome for each row, and calls it if its tempered probability reaches its threshold."""
+def apply_policy(prediction: Prediction, model: Model, policy: Policy, scaling: Scaling | None = None) -> Decisions:
+    """Picks an outcome for each row, and calls it if its tempered probability reaches its threshold.
+
+    `scaling` is what each row's series has learnt from its own outcomes.
+    """
     base_rates = np.array(model.base_rates)
     thresholds = np.maximum(policy.thresholds, base_rates + 10**-DIGITS)  # a call must also beat its base rate
     theme_outcome = np.array([*(theme.outcome for theme in model.themes), NO_THEME])[prediction.theme]
@@ -47,6 +51,11 @@ def apply_policy(prediction: Prediction, model: Model, policy: Policy) -> Decisi
         outcome = (prediction.probabilities / thresholds).argmax(axis=1)
 
     tempered = _temper(prediction.probabilities, base_rates, np.array(policy.trust)[outcome])
+    if scaling:
+        tempered = rescale(tempered, scaling)
+        # Where the likeliest outcome is scaled, a series that the model is wrong about must not get the opposite calls.
+        if scaling.is_crossing and not isinstance(model.rule, Joint):
+            outcome = np.where(scaling.is_neutral, outcome, (tempered / thresholds).argmax(axis=1))
     stated = np.round(tempered, DIGITS).clip(0, MAX_CONFIDENCE)
     confidence = stated[np.arange(len(prediction)), outcome]
 

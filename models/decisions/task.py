@@ -21,6 +21,7 @@ from .monitor import OpenCall, OutcomesByRow, OutcomeTracker
 from .outcomes import is_already_there
 from .policy import Decisions, apply_policy
 from .predictor import Prediction, Predictor, QuestionModel
+from .recalibration import Scaling, is_sampled, scaled_outcomes
 from .records import EvidenceWriter, HeaderWriter, RecordDict
 from .screening import InputScreen
 
@@ -36,6 +37,8 @@ class BatchDecisions(NamedTuple):
     """The closes that the model was run on. `prediction` and `decisions` have a row for each."""
     prediction: Prediction
     decisions: Decisions
+    refusals: np.ndarray
+    """The `reasons` that hold whatever the probabilities are."""
 
 
 class Answers(NamedTuple):
@@ -64,6 +67,7 @@ class DecisionTask(Task):
         self.input_screen = InputScreen(library)
         self._evidence = EvidenceWriter(library)
         self._policy = library.policy.model_copy(update={"thresholds": thresholds or library.policy.thresholds})
+        self._question_json = library.question.model_dump_json()
         self._validated = library.series.keys() - library.policy.unchecked
         self._muted = set(library.policy.muted)
 
@@ -79,7 +83,8 @@ class DecisionTask(Task):
         windows = batch.windows
         series = np.array(batch.series, object)
 
-        # 1. Start a record for each close that may get one.
+        # 1. Recalibrate, and start a record for each close that may get one.
+        decided = self.recalibrate(windows, batch.series, decided, state) if decided else None
         reasons = decided.reasons.tolist() if decided else ["no_library"] * len(windows)
         rows = np.array([row for row, reason in enumerate(reasons) if batch.abstentions or not reason], np.intp)
         headers = self.headers.write(batch.app, series[rows].tolist(), windows.time_us[rows], windows.reference[rows])
@@ -142,29 +147,65 @@ class DecisionTask(Task):
         self, reasons: np.ndarray, rows: np.ndarray, prediction: Prediction, is_unfamiliar: np.ndarray
     ) -> BatchDecisions:
         """Applies the policy to the prediction for the rows that `choose_rows` gave, and completes its reasons."""
+        reasons[rows] = np.where((reasons[rows] == "") & is_unfamiliar, "unfamiliar_input", reasons[rows])
+        return self._apply_policy(reasons, rows, prediction)
+
+    def recalibrate(
+        self, windows: WindowBatch, series: Sequence[str], decided: BatchDecisions, state: OutcomeTracker
+    ) -> BatchDecisions:
+        """Decides again with what each series has learnt from its own outcomes, and gives it more to learn from."""
         assert self.library
-        is_proven = np.array(self._policy.proven)
-        decisions = apply_policy(prediction, self.library.model, self._policy)
-        is_unproven = decisions.confident & ~is_proven[decisions.outcome]
-        model_reasons = np.where(is_unproven, "no_proven_skill", decisions.abstain_reason)
-        model_reasons = np.where(is_unfamiliar, "unfamiliar_input", model_reasons)
-        reasons[rows] = np.where(reasons[rows] == "", model_reasons, reasons[rows])
-        return BatchDecisions(reasons, rows, prediction, decisions)
+        question = self.library.question
+        if not self._policy.recalibrates or not any(self._policy.proven):
+            return decided
+        rows = decided.predicted
+        outcomes = scaled_outcomes(decided.decisions.probabilities, question.outcome.is_crossing)
+        probabilities = decided.decisions.probabilities[np.arange(len(rows)), outcomes]
+        # Refused closes are predicted only for their records, which must change nothing.
+        is_usable = (decided.refusals[rows] == "") & ~np.isnan(probabilities)
+        picked = is_usable & is_sampled(windows.time_us[rows], probabilities, question.horizon)
+        samples = self._follow(windows, series, rows[picked], outcomes[picked], probabilities[picked], ids={})
+        parameters = state.recalibrate(windows, series, self._step, samples, self._question_json)
+        scaling = Scaling(parameters[rows], question.outcome.is_crossing)
+        if scaling.is_neutral.all():
+            return decided
+        return self._apply_policy(decided.refusals, rows, decided.prediction, scaling)
 
     def open_calls(
         self, windows: WindowBatch, series: Sequence[str], decided: BatchDecisions, ids: Mapping[int, str]
     ) -> dict[int, OpenCall]:
         """The calls to follow to their outcomes, by row. One without an id gets no outcome record."""
-        assert self.library
         is_call = decided.reasons[decided.predicted] == ""
-        rows = decided.predicted[is_call]
         decisions = decided.decisions[is_call]
+        return self._follow(windows, series, decided.predicted[is_call], decisions.outcome, decisions.confidence, ids)
+
+    def _apply_policy(
+        self, refusals: np.ndarray, rows: np.ndarray, prediction: Prediction, scaling: Scaling | None = None
+    ) -> BatchDecisions:
+        assert self.library
+        decisions = apply_policy(prediction, self.library.model, self._policy, scaling)
+        is_unproven = decisions.confident & ~np.array(self._policy.proven)[decisions.outcome]
+        model_reasons = np.where(is_unproven, "no_proven_skill", decisions.abstain_reason)
+        reasons = refusals.copy()
+        reasons[rows] = np.where(refusals[rows] == "", model_reasons, refusals[rows])
+        return BatchDecisions(reasons, rows, prediction, decisions, refusals)
+
+    def _follow(
+        self,
+        windows: WindowBatch,
+        series: Sequence[str],
+        rows: np.ndarray,
+        outcomes: np.ndarray,
+        probabilities: np.ndarray,
+        ids: Mapping[int, str],
+    ) -> dict[int, OpenCall]:
+        """An open call for each of these rows, of the outcome and at the probability that are given for it."""
+        assert self.library
         base_rates = self.library.model.base_rates
-        question = self.library.question.model_dump_json()
+        question = self._question_json
         own_levels = self.library.model.context.levels
         times_us = windows.time_us[rows]
-        targets_us = self.headers.targets(times_us)
-        columns = (rows, times_us, targets_us, decisions.outcome, decisions.confidence, windows.reference[rows])
+        columns = (rows, times_us, self.headers.targets(times_us), outcomes, probabilities, windows.reference[rows])
         calls = {}
         for row, time_us, target_us, outcome, confidence, entry in zip(*map(np.ndarray.tolist, columns), strict=True):
             call_id = ids.get(row, "")

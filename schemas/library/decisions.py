@@ -262,6 +262,8 @@ class Policy(LibraryPart):
     """Mined series on which the holdout's calls fell clearly short, or owed their hits to bounce."""
     explained_by: NoiseKind | None = Field(None, exclude_if=not_)
     """Set if calls beat their base rate in the holdout, but only as they would on noise. Then nothing is proven."""
+    recalibrates: bool = Field(False, exclude_if=not_)
+    """Whether each series' probabilities are rescaled by its own outcomes. Only libraries of format 3 do that."""
     false_alarms_per_month: float | None = Field(None, ge=0, exclude_if=lambda rate: rate is None)
     """For warnings, those of a mean series at this threshold, from predictions on data that they were not fitted on."""
 

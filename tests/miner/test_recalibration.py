@@ -1,0 +1,76 @@
+"""Each series' confidence is corrected by its own outcomes."""
+
+import numpy as np
+import pytest
+import synthetic
+from mined import calls, later, records, wave_library
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from tercet.models.decisions.recalibration import MAX_OVERLAP, NEUTRAL, PlattScaler, Scaling, is_sampled, rescale
+from tercet.schemas.time import HOUR_US
+
+
+def without_recalibration(library):
+    return library.model_copy(update={"policy": library.policy.model_copy(update={"recalibrates": False})})
+
+
+def overconfidence(ticks, library):
+    """Stated confidence less the hit rate, among the calls under 90%, once 500 outcomes are known."""
+    closes = ticks["value"].to_numpy()[1::2]
+    found = records(ticks, library)[500:-1]
+    moves = np.diff(closes)[500:]
+    excesses = [
+        record["confidence"] - (record["outcome"] == ("up" if move > 0 else "down"))
+        for record, move in zip(found, moves, strict=True)
+        if record["kind"] != "abstain" and record["confidence"] < 0.9
+    ]
+    assert len(excesses) > 400
+    return np.mean(excesses)
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.42], ids=["easier", "harder"])
+def test_a_series_unlike_the_mined_one_gets_confidence_that_comes_true(noise):
+    ticks = later(synthetic.wave(8000, seed=3, noise=noise))
+    assert abs(overconfidence(ticks, without_recalibration(wave_library()))) > 0.05
+    assert abs(overconfidence(ticks, wave_library())) < 0.035
+
+
+def test_a_series_like_the_mined_one_is_mostly_left_as_it_is():
+    ticks = later(synthetic.wave(4000, seed=3))
+    plain = {record["id"]: record for record in calls(records(ticks, without_recalibration(wave_library())))}
+    found = calls(records(ticks, wave_library()))
+    changes = [record["confidence"] - plain[record["id"]]["confidence"] for record in found if record["id"] in plain]
+    assert len(changes) > 0.95 * len(plain)
+    assert np.median(np.abs(changes)) == 0
+
+
+@pytest.mark.parametrize(("slope", "bias", "centre"), [(0.6, 0, 1.5), (1.5, 0.2, 1), (1, -0.7, -2)])
+def test_the_online_steps_come_near_a_batch_logistic_regression(slope, bias, centre):
+    rng = np.random.default_rng(0)
+    log_odds = rng.normal(centre, 1, 3000)
+    happened = rng.random(3000) < expit(slope * log_odds + bias)
+    scaler = PlattScaler()
+    for probability, outcome in zip(expit(log_odds).tolist(), happened.tolist(), strict=True):
+        scaler.update(probability, outcome, overlap=1)
+
+    weights = (1 - 1 / 500) ** np.arange(3000)[::-1]
+    signs = np.where(happened, 1, -1)
+    fitted = minimize(lambda both: weights @ np.logaddexp(0, -signs * (both[0] * log_odds + both[1])), NEUTRAL).x
+    online = expit(scaler.slope * log_odds + scaler.bias)
+    assert np.abs(online - expit(fitted[0] * log_odds + fitted[1])).mean() < 0.015
+
+
+def test_the_other_outcomes_share_what_is_left():
+    probabilities = np.array([[0.1, 0.6, 0.3]])
+    likeliest = expit(0.5 * logit(0.6) + 0.3)
+    scaled = rescale(probabilities, Scaling(np.array([[0.5, 0.3]])))
+    assert scaled[0] == pytest.approx([(1 - likeliest) / 4, likeliest, (1 - likeliest) * 3 / 4])
+    rare = rescale(np.array([[0.2, 0.8]]), Scaling(np.array([[1, 1]]), is_crossing=True))
+    assert rare[0, 0] == pytest.approx(expit(logit(0.2) + 1))
+
+
+def test_a_long_horizon_is_sampled_at_every_time_of_day():
+    hours = np.arange(24 * 1000)
+    sampled = is_sampled(hours * HOUR_US, np.full(len(hours), 0.8), horizon=24)
+    assert np.bincount(hours[sampled] % 24) / 1000 == pytest.approx(MAX_OVERLAP / 24, abs=0.04)
