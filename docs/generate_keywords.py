@@ -67,6 +67,8 @@ def input_type(annotation: Any) -> str:
         return input_type(get_args(annotation)[0])
     if origin in (Union, UnionType):
         return " | ".join(map(input_type, get_args(annotation)))
+    if annotation == tuple[Any, ...]:
+        return "Any"
     if origin is Literal:
         return f"Literal{json.dumps(get_args(annotation))}"
     return INPUT_TYPES.get(origin or annotation, "str")

@@ -88,7 +88,8 @@ def find_matches(source: Source, watches: Watches, **options: Unpack[FindMatches
 
 def stream_matches(source: Source, watches: Watches, sink: RecordSink, **options: Unpack[FindMatchesKeywords]) -> None:
     """Gives `sink` the records of `find_matches`."""
-    from .watching import load_watches, match_records, read_watched_files
+    from .watch_files import load_watches
+    from .watching import match_records, read_watched_files
 
     with api_call("find_matches", uses.FIND_MATCHES, options) as settings:
         loaded = load_watches(watches)
@@ -101,7 +102,8 @@ def explain_match(
     match_id: str, source: Source, watches: Watches, **options: Unpack[FindMatchesKeywords]
 ) -> MatchExplanation:
     """Shows one of `find_matches` beside its example. It prints as text, and shows as a picture in a notebook."""
-    from .watching import explain_record, load_watches, match_records, read_watched_files
+    from .watch_files import load_watches
+    from .watching import explain_record, match_records, read_watched_files
 
     with api_call("explain_match", uses.FIND_MATCHES, options) as settings:
         loaded = {watch.name: watch for watch in load_watches(watches)}

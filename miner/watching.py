@@ -1,18 +1,13 @@
 """Watches offline: choosing one's threshold, trying it on a history, and finding and explaining matches."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from ..models.bars import Bars
 from ..models.bars.tables import COUNT, FIRST_COVARIATE, MEAN
 from ..models.dtw.subsequence import Subsequences
-from ..models.events import as_events
 from ..models.history import History
 from ..models.matches.search import find_nearest, stretch_at
 from ..models.matches.table import channel_indices
@@ -20,7 +15,7 @@ from ..models.matches.task import WatchTask
 from ..models.standalone import BarInput
 from ..models.task import KeyedState
 from ..reports.matches import MatchExplanation, WatchTrial
-from ..schemas.errors import TercetError, first_error
+from ..schemas.errors import TercetError
 from ..schemas.settings import Columns, Extras, Layout, Options
 from ..schemas.time import parse_time
 from ..schemas.watches import Watch
@@ -89,30 +84,10 @@ def _bar_batches(source: SearchSource, own_bars: range) -> Iterator[BarInput]:
         yield BarInput(Bars(table.series_of(rows), table.starts_us(rows), table.ends_us[rows], values), table.names)
 
 
-def load_watches(given: Any) -> list[Watch]:
-    """Returns the watches that are given as objects, or as files with one on each line."""
-    watches: dict[str, Watch] = {}
-    for each in given if isinstance(given, list | tuple) else [given]:
-        each = each.watch if isinstance(each, WatchTrial) else each
-        for watch in [each] if isinstance(each, Watch) else _read_file(each):
-            if watches.setdefault(watch.name, watch) != watch:
-                raise TercetError(f"two different watches are called {watch.name}")
-    if not watches:
-        raise TercetError("no watch is given")
-    return list(watches.values())
-
-
-def _read_file(path: str | os.PathLike[str]) -> list[Watch]:
-    try:
-        return [Watch.model_validate_json(line) for line in Path(path).read_bytes().splitlines() if line.strip()]
-    except OSError as error:
-        raise TercetError(f"cannot read the watch {path}: {error.strerror}") from None
-    except ValidationError as error:
-        raise TercetError(f"{path} does not hold watches ({first_error(error)})") from None
-
-
 def read_watched_files(sources: Sequence[Any], watches: list[Watch], options: Options) -> tuple[History, Layout]:
     """Reads files as bars of `--layers`, or else of the watches' shortest step, with the channels that they compare."""
+    if not watches:
+        raise TercetError("no watch is given")
     channels = list(dict.fromkeys(channel for watch in watches for channel in watch.channels))
     options = Options({"channels": channels} | options.given)
     step = min((watch.step for watch in watches), key=lambda span: span.us)
@@ -123,14 +98,6 @@ def read_watched_files(sources: Sequence[Any], watches: list[Watch], options: Op
 def match_records(history: History, layout: Layout, watches: list[Watch], app: str) -> Iterator[list[dict[str, Any]]]:
     """Yields, in batches, the records that a worker with these watches would write."""
     return (output.records for output in run_standalone(history, layout, WatchTask.of(watches, layout), app))
-
-
-def with_watch_events(history: History, layout: Layout, watches: Iterable[Watch]) -> History:
-    """Returns the history with an event for each match, dated as a worker dates it."""
-    if not (watches := list(watches)):
-        return history
-    outputs = run_standalone(history, layout, WatchTask.of(watches, layout))
-    return replace(history, events=[*history.events, *(event for each in outputs for event in as_events(each.events))])
 
 
 def explain_record(record: dict[str, Any], watch: Watch, history: History, layout: Layout) -> MatchExplanation:

@@ -83,6 +83,20 @@ class StandaloneTask(Protocol):
         self.step(batch, KeyedState())
 
 
+class EventsOnly(StandaloneTask):
+    """Runs a task for the events that it finds, and drops its records."""
+
+    def __init__(self, task: StandaloneTask) -> None:
+        self._task = task
+        self.lookback = task.lookback
+
+    def step(self, batch: BarInput, state: Any) -> TaskOutput:
+        return TaskOutput(events=self._task.step(batch, state).events)
+
+    def catch_up(self, batch: BarInput, state: Any) -> None:
+        self._task.catch_up(batch, state)
+
+
 def record_id(app: str, series: str, time_us: int, kind: str) -> str:
     """Returns an id on which every worker and offline run agree. `kind` tells apart records of one time."""
     return blake2b(f"{app} {kind} {time_us} {series}".encode(), digest_size=12).hexdigest()

@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, Field, model_validator
 from .control import WATCH_PREFIX
 from .records import BarCloseRecord, Record
 from .settings.layout import Channel
+from .tasks import WATCH_EVENT_PREFIX
 from .time import Span
 
 WATCH_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
@@ -85,6 +86,11 @@ class Watch(Example):
         if len(self.values) * len(self.columns) > MAX_WATCH_VALUES:
             raise ValueError(f"a watch may have at most {MAX_WATCH_VALUES:,} values. Use a longer --step")
         return self
+
+    @property
+    def event(self) -> str:
+        """The name of the event of its matches."""
+        return WATCH_EVENT_PREFIX + self.name
 
     def matches_like(self, other: "Watch") -> bool:
         """Whether the two find the same matches. They may have been made from different histories."""

@@ -3,16 +3,18 @@
 import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ... import miner
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Kafka, Logging, Options, uses
+from ...schemas.settings.tasks import Watching
 from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from ...schemas.time import Span, parse_time
 from ..console import check_destination, print_note, print_records
 from ..options import FILE_HELP, add_settings
 from ..ranks import add_ranks_flag, on_ranks
+from .search import with_saved_watches
 
 if TYPE_CHECKING:
     from ...models.parallel import Communicator
@@ -33,6 +35,7 @@ def declare_mine(parser: ArgumentParser) -> None:
 
 def run_mine(arguments: Namespace, options: Options) -> None:
     """Mine a pattern library from history files, or from the bars topic."""
+    options = with_saved_watches(options)
     with on_ranks(arguments) as comm:
         if arguments.files and not (arguments.publish or arguments.every):
             _mine_offline(arguments, options, comm)
@@ -152,6 +155,7 @@ def declare_backtest(parser: ArgumentParser) -> None:
 
 def run_backtest(arguments: Namespace, options: Options) -> None:
     """Tests a question on a file by walking forward, beside simpler methods, and says whether it works."""
+    options = with_saved_watches(options)
     with on_ranks(arguments) as comm, comm.failing_together():
         if arguments.report:
             check_destination(arguments.report, arguments.files)
@@ -165,23 +169,28 @@ def run_backtest(arguments: Namespace, options: Options) -> None:
 
 
 def declare_explain(parser: ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", help="The decision's id.")
+    parser.add_argument("id", metavar="ID", help="The id of a decision or a match.")
     parser.add_argument("--file", type=Path, help="The ticks. Without it, the bars topic is read.")
-    parser.add_argument("--library", type=Path, metavar="LIB", help="Needed with --file.")
+    parser.add_argument("--library", type=Path, metavar="LIB", help="Needed with --file, for a decision.")
     parser.add_argument("--picture", type=Path, metavar="FILE", help="Also draw it, as PNG, SVG or PDF.")
-    add_settings(parser, *uses.EXPLAIN, Kafka)
+    add_settings(parser, *uses.EXPLAIN, "watches", Kafka)
 
 
 def run_explain(arguments: Namespace, options: Options) -> None:
-    """Says why a decision was made, working it out again from a file or from the topics."""
-    if bool(arguments.file) != bool(arguments.library):
+    """Says why a decision was made or a watch matched, working it out again from a file or from the topics."""
+    is_match = bool(arguments.file) and "watches" in options.explicit and not arguments.library
+    if bool(arguments.file) != bool(arguments.library) and not is_match:
         raise TercetError("give both --file and --library, or neither to read the topics")
     kafka = options.get(Kafka)
-    if arguments.file:
+    explanation: Any
+    if is_match:
+        watches = with_saved_watches(options).get(Watching).watches
+        explanation = miner.explain_match(arguments.id, arguments.file, watches, command_options=options)
+    elif arguments.file:
         options.warn_unused(Kafka.model_fields.keys() - {"app"}, "with --file")
         explanation = miner.explain(arguments.id, arguments.file, arguments.library, command_options=options)
     else:
-        from ..services.history import explain_from_topics
+        from ..services.explain import explain_from_topics
 
         options.warn_unused([*Columns.model_fields, "events"], "without --file")
         explanation = explain_from_topics(kafka, arguments.id)

@@ -1,13 +1,16 @@
 """The commands that look for an example: `search` in a history, and `watch` from now on."""
 
 import logging
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ... import miner
-from ...schemas.errors import TercetError
+from ...schemas.errors import TercetError, list_names
 from ...schemas.settings import Kafka, Options, uses
+from ...schemas.settings.tasks import Watching
+from ...schemas.watches import WATCH_NAME
 from ..console import check_destination, print_note, print_records
 from ..options import FILE_HELP, add_command, add_settings
 
@@ -50,6 +53,24 @@ def _read_source(arguments: Namespace, options: Options) -> "SearchSource":
 
     options.warn_unused(["layers", "timezone", "session_start"], "without a FILE")
     return SearchSource.of_history(*read_app_bars(options.get(Kafka)), method, options)
+
+
+def with_saved_watches(options: Options) -> Options:
+    """Returns the options with the app's own watch in place of each of `--watches` that is not a file."""
+    given = options.get(Watching).watches
+    names = [each for each in given if not Path(each).is_file()]
+    if not names:
+        return options
+    saved = {}
+    if all(re.fullmatch(WATCH_NAME, name) and not name.endswith((".json", ".jsonl")) for name in names):
+        from ..services.watches import app_watches
+
+        saved = app_watches(options.get(Kafka))
+    if unknown := [name for name in names if name not in saved]:
+        raise TercetError(f"--watches: {list_names(unknown)} is neither a file nor in `tercet watch list`")
+    return Options(
+        options.given | {"watches": [saved[each] if each in names else each for each in given]}, options.explicit
+    )
 
 
 def declare_search(parser: ArgumentParser) -> None:
@@ -107,7 +128,8 @@ def run_watch(arguments: Namespace, options: Options) -> None:
 
 def _add(arguments: Namespace, options: Options) -> None:
     """Show how often an example would have fired on the history, and send it to the workers."""
-    from ...miner.watching import load_watches, try_watch
+    from ...miner.watch_files import load_watches
+    from ...miner.watching import try_watch
     from ...reports.matches import describe_watch
 
     kafka = options.get(Kafka)
@@ -157,11 +179,14 @@ def _remove(arguments: Namespace, options: Options) -> None:
 
 def _replay(arguments: Namespace, options: Options) -> None:
     """Print the matches that a worker would write for a history: those of --watches, or else of the app's watches."""
+    from ...miner.watch_files import load_watches
     from ...miner.watching import match_records
-    from ..services.watches import chosen_watches, read_app_bars
+    from ..services.watches import app_watches, read_app_bars
 
     kafka = options.get(Kafka)
-    watches = chosen_watches(options, or_all=True)
+    watches = load_watches(with_saved_watches(options).get(Watching).watches) or [*app_watches(kafka).values()]
+    if not watches:
+        raise TercetError(f"the app {kafka.app!r} has no watches: add one, or name a file with --watches")
     if arguments.files:
         miner.stream_matches(arguments.files, watches, print_records, command_options=options)
         return

@@ -1,29 +1,17 @@
-"""Reads an app's history from its topics, for mining, exporting bars and explaining a live decision."""
+"""Reads an app's history from its topics, for mining, searching, explaining and exporting bars."""
 
-from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
-import msgspec
-import numpy as np
-
-from ...models.bars import Bars
 from ...models.bars.aggregate import coarsen
-from ...models.decisions.records import RecordDict
-from ...models.events import EVERY_SERIES
 from ...models.history import History
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka, Layout, Options
-from ...schemas.time import parse_time, to_us
+from ...schemas.time import to_us
 from ...streams.bars_topic import BarsTopicReader
-from ...streams.kafka.consume import TopicReader
-from ...streams.registry import read_registry
 from ...streams.state_topic import collected_layout
 from ..console import progress_if_slow
-
-if TYPE_CHECKING:
-    from ...reports.explanation import Explanation
 
 
 def read_topic_history(reader: BarsTopicReader) -> History:
@@ -51,37 +39,3 @@ def export_bars(kafka: Kafka, step: str | None, series: str | None, out: IO[byte
         if not history.series:
             raise TercetError(f"{kafka.app}.bars has no series {series!r}. Give --series a name or a glob")
     write_bars(list(history.series), coarsen(history.bars, wanted), collected, out)
-
-
-def explain_from_topics(kafka: Kafka, decision_id: str) -> "Explanation":
-    """Explains a worker's decision, from the library that made it and its series' bars up to that time."""
-    from ...miner.explanation import explain_decision
-
-    decision = _find_decision(TopicReader(kafka, "decisions"), decision_id)
-    if not decision["library"]:
-        raise TercetError("there is nothing to explain: no library was active")
-    library = read_registry(kafka).get(decision["library"])
-    time_us = parse_time(decision["time"], "UTC")
-    reader = BarsTopicReader(kafka, library.layout, {decision["series"], EVERY_SERIES})
-    history = read_topic_history(reader).until(time_us)
-
-    series_count = len(history.series)
-    closing_marks = Bars.marks(np.arange(series_count), np.full(series_count, time_us), history.bars)
-    history = replace(history, bars=Bars.join([history.bars, closing_marks]))
-    return explain_decision(decision_id, history, library, kafka.app, decision)
-
-
-def _find_decision(reader: TopicReader, decision_id: str) -> RecordDict:
-    """Returns the last decision with this id, since one that follows a rewind replaces the earlier."""
-    encoded_id = msgspec.json.encode(decision_id)  # searching the bytes spares decoding every record
-    decision: RecordDict | None = None
-    with progress_if_slow(f"searching {reader.topic}") as advance, closing(reader.read(advance=advance)) as fetches:
-        for _, messages in fetches:
-            if encoded_id not in messages.data:
-                continue
-            for _, value in messages.items():
-                if encoded_id in value and (record := msgspec.json.decode(value))["id"] == decision_id:
-                    decision = record
-    if decision is None:
-        raise TercetError(f"{reader.topic} holds no decision with the id {decision_id!r}")
-    return decision

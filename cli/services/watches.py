@@ -2,17 +2,15 @@
 
 import logging
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
-from ...miner.watching import explain_record, load_watches
+from ...miner.watching import explain_record
 from ...models.history import History
 from ...models.matches.task import check_watch, read_watches
 from ...reports.matches import MatchExplanation
 from ...schemas.control import WATCH_PREFIX
-from ...schemas.errors import TercetError, list_names
-from ...schemas.settings import Kafka, Layout, Options
-from ...schemas.settings.tasks import Watching
+from ...schemas.errors import TercetError
+from ...schemas.settings import Kafka, Layout
 from ...schemas.watches import Watch
 from ...streams.bars_topic import BarsTopicReader
 from ...streams.registry import LibraryRegistry, read_registry
@@ -41,18 +39,6 @@ def app_watches(kafka: Kafka) -> dict[str, Watch]:
     for name, reason in refused.items():
         log.warning(f"Workers do not run the watch {name!r}: {reason}")
     return {watch.name: watch for watch in watches}
-
-
-def chosen_watches(options: Options, or_all: bool = False) -> list[Watch]:
-    """Returns those of `--watches`, which are files or names of the app's. With `or_all`, none means all."""
-    given = options.get(Watching).watches
-    if not (given or or_all):
-        return []
-    names = [each for each in given if not Path(each).is_file()]
-    saved = app_watches(options.get(Kafka)) if names or not given else {}
-    if unknown := [name for name in names if name not in saved]:
-        raise TercetError(f"--watches: {list_names(unknown)} is neither a file nor in `tercet watch list`")
-    return load_watches([saved[each] if each in names else each for each in given or ()] or [*saved.values()])
 
 
 def add_watch(kafka: Kafka, watch: Watch, replace: bool) -> None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from ..errors import TercetError
 from ..records import Measure
@@ -201,8 +201,12 @@ class Scenes(SettingsGroup):
         )
 
 
+def _as_several(given: Any) -> Any:
+    return given if isinstance(given, str | list | tuple) else [given]
+
+
 class Watching(SettingsGroup):
     """The watches that an offline command runs."""
 
-    watches: Annotated[tuple[str, ...], CommaSeparated] = ()
+    watches: Annotated[tuple[Any, ...], CommaSeparated, BeforeValidator(_as_several)] = ()
     """Watches, each a file or the name of one of the app's. When mining, each match is the event `watch:NAME`."""

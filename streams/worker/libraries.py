@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from aiokafka import TopicPartition
 
-from ...models.standalone import StandaloneTask, TaskSetup, build_standalone
+from ...models.standalone import EventsOnly, StandaloneTask, TaskSetup, build_standalone
 from ...models.task_set import LibraryRouter, TaskSet
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
@@ -70,7 +70,8 @@ class OutputTopics:
 class ActiveStandaloneTasks:
     """Keeps the standalone tasks built and warmed up.
 
-    A task runs if it is switched on. One that has records in the libraries topic runs unless it is switched off.
+    A task runs if it is switched on. One that has records in the libraries topic runs unless it is switched off. Even
+    then it runs for its events, if it has any, as a library's decisions may use them.
     """
 
     def __init__(self, bars_layout: Layout, options: Options, output_topics: OutputTopics) -> None:
@@ -79,6 +80,7 @@ class ActiveStandaloneTasks:
         self._options = options
         self._output_topics = output_topics
         self._setups: dict[str, TaskSetup] = {}
+        self._written: set[str] = set()
 
     def update(self, records: Mapping[bytes, bytes]) -> None:
         """Builds each task again whose own `records` of the libraries topic have changed. Blocks."""
@@ -89,10 +91,13 @@ class ActiveStandaloneTasks:
                 continue
             self._setups[name] = setup
             is_unset = name not in switches.model_fields_set
-            if name in (*switches.on, *self.tasks) or (
-                is_unset and setup.control and self._output_topics.try_open(name, f"the {name}")
-            ):
+            is_wanted = is_unset and setup.control and name not in self._written
+            if name in switches.on or (is_wanted and self._output_topics.try_open(name, f"the {name}")):
+                self._written.add(name)
+            if name in self._written:
                 self.tasks[name] = build_standalone(name, setup)
+            elif STANDALONE_TASKS[name].event_prefix and (setup.control or name in self.tasks):
+                self.tasks[name] = EventsOnly(build_standalone(name, setup))
 
 
 class ActiveLibraries:

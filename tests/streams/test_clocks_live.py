@@ -11,7 +11,7 @@ from streams.producers import DAY, MINUTE, SECOND, WRONG, YEAR, assert_bars, end
 from streams.rig import wait_for
 from streams.scenario import by_series, replayed
 
-from tercet.cli.services.history import _find_decision
+from tercet.cli.services.explain import find_record
 from tercet.schemas.time import iso, to_us
 from tercet.streams.kafka.consume import TopicReader
 from tercet.streams.kafka.produce import produce
@@ -114,4 +114,4 @@ def test_feed_fails_if_its_ticks_lie_in_the_future(empty_app, capsys):
 def test_explain_takes_the_decision_that_replaced_one_made_under_a_wrong_clock(empty_app):
     records = [(0, b"a", b'{"id": "same", "reference": %d}' % number) for number in (1, 2)]
     produce(empty_app.kafka, empty_app.topics.decisions, records)
-    assert _find_decision(TopicReader(empty_app.kafka, "decisions"), "same")["reference"] == 2
+    assert find_record(TopicReader(empty_app.kafka, "decisions"), "same")["reference"] == 2

@@ -1,0 +1,69 @@
+"""Explains a record that a worker wrote: finds it by its id, and works it out again from the bars topic."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ...miner.explanation import explain_decision
+from ...models.bars import Bars
+from ...models.decisions.records import RecordDict
+from ...models.events import EVERY_SERIES
+from ...reports.explanation import Explanation
+from ...schemas.errors import TercetError
+from ...schemas.settings import Kafka
+from ...schemas.time import parse_time
+from ...streams.bars_topic import BarsTopicReader
+from ...streams.kafka.consume import TopicReader
+from ...streams.registry import read_registry
+from ..console import progress_if_slow
+from .history import read_topic_history
+from .watches import explain_match_from_topics
+
+
+def explain_from_topics(kafka: Kafka, record_id: str) -> Any:
+    """Returns the explanation of the record that has this id. It prints as text, and has a `picture()`."""
+    for topic, explain in _EXPLAINERS.items():
+        if record := find_record(TopicReader(kafka, topic), record_id):
+            return explain(kafka, record)
+    topics = " or ".join(f"{kafka.app}.{topic}" for topic in _EXPLAINERS)
+    raise TercetError(f"there is no record with the id {record_id!r} in {topics}")
+
+
+def _explain_decision(kafka: Kafka, decision: RecordDict) -> Explanation:
+    """Explains a worker's decision, from the library that made it and its series' bars up to that time."""
+    if not decision["library"]:
+        raise TercetError("there is nothing to explain: no library was active")
+    library = read_registry(kafka).get(decision["library"])
+    time_us = parse_time(decision["time"], "UTC")
+    reader = BarsTopicReader(kafka, library.layout, {decision["series"], EVERY_SERIES})
+    history = read_topic_history(reader).until(time_us)
+
+    series_count = len(history.series)
+    closing_marks = Bars.marks(np.arange(series_count), np.full(series_count, time_us), history.bars)
+    history = replace(history, bars=Bars.join([history.bars, closing_marks]))
+    return explain_decision(decision["id"], history, library, kafka.app, decision)
+
+
+def find_record(reader: TopicReader, record_id: str) -> RecordDict | None:
+    """Returns the last record with this id, since one that follows a rewind replaces the earlier."""
+    encoded_id = msgspec.json.encode(record_id)  # searching the bytes spares decoding every record
+    found = None
+    with progress_if_slow(f"searching {reader.topic}") as advance, closing(reader.read(advance=advance)) as fetches:
+        for _, messages in fetches:
+            if encoded_id not in messages.data:
+                continue
+            for _, value in messages.items():
+                if encoded_id in value and (record := msgspec.json.decode(value))["id"] == record_id:
+                    found = record
+    return found
+
+
+_EXPLAINERS: dict[str, Callable[[Kafka, RecordDict], Any]] = {
+    "decisions": _explain_decision,
+    "matches": explain_match_from_topics,
+}
+"""By topic, in the order in which they are searched."""
