@@ -56,7 +56,12 @@ def test_the_online_steps_come_near_a_batch_logistic_regression(slope, bias, cen
 
     weights = (1 - 1 / 500) ** np.arange(3000)[::-1]
     signs = np.where(happened, 1, -1)
-    fitted = minimize(lambda both: weights @ np.logaddexp(0, -signs * (both[0] * log_odds + both[1])), NEUTRAL).x
+
+    def loss(both):
+        prior = np.square(both - NEUTRAL).sum() / (2 * 0.25**2)
+        return weights @ np.logaddexp(0, -signs * (both[0] * log_odds + both[1])) + prior
+
+    fitted = minimize(loss, NEUTRAL).x
     online = expit(scaler.slope * log_odds + scaler.bias)
     assert np.abs(online - expit(fitted[0] * log_odds + fitted[1])).mean() < 0.015
 
