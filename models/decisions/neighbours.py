@@ -210,7 +210,7 @@ def _average_labels(
 
     `ranked` has the nearest `depths` of the pool. If too few of those are the question's, all of its own are searched.
     """
-    chosen = np.empty(max(neighbours.max(), _EPISODES_SHOWN), np.int64)
+    chosen = np.empty(max(max(neighbours), _EPISODES_SHOWN), np.int64)  # `.max()` would load numba's compiler
     for row in range(len(means)):
         for view in range(len(neighbours)):
             wanted = max(neighbours[view], closest.shape[1])
