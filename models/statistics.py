@@ -5,7 +5,6 @@ horizon runs from its entry in `times_us` to its entry in `untils_us`.
 """
 
 import numpy as np
-from scipy.special import betainc, betaincinv
 
 from ..schemas.library import Score
 
@@ -38,6 +37,8 @@ def binomial_p_value(rate: np.ndarray | float, trials: np.ndarray | float, base:
     >>> float(binomial_p_value(1.0, trials=3, base=0.5))
     0.125
     """
+    from scipy.special import betainc  # slow to import, and replay does not need it
+
     successes = np.multiply(rate, trials)
     return np.where(successes > 0, betainc(np.maximum(successes, 1e-9), trials - successes + 1, base), 1.0)
 
@@ -78,6 +79,8 @@ def clopper_pearson_interval(rate: float, trials: float) -> tuple[float, float]:
     >>> [round(end, 2) for end in clopper_pearson_interval(0.7, trials=10)]
     [0.35, 0.93]
     """
+    from scipy.special import betaincinv
+
     hits = rate * trials
     misses = (1 - rate) * trials
     low = betaincinv(hits, misses + 1, 0.025) if hits else 0.0
