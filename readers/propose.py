@@ -32,6 +32,10 @@ _ENOUGH_B_BARS = 5000
 """With this many to learn from, B can be coarser than the ticks. With twice as many, the horizon can be longer."""
 _MAX_C_BARS_PER_SERIES = 250_000
 """Finer bars would only make mining slow."""
+_SAMPLED_VALUES_PER_CHUNK = 20_000
+_EXTREME_PERCENT = 5
+_MIN_CROSSINGS = 30
+_PERIODS = 10
 
 
 class Proposal(NamedTuple):
@@ -54,6 +58,8 @@ class Proposal(NamedTuple):
     horizon: int
     b_bars: int
     """About how many B bars all the series have together."""
+    warning: str | None
+    """An outcome that warns of the first series' extremes, if those keep coming back."""
 
 
 class _TickSummary(NamedTuple):
@@ -62,6 +68,8 @@ class _TickSummary(NamedTuple):
     last_us: int
     gaps_us: np.ndarray
     """A sample of the times between one tick of a series and its next."""
+    values: np.ndarray
+    """An even sample of the first series' values, in order of time."""
 
 
 def propose(sources: list[Source], columns: Columns, feed: Feed) -> Proposal:
@@ -111,6 +119,7 @@ def propose(sources: list[Source], columns: Columns, feed: Feed) -> Proposal:
         layers=layers,
         horizon=2 if b_bars >= 2 * _ENOUGH_B_BARS else 1,
         b_bars=b_bars,
+        warning=_propose_warning(summary.values),
     )
 
 
@@ -202,11 +211,30 @@ def _summarise(chunks: Iterable[TickChunk]) -> _TickSummary:
     count = 0
     bounds_us = []
     gaps_us = []
+    samples = []
     for ticks, _ in chunks:
         count += len(ticks)
         bounds_us += [int(ticks.time_us.min()), int(ticks.time_us.max())]
         gaps_us.append(_sample_gaps_us(ticks))
-    return _TickSummary(count, min(bounds_us), max(bounds_us), np.concatenate(gaps_us))
+        rows = np.flatnonzero((ticks.series == 0) & ~np.isnan(ticks.values[:, 0]))
+        samples.append(ticks[rows[:: len(rows) // _SAMPLED_VALUES_PER_CHUNK + 1]])
+    sample = Ticks.join(samples)
+    values = sample.values[np.argsort(sample.time_us, kind="stable"), 0]
+    return _TickSummary(count, min(bounds_us), max(bounds_us), np.concatenate(gaps_us), values)
+
+
+def _propose_warning(values: np.ndarray) -> str | None:
+    """Looks at the longer tail. A price or a growing count is extreme in one or two periods only, and gets none."""
+    if len(values) < _MIN_CROSSINGS:
+        return None
+    low, median, high = np.percentile(values, [_EXTREME_PERCENT, 50, 100 - _EXTREME_PERCENT])
+    is_upward = 2 * (high - median) >= median - low  # peaks are the usual worry, so dips must stand out
+    is_beyond = values > high if is_upward else values < low
+    crossings = np.count_nonzero(is_beyond[1:] & ~is_beyond[:-1])
+    periods = sum(period.any() for period in np.array_split(is_beyond, _PERIODS))
+    if crossings < _MIN_CROSSINGS or 2 * periods <= _PERIODS:
+        return None
+    return f"rises_above:p{100 - _EXTREME_PERCENT}" if is_upward else f"falls_below:p{_EXTREME_PERCENT}"
 
 
 def _sample_gaps_us(ticks: Ticks) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ... import miner
 from ...schemas.errors import TercetError, list_names
-from ...schemas.settings import Columns, Feed, Kafka, Layout, Options, uses
+from ...schemas.settings import Columns, Feed, Kafka, Layout, Mining, Options, uses
 from ...schemas.settings.layout import MAX_KNOWN_NAMES
 from ...schemas.text import for_terminal
 from ...schemas.time import iso
@@ -19,6 +19,7 @@ from ..options import FILE_HELP, SETTINGS_FILE, add_settings
 if TYPE_CHECKING:
     from ...readers.propose import Proposal
 
+_WARNING_HORIZON = 4
 _FEW_BARS = 500
 _MAX_SUGGESTED_CHANNELS = 32
 
@@ -37,7 +38,12 @@ def run_init(arguments: Namespace, options: Options) -> None:
     proposal = miner.propose_settings(arguments.files, command_options=flags_only)
     layout = Options(flags_only.given | {"layers": proposal.layers}).get(Layout)
     SETTINGS_FILE.write_text("\n".join(_toml_entries(proposal, layout)) + "\n", encoding="utf-8")
-    print_note(*_notes_on(proposal), f"Next: tercet backtest {shlex.join(arguments.files)}")
+    backtest = f"tercet backtest {shlex.join(arguments.files)}"
+    notes = list(_notes_on(proposal))
+    if proposal.warning:
+        flags = f"--outcome {proposal.warning} --horizon {_WARNING_HORIZON}"
+        notes.append(f"Its extremes keep coming back. To be warned of them: {backtest} {flags}")
+    print_note(*notes, f"Next: {backtest}")
 
 
 def _describe_ticks(proposal: "Proposal") -> str:
@@ -91,7 +97,16 @@ def _toml_entries(proposal: "Proposal", layout: Layout) -> Iterator[str]:
         "layers", str(proposal.layers), f"Three views of the past, coarsest first. A decision falls every {step}."
     )
     yield _toml_entry("horizon", proposal.horizon, f"How many bars of {step} a decision looks ahead.")
-    yield _toml_entry("outcome", "direction", "What is predicted. Others: bands:-1%,1%, below:40 and above:40.")
+    outcomes = "What is predicted. Others: bands:-1%,1%, rises_above:150, falls_below:40, above:150 and below:40."
+    if proposal.warning:
+        outcomes += (
+            f'\n# To be warned of this series\' extremes, use "{proposal.warning}" and a horizon of {_WARNING_HORIZON}.'
+        )
+    yield _toml_entry("outcome", "direction", outcomes)
+    if proposal.warning:
+        yield _toml_entry(
+            "false_alarms", "2/month", Mining.model_fields["false_alarms"].description, commented_out=True
+        )
 
 
 def _toml_entry(name: str, value: Any, comment: str | None, commented_out: bool = False) -> str:

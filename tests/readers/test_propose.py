@@ -1,10 +1,13 @@
 """`tercet init` writes settings that suit a file."""
 
+import re
 import tomllib
 from datetime import datetime
 
+import numpy as np
 import polars as pl
 import pytest
+import synthetic
 
 
 def export(path, every, rows):
@@ -89,3 +92,18 @@ def test_init_prefers_a_measurement_to_a_counter_or_a_date_part(tercet, tmp_path
     rows = (f"{1_700_000_000 + 3600 * n},{cell},{n * 3 % 5}.5\n" for n, cell in enumerate(cells))
     (tmp_path / "log.csv").write_text(f"time,{name},heat\n" + "".join(rows))
     assert "value 'heat'" in tercet("init", "log.csv").err
+
+
+SHOCKS = np.random.default_rng(0).standard_normal(3000)
+
+
+@pytest.mark.parametrize(
+    ("values", "outcome"),
+    [(np.exp(SHOCKS), "rises_above:p95"), (100 - np.exp(SHOCKS), "falls_below:p5"), (SHOCKS.cumsum(), None)],
+)
+def test_a_warning_is_proposed_for_extremes_that_recur_and_not_for_a_random_walk(tercet, tmp_path, values, outcome):
+    synthetic.frame(values).write_csv(tmp_path / "ticks.csv")
+    tercet("init", "ticks.csv")
+    text = (tmp_path / "tercet.toml").read_text()
+    assert tomllib.loads(text)["outcome"] == "direction"
+    assert re.findall(r'use "(.*?)"', text) == ([outcome] if outcome else [])
