@@ -65,6 +65,13 @@ class VerdictInputs:
         """The calls that decide the finding. Those of a crossing's opposite are many and easy, and would hide it."""
         return self.by_outcome[self.asked] if self.asked else self.calls
 
+    @property
+    def primary_name(self) -> str:
+        """What a sentence calls those."""
+        if self.outcome.is_warning:
+            return "warnings"
+        return f"calls of {self.asked}" if self.asked else "calls"
+
 
 def reach_verdict(inputs: VerdictInputs, warnings: WarningFindings | None = None) -> tuple[Finding, str]:
     """Returns the finding, and the text that explains it. The first sentence serves as a headline."""
@@ -88,7 +95,7 @@ def reach_verdict(inputs: VerdictInputs, warnings: WarningFindings | None = None
 
 
 def _finding_with_calls(inputs: VerdictInputs) -> tuple[Finding, str]:
-    calls = f"calls of {inputs.asked}" if inputs.asked else "calls"
+    calls = inputs.primary_name
     is_overconfident = any(map(_is_overconfident, (inputs.calls, *inputs.by_outcome.values())))
     if inputs.primary.p_value > SKILL_P_VALUE:
         if is_overconfident:
@@ -116,7 +123,8 @@ def _describe_calls(inputs: VerdictInputs) -> Iterator[str]:
     score = inputs.primary
     result = f"{score.hit_rate:.1%} of the time, against a base rate of {score.base_rate:.1%}."
     if asked := inputs.asked:
-        yield f"Calls of {asked} stated {score.stated:.1%}, and came true {result} There were {score.calls:,} of them."
+        calls = inputs.primary_name.capitalize()
+        yield f"{calls} stated {score.stated:.1%}, and came true {result} There were {score.calls:,} of them."
         recall = inputs.recall[asked]
         if recall.happened and not inputs.outcome.is_warning:  # warnings are counted in episodes
             yield (
@@ -153,6 +161,8 @@ def _finding_without_calls(inputs: VerdictInputs) -> tuple[Finding, list[str]]:
     asked = inputs.asked
     closes = inputs.calls.occasions
     no_calls = f"Tercet would never have called {asked}" if asked else "Tercet would have stayed silent"
+    if inputs.outcome.is_warning:
+        no_calls = "Tercet would never have warned"
     if 2 * inputs.unfamiliar > closes:
         cause = f"On {inputs.unfamiliar / closes:.0%} of the closes its input was unlike anything mined"
         return "failed", [_SERIES_CHANGED, f"{cause}, and {no_calls}."]
@@ -179,7 +189,7 @@ def _describe_withheld_calls(inputs: VerdictInputs) -> Iterator[str]:
     if asked and not inputs.outcome.is_warning:
         yield f"Its recall was 0%, of {inputs.recall[asked].happened:,} closes that {asked} followed."
     if unproven.calls:
-        calls = f"calls of {asked}" if asked else "calls"
+        calls = inputs.primary_name
         yield (
             f"It withheld {unproven.calls:,} unproven {calls}, which would have come true {unproven.hit_rate:.1%} of "
             f"the time against a base rate of {unproven.base_rate:.1%}."

@@ -56,7 +56,7 @@ def _draw_whole_test(axes: Axes, trace: WarningTrace) -> None:
 
 
 def _draw_close_up(axes: Axes, trace: WarningTrace, episode: int) -> None:
-    """Shades the B bar after each warning."""
+    """Marks the episode's start, and shades the B bar after each warning."""
     span_us = max(trace.horizon, _MIN_BARS_SHOWN) * trace.step_us
     from_us = trace.episodes_us[episode] - _HORIZONS_BEFORE * span_us
     until_us = trace.episodes_us[episode] + _HORIZONS_AFTER * span_us
@@ -64,6 +64,7 @@ def _draw_close_up(axes: Axes, trace: WarningTrace, episode: int) -> None:
     draw_long_line(axes, trace.bars_us[shown], trace.values[shown], color=BLUE, linewidth=1.3)
     axes.axhline(trace.level, color=INK, linestyle="--", linewidth=1)
 
+    axes.axvline(trace.episodes_us[episode].astype("M8[us]"), color=MUTED, linestyle=":", linewidth=1)
     inside = slice(*np.searchsorted(trace.warnings_us, [from_us, until_us]))
     for is_false, colour in ((False, GREEN), (True, ORANGE)):
         times_us = trace.warnings_us[inside][trace.is_false[inside] == is_false]
@@ -71,7 +72,7 @@ def _draw_close_up(axes: Axes, trace: WarningTrace, episode: int) -> None:
             if len(run):
                 ends = np.array([run[0], run[-1] + trace.step_us]).astype("M8[us]")
                 axes.axvspan(*ends, color=colour, alpha=0.2, linewidth=0)
-    locator = AutoDateLocator(minticks=2, maxticks=6)
+    locator = AutoDateLocator(minticks=2, maxticks=5)
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     result = "Warned of" if trace.is_warned[episode] else "Missed"

@@ -14,14 +14,16 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from deploy.shipped import needs
 
 from tercet.cli.main import build_parser, main
 from tercet.schemas.settings import Mining, Options
+from tercet.streams.broker import free_port
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The pages of one entry run in one folder, so a later one may use what an earlier one made.
-RUN_IN_PROCESS = ["backtest", "files", "forecasts", "mining decisions", "python", "regimes", "scenes"]
+RUN_IN_PROCESS = ["backtest", "files", "forecasts", "mining decisions", "python", "regimes", "scenes", "warnings"]
 SCHEMA_BY_FIELD = {
     "kind": "decision",
     "called": "outcome",
@@ -43,15 +45,19 @@ def examples(page):
     return [json.loads(each) for block in blocks(page, "json") for each in re.split(r"\n(?=\S)", block)]
 
 
-@pytest.mark.parametrize("page", ["spreadsheet", "road-sensors", "trades"])
+@pytest.mark.parametrize("page", ["spreadsheet", pytest.param("road-sensors", marks=needs("prometheus")), "trades"])
 def test_a_walkthrough_runs_and_prints_what_it_shows(page, tmp_path, request):
     page = f"walkthroughs/{page}.md"
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for folder in ("examples", "deploy"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    script = "".join(blocks(page, "sh"))
+    for port in ("9090", "9464"):
+        script = script.replace(port, str(free_port()))
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    if "trades" in page:
-        environment |= {"TERCET_BROKER": request.getfixturevalue("broker").address, "TERCET_APP": "walkthrough"}
+    if "tercet worker" in script:
+        environment |= {"TERCET_BROKER": request.getfixturevalue("broker").address, "TERCET_APP": Path(page).stem}
     with (tmp_path / "printed").open("w+") as printed:
-        argv = ["bash", "-e", "-o", "pipefail", "-c", "".join(blocks(page, "sh"))]
+        argv = ["bash", "-e", "-o", "pipefail", "-c", script]
         shell = subprocess.Popen(argv, cwd=tmp_path, env=environment, stdout=printed, stderr=printed, process_group=0)
         try:
             shell.wait()
