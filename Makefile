@@ -67,6 +67,7 @@ bench-data: .venv-peers/installed bench-install
 	$(if $(DATA),,$(error give the folder of series, as in: make bench-data DATA=path))
 	$(BIN)/python benchmarks/accuracy.py $(DATA)
 	$(BIN)/python benchmarks/known.py $(DATA)
+	$(BIN)/python benchmarks/early_warnings.py $(DATA)
 	$(BIN)/python benchmarks/oil.py $(DATA)
 	$(BIN)/python benchmarks/drift.py $(DATA)
 	$(BIN)/python benchmarks/unfamiliar.py $(DATA)

@@ -97,6 +97,8 @@ def summarise_library(library: Library) -> list[str]:
         lines.append(f"          {asked}: {describe_score(validation.by_outcome[0])}")
     if model.context.levels:
         lines.append(f"Levels    {describe_levels(model.context.levels)}")
+    if absent := sorted(model.context.levels.keys() - library.series.keys()):
+        lines.append(f"          In the table of levels, but not in the history: {list_names(absent)}")
     if validation.unseen_series:
         lines.append(f"Unseen    {describe_score(validation.unseen_series)}")
     if other_tasks := library.companions.present:

@@ -45,11 +45,14 @@ def _library_entry(library_id: str, registry: LibraryRegistry, selection: Librar
         manifest = registry.manifest(library_id)
         entry |= {"held": manifest.held, "serves": manifest.serves, "published": iso(to_us(manifest.published))}
         library = active.get(library_id) or registry.get(library_id)
+        validation = library.validation
         entry |= {
             "question": describe_question(library),
             "mined_until": iso(library.mined_until_us),
             "proven": library.has_proven_skill,
-            "check": library.validation.check.model_dump(),
+            "check": (
+                validation.by_outcome[0] if library.question.outcome.is_warning else validation.check
+            ).model_dump(),
             "companions": list(library.companions.present),
         }
     return entry
@@ -62,7 +65,9 @@ def describe_entry(entry: LibraryEntry) -> str:
     if entry["refused"] or "check" not in entry:
         return f"{heading} {entry['refused'] or 'damaged'}"
     published = entry["published"][: len("2000-01-01T00:00:00")]
-    skill = f"came true {entry['check']['hit_rate']:.1%} in its check" if entry["proven"] else "no proven skill"
+    hit_rate = entry["check"]["hit_rate"]
+    skill = "proven out of fold" if hit_rate is None else f"came true {hit_rate:.1%} in its check"
+    skill = skill if entry["proven"] else "no proven skill"
     other_tasks = f"; with {', '.join(entry['companions'])}" if entry["companions"] else ""
     return (
         f"{heading} for {entry['serves']!r}, published {published}Z, mined to {entry['mined_until']}; "

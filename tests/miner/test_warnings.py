@@ -15,6 +15,7 @@ from tercet.miner import backtest, mine
 from tercet.miner.compare import compare
 from tercet.miner.job import MiningJob
 from tercet.miner.runner import read_history_for, replay_sources
+from tercet.reports.library import summarise_library
 from tercet.schemas.backtest import Findings
 from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
@@ -87,10 +88,11 @@ def test_a_warning_after_a_gap_longer_than_the_horizon_begins_a_new_alarm():
 
 
 def test_a_table_gives_levels_by_series_and_a_series_without_one_gets_no_call():
-    settings = WARNING | {"outcome": "rises_above", "levels": {"s0": 108, "s1": "p80", "typo": "p80"}}
+    settings = WARNING | {"outcome": "rises_above", "levels": {"s0": 108, "s1": "p80", "typo": 3}}
     library = mine(synthetic.waves(3, 900), **settings)
     own = np.percentile(synthetic.waves(3, 900).filter(series="s1")["value"], 80, method="nearest")
-    assert library.model.context.levels == {"s0": 108, "s1": own}
+    assert library.model.context.levels == {"s0": 108, "s1": own, "typo": 3}
+    assert "but not in the history: typo" in " ".join(summarise_library(library))
     decisions = records(later(synthetic.waves(3, 300, seed=4)), library)
     warned = {(call["series"], call["asked"].split()[0]) for call in decisions if "alarm" in call}
     assert warned == {("s0", "rises_above:108"), ("s1", f"rises_above:{own}")}
@@ -171,6 +173,12 @@ def test_the_text_and_the_report_give_the_episodes():
     page = dips().html()
     assert f"<dd>{found.made.tercet.warned} of {found.episodes}</dd>" in page
     assert "Choosing a threshold" in page
+
+
+def test_a_level_that_is_never_reached_gives_a_report_with_no_episode():
+    result = backtest(TICKS[:800], **WARNING | {"outcome": "rises_above:500"}, refits=1)
+    assert (result.findings.finding, result.findings.warnings.episodes) == ("unclear", 0)
+    assert "<dd>0 of 0</dd>" in result.html()
 
 
 def test_the_gate_scores_both_libraries_at_the_new_level_and_keeps_one_that_can_warn():
