@@ -13,7 +13,7 @@ from statsforecast.models import AutoARIMA, AutoETS, AutoTheta
 from tercet.miner.history import read_history
 from tercet.models.forecasts import ForecastTask
 from tercet.models.forecasts.fit import fit_series
-from tercet.models.history import series_of
+from tercet.models.forecasts.multistep import target_series
 from tercet.models.parallel import SingleProcess
 from tercet.models.task import KeyedState, TaskInput
 from tercet.schemas.records import ENSEMBLE, MEMBERS
@@ -102,8 +102,10 @@ def speed(data: Path) -> None:
         layout = layout.model_copy(update={"trail": settings.lookback(layout)})
         history = read_history([bars], layout, Columns(), Extras())
         since_us = parse_time(bars["time"][case.fitted], "UTC")
-        fitted = series_of(history.until(since_us), layout, "close")
-        task = ForecastTask(fit_series(fitted, True, layout, settings, Evolution(), 0, SingleProcess()), layout)
+        fitted = target_series(history.until(since_us), layout, "close", has_path=False)
+        task = ForecastTask(
+            fit_series(fitted, history.known, True, layout, settings, Evolution(), 0, SingleProcess()), layout
+        )
         *_, windows = history.closes(layout, lookback=task.lookback, windows=False)
         windows = windows[-LIVE_BARS:]
         values = bars["value"].to_numpy()

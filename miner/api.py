@@ -17,7 +17,7 @@ from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from ..schemas.errors import TercetError
-from ..schemas.settings import Columns, Feed, Kafka, Layout, Options, Question, Testing, uses
+from ..schemas.settings import Columns, Feed, Forecasting, Kafka, Layout, Options, Question, Testing, uses
 from ..schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from ..schemas.time import parse_time
 from .keyword_types import (
@@ -273,13 +273,30 @@ def forecast(
 ) -> Frame:
     """Fits on the bars before `from_`, and returns the forecast of each bar from then on.
 
-    Without `from_`, it fits on everything, and forecasts each series' next bar.
+    Without `from_`, it fits on everything, and forecasts each series' next bar. With `steps`, the column `path` has
+    the bars after that too, and `forecast_steps` gives each a row.
     """
+    from .forecasts import forecast_layout
     from .frames import FrameBuilder, forecast_schema, like_source
 
-    builder = FrameBuilder(forecast_schema())
+    keywords = {name: value for name, value in options.items() if name not in ("from", "horizon")}
+    with api_call("forecast", uses.FORECAST, keywords) as settings:
+        forecasting = settings.get(Forecasting)
+        has_path = forecasting.has_path(forecast_layout(step, settings))
+    builder = FrameBuilder(forecast_schema(forecasting.path_quantiles if has_path else ()))
     stream_forecasts(source, builder.add, step=step, from_=from_, progress=progress, **options)
     return like_source(builder.frame(), source)
+
+
+def forecast_steps(forecasts: Frame) -> Frame:
+    """Turns a frame that `forecast` returned into one with a row for each step of each path."""
+    import polars as pl
+
+    from .frames import explode_paths, like_source
+
+    if "path" not in forecasts.columns:
+        raise TercetError("these forecasts have no path: give forecast() steps or quantiles")
+    return like_source(explode_paths(pl.from_pandas(forecasts) if is_pandas(forecasts) else forecasts), forecasts)
 
 
 def stream_forecasts(
@@ -301,7 +318,7 @@ def stream_forecasts(
     comm = connect(progress)
     with api_call("forecast", uses.FORECAST, keywords) as settings, comm.failing_together():
         if Options({"horizon": horizon}).get(Question).horizon != 1:
-            raise TercetError("forecast() looks one bar ahead, so horizon can only be 1. To see further, lengthen step")
+            raise TercetError("forecast() takes no horizon but 1. To see more than one bar ahead, give steps")
         if step and comm.rank == 0:
             settings.warn_unused(["layers"], "with --step")
         for records in forecast_sources(as_sources(source), step, since, settings, comm):

@@ -47,6 +47,8 @@ class Backtest:
     """With a cost, the course of trading on the calls."""
     warnings: WarningTrace | None = None
     """For warnings, the series that the report draws."""
+    fan: "list[BacktestForecasts]" = field(default_factory=list)
+    """With more than one step, the last few paths of one series."""
     as_pandas: bool = False
     """Whether `frame` returns pandas and not polars."""
 
@@ -96,14 +98,16 @@ class Backtest:
 
         run = self.run
         scored = ScoredDecisions(run.examples, run.decisions, run.called, run.prediction.theme, run.prediction.patterns)
-        traces = [
-            ForecastTrace(series.ends_us, series.actual, ensemble=series.values[:, 0], ranges=series.ranges)
-            for series in self.forecasts.values()
-        ]
+
+        def trace(forecasts: "BacktestForecasts") -> ForecastTrace:
+            return ForecastTrace(forecasts.ends_us, forecasts.actual, forecasts.values[:, 0], forecasts.ranges)
+
+        traces = list(map(trace, self.forecasts.values()))
         equity = None
         if returns := self.returns:
             equity = EquityCurves(returns.time_us, returns.net.cumsum(), returns.gross.cumsum(), returns.held.cumsum())
-        return backtest_page(self.findings, run.libraries[-1], scored, traces, equity, self.warnings)
+        fan = list(map(trace, self.fan))
+        return backtest_page(self.findings, run.libraries[-1], scored, traces, fan, equity, self.warnings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the report to a file."""
@@ -138,7 +142,8 @@ def run_backtest(
     comm.progress.stage("testing the forecasts")
     forecasts = backtest_forecasts(run, history)
     scored = score_forecasts(forecasts, job.settings(Forecasting).coverage)
-    return Backtest(findings.model_copy(update={"forecasts": scored}), run, forecasts, returns, warnings)
+    findings = findings.model_copy(update={"forecasts": scored})
+    return Backtest(findings, run, forecasts.by_series, returns, warnings, forecasts.fan)
 
 
 def _ablate(run: BacktestRun, history: History, comm: Communicator) -> list[Ablation]:

@@ -53,8 +53,10 @@ def compare(new: Library, active: Library, *histories: History) -> Comparison:
 
 
 def have_same_layout(one: Library, other: Library) -> bool:
-    """Whether two libraries cut the same windows. `trail`, the optional tasks' lookback, changes none."""
-    return one.layout.model_copy(update={"trail": other.layout.trail}) == other.layout
+    """Whether two libraries cut the same windows. The optional tasks' lookback changes none."""
+    return (
+        one.layout.model_copy(update={"trail": other.layout.trail, "extremes": other.layout.extremes}) == other.layout
+    )
 
 
 def with_forecasts_of(new: Library, active: Library) -> Library | None:
@@ -66,9 +68,15 @@ def with_forecasts_of(new: Library, active: Library) -> Library | None:
     is_refit = new.mined_until_us >= active.mined_until_us and new.series.keys() >= active.series.keys()
     if not (forecasts and is_refit and have_same_layout(new, active) and new.policy.serves == active.policy.serves):
         return None
-    fields = {name: getattr(active, name) for name in Library.model_fields}
-    fields["layout"] = max(active.layout, new.layout, key=lambda layout: layout.trail)
-    fields["companions"] = active.companions.model_copy(update={"forecasts": forecasts})
+    return swap_forecasts(active, new)
+
+
+def swap_forecasts(library: Library, source: Library) -> Library:
+    """The library with the forecasts of another of the same layout, and a lookback that suits both."""
+    lookback = {name: max(getattr(each.layout, name) for each in (library, source)) for name in ("trail", "extremes")}
+    fields = {name: getattr(library, name) for name in Library.model_fields}
+    fields["layout"] = library.layout.model_copy(update=lookback)
+    fields["companions"] = library.companions.model_copy(update={"forecasts": source.companions.forecasts})
     return Library(**fields)
 
 

@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..models.bars.windows import BarSeries
 from ..models.decisions.records import RecordDict
 from ..models.forecasts import ForecastTask
 from ..models.forecasts.fit import MIN_BARS, fit_series
-from ..models.history import series_of
+from ..models.forecasts.multistep import TargetBars, target_series
+from ..models.forecasts.task import MIN_POOLED_BARS
+from ..models.known.log import KnownLog
 from ..models.parallel import Communicator, NoProgress
 from ..models.task import KeyedState
 from ..reports.forecasts import describe_empty_bars
@@ -31,7 +32,11 @@ _MIN_CLOSES_FOR_PROGRESS = 50_000
 
 
 def forecast_series(
-    task: ForecastTask, series: dict[str, BarSeries], closes: dict[str, np.ndarray], comm: Communicator
+    task: ForecastTask,
+    series: dict[str, TargetBars],
+    known: KnownLog,
+    closes: dict[str, np.ndarray],
+    comm: Communicator,
 ) -> Iterator[list[RecordDict]]:
     """Yields the records of these closes, a stretch of one series at a time.
 
@@ -40,6 +45,7 @@ def forecast_series(
     names = list(closes)
     total = sum(map(len, closes.values()))
     done = 0
+    closes_a_round = -(-_CLOSES_A_ROUND // task.steps)
     progress = comm.progress
     comm.progress = NoProgress()  # or `parallel_map` would count each round afresh
     if total > _MIN_CLOSES_FOR_PROGRESS:
@@ -47,9 +53,9 @@ def forecast_series(
     for first in range(0, len(names), _SERIES_A_ROUND):
         group = names[first : first + _SERIES_A_ROUND]
         state = KeyedState()
-        for start in range(0, max(len(closes[name]) for name in group), _CLOSES_A_ROUND):
-            stretches = [(name, closes[name][start : start + _CLOSES_A_ROUND]) for name in group]
-            yield from _forecast_round(task, series, stretches, state, comm)
+        for start in range(0, max(len(closes[name]) for name in group), closes_a_round):
+            stretches = [(name, closes[name][start : start + closes_a_round]) for name in group]
+            yield from _forecast_round(task, series, known, stretches, state, comm)
             done += sum(len(indices) for _, indices in stretches)
             if total > _MIN_CLOSES_FOR_PROGRESS:
                 progress.advance(done, total)
@@ -58,18 +64,24 @@ def forecast_series(
 
 def _forecast_round(
     task: ForecastTask,
-    series: dict[str, BarSeries],
+    series: dict[str, TargetBars],
+    known: KnownLog,
     stretches: list[tuple[str, np.ndarray]],
     state: KeyedState,
     comm: Communicator,
 ) -> Iterator[list[RecordDict]]:
     def forecast_stretch(row: int) -> np.ndarray:
         name, indices = stretches[row]
-        records = task.step_bars(series[name], indices, [name] * len(indices), state).records
+        records = task.step_bars(series[name], indices, [name] * len(indices), state, known).records
         return np.frombuffer(msgspec.msgpack.encode(records), np.uint8)
 
     encoded = comm.parallel_map(forecast_stretch, len(stretches))
     return (msgspec.msgpack.decode(each.data) for each in encoded if comm.rank == 0)
+
+
+def forecast_layout(step: str | None, options: Options) -> Layout:
+    """Returns the layout of bars of `step`, or else that of `--layers`."""
+    return options.get(Layout) if step is None and "layers" in options.given else Layout.of_step(step, options)
 
 
 def forecast_sources(
@@ -82,23 +94,29 @@ def forecast_sources(
     settings = options.get(Forecasting)
     evolution = options.get(Evolution)
     columns = options.get(Columns)
-    layout = options.get(Layout) if step is None and "layers" in options.given else Layout.of_step(step, options)
-    layout = layout.model_copy(update={"trail": settings.lookback(layout), "channels": ()})
+    layout = forecast_layout(step, options)
+    has_path = settings.has_path(layout)
+    if not has_path and comm.rank == 0:
+        options.warn_unused(["channels"], "without --steps or --quantiles")
+    channels = layout.channels if has_path else ()
+    layout = layout.model_copy(update={"trail": settings.lookback(layout), "channels": channels})
     since_us = None if since is None else parse_time(since, layout.timezone)
     history = comm.broadcast(lambda: read_history(sources, layout, columns, Extras()))
-    series = series_of(history, layout, settings.forecast_of)
+    series = target_series(history, layout, settings.forecast_of, has_path)
+    known = history.known
     serves_any = not history.named
     del history
     until_us = END_OF_DATA_US if since_us is None else since_us
     fitted = {name: bars[: np.searchsorted(bars.ends_us, until_us, side="right")] for name, bars in series.items()}
     with threadpool_limits(1, "blas"):
-        model = fit_series(fitted, serves_any, layout, settings, evolution, options.get(Mining).seed, comm)
+        model = fit_series(fitted, known, serves_any, layout, settings, evolution, options.get(Mining).seed, comm)
     comm.progress.close()
     if comm.rank == 0:
         _check_model(model, layout, since_us)
-    closes = {name: np.arange(len(fitted[name]) - 1, len(series[name])) for name in model.series}
+    names = [name for name in series if name in model.series or (has_path and len(series[name]) >= MIN_POOLED_BARS)]
+    closes = {name: np.arange(max(len(fitted[name]) - 1, 0), len(series[name])) for name in names}
     unforecast = set(closes)
-    for records in forecast_series(ForecastTask(model, layout), series, closes, comm):
+    for records in forecast_series(ForecastTask(model, layout), series, known, closes, comm):
         while records and since_us is not None and parse_time(records[0]["target_time"], "UTC") < since_us:
             del records[0]
         if records:
@@ -115,7 +133,12 @@ def _check_model(model: ForecastModel, layout: Layout, since_us: int | None) -> 
     if not model.series:
         remedy = "more history" if since_us is None else "a later --from"
         raise TercetError(f"too little history: there are {cause}. Give {remedy}, or a shorter --step")
-    if model.too_short:
+    if model.too_short and model.paths:
+        log.warning(
+            f"{list_names(model.too_short)} had {cause}, and will be forecast from what the other series showed, "
+            f"once there are {MIN_POOLED_BARS} bars."
+        )
+    elif model.too_short:
         log.warning(f"No forecasts for {list_names(model.too_short)}: {cause}.")
     for warning in describe_empty_bars(model):
         log.warning(warning)

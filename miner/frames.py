@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from ..schemas.records import MEMBERS
+from ..schemas.records import MEMBERS, PATH_MEMBER
 from ..schemas.settings.layout import LAYER_NAMES
 from .keywords import Frame, Source, is_pandas
 
@@ -37,10 +37,18 @@ class FrameBuilder:
 
     def frame(self) -> pl.DataFrame:
         """Returns all rows so far."""
-        return pl.concat(self._parts).with_columns(
-            pl.col("time", "target_time").str.to_datetime("%+", time_unit="us", time_zone="UTC"),
+        frame = pl.concat(self._parts).with_columns(
+            _parse_times(pl.col("time", "target_time")),
             pl.col(pl.Boolean).fill_null(False),  # a record leaves out a flag that is false
         )
+        if "path" not in self._schema:
+            return frame
+        target_times = pl.field("target_time").list.eval(_parse_times(pl.element()))
+        return frame.with_columns(pl.col("path").struct.with_fields(target_times))
+
+
+def _parse_times(texts: pl.Expr) -> pl.Expr:
+    return texts.str.to_datetime("%+", time_unit="us", time_zone="UTC")
 
 
 def decision_schema(outcomes: Sequence[str]) -> Schema:
@@ -72,8 +80,14 @@ def decision_schema(outcomes: Sequence[str]) -> Schema:
     }
 
 
-def forecast_schema() -> Schema:
-    """Returns the columns of forecasts."""
+def forecast_schema(quantiles: Sequence[float] = ()) -> Schema:
+    """Returns the columns of forecasts. With quantiles, they have a path."""
+    steps = pl.List(_NUMBER)
+    path = {
+        "target_time": pl.List(_TEXT),
+        **dict.fromkeys(("value", "lower", "upper", "mean"), steps),
+        "quantiles": pl.Struct(dict.fromkeys(map(repr, quantiles), steps)),
+    }
     return {
         "series": _TEXT,
         "time": _TEXT,
@@ -82,7 +96,15 @@ def forecast_schema() -> Schema:
         "lower": _NUMBER,
         "upper": _NUMBER,
         "coverage": _NUMBER,
-        "members": pl.Struct(dict.fromkeys(MEMBERS, _NUMBER)),
+        "members": pl.Struct(dict.fromkeys((*MEMBERS, PATH_MEMBER) if quantiles else MEMBERS, _NUMBER)),
         "step": _TEXT,
         "of": _TEXT,
-    }
+    } | ({"path": pl.Struct(path)} if quantiles else {})
+
+
+def explode_paths(forecasts: pl.DataFrame) -> pl.DataFrame:
+    """Returns a row for each step of each path, with a column for each quantile."""
+    paths = forecasts.select("series", "time", "path").unnest("path").unnest("quantiles")
+    steps_ahead = pl.int_ranges(1, pl.col("value").list.len() + 1)
+    lists = pl.selectors.exclude("series", "time")
+    return paths.select("series", "time", steps_ahead.alias("steps_ahead"), lists).explode(lists)

@@ -8,9 +8,11 @@ from typing import Any, Self, TypeVar
 from ..models.decisions.patterns import pattern_length
 from ..models.history import History
 from ..schemas.errors import TercetError
+from ..schemas.records import EXTREMES
 from ..schemas.settings import (
     Columns,
     Extras,
+    Forecasting,
     Layout,
     Mining,
     Options,
@@ -69,7 +71,10 @@ class MiningJob:
             },
         )
         lookback = max([job.layout.trail, *(job.task_settings[name][0].lookback(job.layout) for name in job.tasks)])
-        return replace(job, layout=Options(options.given | {"trail": lookback}).get(Layout))
+        needed = {"trail": lookback}
+        if "forecasts" in job.tasks and job.settings(Forecasting).forecast_of in EXTREMES:
+            needed["extremes"] = True
+        return replace(job, layout=Options(options.given | needed).get(Layout))
 
     def settings(self, group: type[Group]) -> Group:
         """The values of one of the optional tasks' settings groups."""

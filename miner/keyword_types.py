@@ -92,7 +92,9 @@ class _TaskSwitches(TypedDict, total=False):
 class _Forecasting(TypedDict, total=False):
     """The settings of `Forecasting`."""
 
-    forecast_of: Literal["close", "mean", "sum"]
+    forecast_of: Literal["close", "mean", "sum", "max", "min"]
+    steps: int
+    quantiles: Names
     coverage: float
     season: int | None
     forecast_models: int
@@ -160,6 +162,7 @@ class MineKeywords(
     max_gap: str | None
     points: int
     trail: int
+    extremes: bool
     holidays: str | None
     question: str
     min_move: str | float
@@ -187,6 +190,7 @@ class BacktestKeywords(
     max_gap: str | None
     points: int
     trail: int
+    extremes: bool
     holidays: str | None
     question: str
     min_move: str | float
@@ -205,6 +209,7 @@ class _Layout(TypedDict, total=False):
     max_gap: str | None
     points: int
     trail: int
+    extremes: bool
     holidays: str | None
 
 
@@ -236,7 +241,10 @@ class ExplainKeywords(CommandOptions, _Columns, _Layout, _Question, total=False)
 class ForecastKeywords(CommandOptions, _Columns, _Forecasting, _Evolution, total=False):
     """The keywords of `forecast`."""
 
+    channels: Names
     timezone: str
+    known: Names
+    holidays: str | None
     session_start: str | datetime.time
     max_gap: str | None
     layers: str

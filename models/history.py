@@ -13,7 +13,7 @@ from ..schemas.settings import Layout
 from ..schemas.time import DAY_US, END_OF_DATA_US
 from .bars import Bars
 from .bars.grid import Grid, local_us
-from .bars.tables import CLOSE, COUNT, MEAN
+from .bars.tables import CLOSE, COUNT, HIGH, LOW, MEAN
 from .bars.windows import EVERY_CLOSE, NO_LAGS, BarSeries, Lookbacks, WindowBatch, WindowStore, bar_measure
 from .events import EventLog
 from .known.log import KnownLog
@@ -151,7 +151,8 @@ def series_of(history: History, layout: Layout, measure: Measure) -> dict[str, B
     """One measure of every B bar of each series, by the series' name."""
 
     def measure_batch(batch: WindowBatch) -> _InterleavedSeries:
-        values = bar_measure(measure, batch.bar[:, COUNT], batch.bar[:, CLOSE], batch.bar[:, MEAN])
+        bar = batch.bar
+        values = bar_measure(measure, bar[:, COUNT], bar[:, CLOSE], bar[:, MEAN], bar[:, HIGH : LOW + 1])
         return _InterleavedSeries(batch.time_us, values, batch.age - 1, batch.series)
 
     no_rows = np.empty(0, np.int64)

@@ -3,12 +3,13 @@
 import textwrap
 from collections.abc import Iterator
 
-from ..schemas.backtest import Ablation, Findings, ForecastFindings, Method, Rate, Trading
+from ..schemas.backtest import Ablation, Findings, ForecastFindings, Method, Rate, StepScore, Trading
 from .library import describe_score
 from .trading import describe_cost, trading_rows
 from .warnings import describe_warnings
 
 _VERDICT_WIDTH = 100
+_STEPS_SHOWN = 12
 
 
 def describe_backtest(findings: Findings) -> str:
@@ -20,6 +21,8 @@ def describe_backtest(findings: Findings) -> str:
         sections.append(_ablation_table(findings.ablations))
     if findings.forecasts:
         sections.append(_forecast_table(findings.forecasts))
+    if findings.forecasts and findings.forecasts.by_step:
+        sections.append(_step_table(findings.forecasts))
     if findings.trading and findings.trading.calls:
         sections.append(_trading_table(findings.trading))
     paragraphs = ["\n".join(lines) for lines in sections]
@@ -77,6 +80,19 @@ def _trading_table(trading: Trading) -> Iterator[str]:
     yield f"Trading at a cost of {describe_cost(trading)} for each purchase or sale"
     for label, value in trading_rows(trading):
         yield _row(label, value, "").rstrip()
+
+
+def shown_steps(scores: tuple[StepScore, ...]) -> list[StepScore]:
+    """Returns the first two steps, and others at even intervals up to the last."""
+    stride = -(-len(scores) // _STEPS_SHOWN)
+    return [score for score in scores if score.step <= 2 or score.step % stride == 0 or score is scores[-1]]
+
+
+def _step_table(forecasts: ForecastFindings) -> Iterator[str]:
+    yield f"{'Steps ahead':14}{'mean error':14}{'seasonal naive':18}{'ratio':10}in the {forecasts.stated:.0%} range"
+    for score in shown_steps(forecasts.by_step):
+        ratio = "-" if score.against_naive is None else f"{score.against_naive:.3f}"
+        yield f"{score.step:<14}{score.mean_error:<14.4g}{score.naive_error:<18.4g}{ratio:10}{score.covered:.1%}"
 
 
 def _row(label: str, first: str, second: str) -> str:

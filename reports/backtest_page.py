@@ -12,6 +12,7 @@ from ..schemas.backtest import Findings, Rate
 from ..schemas.errors import list_names
 from ..schemas.library import Library, Theme
 from . import warnings as warning_words
+from .backtest import shown_steps
 from .library import describe_policy
 from .pattern_figures import draw_patterns
 from .series_figure import (
@@ -59,6 +60,7 @@ def backtest_page(
     library: Library,
     scored: ScoredDecisions,
     forecasts: list[ForecastTrace],
+    fan: list[ForecastTrace],
     equity: EquityCurves | None,
     warnings: WarningTrace | None,
 ) -> str:
@@ -84,6 +86,8 @@ def backtest_page(
         cost=describe_cost(trading) if trading else None,
         trading=list(trading_rows(trading)) if trading else [],
         forecasts=_draw_forecasts(forecasts).data_url() if forecasts else None,
+        fan=_draw_fan(fan).data_url() if fan else None,
+        steps=shown_steps(findings.forecasts.by_step) if findings.forecasts else [],
         patterns=draw_patterns(library).data_url(),
     )
 
@@ -155,6 +159,23 @@ def _use_percent_grid(axes: Axes) -> None:
 
 
 @styled
+def _draw_fan(paths: list[ForecastTrace]) -> Picture:
+    """Draws paths that follow one another, each with its range, and a line where it begins."""
+    picture = Picture((10.5, 3.0))
+    axes = picture.subplots()
+    for path in paths:
+        times = path.ends_us.astype("M8[us]")
+        shown = (
+            axes.fill_between(times, *path.ranges.T, color=BLUE, alpha=0.15, linewidth=0),
+            *axes.plot(times, path.ensemble, color=BLUE, linewidth=1.2),
+            *axes.plot(times, path.actual, ".", color=INK, markersize=3.5),
+        )
+        for first in times[:1]:
+            axes.axvline(first, color=MUTED, linewidth=0.6, linestyle=":")
+    picture.legend(shown, ["range", "forecast", "what came"], loc="outside upper right", ncols=3, fontsize=SMALL_FONT)
+    return picture
+
+
 def _draw_forecasts(traces: list[ForecastTrace]) -> Picture:
     """Draws the longest series: the forecasts' errors over the whole test, and its last bars with their ranges."""
     longest = max(traces, key=lambda trace: len(trace.ends_us))

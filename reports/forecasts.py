@@ -19,10 +19,13 @@ def describe_empty_bars(model: ForecastModel) -> list[str]:
 
 def describe_forecasts(model: ForecastModel) -> list[str]:
     """Returns the lines that `library show` prints: each set of shared members, with its season and formulas."""
+    bars = "bar's" if model.steps == 1 else f"{model.steps:,} bars'"
     lines = [
-        f"Forecasts of the next bar's {model.of}, with a {model.coverage:.0%} range, for {len(model.series):,} series"
+        f"Forecasts of the next {bars} {model.of}, with a {model.coverage:.0%} range, for {len(model.series):,} series"
     ]
-    if model.too_short:
+    if model.paths:
+        lines.append(f"  Quantiles {', '.join(map(str, model.quantiles))}, from one model that also serves new series")
+    elif model.too_short:
         lines.append(f"  Too short to forecast: {list_names(model.too_short)}")
     lines += [f"  {line}" for line in describe_empty_bars(model)]
     for index, shared in enumerate(model.methods):

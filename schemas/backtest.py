@@ -90,6 +90,20 @@ class ForecastError(Record):
     """Its error over that of the last value, with each series on its own scale. Null if no series ever moved."""
 
 
+class StepScore(Record):
+    """The accuracy of the forecasts of one step ahead."""
+
+    step: int
+    """1 is the next bar."""
+    bars: int
+    mean_error: float
+    naive_error: float
+    """That of the seasonal naive forecast: the latest value from the same point of the season."""
+    against_naive: float | None
+    """The ratio of the two, with each series on its own scale. Null if the naive forecast never erred."""
+    covered: Probability
+
+
 class ForecastFindings(Record):
     """The accuracy of the forecasts, and the coverage of their ranges."""
 
@@ -101,6 +115,8 @@ class ForecastFindings(Record):
     mean_width: float
     methods: list[ForecastError]
     """The ensemble, its members and ARIMA. Where a member had no forecast, the last value counts for it."""
+    by_step: tuple[StepScore, ...] = ()
+    """With `--steps`, the score of each. The fields above are of the first."""
 
 
 class Trading(Record):

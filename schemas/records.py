@@ -13,7 +13,9 @@ BARS_VERSION = 1
 MAX_CONFIDENCE = 0.999
 
 Probability = Annotated[float, Field(ge=0, le=1)]
-Measure = Literal["close", "mean", "sum"]
+Measure = Literal["close", "mean", "sum", "max", "min"]
+EXTREMES = ("max", "min")
+"""The measures that need a bar's high or low, in the order in which a lookback keeps them."""
 Reason = Literal[
     "warming_up",
     "no_library",
@@ -46,6 +48,8 @@ REASONS = {
 ENSEMBLE = "ensemble"
 MEMBERS = ("last", "seasonal_naive", "autoregression", "smoothing", "grey", "gep", "neighbours")
 """The methods whose forecasts the ensemble combines."""
+PATH_MEMBER = "path"
+"""One more, if the records have a path: the first step of the model of many steps."""
 
 
 class Record(BaseModel):
@@ -151,8 +155,23 @@ class Outcome(BarCloseRecord):
     """The change to the end of the horizon or, for a crossing, to the value that went furthest toward the level."""
 
 
+class ForecastPath(Record):
+    """The forecasts of a series' next open bars. Each list has an entry for each step."""
+
+    target_time: list[AwareDatetime]
+    """The start of each bar."""
+    value: list[float]
+    """The median."""
+    lower: list[float]
+    upper: list[float]
+    mean: list[float]
+    """The expected value. Unlike medians, these can be added up over steps or series."""
+    quantiles: dict[str, list[float]]
+    """By level, such as `0.1`. They never cross."""
+
+
 class Forecast(BarCloseRecord):
-    """A forecast of one series' next bar, made at the close of a B bar."""
+    """A forecast made at the close of a B bar. All fields but `path` describe the series' next bar."""
 
     version: Literal[1]
     series: str
@@ -170,6 +189,8 @@ class Forecast(BarCloseRecord):
     """How often the bar falls between `lower` and `upper`."""
     members: dict[str, float]
     """Each method's own forecast. One that lacks the bars it needs is left out."""
+    path: ForecastPath | None = None
+    """With `--steps`, `--quantiles`, `--known` or `--holidays`: the forecast of every step, from the first."""
     library: str | None = None
     """The id of the library, where there is one."""
 

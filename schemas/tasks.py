@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple, get_args
 
 from .control import WATCH_PREFIX
-from .records import ENSEMBLE, MEMBERS, Reason
+from .records import ENSEMBLE, MEMBERS, PATH_MEMBER, Reason
 
 DECISIONS = "decisions"
 WATCH_EVENT_PREFIX = "watch:"
@@ -92,8 +92,8 @@ TASKS = {
         ),
     ),
     "forecasts": TaskSpec(
-        help="Forecast each next B bar, with a range.",
-        topic_help="With `--forecasts`, each next B bar's value and range.",
+        help="Forecast the next B bars, with ranges.",
+        topic_help="With `--forecasts`, the values and ranges of the next B bars.",
         state_prefix="forecasts",
         task="tercet.models.forecasts.task:ForecastTask",
         record="tercet.schemas.records:Forecast",
@@ -113,7 +113,7 @@ TASKS = {
             CounterSpec(
                 "tercet_forecast_error_total",
                 "The sum of their absolute errors, each in its series' usual moves, up to 1,000.",
-                (ENSEMBLE, *MEMBERS),
+                (ENSEMBLE, *MEMBERS, PATH_MEMBER),
                 label="member",
             ),
         ),

@@ -38,7 +38,7 @@ from .kafka.produce import produce
 log = logging.getLogger(__name__)
 
 # A library may differ from the stored bars in these fields of its layout: they only shape windows.
-_WINDOW_FIELDS = ("layers", "max_gap", "points", "trail", "known", "holidays")
+_WINDOW_FIELDS = ("layers", "max_gap", "points", "trail", "extremes", "known", "holidays")
 
 
 class LibraryRegistry:
@@ -233,7 +233,7 @@ def layout_differences(wanted: Layout, present: Layout, holder: str = "the state
     >>> layout_differences(Layout(layers="6d,1d,2h", timezone="Asia/Tokyo"), Layout(layers="6d,1d,2h"))
     '--timezone Asia/Tokyo, but the state has UTC'
     """
-    defaults = {"trail": 0, "known": [], "holidays": None}  # a dump leaves these fields out
+    defaults = {"trail": 0, "extremes": False, "known": [], "holidays": None}  # a dump leaves these fields out
     wanted_fields = defaults | wanted.model_dump(mode="json")
     present_fields = defaults | present.model_dump(mode="json")
     return "; ".join(

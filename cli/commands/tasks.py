@@ -19,14 +19,14 @@ def declare_forecast(parser: ArgumentParser) -> None:
         "--from",
         dest="since",
         metavar="TIME",
-        help="Fit before this time, and forecast each bar from it on. Without it, only the bar after the file.",
+        help="Fit before this time, and forecast each bar from it on. Without it, only what follows the file.",
     )
     add_ranks_flag(parser)
     add_settings(parser, *uses.FORECAST)
 
 
 def run_forecast(arguments: Namespace, options: Options) -> None:
-    """Fit on a file, and print each next bar's forecast and range as JSON Lines."""
+    """Fit on a file, and print the forecasts and ranges of the next bars as JSON Lines."""
     with on_ranks(arguments):
         miner.stream_forecasts(
             arguments.files,

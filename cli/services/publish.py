@@ -8,7 +8,8 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
-from ...miner.compare import compare, describe_novelty, with_forecasts_of
+from ...miner.compare import compare, describe_novelty, have_same_layout, swap_forecasts, with_forecasts_of
+from ...miner.forecast_gate import describe_lost_forecasts, describe_worse_forecasts
 from ...models.history import History
 from ...models.task_set import most_specific
 from ...schemas.errors import TercetError
@@ -42,8 +43,8 @@ def publish_if_better(
     """Publishes a library if it passes the gate, and returns a sentence that says what was done.
 
     `force` skips every test but that for a hold. `mined` is the library's own history, if it has just been mined. It
-    is used for the comparison if the bars topic has too little, and it allows a worse library's forecasts to be
-    published with the incumbent's decisions. `live` is the bars topic, if the caller has read it already.
+    is used for the comparison if the bars topic has too little, and it allows the better decisions to be
+    published with the better forecasts. `live` is the bars topic, if the caller has read it already.
     """
     registry = read_registry(kafka)
     collected = collected_layout(kafka)
@@ -67,14 +68,22 @@ def publish_if_better(
         histories = [live or read_topic_history(BarsTopicReader(kafka, library.layout))]
         if mined:
             histories.append(mined)
-        is_no_worse, reason = compare(library, incumbent, *(history.only(glob) for history in histories))
+        histories = [history.only(glob) for history in histories]
+        is_no_worse, reason = compare(library, incumbent, *histories)
+        worse_forecasts = describe_worse_forecasts(library, incumbent, *histories)
         if not is_no_worse:
-            combined = with_forecasts_of(library, incumbent) if mined else None
+            combined = with_forecasts_of(library, incumbent) if mined and not worse_forecasts else None
             if not combined or combined.id == incumbent.id:
                 raise ActiveLibraryKept(f"{refusal}, as it is worse. {reason} --force overrides")
             changes = f" It has the forecasts of {library.id}, and the better decisions of {incumbent.id}."
             library = combined
             published_at = registry.manifest(incumbent.id).published  # so that old decisions still raise the alert
+        elif worse_forecasts:
+            if not (mined and have_same_layout(library, incumbent)):
+                raise ActiveLibraryKept(f"{refusal}, as it is worse. {worse_forecasts} --force overrides")
+            changes += f" It has the decisions of {library.id}, and the better forecasts of {incumbent.id}."
+            library = swap_forecasts(library, incumbent)
+            log.warning(worse_forecasts)
         log.info(reason)
         _check_not_held(registry.catch_up(), glob, refusal)  # comparing takes a while
 
@@ -126,6 +135,8 @@ def _check_usable(library: Library, collected: Layout | None, active: dict[str, 
         _check_same_question(displaced, library.question)
     if incumbent:
         _check_no_task_stops(incumbent, library.companions.present)
+        if lost := describe_lost_forecasts(library, incumbent):
+            raise TercetError(lost)
     _check_shared_layout(library, active)
     if incumbent:
         _check_not_mined_into_the_future(library, incumbent)

@@ -119,7 +119,7 @@ channels:
     x-topic-settings: {}
   forecasts:
     address: '{app}.forecasts'
-    description: With `--forecasts`, each next B bar's value and range.
+    description: With `--forecasts`, the values and ranges of the next B bars.
     parameters:
       app:
         default: tercet
@@ -673,7 +673,7 @@ components:
       title: Evidence
       type: object
     Forecast:
-      description: A forecast of one series' next bar, made at the close of a B bar.
+      description: A forecast made at the close of a B bar. All fields but `path` describe the series' next bar.
       properties:
         closed_by_heartbeat:
           default: false
@@ -707,6 +707,8 @@ components:
           - close
           - mean
           - sum
+          - max
+          - min
           title: Of
           type: string
         value:
@@ -730,6 +732,12 @@ components:
           description: Each method's own forecast. One that lacks the bars it needs is left out.
           title: Members
           type: object
+        path:
+          anyOf:
+          - $ref: '#/components/schemas/ForecastPath'
+          - type: 'null'
+          default: null
+          description: 'With `--steps`, `--quantiles`, `--known` or `--holidays`: the forecast of every step, from the first.'
         library:
           anyOf:
           - type: string
@@ -750,6 +758,55 @@ components:
       - coverage
       - members
       title: Forecast
+      type: object
+    ForecastPath:
+      description: The forecasts of a series' next open bars. Each list has an entry for each step.
+      properties:
+        target_time:
+          description: The start of each bar.
+          items:
+            format: date-time
+            type: string
+          title: Target Time
+          type: array
+        value:
+          description: The median.
+          items:
+            type: number
+          title: Value
+          type: array
+        lower:
+          items:
+            type: number
+          title: Lower
+          type: array
+        upper:
+          items:
+            type: number
+          title: Upper
+          type: array
+        mean:
+          description: The expected value. Unlike medians, these can be added up over steps or series.
+          items:
+            type: number
+          title: Mean
+          type: array
+        quantiles:
+          additionalProperties:
+            items:
+              type: number
+            type: array
+          description: By level, such as `0.1`. They never cross.
+          title: Quantiles
+          type: object
+      required:
+      - target_time
+      - value
+      - lower
+      - upper
+      - mean
+      - quantiles
+      title: ForecastPath
       type: object
     KnownTick:
       description: 'The values that some inputs will have at a time. It moves no watermark, and may stand wherever a tick

@@ -5,7 +5,8 @@ of the C ring. A slot has its bar's end in `integers`, and the columns of a look
 newest of its ring. This layout is part of the stored state.
 
 The rings carry a covariate's last known value forward. So under a layout with a lookback, `reals` has one more
-column: a mask with a bit for each covariate that had a tick in the B bar.
+column: a mask with a bit for each covariate that had a tick in the B bar. Under a layout with `extremes`, the mask
+is always there, and two more columns follow it: the B bar's high and low.
 """
 
 from typing import NamedTuple
@@ -29,6 +30,9 @@ COUNTERS = 3
 # value, then the mask so far.
 _RUNNING = -1
 _B_OPEN, _B_HIGH, _B_LOW = range(3)
+
+_SLOT_HIGH = -2
+_SLOT_LOW = -1
 
 
 class RingLayout(NamedTuple):
@@ -74,6 +78,7 @@ class BatchColumns(NamedTuple):
     lagged: np.ndarray
     lookback_ends_us: np.ndarray
     lookback_values: np.ndarray
+    lookback_extremes: np.ndarray
 
 
 class CloseSelection(NamedTuple):
@@ -181,6 +186,9 @@ def _add_bar(
 
     reals[_RUNNING, _B_HIGH] = max(reals[_RUNNING, _B_HIGH], values[HIGH])
     reals[_RUNNING, _B_LOW] = min(reals[_RUNNING, _B_LOW], values[LOW])
+    if reals.shape[1] > FIRST_CHANNEL + len(layout.aggregates) + 1:
+        reals[b_slot, _SLOT_HIGH] = reals[_RUNNING, _B_HIGH]
+        reals[b_slot, _SLOT_LOW] = reals[_RUNNING, _B_LOW]
     for slot in (c_slot, b_slot):
         is_new = reals[slot, WEIGHT] == 0
         reals[slot, WEIGHT] += values[COUNT]
@@ -239,6 +247,8 @@ def _cut(
     _cut_closes(integers, reals, layout, out.closes[row], out.ends_us[row])
     _cut_lagged(integers, reals, b_slot, layout, lags_us, out.lagged[row])
     _cut_lookback(integers, reals, b_slot, layout, out.lookback_ends_us[row], out.lookback_values[row])
+    if out.lookback_extremes.shape[2]:
+        _cut_extremes(integers, reals, b_slot, layout, out.lookback_extremes[row])
 
 
 @inlined
@@ -323,3 +333,15 @@ def _cut_lookback(
             is_missing = back >= available or (channel > 0 and not int(reals[slot, mask_column]) >> channel & 1)
             values[-1 - back, column] = np.nan if is_missing else reals[slot, column]
         slot = slot - 1 if slot else layout.b_slots - 1
+
+
+@inlined
+def _cut_extremes(
+    integers: np.ndarray, reals: np.ndarray, b_slot: int, layout: RingLayout, extremes: np.ndarray
+) -> None:
+    """Fills (bars, 2) with the high and the low of each bar of the lookback."""
+    for back in range(len(extremes)):
+        slot = (b_slot - back) % layout.b_slots
+        is_missing = back >= min(integers[B_AGE], layout.b_slots)
+        extremes[-1 - back, 0] = np.nan if is_missing else reals[slot, _SLOT_HIGH]
+        extremes[-1 - back, 1] = np.nan if is_missing else reals[slot, _SLOT_LOW]

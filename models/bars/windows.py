@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ...schemas.records import Measure
+from ...schemas.records import EXTREMES, Measure
 from ...schemas.settings.layout import AGGREGATES, Layout
 from .aggregate import BY_MEAN, TURN, unwrap_degrees
 from .grid import Grid, ends_after, grid_of
@@ -85,6 +85,8 @@ class WindowBatch(ArrayTable):
     """(rows, lags): the target's last value as it stood each of the requested lags ago. NaN if there was none."""
     lookback_ends_us: np.ndarray
     lookback_values: np.ndarray
+    lookback_extremes: np.ndarray
+    """(rows, bars, 2): the high and the low of those bars. The last axis is empty unless the layout keeps them."""
 
     @property
     def lookbacks(self) -> Lookbacks:
@@ -132,8 +134,8 @@ class WindowStore:
         )
         self._lookback_columns = FIRST_CHANNEL + len(self._rings.aggregates)
         slots = layout.b_bars + layout.c_bars
-        has_mask = bool(layout.trail and layout.channels)
-        reals = np.full((slots + 1, self._lookback_columns + has_mask), np.nan)
+        extra_columns = 3 if layout.extremes else bool(layout.trail and layout.channels)  # the mask, high and low
+        reals = np.full((slots + 1, self._lookback_columns + extra_columns), np.nan)
         self.state = SeriesArrays(np.zeros(slots + COUNTERS), reals)
 
     def push(
@@ -232,6 +234,7 @@ class WindowStore:
             lagged=np.empty((rows, lags)),
             lookback_ends_us=np.empty((rows, lookback), np.int64),
             lookback_values=np.empty((rows, lookback, self._lookback_columns)),
+            lookback_extremes=np.empty((rows, lookback, 2 * self._layout.extremes)),
         )
 
 
@@ -256,16 +259,21 @@ class BarSeries(ArrayTable):
     """How many bars before each one belong to the same series, since it last restarted."""
 
 
-def bar_measure(measure: Measure, count: np.ndarray, close: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Returns the close, the mean or the sum of each bar."""
+def bar_measure(
+    measure: Measure, count: np.ndarray, close: np.ndarray, mean: np.ndarray, extremes: np.ndarray
+) -> np.ndarray:
+    """Returns one figure of each bar. The last axis of `extremes` has the high and the low."""
+    if measure in EXTREMES:
+        return extremes[..., EXTREMES.index(measure)]
     if measure == "close":
         return close
     return mean if measure == "mean" else mean * count
 
 
-def flatten_lookbacks(lookbacks: Lookbacks, measure: Measure) -> BarSeries:
+def flatten_lookbacks(windows: WindowBatch, measure: Measure) -> BarSeries:
     """Returns one measure of the target, with the lookbacks laid end to end."""
-    bars = lookbacks.values
-    values = bar_measure(measure, bars[:, :, WEIGHT], bars[:, :, LAST], bars[:, :, FIRST_CHANNEL])
+    bars = windows.lookback_values
+    extremes = windows.lookback_extremes[:, -bars.shape[1] :]
+    values = bar_measure(measure, bars[:, :, WEIGHT], bars[:, :, LAST], bars[:, :, FIRST_CHANNEL], extremes)
     bars_before = np.cumsum(~np.isnan(values), axis=1) - 1
-    return BarSeries(lookbacks.ends_us.ravel(), values.ravel(), bars_before.ravel())
+    return BarSeries(windows.lookback_ends_us.ravel(), values.ravel(), bars_before.ravel())

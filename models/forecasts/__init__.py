@@ -1,4 +1,4 @@
-"""The forecasts task: the next bar's value and a prediction interval, from an ensemble that learns online.
+"""The forecasts task: the values of the next bars, with prediction intervals that are calibrated online.
 
 `task.py` runs these steps at each B close:
 
@@ -6,7 +6,8 @@
 2. `features` computes the members that each series fits for itself: the last value, the seasonal naive forecast,
    `autoregression` and `smoothing`.
 3. `members` adds the costly ones, which similar series share: `grey`, `gep` and the DTW `neighbours`.
-4. `ensemble` combines the members and sets the interval. `state` holds what it has learnt of a series.
+4. With `--steps`, `paths` forecasts the quantiles of every step, and `multistep` joins it to the rest.
+5. `ensemble` combines the members for the first step. `state` holds what has been learnt of a series.
 
 `fit.py` learns the model, with `series_params` for each series. `baselines` has the rivals that backtests report.
 """

@@ -54,3 +54,21 @@ def next_open(grid: Grid, end_us: int, number: int, skips: np.ndarray) -> int:
     while closed and bar_number(grid, end_us) <= number + closed:
         end_us = bar_around(grid, end_us)[1]
     return bar_around(grid, end_us)[0]  # a market's next bar may start long after its last has ended
+
+
+@compiled
+def _fill_targets(
+    grid: Grid, times_us: np.ndarray, skips: np.ndarray, starts_us: np.ndarray, ends_us: np.ndarray
+) -> None:
+    for row, end_us in enumerate(times_us):
+        for step in range(ends_us.shape[1]):
+            start_us, end_us = bar_around(grid, next_open(grid, end_us, bar_number(grid, end_us - 1), skips))
+            starts_us[row, step] = start_us
+            ends_us[row, step] = end_us
+
+
+def next_targets(grid: Grid, skips: np.ndarray, steps: int, times_us: np.ndarray) -> np.ndarray:
+    """Returns (2, closes, steps): the starts and the ends of the open bars that follow each close."""
+    targets_us = np.empty((2, len(times_us), steps), np.int64)
+    _fill_targets(grid, np.ascontiguousarray(times_us), skips, *targets_us)
+    return targets_us

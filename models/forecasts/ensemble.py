@@ -58,6 +58,12 @@ class Ensemble(base.Regressor):
         self._last_features: dict[Any, float] | None = None
         """The argument of the last `predict_one`, whose result `learn_one` can reuse."""
 
+    def add_member(self, name: str) -> None:
+        """Admits a member that it has not learnt about. It starts level with the leader."""
+        self.regrets[name] = min(self.regrets[member] for member in self.weights)
+        self.weights[name] = 0.0
+        self.slopes[name] = 1.0
+
     def predict_one(self, x: dict[Any, float]) -> float:
         self._last_features = x
         self._combined = self._combine(x)

@@ -10,13 +10,17 @@ import numpy as np
 
 from ...schemas.library.forecasts import EnsembleParams, Forecaster, ForecastModel, SeriesParams, SharedModels
 from ...schemas.settings import Evolution, Forecasting, Layout
-from ..bars.grid import grid_of
+from ...schemas.time import DAY_US, WEEK_US, Span
+from ..bars.grid import Grid, bar_numbers, grid_of
 from ..bars.windows import BarSeries
-from ..history import latest, replace_outliers, series_of
+from ..history import latest, replace_outliers
+from ..known.log import KnownLog
 from ..parallel import Communicator
 from ..task import FitInput, FitOutput
+from .closures import find_skips
 from .gep import autocorrelations
 from .members import fit_shared_members
+from .multistep import TargetBars, fit_path_model, target_series
 from .series_params import despike_series, fit_series_params
 from .smoothing import MIN_CYCLES
 from .task import ForecastTask
@@ -26,6 +30,10 @@ _MAX_BARS = 30_000
 _MAX_HOLDOUT_BARS = 1500
 _MIN_HOLDOUT_BARS = 150
 _HOLDOUT_BARS_IN_ALL = 100_000
+# A path model learns from all the bars of all series. Beside it, the one-step members of many series learn from fewer.
+_MANY_SERIES = 100
+_QUICK_BARS_IN_ALL = 2_000_000
+_MIN_QUICK_BARS = 1500
 _GEP_RUNS_DIVISOR = 3  # the first fit only shows the ensemble how good formulas are, so it makes fewer runs
 
 
@@ -39,14 +47,16 @@ class _TwoFits(NamedTuple):
 def fit(given: FitInput) -> FitOutput:
     """Fits the forecasts task."""
     settings, evolution = given.settings
-    series = series_of(given.history, given.layout, settings.forecast_of)
+    history = given.history
+    series = target_series(history, given.layout, settings.forecast_of, settings.has_path(given.layout))
     return FitOutput(
-        fit_series(series, not given.history.named, given.layout, settings, evolution, given.seed, given.comm)
+        fit_series(series, history.known, not history.named, given.layout, settings, evolution, given.seed, given.comm)
     )
 
 
 def fit_series(
-    by_name: dict[str, BarSeries],
+    by_name: dict[str, TargetBars],
+    known: KnownLog,
     serves_any: bool,
     layout: Layout,
     settings: Forecasting,
@@ -63,7 +73,12 @@ def fit_series(
     training = [bars[: len(bars) - min(len(bars) // 4, holdout)] for bars in series]
     representatives, shared_index = _choose_representatives(series, settings.forecast_models)
 
+    is_quick = settings.has_path(layout) and len(series) > _MANY_SERIES
+
     def fit_params(row: int) -> _TwoFits:
+        if is_quick and len(training[row]) >= _MIN_QUICK_BARS:
+            recent = latest(training[row], max(_QUICK_BARS_IN_ALL // len(series), _MIN_QUICK_BARS))
+            return _fit_once(series[row], recent, grid, layout, settings)
         whole = fit_series_params(series[row], grid, step, layout.trail, settings.season)
         season = whole.season.bars if whole.season else settings.season
         first = fit_series_params(training[row], grid, step, layout.trail, season, search=False)
@@ -90,8 +105,13 @@ def fit_series(
         training_shared.append(first)
         whole_shared.append(whole)
 
+    paths = None
+    if names and settings.has_path(layout):
+        own_params = {name: each.whole for name, each in zip(names, params, strict=True)}
+        paths = fit_path_model(by_name, own_params, known, layout, settings, seed, comm)
+
     def assemble(
-        own: list[SeriesParams], shared: list[SharedModels], ensembles: Sequence[EnsembleParams | None]
+        own: list[SeriesParams], shared: list[SharedModels], ensembles: Sequence[EnsembleParams | None], with_path: bool
     ) -> ForecastModel:
         return ForecastModel(
             of=settings.forecast_of,
@@ -103,16 +123,37 @@ def fit_series(
             too_short=sorted(by_name.keys() - set(names)),
             serves_any=serves_any,
             methods=shared,
+            paths=paths if with_path else None,
+            quantiles=settings.path_quantiles if paths and with_path else (),
         )
 
-    task = ForecastTask(assemble([each.training for each in params], training_shared, [None] * len(names)), layout)
+    # The path model has seen the holdout, so it normally joins the ensemble later. But where it alone reads known
+    # inputs, it may be far the best member, and an ensemble that had not learnt that would start badly.
+    untaught = assemble([each.training for each in params], training_shared, [None] * len(names), bool(layout.known))
+    task = ForecastTask(untaught, layout)
 
     def fit_ensemble(row: int) -> EnsembleParams:
         closes = np.arange(len(training[row]) - 1, len(series[row]))
-        return task.fit_ensemble(despike_series(series[row], grid, params[row].whole), closes, names[row])
+        clean = despike_series(series[row], grid, params[row].whole)
+        bars = TargetBars(clean.ends_us, clean.values, clean.bars_before, by_name[names[row]].covariates[-len(clean) :])
+        return task.fit_ensemble(bars, closes, names[row], known)
 
     comm.progress.stage("teaching the ensemble")
-    return assemble([each.whole for each in params], whole_shared, comm.parallel_map(fit_ensemble, len(series)))
+    ensembles = comm.parallel_map(fit_ensemble, len(series))
+    return assemble([each.whole for each in params], whole_shared, ensembles, with_path=True)
+
+
+def _fit_once(bars: BarSeries, recent: BarSeries, grid: Grid, layout: Layout, settings: Forecasting) -> _TwoFits:
+    """Fits on some `recent` bars before the holdout, and takes only the closed hours and the sign from all bars."""
+    step = layout.layers.step
+    first = fit_series_params(recent, grid, step, layout.trail, settings.season)
+    numbers = bar_numbers(grid, bars.ends_us - 1)
+    from_all_bars = {
+        "skips": find_skips(numbers, Span(DAY_US).count_of(step), Span(WEEK_US).count_of(step)),
+        "never_negative": bool(bars.values.min() >= 0),
+    }
+    first = first.model_copy(update=from_all_bars)
+    return _TwoFits(first.model_copy(update={"until_us": int(bars.ends_us[-1])}), first)
 
 
 def _choose_representatives(series: list[BarSeries], limit: int) -> tuple[list[int], list[int]]:

@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 
 from ...schemas.library.forecasts import CANDIDATES, EnsembleParams
-from ...schemas.records import ENSEMBLE, MEMBERS
+from ...schemas.records import ENSEMBLE, MEMBERS, PATH_MEMBER
 from .ensemble import ConformalInterval, Ensemble, ScaleShift
+from .paths.state import PathState
 
 _VERSION = 1
+_WITH_PATH = (*MEMBERS, PATH_MEMBER)
 _MAX_VALUE = 1e300
 _FIRST_WIDENING = 0.6
 """An interval that was learnt on few bars tends to be too narrow for those that follow, so it starts wider."""
@@ -36,15 +38,21 @@ class PendingForecast(msgspec.Struct, array_like=True, gc=False):
 
 
 _Weights = dict[str, float]
-_Stored = tuple[
-    Annotated[int, msgspec.Meta(le=_VERSION)],
-    str,
-    tuple[_Weights, _Weights, _Weights, float],
-    tuple[float, int, float, float],
-    str,
-    bytes,
-    PendingForecast | None,
-]
+
+
+class _Stored(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """The stored form of a `ForecastState`."""
+
+    version: Annotated[int, msgspec.Meta(le=_VERSION)]
+    question: str
+    ensemble: tuple[_Weights, _Weights, _Weights, float]
+    interval: tuple[float, int, float, float]
+    grey_checksum: str
+    grey_scores: bytes
+    pending: PendingForecast | None
+    path: bytes | None = None
+
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Stored).decode
 
@@ -70,6 +78,14 @@ class ForecastState:
         """Identifies the grey model that the scores belong to."""
         self.grey_scores = np.empty((0, CANDIDATES))
         self._pending: PendingForecast | None = None
+        self._path: PathState | None = None
+
+    @property
+    def path(self) -> PathState:
+        """What the path model has learnt of the series. It is stored only once it has been used."""
+        if self._path is None:
+            self._path = PathState()
+        return self._path
 
     @classmethod
     def begin(cls, question: str, coverage: float, params: EnsembleParams) -> Self:
@@ -96,7 +112,8 @@ class ForecastState:
         measures["promised"] += self._interval.coverage
         measures[ENSEMBLE] += min(error / usual_move, _MAX_COUNTED_ERROR)
         last = pending.members["last"]
-        for member in MEMBERS:  # a missing member counts as the last value, so that the sums can be compared
+        # A missing member counts as the last value, so that the sums can be compared.
+        for member in _WITH_PATH if PATH_MEMBER in pending.members else MEMBERS:
             measures[member] += min(abs(actual - pending.members.get(member, last)) / usual_move, _MAX_COUNTED_ERROR)
 
     def forecast(
@@ -108,16 +125,22 @@ class ForecastState:
         rival: float | None = None,
         season_move: float = 0.0,
     ) -> PendingForecast:
-        """Forecasts the bar `number`. `member_values` are in the order of MEMBERS. The interval also covers `rival`."""
+        """Forecasts the bar `number`, with an interval that also covers `rival`.
+
+        `member_values` are in the order of MEMBERS, followed by the path's first median if there is a path.
+        """
         never_negative = (
             never_negative and member_values[0] >= 0 and (not self._pending or self._pending.never_negative)
         )
         floor = 0.0 if never_negative else -_MAX_VALUE
         members = {
             name: value if value > floor else floor
-            for name, value in zip(MEMBERS, member_values, strict=True)
+            for name, value in zip(_WITH_PATH, member_values, strict=False)
             if -_MAX_VALUE < value < _MAX_VALUE
         }
+        if not members.keys() <= self._ensemble.weights.keys():
+            for name in sorted(members.keys() - self._ensemble.weights.keys()):
+                self._ensemble.add_member(name)
         value = max(self._ensemble.predict_one(members), floor)
         if abs(season_move) > _SHARP_MOVE * self._ensemble.usual_error:
             value = _with_season_move(value, members, season_move)
@@ -144,14 +167,19 @@ class ForecastState:
         scores = self.grey_scores.astype("<f4").tobytes()
         weights = ensemble.regrets, ensemble.weights, ensemble.slopes, ensemble.usual_error
         width = interval.coverage, interval.bars, interval.recent_error, interval.reach
-        return _encode((_VERSION, self.question, weights, width, self.grey_checksum, scores, self._pending))
+        path = None if self._path is None else bytes(self._path)
+        return _encode(
+            _Stored(_VERSION, self.question, weights, width, self.grey_checksum, scores, self._pending, path)
+        )
 
     @classmethod
     def read(cls, saved: bytes) -> Self:
-        _, question, ensemble, width, grey_checksum, scores, pending = _decode(saved)
-        state = cls(question, Ensemble(*ensemble), ConformalInterval(*width))
-        state.grey_checksum = grey_checksum
-        state.grey_scores = np.frombuffer(scores, "<f4").reshape(-1, CANDIDATES).copy()
+        stored = _decode(saved)
+        state = cls(stored.question, Ensemble(*stored.ensemble), ConformalInterval(*stored.interval))
+        state.grey_checksum = stored.grey_checksum
+        state.grey_scores = np.frombuffer(stored.grey_scores, "<f4").reshape(-1, CANDIDATES).copy()
+        state._path = None if stored.path is None else PathState(stored.path)
+        pending = stored.pending
         state._pending = pending
         if pending and pending.shift:
             state._interval.shift = pending.shift

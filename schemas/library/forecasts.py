@@ -1,14 +1,16 @@
 """The forecasting model in a library: evolved formulas, grey models, each series' parameters and its ensemble."""
 
+from operator import not_
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from ..records import MEMBERS, Measure, Probability
+from ..records import EXTREMES, Measure, Probability
 from ..settings.layout import MAX_LOOKBACK
-from ..settings.tasks import MAX_GEP_RUNS, MAX_SMOOTHED_SEASON, RECENT_BARS, SMOOTHED_BARS, GepMethod
+from ..settings.tasks import MAX_GEP_RUNS, MAX_SMOOTHED_SEASON, RECENT_BARS, SMOOTHED_BARS, GepMethod, Quantiles
 from .base import Integers, LibraryPart, Reals, TaskModel, expect_shape, expect_within
+from .paths import PathModel
 
 # Evolved formulas
 FUNCTIONS = "+-*/Q"
@@ -203,7 +205,10 @@ class SharedModels(LibraryPart):
 
 
 class EnsembleParams(LibraryPart):
-    """The state of the ensemble and of its range, after bars that the members had not been fitted on."""
+    """The state of the ensemble and of its range, after bars that the members had not been fitted on.
+
+    Members are named. One that is not named here joins when it first makes a forecast, so a release may add members.
+    """
 
     bars: NonNegativeInt
     regrets: dict[str, float]
@@ -218,8 +223,10 @@ class EnsembleParams(LibraryPart):
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        if not {*MEMBERS} == self.regrets.keys() ^ {CORRECTION} == self.weights.keys() == self.slopes.keys():
-            raise ValueError(f"the ensemble's members must be {', '.join(MEMBERS)}")
+        if not (
+            "last" in self.weights and self.regrets.keys() ^ {CORRECTION} == self.weights.keys() == self.slopes.keys()
+        ):
+            raise ValueError("the ensemble's regrets, weights and slopes must name the same members, and `last`")
         return self
 
 
@@ -243,14 +250,26 @@ class ForecastModel(TaskModel):
     serves_any: bool
     """Whether the history had no series field, so that its one series stands for any."""
     methods: list[SharedModels]
+    paths: PathModel | None = Field(None, exclude_if=not_)
+    """The model of many steps, if records have a `path`."""
+    quantiles: Quantiles = Field((), exclude_if=not_)
+    """Those that a path gives."""
+
+    @property
+    def steps(self) -> int:
+        """How many bars each record forecasts."""
+        return self.paths.steps if self.paths else 1
 
     @property
     def lookback(self) -> int:
-        return max([SMOOTHED_BARS, *(each.habits.lookback for each in self.series.values())])
+        path_lookback = self.paths.lookback if self.paths else 0
+        return max([SMOOTHED_BARS, path_lookback, *(each.habits.lookback for each in self.series.values())])
 
     @property
     def format_version(self) -> int:
         """The oldest library format that can hold it."""
+        if self.paths or self.of in EXTREMES:
+            return 3
         return 2 if all(each.habits.jump_limit is None for each in self.series.values()) else 3
 
     @model_validator(mode="after")
@@ -258,4 +277,6 @@ class ForecastModel(TaskModel):
         expect_within("methods", [each.methods for each in self.series.values()], 0, len(self.methods) - 1)
         if not all(each.series in self.series for each in self.methods):
             raise ValueError("methods were fitted on an unknown series")
+        if self.paths and not self.series:
+            raise ValueError("a path model needs a series")
         return self

@@ -166,6 +166,8 @@ class Layout(Feed):
     """How many points of each layer a series keeps. The miner chooses its windows within that."""
     trail: int = Field(0, ge=0, le=MAX_LOOKBACK, exclude_if=not_)
     """The lookback: how many raw B bars a series keeps for its tasks. Mining raises it to what they need."""
+    extremes: bool = Field(False, exclude_if=not_)
+    """Whether the lookback keeps each bar's high and low. Mining sets it for `--forecast-of max` and `min`."""
     holidays: Annotated[str, AfterValidator(check_calendar)] | None = Field(None, exclude_if=not_)
     """The holidays of a country or a region, as in `US` or `DE-BY`, or the sessions of a market, as in `XNYS`."""
 
@@ -182,7 +184,7 @@ class Layout(Feed):
 
     @model_validator(mode="after")
     def _check_state_size(self) -> Self:
-        if (self.b_bars + self.c_bars) * (4 + len(self.channels)) > MAX_STATE_NUMBERS:
+        if (self.b_bars + self.c_bars) * (4 + len(self.channels) + 2 * self.extremes) > MAX_STATE_NUMBERS:
             raise ValueError(
                 f"layers {self.layers} would keep {self.b_bars + self.c_bars:,} bars of each series, which is too "
                 "many: bring the granularities closer together"

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from ..errors import TercetError
 from ..records import Measure
@@ -19,18 +19,58 @@ MAX_SMOOTHED_SEASON = 53
 _MAX_SEASON_BARS = 750
 _MAX_CYCLE_BARS = 150
 
+MAX_STEPS = 1008
+_MAX_PATH_NUMBERS = 25_000  # a record travels in one Kafka message, which holds about 1 MB
+_MAX_PATH_YEARS = 500
+_PATH_LOOKBACK_BARS = (400, 2304)
+_DEFAULT_QUANTILES = (0.1, 0.5, 0.9)
+
+Quantiles = Annotated[
+    tuple[Annotated[float, Field(ge=0.001, le=0.999)], ...],
+    Field(max_length=99),
+    CommaSeparated,
+    AfterValidator(lambda levels: tuple(sorted(set(levels)))),
+]
+
 
 class Forecasting(SettingsGroup):
     """What is forecast, and with what coverage."""
 
     forecast_of: Measure = "close"
-    """What is forecast of the next bar: its last value (`close`), or the `mean` or the `sum` of its ticks."""
+    """What is forecast of a bar: its last value (`close`), or the `mean`, `sum`, `max` or `min` of its ticks."""
+    steps: int = Field(1, ge=1, le=MAX_STEPS)
+    """How many bars ahead to forecast. With more than one, each record has a `path`."""
+    quantiles: Quantiles = ()
+    """The quantiles to give at each step of the path. By default, `0.1,0.5,0.9`."""
     coverage: float = Field(0.9, ge=0.5, le=0.995)
     """How often the value should fall between `lower` and `upper`."""
     season: int | None = Field(None, ge=0, le=100_000)
     """The length of the season in bars, or 0 for none. By default it is found from the data."""
     forecast_models: int = Field(8, ge=1, le=256)
     """How many series get their own formulas, grey orders and neighbours. The rest use the most similar one's."""
+
+    @model_validator(mode="after")
+    def _check_record_size(self) -> Self:
+        if self.steps * len(self.quantiles) > _MAX_PATH_NUMBERS:
+            raise ValueError(f"--steps times the number of --quantiles can be at most {_MAX_PATH_NUMBERS:,}")
+        return self
+
+    @property
+    def path_quantiles(self) -> tuple[float, ...]:
+        """`quantiles`, or their default."""
+        return self.quantiles or _DEFAULT_QUANTILES
+
+    def has_path(self, layout: Layout) -> bool:
+        """Whether the model of many steps is needed. Only it gives quantiles, and reads known inputs and holidays."""
+        return bool(self.steps > 1 or self.quantiles or layout.known or (layout.holidays and not layout.market))
+
+    def path_lookback(self, layout: Layout) -> int:
+        """Returns how many B bars the model of many steps reads: four weeks and a day, within limits."""
+        step = layout.layers.step
+        if self.steps * step.us > _MAX_PATH_YEARS * YEAR_US:
+            raise TercetError(f"--steps {self.steps} of {step} would look over {_MAX_PATH_YEARS} years ahead")
+        shortest, longest = _PATH_LOOKBACK_BARS
+        return min(max((4 * WEEK_US + DAY_US) // step.us, shortest), longest)
 
     def lookback(self, layout: Layout) -> int:
         """Returns how many B bars the task may need, with room for a season.
@@ -39,7 +79,8 @@ class Forecasting(SettingsGroup):
         """
         calendar = [-(-period // layout.layers.step.us) for period in (DAY_US, WEEK_US, YEAR_US)]
         seasons = [_MAX_CYCLE_BARS, *(calendar if self.season is None else [self.season])]
-        return RECENT_BARS + max(bars for bars in seasons if bars <= _MAX_SEASON_BARS)
+        one_step = RECENT_BARS + max(bars for bars in seasons if bars <= _MAX_SEASON_BARS)
+        return max(one_step, self.path_lookback(layout)) if self.has_path(layout) else one_step
 
 
 GepMethod = Literal["swpm", "fwaswpm", "dapm"]

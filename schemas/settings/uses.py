@@ -48,7 +48,9 @@ MINE = setting_names(Columns, Layout, Extras, Question, Mining, *TASK_GROUPS)
 BACKTEST = setting_names(*MINE, Testing)
 EXPLAIN = setting_names(Columns, "events", "app")
 REPLAY = setting_names(*EXPLAIN, "min_confidence")
-FORECAST = setting_names(Columns, "timezone", "session_start", "max_gap", "layers", Forecasting, Evolution, "seed")
+FORECAST = setting_names(
+    Columns, Feed, "holidays", "session_start", "max_gap", "layers", Forecasting, Evolution, "seed"
+)
 FIT_REGIMES = setting_names(Regimes, Columns, Feed, "session_start", "max_gap", "serves", "seed")
 CLASSIFY_REGIMES = setting_names("label", Columns, "serves")
 SEARCH = setting_names(*BARS, "max_gap")

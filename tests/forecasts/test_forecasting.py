@@ -18,7 +18,7 @@ from tercet.miner.history import read_history
 from tercet.miner.runner import run_task
 from tercet.models.forecasts import ForecastTask
 from tercet.models.forecasts.fit import fit_series
-from tercet.models.history import series_of
+from tercet.models.forecasts.multistep import target_series
 from tercet.models.parallel import SingleProcess
 from tercet.schemas.errors import TercetError
 from tercet.schemas.records import MEMBERS, Forecast
@@ -166,8 +166,8 @@ def test_a_file_gets_the_same_forecasts_as_the_engine_makes(monkeypatch):
     options = Options(QUICK)
     layout = Layout.of_step("1m", options, Forecasting().lookback(Layout.of_step("1m", options)))
     history = read_history([frame], layout, Columns(), Extras())
-    before = series_of(history.until(to_us(at(250))), layout, "close")
-    model = fit_series(before, False, layout, Forecasting(), options.get(Evolution), 0, SingleProcess())
+    before = target_series(history.until(to_us(at(250))), layout, "close", has_path=False)
+    model = fit_series(before, history.known, False, layout, Forecasting(), options.get(Evolution), 0, SingleProcess())
     builder = FrameBuilder(forecast_schema())
     for output in run_task(history, layout, ForecastTask(model, layout)):
         builder.add(output.records)
@@ -193,8 +193,8 @@ def test_too_short_a_history_is_named(caplog):
     assert "No forecasts for short: fewer than 12 bars" in caplog.text
 
 
-@pytest.mark.parametrize(("of", "last"), [("close", 99), ("mean", 98.5), ("sum", 197)])
-def test_the_close_the_mean_or_the_sum_is_forecast(of, last):
+@pytest.mark.parametrize(("of", "last"), [("close", 99), ("mean", 98.5), ("sum", 197), ("max", 99), ("min", 98)])
+def test_each_figure_of_a_bar_can_be_forecast(of, last):
     assert forecast(synthetic.frame(np.arange(100.0)), step="2m", forecast_of=of)["members"][0]["last"] == last
 
 

@@ -235,6 +235,16 @@ def test_new_forecasts_are_published_with_better_old_decisions_and_are_never_dro
     for other in ({"series": {"other": []}}, {"mined_until_us": mined.mined_until_us - 1}):
         assert gate.with_forecasts_of(mined.model_copy(update=other), plain) is None
 
+    # Worse forecasts are left out, and the new decisions are published with the active ones.
+    monkeypatch.setattr(gate, "compare", lambda *_: Comparison(True, ""))
+    monkeypatch.setattr(gate, "describe_worse_forecasts", lambda *_: "They err more.")
+    refresh = ("mine", "same.csv", *mining, "--forecasts", *QUICK_FORECASTS, "--seed", 1)
+    assert f"the better forecasts of {combined.id}" in tercet(*refresh)[2]
+    combined = active()
+    assert combined.companions.forecasts.model_dump_json() == mined.companions.forecasts.model_dump_json()
+    assert combined.model.model_dump_json() == Library.load("library.tercet").model.model_dump_json()
+    assert "They err more." in tercet("library", "publish", "library.tercet")[2]
+
     plain.save("plain")
     for argv in (("library", "publish", "plain"), ("mine", *mining)):  # the topic is empty: it must not get so far
         status, _, err = tercet(*argv)
