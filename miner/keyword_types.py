@@ -46,6 +46,7 @@ class BarsKeywords(CommandOptions, _Columns, total=False):
     known: Names
     layers: str
     session_start: str | datetime.time
+    holidays: str | None
 
 
 class _Extras(TypedDict, total=False):
@@ -258,6 +259,7 @@ class FitRegimeModelKeywords(CommandOptions, _Columns, _Regimes, total=False):
     timezone: str
     known: Names
     session_start: str | datetime.time
+    holidays: str | None
     max_gap: str | None
     serves: str
     seed: int
@@ -290,6 +292,7 @@ class FindScenesKeywords(CommandOptions, _Scenes, total=False):
     merge_rows: bool
     issued: str | None
     session_start: str | datetime.time
+    holidays: str | None
     max_gap: str | None
     seed: int
 
@@ -302,6 +305,7 @@ class SearchKeywords(CommandOptions, _Columns, total=False):
     known: Names
     layers: str
     session_start: str | datetime.time
+    holidays: str | None
     max_gap: str | None
 
 
@@ -313,4 +317,5 @@ class FindMatchesKeywords(CommandOptions, _Columns, total=False):
     known: Names
     layers: str
     session_start: str | datetime.time
+    holidays: str | None
     app: str

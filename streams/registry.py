@@ -211,6 +211,11 @@ def check_layout_fits(wanted: Layout, collected: Layout | None) -> None:
     """Raises TercetError unless windows of the wanted layout can be made from the bars that are collected."""
     if collected is None:
         return
+    if wanted.market != collected.market:
+        raise TercetError(
+            f"its bars follow {_describe_hours(wanted)}, and this app's follow {_describe_hours(collected)}. "
+            "Mine it with the app's --holidays, or use a new --app"
+        )
     with_same_windows = wanted.model_copy(update={name: getattr(collected, name) for name in _WINDOW_FIELDS})
     if differences := layout_differences(with_same_windows, collected):
         raise TercetError(f"it was mined with {differences}. Mine it like the state, or use a new --app")
@@ -219,6 +224,10 @@ def check_layout_fits(wanted: Layout, collected: Layout | None) -> None:
             f"it needs bars of {wanted.layers.finest}, which cannot be made from this app's bars of "
             f"{collected.layers.finest}. Use a new --app"
         )
+
+
+def _describe_hours(layout: Layout) -> str:
+    return f"the sessions of {layout.market}" if layout.market else "the clock"
 
 
 def _check_same_layout(library: Library, others: Iterable[Library]) -> None:

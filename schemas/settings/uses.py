@@ -43,7 +43,7 @@ def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:
 
 
 PROPOSE = setting_names(Columns, Feed)
-BARS = setting_names(*PROPOSE, "layers", "session_start")
+BARS = setting_names(*PROPOSE, "layers", "session_start", "holidays")
 MINE = setting_names(Columns, Layout, Extras, Question, Mining, *TASK_GROUPS)
 BACKTEST = setting_names(*MINE, Testing)
 EXPLAIN = setting_names(Columns, "events", "app")
@@ -51,12 +51,14 @@ REPLAY = setting_names(*EXPLAIN, "min_confidence")
 FORECAST = setting_names(
     Columns, Feed, "holidays", "session_start", "max_gap", "layers", Forecasting, Evolution, "seed"
 )
-FIT_REGIMES = setting_names(Regimes, Columns, Feed, "session_start", "max_gap", "serves", "seed")
+FIT_REGIMES = setting_names(Regimes, Columns, Feed, "session_start", "holidays", "max_gap", "serves", "seed")
 CLASSIFY_REGIMES = setting_names("label", Columns, "serves")
 SEARCH = setting_names(*BARS, "max_gap")
 FIND_MATCHES = setting_names(*BARS, "app")
 FIND_SCENES = tuple(
-    name for name in setting_names(Feed, Scenes, Columns, "session_start", "max_gap", "seed") if name != "value"
+    name
+    for name in setting_names(Feed, Scenes, Columns, "session_start", "holidays", "max_gap", "seed")
+    if name != "value"
 )
 
 
