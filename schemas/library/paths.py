@@ -35,7 +35,7 @@ def band_ends(steps: int) -> list[int]:
 
 def linear_feature_count(covariates: int) -> int:
     """How many of the features, from the first, the regression reads."""
-    return 48 + 3 * covariates
+    return 50 + 3 * covariates
 
 
 def feature_count(known: int, covariates: int) -> int:

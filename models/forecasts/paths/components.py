@@ -8,13 +8,13 @@ import numpy as np
 
 from ....schemas.library.paths import ANNUAL_HARMONICS, EFFECT_KNOTS, EFFECT_PHASES, SeriesComponents
 from ....schemas.time import DAY_US, MONTH_US, WEEK_US, YEAR_US, Span
-from .window import fill_known, running_mean
+from .effects import fill_known, running_mean
 
 FOLDS = 5
 
 _MOST_SLOTS = 2016
 _NOISE_MARGIN = 2.0
-_OUTLIER = 3.0  # in mean absolute errors
+_OUTLIER = 2.0  # in mean absolute errors
 _FEWEST_YEARS = 1.0
 _INTERACTION_PENALTY = 20.0
 
@@ -133,7 +133,10 @@ def _fit_profiles(values: np.ndarray, slots: np.ndarray, count: int, folds: np.n
     usual = (np.bincount(slots, values, count) / np.maximum(seen[-1], 1))[slots]
     errors = values - usual
     spread = (np.bincount(slots, np.abs(errors), count) + 4 * np.abs(errors).mean()) / (seen[-1] + 4)
-    clipped = usual + errors.clip(-_OUTLIER * spread[slots], _OUTLIER * spread[slots])
+    limits = _OUTLIER * spread[slots]
+    for _ in range(2):  # Huber's mean, as holidays and outages pull a plain one
+        clipped = usual + (values - usual).clip(-limits, limits)
+        usual = (np.bincount(slots, clipped, count) / np.maximum(seen[-1], 1))[slots]
     sums = without_each_fold(np.bincount(cells, clipped, FOLDS * count).reshape(FOLDS, count))
     spectra = np.fft.rfft(sums / np.maximum(seen, 1))
 
@@ -212,7 +215,7 @@ def _fit_effects(
     penalty = []
     for index in range(count):
         filled = known[:, index].copy()
-        fill_known(filled, 0, period)
+        fill_known(filled, period)
         means = np.empty_like(filled)
         running_mean(filled, means)
         is_binary = len(np.unique(filled[:: max(len(filled) // 500, 1)])) <= 2

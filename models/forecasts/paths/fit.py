@@ -16,8 +16,8 @@ from .calibration import calibrate
 from .components import FOLDS, fit_components, pooled_components
 from .features import PathFeatures, PathInputs, extract_features
 from .network import Examples, fit_networks
-from .regression import apply_regression, fit_regression
-from .window import component_table
+from .regression import Prior, apply_regression, default_prior, fit_regression
+from .residuals import component_table
 
 _MOST_BARS = 80_000
 _FEWEST_BARS = 40
@@ -26,6 +26,7 @@ _FEWEST_BARS = 40
 # How many closes each stage reads. They bound the time and the memory, however many series there are.
 _REGRESSION_CLOSES = 600_000
 _OWN_CLOSES = (500, 30_000)
+_MOST_TARGETS = 8_000_000
 _NETWORK_ROWS = 300_000
 _POOLED_CLOSES = 20_000
 _POOLED_SERIES = 100
@@ -58,7 +59,7 @@ class _Sample(NamedTuple):
     """(closes, bands, 2), in the features' units, as in `Examples.errors`. NaN if the bar is missing."""
     folds: np.ndarray
     weights: np.ndarray
-    """(bands, closes): for the regression."""
+    """(closes, bands): for the regression."""
 
 
 def fit_paths(
@@ -72,26 +73,28 @@ def fit_paths(
     comm: Communicator,
 ) -> PathModel:
     """Fits one model to at least one series. The first `known` inputs are known in advance."""
-    fitter = _Fitter(grid, step, steps, known, lookback, seed)
     given = list(histories.values())
+    # Most closes must have a whole lookback, as those to come will.
+    lookback = min(lookback, max(_FEWEST_BARS, *(len(each.line) // 3 for each in given)))
+    fitter = _Fitter(grid, step, steps, known, lookback, seed)
     names = [name for name, each in histories.items() if len(each.line) >= _FEWEST_BARS]
     covariates = given[0].inputs.shape[1] - known
     longest = sorted(given, key=lambda each: -len(each.line))
     lenders = longest[: max(len(names), 1)][:: -(-max(len(names), 1) // _POOLED_SERIES)]
     lenders = [fitter.clean(each) for each in lenders]
     blank = pooled_components(step, lookback, known, np.concatenate([each.inputs[-2000:] for each in lenders]))
-    nothing = np.zeros((FOLDS + 1, len(fitter.bands.first), linear_feature_count(covariates)))
+    linear = linear_feature_count(covariates)
+    prior = default_prior(fitter.bands, sum(len(each.line) for each in lenders), linear)
 
     comm.progress.stage("fitting the paths of all series together")
     closes = _POOLED_CLOSES // len(lenders)
     new = _join(
         comm.parallel_map(lambda row: fitter.sample_as_new(lenders[row], blank, closes // 4, row), len(lenders))
     )
-    pooled = fitter.regress(new, nothing)
-    prior = pooled
+    pooled = fitter.regress(new, prior)
     if len(names) > 1:
         samples = comm.parallel_map(lambda row: fitter.sample_own(lenders[row], closes, row)[1], len(lenders))
-        prior = fitter.regress(_join(samples), pooled)
+        prior = prior._replace(means=fitter.regress(_join(samples), prior))
         del samples
 
     own_closes = int(np.clip(_REGRESSION_CLOSES // max(len(names), 1), *_OWN_CLOSES))
@@ -110,7 +113,7 @@ def fit_paths(
     examples = Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
     comm.progress.stage("training the paths' networks")
-    networks, held_out = fit_networks(examples, seed, comm)
+    networks, held_out = fit_networks(examples, linear, seed, comm)
     widths, stretches = calibrate(examples, held_out, len(fitter.bands.first), len(names))
     return PathModel(
         steps=steps,
@@ -142,6 +145,7 @@ class _Fitter:
         self._known = known
         self._lookback = lookback
         self._seed = seed
+        self._most_closes = _MOST_TARGETS // (steps * (1 + known))
 
     def clean(self, history: PathHistory) -> PathHistory:
         """The latest bars, without wild values."""
@@ -165,21 +169,21 @@ class _Fitter:
             history.season,
             self._lookback,
         )
-        closes = _draw_closes(line, min(self._lookback, len(line)) // 8, count, rng)
+        closes = _draw_closes(line, min(self._lookback, len(line)) // 4, min(count, self._most_closes), rng)
         lookbacks = np.full(len(closes), self._lookback)
         return components[-1], self._sample(history, components, closes, lookbacks, rng)
 
     def sample_as_new(self, history: PathHistory, blank: SeriesComponents, count: int, row: int) -> _Sample:
         """Reads closes with no components, and half of them as if the series had only just begun."""
         rng = np.random.default_rng([self._seed, row, 1])
-        closes = _draw_closes(history.line, 0, count, rng)
+        closes = _draw_closes(history.line, 0, min(count, self._most_closes), rng)
         lookbacks = np.minimum(self._lookback ** rng.uniform(0.1, 1.9, len(closes)), self._lookback).astype(np.int64)
         return self._sample(history, [blank] * FOLDS, closes, np.maximum(lookbacks, 1), rng)
 
-    def regress(self, sample: _Sample, prior: np.ndarray) -> np.ndarray:
+    def regress(self, sample: _Sample, prior: Prior) -> np.ndarray:
         if not len(sample.folds):
-            return prior
-        features = sample.features.values[..., : prior.shape[2]]
+            return prior.means
+        features = sample.features.values[..., : prior.means.shape[2]]
         return fit_regression(features, np.nan_to_num(sample.targets[..., 1]), sample.folds, sample.weights, prior)
 
     def examples(self, sample: _Sample, coefficients: np.ndarray, count: int, series: int) -> Examples:
@@ -211,28 +215,28 @@ class _Fitter:
         line = history.line
         times_us = line.ends_us[closes]
         targets_us = history.targets(times_us)
-        places = np.minimum(np.searchsorted(line.ends_us, targets_us), len(line) - 1)
-        is_there = line.ends_us[places] == targets_us
         if history.known_ahead:
             known = np.array(history.known_ahead(times_us, targets_us), float)
+        elif self._known:
+            known = _values_at(targets_us, line, history.inputs[:, : self._known])
         else:
-            known = np.where(is_there[..., None], history.inputs[:, : self._known][places], np.nan)
+            known = np.empty((*targets_us.shape, 0))
         is_dropped = _drop_known(known, rng)
 
         chosen = self.bands.first + rng.integers(self.bands.size, size=(len(closes), len(self.bands.size)))
-        folds = self._folds(len(line))[places[:, places.shape[1] // 2]]
+        folds = self._folds(len(line))[np.minimum(closes + (len(self.bands.share) + 1) // 2, len(line) - 1)]
         given = PathInputs(line, history.inputs, closes, targets_us, known)
         features = extract_features(
             given, self._grid, component_table(components), folds, lookbacks, self.bands, chosen
         )
 
-        actual = np.take_along_axis(np.where(is_there, line.values[places], np.nan), chosen, axis=1)
+        actual = _values_at(np.take_along_axis(targets_us, chosen, axis=1), line, line.values)
         targets = (actual - features.base) / features.scale
         # Ties are broken, so that a quantile can say "exactly 0": rounding and the floor bring it back.
         draws = rng.random(actual.shape)
         below_floor = features.is_non_negative[:, None] & (actual == 0)
         jitter = np.where(features.is_whole[:, None], (draws - 0.5) / features.scale, -draws * below_floor)
-        weights = (np.isfinite(targets) & ~is_dropped[:, None]).T.astype(np.float32)
+        weights = (np.isfinite(targets) & ~is_dropped[:, None]).astype(np.float32)
         return _Sample(features, chosen, np.stack([targets + jitter, targets], axis=2).clip(-1e6, 1e6), folds, weights)
 
 
@@ -245,13 +249,23 @@ def _draw_closes(line: BarSeries, fewest_before: int, count: int, rng: np.random
     return np.sort(places[np.argpartition(keys, count)[:count]])
 
 
+def _values_at(ends_us: np.ndarray, line: BarSeries, values: np.ndarray) -> np.ndarray:
+    """The rows of `values` for the bars with these ends. NaN where the line has no such bar."""
+    places = np.minimum(np.searchsorted(line.ends_us, ends_us), len(line) - 1)
+    found = values[places]
+    found[line.ends_us[places] != ends_us] = np.nan
+    return found
+
+
 def _drop_known(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Hides known inputs of some closes, from some step on, so that the networks learn what their loss costs.
 
     Returns which closes those are.
     """
     closes, steps, count = known.shape
-    is_dropped = (rng.random(closes) < _DROPPED_SHARE) & (count > 0)
+    if not count:
+        return np.zeros(closes, bool)
+    is_dropped: np.ndarray = np.less(rng.random(closes), _DROPPED_SHARE)
     which = (rng.random((closes, 1, count)) < 0.5) | (rng.random((closes, 1, 1)) < 0.5)
     later = np.arange(steps)[:, None] >= rng.integers(-2 * steps, steps, (closes, 1, 1))
     known[is_dropped[:, None, None] & which & later] = np.nan
@@ -265,5 +279,5 @@ def _join(samples: list[_Sample]) -> _Sample:
         np.concatenate(chosen),
         np.concatenate(targets),
         np.concatenate(folds),
-        np.concatenate(weights, axis=1),
+        np.concatenate(weights),
     )

@@ -9,16 +9,14 @@ import numpy as np
 
 from ....schemas.library.paths import LEVELS, PathModel
 from ...bars.grid import Grid
-from ...jit import compiled_with
 from .bands import bands_of, by_step
 from .calibration import LOWER, MEDIAN, UPPER
 from .features import PathInputs, extract_features
 from .regression import apply_regression
+from .residuals import component_table
 from .simd import apply_networks
 from .state import PathState, keep_pending, stretch_of
-from .window import component_table
-
-_kernel = compiled_with(_nrt=False, error_model="numpy")
+from .window import float_kernel, inner_kernel
 
 _ROWS_AT_ONCE = 1536
 _LEVEL_COUNT = len(LEVELS)
@@ -132,7 +130,7 @@ def _uniform(times_us: np.ndarray) -> np.ndarray:
     return mixed / 2.0**64
 
 
-@_kernel
+@float_kernel
 def _shape_path(
     outputs: np.ndarray,
     centres: np.ndarray,
@@ -182,7 +180,7 @@ def _shape_path(
         result[-1, step] = max(centres[step] + scales[step] * outputs[step, -1], floor)
 
 
-@_kernel
+@inner_kernel
 def _sort(values: np.ndarray) -> None:
     """An insertion sort, as they are seldom out of order."""
     for index in range(1, len(values)):

@@ -17,8 +17,12 @@ _HIDDEN_WIDTHS = (64, 32)
 _BATCH_SIZE = 256
 _LEARNING_RATE = 3e-3
 _WARM_UP_STEPS = 30
-_CHECKS = (50, 100, 200, 350, 600, 1000, 1500, 2200, 3000, 4000, 5500, 7000)
+_CHECKS = (40, 100, 200, 400, 700, 1100, 1700, 2500, 3500, 5000)
 _PATIENCE = 2
+_WORTHWHILE = 0.999
+_DROPOUT = (0.05, 0.4)
+_DROPOUT_ROWS = 12_000
+_MASKS = 16
 _CHECKED_ROWS = 12_000
 _MEAN_WEIGHT = 0.3
 _WILD = 30.0
@@ -39,13 +43,16 @@ class Examples(NamedTuple):
     """-1 for a series that was read as if it were new."""
 
 
-def fit_networks(examples: Examples, seed: int, comm: Communicator) -> tuple[list[np.ndarray], np.ndarray]:
-    """Returns the layers, and each example's outputs from the member that was not trained on it."""
+def fit_networks(examples: Examples, linear: int, seed: int, comm: Communicator) -> tuple[list[np.ndarray], np.ndarray]:
+    """Returns the layers, and each example's outputs from the member that was not trained on it.
+
+    The first `linear` features are the regression's.
+    """
     sizes = (examples.features.shape[1], *_HIDDEN_WIDTHS, len(LEVELS) + 1)
     shapes = [(inputs + 1, width) for inputs, width in pairwise(sizes)]
 
     def train_without(fold: int) -> tuple[np.ndarray, np.ndarray]:
-        weights = _train(examples, fold, shapes, np.random.default_rng([seed, fold]))
+        weights = _train(examples, linear, fold, shapes, np.random.default_rng([seed, fold]))
         return weights, forward(layer_views(weights, shapes), examples.features[examples.folds == fold])[-1]
 
     members = comm.parallel_map(train_without, FOLDS)
@@ -56,7 +63,9 @@ def fit_networks(examples: Examples, seed: int, comm: Communicator) -> tuple[lis
     return [np.ascontiguousarray(layer) for layer in layers], held_out
 
 
-def _train(examples: Examples, fold: int, shapes: list[tuple[int, int]], rng: np.random.Generator) -> np.ndarray:
+def _train(
+    examples: Examples, linear: int, fold: int, shapes: list[tuple[int, int]], rng: np.random.Generator
+) -> np.ndarray:
     """Trains one member, and returns the running mean of its weights (Polyak, 1992) from when that did best."""
     size = sum(inputs * outputs for inputs, outputs in shapes)
     flat, flat_gradient, first_moment, second_moment = np.zeros((4, size), np.float32)
@@ -77,24 +86,38 @@ def _train(examples: Examples, fold: int, shapes: list[tuple[int, int]], rng: np
         misses = examples.errors[checked, :1] - forward(layer_views(candidate, shapes), checked_features)[-1][:, :-1]
         return float(np.maximum(_LEVELS * misses, (_LEVELS - 1) * misses).sum(dtype=float))
 
+    masks = _dropout_masks(len(rows), examples.features.shape[1], linear, rng)
     average = flat.copy()
     best = flat.copy()
     least = held_out_loss(best)
     setbacks = 0
     for done, check in pairwise((0, *_CHECKS)):
         for step, batch in enumerate(rng.choice(rows, (check - done, _BATCH_SIZE)), start=done + 1):
-            _backpropagate(weights, examples.features[batch], examples.errors[batch], gradients)
+            features = examples.features[batch]
+            features *= masks[step % len(masks)]
+            _backpropagate(weights, features, examples.errors[batch], gradients)
             rate = _LEARNING_RATE * min(step / _WARM_UP_STEPS, 1)
             adamw_step(flat, flat_gradient, first_moment, second_moment, step, rate, _WEIGHT_DECAY)
             average += np.float32(5 / (step + 4)) * (flat - average)
         loss = held_out_loss(average)
-        setbacks = 0 if loss < least else setbacks + 1
+        setbacks = 0 if loss < _WORTHWHILE * least else setbacks + 1
         if loss < least:
             least = loss
             best = average.copy()
         if setbacks == _PATIENCE:
             break
     return best
+
+
+def _dropout_masks(rows: int, width: int, linear: int, rng: np.random.Generator) -> np.ndarray:
+    """Factors for some mini-batches, which hide the regression's features at random (Srivastava et al., 2014).
+
+    The fewer the rows, the more are hidden. A short history then teaches the ranges before its noise is learnt.
+    """
+    share = np.clip(_DROPOUT_ROWS / rows, *_DROPOUT)
+    masks = np.ones((_MASKS, _BATCH_SIZE, width), np.float32)
+    masks[..., :linear] = (rng.random((_MASKS, _BATCH_SIZE, linear), np.float32) > share) / (1 - share)
+    return masks
 
 
 def _backpropagate(

@@ -1,77 +1,36 @@
-"""Prepares the lookback of one close: takes out the components, clips spikes, and averages its earlier cycles.
+"""Kernels that work on one lookback: its ages, its spikes, its changes and its earlier cycles.
 
 Arrays here run backwards in time: index 0 is the bar that closed. A bar's age counts slots of the local clock, so a
 gap adds to it.
 """
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
-from ....schemas.library.paths import EFFECT_KNOTS, EFFECT_PHASES, SeriesComponents
 from ...bars.grid import Grid, bar_number
 from ...jit import compiled_with
 
-_kernel = compiled_with(_nrt=False, error_model="numpy")
-# A sum's order then depends on its length alone, which does not depend on the batch.
-_summing = compiled_with(_nrt=False, error_model="numpy", fastmath={"reassoc"})
+float_kernel = compiled_with(_nrt=False, error_model="numpy")
+"""For a kernel that allocates nothing, and need not check for division by zero."""
 
-LATEST, FADING, TRIMMED, SPREAD, _FADED_COUNT, _COUNT, _LOWEST, _HIGHEST = range(8)
-CYCLE_ROWS = 8
-"""The rows of a table of cycles. The first four are its results."""
+inner_kernel: Any = register_jitable(_nrt=False, error_model="numpy")
+"""The same, for one that only kernels call. The code that would unpack its tuples from Python is slow to compile."""
 
-LATEST_BARS = 6
-"""How many of the latest bars are compared with their earlier cycles."""
+summing_kernel = compiled_with(_nrt=False, error_model="numpy", fastmath={"reassoc"})
+"""A `float_kernel` with sums in vector lanes. Their order then depends on their length, but not on the batch."""
 
-INPUT_MEMORY = 0.85
-"""Of a known input's running mean, from bar to bar. A building is still warm hours after a hot afternoon."""
+# The columns of a table of cycles. The first three are forecasts.
+LATEST, FADING, TRIMMED, SPREAD, COUNT = range(5)
 
-_TERMS = 3
-CORRECTION_ROWS = 3 * _TERMS + 3
-"""The rows of `correct_effect`'s scratch space."""
+SPIKES = 3
 
-_SWEEPS = 30
-_FARTHEST_TERM = 3.0
-_WILD_CHANGE = 5.0  # in mean changes
 _RUN = 16
-_SPIKES = 3
 _CYCLE_MEMORY = 0.75
-_FARTHEST_INPUT = 1.5  # an effect goes on in a straight line a little beyond the values that it was fitted on
 
 
-class ComponentTable(NamedTuple):
-    """The `SeriesComponents` of many series, a row each, in a form that kernels can read."""
-
-    unit: np.ndarray
-    level: np.ndarray
-    """NaN for none."""
-    periods: np.ndarray
-    profile_period: np.ndarray
-    profile_slots: np.ndarray
-    profile: np.ndarray
-    annual: np.ndarray
-    input_centres: np.ndarray
-    input_scales: np.ndarray
-    effects: np.ndarray
-
-
-def component_table(components: Sequence[SeriesComponents]) -> ComponentTable:
-    """Stacks the components. Profiles are padded to the longest."""
-    slots = np.array([len(each.profile) for each in components])
-    profile = np.zeros((len(components), slots.max()), np.float32)
-    for row, each in enumerate(components):
-        profile[row, : slots[row]] = each.profile
-    stacked = {
-        name: np.array([getattr(each, name) for each in components])
-        for name in ("unit", "periods", "profile_period", "annual", "input_centres", "input_scales", "effects")
-    }
-    level = np.array([each.level for each in components], float)
-    return ComponentTable(level=level, profile_slots=slots, profile=profile, **stacked)
-
-
-@_kernel
+@float_kernel
 def find_ages(grid: Grid, ends_us: np.ndarray, close: int, ages: np.ndarray) -> int:
     """Fills in the age of each bar, and returns the number of the one that closed."""
     origin = bar_number(grid, ends_us[close] - 1)
@@ -87,125 +46,43 @@ def find_ages(grid: Grid, ends_us: np.ndarray, close: int, ages: np.ndarray) -> 
     return origin
 
 
-@_kernel
+@inner_kernel
 def cycle_share(number: int, period: int) -> float:
     """How far through its cycle the middle of a bar is, from 0 to 1. A remainder of integers takes longer."""
     cycles = (number + 0.5) * (1 / period)
     return cycles - np.floor(cycles)
 
 
-@_kernel
-def fill_known(values: np.ndarray, first: int, period: int) -> None:
-    """Replaces each missing value from `first` on with that of a cycle before, or else the last. Time runs forward."""
-    for index in range(first, len(values)):
-        if not math.isfinite(values[index]):
-            values[index] = values[index - period] if index >= period else values[index - 1] if index else 0.0
-
-
-@_kernel
-def running_mean(values: np.ndarray, means: np.ndarray) -> None:
-    """Fills in the exponentially weighted mean. Time runs forward."""
-    mean = values[0]
-    for index in range(len(values)):
-        mean = INPUT_MEMORY * mean + (1 - INPUT_MEMORY) * values[index]
-        means[index] = mean
-
-
-@_kernel
-def add_effect(table: np.ndarray, values: np.ndarray, phases: np.ndarray, effects: np.ndarray) -> None:
-    """Adds what a table of (phases, knots) gives for each value, by linear interpolation."""
-    for index in range(len(values)):
-        place = (min(max(values[index], -_FARTHEST_INPUT), _FARTHEST_INPUT) + 1) * ((EFFECT_KNOTS - 1) / 2)
-        knot = min(max(int(place), 0), EFFECT_KNOTS - 2)
-        phase = min(phases[index], EFFECT_PHASES - 1)
-        effects[index] += table[phase, knot] + (place - knot) * (table[phase, knot + 1] - table[phase, knot])
-
-
-@_summing
-def correct_effect(known: np.ndarray, lag: int, residuals: np.ndarray, effects: np.ndarray, work: np.ndarray) -> None:
-    """Moves from the residuals to the effects whatever a known input still explains of this lookback.
-
-    An effect that was fitted in winter is wrong in summer, and a new series has none. So changes of the residual over
-    `lag` bars are regressed on those of the input, its running mean and their square. The result is kept only as far
-    as it explains more than chance would (James and Stein, 1961). `residuals` runs forward in time here.
-    """
-    count = len(residuals) - lag
-    if count < 4 * _TERMS:
-        return
-    for place in range(len(effects)):
-        work[0, place] = min(max(known[0, place], -_FARTHEST_TERM), _FARTHEST_TERM)
-        work[1, place] = min(max(known[1, place], -_FARTHEST_TERM), _FARTHEST_TERM)
-        work[2, place] = (work[0, place] + work[1, place]) ** 2 / 4
-    # The changes follow the terms, and then come their products, with the coefficients in the last row.
-    size = mean_change(residuals, lag, count) + 1e-100
-    for term in range(_TERMS + 1):
-        earlier = residuals if term == _TERMS else work[term]
-        later = earlier[lag:]
-        changes = work[_TERMS + term]
-        for place in range(count):
-            changes[place] = later[place] - earlier[place]
-    for place in range(count):
-        work[2 * _TERMS, place] = min(max(work[2 * _TERMS, place] * (1 / size), -_WILD_CHANGE), _WILD_CHANGE)
-    products = work[2 * _TERMS + 1 :]
-    for term in range(_TERMS + 1):
-        for other in range(term + 1):
-            total = 0.0
-            for place in range(count):
-                total += work[_TERMS + term, place] * work[_TERMS + other, place]
-            products[term, other] = products[other, term] = total / count
-
-    coefficients = products[_TERMS + 1]
-    for term in range(_TERMS):
-        coefficients[term] = 0.0
-    for _ in range(_SWEEPS):  # Gauss-Seidel, on the ridge's normal equations
-        for term in range(_TERMS):
-            rest = products[term, _TERMS]
-            for other in range(_TERMS):
-                rest -= products[term, other] * coefficients[other] if other != term else 0.0
-            coefficients[term] = rest / (1.02 * products[term, term] + 1e-4)
-    explained = 1e-12
-    for term in range(_TERMS):
-        explained += coefficients[term] * products[term, _TERMS] / (products[_TERMS, _TERMS] + 1e-12)
-    by_chance = _TERMS * max(lag / 3, 2) / count * (1 - explained)
-    gain = size * max(1 - by_chance / explained, 0.0)
-    for term in range(_TERMS if gain else 0):
-        weight = gain * coefficients[term]
-        for place in range(len(effects)):
-            effects[place] += weight * work[term, place]
-        for place in range(len(residuals)):
-            residuals[place] -= weight * work[term, place]
-
-
-@_kernel
+@float_kernel
 def clip_spikes(values: np.ndarray, resolution: float, extremes: np.ndarray) -> None:
     """Pulls in up to three values at each end that lie far outside the rest. `extremes` is scratch space.
 
     Two such values in a row at the close may well be a new level, and are left.
     """
-    if len(values) < 6 * _SPIKES:
+    if len(values) < 6 * SPIKES:
         return
     for side in range(2):
-        for rank in range(_SPIKES + 1):
+        for rank in range(SPIKES + 1):
             extremes[side, rank] = -np.inf
         for value in values:
             signed = value if side else -value
-            if signed > extremes[side, _SPIKES]:
-                rank = _SPIKES
+            if signed > extremes[side, SPIKES]:
+                rank = SPIKES
                 while rank and signed > extremes[side, rank - 1]:
                     extremes[side, rank] = extremes[side, rank - 1]
                     rank -= 1
                 extremes[side, rank] = signed
-    margin = extremes[1, _SPIKES] + extremes[0, _SPIKES] + 2 * resolution
-    low = -extremes[0, _SPIKES] - margin
-    high = extremes[1, _SPIKES] + margin
+    margin = extremes[1, SPIKES] + extremes[0, SPIKES] + 2 * resolution
+    low = -extremes[0, SPIKES] - margin
+    high = extremes[1, SPIKES] + margin
     run = 0
-    while not low <= values[run] <= high and run < _SPIKES:
+    while not low <= values[run] <= high and run < SPIKES:
         run += 1
     for back in range(run if run > 1 else 0, len(values)):
         values[back] = min(max(values[back], low), high)
 
 
-@_summing
+@summing_kernel
 def mean_of(values: np.ndarray) -> float:
     total = 0.0
     for index in range(len(values)):
@@ -213,7 +90,7 @@ def mean_of(values: np.ndarray) -> float:
     return total / len(values)
 
 
-@_summing
+@summing_kernel
 def mean_change(values: np.ndarray, lag: int, count: int) -> float:
     """The mean size of the latest `count` changes over `lag` bars, or of as many as there are."""
     earlier = values[lag:]
@@ -224,45 +101,45 @@ def mean_change(values: np.ndarray, lag: int, count: int) -> float:
     return total / max(count, 1)
 
 
-@_kernel
+@inner_kernel
+def lay_out(values: np.ndarray, ages: np.ndarray, by_age: np.ndarray) -> None:
+    """Puts each value at its age, with NaN in the gaps."""
+    for age in range(len(by_age)):
+        by_age[age] = np.nan
+    for back in range(len(values) - 1, -1, -1):
+        if ages[back] < len(by_age):
+            by_age[ages[back]] = values[back]
+
+
+@inner_kernel
 def average_cycles(by_age: np.ndarray, period: int, table: np.ndarray) -> None:
-    """Fills a table whose column c describes the values of ages c, c + period, c + 2 period and so on.
+    """Fills a table whose row p describes the values of ages p, p + period, p + 2 period and so on.
 
-    `by_age` is NaN where there is no bar, and is centred, so that a column with no bar can say 0.
+    `by_age` is NaN where there is no bar, and is centred, so that a row with no bar can say 0.
     """
-    columns = min(period + LATEST_BARS, table.shape[1])
-    for row in range(CYCLE_ROWS):
-        start = np.inf if row == _LOWEST else -np.inf if row == _HIGHEST else 0.0
-        for column in range(columns):
-            table[row, column] = start
-    for cycle in range((len(by_age) - 1) // period, -1, -1):
-        values = by_age[cycle * period :]
-        for column in range(min(columns, len(values))):
-            value = values[column]
+    for phase in range(len(table)):
+        latest = faded = faded_count = total = changes = previous = count = 0.0
+        weight = 1.0
+        lowest = np.inf
+        highest = -np.inf
+        age = phase
+        while age < len(by_age):
+            value = by_age[np.uint64(age)]  # unsigned, which saves a check for a negative index
+            age += period
             if value == value:
-                table[LATEST, column] = value
-                table[FADING, column] = _CYCLE_MEMORY * table[FADING, column] + value
-                table[_FADED_COUNT, column] = _CYCLE_MEMORY * table[_FADED_COUNT, column] + 1
-                table[TRIMMED, column] += value
-                table[SPREAD, column] += value * value
-                table[_COUNT, column] += 1
-                table[_LOWEST, column] = min(table[_LOWEST, column], value)
-                table[_HIGHEST, column] = max(table[_HIGHEST, column], value)
-
-
-@_kernel
-def cycle_result(table: np.ndarray, row: int, column: int) -> float:
-    """One of a column's four results. They are worked out here, as few of a long period's columns are read."""
-    count = table[_COUNT, column] if column < table.shape[1] else 0.0
-    if count == 0:
-        return 0.0
-    if row == LATEST:
-        return table[LATEST, column]
-    if row == FADING:
-        return table[FADING, column] / table[_FADED_COUNT, column]
-    total = table[TRIMMED, column]
-    if row == SPREAD:
-        return math.sqrt(max(table[SPREAD, column] / count - (total / count) ** 2, 0.0))
-    if count < 3:
-        return total / count
-    return (total - table[_LOWEST, column] - table[_HIGHEST, column]) / (count - 2)
+                latest = latest if count else value
+                faded += weight * value
+                faded_count += weight
+                weight *= _CYCLE_MEMORY
+                total += value
+                changes += abs(value - previous) if count else 0.0
+                previous = value
+                count += 1
+                lowest = min(lowest, value)
+                highest = max(highest, value)
+        mean = total / max(count, 1)
+        table[phase, LATEST] = latest
+        table[phase, FADING] = faded / max(faded_count, 1)
+        table[phase, TRIMMED] = (total - lowest - highest) / (count - 2) if count > 2 else mean
+        table[phase, SPREAD] = changes / max(count - 1, 1)
+        table[phase, COUNT] = count

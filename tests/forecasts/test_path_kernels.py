@@ -1,0 +1,135 @@
+"""The path model's kernels and stages, each against an obvious version or a known answer."""
+
+import numpy as np
+import pytest
+from forecasts import naive_paths as naive
+from scipy.stats import norm
+
+from tercet.models.bars.grid import bar_numbers, make_grid
+from tercet.models.bars.windows import BarSeries
+from tercet.models.forecasts.paths import columns
+from tercet.models.forecasts.paths.bands import bands_of, by_step
+from tercet.models.forecasts.paths.calibration import calibrate
+from tercet.models.forecasts.paths.components import FOLDS, fit_components
+from tercet.models.forecasts.paths.features import PathInputs, extract_features
+from tercet.models.forecasts.paths.network import Examples
+from tercet.models.forecasts.paths.regression import apply_regression
+from tercet.models.forecasts.paths.residuals import component_table
+from tercet.models.forecasts.paths.simd import apply_networks
+from tercet.models.forecasts.paths.window import clip_spikes, find_ages
+from tercet.schemas.library.paths import LEVELS, SeriesComponents
+from tercet.schemas.time import DAY_US, HOUR_US, YEAR_US, Span
+
+
+def test_the_networks_equal_plain_matrix_products_and_ignore_the_batch():
+    rng = np.random.default_rng(0)
+    layers = [rng.standard_normal(shape).astype(np.float32) for shape in ((3, 12, 32), (3, 33, 16), (3, 17, 16))]
+    features = rng.standard_normal((203, 11)).astype(np.float32)
+    outputs = apply_networks(layers, features)
+    assert outputs == pytest.approx(naive.networks(layers, features), abs=1e-3)
+    assert (outputs[101:102] == apply_networks(layers, features[101:102])).all()
+
+
+@pytest.mark.parametrize("spikes", [[], [0], [0, 1], [0, 1, 2], [7, 30], [3, 4, 5, 6]])
+def test_spikes_are_clipped_unless_they_may_be_a_new_level(spikes):
+    values = np.random.default_rng(0).standard_normal(50)
+    values[spikes] += 100
+    expected = naive.clip_spikes(values, 0.5)
+    clip_spikes(values, 0.5, np.empty((2, 4)))
+    assert values == pytest.approx(expected)
+
+
+def test_ages_follow_the_local_clock_through_gaps_and_its_changes():
+    grid = make_grid(Span.parse("1h"), "Europe/Berlin")
+    ends_us = 50 * YEAR_US // HOUR_US * HOUR_US + HOUR_US * np.flatnonzero(np.random.default_rng(0).random(9000) < 0.99)
+    ages = np.empty(len(ends_us), np.int64)
+    numbers = bar_numbers(grid, ends_us - 1)
+    assert find_ages(grid, ends_us, len(ends_us) - 1, ages) == numbers[-1]
+    assert (ages == numbers[-1] - numbers[::-1]).all()
+
+
+def test_features_equal_those_of_the_obvious_version():
+    rng = np.random.default_rng(0)
+    numbers = 1000 + np.flatnonzero(rng.random(260) < 0.9)
+    targets = numbers[-1] + np.arange(1, 11)
+    known = rng.uniform(-1, 1, len(numbers) + len(targets))
+    past = known[: len(numbers)]
+    values = 8 * np.sin(numbers * np.pi / 4) + 8 * (numbers % 56 > 40) + 5 * past + rng.standard_normal(len(numbers))
+    values[-20] = 500
+    components = SeriesComponents(
+        unit=2,
+        level=None,
+        periods=(8, 56),
+        profile_period=56,
+        profile=rng.standard_normal(56),
+        annual=np.zeros((3, 2)),
+        input_centres=[0.1],
+        input_scales=[1.2],
+        effects=0.2 * rng.standard_normal((1, 2, 24, 7)),
+    )
+    bands = bands_of(len(targets))
+    line = BarSeries((numbers + 1) * HOUR_US, values, np.arange(len(values)))
+    closes = np.array([len(line) - 1])
+    given = PathInputs(line, past[:, None], closes, (targets[None] + 1) * HOUR_US, known[None, len(past) :, None])
+    table = component_table([components])
+    steps = np.arange(len(targets))[None]
+    features = extract_features(given, make_grid(Span.parse("1h")), table, 0 * closes, closes + 1, bands, steps)
+
+    bases, usual, ages = naive.describe(values, numbers, known, components, targets)
+    assert features.base[0] == pytest.approx(bases, abs=1e-3)
+    changes = [np.abs(usual[lag:] - usual[:-lag]) for lag in bands.first + (bands.size + 1) // 2]
+    scales = np.array([(each.mean() + each[: len(usual) // 4].mean()) / 2 + 0.02 for each in changes])
+    assert features.scale[0] == pytest.approx(by_step(bands, scales[:, None])[:, 0], rel=1e-3)
+    raw = features.values[0] * features.scale[0, :, None]
+    blocks = np.diff([each.mean() for each in np.split(usual, [1, *columns.BLOCK_ENDS[:-2]])])
+    assert raw[3, columns.BLOCKS : columns.BLOCKS + len(blocks)] == pytest.approx(blocks, abs=1e-3)
+    for season, period in enumerate(components.periods):
+        now = naive.cycles(usual, ages, period, period)
+        moves = [naive.cycles(usual, ages, period, (numbers[-1] - target) % period) - now for target in targets]
+        first = columns.CYCLES + season * columns.CYCLE_COLUMNS
+        assert raw[:, first : first + 12 : 4] == pytest.approx(np.array(moves), abs=1e-3)
+
+
+def test_the_regression_is_interpolated_between_bands():
+    rng = np.random.default_rng(0)
+    bands = bands_of(24)
+    features = rng.standard_normal((2, 24, 9)).astype(np.float32)
+    coefficients = rng.standard_normal((1, len(bands.size), 5)).astype(np.float32)
+    expected = (features[..., :5] * by_step(bands, coefficients[0])).sum(axis=2)
+    starts = np.empty((2, 24))
+    apply_regression(features, coefficients, np.zeros(2, np.int64), bands, np.tile(np.arange(24), (2, 1)), starts)
+    assert starts == pytest.approx(expected, abs=1e-5)
+
+
+def daily_components(values):
+    days = np.arange(len(values))
+    folds = days * FOLDS // len(days)
+    no_inputs = np.empty((len(days), 0))
+    return fit_components(values, days * DAY_US, days, no_inputs, folds, 0, Span.parse("1d"), 0, 400)[-1]
+
+
+def test_a_week_a_year_and_a_level_are_found_where_they_are():
+    days = np.arange(1100)
+    week = np.array([1, 1, 1, 1, 1, -2, -3])
+    noise = np.random.default_rng(0).standard_normal(len(days))
+    found = daily_components(20 + week[days % 7] + 5 * np.sin(2 * np.pi * days / 365.25) + noise)
+    assert found.unit * found.profile == pytest.approx(week, abs=0.25)
+    assert found.unit * found.annual[0] == pytest.approx([5, 0], abs=0.3)
+    assert found.level == pytest.approx(20, abs=0.3)
+
+
+def test_a_random_walk_gets_no_level_and_next_to_no_profile():
+    found = daily_components(np.random.default_rng(0).standard_normal(3000).cumsum())
+    assert found.level is None
+    assert not found.annual.any()
+    assert np.abs(found.unit * found.profile).max() < 0.1
+
+
+def test_held_out_errors_widen_the_band_and_the_series_that_need_it():
+    rng = np.random.default_rng(0)
+    bands, series = rng.integers(2, size=(2, 40_000))
+    errors = rng.standard_normal(len(bands)) * (1 + bands) * (1 + 0.5 * series)
+    examples = Examples(np.empty((len(bands), 0)), np.column_stack([errors, errors]), 0 * bands, bands, series)
+    widths, stretches = calibrate(examples, np.tile([*norm.ppf(LEVELS), 0], (len(bands), 1)), bands=2, series=2)
+    upper = widths[:, LEVELS.index(0.9), None] * stretches[:2]
+    assert upper == pytest.approx(np.array([[1, 1.5], [2, 3]]), rel=0.04)
