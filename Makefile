@@ -74,6 +74,10 @@ bench-data: .venv-peers/installed bench-install
 	$(BIN)/python benchmarks/mining.py $(DATA)
 	$(PEERS) benchmarks/forecasts.py $(DATA)
 	$(PEERS) benchmarks/short_forecasts.py
+	$(PEERS) benchmarks/path_peers.py $(DATA)
+	$(BIN)/python benchmarks/paths.py $(DATA)
+	$(PEERS) benchmarks/path_cost.py live $(DATA)
+	$(BIN)/python benchmarks/path_cost.py fit
 	$(PEERS) benchmarks/grey.py $(DATA)
 	$(PEERS) benchmarks/gep.py $(DATA)
 	$(PEERS) benchmarks/regimes.py $(DATA)

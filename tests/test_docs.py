@@ -45,7 +45,9 @@ def examples(page):
     return [json.loads(each) for block in blocks(page, "json") for each in re.split(r"\n(?=\S)", block)]
 
 
-@pytest.mark.parametrize("page", ["spreadsheet", pytest.param("road-sensors", marks=needs("prometheus")), "trades"])
+@pytest.mark.parametrize(
+    "page", ["spreadsheet", "load", pytest.param("road-sensors", marks=needs("prometheus")), "trades"]
+)
 def test_a_walkthrough_runs_and_prints_what_it_shows(page, tmp_path, request):
     page = f"walkthroughs/{page}.md"
     for folder in ("examples", "deploy"):

@@ -177,6 +177,7 @@ def test_a_backtest_scores_each_step_beside_seasonal_naive():
         assert score.covered == pytest.approx(0.9, abs=0.08)
     assert len(scores) == STEPS
     assert "Steps ahead" in repr(result)
+    assert "The last paths of one series" in result.html()
 
 
 @pytest.mark.parametrize(
