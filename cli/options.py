@@ -27,11 +27,11 @@ SETTINGS_FILE = Path("tercet.toml")
 _ACCEPTED_EVERYWHERE = {
     *("broker", "app", "partitions", "session_timeout"),
     *("time", "series", "value", "name", "channels", "events", "timezone", "lateness"),
-    *("layers", "horizon", "outcome", "min_confidence"),
+    *("layers", "horizon", "outcome", "min_confidence", "question"),
 }
 
 # Whoever repeats one of these may expect an answer for each value. Any other is repeated to override it.
-_NEVER_OVERRIDDEN = {"outcome", "value", "series", "events", "serves", "library"}
+_NEVER_OVERRIDDEN = {"outcome", "value", "series", "events", "serves", "library", "question"}
 
 
 class CommandParser(ArgumentParser):
@@ -103,6 +103,11 @@ def add_settings(parser: ArgumentParser, *wanted: type[SettingsGroup] | str) -> 
             action = _JoinList if get_origin(field.annotation) is tuple else _StoreLast
             metavar = name.split("_")[-1].upper()
             parser.add_argument(flag(name), dest=name, action=action, metavar=metavar, help=_help_for(field))
+
+
+def add_question_flag(parser: ArgumentParser) -> None:
+    """Gives a command that works on every question the flag that picks one. No file or variable sets it."""
+    parser.add_argument("--question", metavar="NAME", help="Only the question of this name.")
 
 
 def add_unused_flag(parser: ArgumentParser, option: str) -> None:

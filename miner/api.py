@@ -12,9 +12,8 @@ Each function imports what it needs, so that a command which only reads a file d
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, Unpack
+from collections.abc import Callable, Iterable, Mapping
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import Columns, Feed, Forecasting, Kafka, Layout, Options, Question, Testing, uses
@@ -32,7 +31,7 @@ from .keyword_types import (
     ProposeSettingsKeywords,
     ReplayKeywords,
 )
-from .keywords import FilePath, Frame, Names, Source, Time, api_call, as_sources, is_pandas
+from .keywords import FilePath, Frame, Libraries, Names, QuestionTables, Source, Time, api_call, as_sources, is_pandas
 
 if TYPE_CHECKING:
     from ..models.parallel import Communicator
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
     from ..reports.regimes import ClassificationSummary
     from ..schemas.library import Library
     from ..schemas.library.regimes import RegimeFile
+    from .backtest_set import Backtests
     from .backtesting import Backtest
     from .job import MiningJob
     from .scenes import SceneReport
@@ -107,90 +107,127 @@ def _bar_layout(step: str | None, settings: Options) -> Layout:
 # Libraries and decisions
 
 
+@overload
 def mine(
     source: Source,
     *,
     layers: str | None = None,
     horizon: int | None = None,
     outcome: str | None = None,
+    questions: None = None,
     until: Time | None = None,
     out: FilePath | None = None,
     progress: bool = False,
     **options: Unpack[MineKeywords],
-) -> Library:
+) -> Library: ...
+@overload
+def mine(source: Source, *, questions: QuestionTables, **options: Any) -> dict[str, Library]: ...
+def mine(
+    source: Source,
+    *,
+    layers: str | None = None,
+    horizon: int | None = None,
+    outcome: str | None = None,
+    questions: QuestionTables | None = None,
+    until: Time | None = None,
+    out: FilePath | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Library | dict[str, Library]:
     """Mines a library from what was known at `until`, and writes it to `out` if that is given.
 
-    `layers` is needed, as in "12h,2h,1h". Under mpiexec, call it on every rank.
+    `layers` is needed, as in "12h,2h,1h". Under mpiexec, call it on every rank. With `questions`, it returns a
+    library for each, by name, and `out` holds them all.
     """
-    from .mining import mine_history
+    from ..schemas.library import Library
     from .mpi import connect
+    from .questions import mine_questions
 
-    keywords = dict(options, layers=layers, horizon=horizon, outcome=outcome)
+    keywords = dict(options, layers=layers, horizon=horizon, outcome=outcome, questions=questions)
     comm = connect(progress)
     with api_call("mine", uses.MINE, keywords) as settings, comm.failing_together():
-        job = _mining_job(settings, comm)
-        until_us = parse_time(until, job.layout.timezone) if until else None
-        history = comm.broadcast(lambda: job.read(as_sources(source)))
+        jobs = _mining_jobs(settings, comm)
+        until_us = parse_time(until, jobs[0].layout.timezone) if until else None
+        history = comm.broadcast(lambda: jobs[0].read(as_sources(source)))
         if until_us is not None:
             history = history.until(until_us)
-        library = mine_history(history, job, comm)
+        libraries = mine_questions(history, jobs, comm)
         if out and comm.rank == 0:
-            library.save(out)
-    return library
+            Library.save_all(libraries.values(), out)
+    return libraries if questions or len(jobs) > 1 else libraries[jobs[0].question.name]
 
 
+@overload
 def backtest(
     source: Source,
     *,
     layers: str | None = None,
     horizon: int | None = None,
     outcome: str | None = None,
+    questions: None = None,
     split: Time | None = None,
     refits: int | None = None,
     report: FilePath | None = None,
     progress: bool = False,
     **options: Unpack[BacktestKeywords],
-) -> Backtest:
+) -> Backtest: ...
+@overload
+def backtest(source: Source, *, questions: QuestionTables, **options: Any) -> Backtests: ...
+def backtest(
+    source: Source,
+    *,
+    layers: str | None = None,
+    horizon: int | None = None,
+    outcome: str | None = None,
+    questions: QuestionTables | None = None,
+    split: Time | None = None,
+    refits: int | None = None,
+    report: FilePath | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Backtest | Backtests:
     """Tests a question by walking forward from `split`, beside simpler methods. It writes a page to `report`.
 
-    The result prints as text, and shows as the report in a notebook.
+    The result prints as text, and shows as the report in a notebook. With `questions`, it has one for each, by name.
     """
-    from .backtesting import run_backtest
+    from .backtest_set import run_backtests
     from .mpi import connect
 
-    keywords = dict(options, layers=layers, horizon=horizon, outcome=outcome, refits=refits)
+    keywords = dict(options, layers=layers, horizon=horizon, outcome=outcome, questions=questions, refits=refits)
     comm = connect(progress)
     with api_call("backtest", uses.BACKTEST, keywords) as settings, comm.failing_together():
-        job = _mining_job(settings, comm)
+        jobs = _mining_jobs(settings, comm)
         testing = settings.get(Testing)
-        split_us = parse_time(split, job.layout.timezone) if split else None
-        history = comm.broadcast(lambda: job.read(as_sources(source)))
-        result = run_backtest(history, job, comm, split_us, testing, ablations=bool(report))
+        split_us = parse_time(split, jobs[0].layout.timezone) if split else None
+        history = comm.broadcast(lambda: jobs[0].read(as_sources(source)))
+        results = run_backtests(history, jobs, comm, split_us, testing, bool(report), is_pandas(source))
+        result = results if questions or len(jobs) > 1 else results[jobs[0].question.name]
         comm.progress.close()
         if report and comm.rank == 0:
             result.save(report)
-    return replace(result, as_pandas=is_pandas(source))
+    return result
 
 
-def _mining_job(settings: Options, comm: Communicator) -> MiningJob:
-    from .job import MiningJob
+def _mining_jobs(settings: Options, comm: Communicator) -> list[MiningJob]:
+    from .questions import jobs_of, warn_of_unused_options
 
-    job = MiningJob.of(settings)
+    jobs = jobs_of(settings)
     if comm.rank == 0:
-        job.warn_unused(settings)
-    return job
+        warn_of_unused_options(jobs, settings)
+    return jobs
 
 
-def show_library(library: Library | FilePath) -> LibraryReport:
+def show_library(library: Library | FilePath, question: str | None = None) -> LibraryReport:
     """Describes what a library holds. The result prints as text, and its `picture()` draws the patterns."""
     from ..reports.library import LibraryReport
+    from ..schemas.library import Library
 
-    return LibraryReport(_load_library(library))
+    return LibraryReport(library if isinstance(library, Library) else Library.load(library, question))
 
 
 def replay(
     source: Source,
-    library: Library | FilePath,
+    library: Libraries,
     *,
     from_: Time | None = None,
     all: bool = False,
@@ -198,19 +235,20 @@ def replay(
 ) -> Frame:
     """Returns a library's calls on a source from `from_` on, with a column for each field of a decision.
 
-    With `all`, the abstentions are there too.
+    With `all`, the abstentions are there too. Of several libraries, `question` picks those of one.
     """
     from .frames import FrameBuilder, decision_schema, like_source
 
-    library = _load_library(library)
-    builder = FrameBuilder(decision_schema(library.question.outcome.classes))
-    stream_replay(source, library, builder.add, from_=from_, all=all, **options)
+    libraries = _load_libraries(library, options)
+    outcomes = dict.fromkeys(outcome for each in libraries for outcome in each.question.outcome.classes)
+    builder = FrameBuilder(decision_schema(list(outcomes)))
+    stream_replay(source, libraries, builder.add, from_=from_, all=all, **options)
     return like_source(builder.frame(), source)
 
 
 def stream_replay(
     source: Source,
-    library: Library | FilePath,
+    library: Libraries,
     sink: RecordSink,
     *,
     topic: str = DECISIONS,
@@ -224,16 +262,17 @@ def stream_replay(
     topics = [DECISIONS, "outcomes", *OPTIONAL_TASKS]
     if topic not in topics:
         raise TercetError(f"topic: {topic!r} is not one of {', '.join(topics)}")
-    library = _load_library(library)
+    libraries = _load_libraries(library, options)
     keywords: dict[str, Any] = dict(options)
     since = keywords.pop("from", from_)
     count = 0
     abstentions = Counter[str]()
-    with api_call("replay", uses.REPLAY, keywords, library) as settings:
+    with api_call("replay", uses.REPLAY, keywords, libraries) as settings:
         task = topic if topic in OPTIONAL_TASKS else DECISIONS
         optional_tasks = [] if task == DECISIONS else [task]
-        for outputs in replay_sources(as_sources(source), library, settings, since, all, optional_tasks):
-            output = outputs[task]
+        for outputs in replay_sources(as_sources(source), libraries, settings, since, all, optional_tasks):
+            if not (output := outputs.get(task)):  # these series' own library lacks the task
+                continue
             records = output.outcomes if topic == "outcomes" else output.records
             sink(records)
             count += len(records)
@@ -241,23 +280,30 @@ def stream_replay(
     return ReplayCounts(count, abstentions)
 
 
-def explain(
-    decision_id: str, source: Source, library: Library | FilePath, **options: Unpack[ExplainKeywords]
-) -> Explanation:
+def explain(decision_id: str, source: Source, library: Libraries, **options: Unpack[ExplainKeywords]) -> Explanation:
     """Works out again why a decision was made. The result prints as text, and shows as a picture in a notebook."""
     from .explanation import explain_decision
     from .runner import read_history_for
 
-    library = _load_library(library)
-    with api_call("explain", uses.EXPLAIN, options, library) as settings:
-        history = read_history_for(library, as_sources(source), settings)
-        return explain_decision(decision_id, history, library, settings.get(Kafka).app)
+    libraries = _load_libraries(library, options)
+    with api_call("explain", uses.EXPLAIN, options, libraries) as settings:
+        history = read_history_for(libraries[0], as_sources(source), settings)
+        return explain_decision(decision_id, history, libraries, settings.get(Kafka).app)
 
 
-def _load_library(library: Library | FilePath) -> Library:
-    from ..schemas.library import Library
+def _load_libraries(given: Libraries, keywords: Mapping[str, Any]) -> list[Library]:
+    """The libraries that were given, or those of the one question that the call or the command names."""
+    from ..schemas.library import Library, pick_question
+    from .runner import check_run_together
 
-    return library if isinstance(library, Library) else Library.load(library)
+    items = as_sources(list(given.values()) if isinstance(given, Mapping) else given)
+    libraries = [each for item in items for each in ([item] if isinstance(item, Library) else Library.load_all(item))]
+    if not libraries:
+        raise TercetError("no library was given")
+    options = keywords.get("command_options") or Options(keywords)
+    libraries = pick_question(libraries, options.given["question"] if "question" in options.explicit else None)
+    check_run_together(libraries)
+    return libraries
 
 
 # Forecasts, regimes and scenes, with no library

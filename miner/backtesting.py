@@ -1,8 +1,10 @@
 """Runs a whole backtest: the walk forward, the ablations, the scores, the trading and the forecasts' test."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -22,16 +24,17 @@ from .episodes import score_episodes
 from .history import without_bars_ahead
 from .job import MiningJob
 from .keywords import Frame
-from .mining import mine_history, served_history
+from .mining import mine_together, served_history
 from .runner import trace_decisions
 from .scoring import score_backtest
-from .trading import Returns, position_signs, trade_calls
+from .trading import Returns, trade_calls
 from .walk_forward import BacktestRun, walk_forward
 
 if TYPE_CHECKING:
     from .forecast_backtest import BacktestForecasts
 
 _ABLATION_COVERAGE = 0.9
+_PATTERNS_ALONE = "patterns alone"
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,6 +94,10 @@ class Backtest:
         )
         return frame.to_pandas() if self.as_pandas else frame
 
+    def findings_json(self) -> str:
+        """The findings, as `--json` prints them."""
+        return self.findings.model_dump_json(indent=2)
+
     def html(self) -> str:
         """The report, as one self-contained page."""
         from ..reports.backtest_page import ForecastTrace, backtest_page
@@ -120,18 +127,30 @@ class Backtest:
         return describe_backtest(self.findings)
 
 
-def run_backtest(
-    history: History, job: MiningJob, comm: Communicator, split_us: int | None, testing: Testing, ablations: bool
+def backtest_together(
+    history: History,
+    jobs: Sequence[MiningJob],
+    comm: Communicator,
+    split_us: int | None,
+    testing: Testing,
+    ablations: bool,
+) -> list[Backtest]:
+    """Tests jobs that are mined together from `split_us` on, or else on the last 30%. `ablations` need more minings."""
+    history = without_bars_ahead(served_history(history, jobs[0]), jobs[0].layout)
+    runs = walk_forward(history, jobs, comm, split_us, testing.refits)
+    ablated = _ablate(runs, history, comm) if ablations else [[] for _ in runs]
+    return [_finish(run, own, history, testing, comm) for run, own in zip(runs, ablated, strict=True)]
+
+
+def _finish(
+    run: BacktestRun, ablations: list[Ablation], history: History, testing: Testing, comm: Communicator
 ) -> Backtest:
-    """Tests the job from `split_us` on, or else on the last 30% of the history. `ablations` need more minings."""
-    if testing.cost is not None:
-        position_signs(job.question.outcome)  # refuses a crossing before the work is done
-    history = without_bars_ahead(served_history(history, job), job.layout)
-    run = walk_forward(history, job, comm, split_us, testing.refits)
+    """Scores one question's run, and adds the tests that its settings call for."""
+    job = run.job
     episodes, warnings = score_episodes(run, history) if job.question.outcome.is_warning else (None, None)
-    findings = score_backtest(run, _ablate(run, history, comm) if ablations else [], episodes)
+    findings = score_backtest(run, ablations, episodes)
     returns = None
-    if testing.cost is not None:
+    if testing.cost is not None and not job.question.outcome.is_crossing:
         trading, returns = trade_calls(run, history, testing.cost)
         verdict = f"{findings.verdict} {trading_verdict(trading)}"
         findings = findings.model_copy(update={"trading": trading, "verdict": verdict})
@@ -146,27 +165,32 @@ def run_backtest(
     return Backtest(findings, run, forecasts.by_series, returns, warnings, forecasts.fan)
 
 
-def _ablate(run: BacktestRun, history: History, comm: Communicator) -> list[Ablation]:
-    """What each kind of evidence adds, found by mining again without it.
+def _ablate(runs: Sequence[BacktestRun], history: History, comm: Communicator) -> list[list[Ablation]]:
+    """What each kind of evidence adds to each run, found by mining again without it.
 
     Every variant is mined up to the split and tested on everything after it, so they differ in nothing else.
     """
-    if run.job.mining.rule != "weighted":
-        return []
-    # No decision depends on a forecast.
-    job = replace(run.job, tasks=tuple(name for name in run.job.tasks if name != "forecasts"))
-    actual = run.examples.outcomes.actual
-    ablations = []
-    for name, left_out in _ablation_variants(run).items():
-        library = run.libraries[0]
-        if left_out:
-            mining = job.mining.model_copy(update={"without": (*job.mining.without, *left_out)})
+    ablations: list[list[Ablation]] = [[] for _ in runs]
+    variants = [_ablation_variants(run) if run.job.mining.rule == "weighted" else {} for run in runs]
+    for name in sorted(dict.fromkeys(chain(*variants)), key=lambda name: name == _PATTERNS_ALONE):
+        libraries = [run.libraries[0] for run in runs]
+        if any(own.get(name) for own in variants):
+            jobs = [_job_without(run.job, own.get(name, [])) for run, own in zip(runs, variants, strict=True)]
             with comm.progress.within(name):
-                library = mine_history(history.until(run.split_us), replace(job, mining=mining), comm)
-        probabilities = trace_decisions(history, run.closes, library).decisions.probabilities
-        error = error_at_coverage(probabilities, actual, _ABLATION_COVERAGE)
-        ablations.append(Ablation(evidence=name, error=error, brier=brier_losses(probabilities, actual).mean()))
+                libraries = mine_together(history.until(runs[0].split_us), jobs, comm)
+        for run, library, own, results in zip(runs, libraries, variants, ablations, strict=True):
+            if name in own:
+                actual = run.examples.outcomes.actual
+                probabilities = trace_decisions(history, run.closes, library).decisions.probabilities
+                error = error_at_coverage(probabilities, actual, _ABLATION_COVERAGE)
+                results.append(Ablation(evidence=name, error=error, brier=brier_losses(probabilities, actual).mean()))
     return ablations
+
+
+def _job_without(job: MiningJob, left_out: list[str]) -> MiningJob:
+    """The job without these kinds of evidence, and without forecasts, on which no decision depends."""
+    mining = job.mining.model_copy(update={"without": (*job.mining.without, *left_out)})
+    return replace(job, mining=mining, tasks=tuple(name for name in job.tasks if name != "forecasts"))
 
 
 def _ablation_variants(run: BacktestRun) -> dict[str, list[str]]:
@@ -180,5 +204,5 @@ def _ablation_variants(run: BacktestRun) -> dict[str, list[str]]:
     kinds = [kind for kind in get_args(EvidenceKind) if kind not in run.job.mining.without and not is_absent.get(kind)]
     variants: dict[str, list[str]] = {"everything": []} | {f"without {kind}": [kind] for kind in kinds}
     if "patterns" in kinds:
-        variants["patterns alone"] = [kind for kind in kinds if kind != "patterns"]
+        variants[_PATTERNS_ALONE] = [kind for kind in kinds if kind != "patterns"]
     return variants

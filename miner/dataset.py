@@ -1,4 +1,4 @@
-"""Labels the B closes of a history with their outcomes, and splits them into training examples and a holdout."""
+"""Labels the B closes of a history with their outcomes, and cuts their windows."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..models.bars.grid import grid_of
 from ..models.bars.tables import CLOSE, FIRST_COVARIATE
-from ..models.decisions.evaluation import HOLDOUT_SHARE, MAX_HOLDOUT_HORIZONS
+from ..models.bars.windows import WindowBatch
 from ..models.decisions.features import season_lags
 from ..models.decisions.levels import levels_of, resolve_levels
 from ..models.decisions.outcomes import (
@@ -17,25 +17,15 @@ from ..models.decisions.outcomes import (
     Examples,
     Moves,
     Outcomes,
-    has_next_entry,
     is_already_there,
     label_outcomes,
     moves_after,
 )
-from ..models.history import History, group_rows
-from ..models.statistics import independent_count
-from ..models.validation import PurgedFolds
+from ..models.history import History
 from ..schemas.errors import TercetError
 from ..schemas.settings import Layout, Question
 from ..schemas.settings.warnings import Level
-from ..schemas.time import EARLIEST_US
-from .job import MiningJob
 
-MIN_HOLDOUT_EXAMPLES = 25
-"""A series with fewer examples in the holdout is not tested by it."""
-
-_MIN_EXAMPLES = 150
-_MIN_INDEPENDENT_EXAMPLES = 30
 _CLOSES_PER_CHUNK = 1 << 18
 _MIN_SAMPLE_SIZE = 60_000
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing: its multiples spread evenly, with no period
@@ -43,6 +33,9 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing: its multiple
 
 class TooLittleHistory(TercetError):
     """The history gives too few examples to mine on. A live one may yet grow long enough."""
+
+    question: str | None = None
+    """The name of the question that it gives too few for, unless that is true of all."""
 
 
 @dataclass(frozen=True)
@@ -83,13 +76,14 @@ class Dataset:
         self._history = history
         self._layout = layout
         self._question = question
+        self.lags_us = season_lags(layout, question)
         self._max_closes = 16 * max(sample_size, _MIN_SAMPLE_SIZE)
         self._keep = keep
         self.levels = levels_of(history.series, question, resolve_levels(history, question, levels))
         """For a crossing, the level of each series."""
         self.total_closes = 0
         """How many closes the history has, whether or not they are held."""
-        self.closes, self.outcomes, self._moves = self._label(question)
+        self.closes, self.outcomes, self.moves = self._label(question)
         self.has_full_windows = self.closes.depth >= window
 
     def usable_rows(self) -> np.ndarray:
@@ -108,20 +102,27 @@ class Dataset:
 
     def examples(self, rows: np.ndarray) -> Examples:
         """These rows with their windows, in the order given. There must be at least one."""
-        wanted = np.zeros(self.total_closes, bool)
-        wanted[self.closes.number[rows]] = True
-        destinations = np.argsort(rows)
-        windows = None
-        filled = 0
-        for batch in self._history.closes(self._layout, season_lags(self._layout, self._question), wanted=wanted):
-            if windows is None:  # filled in place, as joining and sorting would each take as much memory again
-                windows = batch[np.zeros(len(rows), int)]
-            for column, values in zip(vars(windows).values(), vars(batch).values(), strict=True):
-                column[destinations[filled : filled + len(batch)]] = values
-            filled += len(batch)
-        assert windows is not None
+        windows = self.cut_windows(self.closes.number[rows], self.lags_us)
         names = np.array(list(self._history.series), object)[windows.series]
-        return Examples(windows, self.outcomes[rows], names, self._moves[rows], self.levels[windows.series])
+        return Examples(windows, self.outcomes[rows], names, self.moves[rows], self.levels[windows.series])
+
+    def cut_windows(self, numbers: np.ndarray, lags_us: np.ndarray) -> WindowBatch:
+        """The windows of the history's closes of these numbers, in the order given. It passes over the history once."""
+        wanted = np.zeros(self.total_closes, bool)
+        wanted[numbers] = True
+        destinations = np.argsort(numbers)
+        _, sources = np.unique(numbers[destinations], return_inverse=True)  # a close may be asked for twice
+        windows = None
+        cut = 0
+        for batch in self._history.closes(self._layout, lags_us, wanted=wanted):
+            if windows is None:  # filled in place, as joining and sorting would each take as much memory again
+                windows = batch[np.zeros(len(numbers), int)]
+            part = slice(*np.searchsorted(sources, [cut, cut + len(batch)]))
+            for column, values in zip(vars(windows).values(), vars(batch).values(), strict=True):
+                column[destinations[part]] = values[sources[part] - cut]
+            cut += len(batch)
+        assert windows is not None
+        return windows
 
     def _label(self, question: Question) -> _LabelledCloses:
         """Labels a chunk at a time, and halves the sample whenever the history has doubled, to bound the memory."""
@@ -185,110 +186,6 @@ def _sorted_by_series(batches: list[_NumberedCloses]) -> _NumberedCloses:
     return closes[np.argsort(closes.series, kind="stable")]
 
 
-class HistorySplit(NamedTuple):
-    """The examples of a history, divided by time into those that fit a model and those that test it."""
-
-    training: Examples
-    holdout: Examples
-    """All later than those of `training`. They prove the library's skill."""
-    tails: Examples
-    """The last examples of each series that is nearly absent from the holdout. They test only their own series."""
-    last_used_us: np.ndarray
-    """For each series, when its last outcome became known."""
-    total_examples: float
-    """About how many the history has, of which these may be a sample."""
-
-
-def split_history(history: History, job: MiningJob, end_us: int) -> HistorySplit:
-    """Splits a history so that no training example's horizon reaches into the holdout, or raises TooLittleHistory.
-
-    Only `tails` go past `end_us`.
-    """
-    dataset = Dataset(history, job.layout, job.question, job.window, job.mining.examples, levels=job.mining.levels)
-    times_us = dataset.outcomes.time_us
-    untils_us = dataset.outcomes.until_us
-    series = dataset.closes.series
-    usable = dataset.usable_rows()
-    rows = usable[untils_us[usable] <= end_us]
-    _check_enough_examples(dataset, rows, job)
-
-    holdout_from_us = _holdout_start_us(times_us[rows], job.question)
-    holdout = rows[times_us[rows] >= holdout_from_us]
-
-    holdout_counts = np.bincount(series[holdout], minlength=len(history.series))
-    has_tail = np.zeros(len(history.series), bool)
-    tail_from_us = np.full(len(history.series), holdout_from_us)
-    for number, own in enumerate(group_rows(series[usable], len(history.series))):
-        if holdout_counts[number] < MIN_HOLDOUT_EXAMPLES <= HOLDOUT_SHARE * len(own):
-            has_tail[number] = True
-            tail_from_us[number] = _holdout_start_us(times_us[usable[own]], job.question)
-    tails = usable[has_tail[series[usable]] & (times_us[usable] >= tail_from_us[series[usable]])]
-    training = rows[untils_us[rows] <= np.minimum(tail_from_us, holdout_from_us)[series[rows]]]
-
-    rng = np.random.default_rng(job.mining.seed)
-    training = sample_rows(training, job.mining.examples, rng)
-    holdout = sample_rows(holdout, job.mining.examples // 2, rng)
-    tails = sample_rows(np.setdiff1d(tails, holdout, assume_unique=True), job.mining.examples // 2, rng)
-    if not can_be_fitted(dataset.outcomes[training]):
-        raise TooLittleHistory(
-            "too little history: nearly all of its examples fall at a few times, which leaves no stretches to validate "
-            "on. Give a longer history of the series"
-        )
-
-    last_used_us = np.full(len(history.series), EARLIEST_US)
-    np.maximum.at(last_used_us, series[rows], untils_us[rows])
-    examples = dataset.examples(np.r_[training, holdout, tails])  # together, as each call passes over the history
-    first_tail = len(training) + len(holdout)
-    return HistorySplit(
-        training=examples[: len(training)],
-        holdout=examples[len(training) : first_tail],
-        tails=examples[first_tail:],
-        last_used_us=last_used_us,
-        total_examples=len(rows) * dataset.total_closes / len(dataset.closes),
-    )
-
-
-def can_be_fitted(outcomes: Outcomes) -> bool:
-    """Whether every fold would have examples of its own, and others to be fitted on."""
-    if len(outcomes) < _MIN_EXAMPLES // 2:
-        return False
-    if independent_count(outcomes.time_us, outcomes.until_us) < PurgedFolds.count * 3:
-        return False
-    folds = PurgedFolds(outcomes.time_us, outcomes.until_us)
-    return all((folds.fold_of_row == fold).any() and folds.training(fold).any() for fold in range(folds.count))
-
-
 def sample_rows(rows: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
     """At most `size` of the rows, drawn at random and left in their order."""
     return rows[np.sort(rng.permutation(len(rows))[:size])]
-
-
-def _check_enough_examples(dataset: Dataset, rows: np.ndarray, job: MiningJob) -> None:
-    question = job.question
-    needs_next_entry = question.entry == "next" and not question.outcome.is_crossing
-    if needs_next_entry and len(dataset.closes) and not has_next_entry(question, dataset.closes.bar):
-        raise TercetError("with one tick in each B bar, --entry next leaves no move to call: use --horizon 2 or more")
-    independent = independent_count(dataset.outcomes.time_us[rows], dataset.outcomes.until_us[rows])
-    if len(rows) < _MIN_EXAMPLES or independent < _MIN_INDEPENDENT_EXAMPLES:
-        if question.outcome.is_crossing and len(dataset.levels) and np.isnan(dataset.levels).all():
-            raise TercetError(f"--outcome {question.outcome}: no series of the history is in the table of levels")
-        if (already_there := dataset.already_there().sum()) > max(len(rows), _MIN_EXAMPLES):
-            raise TooLittleHistory(
-                f"--outcome {question.outcome} is asked only before the level is crossed, and the series was already "
-                f"beyond it at {already_there:,} of {len(dataset.closes):,} B closes. Choose another level"
-            )
-        warm_up_bars = job.layout.warm_up_bars(job.window)
-        needed = max(_MIN_EXAMPLES, _MIN_INDEPENDENT_EXAMPLES * question.horizon) + question.horizon
-        raise TooLittleHistory(
-            f"too little history: {dataset.total_closes:,} B bars of {job.layout.layers.step} give {len(rows):,} "
-            f"examples. Mining needs {warm_up_bars:,} bars in a row to fill the windows, and then {needed:,} more. "
-            "Give a longer history or finer --layers"
-        )
-
-
-def _holdout_start_us(times_us: np.ndarray, question: Question) -> int:
-    """Where the holdout begins among these times, which are in order."""
-    distinct_us = np.unique(times_us)
-    by_share_us = times_us[int(len(times_us) * (1 - HOLDOUT_SHARE))]
-    by_count_us = distinct_us[-min(MAX_HOLDOUT_HORIZONS * question.horizon, len(distinct_us))]
-    return int(max(by_share_us, by_count_us))

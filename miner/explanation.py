@@ -1,5 +1,6 @@
 """Explains one decision, by running its library over the history again and keeping what the decision was made from."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +8,11 @@ import numpy as np
 from ..models.bars.normalise import NormalisedWindows, anchored, standardised
 from ..models.bars.windows import WindowBatch
 from ..models.decisions.monitor import OutcomeTracker
-from ..models.decisions.records import RecordDict
+from ..models.decisions.records import HeaderWriter, RecordDict
 from ..models.decisions.task import DecisionTask
 from ..models.history import History
 from ..models.task import Task, TaskInput, TaskOutput
-from ..models.task_set import TaskSet
+from ..models.task_set import TaskSet, most_specific
 from ..reports.explanation import Explanation, LayerView
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
@@ -20,16 +21,16 @@ from .runner import Runner, in_place_of_decisions
 
 
 def explain_decision(
-    decision_id: str, history: History, library: Library, app: str, stored: RecordDict | None = None
+    decision_id: str, history: History, libraries: Sequence[Library], app: str, stored: RecordDict | None = None
 ) -> Explanation:
     """Explains the decision that has this id, or raises TercetError if no close of the history gives it.
 
     `stored` is the record that a worker wrote, if there is one. It is shown in place of the recomputed one, as only
     the worker knew its earlier calls.
     """
+    library, series, time_us = _find_decision(decision_id, history, libraries, app)
     TaskSet.of(library.layout, library).warm_up()  # reports a damaged library
     decisions = DecisionTask(library, library.layout)
-    series, time_us = _find_close(decision_id, history, library, decisions, app)
     task = _ExplainingTask(library, decisions, time_us, stored)
     for _ in Runner(history.of_series([series]), in_place_of_decisions(task, library), app=app).run():
         if task.explanation:
@@ -38,16 +39,21 @@ def explain_decision(
     return task.explanation
 
 
-def _find_close(
-    decision_id: str, history: History, library: Library, decisions: DecisionTask, app: str
-) -> tuple[str, int]:
-    """The decision's series and time. An id is a hash, so each close is tried, the latest batch first."""
+def _find_decision(
+    decision_id: str, history: History, libraries: Sequence[Library], app: str
+) -> tuple[Library, str, int]:
+    """The decision's library, series and time. An id is a hash, so each close is tried, the latest batch first."""
+    layout = libraries[0].layout
     names = list(history.series)
-    batches = [np.column_stack([each.series, each.time_us]) for each in history.closes(library.layout, windows=False)]
+    writers = [(library, HeaderWriter(layout, library.question, library.id)) for library in libraries]
+    batches = [np.column_stack([each.series, each.time_us]) for each in history.closes(layout, windows=False)]
     for batch in reversed(batches):
         for number, time_us in batch.tolist():
-            if decisions.headers.id_of(app, names[number], time_us) == decision_id:
-                return names[number], time_us
+            series = names[number]
+            matching = [library for library, writer in writers if writer.id_of(app, series, time_us) == decision_id]
+            if matching:
+                by_glob = {library.policy.serves: library for library in matching}
+                return by_glob[most_specific(list(by_glob), series)], series, time_us
     raise TercetError(
         f"no decision has the id {decision_id!r}. An id depends on the --app ({app}), the series' name, the question "
         "and the time"

@@ -1,6 +1,7 @@
 """Tests a model on later data that had no part in fitting it, and derives from that the policy of what it may call."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..models.decisions.evaluation import OUTCOME_P_VALUE, SKILL_P_VALUE, score_decisions
 from ..models.decisions.fit import FittedModel
+from ..models.decisions.joint import JointExamples
 from ..models.decisions.outcomes import CROSSED, NOT_CROSSED, Examples, Outcomes
 from ..models.decisions.policy import Decisions, apply_policy
 from ..models.decisions.predictor import Prediction, Predictor, QuestionModel
@@ -17,9 +19,10 @@ from ..models.parallel import Communicator
 from ..models.statistics import benjamini_hochberg, overconfidence_p_value
 from ..schemas.library import Model, Policy, Score
 from ..schemas.library.decisions import NoiseKind
-from .dataset import MIN_HOLDOUT_EXAMPLES, Dataset, HistorySplit, sample_rows
+from .dataset import Dataset, sample_rows
 from .job import MiningJob
 from .random_walk import bouncing_series, compare_with_random_walk, lean_of, trend_p_value
+from .split import MIN_HOLDOUT_EXAMPLES, HistorySplit
 from .warning_threshold import CrossingPredictions, choose_threshold
 
 _OVERCONFIDENCE_P_VALUE = 0.01
@@ -38,9 +41,17 @@ class HoldoutResult(NamedTuple):
 
 
 def evaluate_holdout(
-    fitted: FittedModel, split: HistorySplit, history: History, job: MiningJob, comm: Communicator
+    fitted: FittedModel,
+    split: HistorySplit,
+    prediction: Prediction,
+    history: History,
+    job: MiningJob,
+    comm: Communicator,
 ) -> HoldoutResult:
-    """Finds which outcomes the model has proven skill for, on which series, and how far to temper its confidence."""
+    """Finds which outcomes the model has proven skill for, on which series, and how far to temper its confidence.
+
+    `prediction` is the model's for the holdout.
+    """
     model = fitted.model
     holdout = split.holdout
     classes = job.question.outcome.classes
@@ -48,7 +59,6 @@ def evaluate_holdout(
     outcomes = holdout.outcomes
 
     # 1. Score the calls that the model would make at the user's thresholds. That of a warning is chosen for it.
-    prediction = _predict(model, holdout, history, job, comm)
     policy = Policy(
         thresholds=[job.mining.min_confidence.of(outcome) for outcome in classes],
         proven=[False] * len(classes),
@@ -131,18 +141,30 @@ def evaluate_tails(
     return policy.model_copy(update={"unchecked": tuple(name for name in policy.unchecked if name not in passed)})
 
 
-def _predict(model: Model, examples: Examples, history: History, job: MiningJob, comm: Communicator) -> Prediction:
-    """The bare model's predictions, shared among the ranks. There is no library yet for the runner to apply."""
-    predictor = Predictor(job.layout, QuestionModel(job.layout, job.question, model, history.series))
+def predict_examples(
+    models: Sequence[Model], examples: JointExamples, history: History, jobs: Sequence[MiningJob], comm: Communicator
+) -> list[Prediction]:
+    """Each bare model's predictions, shared among the ranks. There is no library yet for the runner to apply."""
+    layout = jobs[0].layout
+    questions = [
+        QuestionModel(layout, job.question, model, history.series) for job, model in zip(jobs, models, strict=True)
+    ]
+    predictor = Predictor(layout, *questions)
     events = history.event_log()
 
-    def predict_chunk(number: int) -> Prediction:
-        chunk = examples[number * _ROWS_PER_CHUNK : (number + 1) * _ROWS_PER_CHUNK]
-        return predictor.predict(chunk.windows, chunk.series.tolist(), events, history.known, [np.arange(len(chunk))])[
-            0
-        ]
+    def predict_chunk(number: int) -> list[Prediction]:
+        chunk = slice(number * _ROWS_PER_CHUNK, (number + 1) * _ROWS_PER_CHUNK)
+        wanted = [examples.within(question, chunk)[1] for question in range(len(jobs))]
+        return predictor.predict(
+            examples.windows[chunk], examples.series[chunk].tolist(), events, history.known, wanted
+        )
 
-    return Prediction.join(comm.parallel_map(predict_chunk, ceil(len(examples) / _ROWS_PER_CHUNK)))
+    chunks = comm.parallel_map(predict_chunk, ceil(len(examples) / _ROWS_PER_CHUNK))
+    return [Prediction.join(list(parts)) for parts in zip(*chunks, strict=True)]
+
+
+def _predict(model: Model, examples: Examples, history: History, job: MiningJob, comm: Communicator) -> Prediction:
+    return predict_examples([model], JointExamples.alone(examples), history, [job], comm)[0]
 
 
 def _are_warnings_proven(in_holdout: Score, in_all: Score) -> bool:

@@ -19,6 +19,10 @@ Source: TypeAlias = Any
 Frame: TypeAlias = Any
 """A pandas frame if the source was one, and else a polars frame."""
 FilePath = str | os.PathLike[str]
+Libraries: TypeAlias = "Library | FilePath | Sequence[Library | FilePath] | Mapping[str, Library]"
+"""A library or its file, a list of them, or what `mine` returns for several questions."""
+QuestionTables = Mapping[str, Mapping[str, Any]]
+"""Each question's own settings, by its name, as in `{"peak": {"outcome": "above:150", "horizon": 12}}`."""
 Names = str | Sequence[str]
 """A list of names, or one string with commas between them."""
 Time = str | datetime.datetime
@@ -44,29 +48,30 @@ def is_pandas(source: Source) -> bool:
 
 @contextmanager
 def api_call(
-    function: str, accepted: tuple[str, ...], keywords: Mapping[str, Any], library: "Library | None" = None
+    function: str, accepted: tuple[str, ...], keywords: Mapping[str, Any], libraries: "Sequence[Library]" = ()
 ) -> Iterator[Options]:
     """Gives the settings of a call to an API function, and words the errors of the block for its caller.
 
     The rest of the code names a setting by its flag. This is the one place that turns flags into keywords.
-    It raises TercetError for a keyword that is not in `accepted`, unless it repeats a setting of `library`.
+    It raises TercetError for a keyword that is not in `accepted`, unless it repeats a setting of `libraries`.
     """
     if options := keywords.get("command_options"):
         yield options
         return
     try:
-        yield call_options(function, _without_settings_of(library, keywords) if library else keywords, accepted)
+        yield call_options(function, _without_settings_of(libraries, keywords), accepted)
     except TercetError as error:
         error.args = (flags_to_keywords(str(error)),)
         raise
 
 
-def _without_settings_of(library: "Library", keywords: Mapping[str, Any]) -> dict[str, Any]:
+def _without_settings_of(libraries: "Sequence[Library]", keywords: Mapping[str, Any]) -> dict[str, Any]:
     """A library fixes its layout and question. Keywords may repeat those, but not change them."""
     rest = dict(keywords)
-    for group in (library.layout, library.question):
+    for group in (group for library in libraries for group in (library.layout, library.question)):
         for name, fixed in group:
-            repeated = Options({name: rest.pop(name, None)}).get(type(group), defaults=group)
+            rest.pop(name, None)
+            repeated = Options({name: keywords.get(name)}).get(type(group), defaults=group)
             if getattr(repeated, name) != fixed:
                 raise TercetError(f"{name} differs from the library's. To change it, mine another library")
     return rest

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..models.decisions.joint import JointExamples
 from ..models.decisions.outcomes import Examples
 from ..models.events import LABEL_PREFIX, as_events
 from ..models.history import History
@@ -25,7 +26,7 @@ def fit_optional_tasks(
     holdout_from_us: int,
     job: MiningJob,
     comm: Communicator,
-    examples: Sequence[Examples] = (),
+    examples: Sequence[JointExamples] = (),
 ) -> tuple[TaskModels, History]:
     """Returns the models, which learn up to `until_us`, and the history with the events that decisions may use.
 
@@ -49,15 +50,17 @@ def fit_optional_tasks(
     return TaskModels.model_validate(models), _with_events(history, found, "regimes" in job.tasks)
 
 
-def visible_events(found: Iterable[FoundEvent], *groups: Examples) -> Iterable[FoundEvent]:
+def visible_events(found: Iterable[FoundEvent], *groups: Examples | JointExamples) -> Iterable[FoundEvent]:
     """The latest event of each name before each example. A long history has a regime at each of millions of closes.
 
-    Each series' events and examples must come in order of time.
+    Each series' events must come in order of time.
     """
     closes_us = defaultdict[str, list[int]](list)
     for examples in groups:
         for series, time_us in zip(examples.series.tolist(), examples.windows.time_us.tolist(), strict=True):
             closes_us[series].append(time_us)
+    for times_us in closes_us.values():
+        times_us.sort()
     latest = {}
     for series, name, time_us in found:
         next_example = bisect_left(closes_us[series], time_us)

@@ -26,6 +26,7 @@ from ..models.history import History
 from ..models.standalone import StandaloneTask
 from ..models.task import KeyedState, Task, TaskInput, TaskOutput
 from ..models.task_set import LibraryRouter, Outputs, TaskSet, build_tasks, tasks_with_events
+from ..schemas.control import Scope
 from ..schemas.errors import TercetError, list_names
 from ..schemas.library import Library
 from ..schemas.settings import Columns, Extras, Kafka, Layout, Mining, Options
@@ -110,28 +111,41 @@ def read_history_for(library: Library, sources: Sequence[Any], options: Options)
     return read_history(sources, library.layout, options.get(Columns, library.columns), extras, needs_known=False)
 
 
+def check_run_together(libraries: Sequence[Library]) -> None:
+    """Raises TercetError unless one app could have all these libraries active, and they read a file alike."""
+    first = libraries[0]
+    by_scope: dict[Scope, Library] = {}
+    for library in libraries:
+        if (other := by_scope.setdefault(library.scope, library)) is not library:
+            raise TercetError(f"libraries {other.id} and {library.id} are both for {library.scope}: give only one")
+        if library.layout != first.layout or library.columns.value != first.columns.value:
+            raise TercetError(f"libraries {first.id} and {library.id} were mined with other layouts or --value columns")
+
+
 def replay_sources(
     sources: Sequence[Any],
-    library: Library,
+    library: Library | Sequence[Library],
     options: Options,
     since: Any = None,
     abstentions: bool = False,
     tasks: Sequence[str] = (),
 ) -> Iterator[Outputs]:
-    """Reads files or frames, and replays the library's decisions over them, and its optional `tasks` too."""
+    """Reads files or frames, and replays the decisions of one or more libraries, and their optional `tasks` too."""
+    libraries = [library] if isinstance(library, Library) else library
     for name in tasks:
-        if getattr(library.companions, name) is None:
-            raise TercetError(f"library {library.id} has no {name}: mine it with --{name}")
-    task_set = TaskSet.of(library.layout, library, tasks, _raised_thresholds(library, options))
-    history = read_history_for(library, sources, options)
-    task_set.warm_up()
-    expected = [name for name in library.model.context.events if not is_found(name)]
+        if all(getattr(library.companions, name) is None for library in libraries):
+            raise TercetError(f"library {libraries[0].id} has no {name}: mine it with --{name}")
+    task_sets = [TaskSet.of(each.layout, each, tasks, _raised_thresholds(each, options)) for each in libraries]
+    history = read_history_for(libraries[0], sources, options)
+    for task_set in task_sets:
+        task_set.warm_up()
+    expected = sorted({name for each in libraries for name in each.model.context.events if not is_found(name)})
     if expected and not history.events:
         log.warning(
             f"The library expects the events {list_names(expected)}. Without --events, it takes none to have happened."
         )
-    runner = Runner(history, task_set, app=options.get(Kafka).app)
-    yield from runner.replay(parse_time(since, library.layout.timezone) if since else None, abstentions)
+    runner = Runner(history, *task_sets, app=options.get(Kafka).app)
+    yield from runner.replay(parse_time(since, libraries[0].layout.timezone) if since else None, abstentions)
 
 
 def _raised_thresholds(library: Library, options: Options) -> list[float] | None:

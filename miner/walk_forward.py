@@ -3,8 +3,10 @@
 The simpler methods that a backtest compares it with make their calls here too, at the same closes.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +24,9 @@ from ..schemas.time import iso
 from .baselines import fitted_forecasts, seasonal_forecasts
 from .dataset import Dataset
 from .job import MiningJob
-from .mining import mine_history
+from .mining import mine_history, mine_together
 from .runner import trace_live_decisions
+from .split import naming_question
 
 _MINED_SHARE = 0.7
 _MAX_TESTED_CLOSES = 100_000
@@ -80,11 +83,44 @@ class BacktestRun:
         return self.reasons == ""
 
 
+class _TestedCloses(NamedTuple):
+    """Where one question is tested."""
+
+    job: MiningJob
+    """With any percentile turned into levels."""
+    split_us: int
+    dataset: Dataset
+    rows: np.ndarray
+    sample: BacktestSample | None
+
+
 def walk_forward(
-    history: History, job: MiningJob, comm: Communicator, split_us: int | None, refits: int
-) -> BacktestRun:
-    """Tests the closes after `split_us`, or the last 30%, in `refits` equal parts that each get a new library."""
-    # 1. Choose the closes to test.
+    history: History, jobs: Sequence[MiningJob], comm: Communicator, split_us: int | None, refits: int
+) -> list[BacktestRun]:
+    """Tests the closes after `split_us`, or the last 30%, in `refits` equal parts that each get a new library.
+
+    The jobs are mined together. The first one's closes set the split and the parts.
+    """
+    tests = []
+    for job in jobs:
+        tests.append(_choose_closes(history, job, comm, split_us))
+        split_us = tests[0].split_us
+    first = tests[0]
+    times_us = first.dataset.closes.time_us[first.rows]
+    cuts_us = np.unique([first.split_us, *times_us[np.arange(1, refits) * len(times_us) // refits]]).tolist()
+
+    mined = {}
+    for cut_us in _parts(times_us, cuts_us) if len(tests) == 1 else cuts_us:
+        with comm.progress.within(f"to {iso(cut_us)[:10]}"):
+            mined[cut_us] = mine_together(history.until(cut_us), [test.job for test in tests], comm)
+    comm.progress.stage("testing")
+    return [
+        _run_test(history, test, {cut_us: libraries[number] for cut_us, libraries in mined.items()}, comm)
+        for number, test in enumerate(tests)
+    ]
+
+
+def _choose_closes(history: History, job: MiningJob, comm: Communicator, split_us: int | None) -> _TestedCloses:
     dataset = Dataset(history, job.layout, job.question, job.window, levels=job.mining.levels)
     rows = dataset.usable_rows()
     if split_us is None:
@@ -99,32 +135,37 @@ def walk_forward(
     rows = rows[dataset.closes.time_us[rows] > split_us]
     if not len(rows):
         mine_history(history, job, comm)  # if the history is too short, that is the cause to name
-        raise TercetError(f"there is nothing to test after {iso(split_us)}: give an earlier --split")
+        with naming_question(job):
+            raise TercetError(f"there is nothing to test after {iso(split_us)}: give an earlier --split")
     sample = None
     held_share = len(dataset.closes) / dataset.total_closes  # of a very long history, it holds scattered closes
     if held_share < 1 or len(rows) > _MAX_TESTED_CLOSES:
         sample = _choose_sample(dataset.closes[rows], _MAX_TESTED_CLOSES * held_share, job.mining.seed)
         dataset = Dataset(history, job.layout, job.question, job.window, keep=sample.includes, levels=levels)
         rows = dataset.usable_rows()
+    return _TestedCloses(job, split_us, dataset, rows, sample)
+
+
+def _run_test(history: History, test: _TestedCloses, mined: Mapping[int, Library], comm: Communicator) -> BacktestRun:
+    """Tests one question, whose libraries are by the cut that each was mined up to."""
+    job, split_us, dataset, rows, sample = test
     closes = dataset.closes[rows]
     examples = dataset.examples(rows)
 
-    # 2. At each cut, mine a library and fit the baselines on all that came before.
+    # 1. At each cut, fit the baselines on all that came before.
     all_series = list(series_of(history, job.layout, "close").values())
     libraries = {}
     commonest = np.empty(len(closes), int)
     fitted = []
-    for cut_us, part in _parts(closes.time_us, split_us, refits).items():
-        with comm.progress.within(f"to {iso(cut_us)[:10]}"):
-            libraries[cut_us] = mine_history(history.until(cut_us), job, comm)
-            comm.progress.stage("testing")
+    for cut_us, part in _parts(closes.time_us, list(mined)).items():
+        libraries[cut_us] = mined[cut_us]
         commonest[part] = np.argmax(libraries[cut_us].model.base_rates)
         fitted.append(fitted_forecasts(all_series, examples.windows[part], cut_us, job.question, comm.progress))
 
-    # 3. Decide as a worker would, with each library in force until the next.
+    # 2. Decide as a worker would, with each library in force until the next.
     trace = trace_live_decisions(history, closes, libraries)
 
-    # 4. Turn the simpler methods' forecasts into calls.
+    # 3. Turn the simpler methods' forecasts into calls.
     reached = {name: np.concatenate([part[name] for part in fitted]) for name in fitted[0]}
     reached |= seasonal_forecasts(all_series, examples.windows, job.layout, job.question)
     references = examples.windows.reference
@@ -163,9 +204,8 @@ def _choose_sample(closes: Closes, size: float, seed: int) -> BacktestSample:
     return BacktestSample(series, times_us[borders], size / len(times_us))
 
 
-def _parts(times_us: np.ndarray, split_us: int, count: int) -> dict[int, slice]:
-    """Divides the tested times into at most `count` parts that are not empty, each by the cut that it follows."""
-    cuts_us = np.unique([split_us, *times_us[np.arange(1, count) * len(times_us) // count]])
+def _parts(times_us: np.ndarray, cuts_us: list[int]) -> dict[int, slice]:
+    """Divides the tested times into parts that are not empty, each by the cut that it follows."""
     borders = [*np.searchsorted(times_us, cuts_us, side="right"), len(times_us)]
-    parts = zip(cuts_us.tolist(), pairwise(borders), strict=True)
+    parts = zip(cuts_us, pairwise(borders), strict=True)
     return {cut_us: slice(start, stop) for cut_us, (start, stop) in parts if start < stop}

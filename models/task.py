@@ -102,7 +102,7 @@ class TaskOutput:
     measures: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     """Amounts for the counters of the task's row in the table."""
     measures_by_question: dict[str, Mapping[str, float]] = field(default_factory=dict)
-    """Of decisions: each question's share of `measures`."""
+    """The same for decisions, whose counters have the question as a label."""
 
 
 class Task(Protocol):

@@ -172,6 +172,10 @@ class LibraryRouter:
             own = windows if len(taken) == 1 else windows[numbers == number]
             yield tasks, replace(own, lagged=own.lagged.take(np.searchsorted(self.lags_us, tasks.lags_us), axis=1))
 
+    def tasks_for(self, series: str) -> TaskSet:
+        """The tasks that run on a series."""
+        return self._joined[self._route_number(series)]
+
     def _find_route_number(self, series: str) -> int:
         chosen = [by_glob[most_specific(list(by_glob), series)] for by_glob in self._by_question.values()]
         served_first = sorted(chosen, key=lambda each: not fnmatchcase(series, each.serves))

@@ -1,6 +1,6 @@
 """A library as text: its summary, its policy, and its patterns and themes. Other reports reuse these phrases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from ..models.decisions.themes import pattern_name
 from ..schemas.errors import list_names
 from ..schemas.library import Library, Score, StackingModel, Theme
 from ..schemas.settings.layout import LAYER_NAMES
+from ..schemas.settings.mining import is_default
 from ..schemas.tasks import TASKS
 from ..schemas.time import DAY_US, HOUR_US, MINUTE_US, MONTH_US, SECOND_US, YEAR_US, iso
 from .warnings import describe_levels, describe_rate
@@ -74,6 +75,11 @@ def _describe_layers(library: Library) -> Iterator[str]:
         yield f"Layer {name}: the {neighbours} episodes nearest over its last {windows.shape[1]} points vote"
         for index, (shape, origin, share) in enumerate(zip(layer.shapes, layer.origins, layer.shares, strict=True)):
             yield f"  {pattern_name(name, index):4} {sparkline(shape[:, 0])} {share:5.0%}  {origin}"
+
+
+def summarise_libraries(libraries: Iterable[Library]) -> str:
+    """Returns the summary of each library, with empty lines between them."""
+    return "\n\n".join("\n".join(summarise_library(library)) for library in libraries)
 
 
 def summarise_library(library: Library) -> list[str]:
@@ -189,7 +195,14 @@ def describe_question(library: Library) -> str:
     """Returns what a library predicts, as in "direction, 1 x 2h ahead, from layers 12h,2h,1h"."""
     question = library.question
     layers = library.layout.layers
-    return f"{question.outcome}, {question.horizon} x {layers.step} ahead, from layers {layers}"
+    name = "" if is_default(question.name) else f"{question.name}: "
+    return f"{name}{question.outcome}, {question.horizon} x {layers.step} ahead, from layers {layers}"
+
+
+def name_library(library: Library) -> str:
+    """Returns a library's id, with the name of its question unless that is the default."""
+    name = library.question.name
+    return library.id if is_default(name) else f"{library.id} ({name})"
 
 
 def describe_score(score: Score) -> str:

@@ -1,23 +1,33 @@
 """The libraries topic: each library's bytes in chunks and then its manifest, the watches, and notices to workers.
 
-For each glob that libraries serve, the active one is the first usable in this order: held, and then newest first.
+For each question and glob, the active library is the first usable in this order: held, and then newest first.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import AwareDatetime, Field
 
-from .records import Record
+from .records import DEFAULT_QUESTION, QuestionName, Record, is_default
 
 CHUNK_BYTES = 512 << 10
 MAX_CHUNKS = 512
 LIBRARIES_KEPT = 8
-"""How many libraries are kept for each glob, besides a held one."""
+"""How many libraries are kept for each question and glob, besides a held one."""
 CHUNK_PREFIX = b"chunk/"
 MANIFEST_PREFIX = b"manifest/"
 WATCH_PREFIX = b"watch/"
 MINER_KEY = b"miner"
 BACKFILL_KEY = b"backfill"
+
+
+class Scope(NamedTuple):
+    """What a library decides: a question, by its name, for a glob of series. One library is active for each."""
+
+    question: str
+    serves: str
+
+    def __str__(self) -> str:
+        return repr(self.serves) if is_default(self.question) else f"question {self.question} on {self.serves!r}"
 
 
 class Manifest(Record):
@@ -33,9 +43,15 @@ class Manifest(Record):
     """The checksum of the joined chunks."""
     serves: str
     """The glob of the series that it decides for."""
+    question: QuestionName = Field(DEFAULT_QUESTION, exclude_if=is_default)
+    """The name of its question."""
     published: AwareDatetime
     held: bool = False
     """It was activated by hand, and no newer library replaces it until it is released."""
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.question, self.serves)
 
     @property
     def key(self) -> bytes:

@@ -3,14 +3,17 @@
 The engine builds them without pydantic, which would be slow. Tests hold it to these definitions.
 """
 
+import re
 from operator import not_
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
 RECORD_VERSION = 1
 BARS_VERSION = 1
 MAX_CONFIDENCE = 0.999
+DEFAULT_QUESTION = "default"
+_QUESTION_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Measure = Literal["close", "mean", "sum", "max", "min"]
@@ -50,6 +53,20 @@ MEMBERS = ("last", "seasonal_naive", "autoregression", "smoothing", "grey", "gep
 """The methods whose forecasts the ensemble combines."""
 PATH_MEMBER = "path"
 """One more, if the records have a path: the first step of the model of many steps."""
+
+
+def _check_name(name: str) -> str:
+    if not _QUESTION_NAME.fullmatch(name):
+        raise ValueError(f"{name[:80]!r} is no name for a question: use up to 64 letters and digits, with _ . or -")
+    return name
+
+
+QuestionName = Annotated[str, AfterValidator(_check_name)]
+
+
+def is_default(name: str) -> bool:
+    """Returns whether this is the question of an app that names none."""
+    return name == DEFAULT_QUESTION
 
 
 class Record(BaseModel):
@@ -101,7 +118,7 @@ class Decision(BarCloseRecord):
     id: str
     """A key that depends only on the app, the series, the question and the time."""
     series: str
-    question: str = "default"
+    question: str = DEFAULT_QUESTION
     """The question's name."""
     asked: str | None = None
     """The question spelled out, as in `below:40 within 3 bars of 1h`. Null if there is no library."""
@@ -138,7 +155,7 @@ class Outcome(BarCloseRecord):
     id: str
     """The decision's id."""
     series: str
-    question: str = "default"
+    question: str = DEFAULT_QUESTION
     """The question's name."""
     asked: str | None = None
     """The question spelled out, as it was when the call was made."""

@@ -6,7 +6,7 @@ Workers apply each change to it before any tick that is written afterwards.
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -26,11 +26,14 @@ from ..schemas.control import (
     Backfill,
     Manifest,
     MinerReport,
+    Scope,
 )
 from ..schemas.errors import TercetError, first_error
 from ..schemas.library import Library
 from ..schemas.settings import Kafka, Layout, Question
 from ..schemas.settings.base import flag
+from ..schemas.settings.mining import DEFAULT_QUESTION
+from ..schemas.settings.questions import check_question_limits
 from .kafka.admin import connect
 from .kafka.consume import TopicReader
 from .kafka.produce import produce
@@ -91,27 +94,28 @@ class LibraryRegistry:
             raise TercetError("its chunks are missing or damaged")
         return Library.from_bytes(data)
 
-    def ranked_by_glob(self) -> dict[str, list[str]]:
-        """Returns the ids of the libraries that serve each glob of series: a held one first, then the newest.
+    def ranked_by_scope(self) -> dict[Scope, list[str]]:
+        """Returns the ids of the libraries of each question and glob: a held one first, then the newest.
 
-        The glob that changed most recently comes first. A library with an unreadable manifest is listed under `*`.
+        The scope that changed most recently comes first. A library with an unreadable manifest is listed under the
+        default question and `*`.
         """
-        by_glob = defaultdict(list)
+        by_scope = defaultdict(list)
         held = set()
         for library_id in self.newest_first():
             try:
                 manifest = self.manifest(library_id)
             except TercetError:
-                by_glob["*"].append(library_id)
+                by_scope[Scope(DEFAULT_QUESTION, "*")].append(library_id)
                 continue
-            by_glob[manifest.serves].append(library_id)
+            by_scope[manifest.scope].append(library_id)
             if manifest.held:
                 held.add(library_id)
-        return {glob: sorted(ids, key=lambda library_id: library_id not in held) for glob, ids in by_glob.items()}
+        return {scope: sorted(ids, key=lambda library_id: library_id not in held) for scope, ids in by_scope.items()}
 
-    def expired_keys(self, kept_per_glob: int) -> list[bytes]:
-        """Returns the keys to delete: each glob's oldest manifests, and then older chunks that no manifest needs."""
-        expired_ids = [library_id for ids in self.ranked_by_glob().values() for library_id in ids[kept_per_glob:]]
+    def expired_keys(self, kept: int) -> list[bytes]:
+        """Returns the keys to delete: each scope's oldest manifests, and then older chunks that no manifest needs."""
+        expired_ids = [library_id for ids in self.ranked_by_scope().values() for library_id in ids[kept:]]
         manifest_keys = list(map(_manifest_key, expired_ids))
         needed = {key for manifest in self.manifests() if manifest.id not in expired_ids for key in manifest.chunk_keys}
         # Newer chunks without a manifest are spared: their library may be in the middle of being published.
@@ -169,34 +173,40 @@ def _manifest_key(library_id: str) -> bytes:
 class LibrarySelection(NamedTuple):
     """Which of the published libraries are active, and which were passed over."""
 
-    active: dict[str, Library]
-    """By the glob that each serves. All have one layout."""
+    active: dict[Scope, Library]
+    """All have one layout."""
     refused: dict[str, str]
     """By id, why each library that would otherwise be active is not."""
+
+    def by_glob(self, question: str) -> dict[str, Library]:
+        """Returns the active libraries of one question, by the glob that each serves."""
+        return {scope.serves: library for scope, library in self.active.items() if scope.question == question}
 
 
 def select_libraries(
     registry: LibraryRegistry, collected: Layout | None, load: Callable[[str], Library] | None = None
 ) -> LibrarySelection:
-    """Selects the best-ranked usable library of each glob. Workers and commands both call this, and so agree.
+    """Selects the best-ranked usable library of each scope. Workers and commands both call this, and so agree.
 
     `collected` is the layout that the app's bars are built under, if it has any yet. `load` replaces `registry.get`.
     Series share their windows, so one library sets the layout for all: a held one, or else the last to become active.
     """
     load = load or registry.get
     selection = LibrarySelection(active={}, refused={})
-    ranked = registry.ranked_by_glob()
-    held_globs = {manifest.serves for manifest in registry.manifests() if manifest.held}
-    for glob in sorted(ranked, key=lambda glob: glob not in held_globs):
-        for library_id in ranked[glob]:
+    ranked = registry.ranked_by_scope()
+    held = {manifest.scope for manifest in registry.manifests() if manifest.held}
+    for scope in sorted(ranked, key=lambda scope: scope not in held):
+        for library_id in ranked[scope]:
             try:
                 library = load(library_id)
+                if library.question.name != scope.question:
+                    raise TercetError(f"it is for question {library.question.name}, and its manifest is not")
                 check_layout_fits(library.layout, collected)
                 _check_same_layout(library, selection.active.values())
             except Exception as error:  # any error that escaped would stop every worker, again at each start
                 selection.refused[library_id] = str(error)
             else:
-                selection.active[glob] = library
+                selection.active[scope] = library
                 break
     return selection
 
@@ -228,6 +238,23 @@ def check_layout_fits(wanted: Layout, collected: Layout | None) -> None:
 
 def _describe_hours(layout: Layout) -> str:
     return f"the sessions of {layout.market}" if layout.market else "the clock"
+
+
+def check_other_questions_go_on(library: Library, selection: LibrarySelection, replaced: Collection[str] = ()) -> None:
+    """Raises TercetError if making a library active would stop a question other than its own and those `replaced`.
+
+    The same if the app would ask more than it can.
+    """
+    others = [other for scope, other in selection.active.items() if scope != library.scope]
+    check_question_limits(each.question for each in (library, *others))
+    for scope, other in selection.active.items():
+        if scope.question == library.question.name or scope.question in replaced:
+            continue
+        if differences := layout_differences(library.layout, other.layout, f"question {scope.question}"):
+            raise TercetError(
+                f"it was mined with {differences}. An app's questions share one layout. To change it, mine them all "
+                "together and publish them with --force, or retire the others"
+            )
 
 
 def _check_same_layout(library: Library, others: Iterable[Library]) -> None:
@@ -273,7 +300,7 @@ def describe_question_change(question: Question, active: Library) -> str:
 def publish(
     kafka: Kafka, library: Library, registry: KafkaRegistry | None = None, dated: datetime | None = None
 ) -> None:
-    """Stores a library as the newest for its glob, and deletes the oldest. It applies no gate."""
+    """Stores a library as the newest for its question and glob, and deletes the oldest. It applies no gate."""
     data = library.to_bytes()
     registry = registry or read_registry(kafka)
     if len(data) > MAX_CHUNKS * CHUNK_BYTES:
@@ -285,6 +312,7 @@ def publish(
         chunks=len(chunks),
         sha256=sha256(data).hexdigest(),
         serves=library.policy.serves,
+        question=library.question.name,
         published=dated or datetime.now(UTC),
         held=any(stored.held and stored.id == library.id for stored in registry.manifests()),
     )
@@ -294,13 +322,13 @@ def publish(
 
 
 def hold(registry: KafkaRegistry, library_id: str) -> None:
-    """Makes a stored library the active one for its glob, whatever is published later, until `release`."""
+    """Makes a stored library the active one for its question and glob, whatever is published later, until `release`."""
     chosen = registry.manifest(library_id)
     holding = _manifest_record(chosen, held=True)
     releases = [
         _manifest_record(other, held=False)
         for other in registry.manifests()
-        if other.held and other.serves == chosen.serves and other.id != chosen.id
+        if other.held and other.scope == chosen.scope and other.id != chosen.id
     ]
     # Written first, so that no third library is active for a moment, and last, so that it is the newest.
     registry.write([holding, *releases, holding])
@@ -311,9 +339,9 @@ def release(registry: KafkaRegistry, held: Iterable[Manifest]) -> None:
     registry.write([_manifest_record(manifest, held=False) for manifest in held])
 
 
-def retire(registry: KafkaRegistry, glob: str) -> None:
-    """Deletes a glob's libraries. The active one goes last, so that no older one becomes active for a moment."""
-    oldest_first = [manifest for manifest in reversed(registry.manifests()) if manifest.serves == glob]
+def retire(registry: KafkaRegistry, scopes: Collection[Scope]) -> None:
+    """Deletes these scopes' libraries. An active one goes last, so that no older one becomes active for a moment."""
+    oldest_first = [manifest for manifest in reversed(registry.manifests()) if manifest.scope in scopes]
     held_last = sorted(oldest_first, key=lambda manifest: manifest.held)
     registry.write((key, None) for manifest in held_last for key in (manifest.key, *manifest.chunk_keys))
 

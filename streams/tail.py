@@ -9,6 +9,7 @@ import msgspec
 from ..schemas.control import MANIFEST_PREFIX
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
+from ..schemas.settings.mining import DEFAULT_QUESTION
 from ..schemas.tasks import OPTIONAL_TASKS, STANDALONE_TASKS
 from .kafka.admin import connect
 from .kafka.batches import OFFSET, Message, Messages
@@ -47,6 +48,16 @@ def follow_lines(kafka: Kafka, topic: str, until: Callable[[], bool], from_start
             yield lines
             if bad_offset is not None:
                 raise TercetError(f"offset {bad_offset} of {reader.topic}/{partition} is not JSON")
+
+
+def lines_of_question(lines: list[bytes], question: str) -> list[bytes]:
+    """Returns the lines of JSON that are about one question. A record that names none is about the default."""
+    records = zip(lines, map(msgspec.json.decode, lines), strict=True)
+    return [
+        line
+        for line, record in records
+        if isinstance(record, dict) and record.get("question", DEFAULT_QUESTION) == question
+    ]
 
 
 def read_messages(kafka: Kafka, kind: str, until: Callable[[], bool]) -> Iterator[Message]:

@@ -7,9 +7,17 @@ import synthetic
 from tercet.cli.main import main
 from tercet.miner import mine
 from tercet.miner.runner import replay_sources
+from tercet.schemas.library import Library
 from tercet.schemas.settings import Options
 
 LATER = synthetic.START.replace(year=2021)
+QUESTIONS = {
+    "soon": {"horizon": 1},
+    "later": {"horizon": 5},
+    "size": {"outcome": "bands:-3%,3%", "horizon": 2},
+    "high": {"outcome": "rises_above:108", "horizon": 3},
+    "low": {"outcome": "below:92", "horizon": 3},
+}
 
 WARNING = {"layers": synthetic.LAYERS, "outcome": "rises_above:p90", "horizon": 2, "episodes": 256}
 
@@ -24,6 +32,17 @@ def wave_library(**options):
 def warning_library():
     """A library that warns of the peaks of `synthetic.wave`."""
     return mine(synthetic.wave(), **WARNING)
+
+
+@cache
+def question_libraries():
+    """The libraries of five questions on `synthetic.wave`, mined together."""
+    return mine(synthetic.wave(), layers=synthetic.LAYERS, questions=QUESTIONS)
+
+
+def variant_of(library, **changes):
+    """A library with some fields changed, and so another id."""
+    return Library(**{name: getattr(library, name) for name in Library.model_fields} | changes)
 
 
 def later(frame):

@@ -65,12 +65,12 @@ class Bench(ExitStack):
         """Measures Quix Streams on the first two million ticks only: it takes too long for more."""
         return self._peer([str(QUIX_PYTHON), "-W", "ignore", str(HERE / "quix_bars.py")], min(self.messages, 2_000_000))
 
-    def tercet(self, library: Library | None = None, workers: int = 1) -> Cost:
+    def tercet(self, *libraries: Library, workers: int = 1) -> Cost:
         """Measures workers that start from the first tick, as those of a new app would."""
         self._delete_topics(lambda name: name != self.topics.ticks)
         self.cluster.admin.delete_groups([self.kafka.app])
         self.cluster.ensure_topics()
-        if library:
+        for library in libraries:
             publish(self.kafka, library)
         with ExitStack() as stack:
             processes = [stack.enter_context(self.worker(wait=number == workers - 1))[0] for number in range(workers)]

@@ -105,7 +105,8 @@ def main(cases: list[str]) -> None:
                     continue
                 if case in WITH_KAFKA_STREAMS:
                     show(case, "Kafka Streams, bars", bench.kafka_streams())
-                show(case, "Tercet, with a library" if library else "Tercet, bars", bench.tercet(library))
+                cost = bench.tercet(library) if library else bench.tercet()
+                show(case, "Tercet, with a library" if library else "Tercet, bars", cost)
                 if workload.series > USUAL.series:
                     notes.append(restore_note(case, bench))
 

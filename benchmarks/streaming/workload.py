@@ -51,13 +51,17 @@ class Workload:
         values = 100 + 10 * np.sin(2 * np.pi * turns + np.arange(series)) + 2 * noise
         return values if self.full_precision else values.round(2)
 
-    def mine(self, folder: Path) -> Library:
-        """Mines a library with the default settings, on 16,000 earlier B bars of eight series."""
+    def history(self) -> pl.DataFrame:
+        """Returns the ticks of 16,000 earlier B bars of eight series."""
         layers = self.layout.layers
         seconds = np.arange(-2000 * int(layers.step.seconds), 0, max(1, int(layers.finest.seconds) // 10))
         names = [f"series-{number}" for number in range(8)]
         history = {"time": (START_S + seconds).repeat(8), "series": names * len(seconds)}
-        pl.DataFrame(history | {"value": self.values(seconds, 8).ravel()}).write_parquet(folder / "history.parquet")
+        return pl.DataFrame(history | {"value": self.values(seconds, 8).ravel()})
+
+    def mine(self, folder: Path) -> Library:
+        """Mines a library from that history, with the default settings."""
+        self.history().write_parquet(folder / "history.parquet")
         command = [*TERCET, "mine", "history.parquet", "--layers", self.layers]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
         return Library.load(folder / "library.tercet")

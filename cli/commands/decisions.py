@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_LIBRARY_HELP = "A file that `tercet mine` wrote. Repeat it for questions that were mined apart."
+
 
 def declare_mine(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="With none, the bars topic is mined.")
@@ -34,7 +36,7 @@ def declare_mine(parser: ArgumentParser) -> None:
 
 
 def run_mine(arguments: Namespace, options: Options) -> None:
-    """Mine a pattern library from history files, or from the bars topic."""
+    """Mine a pattern library for each question, from history files, or from the bars topic."""
     options = with_saved_watches(options)
     with on_ranks(arguments) as comm:
         if arguments.files and not (arguments.publish or arguments.every):
@@ -44,41 +46,42 @@ def run_mine(arguments: Namespace, options: Options) -> None:
 
 
 def _mine_offline(arguments: Namespace, options: Options, comm: "Communicator") -> None:
-    from ...reports.library import summarise_library
+    from ...reports.library import summarise_libraries
 
     with comm.failing_together():
         if comm.rank == 0:
             check_destination(arguments.out, arguments.files)
             options.warn_unused(Kafka.model_fields, "on files without --publish or --every")
             _warn_of_unused_force(arguments)
-    library = miner.mine(
+    mined = miner.mine(
         arguments.files, until=arguments.until, out=arguments.out, progress=True, command_options=options
     )
     if comm.rank == 0:
-        log.info("\n".join([*summarise_library(library), f"Wrote {arguments.out}"]))
-        print(library.id)
+        libraries = list(mined.values()) if isinstance(mined, dict) else [mined]
+        log.info("\n".join([summarise_libraries(libraries), f"Wrote {arguments.out}"]))
+        print(*(library.id for library in libraries), sep="\n")
 
 
 def _mine_with_kafka(arguments: Namespace, options: Options, comm: "Communicator") -> None:
-    from ...miner.job import MiningJob
+    from ...miner.questions import jobs_of, warn_of_unused_options
     from ..services.mining_loop import MiningLoop
 
     with comm.failing_together():
-        job = MiningJob.of(options)
+        jobs = jobs_of(options)
         loop = MiningLoop(
-            job=job,
+            jobs=jobs,
             kafka=options.get(Kafka),
             comm=comm,
             interval_s=_parse_interval_s(arguments.every),
             files=arguments.files,
             out=arguments.out,
-            until_us=parse_time(arguments.until, job.layout.timezone) if arguments.until else None,
+            until_us=parse_time(arguments.until, jobs[0].layout.timezone) if arguments.until else None,
             publish=arguments.publish,
             force=arguments.force,
         )
         if comm.rank == 0:
             check_destination(arguments.out, arguments.files)
-            job.warn_unused(options)
+            warn_of_unused_options(jobs, options)
             if not arguments.files:
                 options.warn_unused(["attributes"], "without a FILE")
             _warn_of_unused_force(arguments)
@@ -107,7 +110,7 @@ def _parse_interval_s(every: str | None) -> float:
 
 def declare_replay(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILE_HELP)
-    parser.add_argument("--library", type=Path, required=True, metavar="LIB", help="A file that `tercet mine` wrote.")
+    parser.add_argument("--library", type=Path, action="append", required=True, metavar="LIB", help=_LIBRARY_HELP)
     parser.add_argument("--from", dest="since", metavar="TIME", help="Earlier ticks only warm the windows.")
     parser.add_argument("--all", action="store_true", help="Print abstentions too.")
     other_topics = parser.add_mutually_exclusive_group()
@@ -119,9 +122,6 @@ def declare_replay(parser: ArgumentParser) -> None:
 
 def run_replay(arguments: Namespace, options: Options) -> None:
     """Prints the decisions that a library makes on a file, as JSON Lines, with no broker."""
-    from ...schemas.library import Library
-
-    library = Library.load(arguments.library)
     topic = arguments.topic or DECISIONS
     if arguments.all and arguments.topic:
         log.warning(f"--all has no effect with --{topic}.")
@@ -130,7 +130,7 @@ def run_replay(arguments: Namespace, options: Options) -> None:
 
     counts = miner.stream_replay(
         arguments.files,
-        library,
+        arguments.library,
         print_records,
         topic=topic,
         from_=arguments.since,
@@ -165,13 +165,15 @@ def run_backtest(arguments: Namespace, options: Options) -> None:
         if comm.rank == 0:
             if arguments.report:
                 print_note(f"Wrote {arguments.report}")
-            print(result.findings.model_dump_json(indent=2) if arguments.json else result)
+            print(result.findings_json() if arguments.json else result)
 
 
 def declare_explain(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="The id of a decision or a match.")
     parser.add_argument("--file", type=Path, help="The ticks. Without it, the bars topic is read.")
-    parser.add_argument("--library", type=Path, metavar="LIB", help="Needed with --file, for a decision.")
+    parser.add_argument(
+        "--library", type=Path, action="append", metavar="LIB", help="Needed with --file, for a decision."
+    )
     parser.add_argument("--picture", type=Path, metavar="FILE", help="Also draw it, as PNG, SVG or PDF.")
     add_settings(parser, *uses.EXPLAIN, "watches", Kafka)
 
@@ -192,7 +194,7 @@ def run_explain(arguments: Namespace, options: Options) -> None:
     else:
         from ..services.explain import explain_from_topics
 
-        options.warn_unused([*Columns.model_fields, "events"], "without --file")
+        options.warn_unused([*Columns.model_fields, "events", "question"], "without --file")
         explanation = explain_from_topics(kafka, arguments.id)
     print(explanation)
     if arguments.picture:

@@ -9,7 +9,8 @@ from pathlib import Path
 from ... import miner
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka, Options
-from ..options import RunCommand, add_command, add_settings
+from ...schemas.settings.mining import DEFAULT_QUESTION
+from ..options import RunCommand, add_command, add_question_flag, add_settings
 
 log = logging.getLogger(__name__)
 
@@ -19,22 +20,25 @@ _ID_HELP = "As `library list` shows it."
 def declare_library(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
 
-    def add_kafka_action(name: str, run: RunCommand) -> ArgumentParser:
+    def add_kafka_action(name: str, run: RunCommand, by_question: bool = False) -> ArgumentParser:
         action = add_command(actions, name, run, allow_abbrev=True)
+        if by_question:
+            add_question_flag(action)
         add_settings(action, Kafka)
         return action
 
     show = add_command(actions, "show", _show, allow_abbrev=True)
     show.add_argument("library", type=Path, metavar="LIB")
     show.add_argument("--picture", type=Path, metavar="FILE", help="Draw its patterns, as PNG, SVG or PDF.")
+    add_question_flag(show)
 
-    publish = add_kafka_action("publish", _publish)
+    publish = add_kafka_action("publish", _publish, by_question=True)
     publish.add_argument("library", type=Path, metavar="LIB")
     publish.add_argument(
         "--force", action="store_true", help="Even if the active library is better, has more, or asks another question."
     )
 
-    listing = add_kafka_action("list", _list)
+    listing = add_kafka_action("list", _list, by_question=True)
     listing.add_argument("--json", action="store_true", help="Print JSON Lines.")
 
     get = add_kafka_action("get", _get)
@@ -44,11 +48,11 @@ def declare_library(parser: ArgumentParser) -> None:
     activate = add_kafka_action("activate", _activate)
     activate.add_argument("id", metavar="ID", help=_ID_HELP)
 
-    release = add_kafka_action("release", _release)
+    release = add_kafka_action("release", _release, by_question=True)
     release.add_argument("id", nargs="?", metavar="ID", help="Default: every held library.")
 
-    retire = add_kafka_action("retire", _retire)
-    retire.add_argument("glob", metavar="GLOB", help="As it was given to --serves.")
+    retire = add_kafka_action("retire", _retire, by_question=True)
+    retire.add_argument("glob", nargs="?", metavar="GLOB", help="As it was given to --serves. Default: every glob.")
 
 
 def run_library(arguments: Namespace, options: Options) -> None:
@@ -58,25 +62,38 @@ def run_library(arguments: Namespace, options: Options) -> None:
 
 def _show(arguments: Namespace, options: Options) -> None:
     """Print what a library file holds, and what its check measured."""
-    report = miner.show_library(arguments.library)
-    print(report)
+    from ...schemas.library import Library, pick_question
+
+    libraries = pick_question(Library.load_all(arguments.library), arguments.question)
+    if arguments.picture and len(libraries) > 1:
+        raise TercetError("--picture draws one library, and the file has several: choose with --question")
+    reports = list(map(miner.show_library, libraries))
+    print(*reports, sep="\n\n")
     if arguments.picture:
-        report.picture().save(arguments.picture)
+        reports[0].picture().save(arguments.picture)
 
 
 def _publish(arguments: Namespace, options: Options) -> None:
     """Send a library file to the workers, unless theirs is better. They take it up with no restart."""
-    from ...schemas.library import Library
-    from ..services.publish import publish_if_better
+    from ...schemas.library import Library, pick_question
+    from ..services.publish import publish_each
 
-    log.info(publish_if_better(options.get(Kafka), Library.load(arguments.library), arguments.force))
+    libraries = pick_question(Library.load_all(arguments.library), arguments.question)
+    refusals = []
+    for result in publish_each(options.get(Kafka), libraries, arguments.force):
+        if isinstance(result, str):
+            log.info(result)
+        else:
+            refusals.append(str(result))
+    if refusals:
+        raise TercetError("\n".join(refusals))
 
 
 def _list(arguments: Namespace, options: Options) -> None:
     """List the published libraries, newest first."""
     from ..services.status import describe_entry, list_libraries
 
-    for entry in list_libraries(options.get(Kafka)):
+    for entry in list_libraries(options.get(Kafka), arguments.question):
         print(json.dumps(entry) if arguments.json else describe_entry(entry))
 
 
@@ -97,6 +114,7 @@ def _activate(arguments: Namespace, options: Options) -> None:
     """Roll back, or forward, to a published library, and hold it there until it is released."""
     from ...streams.registry import (
         check_layout_fits,
+        check_other_questions_go_on,
         describe_question_change,
         hold,
         read_registry,
@@ -108,12 +126,14 @@ def _activate(arguments: Namespace, options: Options) -> None:
     kafka = options.get(Kafka)
     registry = read_registry(kafka)
     collected = collected_layout(kafka)
+    selection = select_libraries(registry, collected)
     try:
         library = registry.get(arguments.id)
         check_layout_fits(library.layout, collected)
+        check_other_questions_go_on(library, selection)
     except TercetError as error:
         raise TercetError(f"cannot activate {arguments.id}: {error}") from None
-    active = select_libraries(registry, collected).active.get(library.policy.serves)
+    active = selection.active.get(library.scope)
     if active and (change := describe_question_change(library.question, active)):
         log.warning(f"Tell the consumers of library {library.id}: {change}.")
     hold(registry, arguments.id)
@@ -127,6 +147,7 @@ def _release(arguments: Namespace, options: Options) -> None:
 
     registry = read_registry(options.get(Kafka))
     held = [manifest for manifest in registry.manifests() if manifest.held and arguments.id in (None, manifest.id)]
+    held = [manifest for manifest in held if arguments.question in (None, manifest.question)]
     if held:
         release(registry, held)
         log.info(f"Released {', '.join(manifest.id for manifest in held)}.")
@@ -135,14 +156,19 @@ def _release(arguments: Namespace, options: Options) -> None:
 
 
 def _retire(arguments: Namespace, options: Options) -> None:
-    """Delete the libraries of one glob, so that its series go back to a broader one."""
+    """Delete the libraries of a question, or of one glob, whose series then go back to a broader one."""
     from ...streams.registry import read_registry, retire
 
+    if arguments.glob is None and arguments.question is None:
+        raise TercetError("name a GLOB, a --question, or both")
     registry = read_registry(options.get(Kafka))
-    globs = list(registry.ranked_by_glob())
-    if arguments.glob not in globs or len(globs) == 1:
+    scopes = list(registry.ranked_by_scope())
+    question = arguments.question or DEFAULT_QUESTION
+    chosen = [scope for scope in scopes if scope.question == question and arguments.glob in (None, scope.serves)]
+    if not chosen or len(chosen) == len(scopes):
         raise TercetError(
-            f"name one of the globs that are served, unless it is the only one: {', '.join(map(repr, globs))}"
+            "name one of the globs that are served, or a --question, unless it is the only one: "
+            + ", ".join(map(str, scopes))
         )
-    retire(registry, arguments.glob)
-    log.info(f"Deleted the libraries for {arguments.glob!r}.")
+    retire(registry, chosen)
+    log.info(f"Deleted the libraries for {', '.join(map(str, chosen))}.")

@@ -22,7 +22,7 @@ from ...schemas.settings import (
 from ...schemas.time import DAY_US
 from ...schemas.topics import TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, progress_if_slow
-from ..options import FILE_HELP, add_settings
+from ..options import FILE_HELP, add_question_flag, add_settings
 
 _EXIT_HELP = "Stop at the end of what the topic already holds."
 
@@ -142,15 +142,24 @@ def declare_tail(parser: ArgumentParser) -> None:
     parser.add_argument("topic", nargs="?", default="decisions", help=f"One of {kinds}. Default: decisions.")
     parser.add_argument("--new", action="store_true", help="Skip what the topic already holds.")
     parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)
+    add_question_flag(parser)
     add_settings(parser, Kafka)
 
 
 def run_tail(arguments: Namespace, options: Options) -> None:
     """Follow one of the app's topics, as JSON Lines."""
-    from ...streams.tail import follow_lines
+    from ...streams.tail import follow_lines, lines_of_question
 
     kafka = options.get(Kafka)
+    if arguments.question and arguments.topic.removeprefix(f"{kafka.app}.") not in (
+        "decisions",
+        "outcomes",
+        "libraries",
+    ):
+        raise TercetError("--question is for decisions, outcomes and libraries")
     for lines in follow_lines(kafka, arguments.topic, until=lambda: arguments.exit, from_start=not arguments.new):
+        if arguments.question:
+            lines = lines_of_question(lines, arguments.question)
         print_json_lines(b"\n".join([*lines, b""]))
 
 
@@ -158,6 +167,7 @@ def declare_status(parser: ArgumentParser) -> None:
     # It is not stored as `series`, which is the setting that names a column.
     parser.add_argument("series_name", nargs="?", metavar="SERIES", help="Look at this series closely.")
     parser.add_argument("--wait", action="store_true", help="First wait until the workers have caught up.")
+    add_question_flag(parser)
     add_settings(parser, Kafka)
 
 
@@ -165,7 +175,7 @@ def run_status(arguments: Namespace, options: Options) -> None:
     """Show the lag, the active libraries, the miner, and why series are silent."""
     from ..services.status import describe_status
 
-    print(*describe_status(options.get(Kafka), arguments.series_name, arguments.wait), sep="\n")
+    print(*describe_status(options.get(Kafka), arguments.series_name, arguments.wait, arguments.question), sep="\n")
 
 
 def declare_demo(parser: ArgumentParser) -> None:

@@ -45,7 +45,7 @@ def _explain_decision(kafka: Kafka, decision: RecordDict) -> Explanation:
     series_count = len(history.series)
     closing_marks = Bars.marks(np.arange(series_count), np.full(series_count, time_us), history.bars)
     history = replace(history, bars=Bars.join([history.bars, closing_marks]))
-    return explain_decision(decision["id"], history, library, kafka.app, decision)
+    return explain_decision(decision["id"], history, [library], kafka.app, decision)
 
 
 def find_record(reader: TopicReader, record_id: str) -> RecordDict | None:

@@ -8,15 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from ...miner.dataset import TooLittleHistory
 from ...miner.job import MiningJob
-from ...miner.mining import mine_history
+from ...miner.questions import mine_questions
 from ...models.history import History
 from ...models.parallel import Communicator
-from ...reports.library import summarise_library
+from ...reports.library import summarise_libraries
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
 from ...schemas.settings import Kafka
+from ...schemas.settings.questions import about_question
 
 if TYPE_CHECKING:
     from ...streams.bars_topic import BarsTopicReader
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _RETRY_S = 60
+
+
+class _SomeQuestionsFailed(TercetError):
+    """The libraries of some questions were unusable, and those of the others have been through the gate."""
 
 
 @dataclass(kw_only=True)
@@ -34,7 +38,8 @@ class MiningLoop:
     they are used, so the other ranks never load them.
     """
 
-    job: MiningJob
+    jobs: list[MiningJob]
+    """One for each question. They have one layout, and read the same history."""
     kafka: Kafka
     comm: Communicator
     files: list[Path]
@@ -49,16 +54,19 @@ class MiningLoop:
     _file_history: History | None = field(default=None, init=False)
     _topic_history: History | None = field(default=None, init=False)
     _bars_last_mined: int = field(default=0, init=False)
+    _last_failure: str = field(default="", init=False)
+    _refused: dict[str, str] = field(default_factory=dict, init=False)
+    """On the first rank, by question, why the gate would refuse any library that this round could mine for it."""
 
     def run_once(self) -> None:
-        """Mines one library, and prints its id."""
+        """Mines a library for each question, and prints their ids."""
         try:
             with self.comm.failing_together():
-                history = self.comm.broadcast(self._read_history)
-                library = mine_history(history, self.job, self.comm)
+                history, jobs = self.comm.broadcast(self._prepare_round)
+                libraries = list(mine_questions(history, jobs, self.comm).values())
                 if self.comm.rank == 0:
-                    self._report(self._save_and_publish(library, history))
-                    print(library.id)
+                    self._report(self._save_and_publish(libraries, history))
+                    print(*(library.id for library in libraries), sep="\n")
         except TercetError as error:
             self._report(str(error), succeeded=False)
             raise
@@ -85,22 +93,30 @@ class MiningLoop:
 
     def _run_round(self) -> int:
         """Mines if there are new bars. Returns how many bars there are, or 0 while they are too few to mine."""
-        history = self.comm.broadcast(self._read_history)
+        history, jobs = self.comm.broadcast(self._prepare_round)
         bar_count = len(history.bars)
         if bar_count and bar_count == self._bars_last_mined:
-            self._report("No new bars since the last mining.")
+            self._report(self._last_failure or "No new bars since the last mining.", not self._last_failure)
             return bar_count
-        try:
-            library = mine_history(history, self.job, self.comm)
-        except TooLittleHistory as error:
-            if self.comm.rank == 0:
-                message = f"Waiting for bars: {error}"
-                log.info(message)
-                self._report(message)
-            return 0
+        too_short: list[str] = []
+        libraries = list(mine_questions(history, jobs, self.comm, too_short.append).values())
         if self.comm.rank == 0:
-            self._report(self._save_and_publish(library, history))
-        return bar_count
+            results = [f"Waiting for bars: {error}" for error in too_short]
+            for message in results:
+                log.info(message)
+            self._last_failure = ""
+            try:
+                results += [self._save_and_publish(libraries, history)] if libraries else []
+            except _SomeQuestionsFailed as error:  # the others must not be mined again each minute
+                self._last_failure = str(error)
+                log.error(self._last_failure)
+            self._report(self._last_failure or " ".join(results), not self._last_failure)
+        return bar_count if libraries else 0
+
+    def _prepare_round(self) -> tuple[History, list[MiningJob]]:
+        """The history, and the jobs of the questions that the gate would not refuse."""
+        history = self._read_history()
+        return history, [job for job in self.jobs if job.question.name not in self._refused]
 
     def _read_history(self) -> History:
         history = self._read_files()
@@ -112,7 +128,7 @@ class MiningLoop:
 
     def _read_files(self) -> History:
         if self._file_history is None:
-            self._file_history = self.job.read(self.files)
+            self._file_history = self.jobs[0].read(self.files)
         return self._file_history
 
     def _read_topic(self) -> History:
@@ -124,12 +140,17 @@ class MiningLoop:
 
         collected = collected_layout(self.kafka)
         try:
-            check_layout_fits(self.job.layout, collected)
+            check_layout_fits(self.jobs[0].layout, collected)
         except TercetError as error:
             raise TercetError(f"the workers could not use such a library: {error}") from None
-        if self.publish and not self.force:
-            job = self.job
-            check_before_mining(self.kafka, collected, job.mining.serves, job.question, job.tasks)
+        self._refused = {}
+        for job in self.jobs if self.publish and not self.force else ():
+            try:
+                check_before_mining(self.kafka, collected, job.mining.serves, job.question, job.tasks)
+            except TercetError as error:
+                self._refused[job.question.name] = about_question(job.question.name, error)
+        if len(self._refused) == len(self.jobs):
+            raise TercetError("\n".join(self._refused.values()))
         return read_topic_history(self._bars_reader)
 
     @cached_property
@@ -137,23 +158,28 @@ class MiningLoop:
         """One reader for all rounds, so that each fetches only the new bars."""
         from ...streams.bars_topic import BarsTopicReader
 
-        return BarsTopicReader(self.kafka, self.job.layout)
+        return BarsTopicReader(self.kafka, self.jobs[0].layout)
 
-    def _save_and_publish(self, library: Library, history: History) -> str:
-        """Returns a sentence that says what became of the library."""
+    def _save_and_publish(self, libraries: list[Library], history: History) -> str:
+        """Returns sentences that say what became of the libraries. Raises TercetError, last, if any was unusable."""
         self.comm.progress.close()
-        library.save(self.out)
-        result = f"Wrote {self.out}"
-        log.info("\n".join([*summarise_library(library), result]))
-        if self.publish:
-            from .publish import ActiveLibraryKept, publish_if_better
+        Library.save_all(libraries, self.out)
+        log.info("\n".join([summarise_libraries(libraries), f"Wrote {self.out}"]))
+        if not self.publish:
+            return f"Wrote {self.out}"
+        from .publish import ActiveLibraryKept, publish_each
 
-            try:
-                result = publish_if_better(self.kafka, library, self.force, history, self._topic_history)
-            except ActiveLibraryKept as refusal:
-                result = f"The active library stays: {refusal}"
-            log.info(result)
-        return result
+        results = []
+        failures = list(self._refused.values())
+        for result in publish_each(self.kafka, libraries, self.force, history, self._topic_history):
+            if isinstance(result, str | ActiveLibraryKept):
+                results.append(result if isinstance(result, str) else f"The active library stays: {result}")
+                log.info(results[-1])
+            else:
+                failures.append(str(result))
+        if failures:
+            raise (_SomeQuestionsFailed if results else TercetError)("\n".join(failures))
+        return " ".join(results)
 
     def _report(self, result: str, succeeded: bool = True) -> None:
         """Writes a round's result to the libraries topic, from which workers export it as metrics."""

@@ -1,10 +1,11 @@
 """The gate for new libraries: publishes one only if workers can use it and it is no worse than the active one.
 
-The *incumbent* of a glob is the active library that serves its series now. docs/libraries.md lists the rules.
+Each question has its own gate. The *incumbent* is the question's active library that serves the same series now.
+docs/libraries.md lists the rules.
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
@@ -12,6 +13,8 @@ from ...miner.compare import compare, describe_novelty, have_same_layout, swap_f
 from ...miner.forecast_gate import describe_lost_forecasts, describe_worse_forecasts
 from ...models.history import History
 from ...models.task_set import most_specific
+from ...reports.library import name_library
+from ...schemas.control import Scope
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
 from ...schemas.settings import Kafka, Layout, Question
@@ -20,6 +23,7 @@ from ...streams.bars_topic import BarsTopicReader
 from ...streams.registry import (
     LibraryRegistry,
     check_layout_fits,
+    check_other_questions_go_on,
     describe_question_change,
     layout_differences,
     publish,
@@ -37,29 +41,52 @@ class ActiveLibraryKept(TercetError):
     """Raised when a usable library is not published, because the incumbent is better or is held."""
 
 
+def publish_each(
+    kafka: Kafka, libraries: Sequence[Library], force: bool, mined: History | None = None, live: History | None = None
+) -> Iterator[str | TercetError]:
+    """Puts each library through its own gate, and yields what `publish_if_better` returns or raises for it."""
+    questions = [library.question.name for library in libraries]
+    if len(libraries) > 1 and not (live or force) and read_registry(kafka).manifests():
+        live = read_topic_history(BarsTopicReader(kafka, libraries[0].layout))  # once for all
+    for library in libraries:
+        same_bars = live if library.layout == libraries[0].layout else None
+        try:
+            yield publish_if_better(kafka, library, force, mined, same_bars, questions if force else ())
+        except TercetError as refusal:
+            yield refusal
+
+
 def publish_if_better(
-    kafka: Kafka, library: Library, force: bool, mined: History | None = None, live: History | None = None
+    kafka: Kafka,
+    library: Library,
+    force: bool,
+    mined: History | None = None,
+    live: History | None = None,
+    replaced: Collection[str] = (),
 ) -> str:
     """Publishes a library if it passes the gate, and returns a sentence that says what was done.
 
-    `force` skips every test but that for a hold. `mined` is the library's own history, if it has just been mined. It
-    is used for the comparison if the bars topic has too little, and it allows the better decisions to be
-    published with the better forecasts. `live` is the bars topic, if the caller has read it already.
+    `force` skips every test but those for a hold and for harm to other questions than those being `replaced` too.
+    `mined` is the library's own history, if it has just been mined. It is used for the comparison if the bars topic
+    has too little, and it allows the better decisions to be published with the better forecasts. `live` is the bars
+    topic, if the caller has read it already.
     """
     registry = read_registry(kafka)
     collected = collected_layout(kafka)
     glob = library.policy.serves
-    active = select_libraries(registry, collected).active
+    selection = select_libraries(registry, collected)
+    active = selection.by_glob(library.question.name)
     if glob in active and active[glob].id == library.id:
-        return f"Library {library.id} is already active."
+        return f"Library {name_library(library)} is already active."
 
-    refusal = f"library {library.id} was not published"
-    _check_not_held(registry, glob, refusal)
-    if not force:
-        try:
+    refusal = f"library {name_library(library)} was not published"
+    _check_not_held(registry, library.scope, refusal)
+    try:
+        if not force:
             _check_usable(library, collected, active)
-        except TercetError as error:
-            raise TercetError(f"{refusal}: {error}") from None
+        check_other_questions_go_on(library, selection, replaced)
+    except TercetError as error:
+        raise TercetError(f"{refusal}: {error}") from None
 
     incumbent = _incumbent(active, glob)
     changes = f" {describe_novelty(library, incumbent)}" if incumbent else ""
@@ -85,18 +112,18 @@ def publish_if_better(
             library = swap_forecasts(library, incumbent)
             log.warning(worse_forecasts)
         log.info(reason)
-        _check_not_held(registry.catch_up(), glob, refusal)  # comparing takes a while
+        _check_not_held(registry.catch_up(), library.scope, refusal)  # comparing takes a while
 
     publish(kafka, library, registry, published_at)
     warn_of_refusals(registry, collected)
-    return f"Published {library.id} to {kafka.app}.libraries.{changes}"
+    return f"Published {name_library(library)} to {kafka.app}.libraries.{changes}"
 
 
 def check_before_mining(
     kafka: Kafka, collected: Layout | None, glob: str, question: Question, tasks: Collection[str]
 ) -> None:
     """Raises TercetError if the gate would refuse any library with this question and these optional tasks."""
-    incumbent = _incumbent(select_libraries(read_registry(kafka), collected).active, glob)
+    incumbent = _incumbent(select_libraries(read_registry(kafka), collected).by_glob(question.name), glob)
     if incumbent:
         _check_same_question(incumbent, question)
         _check_no_task_stops(incumbent, tasks)
@@ -121,9 +148,9 @@ def _displaced_libraries(library: Library, active: dict[str, Library]) -> list[L
     return [active[other] for other in sorted(displaced_globs)]
 
 
-def _check_not_held(registry: LibraryRegistry, glob: str, refusal: str) -> None:
+def _check_not_held(registry: LibraryRegistry, scope: Scope, refusal: str) -> None:
     for manifest in registry.manifests():
-        if manifest.held and manifest.serves == glob:
+        if manifest.held and manifest.scope == scope:
             raise ActiveLibraryKept(f"{refusal}: {manifest.id} is held until `tercet library release`")
 
 
@@ -146,7 +173,7 @@ def _check_same_question(displaced: Library, question: Question) -> None:
     if change := describe_question_change(question, displaced):
         raise TercetError(
             f"{change}, so decisions would change their meaning. Ask the same question, or give --force once the "
-            "consumers are ready"
+            "consumers are ready. To ask both, name one with --question"
         )
 
 

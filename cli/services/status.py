@@ -13,6 +13,7 @@ from ...schemas.errors import TercetError, list_names
 from ...schemas.library import Library
 from ...schemas.records import REASONS
 from ...schemas.settings import Kafka
+from ...schemas.settings.mining import DEFAULT_QUESTION, question_order
 from ...schemas.time import SECOND_US, iso, to_us
 from ...streams.kafka.admin import Cluster, connect
 from ...streams.registry import LibraryRegistry, LibrarySelection, read_registry, select_libraries
@@ -27,11 +28,17 @@ _LAG_POLL_S = 0.2
 _REJECTED_SERIES_SHOWN = 20
 
 
-def list_libraries(kafka: Kafka) -> list[LibraryEntry]:
-    """Returns an entry for each published library, newest first."""
+def list_libraries(kafka: Kafka, question: str | None = None) -> list[LibraryEntry]:
+    """Returns an entry for each published library, or each of one question, newest first."""
     registry = read_registry(kafka)
     selection = select_libraries(registry, collected_layout(kafka))
-    return [_library_entry(library_id, registry, selection) for library_id in registry.newest_first()]
+    return [_library_entry(library_id, registry, selection) for library_id in _library_ids(registry, question)]
+
+
+def _library_ids(registry: LibraryRegistry, question: str | None) -> list[str]:
+    if question is None:
+        return registry.newest_first()
+    return [manifest.id for manifest in registry.manifests() if manifest.question == question]
 
 
 def _library_entry(library_id: str, registry: LibraryRegistry, selection: LibrarySelection) -> LibraryEntry:
@@ -44,6 +51,7 @@ def _library_entry(library_id: str, registry: LibraryRegistry, selection: Librar
     with suppress(TercetError):  # a damaged one is listed with what is known of it
         manifest = registry.manifest(library_id)
         entry |= {"held": manifest.held, "serves": manifest.serves, "published": iso(to_us(manifest.published))}
+        entry["question_name"] = manifest.question
         library = active.get(library_id) or registry.get(library_id)
         validation = library.validation
         entry |= {
@@ -75,8 +83,11 @@ def describe_entry(entry: LibraryEntry) -> str:
     )
 
 
-def describe_status(kafka: Kafka, series: str | None, wait: bool) -> Iterator[str]:
-    """Yields the lines of `tercet status`, about one series or else all. With `wait`, the lag must first reach 0."""
+def describe_status(kafka: Kafka, series: str | None, wait: bool, question: str | None = None) -> Iterator[str]:
+    """Yields the lines of `tercet status`, about one series or else all, and one question or else all.
+
+    With `wait`, the lag must first reach 0.
+    """
     with connect(kafka) as cluster:
         if cluster.topics.ticks not in cluster.describe():
             raise TercetError(
@@ -91,18 +102,21 @@ def describe_status(kafka: Kafka, series: str | None, wait: bool) -> Iterator[st
         registry = read_registry(kafka)
         states, rejections = read_series_status(kafka, advance)
     selection = select_libraries(registry, collected_layout(kafka))
-    yield from _describe_libraries(registry, selection)
+    asked = sorted({scope.question for scope in selection.active}, key=question_order) or [DEFAULT_QUESTION]
+    if question is not None and question not in asked:
+        raise TercetError(f"--question: no active library is for {question!r}. The questions are {list_names(asked)}")
+    yield from _describe_libraries(registry, selection, question)
     if report := registry.miner_report:
         last_success = f"{report.last_success:%Y-%m-%dT%H:%M:%SZ}" if report.last_success else "never"
         yield f"Miner     last success {last_success}. {report.result}"
 
-    if series is None:
-        yield from _describe_all_series(states)
-    elif series in states:
-        glob = most_specific(list(selection.active), series)
-        yield from _describe_series(series, states[series], selection.active.get(glob))
-    else:
+    if series is not None and series not in states:
         yield f"Series    {series!r} has not closed a B bar."
+    else:
+        for name in [question] if question else asked:
+            if asked != [DEFAULT_QUESTION]:
+                yield f"Question  {name}"
+            yield from _describe_question(name, states, series, selection.by_glob(name))
     yield from _describe_rejections({name: counts for name, counts in rejections.items() if series in (None, name)})
 
 
@@ -117,14 +131,27 @@ def _wait_for_workers(cluster: Cluster) -> None:
             peak_lag = max(peak_lag, lag)
 
 
-def _describe_libraries(registry: LibraryRegistry, selection: LibrarySelection) -> Iterator[str]:
+def _describe_libraries(registry: LibraryRegistry, selection: LibrarySelection, question: str | None) -> Iterator[str]:
     """The active libraries, and those that the workers refuse."""
     shown = {*selection.refused, *(library.id for library in selection.active.values())}
-    ids = [library_id for library_id in registry.newest_first() if library_id in shown]
+    ids = [library_id for library_id in _library_ids(registry, question) if library_id in shown]
     if not ids:
         yield "Library   none is published"
     for library_id in ids:
         yield f"Library   {describe_entry(_library_entry(library_id, registry, selection))}"
+
+
+def _describe_question(
+    question: str, all_states: dict[str, MonitorState], series: str | None, by_glob: dict[str, Library]
+) -> Iterator[str]:
+    """One question's latest decisions and record, for one series or else all."""
+    states = {}
+    for name, state in all_states.items():
+        # If the question is newer than the series' latest close, it had no library then.
+        states[name] = state.by_question().get(question) or MonitorState(state.time_us, state.age, "no_library")
+    if series is None:
+        return _describe_all_series(states)
+    return _describe_series(series, states[series], by_glob.get(most_specific(list(by_glob), series)))
 
 
 def _describe_all_series(states: dict[str, MonitorState]) -> Iterator[str]:

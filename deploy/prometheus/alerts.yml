@@ -108,9 +108,9 @@ groups:
       - alert: TercetLibraryStale
         # With few new bars there is nothing to learn, and an old library is the right one.
         expr: |
-          time() - max by (job) (tercet_library_published_timestamp_seconds > 0)
-            > clamp_min(7 * max by (job) (tercet_miner_interval_seconds), 30 * 86400)
-          and sum by (job) (increase(tercet_bars_total[7d])) > 100
+          time() - max by (job, question) (tercet_library_published_timestamp_seconds > 0)
+            > on (job) group_left () clamp_min(7 * max by (job) (tercet_miner_interval_seconds), 30 * 86400)
+          and on (job) sum by (job) (increase(tercet_bars_total[7d])) > 100
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -137,27 +137,27 @@ groups:
       - record: job:tercet_shortfall:ratio
         labels: {window: 1d}
         expr: |
-          (sum by (job) (increase(tercet_promised_hits_total[1d]))
-            - sum by (job) (increase(tercet_outcomes_total{result="hit"}[1d])))
-          / (sum by (job) (increase(tercet_outcomes_total{result!="void"}[1d])) > 0)
+          (sum by (job, question) (increase(tercet_promised_hits_total[1d]))
+            - sum by (job, question) (increase(tercet_outcomes_total{result="hit"}[1d])))
+          / (sum by (job, question) (increase(tercet_outcomes_total{result!="void"}[1d])) > 0)
       - record: job:tercet_shortfall:ratio
         labels: {window: 14d}
         expr: |
-          (sum by (job) (increase(tercet_promised_hits_total[14d]))
-            - sum by (job) (increase(tercet_outcomes_total{result="hit"}[14d])))
-          / (sum by (job) (increase(tercet_outcomes_total{result!="void"}[14d])) > 0)
+          (sum by (job, question) (increase(tercet_promised_hits_total[14d]))
+            - sum by (job, question) (increase(tercet_outcomes_total{result="hit"}[14d])))
+          / (sum by (job, question) (increase(tercet_outcomes_total{result!="void"}[14d])) > 0)
 
       # Series often miss together, so all the calls that are scored between two scrapes count as one trial.
       - record: job:tercet_trials:count
         labels: {window: 1d}
-        expr: max by (job) (changes(tercet_promised_hits_total[1d]))
+        expr: max by (job, question) (changes(tercet_promised_hits_total[1d]))
       - record: job:tercet_trials:count
         labels: {window: 14d}
-        expr: max by (job) (changes(tercet_promised_hits_total[14d]))
+        expr: max by (job, question) (changes(tercet_promised_hits_total[14d]))
 
       - alert: TercetBrokenPromise
         # 0.08 is the tolerance that the drift rule allows too. The rest is three standard errors at their widest.
-        expr: max by (job) (job:tercet_shortfall:ratio > 0.08 + 1.5 / sqrt(job:tercet_trials:count))
+        expr: max by (job, question) (job:tercet_shortfall:ratio > 0.08 + 1.5 / sqrt(job:tercet_trials:count))
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -167,8 +167,8 @@ groups:
       - alert: TercetDrifted
         # A drifted series publishes no calls, so TercetBrokenPromise cannot see it.
         expr: |
-          sum by (job) (increase(tercet_abstentions_total{reason="drifted"}[1d]))
-            > clamp_min(sum by (job) (increase(tercet_decisions_total[1d])), 10)
+          sum by (job, question) (increase(tercet_abstentions_total{reason="drifted"}[1d]))
+            > clamp_min(sum by (job, question) (increase(tercet_decisions_total[1d])), 10)
         for: 1h
         labels: {severity: warning}
         annotations:

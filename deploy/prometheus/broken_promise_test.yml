@@ -122,3 +122,23 @@ tests:
         values: 0x48
     alert_rule_test:
       - {alertname: TercetBrokenPromise, eval_time: 1d, exp_alerts: []}
+
+  - name: another question's hits do not hide it
+    interval: 10m
+    input_series:
+      - series: tercet_promised_hits_total{job="tercet",instance="a",question="peak"}
+        values: 0+9x200
+      - series: tercet_outcomes_total{job="tercet",instance="a",question="peak",result="hit"}
+        values: 0+4x200
+      - series: tercet_outcomes_total{job="tercet",instance="a",question="peak",result="miss"}
+        values: 0+6x200
+      - series: tercet_promised_hits_total{job="tercet",instance="a",question="default"}
+        values: 0+990x200
+      - series: tercet_outcomes_total{job="tercet",instance="a",question="default",result="hit"}
+        values: 0+1000x200
+    alert_rule_test:
+      - alertname: TercetBrokenPromise
+        eval_time: 1d
+        exp_alerts:
+          - exp_labels: {job: tercet, question: peak, severity: warning}
+            exp_annotations: *annotations

@@ -39,3 +39,19 @@ tests:
         values: 0x24
     alert_rule_test:
       - {alertname: TercetDrifted, eval_time: 24h, exp_alerts: []}
+
+  - name: another question's calls do not hide it
+    interval: 1h
+    input_series:
+      - series: tercet_abstentions_total{job="tercet",instance="a",question="peak",reason="drifted"}
+        values: 0+30x24
+      - series: tercet_decisions_total{job="tercet",instance="a",question="peak",kind="joint"}
+        values: 0+10x24
+      - series: tercet_decisions_total{job="tercet",instance="a",question="default",kind="joint"}
+        values: 0+1000x24
+    alert_rule_test:
+      - alertname: TercetDrifted
+        eval_time: 12h
+        exp_alerts:
+          - exp_labels: {job: tercet, question: peak, severity: warning}
+            exp_annotations: *annotations

@@ -85,3 +85,21 @@ tests:
         values: 0+24x40
     alert_rule_test:
       - {alertname: TercetLibraryStale, eval_time: 40d, exp_alerts: []}
+
+  - name: another question's library is new
+    interval: 1d
+    input_series:
+      - series: tercet_library_published_timestamp_seconds{job="tercet",instance="a",question="peak"}
+        values: 1x40
+      - series: tercet_library_published_timestamp_seconds{job="tercet",instance="a",question="default"}
+        values: 1+86400x40
+      - series: tercet_miner_interval_seconds{job="tercet",instance="a"}
+        values: 86400x40
+      - series: tercet_bars_total{job="tercet",instance="a"}
+        values: 0+24x40
+    alert_rule_test:
+      - alertname: TercetLibraryStale
+        eval_time: 33d
+        exp_alerts:
+          - exp_labels: {job: tercet, question: peak, severity: warning}
+            exp_annotations: *annotations

@@ -238,7 +238,7 @@ channels:
       workers.
 
 
-      For each glob that libraries serve, the active one is the first usable in this order: held, and then newest first.
+      For each question and glob, the active library is the first usable in this order: held, and then newest first.
 
       '
     parameters:
@@ -961,6 +961,11 @@ components:
         serves:
           description: The glob of the series that it decides for.
           title: Serves
+          type: string
+        question:
+          default: default
+          description: The name of its question.
+          title: Question
           type: string
         published:
           format: date-time

@@ -247,47 +247,72 @@ def _nearest_members(distances: np.ndarray, members: np.ndarray, chosen: np.ndar
             limit = distances[members[chosen[min(episode, last)]]]
 
 
+class TuningLabels(NamedTuple):
+    """One question's part in tuning the search."""
+
+    rows: np.ndarray
+    """Its examples, among those of all the questions."""
+    actual: np.ndarray
+    """The outcome of each."""
+    episodes: np.ndarray
+    """Which of them become its episodes."""
+
+
 class NeighbourTuning(NamedTuple):
     """The settings of the search that validation chose."""
 
     lengths: list[int]
     """The window length of each layer."""
-    neighbours: list[int]
-    """For each view. Those across layers take the fewest of any layer, as episodes alike in all three are rarer."""
+    neighbours: list[list[int]]
+    """By question and view. Those across layers take the fewest of any layer, as episodes alike in all are rarer."""
 
 
 def tune_neighbours(
     layers: Sequence[np.ndarray],
-    actual: np.ndarray,
-    episode_rows: np.ndarray,
+    pool_layers: Sequence[np.ndarray],
+    pool: np.ndarray,
+    questions: Sequence[TuningLabels],
     excluded: np.ndarray,
     parallel_map: ParallelMap,
 ) -> NeighbourTuning:
-    """Chooses each layer's window length and number of neighbours by the Brier score of their votes.
+    """Chooses each layer's window length, and each question's numbers of neighbours, by the Brier score of the votes.
 
-    `episode_rows` are the examples that become episodes, and `excluded` the range of them that each must not see.
+    `layers` has the first examples, which are the queries. `pool` has the rows of all episodes, and `excluded` the
+    range of those that each example must not see. A length is scored by how far it is from each question's best.
     """
     lengths = sorted({max(3, round(share * layers[0].shape[2])) for share in _LENGTH_SHARES})
-    counts = np.minimum(_NEIGHBOUR_COUNTS, max(1, len(episode_rows) // 4))
-    queries = np.unique(np.linspace(0, len(actual) - 1, _TUNING_QUERIES).astype(int))
-    one_hot = np.eye(actual.max() + 1)[actual]
+    counts = np.array([np.minimum(_NEIGHBOUR_COUNTS, max(1, len(each.episodes) // 4)) for each in questions])
+    queries = np.unique(np.linspace(0, len(layers[0]) - 1, _TUNING_QUERIES).astype(int))
+    one_hots = [np.eye(each.actual.max() + 1)[each.actual] for each in questions]
+    members = [np.searchsorted(pool, each.rows[each.episodes]) for each in questions]
+
+    def brier_score(number: int, rows: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """One question's total score on these queries, for each number of neighbours."""
+        question = questions[number]
+        _, asked, own = np.intersect1d(rows, question.rows, assume_unique=True, return_indices=True)
+        if len(members[number]) < len(pool):
+            distances = distances.take(members[number], axis=1)
+        neighbours = question.episodes[nearest(distances, counts[number].max())[asked]]
+        votes = one_hots[number][neighbours].cumsum(axis=1)[:, counts[number] - 1]
+        return np.square(votes / counts[number, :, None] - one_hots[number][own, None]).sum(axis=(0, 2))
 
     def brier_scores(trial: int) -> np.ndarray:
-        """For one length and one layer, the total score of each number of neighbours."""
+        """For one length and one layer, each question's score of each number of neighbours."""
         length_index, layer = divmod(trial, _LAYERS)
         length = lengths[length_index]
-        candidates = Candidates(anchored(layers[layer][episode_rows, :, -length:]))
-        scores = np.zeros(len(counts))
+        candidates = Candidates(anchored(pool_layers[layer][:, :, -length:]))
+        scores = np.zeros(counts.shape)
         for rows in np.array_split(queries, _TUNING_PASSES):
             distances = candidates.squared(anchored(layers[layer][rows, :, -length:]), band_radius(length))
             for row, (start, stop) in enumerate(excluded[rows].tolist()):
                 distances[row, start:stop] = np.inf
-            votes = one_hot[episode_rows[nearest(distances, counts.max())]].cumsum(axis=1)[:, counts - 1]
-            scores += np.square(votes / counts[:, None] - one_hot[rows, None]).sum(axis=(0, 2))
+            scores += [brier_score(number, rows, distances) for number in range(len(questions))]
         return scores
 
-    scores = np.array(parallel_map(brier_scores, _LAYERS * len(lengths))).reshape(len(lengths), _LAYERS, len(counts))
-    best = [np.unravel_index(scores[:, layer].argmin(), scores[:, layer].shape) for layer in range(_LAYERS)]
-    best_lengths = [lengths[length_index] for length_index, _ in best]
-    best_counts = [int(counts[count_index]) for _, count_index in best]
-    return NeighbourTuning(best_lengths, best_counts + [min(best_counts)] * (len(VIEWS) - _LAYERS))
+    scores = np.reshape(parallel_map(brier_scores, _LAYERS * len(lengths)), (len(lengths), _LAYERS, *counts.shape))
+    by_length = scores.min(axis=3)
+    best = (by_length / (by_length.min(axis=0) + 1)).sum(axis=2).argmin(axis=0)  # a score of 1 is about one miss
+    choices = scores[best, np.arange(_LAYERS)].argmin(axis=2).T
+    by_layer = np.take_along_axis(counts, choices, axis=1).tolist()
+    neighbours = [own + [min(own)] * (len(VIEWS) - _LAYERS) for own in by_layer]
+    return NeighbourTuning([lengths[index] for index in best], neighbours)

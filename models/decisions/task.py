@@ -267,9 +267,7 @@ def join_answers(by_question: Mapping[str, Answers]) -> TaskOutput:
     )
     for question, answers in by_question.items():
         output.skipped += answers.skipped
-        measures = output.measures_by_question[question] = _measures_of(answers)
-        for measure, amount in measures.items():
-            output.measures[measure] += amount
+        output.measures_by_question[question] = _measures_of(answers)
     return output
 
 

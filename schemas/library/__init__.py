@@ -14,7 +14,7 @@ from .decisions import (
     Theme,
     Validation,
 )
-from .file import Library, TaskModels
+from .file import Library, TaskModels, pick_question
 
 __all__ = [
     "VIEWS",
@@ -31,4 +31,5 @@ __all__ = [
     "TaskModels",
     "Theme",
     "Validation",
+    "pick_question",
 ]

@@ -7,6 +7,7 @@ import base64
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -19,6 +20,7 @@ from ..settings import Layout
 
 MAX_BYTES = 256 << 20
 _HEADER = re.compile(rb"tercet-(?P<kind>[a-z-]{1,40}) (?P<version>\d{1,9}) (?P<sha256>[0-9a-f]{64})\r?\n")
+_BETWEEN_MODELS = re.compile(rb"\n(?=tercet-)")  # no line of JSON starts so
 
 FIXED_POINT = 4096
 """Normalised windows lie on a grid of this many steps to the unit, and are stored as 16-bit counts of steps."""
@@ -133,21 +135,42 @@ class ModelFile(LibraryPart):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Reads a file. Raises TercetError if it cannot be read or used."""
-        try:
-            with Path(path).open("rb") as file:
-                return cls.from_bytes(file.read(MAX_BYTES + 1), str(path))
-        except OSError as error:
-            raise TercetError(f"cannot read the {cls.KIND} {path}: {error.strerror}") from None
+        return cls.from_bytes(cls._read(path), str(path))
+
+    @classmethod
+    def load_all(cls, path: str | os.PathLike[str]) -> list[Self]:
+        """Like `load`, for a file that may hold several models end to end."""
+        data = cls._read(path)
+        if len(data) > MAX_BYTES:
+            return [cls.from_bytes(data, str(path))]  # which says that it is too large
+        return [cls.from_bytes(part, str(path)) for part in _BETWEEN_MODELS.split(data)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file atomically, so that a reader sees the old one or the new one."""
+        self.save_all([self], path)
+
+    @classmethod
+    def save_all(cls, models: Iterable[Self], path: str | os.PathLike[str]) -> None:
+        """Like `save`, for several models end to end."""
+        data = b"".join(model.to_bytes() for model in models)
+        if len(data) > MAX_BYTES:
+            raise TercetError(f"cannot write the {cls.KIND} {path}: it would be larger than {MAX_BYTES >> 20} MiB")
         partial = Path(f"{path}.{os.getpid()}.partial")
         try:
-            partial.write_bytes(self.to_bytes())
+            partial.write_bytes(data)
             partial.replace(path)
         except OSError as error:
             partial.unlink(missing_ok=True)
-            raise TercetError(f"cannot write the {self.KIND} {path}: {error.strerror}") from None
+            raise TercetError(f"cannot write the {cls.KIND} {path}: {error.strerror}") from None
+
+    @classmethod
+    def _read(cls, path: str | os.PathLike[str]) -> bytes:
+        """A file's content, or as much as shows that it is too large."""
+        try:
+            with Path(path).open("rb") as file:
+                return file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise TercetError(f"cannot read the {cls.KIND} {path}: {error.strerror}") from None
 
 
 class TaskModel(LibraryPart):

@@ -1,10 +1,14 @@
-"""The library file."""
+"""The library file. One file may hold several libraries end to end, as `mine` writes those of several questions."""
 
+import os
+from collections.abc import Iterable
 from operator import not_
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 from pydantic import Field, GetPydanticSchema, create_model, model_validator
 
+from ..control import Scope
+from ..errors import TercetError, list_names
 from ..settings import Columns, Layout, Question
 from ..tasks import OPTIONAL_TASKS
 from ..time import EARLIEST_US, END_OF_DATA_US
@@ -72,6 +76,19 @@ class Library(ModelFile):
     companions: TaskModels = Field(default_factory=TaskModels, exclude_if=not_)
     """The models of the optional tasks."""
 
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], question: str | None = None) -> Self:
+        """Reads a file of one library, or one question's from a file of several. Raises TercetError if it cannot."""
+        libraries = pick_question(cls.load_all(path), question)
+        if len(libraries) > 1:
+            names = list_names([library.question.name for library in libraries])
+            raise TercetError(f"{path} holds a library for each of {names}: name one question")
+        return libraries[0]
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.question.name, self.policy.serves)
+
     @property
     def last_mined_us(self) -> int:
         """The end of the last mined bar of any series."""
@@ -125,3 +142,16 @@ class Library(ModelFile):
             expect_within("a task's lookback", model.lookback, 1, self.layout.trail)
             model.check_layout(self.layout)
         return self
+
+
+AnyLibrary = TypeVar("AnyLibrary", bound=Library)
+
+
+def pick_question(libraries: Iterable[AnyLibrary], question: str | None) -> list[AnyLibrary]:
+    """Returns the libraries of one question, or all if none is named. Raises TercetError if that has none."""
+    libraries = list(libraries)
+    picked = [library for library in libraries if question in (None, library.question.name)]
+    if not picked:
+        names = list_names([library.question.name for library in libraries])
+        raise TercetError(f"--question: no library is for {question!r}. The questions are {names}")
+    return picked

@@ -1,13 +1,12 @@
 """Settings for decisions: the question, how a library is mined for it, and how it is backtested."""
 
-import re
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from ..records import MAX_CONFIDENCE
+from ..records import DEFAULT_QUESTION, MAX_CONFIDENCE, QuestionName, is_default
 from ..text import TextValue
 from ..time import Span
 from .base import CommaSeparated, SettingsGroup
@@ -16,8 +15,6 @@ from .warnings import FalseAlarmRate, Level, format_number, parse_number
 EvidenceKind = Literal["patterns", "recent", "seasons", "calendar", "covariates", "events", "known"]
 Sketch = Annotated[tuple[float, ...], Field(min_length=2, max_length=256)]
 
-DEFAULT_QUESTION = "default"
-_QUESTION_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 _MAX_EDGES = 8
 _WARNINGS = ("rises_above", "falls_below")
@@ -104,20 +101,6 @@ class OutcomeSpec(TextValue):
     def asked(self) -> str | None:
         """The one result that the user wants to be warned of, if there is one."""
         return self.classes[0] if self.is_crossing else None
-
-
-def _check_name(name: str) -> str:
-    if not _QUESTION_NAME.fullmatch(name):
-        raise ValueError(f"{name[:80]!r} is no name for a question: use up to 64 letters and digits, with _ . or -")
-    return name
-
-
-QuestionName = Annotated[str, AfterValidator(_check_name)]
-
-
-def is_default(name: str) -> bool:
-    """Returns whether this is the question of an app that names none."""
-    return name == DEFAULT_QUESTION
 
 
 def question_order(name: str) -> tuple[bool, str]:

@@ -10,6 +10,7 @@ from .base import Options, SettingsGroup, refuse_unknown
 from .columns import Columns, Extras
 from .layout import Feed, Layout
 from .mining import Mining, Question, Testing
+from .questions import Questions
 from .tasks import Evolution, Forecasting, Regimes, Scenes, Watching
 
 TASK_GROUPS = (TaskSwitches, *(group for spec in OPTIONAL_TASKS.values() for group in spec.settings_groups))
@@ -24,6 +25,7 @@ GROUPS: tuple[type[SettingsGroup], ...] = (
     Layout,
     Arrival,
     Question,
+    Questions,
     Mining,
     *TASK_GROUPS,
     *STANDALONE_GROUPS,
@@ -44,9 +46,9 @@ def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:
 
 PROPOSE = setting_names(Columns, Feed)
 BARS = setting_names(*PROPOSE, "layers", "session_start", "holidays")
-MINE = setting_names(Columns, Layout, Extras, Question, Mining, *TASK_GROUPS)
+MINE = setting_names(Columns, Layout, Extras, Question, Questions, Mining, *TASK_GROUPS)
 BACKTEST = setting_names(*MINE, Testing)
-EXPLAIN = setting_names(Columns, "events", "app")
+EXPLAIN = setting_names(Columns, "events", "app", "question")
 REPLAY = setting_names(*EXPLAIN, "min_confidence")
 FORECAST = setting_names(
     Columns, Feed, "holidays", "session_start", "max_gap", "layers", Forecasting, Evolution, "seed"

@@ -8,9 +8,11 @@ from aiokafka import TopicPartition
 
 from ...models.standalone import EventsOnly, StandaloneTask, TaskSetup, build_standalone
 from ...models.task_set import LibraryRouter, TaskSet
+from ...schemas.control import Scope
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
 from ...schemas.settings import Kafka, Layout, Options, StandaloneSwitches, TaskSwitches
+from ...schemas.settings.mining import DEFAULT_QUESTION
 from ...schemas.tasks import STANDALONE_TASKS
 from ...schemas.time import SECOND_US
 from ...schemas.topics import Acl
@@ -113,8 +115,7 @@ class ActiveLibraries:
         self.registry = LibraryRegistry()
         self._fetcher = fetcher
         self._output_topics = output_topics
-        self._active: dict[str, Library] = {}
-        """By the glob that each serves."""
+        self._active: dict[Scope, Library] = {}
         self._task_sets: dict[str, TaskSet] = {}
         """By library id."""
         self._logged_refusals: set[str] = set()
@@ -160,14 +161,21 @@ class ActiveLibraries:
         self._task_sets[library_id] = task_set
         return library
 
-    def _report(self, active: dict[str, Library]) -> None:
+    def _report(self, active: dict[Scope, Library]) -> None:
         """Logs each library that is newly active, and updates the metrics."""
-        metrics.LIBRARY.clear()
-        for glob, library in active.items():
-            metrics.LIBRARY.labels(library.id).set(1)
-            if library is not self._active.get(glob):
-                log.info(f"deciding with library {library.id}" + (f" for {glob!r}" if glob != "*" else ""))
-        libraries = active.values()
-        metrics.LIBRARY_MINED.set(min(library.mined_until_us for library in libraries) / SECOND_US)
-        published = max(self.registry.manifest(library.id).published for library in libraries)
-        metrics.LIBRARY_PUBLISHED.set(published.timestamp())
+        for scope, library in active.items():
+            if library is not self._active.get(scope):
+                is_general = scope == Scope(DEFAULT_QUESTION, "*")
+                log.info(f"deciding with library {library.id}" + ("" if is_general else f" for {scope}"))
+        for question in {scope.question for scope in self._active} - {scope.question for scope in active}:
+            log.info(f"no longer asking question {question}")
+        summaries = [
+            metrics.LibrarySummary(
+                id=library.id,
+                question=scope.question,
+                mined_until_s=library.mined_until_us / SECOND_US,
+                published_s=self.registry.manifest(library.id).published.timestamp(),
+            )
+            for scope, library in active.items()
+        ]
+        metrics.set_libraries(summaries)

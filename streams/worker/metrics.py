@@ -5,11 +5,12 @@ Counters move only when a checkpoint has committed: until then their increments 
 
 import socket
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 from heapq import nlargest, nsmallest
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import (
     CONTENT_TYPE_PLAIN_0_0_4,
@@ -21,7 +22,8 @@ from prometheus_client import (
 )
 
 from ...schemas.errors import TercetError
-from ...schemas.tasks import OPTIONAL_TASKS, STANDALONE_TASKS, TASKS
+from ...schemas.settings.mining import DEFAULT_QUESTION
+from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS, STANDALONE_TASKS, TASKS
 from ...schemas.ticks import RejectReason
 from .state_format import Rejections
 
@@ -48,10 +50,10 @@ def _skips_counter(name: str, description: str) -> Counter:
 
 
 def _task_counters() -> tuple[list[Counter], dict[tuple[str, str], Counter]]:
-    """Returns the counters of the table of tasks, and the labelled counter for each task and measure."""
+    """Returns the counters of every task but decisions, and the labelled counter for each task and measure."""
     counters = []
     by_measure = {}
-    for task, spec in TASKS.items():
+    for task, spec in _SWITCHED_TASKS.items():
         for name, description, measures, label, counts_records in spec.counters:
             if counts_records:
                 continue
@@ -86,6 +88,11 @@ RECORD_COUNTERS = {
 }
 """By task, and by the field of its records that each has as its label."""
 TASK_COUNTERS += [counter for by_field in RECORD_COUNTERS.values() for counter in by_field.values()]
+DECISION_COUNTERS = {
+    spec: Counter(spec.name, spec.help, [spec.label, "question"] if spec.label else ["question"])
+    for spec in TASKS[DECISIONS].counters
+}
+TASK_COUNTERS += DECISION_COUNTERS.values()
 LATENCY = Histogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
 
 # The worker
@@ -95,9 +102,15 @@ SERIES_BYTES = Gauge("tercet_series_memory_bytes", "The size of those series' st
 LAST_COMMIT = Gauge("tercet_last_commit_timestamp_seconds", "When this worker last committed.")
 
 # Libraries and the miner
-LIBRARY = Gauge("tercet_library_info", "1 for each active library.", ["id"])
-LIBRARY_MINED = Gauge("tercet_library_mined_timestamp_seconds", "The end of the oldest active library's history.")
-LIBRARY_PUBLISHED = Gauge("tercet_library_published_timestamp_seconds", "When the newest active library was published.")
+LIBRARY = Gauge("tercet_library_info", "1 for each active library.", ["id", "question"])
+LIBRARY_MINED = Gauge(
+    "tercet_library_mined_timestamp_seconds",
+    "The end of the history of a question's oldest active library.",
+    ["question"],
+)
+LIBRARY_PUBLISHED = Gauge(
+    "tercet_library_published_timestamp_seconds", "When a question's newest active library was published.", ["question"]
+)
 MINER_SUCCESS = Gauge(
     "tercet_miner_last_success_timestamp_seconds", "When a miner last finished its work. 0 if none has."
 )
@@ -136,6 +149,41 @@ def set_open_alarms(alarms: Collection[tuple[str, str]]) -> None:
         _replace_samples(ALARM_OPEN, dict.fromkeys(shown, 1))
 
 
+@cache
+def question_measures(question: str) -> dict[str, Counter]:
+    """Returns a question's counter for each measure of decisions. They are 0 from the first call on."""
+    return {
+        measure: counter.labels(measure, question) if spec.label else counter.labels(question)
+        for spec, counter in DECISION_COUNTERS.items()
+        for measure in spec.measures
+    }
+
+
+question_measures(DEFAULT_QUESTION)
+
+
+class LibrarySummary(NamedTuple):
+    """What the gauges show of an active library. Its times are in seconds since the epoch."""
+
+    id: str
+    question: str
+    mined_until_s: float
+    published_s: float
+
+
+def set_libraries(active: Sequence[LibrarySummary]) -> None:
+    """Sets the gauges of the active libraries, and starts their questions' counters."""
+    _replace_samples(LIBRARY, {(library.id, library.question): 1 for library in active})
+    mined_until_s: dict[tuple[str, ...], float] = {}
+    published_s: dict[tuple[str, ...], float] = {}
+    for question in {library.question for library in active}:
+        question_measures(question)
+        mined_until_s[question,] = min(library.mined_until_s for library in active if library.question == question)
+        published_s[question,] = max(library.published_s for library in active if library.question == question)
+    _replace_samples(LIBRARY_MINED, mined_until_s)
+    _replace_samples(LIBRARY_PUBLISHED, published_s)
+
+
 def set_rejected_series(by_series: Mapping[str, Rejections]) -> None:
     """Sets the gauges of the series with rejects: the longest streaks first, and then the highest totals."""
     REJECTED_SERIES.set(len(by_series))
@@ -148,7 +196,7 @@ def _labels_of(gauge: Gauge) -> set[tuple[str, ...]]:
     return {tuple(sample.labels.values()) for family in gauge.collect() for sample in family.samples}
 
 
-def _replace_samples(gauge: Gauge, by_labels: Mapping[tuple[str, ...], int]) -> None:
+def _replace_samples(gauge: Gauge, by_labels: Mapping[tuple[str, ...], float]) -> None:
     """Sets the new samples before it removes the old, so that a scrape never finds a series missing."""
     old = _labels_of(gauge)
     for labels, value in by_labels.items():

@@ -104,6 +104,9 @@ class Outbox:
             self._add_records(task, output.records)
             self._add_records("outcomes", output.outcomes)
             self.is_urgent |= bool(output.records)
+            for question, measures in output.measures_by_question.items():
+                for measure, amount in measures.items():
+                    self.counts[metrics.question_measures(question)[measure]] += amount
             for measure, amount in output.measures.items():
                 self.counts[metrics.TASK_MEASURES[task, measure]] += amount
             for field, counter in metrics.RECORD_COUNTERS[task].items():

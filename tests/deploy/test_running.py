@@ -68,7 +68,7 @@ def test_the_paths_of_the_probes_answer(stack):
 @pytest.mark.parametrize("panel", DASHBOARD["panels"], ids=lambda panel: panel["title"])
 def test_every_query_of_the_dashboard_has_data(stack, panel):
     for target in panel["targets"]:
-        expression = Template(target["expr"]).substitute(job="tercet", window="1d", __rate_interval="1h")
+        expression = Template(target["expr"]).substitute(job="tercet", question=".*", window="1d", __rate_interval="1h")
         values = stack.query(expression)
         assert values, expression
         assert all(map(math.isfinite, values)), expression

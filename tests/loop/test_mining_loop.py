@@ -200,7 +200,7 @@ def test_new_forecasts_are_published_with_better_old_decisions_and_are_never_dro
         return run(capsys, *argv, *app.flags)
 
     def active():
-        return select_libraries(read_registry(app.kafka), None).active["*"]
+        return select_libraries(read_registry(app.kafka), None).active["default", "*"]
 
     plain = wave_library()
     publish(app.kafka, plain)

@@ -2,20 +2,18 @@
 
 import pytest
 import synthetic
-from mined import run, wave_library
+from mined import run, variant_of, wave_library
 
 from tercet.cli.services.publish import publish_if_better
 from tercet.schemas.errors import TercetError
-from tercet.schemas.library import Library
 from tercet.schemas.settings import Question
 from tercet.streams.registry import publish, read_registry, select_libraries
 
 
 def variant(serves="*", **question):
     library = wave_library()
-    fields = {name: getattr(library, name) for name in Library.model_fields}
     policy = library.policy.model_copy(update={"serves": serves})
-    return Library(**fields | {"question": Question(**question), "policy": policy})
+    return variant_of(library, question=Question(**question), policy=policy)
 
 
 def active_ids(app):
@@ -25,7 +23,7 @@ def active_ids(app):
 def test_a_change_to_any_part_of_the_question_is_refused_for_the_same_glob_and_a_narrower_one(app):
     publish(app.kafka, wave_library())
     changes = {"outcome": "bands:-1,1", "horizon": 2, "min_move": "1%", "entry": "next"}
-    assert changes.keys() == Question.model_fields.keys()
+    assert changes.keys() == Question.model_fields.keys() - {"question"}
     for (name, value), glob in zip(changes.items(), ["*", "s*", "*", "s1"], strict=True):
         with pytest.raises(TercetError, match=f"another question .--{name.replace('_', '-')} {value}.* --force"):
             publish_if_better(app.kafka, variant(glob, **{name: value}), force=False)

@@ -33,6 +33,7 @@ class PartitionHarness:
     def __init__(self, folder, config=CONFIG, library=None, tasks=(), standalone=None):
         self.config = config
         self.task_set = TaskSet.of(config.layout, library, tasks)
+        self.other_task_sets = []
         self.standalone = standalone or {}
         self.store = StateStore(Rdict(str(folder), Options(raw_mode=True)))
         self.topics = defaultdict(list)
@@ -51,7 +52,8 @@ class PartitionHarness:
         A message is a key and a value, as bytes or as what JSON can hold. `written_us` has each one's Kafka timestamp.
         """
         fetched = _fetch_result(messages, self.partition.progress.offset, written_us)
-        steps = self.partition.process(fetched, LibraryRouter(self.task_set), now_us, self.standalone)
+        router = LibraryRouter(self.task_set, *self.other_task_sets)
+        steps = self.partition.process(fetched, router, now_us, self.standalone)
         with suppress(StopIteration):
             keys = next(steps)
             while True:

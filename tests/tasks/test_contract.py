@@ -85,7 +85,8 @@ def totals_of(outputs, task):
     measures = Counter()
     for output in outputs_of(outputs, task):
         skipped.update(output.skipped)
-        measures.update(output.measures)
+        for amounts in (output.measures, *output.measures_by_question.values()):
+            measures.update(amounts)
     return skipped, measures
 
 
