@@ -89,6 +89,7 @@ bench-install: install
 .PHONY: bench-streaming
 bench-streaming: .venv-quix/installed
 	$(BIN)/python benchmarks/streaming/run.py
+	$(BIN)/python benchmarks/streaming/questions.py
 
 .venv-quix/installed: | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-quix

@@ -23,7 +23,17 @@ from tercet.streams.broker import free_port
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The pages of one entry run in one folder, so a later one may use what an earlier one made.
-RUN_IN_PROCESS = ["backtest", "files", "forecasts", "mining decisions", "python", "regimes", "scenes", "warnings"]
+RUN_IN_PROCESS = [
+    "backtest",
+    "files",
+    "forecasts",
+    "mining decisions",
+    "python",
+    "questions",
+    "regimes",
+    "scenes",
+    "warnings",
+]
 SCHEMA_BY_FIELD = {
     "kind": "decision",
     "called": "outcome",
@@ -118,6 +128,8 @@ def test_a_pages_examples_run_and_print_what_it_shows(names, tmp_path, monkeypat
     Path("examples").symlink_to(ROOT / "examples")
     for name in names.split():
         page = f"{name}.md"
+        if name == "questions":
+            Path("tercet.toml").write_text(*blocks(page, "toml"))
         for transcript in blocks(page, "console"):
             typed = "\n".join(re.findall(r"^\$ (.*)", transcript, re.M))
             assert run_shell(typed, capsys) == re.sub(r"(?m)^\$ .*\n", "", transcript)
