@@ -28,7 +28,7 @@ class KnownInputs:
 
     def advance_clock(self, bars: Bars) -> None:
         """Notes that these bars have closed. The latest of all the partition's is the clock of `*`."""
-        if len(ends_us := bars.end_us[bars.end_us > bars.start_us]):
+        if EVERY_SERIES in self._engine.state.known and len(ends_us := bars.end_us[bars.end_us > bars.start_us]):
             self._progress.clock_us = max(int(ends_us.max()), self._progress.clock_us or ALWAYS)
 
     def add(self, message: KnownMessage, row: int, written_us: int) -> list[bytes] | None:
@@ -72,6 +72,11 @@ class KnownInputs:
 
     def _clock_us(self, series: str, row: int, now_us: int) -> int:
         """The series' latest close, or ALWAYS if it has had none. A clock that is ahead of the present is wrong."""
-        if series == EVERY_SERIES:
-            return min(self._progress.clock_us or ALWAYS, now_us)
-        return min(int(self._engine.windows.newest_b_ends(np.array([row]))[0]) or ALWAYS, now_us)
+        if series != EVERY_SERIES:
+            return min(self._latest_close_us(np.array([row])) or ALWAYS, now_us)
+        if series not in self._engine.state.known:  # its clock has not been kept so far
+            self._progress.clock_us = self._latest_close_us(np.arange(len(self._engine.names)))
+        return min(self._progress.clock_us or ALWAYS, now_us)
+
+    def _latest_close_us(self, rows: np.ndarray) -> int | None:
+        return max(filter(None, self._engine.windows.newest_b_ends(rows).tolist()), default=None) if len(rows) else None

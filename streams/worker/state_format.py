@@ -44,12 +44,13 @@ markers by which `StateStore` notices lost writes. Numbers in both are decimal t
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from operator import not_
 from typing import NamedTuple, Self
 from uuid import uuid4
 
 import msgspec
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Layout
@@ -158,8 +159,8 @@ class PartitionProgress(_Versioned):
     """The layout of the windows, once a library has changed it from the header's."""
     backfill: str = ""
     """The token of the latest backfill that the windows include."""
-    clock_us: int | None = None
-    """The end of the latest bar of any series."""
+    clock_us: int | None = Field(None, exclude_if=not_)
+    """The end of the latest bar of any series. It is kept only once `*` has known values."""
 
     def to_record(self) -> StateRecord:
         """Returns the record that ends a checkpoint."""

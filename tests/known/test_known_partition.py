@@ -88,6 +88,14 @@ def test_mining_sees_a_value_only_from_when_decisions_could(tmp_path, series):
     assert dict(zip(values, issued_us, strict=True)) == {1: ALWAYS, 2: 2 * MINUTE_US + 1, 3: NOW_US}
 
 
+def test_the_first_value_of_every_series_is_dated_by_the_series_that_have_closed(tmp_path):
+    harness = PartitionHarness(tmp_path)
+    harness.take(*ticks(0, 60, 130))
+    assert b"clock" not in harness.store.get(b"progress")
+    harness.take((b"*", {"time": 60, "known": {"x": 1}}))
+    assert harness.records("bars")[-1]["received"] == "1970-01-01T00:02:00.000001Z"
+
+
 def test_a_rebuild_keeps_the_values_and_adds_those_of_a_backfill(tmp_path):
     harness = PartitionHarness(tmp_path)
     harness.take((b"a", {"time": 600, "known": {"x": 1}}), *ticks(0, 60, 130))
