@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..miner.launcher import RANKS_VARIABLE
 from ..schemas.errors import TercetError
 from ..schemas.settings import Logging
-from .commands import cluster, decisions, files, libraries, search, streaming, tasks
+from .commands import anomalies, cluster, decisions, files, libraries, search, streaming, tasks
 from .console import printable_streams, set_up_logs
 from .options import CommandParser, RunCommand, add_command, collect_options, warn_of_unused_flags
 
@@ -40,6 +40,7 @@ COMMANDS = {
     "forecast": Command(tasks.declare_forecast, tasks.run_forecast),
     "regimes": Command(tasks.declare_regimes, tasks.run_regimes),
     "scenes": Command(tasks.declare_scenes, tasks.run_scenes),
+    "anomalies": Command(anomalies.declare_anomalies, anomalies.run_anomalies),
     "search": Command(search.declare_search, search.run_search),
     "watch": Command(search.declare_watch, search.run_watch),
     "library": Command(libraries.declare_library, libraries.run_library),

@@ -42,6 +42,7 @@ ACCEPTED = {
     "fit_regime_model": uses.FIT_REGIMES,
     "classify_regimes": uses.CLASSIFY_REGIMES,
     "find_scenes": uses.FIND_SCENES,
+    "find_anomalies": uses.FIND_ANOMALIES,
     "search": uses.SEARCH,
     "find_matches": uses.FIND_MATCHES,
 }

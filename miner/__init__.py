@@ -4,6 +4,7 @@ The functions here are Tercet's Python API. They are defined in `api` and `searc
 have the name of one of them, since importing the module would replace the function.
 """
 
+from .anomaly_api import explain_anomaly, find_anomalies, stream_anomalies
 from .api import (
     backtest,
     bars,
@@ -29,7 +30,9 @@ __all__ = [
     "bars",
     "classify_regimes",
     "explain",
+    "explain_anomaly",
     "explain_match",
+    "find_anomalies",
     "find_matches",
     "find_scenes",
     "fit_regime_model",
@@ -41,6 +44,7 @@ __all__ = [
     "replay",
     "search",
     "show_library",
+    "stream_anomalies",
     "stream_forecasts",
     "stream_matches",
     "stream_regimes",

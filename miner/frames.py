@@ -38,7 +38,7 @@ class FrameBuilder:
     def frame(self) -> pl.DataFrame:
         """Returns all rows so far."""
         frame = pl.concat(self._parts).with_columns(
-            _parse_times(pl.col("time", "target_time")),
+            _parse_times(pl.col("^(time|target_time|start|end)$")),
             pl.col(pl.Boolean).fill_null(False),  # a record leaves out a flag that is false
         )
         if "path" not in self._schema:
@@ -108,3 +108,24 @@ def explode_paths(forecasts: pl.DataFrame) -> pl.DataFrame:
     steps_ahead = pl.int_ranges(1, pl.col("value").list.len() + 1)
     lists = pl.selectors.exclude("series", "time")
     return paths.select("series", "time", steps_ahead.alias("steps_ahead"), lists).explode(lists)
+
+
+def anomaly_schema() -> Schema:
+    """Returns the columns of anomalies."""
+    numbers = pl.List(_NUMBER)
+    return {
+        "series": _TEXT,
+        "time": _TEXT,
+        "score": _NUMBER,
+        "layer": _TEXT,
+        "kind": _TEXT,
+        "usual": numbers,
+        "start": _TEXT,
+        "end": _TEXT,
+        "step": _TEXT,
+        "values": numbers,
+        "nearest": pl.Struct({"start": _TEXT, "end": _TEXT, "distance": _NUMBER, "values": numbers}),
+        "id": _TEXT,
+        "version": pl.Int64(),
+        "closed_by_heartbeat": pl.Boolean(),
+    }

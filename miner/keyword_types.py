@@ -297,6 +297,18 @@ class FindScenesKeywords(CommandOptions, _Scenes, total=False):
     seed: int
 
 
+class FindAnomaliesKeywords(CommandOptions, _Columns, total=False):
+    """The keywords of `find_anomalies`."""
+
+    channels: Names
+    timezone: str
+    known: Names
+    layers: str
+    session_start: str | datetime.time
+    holidays: str | None
+    app: str
+
+
 class SearchKeywords(CommandOptions, _Columns, total=False):
     """The keywords of `search`."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, get_args
 
+from .anomalies import AnomalyKind
 from .control import WATCH_PREFIX
 from .records import ENSEMBLE, MEMBERS, PATH_MEMBER, Reason
 
@@ -72,6 +73,21 @@ class TaskSpec:
 
 
 TASKS = {
+    "anomalies": TaskSpec(
+        help="Say when a series does something unlike anything that it has shown.",
+        topic_help="With `--anomalies`, the start of each incident.",
+        state_prefix="anomalies",
+        task="tercet.models.anomalies.task:AnomalyTask",
+        record="tercet.schemas.anomalies:Anomaly",
+        page_bytes=256,
+        skip_reasons=("warming_up",),
+        counters=(
+            CounterSpec(
+                "tercet_anomalies_total", "Anomalies written.", get_args(AnomalyKind), label="kind", counts_records=True
+            ),
+            CounterSpec("tercet_anomaly_bars_total", "C bars that were judged for anomalies.", ("judged",)),
+        ),
+    ),
     "matches": TaskSpec(
         help="Write each new occurrence of the app's watches. It is on while there are any.",
         topic_help="Each new occurrence of a watch's example.",

@@ -169,25 +169,31 @@ def run_backtest(arguments: Namespace, options: Options) -> None:
 
 
 def declare_explain(parser: ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", help="The id of a decision or a match.")
+    parser.add_argument("id", metavar="ID", help="The id of a decision, an anomaly or a match.")
     parser.add_argument("--file", type=Path, help="The ticks. Without it, the bars topic is read.")
     parser.add_argument(
         "--library", type=Path, action="append", metavar="LIB", help="Needed with --file, for a decision."
     )
     parser.add_argument("--picture", type=Path, metavar="FILE", help="Also draw it, as PNG, SVG or PDF.")
-    add_settings(parser, *uses.EXPLAIN, "watches", Kafka)
+    parser.add_argument("--step", help="For an anomaly in a --file, as it was given to `anomalies`.")
+    add_settings(parser, *uses.EXPLAIN, *uses.FIND_ANOMALIES, "watches", Kafka)
 
 
 def run_explain(arguments: Namespace, options: Options) -> None:
-    """Says why a decision was made or a watch matched, working it out again from a file or from the topics."""
+    """Says why a decision, an anomaly or a match came about, from a file or from the topics."""
     is_match = bool(arguments.file) and "watches" in options.explicit and not arguments.library
-    if bool(arguments.file) != bool(arguments.library) and not is_match:
+    is_anomaly = bool(arguments.file) and not (arguments.library or is_match)
+    if not (is_anomaly or is_match):
+        options.warn_unused(set(uses.FIND_ANOMALIES) - set(uses.EXPLAIN), "with --library, or without --file")
+    if arguments.library and not arguments.file:
         raise TercetError("give both --file and --library, or neither to read the topics")
     kafka = options.get(Kafka)
     explanation: Any
     if is_match:
         watches = with_saved_watches(options).get(Watching).watches
         explanation = miner.explain_match(arguments.id, arguments.file, watches, command_options=options)
+    elif is_anomaly:
+        explanation = miner.explain_anomaly(arguments.id, arguments.file, step=arguments.step, command_options=options)
     elif arguments.file:
         options.warn_unused(Kafka.model_fields.keys() - {"app"}, "with --file")
         explanation = miner.explain(arguments.id, arguments.file, arguments.library, command_options=options)

@@ -12,6 +12,7 @@ from ...miner.explanation import explain_decision
 from ...models.bars import Bars
 from ...models.decisions.records import RecordDict
 from ...models.events import EVERY_SERIES
+from ...reports.anomalies import AnomalyExplanation
 from ...reports.explanation import Explanation
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
@@ -64,6 +65,7 @@ def find_record(reader: TopicReader, record_id: str) -> RecordDict | None:
 
 _EXPLAINERS: dict[str, Callable[[Kafka, RecordDict], Any]] = {
     "decisions": _explain_decision,
+    "anomalies": lambda _, record: AnomalyExplanation(record),  # the record has all that was compared
     "matches": explain_match_from_topics,
 }
 """By topic, in the order in which they are searched."""

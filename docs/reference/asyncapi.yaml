@@ -168,6 +168,23 @@ channels:
               type: string
               description: The series.
     x-topic-settings: {}
+  anomalies:
+    address: '{app}.anomalies'
+    description: With `--anomalies`, the start of each incident.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Anomaly:
+        payload:
+          $ref: '#/components/schemas/Anomaly'
+        bindings:
+          kafka:
+            key:
+              type: string
+              description: The series.
+    x-topic-settings: {}
   matches:
     address: '{app}.matches'
     description: Each new occurrence of a watch's example.
@@ -317,6 +334,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/scenes'
+  sendAnomalies:
+    action: send
+    channel:
+      $ref: '#/channels/anomalies'
   sendMatches:
     action: send
     channel:
@@ -343,6 +364,103 @@ operations:
       $ref: '#/channels/state'
 components:
   schemas:
+    Anomaly:
+      description: 'The start of an incident: a window unlike any that its series remembers.'
+      properties:
+        closed_by_heartbeat:
+          default: false
+          description: A heartbeat or the end of a file closed the bar. Later ticks still count in it, but the record is not
+            revised.
+          title: Closed By Heartbeat
+          type: boolean
+        version:
+          const: 1
+          title: Version
+          type: integer
+        id:
+          title: Id
+          type: string
+        series:
+          title: Series
+          type: string
+        time:
+          description: The end of the bar that raised it.
+          format: date-time
+          title: Time
+          type: string
+        score:
+          description: The distance over its threshold, up to 1,000. It is no probability, and the incident may yet grow.
+          minimum: 1
+          title: Score
+          type: number
+        layer:
+          enum:
+          - A
+          - B
+          - C
+          title: Layer
+          type: string
+        kind:
+          description: '`level`: a value outside the range so far. `time_of_day`: one outside the range at this time of the
+            last days.
+
+            `shape`: a window unlike any earlier one. `spread`: the same, for the size of the moves between bars.'
+          enum:
+          - level
+          - time_of_day
+          - shape
+          - spread
+          title: Kind
+          type: string
+        usual:
+          anyOf:
+          - maxItems: 2
+            minItems: 2
+            prefixItems:
+            - type: number
+            - type: number
+            type: array
+          - type: 'null'
+          default: null
+          description: For `level` and `time_of_day`, the range that the value has left.
+          title: Usual
+        start:
+          description: The start of the window.
+          format: date-time
+          title: Start
+          type: string
+        end:
+          description: Its end, which is `time`.
+          format: date-time
+          title: End
+          type: string
+        step:
+          description: The length of each of its points.
+          title: Step
+          type: string
+        values:
+          description: 'Its points: means or, for `spread`, typical moves.'
+          items:
+            type: number
+          title: Values
+          type: array
+        nearest:
+          $ref: '#/components/schemas/EarlierStretch'
+      required:
+      - version
+      - id
+      - series
+      - time
+      - score
+      - layer
+      - kind
+      - start
+      - end
+      - step
+      - values
+      - nearest
+      title: Anomaly
+      type: object
     Backfill:
       description: A notice, under the key `backfill`. When its token changes, workers rebuild their windows from the bars
         topic.
@@ -601,6 +719,33 @@ components:
       - reference
       - library
       title: Decision
+      type: object
+    EarlierStretch:
+      description: Of all that the series remembers, the stretch that is most like the anomaly's window.
+      properties:
+        start:
+          format: date-time
+          title: Start
+          type: string
+        end:
+          format: date-time
+          title: End
+          type: string
+        distance:
+          description: The root mean square of the differences between its points and the window's, in the series' own units.
+          title: Distance
+          type: number
+        values:
+          items:
+            type: number
+          title: Values
+          type: array
+      required:
+      - start
+      - end
+      - distance
+      - values
+      title: EarlierStretch
       type: object
     Episode:
       description: A past B close that resembles this one, and the outcome that followed it.

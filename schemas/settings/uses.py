@@ -55,6 +55,7 @@ FORECAST = setting_names(
 )
 FIT_REGIMES = setting_names(Regimes, Columns, Feed, "session_start", "holidays", "max_gap", "serves", "seed")
 CLASSIFY_REGIMES = setting_names("label", Columns, "serves")
+FIND_ANOMALIES = setting_names(*BARS, "app")
 SEARCH = setting_names(*BARS, "max_gap")
 FIND_MATCHES = setting_names(*BARS, "app")
 FIND_SCENES = tuple(

@@ -5,6 +5,7 @@ from collections import Counter
 from functools import cache
 
 import numpy as np
+import polars as pl
 import pytest
 from loop.test_tasks import future, library, messages
 from streams.harness import PartitionHarness
@@ -32,6 +33,13 @@ CONTROL = dict(watch.control_record() for watch in WATCHES)
 """The records of the libraries topic that the standalone tasks need."""
 
 
+def ticks_frame():
+    """The series that no library knows has a greater spike every 30 ticks, so that there are anomalies."""
+    number = pl.int_range(pl.len()).over("series")
+    is_spike = (pl.col("series") == "stranger") & (number % 30 == 0)
+    return future().with_columns(value=pl.col("value") + is_spike * 3.0 ** (number / 30))
+
+
 @cache
 def standalone_tasks():
     setups = {task: TaskSetup.of(task, library().layout, Options({}), CONTROL) for task in STANDALONE_TASKS}
@@ -41,7 +49,7 @@ def standalone_tasks():
 def offline_outputs(app="app", batch_sizes=(), between_batches=lambda engine: None):
     """Every task's outputs on the test's ticks. All but the last few bars come in batches of random sizes."""
     layout = library().layout
-    history = read_history([future()], layout, Columns(), Extras())
+    history = read_history([ticks_frame()], layout, Columns(), Extras())
     engine = engine_for(history, layout, app)
     router = LibraryRouter(TaskSet.of(layout, library(), OPTIONAL_TASKS))
     rng = random.Random(0)
@@ -117,7 +125,7 @@ def restarted_partition(tmp_path_factory):
     config = PartitionConfig("app", library().layout, 0, 1, 100, abstentions=True)
     harness = PartitionHarness(tmp_path_factory.mktemp("state"), config, library(), OPTIONAL_TASKS, standalone_tasks())
     rng = random.Random(0)
-    waiting = messages(future())[::-1]
+    waiting = messages(ticks_frame())[::-1]
     while waiting:
         harness.take(*(waiting.pop() for _ in range(min(len(waiting), rng.choice([1, 3, 40])))))
         if rng.random() < 0.3:
@@ -157,7 +165,7 @@ def test_restarts_and_evictions_change_nothing(task, restarted_partition):
 
 
 def test_a_worker_equals_replay_for_every_task_across_a_kill(broker, tmp_path):
-    ticks = messages(future())
+    ticks = messages(ticks_frame())
     with App(broker.address, tmp_path) as app:
         publish(app.kafka, library())
         read_registry(app.kafka).write(CONTROL.items())
