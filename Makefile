@@ -52,6 +52,7 @@ PEERS := NUMBA_NUM_THREADS=1 NUMBA_CACHE_DIR=build/peers-cache .venv-peers/bin/p
 bench: .venv-peers/installed bench-install
 	$(PEERS) benchmarks/dtw.py
 	$(PEERS) benchmarks/clustering.py
+	$(PEERS) benchmarks/anomalies.py
 	$(BIN)/python benchmarks/replay.py
 
 # As on a processor without AVX-512. Only numba's code is held back, which is Tercet's.

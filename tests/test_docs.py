@@ -24,6 +24,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The pages of one entry run in one folder, so a later one may use what an earlier one made.
 RUN_IN_PROCESS = [
+    "anomalies",
     "backtest",
     "files",
     "forecasts",
@@ -35,6 +36,7 @@ RUN_IN_PROCESS = [
     "warnings",
 ]
 SCHEMA_BY_FIELD = {
+    "layer": "anomaly",
     "kind": "decision",
     "called": "outcome",
     "members": "forecast",
@@ -137,7 +139,7 @@ def test_a_pages_examples_run_and_print_what_it_shows(names, tmp_path, monkeypat
         exec("".join(blocks(page, "python")), {})
         for documented in blocks(page, "text"):
             assert documented.strip() in shown
-        if name in ("forecasts", "regimes", "scenes"):
+        if name in ("anomalies", "forecasts", "regimes", "scenes"):
             printed = [json.loads(line) for line in shown.splitlines() if line.startswith("{")]
             assert any(is_like(record, examples(page)[0]) for record in printed)
         if name == "python":

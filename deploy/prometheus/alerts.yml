@@ -221,3 +221,15 @@ groups:
         annotations:
           summary: Forecast ranges hold less often than their coverage says, by more than chance explains.
           runbook: docs/runbook.md#tercetrangestoonarrow
+
+  - name: tercet-anomalies
+    rules:
+      - alert: TercetManyAnomalies
+        # Real series raise about one in 2,000 bars. This is four times that, and five more, since bars may be few.
+        expr: |
+          sum by (job) (increase(tercet_anomalies_total[15m]))
+            > 5 + sum by (job) (increase(tercet_anomaly_bars_total[15m])) / 500
+        labels: {severity: warning}
+        annotations:
+          summary: Many series have begun to do something new at once.
+          runbook: docs/runbook.md#tercetmanyanomalies

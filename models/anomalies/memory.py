@@ -114,7 +114,7 @@ def to_units(time_us: int, scales: Scales) -> int:
 
 @inlined
 def units_between(earlier: int, later: int) -> int:
-    return (later - earlier) % _TIME_MODULUS
+    return int(np.int64(later) - earlier) % _TIME_MODULUS  # the ends in a ring are unsigned
 
 
 @inlined
