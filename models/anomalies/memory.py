@@ -55,7 +55,7 @@ MEMORY = np.dtype(
         ("block_moves", "f4", 2),  # the sum and the greatest of the moves in the open block
         ("tail", "f4"),  # a block's greatest move over its mean move, on average
         ("blocks", "i4"),
-        ("days_seen", "i4"),
+        ("days_seen", "i8"),
         ("days", "i4", DAYS),  # the local day of each row of `day_ranges`, which is a ring
         ("views", _VIEW, VIEWS),
         ("c_bars", [("value", "f4"), ("end", "u4")], C_SLOTS),

@@ -272,6 +272,7 @@ class OpenRecordV1(NamedTuple):
 
 _OPEN_HEAD = struct.Struct("<4q")
 _RECENT_HEAD = struct.Struct("<q")
+_WORD_BYTES = 8
 _PAGE_NUMBER = struct.Struct(">I")
 _decode_held = msgspec.msgpack.Decoder(list[HeldTick]).decode
 
@@ -338,12 +339,14 @@ def encode_pages(key: bytes, value: bytes, stored: bytes, page_bytes: int) -> It
     """
     if len(value) != len(stored):
         yield key, _PAGE_NUMBER.pack(len(value)) if value else b""
-    size = -(-max(len(value), len(stored)) // page_bytes) * page_bytes
+    size = -(-max(len(value), len(stored)) // _WORD_BYTES) * _WORD_BYTES
     value = value.ljust(size, b"\0")
-    differs = np.frombuffer(value, np.uint64) != np.frombuffer(stored.ljust(size, b"\0"), np.uint64)
-    for page in dict.fromkeys((differs.nonzero()[0] // (page_bytes // 8)).tolist()):
-        offset = page * page_bytes
+    differs = (np.frombuffer(value, np.uint64) != np.frombuffer(stored.ljust(size, b"\0"), np.uint64)).tobytes()
+    word = differs.find(True)
+    while word >= 0:
+        offset = word * _WORD_BYTES // page_bytes * page_bytes
         yield key + PAGE_SEPARATOR + _PAGE_NUMBER.pack(offset), value[offset : offset + page_bytes].rstrip(b"\0")
+        word = differs.find(True, (offset + page_bytes) // _WORD_BYTES)
 
 
 def decode_pages(size: bytes, pages: Iterable[StateRecord]) -> bytes:

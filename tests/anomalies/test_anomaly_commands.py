@@ -16,6 +16,7 @@ from tercet.models.standalone import TaskSetup, build_standalone
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Layout
 from tercet.schemas.time import END_OF_DATA_US, MINUTE_US, iso, to_us
+from tercet.streams.worker.state_format import PAGE_SEPARATOR, decode_pages, encode_pages
 
 LAYERS = "16m,4m,1m"
 LAYOUT = Layout(layers=LAYERS)
@@ -115,3 +116,15 @@ def test_a_worker_with_no_library_equals_the_file_across_a_kill(broker, tmp_path
         worker.wait_for(lambda: worker.metric("tercet_anomalies_total", kind="level"))
         explained = run(capsys, "explain", records[1]["id"], "--broker", broker.address, "--app", app.kafka.app)[1]
         assert "-9 is outside the range so far" in explained
+
+
+def test_pages_give_back_any_value_after_any_other():
+    rng = np.random.default_rng(0)
+    store = {}
+    stored = b""
+    for size in rng.integers(1, 100, 300):
+        value = (rng.integers(1, 256, size) * (rng.random(size) < 0.1)).astype(np.uint8).tobytes()
+        store.update(encode_pages(b"k", value, stored, page_bytes=16))
+        pages = [(key.removeprefix(b"k" + PAGE_SEPARATOR), page) for key, page in store.items() if key != b"k" and page]
+        stored = decode_pages(store[b"k"], pages)
+        assert stored == value
