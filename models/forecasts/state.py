@@ -40,7 +40,7 @@ class PendingForecast(msgspec.Struct, array_like=True, gc=False):
 _Weights = dict[str, float]
 
 
-class _Stored(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class _Stored(msgspec.Struct, array_like=True, gc=False):
     """The stored form of a `ForecastState`."""
 
     version: Annotated[int, msgspec.Meta(le=_VERSION)]
@@ -167,10 +167,9 @@ class ForecastState:
         scores = self.grey_scores.astype("<f4").tobytes()
         weights = ensemble.regrets, ensemble.weights, ensemble.slopes, ensemble.usual_error
         width = interval.coverage, interval.bars, interval.recent_error, interval.reach
-        path = None if self._path is None else bytes(self._path)
-        return _encode(
-            _Stored(_VERSION, self.question, weights, width, self.grey_checksum, scores, self._pending, path)
-        )
+        fields = (_VERSION, self.question, weights, width, self.grey_checksum, scores, self._pending)
+        # Without a path, the bytes are those that earlier releases write.
+        return _encode(fields if self._path is None else (*fields, bytes(self._path)))
 
     @classmethod
     def read(cls, saved: bytes) -> Self:
