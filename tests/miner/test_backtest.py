@@ -23,18 +23,25 @@ def test_a_backtest_makes_the_calls_of_a_replay_with_libraries_that_saw_only_the
     result = backtest(ticks, layers=LAYERS, refits=2)
     first, second = result.run.libraries
     assert first.mined_until_us == to_us(result.findings.split) < second.mined_until_us
-    replayed = {call["time"]: call for library in (first, second) for call in calls(records(ticks, library))}
-    refit = result.frame().filter(pl.col("time").dt.epoch("us") > second.mined_until_us).drop_nulls("outcome")
-    assert len(refit) > 100
-    for time, outcome, confidence, probabilities in refit["time", "outcome", "confidence", "probabilities"].rows():
-        call = replayed[f"{time:%Y-%m-%dT%H:%M:%SZ}"]
-        assert (call["outcome"], call["confidence"], call["library"]) == (outcome, confidence, second.id)
-        assert call["probabilities"] == probabilities
+    replayed = {
+        record["time"]: record
+        for library in (first, second)
+        for record in records(ticks, library)
+        if record.get("reason") != "mined_period"
+    }
+    assert {record["library"] for record in calls(replayed.values())} == {first.id, second.id}
+    for time, outcome, probabilities in result.frame()["time", "outcome", "probabilities"].rows():
+        record = replayed[f"{time:%Y-%m-%dT%H:%M:%SZ}"]
+        if record["library"] == first.id:
+            assert (record.get("outcome"), record["probabilities"]) == (outcome, probabilities)
+        else:  # the backtest has also recalibrated on the first library's outcomes
+            assert record["probabilities"] == pytest.approx(probabilities, abs=0.05)
     assert result.frame()["probabilities"].struct.unnest().sum_horizontal().to_numpy() == pytest.approx(1, abs=1e-3)
     made = result.frame().drop_nulls("outcome")
     assert result.findings.calls.hit_rate == pytest.approx((made["outcome"] == made["actual"]).mean())
     rates = {method.name: method.on_all.rate for method in result.findings.methods}
-    assert list(rates) == ["Tercet", "base rate", "persistence", "F3 ARIMA", "F4 layer B alone", "F5 wavelet ARIMA"]
+    published = ["F3 ARIMA", "F4 layer B alone", "F5 wavelet ARIMA"]
+    assert list(rates) == ["Tercet", "base rate", "persistence", *published, "same time yesterday"]
     assert min(rates["F3 ARIMA"], rates["F4 layer B alone"], rates["F5 wavelet ARIMA"]) > rates["persistence"] > 0.55
 
 

@@ -57,8 +57,10 @@ def test_a_partition_equals_replay_and_every_target_time_comes(library, tmp_path
 
 
 def test_a_forecast_at_the_close_is_of_the_next_open():
-    made = forecast(ticks("2024-10-01", "2024-11-27"), step="1h", holidays="XNYS")
+    made = forecast(ticks("2024-10-01", "2024-11-27"), step="1h", holidays="XNYS", steps=5)
     assert iso(to_us(made["target_time"][-1])) == "2024-11-29T14:30:00Z"
+    starts = [f"{time:%d %H:%M}" for time in made["path"][-1]["target_time"]]
+    assert starts == ["29 14:30", "29 15:30", "29 16:30", "29 17:30", "02 14:30"]
 
 
 def test_local_times_that_were_read_as_utc_are_refused(caplog):
