@@ -10,5 +10,6 @@ def test_forecasts_on_several_partitions_are_each_relayed_once(harness):
     harness.write(json.dumps({"time": time, "temp": time % 7}).encode() for time in hours)
     for _ in range(2):
         harness.relay("--known", "temp")
-    relayed = sorted(follow(harness.kafka, "ticks", until=lambda: True), key=lambda message: message["time"])
+    messages = [json.loads(record["tick"]) for record in follow(harness.kafka, "ticks", until=lambda: True)]
+    relayed = sorted(messages, key=lambda message: message["time"])
     assert [message["known"] for message in relayed] == [{"temp": time % 7} for time in hours]
