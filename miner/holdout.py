@@ -16,7 +16,7 @@ from ..models.decisions.policy import Decisions, apply_policy
 from ..models.decisions.predictor import Prediction, Predictor, QuestionModel
 from ..models.history import History, group_rows
 from ..models.parallel import Communicator
-from ..models.statistics import benjamini_hochberg, overconfidence_p_value
+from ..models.statistics import benjamini_hochberg, binomial_p_value, overconfidence_p_value
 from ..schemas.library import Model, Policy, Score
 from ..schemas.library.decisions import NoiseKind
 from .dataset import Dataset, sample_rows
@@ -170,13 +170,17 @@ def _predict(model: Model, examples: Examples, history: History, job: MiningJob,
 def _are_warnings_proven(in_holdout: Score, in_all: Score) -> bool:
     """Warnings stand or fall alone, as the calls of `stays` are many and easy.
 
-    A holdout in a quiet season has too few to judge. Unless those failed, the out-of-fold ones then count with them.
+    A holdout in a quiet season may have too few to judge, or beat its own base rate but not the higher mined one.
+    Unless its warnings fell clearly short, the out-of-fold ones then count with them.
     """
     if in_holdout.p_value <= SKILL_P_VALUE:
         return True
-    is_undecided = in_holdout.independent_calls < _MIN_WARNINGS_TO_JUDGE
-    has_failed = overconfidence_p_value(in_holdout) <= _OVERCONFIDENCE_P_VALUE
-    return is_undecided and not has_failed and in_all.p_value <= SKILL_P_VALUE
+    if in_all.p_value > SKILL_P_VALUE or overconfidence_p_value(in_holdout) <= _OVERCONFIDENCE_P_VALUE:
+        return False
+    trials = in_holdout.independent_calls
+    if trials < _MIN_WARNINGS_TO_JUDGE:
+        return True
+    return bool(binomial_p_value(in_holdout.hit_rate or 0, trials, in_holdout.base_rate or 0) <= SKILL_P_VALUE)
 
 
 def _explained_by_noise(lean: np.ndarray, holdout: Examples, history: History, job: MiningJob) -> NoiseKind | None:
