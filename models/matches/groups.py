@@ -75,8 +75,7 @@ class WatchGroup:
             free_from_us = dict(old[old_sections.watch_keys :].reshape(2, -1).T.tolist())
             capacity = self._header[live.CAPACITY]
             kept = np.arange(max(old[live.BARS] - min(capacity, old[live.CAPACITY]), 0), old[live.BARS])
-            for new_ring, old_ring in zip(_rings(row, sections), _rings(old, old_sections), strict=True):
-                new_ring[kept % capacity] = old_ring[kept % old[live.CAPACITY]]
+            _ring(row, sections)[kept % capacity] = _ring(old, old_sections)[kept % old[live.CAPACITY]]
             row[live.RUN] = min(old[live.RUN], capacity)
         row[: len(self._header)] = self._header
         row[sections.watch_keys : sections.free_from_us] = self._watch_keys
@@ -144,10 +143,9 @@ def _group_arrays(watches: list[Watch], layout: Layout) -> live.GroupArrays:
     )
 
 
-def _rings(row: np.ndarray, sections: live.RowLayout) -> tuple[np.ndarray, np.ndarray]:
-    """Returns views of a row's values and starts, by slot."""
-    starts_us = row[sections.starts_us : sections.watch_keys]
-    return row[sections.ring : sections.starts_us].reshape(len(starts_us), -1), starts_us
+def _ring(row: np.ndarray, sections: live.RowLayout) -> np.ndarray:
+    """Returns a view of a row's ring, by slot."""
+    return row[sections.ring : sections.watch_keys].reshape(-1, row[live.CHANNELS] + 1)
 
 
 class WatchState:

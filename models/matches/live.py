@@ -38,14 +38,13 @@ _inlined = compiled_with(_nrt=False, error_model="numpy", forceinline=True)
 
 
 class RowLayout(NamedTuple):
-    """Where each section of a row begins. The first four hold floats."""
+    """Where each section of a row begins. Values, moves and weights are floats."""
 
     usual_moves: int
     open_values: int
     open_weights: int
     ring: int
-    """(capacity, channels): the latest bars. Bar number n is in slot n % capacity."""
-    starts_us: int
+    """(capacity, channels + 1): the latest bars' values, then their starts. Bar n is in slot n % capacity."""
     watch_keys: int
     free_from_us: int
     """For each watch, when its next match may start. `NOT_WATCHED` if it is not for this series."""
@@ -53,7 +52,7 @@ class RowLayout(NamedTuple):
 
     @classmethod
     def of(cls, capacity: int, channels: int, watches: int) -> "RowLayout":
-        sizes = [HEADER_WORDS, channels, channels, channels, capacity * channels, capacity, watches, watches]
+        sizes = [HEADER_WORDS, channels, channels, channels, capacity * (channels + 1), watches, watches]
         return cls(*np.cumsum(sizes).tolist())
 
 
@@ -153,6 +152,12 @@ def follow_bars(
 
 
 @_inlined
+def _slot_at(slot: int, group: GroupArrays) -> int:
+    """Returns where a slot of the ring begins in a row."""
+    return group.row.ring + slot * (len(group.columns) + 1)
+
+
+@_inlined
 def _go_back(row: np.ndarray, time_us: int, group: GroupArrays) -> None:
     """Starts a new run, after a clock that was ahead. Matches that ended in that future no longer hold others back."""
     row[RUN] = 0
@@ -206,13 +211,13 @@ def _close(row: np.ndarray, reals: np.ndarray, now_us: int, group: GroupArrays) 
     for channel in range(channels):
         value = reals[group.row.open_values + channel]
         if row[BARS]:
-            previous = reals[group.row.ring + previous_slot * channels + channel]
+            previous = reals[_slot_at(previous_slot, group) + channel]
             if group.aggregates[channel] == BY_ANGLE:
                 value -= TURN * np.rint((value - previous) / TURN)
             move_at = group.row.usual_moves + channel
             reals[move_at] += (abs(value - previous) - reals[move_at]) / min(row[BARS], _USUAL_MOVE_BARS)
-        reals[group.row.ring + slot * channels + channel] = value
-    row[group.row.starts_us + slot] = start_us
+        reals[_slot_at(slot, group) + channel] = value
+    row[_slot_at(slot, group) + channels] = start_us
     row[BARS] += 1
     row[RUN] = min(row[RUN] + 1, row[CAPACITY])
     row[CLOSED_US] = end_us
@@ -225,7 +230,7 @@ def _test_watches(
 ) -> None:
     """Tests the window that has just closed against each watch, and notes the matches."""
     newest = (row[BARS] - 1) % row[CAPACITY]
-    newest_at = group.row.ring + newest * len(group.columns)
+    newest_at = _slot_at(newest, group)
     _sum_latest(row, reals, newest, group, scratch)
     is_short = False
     for watch, length in enumerate(group.lengths):
@@ -236,7 +241,8 @@ def _test_watches(
             is_short = True
             continue
         out.tested[watch] += 1
-        start_us = row[group.row.starts_us + newest + 1 - length + (row[CAPACITY] if newest + 1 < length else 0)]
+        oldest = newest + 1 - length + (row[CAPACITY] if newest + 1 < length else 0)
+        start_us = row[_slot_at(oldest, group) + len(group.columns)]
         if start_us < free_from_us or not _is_within_bound(reals, newest_at, watch, group, scratch):
             continue
         squared = _squared_distance(watch, group, scratch)
@@ -261,12 +267,12 @@ def _sum_latest(row: np.ndarray, reals: np.ndarray, newest: int, group: GroupArr
     """Unrolls the ring, about its newest value. That is in every window, so the sums lose nothing to an offset."""
     channels, capacity = scratch.latest.shape
     for channel in range(channels):
-        reference = reals[group.row.ring + newest * channels + channel]
+        reference = reals[_slot_at(newest, group) + channel]
         total = 0.0
         squares = 0.0
         slot = newest
         for age in range(row[RUN]):
-            value = reals[uintp(group.row.ring + slot * channels + channel)] - reference
+            value = reals[uintp(_slot_at(slot, group) + channel)] - reference
             total += value
             squares += value * value
             scratch.latest[channel, uintp(capacity - 1 - age)] = value
@@ -293,7 +299,7 @@ def _is_within_bound(reals: np.ndarray, newest_at: int, watch: int, group: Group
         window = scratch.latest[channel, capacity - length :]
         envelope = group.envelopes[watch, channel]
         for point in range(length):
-            left -= _excess(window[uintp(envelope[point, TIME])] * scale + shift, envelope, point)
+            left -= _excess(window[uintp(int(envelope[point, TIME]))] * scale + shift, envelope, point)
             if left < 0:
                 return False
     return not is_flat
@@ -302,7 +308,7 @@ def _is_within_bound(reals: np.ndarray, newest_at: int, watch: int, group: Group
 @_inlined
 def _excess(value: float, envelope: np.ndarray, point: int) -> float:
     """The squared distance of a value from one point of an envelope."""
-    excess = max(value - envelope[point, UPPER], envelope[point, LOWER] - value, 0.0)
+    excess = value - min(max(value, envelope[point, LOWER]), envelope[point, UPPER])
     return excess * excess
 
 
