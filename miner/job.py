@@ -21,10 +21,13 @@ from ..schemas.settings import (
     SettingsGroup,
     TaskSwitches,
 )
+from ..schemas.settings.tasks import Watching
 from ..schemas.settings.uses import setting_names
 from ..schemas.tasks import OPTIONAL_TASKS
 from ..schemas.time import DAY_US
+from ..schemas.watches import Watch
 from .history import read_history
+from .watch_files import load_watches
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +52,8 @@ class MiningJob:
     """The optional tasks that are switched on."""
     task_settings: dict[str, tuple[Any, ...]]
     """For every optional task, its settings groups."""
+    watches: tuple[Watch, ...] = ()
+    """Those whose matches are events."""
 
     def __post_init__(self) -> None:
         min_confidences(self.mining, self.question)
@@ -66,6 +71,7 @@ class MiningJob:
             extras=options.get(Extras),
             mining=options.get(Mining),
             tasks=options.get(TaskSwitches).on,
+            watches=tuple(load_watches(options.get(Watching).watches)),
             task_settings={
                 name: tuple(map(options.get, spec.settings_groups)) for name, spec in OPTIONAL_TASKS.items()
             },

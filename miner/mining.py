@@ -21,6 +21,7 @@ from .holdout import HoldoutResult, evaluate_holdout, evaluate_tails, predict_ex
 from .job import MiningJob
 from .optional_tasks import fit_optional_tasks
 from .split import JointSplit, can_be_fitted, split_history
+from .watch_files import add_watch_events
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ def mine_together(history: History, jobs: Sequence[MiningJob], comm: Communicato
     last_end_us = history.last_end_us()
     if last_end_us is not None:
         history = history.until(last_end_us)  # a B bar that the end of the file cut short is no example
+    history = add_watch_events(history, shared.layout, shared.watches)
 
     with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
         # 1. Split the history into training examples and a holdout.
@@ -99,6 +101,7 @@ def mine_together(history: History, jobs: Sequence[MiningJob], comm: Communicato
                 refused_themes=sorted(job.mining.themes.keys() - {theme.name for theme in model.themes}),
             ),
             model=model,
+            watches=[watch for watch in shared.watches if watch.event in model.context.events],
             companions=task_models,
         )
 

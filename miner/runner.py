@@ -34,6 +34,7 @@ from ..schemas.tasks import DECISIONS
 from ..schemas.time import EARLIEST_US, END_OF_DATA_US, from_us, parse_time
 from .history import read_history
 from .job import min_confidences
+from .watch_files import add_watch_events
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ class Runner:
     def __init__(self, history: History, *task_sets: TaskSet, app: str = "tercet") -> None:
         self._bars = history.bars
         self._router = LibraryRouter(*task_sets)
+        watches = {watch.name: watch for each in task_sets if each.library for watch in each.library.watches}
+        history = add_watch_events(history, self._router.layout, [*watches.values()])
         self._engine = engine_for(history, self._router.layout, app)
         self.state = self._engine.state
 

@@ -6,7 +6,7 @@ Workers apply each change to it before any tick that is written afterwards.
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -34,6 +34,7 @@ from ..schemas.settings import Kafka, Layout, Question
 from ..schemas.settings.base import flag
 from ..schemas.settings.mining import DEFAULT_QUESTION
 from ..schemas.settings.questions import check_question_limits
+from ..schemas.watches import Watch
 from .kafka.admin import connect
 from .kafka.consume import TopicReader
 from .kafka.produce import produce
@@ -316,7 +317,13 @@ def publish(
         published=dated or datetime.now(UTC),
         held=any(stored.held and stored.id == library.id for stored in registry.manifests()),
     )
-    registry.write([*zip(manifest.chunk_keys, chunks, strict=True), _manifest_record(manifest)])
+    registry.write(
+        [
+            *_missing_watches(registry, library),
+            *zip(manifest.chunk_keys, chunks, strict=True),
+            _manifest_record(manifest),
+        ]
+    )
     if expired := registry.expired_keys(LIBRARIES_KEPT):
         registry.write((key, None) for key in expired)
 
@@ -331,7 +338,7 @@ def hold(registry: KafkaRegistry, library_id: str) -> None:
         if other.held and other.scope == chosen.scope and other.id != chosen.id
     ]
     # Written first, so that no third library is active for a moment, and last, so that it is the newest.
-    registry.write([holding, *releases, holding])
+    registry.write([*_missing_watches(registry, registry.get(library_id)), holding, *releases, holding])
 
 
 def release(registry: KafkaRegistry, held: Iterable[Manifest]) -> None:
@@ -361,6 +368,22 @@ def announce_backfill(kafka: Kafka) -> None:
     """Writes a new backfill token, on which workers build their windows again from the bars topic."""
     backfill = Backfill(version=1, token=uuid4().hex)
     _write(kafka, [(BACKFILL_KEY, backfill.model_dump_json().encode())])
+
+
+def _missing_watches(registry: LibraryRegistry, library: Library) -> Iterator[tuple[bytes, bytes]]:
+    """Yields the record of each watch that a library needs and the app lacks. Raises TercetError if a name is taken."""
+    for watch in library.watches:
+        key, value = watch.control_record()
+        try:
+            present = Watch.model_validate_json(registry.records.get(key, b""))
+        except ValidationError:
+            yield key, value
+        else:
+            if not present.matches_like(watch):
+                raise TercetError(
+                    f"library {library.id} was mined with another watch {watch.name} than the app's. Mine it with the "
+                    "app's, or give its watch a new name"
+                )
 
 
 def _manifest_record(manifest: Manifest, **changes: bool) -> tuple[bytes, bytes]:

@@ -13,7 +13,7 @@ from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka, Layout
 from ...schemas.watches import Watch
 from ...streams.bars_topic import BarsTopicReader
-from ...streams.registry import LibraryRegistry, read_registry
+from ...streams.registry import LibraryRegistry, read_registry, select_libraries
 from ...streams.state_topic import app_layout, collected_layout
 from .history import read_topic_history
 
@@ -47,8 +47,10 @@ def add_watch(kafka: Kafka, watch: Watch, replace: bool) -> None:
     layout = app_layout(kafka)
     watches = {each.name: each for each in read_watches(_stored(registry), layout)[0]}
     present = watches.pop(watch.name, None)
-    if present and not present.matches_like(watch) and not replace:
-        raise TercetError(f"there is another watch called {watch.name}. To replace it, give --replace")
+    if present and not present.matches_like(watch):
+        if not replace:
+            raise TercetError(f"there is another watch called {watch.name}. To replace it, give --replace")
+        _refuse_if_used(registry, watch.name)
     check_watch(watch, list(watches.values()), layout)
     registry.write([watch.control_record()])
 
@@ -58,7 +60,15 @@ def remove_watch(kafka: Kafka, name: str) -> None:
     registry = read_registry(kafka)
     if name.encode() not in _stored(registry):
         raise TercetError(f"there is no watch {name!r}: see `tercet watch list`")
+    _refuse_if_used(registry, name)
     registry.write([(WATCH_PREFIX + name.encode(), None)])
+
+
+def _refuse_if_used(registry: LibraryRegistry, name: str) -> None:
+    """Without the watch's events, a library that was mined with them would state the wrong confidence."""
+    for library in select_libraries(registry, collected=None).active.values():
+        if any(watch.name == name for watch in library.watches):
+            raise TercetError(f"the active library {library.id} decides with the watch {name}. Publish one without it")
 
 
 def explain_match_from_topics(kafka: Kafka, record: dict[str, Any]) -> MatchExplanation:

@@ -12,6 +12,7 @@ from ..errors import TercetError, list_names
 from ..settings import Columns, Layout, Question
 from ..tasks import OPTIONAL_TASKS
 from ..time import EARLIEST_US, END_OF_DATA_US
+from ..watches import Watch
 from .base import LibraryPart, ModelFile, expect_within
 from .decisions import InputLimits, Model, Policy, Validation
 
@@ -75,6 +76,8 @@ class Library(ModelFile):
     model: Model
     companions: TaskModels = Field(default_factory=TaskModels, exclude_if=not_)
     """The models of the optional tasks."""
+    watches: list[Watch] = Field([], exclude_if=not_)
+    """Those whose matches the decisions use as events. Publishing the library adds them to the app."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], question: str | None = None) -> Self:
@@ -102,7 +105,7 @@ class Library(ModelFile):
     @property
     def format_version(self) -> int:
         """Format 2 adds optional tasks and their lookback. Format 3 adds input limits and a mined period by series."""
-        if self.input_limits or self.mined_until_by_series_us:
+        if self.input_limits or self.watches or self.mined_until_by_series_us:
             return 3
         versions = [model.format_version for model in self.companions.present.values()]
         return max(versions, default=2 if self.layout.trail else 1)

@@ -46,7 +46,7 @@ def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:
 
 PROPOSE = setting_names(Columns, Feed)
 BARS = setting_names(*PROPOSE, "layers", "session_start", "holidays")
-MINE = setting_names(Columns, Layout, Extras, Question, Questions, Mining, *TASK_GROUPS)
+MINE = setting_names(Columns, Layout, Extras, Question, Questions, Mining, *TASK_GROUPS, Watching)
 BACKTEST = setting_names(*MINE, Testing)
 EXPLAIN = setting_names(Columns, "events", "app", "question")
 REPLAY = setting_names(*EXPLAIN, "min_confidence")
