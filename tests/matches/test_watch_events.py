@@ -54,13 +54,13 @@ def test_a_worker_decides_as_replay_does_even_if_it_writes_no_matches(tmp_path):
     ticks = later(planted(4, 1))
     layout = library().layout
     standalone = {"matches": EventsOnly(WatchTask.of(library().watches, layout))}
-    config = PartitionConfig("tercet", layout, 0, 1, 100, abstentions=True)
+    config = PartitionConfig("app", layout, 0, 1, 100, abstentions=True)
     harness = PartitionHarness(tmp_path, config, library(), standalone=standalone)
     waiting = messages(ticks)
     for first in range(0, len(waiting), 37):
         harness.take(*waiting[first : first + 37])
         harness.restart()
-    assert_same("decisions", by_series(harness.records("decisions")), by_series(records(ticks, library())))
+    assert_same("decisions", by_series(harness.records("decisions")), by_series(records(ticks, library(), app="app")))
     assert not harness.records("matches")
 
 
