@@ -87,6 +87,20 @@ bench-data: .venv-peers/installed bench-install
 bench-install: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench
 
+.PHONY: bench-search
+# With DATA, the search is timed on real series too.
+bench-search: .venv-ucr/installed
+	NUMBA_NUM_THREADS=1 $(BIN)/python benchmarks/search.py .venv-ucr/bin/python $(DATA)
+	$(BIN)/python benchmarks/search.py memory
+	$(BIN)/python benchmarks/watches.py
+
+# The UCR Suite's C code builds only with these old tools.
+.venv-ucr/installed: | install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-ucr
+	$(BIN)/uv pip install --quiet --python .venv-ucr/bin/python "numpy<2" "setuptools<60" wheel
+	$(BIN)/uv pip install --quiet --python .venv-ucr/bin/python --no-build-isolation ucrdtw==0.201
+	touch $@
+
 .PHONY: bench-streaming
 bench-streaming: .venv-quix/installed
 	$(BIN)/python benchmarks/streaming/run.py

@@ -142,6 +142,12 @@ class _Scenes(TypedDict, total=False):
     scene_season: str | None
 
 
+class _Watching(TypedDict, total=False):
+    """The settings of `Watching`."""
+
+    watches: Any
+
+
 class MineKeywords(
     CommandOptions,
     _Columns,
@@ -152,6 +158,7 @@ class MineKeywords(
     _Evolution,
     _Regimes,
     _Scenes,
+    _Watching,
     total=False,
 ):
     """The keywords of `mine`."""
@@ -180,6 +187,7 @@ class BacktestKeywords(
     _Evolution,
     _Regimes,
     _Scenes,
+    _Watching,
     total=False,
 ):
     """The keywords of `backtest`."""

@@ -33,6 +33,7 @@ RUN_IN_PROCESS = [
     "questions",
     "regimes",
     "scenes",
+    "search",
     "warnings",
 ]
 SCHEMA_BY_FIELD = {
@@ -42,6 +43,7 @@ SCHEMA_BY_FIELD = {
     "members": "forecast",
     "label": "regime",
     "pattern": "scene",
+    "watch": "match",
     "count": "bar",
     "event": "event",
 }
@@ -58,7 +60,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["spreadsheet", "load", pytest.param("road-sensors", marks=needs("prometheus")), "trades"]
+    "page", ["spreadsheet", "load", "incident", pytest.param("road-sensors", marks=needs("prometheus")), "trades"]
 )
 def test_a_walkthrough_runs_and_prints_what_it_shows(page, tmp_path, request):
     page = f"walkthroughs/{page}.md"
@@ -95,6 +97,8 @@ def run_shell(script, capsys):
                 exec(program, {})
             case ["python", "-c", program]:
                 exec(program, {})
+            case ["python", script, *argv, ">", path]:
+                Path(path).write_bytes(subprocess.check_output([sys.executable, script, *argv]))
             case ["printf", text, ">", path]:
                 Path(path).write_text(text.replace(r"\n", "\n"))
             case ["tercet", *argv, ">", path]:

@@ -233,3 +233,14 @@ groups:
         annotations:
           summary: Many series have begun to do something new at once.
           runbook: docs/runbook.md#tercetmanyanomalies
+
+      - alert: TercetWatchFiringOften
+        # The expected count is that of all watches together, so this errs towards silence.
+        expr: |
+          sum by (job, watch) (increase(tercet_matches_total[1h]))
+            > on (job) group_left 20 + 5 * sum by (job) (increase(tercet_matches_expected_total[1h]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The watch {{ $labels.watch }} fires far more often than it would have on the history.
+          runbook: docs/runbook.md#tercetwatchfiringoften

@@ -65,7 +65,7 @@ def test_a_worker_decides_as_replay_does_even_if_it_writes_no_matches(tmp_path):
 
 
 def test_a_published_library_brings_its_watch_and_keeps_it(broker, tmp_path, capsys):
-    kafka = Kafka(broker=broker.address, app=f"app-{uuid4().hex[:8]}", partitions=1)
+    kafka = Kafka(broker=broker.address, app=f"app-{uuid4().hex[:8]}")
     (watch,) = library().watches
     (tmp_path / "wider.json").write_text(watch.model_copy(update={"within": 0.9}).model_dump_json())
     add_wider = ("add", "ring", "--file", tmp_path / "wider.json")
