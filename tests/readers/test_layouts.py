@@ -19,7 +19,7 @@ def zipped(**members):
     stored = io.BytesIO()
     with zipfile.ZipFile(stored, "w") as archive:
         for name, content in members.items():
-            archive.writestr(name.replace("_", "."), content)
+            archive.writestr(zipfile.ZipInfo(name.replace("_", ".")), content)  # undated, as it is in tests' ids
     return stored.getvalue()
 
 
