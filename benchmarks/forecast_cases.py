@@ -15,7 +15,7 @@ from tercet.schemas.settings import Columns, Extras, Layout, Options
 from tercet.schemas.time import iso
 
 
-class Case(NamedTuple):
+class ForecastCase(NamedTuple):
     """One column of one file: its bars, and how many of the last are fitted on and tested."""
 
     name: str
@@ -32,26 +32,30 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("traffic, I-94", "traffic_i94_hourly", "traffic_volume", "1h", 2688, 2000, 24),
-    Case("traffic, PeMS", "traffic_pems_5min", "flow", "15m", 2592, 1440, 96, of="sum"),
-    Case("power", "electricity_victoria_30min", "demand", "1h", 2688, 2000, 24, "mean", "Australia/Melbourne"),
-    Case("wave height", "ocean_waves_44007_hourly", "wave_height_m", "1h", 2688, 2000, 1),
-    Case("air temperature", "ocean_tplm2_hourly", "air_temp_c", "1h", 2688, 2000, 24),
-    Case("sunspots, monthly", "sunspots_monthly", "sunspots", "1mo", 2000, 820, 1),
-    Case("oil, daily", "oil_wti_spot_daily", "price", "1d", 2688, 2000, 1),
-    Case("bike trips", "bike_bay_area_hourly", "trips", "1h", 2688, 2000, 24, "close", "US/Pacific", "San Francisco"),
-    Case("power, daily", "electricity_victoria_30min", "demand", "1d", 730, 365, 7, "sum", "Australia/Melbourne"),
+    ForecastCase("traffic, I-94", "traffic_i94_hourly", "traffic_volume", "1h", 2688, 2000, 24),
+    ForecastCase("traffic, PeMS", "traffic_pems_5min", "flow", "15m", 2592, 1440, 96, of="sum"),
+    ForecastCase("power", "electricity_victoria_30min", "demand", "1h", 2688, 2000, 24, "mean", "Australia/Melbourne"),
+    ForecastCase("wave height", "ocean_waves_44007_hourly", "wave_height_m", "1h", 2688, 2000, 1),
+    ForecastCase("air temperature", "ocean_tplm2_hourly", "air_temp_c", "1h", 2688, 2000, 24),
+    ForecastCase("sunspots, monthly", "sunspots_monthly", "sunspots", "1mo", 2000, 820, 1),
+    ForecastCase("oil, daily", "oil_wti_spot_daily", "price", "1d", 2688, 2000, 1),
+    ForecastCase(
+        "bike trips", "bike_bay_area_hourly", "trips", "1h", 2688, 2000, 24, "close", "US/Pacific", "San Francisco"
+    ),
+    ForecastCase(
+        "power, daily", "electricity_victoria_30min", "demand", "1d", 730, 365, 7, "sum", "Australia/Melbourne"
+    ),
 ]
 LEFT_OUT_OF_DESIGN = [
-    Case("air pressure", "ocean_tplm2_hourly", "pressure_hpa", "1h", 2688, 2000, 24),
-    Case("wind", "ocean_tplm2_hourly", "wind_ms", "1h", 2688, 2000, 24),
-    Case("wave period", "ocean_waves_44007_hourly", "wave_period_s", "3h", 2688, 2000, 1),
-    Case("Brent, hourly", "oil_brent_1h", "close", "1h", 2688, 2000, 1),
-    Case("sunspots, yearly", "sunspots_yearly", "sunspots", "1y", 221, 88, 1),
+    ForecastCase("air pressure", "ocean_tplm2_hourly", "pressure_hpa", "1h", 2688, 2000, 24),
+    ForecastCase("wind", "ocean_tplm2_hourly", "wind_ms", "1h", 2688, 2000, 24),
+    ForecastCase("wave period", "ocean_waves_44007_hourly", "wave_period_s", "3h", 2688, 2000, 1),
+    ForecastCase("Brent, hourly", "oil_brent_1h", "close", "1h", 2688, 2000, 1),
+    ForecastCase("sunspots, yearly", "sunspots_yearly", "sunspots", "1y", 221, 88, 1),
 ]
 
 
-def bars_of(case: Case, data: Path) -> pl.DataFrame:
+def bars_of(case: ForecastCase, data: Path) -> pl.DataFrame:
     """The file's last bars, one row each."""
     options = Options({"value": case.column, "timezone": case.timezone})
     layout = Layout.of_step(case.step, options)
@@ -61,7 +65,7 @@ def bars_of(case: Case, data: Path) -> pl.DataFrame:
     return pl.DataFrame({"time": list(map(iso, starts_us.tolist())), "value": bars.values})
 
 
-def tercet_forecasts(case: Case, bars: pl.DataFrame) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
+def tercet_forecasts(case: ForecastCase, bars: pl.DataFrame) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
     """The rows that got a forecast, each method's forecasts of them, and whether each fell in its range."""
     options = Options({"timezone": case.timezone})
     since = bars["time"][case.fitted]

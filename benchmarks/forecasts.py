@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from forecast_cases import CASES, LEFT_OUT_OF_DESIGN, Case, bars_of, tercet_forecasts
+from forecast_cases import CASES, LEFT_OUT_OF_DESIGN, ForecastCase, bars_of, tercet_forecasts
 from one_core import timed
 from statsforecast.models import AutoARIMA, AutoETS, AutoTheta
 
@@ -26,7 +26,7 @@ PEER_WINDOW = 100
 SERIES = 100
 
 
-def profiles(case: Case, bars: pl.DataFrame) -> Iterator[np.ndarray]:
+def profiles(case: ForecastCase, bars: pl.DataFrame) -> Iterator[np.ndarray]:
     """For each bar, the mean of the fitted bars at the same local time of day, and then of the week."""
     if case.season == 1:
         return
@@ -41,7 +41,7 @@ def profiles(case: Case, bars: pl.DataFrame) -> Iterator[np.ndarray]:
         yield np.where(counts, sums / np.maximum(counts, 1), fitted.mean())[slots]
 
 
-def peer_forecasts(case: Case, bars: pl.DataFrame) -> dict[str, dict[str, np.ndarray]]:
+def peer_forecasts(case: ForecastCase, bars: pl.DataFrame) -> dict[str, dict[str, np.ndarray]]:
     """Each peer's one-step forecasts of all bars, under each way of giving it the season."""
     values = bars["value"].to_numpy()
     adjustments = {"plain": (0.0, 1.0)}

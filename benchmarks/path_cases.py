@@ -12,7 +12,7 @@ _RULES = {"1h": "1h", "1d": "1D", "1mo": "MS"}
 SEASONS = {"1h": [24, 168], "1d": [7], "1mo": [12]}
 
 
-class Case(NamedTuple):
+class PathCase(NamedTuple):
     """One column of one file. It is fitted from `since` to `split`, and tested from there to `until`."""
 
     name: str
@@ -33,21 +33,21 @@ _TRAFFIC = ("traffic_i94_hourly", "traffic_volume")
 _WAVES = ("ocean_waves_44007_hourly", "wave_height_m")
 _WEATHER = ("temperature", "holiday")
 CASES = [
-    Case("power, 5 months", *_POWER, "1h", 24, "2012-08", "2013-01", "2013-03"),
-    Case("power with weather, 5 months", *_POWER, "1h", 24, "2012-08", "2013-01", "2013-03", _WEATHER),
-    Case("traffic, 5 months", *_TRAFFIC, "1h", 24, "2017-02", "2017-07", "2017-09"),
-    Case("bike trips, 5 months", *_BIKES, "1h", 24, "2014-03", "2014-08", "2014-10", series="San Francisco"),
-    Case("power, daily", *_POWER, "1d", 14, "2012-01", "2014-01", "2014-12"),
-    Case("traffic, daily", *_TRAFFIC, "1d", 14, "2016-01", "2017-10", "2018-09"),
-    Case("bike trips, daily", *_BIKES, "1d", 7, "2014-01", "2014-08", "2014-12", series="San Francisco"),
-    Case("waves, daily", *_WAVES, "1d", 7, "2006-01", "2011-01", "2012-12"),
-    Case("sunspots, monthly", "sunspots_monthly", "sunspots", "1mo", 12, "1749-01", "1920-01", "1983-12"),
-    Case("oil, monthly", "oil_wti_spot_daily", "price", "1mo", 12, "1986-01", "2010-01", "2026-06"),
-    Case("waves, monthly", *_WAVES, "1mo", 6, "1996-01", "2007-01", "2017-09"),
+    PathCase("power, 5 months", *_POWER, "1h", 24, "2012-08", "2013-01", "2013-03"),
+    PathCase("power with weather, 5 months", *_POWER, "1h", 24, "2012-08", "2013-01", "2013-03", _WEATHER),
+    PathCase("traffic, 5 months", *_TRAFFIC, "1h", 24, "2017-02", "2017-07", "2017-09"),
+    PathCase("bike trips, 5 months", *_BIKES, "1h", 24, "2014-03", "2014-08", "2014-10", series="San Francisco"),
+    PathCase("power, daily", *_POWER, "1d", 14, "2012-01", "2014-01", "2014-12"),
+    PathCase("traffic, daily", *_TRAFFIC, "1d", 14, "2016-01", "2017-10", "2018-09"),
+    PathCase("bike trips, daily", *_BIKES, "1d", 7, "2014-01", "2014-08", "2014-12", series="San Francisco"),
+    PathCase("waves, daily", *_WAVES, "1d", 7, "2006-01", "2011-01", "2012-12"),
+    PathCase("sunspots, monthly", "sunspots_monthly", "sunspots", "1mo", 12, "1749-01", "1920-01", "1983-12"),
+    PathCase("oil, monthly", "oil_wti_spot_daily", "price", "1mo", 12, "1986-01", "2010-01", "2026-06"),
+    PathCase("waves, monthly", *_WAVES, "1mo", 6, "1996-01", "2007-01", "2017-09"),
 ]
 
 
-def read_bars(case: Case, data: Path) -> pd.DataFrame:
+def read_bars(case: PathCase, data: Path) -> pd.DataFrame:
     """The mean of each bar, on a regular UTC index. A bar without ticks is NaN."""
     ticks = pd.read_csv(data / f"{case.file}.csv.gz")
     if case.series:
@@ -57,7 +57,7 @@ def read_bars(case: Case, data: Path) -> pd.DataFrame:
     return bars.rename(columns={case.column: "value"}).loc[case.since : case.until]
 
 
-def fitted_count(case: Case, bars: pd.DataFrame) -> int:
+def fitted_count(case: PathCase, bars: pd.DataFrame) -> int:
     return int(bars.index.searchsorted(pd.Timestamp(case.split, tz="UTC")))
 
 
@@ -72,6 +72,6 @@ def following(values: np.ndarray, origins: np.ndarray, steps: int) -> np.ndarray
     return values[origins[:, None] + np.arange(1, steps + 1)]
 
 
-def cache_file(cache: Path, case: Case, peer: str) -> Path:
+def cache_file(cache: Path, case: PathCase, peer: str) -> Path:
     """Where a peer's deciles, as (origins, steps, deciles), are kept."""
     return cache / f"{case.name} by {peer}.npy"

@@ -17,7 +17,7 @@ from lightgbm import LGBMRegressor
 from mlforecast import MLForecast
 from mlforecast.lag_transforms import RollingMean
 from mlforecast.target_transforms import Differences
-from path_cases import CASES, DECILES, SEASONS, Case, cache_file, draw_origins, fitted_count, following, read_bars
+from path_cases import CASES, DECILES, SEASONS, PathCase, cache_file, draw_origins, fitted_count, following, read_bars
 from statsforecast.models import MSTL
 
 CONTEXT = 2048
@@ -36,7 +36,7 @@ def chronos_pipeline():
     return BaseChronosPipeline.from_pretrained("amazon/chronos-2", device_map="cpu")
 
 
-def chronos(case: Case, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
+def chronos(case: PathCase, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
     """With a context of 2,048 bars, and the same known inputs as Tercet."""
     values = bars["value"].to_numpy(np.float32)
     known = {name: bars[name].ffill().to_numpy(np.float32) for name in case.known}
@@ -52,7 +52,7 @@ def chronos(case: Case, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
     return np.stack([each[0].numpy() for each in quantiles])
 
 
-def lightgbm_table(case: Case, bars: pd.DataFrame) -> pd.DataFrame:
+def lightgbm_table(case: PathCase, bars: pd.DataFrame) -> pd.DataFrame:
     """The bars as mlforecast takes them, with the calendar and the known inputs as features."""
     calendar = {"1h": ["hour", "dayofweek"], "1d": ["dayofweek", "dayofyear"], "1mo": ["month"]}[case.step]
     table = bars.ffill().bfill().rename(columns={"value": "y"})
@@ -60,7 +60,7 @@ def lightgbm_table(case: Case, bars: pd.DataFrame) -> pd.DataFrame:
     return table.assign(unique_id=0, ds=np.arange(len(bars))).reset_index(drop=True)
 
 
-def fit_lightgbm(case: Case, table: pd.DataFrame, differences: list[int]) -> MLForecast:
+def fit_lightgbm(case: PathCase, table: pd.DataFrame, differences: list[int]) -> MLForecast:
     seasons = SEASONS[case.step]
     model = MLForecast(
         {"y_hat": LGBMRegressor(objective="l1", n_estimators=300, learning_rate=0.05, n_jobs=1, verbosity=-1)},
@@ -79,7 +79,7 @@ def predict_lightgbm(model: MLForecast, table: pd.DataFrame, origins: np.ndarray
     return model.predict(steps, new_df=past, X_df=ahead)["y_hat"].to_numpy().reshape(len(origins), steps)
 
 
-def lightgbm(case: Case, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
+def lightgbm(case: PathCase, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
     """The last fifth of the fitted bars chooses the differencing, and gives each step's deciles of error."""
     table = lightgbm_table(case, bars)
     fitted = fitted_count(case, bars)
@@ -97,7 +97,7 @@ def lightgbm(case: Case, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
     return medians[:, :, None] + (np.quantile(errors, DECILES, axis=0) - np.median(errors, axis=0)).T
 
 
-def mstl(case: Case, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
+def mstl(case: PathCase, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
     """Fitted afresh at each origin, on the same context as Chronos-2. It takes no known inputs."""
     values = bars["value"].ffill().bfill().to_numpy()
     levels = [20, 40, 60, 80]

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from path_cases import CASES, DECILES, Case, cache_file, draw_origins, fitted_count, following, read_bars
+from path_cases import CASES, DECILES, PathCase, cache_file, draw_origins, fitted_count, following, read_bars
 
 from tercet.miner import forecast, forecast_steps
 
 PEERS = ("Chronos-2", "LightGBM", "MSTL")
 
 
-def tercet(case: Case, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
+def tercet(case: PathCase, bars: pd.DataFrame, origins: np.ndarray) -> np.ndarray:
     """Returns (origins, steps, deciles), with default settings."""
     table = bars.dropna(how="all").reset_index()
     split = bars.index[fitted_count(case, bars)]

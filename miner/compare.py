@@ -25,14 +25,14 @@ _MAX_COMPARED_CLOSES = 20_000
 _SAME_PATTERN_SHARE = 0.5  # of the layer's radius: a pattern this near to an old one is not new
 
 
-class Comparison(NamedTuple):
+class GateResult(NamedTuple):
     """The gate's answer, and the sentence that tells the user why."""
 
     is_no_worse: bool
     reason: str
 
 
-def compare(new: Library, active: Library, *histories: History) -> Comparison:
+def compare(new: Library, active: Library, *histories: History) -> GateResult:
     """Whether the new library is no worse than the active one.
 
     They are compared by Brier score on recent closes that neither was fitted on, in the first history that has enough
@@ -40,12 +40,12 @@ def compare(new: Library, active: Library, *histories: History) -> Comparison:
     """
     for history in histories:
         if _is_mined_into_the_future(active, history) and not _is_mined_into_the_future(new, history):
-            return Comparison(True, f"Library {active.id} would abstain until {iso(active.mined_until_us)}.")
+            return GateResult(True, f"Library {active.id} would abstain until {iso(active.mined_until_us)}.")
     if not have_same_layout(new, active) or new.question != active.question:
         return _compare_holdouts(new, active, "They have other layers or questions")
     if new.question.outcome.is_warning and active.has_proven_skill and not new.has_proven_skill:
         # Recent closes may hold no episode, and then a library that never warns scores as well as any.
-        return Comparison(False, f"Its warnings are not proven, and those of {active.id} are.")
+        return GateResult(False, f"Its warnings are not proven, and those of {active.id} are.")
     for history in histories:
         if comparison := _compare_brier_scores(new, active, history):
             return comparison
@@ -87,7 +87,7 @@ def _is_mined_into_the_future(library: Library, history: History) -> bool:
     return now_us is not None and library.mined_until_us > now_us + library.layout.layers.step.us
 
 
-def _compare_brier_scores(new: Library, active: Library, history: History) -> Comparison | None:
+def _compare_brier_scores(new: Library, active: Library, history: History) -> GateResult | None:
     """None if the history has too few closes that neither library was fitted on."""
     # Percentiles move from one mining to the next. A model goes by the distance to a level, so it can take another.
     levels = new.model.context.levels
@@ -109,7 +109,7 @@ def _compare_brier_scores(new: Library, active: Library, history: History) -> Co
     active_losses = _losses(relevelled, history, dataset.closes[rows], outcomes.actual)
     excess = new_losses - active_losses
     standard_error = np.sqrt(max(excess.var() / trials, batch_means_variance(excess)))
-    return Comparison(
+    return GateResult(
         bool(excess.mean() <= standard_error),
         f"On {len(rows):,} recent closes that neither was fitted on, its Brier score is {new_losses.mean():.4f} "
         f"against {active_losses.mean():.4f} for {active.id} (lower is better).",
@@ -126,9 +126,9 @@ def _losses(library: Library, history: History, closes: Closes, actual: np.ndarr
     return brier_losses(np.where(may_call[:, None], trace.decisions.probabilities, base_rates), actual)
 
 
-def _compare_holdouts(new: Library, active: Library, why: str) -> Comparison:
+def _compare_holdouts(new: Library, active: Library, why: str) -> GateResult:
     if active.has_proven_skill and not new.has_proven_skill:
-        return Comparison(False, f"{why}. It has no proven skill, and {active.id} has.")
+        return GateResult(False, f"{why}. It has no proven skill, and {active.id} has.")
     are_comparable = (
         new.question == active.question
         and new.layout.layers.step == active.layout.layers.step
@@ -137,8 +137,8 @@ def _compare_holdouts(new: Library, active: Library, why: str) -> Comparison:
     new_interval = new.validation.check.hit_interval
     active_interval = active.validation.check.hit_interval
     if are_comparable and new_interval and active_interval and max(new_interval) < min(active_interval):
-        return Comparison(False, f"{why}. Its own check came out clearly below that of {active.id}.")
-    return Comparison(True, f"{why}. Its own check gives no sign that it is worse than {active.id}.")
+        return GateResult(False, f"{why}. Its own check came out clearly below that of {active.id}.")
+    return GateResult(True, f"{why}. Its own check gives no sign that it is worse than {active.id}.")
 
 
 def describe_novelty(new: Library, old: Library) -> str:

@@ -76,10 +76,10 @@ class Bench(ExitStack):
             processes = [stack.enter_context(self.worker(wait=number == workers - 1))[0] for number in range(workers)]
             if not self.workload.crc32:
                 return self._second_half(processes, self.kafka.app, self.messages)
-            began = _Sample.of(processes, 0)  # forwarding adds offsets, so they do not tell the half
+            began = _Usage.of(processes, 0)  # forwarding adds offsets, so they do not tell the half
             while self.cluster.lag():
                 time.sleep(_POLL_S)
-            return began.until(_Sample.of(processes, self.workload.ticks), processes)
+            return began.until(_Usage.of(processes, self.workload.ticks), processes)
 
     def restore(self) -> tuple[float, float]:
         """Returns the seconds from a wiped worker's start until it is ready, and how many it spent restoring."""
@@ -122,7 +122,7 @@ class Bench(ExitStack):
             time.sleep(_POLL_S)
             committed = self.cluster.admin.list_group_offsets(group)[group]
             done = sum(at.offset for partition, at in committed.items() if partition.topic == self.topics.ticks)
-            sample = _Sample.of(processes, done * self.workload.ticks_a_message)
+            sample = _Usage.of(processes, done * self.workload.ticks_a_message)
             if not rounds:
                 rounds.append(sample)
             has_advanced = sample.ticks > rounds[-1].ticks
@@ -158,7 +158,7 @@ class Bench(ExitStack):
 
 
 @dataclass
-class _Sample:
+class _Usage:
     """The time, progress, CPU time and resident bytes of some processes at one moment."""
 
     at: float
@@ -167,13 +167,13 @@ class _Sample:
     resident: int
 
     @classmethod
-    def of(cls, processes: list[psutil.Popen], ticks: int) -> "_Sample":
+    def of(cls, processes: list[psutil.Popen], ticks: int) -> "_Usage":
         for process in processes:
             _check_alive(process)
         cpu_s = sum(sum(process.cpu_times()[:2]) for process in processes)
         return cls(time.monotonic(), ticks, cpu_s, max(process.memory_info().rss for process in processes))
 
-    def until(self, last: "_Sample", processes: list[psutil.Popen]) -> Cost:
+    def until(self, last: "_Usage", processes: list[psutil.Popen]) -> Cost:
         ticks = last.ticks - self.ticks
         statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes)
         peak_kib = max(int(status.split("VmHWM:")[1].split()[0]) for status in statuses)

@@ -31,7 +31,7 @@ _MIN_CANDIDATES = 8
 _SPREAD_MOVES = 5
 
 
-class Match(NamedTuple):
+class NearestWindow(NamedTuple):
     """The earlier window that is nearest to the latest."""
 
     distance: float
@@ -41,14 +41,14 @@ class Match(NamedTuple):
 
 
 @kernel
-def nearest_window(memory: np.record, view: int, shape: WindowShape, scratch: np.ndarray) -> Match:
+def nearest_window(memory: np.record, view: int, shape: WindowShape, scratch: np.ndarray) -> NearestWindow:
     """Searches the windows that do not overlap the latest. It leaves the ring's points in `scratch`, oldest first."""
     points = scratch[POINTS]
     size = _lay_out_points(memory, view, shape.bars, points, scratch[SUMS])
     span = shape.points * shape.bars
     candidates = size - 2 * span + 1
     if not span or candidates < _MIN_CANDIDATES:
-        return Match(np.nan, 0)
+        return NearestWindow(np.nan, 0)
 
     # Neighbouring candidates are neighbours in memory, so these loops become vector code.
     sums = scratch[SUMS, :candidates]
@@ -67,7 +67,7 @@ def nearest_window(memory: np.record, view: int, shape: WindowShape, scratch: np
     best = candidates - 1
     while bits[best] != least:
         best -= 1
-    return Match(np.sqrt(sums[best] / shape.points), size - span - best)
+    return NearestWindow(np.sqrt(sums[best] / shape.points), size - span - best)
 
 
 @inlined

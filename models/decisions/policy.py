@@ -9,7 +9,7 @@ from ...schemas.records import MAX_CONFIDENCE
 from ..bars.tables import ArrayTable
 from .patterns import NO_MATCH
 from .predictor import Prediction
-from .recalibration import Scaling, rescale
+from .recalibration import PlattScaling, rescale
 from .themes import NO_THEME
 
 DIGITS = 4
@@ -37,7 +37,9 @@ class Decisions(ArrayTable):
         return self.abstain_reason == ""
 
 
-def apply_policy(prediction: Prediction, model: Model, policy: Policy, scaling: Scaling | None = None) -> Decisions:
+def apply_policy(
+    prediction: Prediction, model: Model, policy: Policy, scaling: PlattScaling | None = None
+) -> Decisions:
     """Picks an outcome for each row, and calls it if its tempered probability reaches its threshold.
 
     `scaling` is what each row's series has learnt from its own outcomes.

@@ -37,7 +37,7 @@ class PlattScaler(Struct, array_like=True):
     >>> scaler = PlattScaler()
     >>> for hit in [True, True, False] * 300:  # stated at 90%, and right two times in three
     ...     scaler.update(0.9, hit, overlap=1)
-    >>> rescale(np.array([[0.9, 0.1]]), Scaling(np.array([scaler.parameters()]))).round(1)
+    >>> rescale(np.array([[0.9, 0.1]]), PlattScaling(np.array([scaler.parameters()]))).round(1)
     array([[0.7, 0.3]])
     """
 
@@ -104,7 +104,7 @@ def scaled_outcomes(probabilities: np.ndarray, is_crossing: bool) -> np.ndarray:
     return np.full(len(probabilities), CROSSED) if is_crossing else probabilities.argmax(axis=1)
 
 
-class Scaling(NamedTuple):
+class PlattScaling(NamedTuple):
     """What to apply to each row of a batch."""
 
     parameters: np.ndarray
@@ -117,7 +117,7 @@ class Scaling(NamedTuple):
         return (self.parameters == NEUTRAL).all(axis=1)
 
 
-def rescale(probabilities: np.ndarray, scaling: Scaling) -> np.ndarray:
+def rescale(probabilities: np.ndarray, scaling: PlattScaling) -> np.ndarray:
     """Returns the probabilities, (rows, outcomes), with the odds of each row's scaled outcome changed."""
     scaled = np.arange(len(probabilities)), scaled_outcomes(probabilities, scaling.is_crossing)
     own = probabilities[scaled].clip(1 - MAX_CONFIDENCE, MAX_CONFIDENCE)

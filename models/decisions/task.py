@@ -21,7 +21,7 @@ from .monitor import OpenCall, OutcomesByRow, OutcomeTracker
 from .outcomes import is_already_there
 from .policy import Decisions, apply_policy
 from .predictor import Prediction, Predictor, QuestionModel
-from .recalibration import Scaling, is_sampled, scaled_outcomes
+from .recalibration import PlattScaling, is_sampled, scaled_outcomes
 from .records import EvidenceWriter, HeaderWriter, RecordDict
 from .screening import InputScreen
 
@@ -166,7 +166,7 @@ class DecisionTask(Task):
         picked = is_usable & is_sampled(windows.time_us[rows], probabilities, question.horizon)
         samples = self._follow(windows, series, rows[picked], outcomes[picked], probabilities[picked], ids={})
         parameters = state.recalibrate(windows, series, self._step, samples, self._question_json)
-        scaling = Scaling(parameters[rows], question.outcome.is_crossing)
+        scaling = PlattScaling(parameters[rows], question.outcome.is_crossing)
         if scaling.is_neutral.all():
             return decided
         return self._apply_policy(decided.refusals, rows, decided.prediction, scaling)
@@ -180,7 +180,7 @@ class DecisionTask(Task):
         return self._follow(windows, series, decided.predicted[is_call], decisions.outcome, decisions.confidence, ids)
 
     def _apply_policy(
-        self, refusals: np.ndarray, rows: np.ndarray, prediction: Prediction, scaling: Scaling | None = None
+        self, refusals: np.ndarray, rows: np.ndarray, prediction: Prediction, scaling: PlattScaling | None = None
     ) -> BatchDecisions:
         assert self.library
         decisions = apply_policy(prediction, self.library.model, self._policy, scaling)

@@ -123,7 +123,7 @@ class ForecastInputs(NamedTuple):
     """How many of the latest bars were replaced as a suspected spike."""
 
 
-class InputBuilder:
+class ForecastInputBuilder:
     """Computes `ForecastInputs` for the series of a model, whose parameters it packs into arrays for the kernel."""
 
     def __init__(self, grid: Grid, params: Sequence[SeriesParams]) -> None:

@@ -11,7 +11,7 @@ from ..seasonality import calendar_periods, find_season, fit_season
 from .autoregression import fit_autoregression
 from .closures import LONGEST_CYCLE, find_skips
 from .despiking import despike_history, find_jump_limit
-from .features import TARGET_NUMBER, InputBuilder
+from .features import TARGET_NUMBER, ForecastInputBuilder
 from .smoothing import fit_smoothing
 
 _BLOCKS = 5
@@ -68,7 +68,7 @@ def fit_series_params(
     # Each block's features use a season fitted on the other blocks, or the regression would overrate the season.
     blocks = np.arange(len(bars)) * _BLOCKS // len(bars)
     closes = np.flatnonzero(bars.bars_before[1:] > 0)
-    inputs = InputBuilder(grid, [with_season_from(blocks != block) for block in range(_BLOCKS)]).build(
+    inputs = ForecastInputBuilder(grid, [with_season_from(blocks != block) for block in range(_BLOCKS)]).build(
         bars, closes, blocks[closes + 1], smoothed=False
     )
     is_target = inputs.clocks[:, TARGET_NUMBER] == numbers[closes + 1]

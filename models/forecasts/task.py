@@ -15,7 +15,7 @@ from ..known.log import KnownLog
 from ..task import KeyedState, Task, TaskInput, TaskOutput
 from .despiking import HELD_BARS
 from .ensemble import initial_params, warm_start_params
-from .features import SEASON_MOVE, TARGET_SPREAD, InputBuilder
+from .features import SEASON_MOVE, TARGET_SPREAD, ForecastInputBuilder
 from .members import SharedForecasters
 from .multistep import PathBuilder, TargetBars, cached_iso, target_lookbacks
 from .state import ForecastState
@@ -58,7 +58,7 @@ class ForecastTask(Task):
         self._paths = PathBuilder(model, model.paths, layout) if model.paths else None
         if model.series:
             grid = grid_of(layout)
-            self._inputs = InputBuilder(grid, [each.habits for each in self._forecasters])
+            self._inputs = ForecastInputBuilder(grid, [each.habits for each in self._forecasters])
             self._shared = [SharedForecasters(shared, grid) for shared in model.methods]
             self._pooled_until_us = min(each.habits.until_us for each in self._forecasters)
 

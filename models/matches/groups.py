@@ -91,7 +91,7 @@ class WatchGroup:
         """Runs the watches over bars whose `series` indexes `rows`, which it updates. It adds counts to `output`."""
         table = np.array(rows)
         columns = BarColumns(*map(np.ascontiguousarray, vars(bars).values()))
-        findings = live.Findings(
+        findings = live.FoundMatches(
             places=np.empty((_MATCHES_PER_PASS, 4), np.int64),
             measures=np.empty((_MATCHES_PER_PASS, 3)),
             counts=np.zeros(2, np.int64),

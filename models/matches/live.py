@@ -103,7 +103,7 @@ class Scratch(NamedTuple):
         )
 
 
-class Findings(NamedTuple):
+class FoundMatches(NamedTuple):
     """What `follow_bars` has found."""
 
     places: np.ndarray
@@ -124,7 +124,7 @@ def follow_bars(
     first: int,
     group: GroupArrays,
     scratch: Scratch,
-    out: Findings,
+    out: FoundMatches,
 ) -> int:
     """Processes bars from `first` on, while `out` has room. Returns the next bar to process.
 
@@ -226,7 +226,7 @@ def _close(row: np.ndarray, reals: np.ndarray, now_us: int, group: GroupArrays) 
 
 @_kernel
 def _test_watches(
-    row: np.ndarray, reals: np.ndarray, bar: int, group: GroupArrays, scratch: Scratch, out: Findings
+    row: np.ndarray, reals: np.ndarray, bar: int, group: GroupArrays, scratch: Scratch, out: FoundMatches
 ) -> None:
     """Tests the window that has just closed against each watch, and notes the matches."""
     newest = (row[BARS] - 1) % row[CAPACITY]

@@ -11,7 +11,7 @@ from tercet.models.bars.windows import BarSeries
 from tercet.models.forecasts.autoregression import fit_autoregression
 from tercet.models.forecasts.closures import find_skips
 from tercet.models.forecasts.ensemble import initial_params
-from tercet.models.forecasts.features import FIRST_SURPRISE, InputBuilder
+from tercet.models.forecasts.features import FIRST_SURPRISE, ForecastInputBuilder
 from tercet.models.forecasts.neighbours import NeighbourForecaster
 from tercet.models.forecasts.series_params import fit_series_params
 from tercet.models.forecasts.state import ForecastState
@@ -30,7 +30,7 @@ def test_the_inputs_equal_those_of_a_slow_twin():
     grid = make_grid(HOUR)
     params = fit_series_params(bars, grid, HOUR, 200, 168).model_copy(update={"coefficients": rng.random(27).tolist()})
     assert params.lags == (168, 24)
-    found = InputBuilder(grid, [params]).build(bars, np.arange(len(bars)), np.zeros(len(bars), int))
+    found = ForecastInputBuilder(grid, [params]).build(bars, np.arange(len(bars)), np.zeros(len(bars), int))
     profile = params.season.profile.astype(float)
     offsets = params.offsets.astype(float) * params.unit
 
@@ -63,7 +63,9 @@ def test_smoothing_equals_a_slow_twin(period, in_logs):
     grid = make_grid(HOUR)
     smoothing = Smoothing(period=period, season_gain=0.3, trend_gain=0.1, taken_back=0.6, in_logs=in_logs)
     params = fit_series_params(bars, grid, HOUR, 200, 0).model_copy(update={"smoothing": smoothing})
-    found = InputBuilder(grid, [params]).build(bars, np.arange(len(bars)), np.zeros(len(bars), int)).members[:, 3]
+    found = (
+        ForecastInputBuilder(grid, [params]).build(bars, np.arange(len(bars)), np.zeros(len(bars), int)).members[:, 3]
+    )
 
     for close in range(0, len(bars), 11):
         seen = values[: close + 1][-160:]

@@ -12,7 +12,7 @@ from tercet.models.forecasts.paths.bands import bands_of, by_step
 from tercet.models.forecasts.paths.calibration import calibrate
 from tercet.models.forecasts.paths.components import FOLDS, fit_components
 from tercet.models.forecasts.paths.features import PathInputs, extract_features
-from tercet.models.forecasts.paths.network import Examples
+from tercet.models.forecasts.paths.network import PathExamples
 from tercet.models.forecasts.paths.regression import apply_regression
 from tercet.models.forecasts.paths.residuals import component_table
 from tercet.models.forecasts.paths.simd import apply_networks
@@ -129,7 +129,7 @@ def test_held_out_errors_widen_the_band_and_the_series_that_need_it():
     rng = np.random.default_rng(0)
     bands, series = rng.integers(2, size=(2, 40_000))
     errors = rng.standard_normal(len(bands)) * (1 + bands) * (1 + 0.5 * series)
-    examples = Examples(np.empty((len(bands), 0)), np.column_stack([errors, errors]), 0 * bands, bands, series)
+    examples = PathExamples(np.empty((len(bands), 0)), np.column_stack([errors, errors]), 0 * bands, bands, series)
     widths, stretches = calibrate(examples, np.tile([*norm.ppf(LEVELS), 0], (len(bands), 1)), bands=2, series=2)
     upper = widths[:, LEVELS.index(0.9), None] * stretches[:2]
     assert upper == pytest.approx(np.array([[1, 1.5], [2, 3]]), rel=0.04)

@@ -17,7 +17,7 @@ from streams.scenario import by_series
 
 from tercet.cli.services import publish as gate
 from tercet.miner import mine
-from tercet.miner.compare import Comparison, compare
+from tercet.miner.compare import GateResult, compare
 from tercet.miner.runner import engine_for, read_history_for
 from tercet.models.task_set import LibraryRouter, TaskSet
 from tercet.schemas.control import LIBRARIES_KEPT
@@ -211,7 +211,7 @@ def test_new_forecasts_are_published_with_better_old_decisions_and_are_never_dro
 
     def always_worse(*arguments):
         reasons.append(compare(*arguments).reason)
-        return Comparison(False, "")
+        return GateResult(False, "")
 
     monkeypatch.setattr(gate, "compare", always_worse)
     assert "It has the forecasts of" in tercet("mine", "same.csv", *mining, "--forecasts", *QUICK_FORECASTS)[2]
@@ -236,7 +236,7 @@ def test_new_forecasts_are_published_with_better_old_decisions_and_are_never_dro
         assert gate.with_forecasts_of(mined.model_copy(update=other), plain) is None
 
     # Worse forecasts are left out, and the new decisions are published with the active ones.
-    monkeypatch.setattr(gate, "compare", lambda *_: Comparison(True, ""))
+    monkeypatch.setattr(gate, "compare", lambda *_: GateResult(True, ""))
     monkeypatch.setattr(gate, "describe_worse_forecasts", lambda *_: "They err more.")
     refresh = ("mine", "same.csv", *mining, "--forecasts", *QUICK_FORECASTS, "--seed", 1)
     assert f"the better forecasts of {combined.id}" in tercet(*refresh)[2]
@@ -257,7 +257,7 @@ def test_new_forecasts_are_published_with_better_old_decisions_and_are_never_dro
 def test_a_rollback_during_the_comparison_is_not_overridden(app, capsys, monkeypatch):
     def roll_back(*_):
         hold(read_registry(app.kafka), wave_library().id)
-        return Comparison(True, "")
+        return GateResult(True, "")
 
     publish(app.kafka, wave_library())
     wave_library(rule="unanimous").save("newer")

@@ -7,7 +7,7 @@ from mined import calls, later, records, wave_library
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from tercet.models.decisions.recalibration import MAX_OVERLAP, NEUTRAL, PlattScaler, Scaling, is_sampled, rescale
+from tercet.models.decisions.recalibration import MAX_OVERLAP, NEUTRAL, PlattScaler, PlattScaling, is_sampled, rescale
 from tercet.schemas.time import HOUR_US
 
 
@@ -69,9 +69,9 @@ def test_the_online_steps_come_near_a_batch_logistic_regression(slope, bias, cen
 def test_the_other_outcomes_share_what_is_left():
     probabilities = np.array([[0.1, 0.6, 0.3]])
     likeliest = expit(0.5 * logit(0.6) + 0.3)
-    scaled = rescale(probabilities, Scaling(np.array([[0.5, 0.3]])))
+    scaled = rescale(probabilities, PlattScaling(np.array([[0.5, 0.3]])))
     assert scaled[0] == pytest.approx([(1 - likeliest) / 4, likeliest, (1 - likeliest) * 3 / 4])
-    rare = rescale(np.array([[0.2, 0.8]]), Scaling(np.array([[1, 1]]), is_crossing=True))
+    rare = rescale(np.array([[0.2, 0.8]]), PlattScaling(np.array([[1, 1]]), is_crossing=True))
     assert rare[0, 0] == pytest.approx(expit(logit(0.2) + 1))
 
 

@@ -25,7 +25,7 @@ _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _index = cgutils.intp_t
 
 
-class _Columns:
+class _ColumnLoops:
     """Emits loops over the columns of an array."""
 
     def __init__(self, context: Any, builder: ir.IRBuilder, signature: Any, array: ir.Value) -> None:
@@ -82,7 +82,7 @@ def apply(typing_context: Any, array: Any, symbol: Any, left: Any, right: Any, o
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         array, symbol, left, right, out = arguments
-        columns = _Columns(context, builder, signature, array)
+        columns = _ColumnLoops(context, builder, signature, array)
         for code, function in enumerate(_FUNCTIONS):
             chosen = builder.icmp_signed("==", symbol, _index(code))
             with builder.if_then(chosen), cgutils.for_range(builder, columns.vectors) as loop:
@@ -98,7 +98,7 @@ def dot(typing_context: Any, array: Any, one: Any, other: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         array, one, other = arguments
-        columns = _Columns(context, builder, signature, array)
+        columns = _ColumnLoops(context, builder, signature, array)
         return columns.sums(1, lambda vector: [builder.fmul(columns.load(one, vector), columns.load(other, vector))])[0]
 
     return types.float64(array, types.intp, types.intp), emit
@@ -110,7 +110,7 @@ def centre(typing_context: Any, array: Any, mean: Any, source: Any, mask: Any, t
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         array, mean, source, mask, target, out = arguments
-        columns = _Columns(context, builder, signature, array)
+        columns = _ColumnLoops(context, builder, signature, array)
         means = reduce(lambda held, lane: builder.insert_element(held, mean, _index(lane)), range(LANES), _splat(0.0))
 
         def terms(vector: ir.Value) -> list[ir.Value]:

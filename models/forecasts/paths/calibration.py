@@ -4,7 +4,7 @@ import numpy as np
 
 from ....schemas.library.paths import LEVELS
 from ...history import group_rows
-from .network import Examples
+from .network import PathExamples
 
 MEDIAN = LEVELS.index(0.5)
 LOWER = LEVELS.index(0.1)
@@ -15,7 +15,7 @@ _NARROWEST = 0.5
 _WIDEST = 3.0
 
 
-def calibrate(examples: Examples, held_out: np.ndarray, bands: int, series: int) -> tuple[np.ndarray, np.ndarray]:
+def calibrate(examples: PathExamples, held_out: np.ndarray, bands: int, series: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns `PathModel.widths`, and each series' stretch. The last stretch is that of new series."""
     quantiles = np.sort(held_out[:, :-1], axis=1)
     errors = examples.errors[:, 0] - quantiles[:, MEDIAN]

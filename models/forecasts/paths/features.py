@@ -19,7 +19,7 @@ from .residuals import (
     LATEST_BARS,
     Close,
     ComponentTable,
-    Workspace,
+    PathWorkspace,
     find_effects,
     find_residuals,
     find_scales,
@@ -114,7 +114,7 @@ def _extract(
     table: ComponentTable,
     bands: Bands,
     linear: int,
-    work: Workspace,
+    work: PathWorkspace,
     rows: np.ndarray,
     out: PathFeatures,
 ) -> None:
@@ -172,7 +172,7 @@ def _describe_close(
     close: Close,
     table: ComponentTable,
     linear: int,
-    work: Workspace,
+    work: PathWorkspace,
     row: np.ndarray,
 ) -> None:
     """Fills in the features that do not depend on the step, and the close's part of those that do."""
@@ -240,7 +240,7 @@ def _describe_step(
     close: Close,
     table: ComponentTable,
     linear: int,
-    work: Workspace,
+    work: PathWorkspace,
     row: np.ndarray,
 ) -> float:
     """Adds what depends on the step to the close's features, and scales them. Returns the step's base."""

@@ -15,7 +15,7 @@ from .bands import bands_of
 from .calibration import calibrate
 from .components import FOLDS, fit_components, pooled_components
 from .features import PathFeatures, PathInputs, extract_features
-from .network import Examples, fit_networks
+from .network import PathExamples, fit_networks
 from .regression import Prior, apply_regression, default_prior, fit_regression
 from .residuals import component_table
 
@@ -56,7 +56,7 @@ class _Sample(NamedTuple):
     features: PathFeatures
     chosen: np.ndarray
     targets: np.ndarray
-    """(closes, bands, 2), in the features' units, as in `Examples.errors`. NaN if the bar is missing."""
+    """(closes, bands, 2), in the features' units, as in `PathExamples.errors`. NaN if the bar is missing."""
     folds: np.ndarray
     weights: np.ndarray
     """(closes, bands): for the regression."""
@@ -100,7 +100,7 @@ def fit_paths(
     own_closes = int(np.clip(_REGRESSION_CLOSES // max(len(names), 1), *_OWN_CLOSES))
     kept_closes = max(_NETWORK_ROWS // (len(fitter.bands.first) * max(len(names), 1)), 1)
 
-    def fit_own(row: int) -> tuple[SeriesComponents, np.ndarray, Examples]:
+    def fit_own(row: int) -> tuple[SeriesComponents, np.ndarray, PathExamples]:
         components, sample = fitter.sample_own(fitter.clean(histories[names[row]]), own_closes, row)
         coefficients = fitter.regress(sample, prior)
         return components, coefficients[-1], fitter.examples(sample, coefficients, kept_closes, row)
@@ -110,7 +110,7 @@ def fit_paths(
     parts = [examples for _, _, examples in fitted]
     new_closes = int(_NEW_SHARE * sum(len(each.folds) for each in parts)) // len(fitter.bands.first)
     parts.append(fitter.examples(new, pooled, max(new_closes, 100), -1))
-    examples = Examples(*map(np.concatenate, zip(*parts, strict=True)))
+    examples = PathExamples(*map(np.concatenate, zip(*parts, strict=True)))
 
     comm.progress.stage("training the paths' networks")
     networks, held_out = fit_networks(examples, linear, seed, comm)
@@ -186,7 +186,7 @@ class _Fitter:
         features = sample.features.values[..., : prior.means.shape[2]]
         return fit_regression(features, np.nan_to_num(sample.targets[..., 1]), sample.folds, sample.weights, prior)
 
-    def examples(self, sample: _Sample, coefficients: np.ndarray, count: int, series: int) -> Examples:
+    def examples(self, sample: _Sample, coefficients: np.ndarray, count: int, series: int) -> PathExamples:
         """The regression's held-out errors at up to `count` closes."""
         kept = np.random.default_rng([self._seed, series + 1, 2]).permutation(len(sample.folds))[:count]
         features = sample.features.values[kept]
@@ -195,7 +195,7 @@ class _Fitter:
         apply_regression(features, coefficients.astype(np.float32), folds, self.bands, sample.chosen[kept], starts)
         errors = (sample.targets[kept] - starts[..., None]).astype(np.float32)
         closes, bands = np.nonzero(np.isfinite(errors[..., 0]))
-        return Examples(
+        return PathExamples(
             features[closes, bands], errors[closes, bands], folds[closes], bands, np.full(len(bands), series)
         )
 

@@ -31,7 +31,7 @@ _WEIGHT_DECAY = 0.2
 _LEVELS = np.array(LEVELS, np.float32)
 
 
-class Examples(NamedTuple):
+class PathExamples(NamedTuple):
     """What the networks learn from, with a row for each close and step."""
 
     features: np.ndarray
@@ -43,7 +43,9 @@ class Examples(NamedTuple):
     """-1 for a series that was read as if it were new."""
 
 
-def fit_networks(examples: Examples, linear: int, seed: int, comm: Communicator) -> tuple[list[np.ndarray], np.ndarray]:
+def fit_networks(
+    examples: PathExamples, linear: int, seed: int, comm: Communicator
+) -> tuple[list[np.ndarray], np.ndarray]:
     """Returns the layers, and each example's outputs from the member that was not trained on it.
 
     The first `linear` features are the regression's.
@@ -64,7 +66,7 @@ def fit_networks(examples: Examples, linear: int, seed: int, comm: Communicator)
 
 
 def _train(
-    examples: Examples, linear: int, fold: int, shapes: list[tuple[int, int]], rng: np.random.Generator
+    examples: PathExamples, linear: int, fold: int, shapes: list[tuple[int, int]], rng: np.random.Generator
 ) -> np.ndarray:
     """Trains one member, and returns the running mean of its weights (Polyak, 1992) from when that did best."""
     size = sum(inputs * outputs for inputs, outputs in shapes)

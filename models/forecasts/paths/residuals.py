@@ -61,7 +61,7 @@ def component_table(components: Sequence[SeriesComponents]) -> ComponentTable:
     return ComponentTable(level=level, profile_slots=slots, profile=profile, **stacked)
 
 
-class Workspace(NamedTuple):
+class PathWorkspace(NamedTuple):
     """The working arrays of one close. Unless it says otherwise, one runs backwards in time, as in `window.py`."""
 
     ages: np.ndarray
@@ -85,10 +85,10 @@ class Workspace(NamedTuple):
     """For each band."""
 
 
-def workspace(lookback: int, known: int, bands: Bands) -> Workspace:
+def workspace(lookback: int, known: int, bands: Bands) -> PathWorkspace:
     steps = len(bands.share)
     span = 2 * lookback  # bars that gaps have made older than this are no part of a cycle
-    return Workspace(
+    return PathWorkspace(
         ages=np.empty(lookback, np.int64),
         residuals=np.empty(lookback),
         usual=np.empty(lookback),
@@ -116,7 +116,7 @@ class Close(NamedTuple):
 
 
 @inner_kernel
-def find_effects(past: np.ndarray, ahead: np.ndarray, close: Close, table: ComponentTable, work: Workspace) -> None:
+def find_effects(past: np.ndarray, ahead: np.ndarray, close: Close, table: ComponentTable, work: PathWorkspace) -> None:
     """Works out what the known inputs add to each bar of the lookback and each target."""
     seat, origin, length = close
     total = length + len(work.numbers)
@@ -147,7 +147,9 @@ def profile_at(profile: np.ndarray, period: int, number: int) -> float:
 
 
 @inner_kernel
-def find_residuals(values: np.ndarray, is_whole: bool, close: Close, table: ComponentTable, work: Workspace) -> float:
+def find_residuals(
+    values: np.ndarray, is_whole: bool, close: Close, table: ComponentTable, work: PathWorkspace
+) -> float:
     """Takes the profile and the effects out of the lookback's values, and then the mean, which it returns."""
     seat, origin, length = close
     ages = work.ages[:length]
@@ -199,7 +201,7 @@ def _centre_and_clip(residuals: np.ndarray, centre: float, least: float, usual: 
 
 
 @inner_kernel
-def _correct_profile(length: int, period: int, lag: int, work: Workspace, shape: np.ndarray) -> None:
+def _correct_profile(length: int, period: int, lag: int, work: PathWorkspace, shape: np.ndarray) -> None:
     """Moves from the residuals to `shape`, by age within the period, whatever cycle they still have.
 
     A profile goes stale as the seasons and the clocks change, and a new series has none. The lookback's own shape is
