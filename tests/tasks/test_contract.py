@@ -18,9 +18,11 @@ from tercet.models.engine_state import EngineState
 from tercet.models.standalone import BarInput, TaskSetup, build_standalone, step_final
 from tercet.models.task_set import LibraryRouter, TaskSet
 from tercet.schemas.settings import Columns, Extras, Options
+from tercet.schemas.settings.uses import GROUPS
 from tercet.schemas.tasks import OPTIONAL_TASKS, STANDALONE_TASKS, TASKS
 from tercet.schemas.watches import Watch
 from tercet.streams.registry import publish, read_registry
+from tercet.streams.worker import state_format
 from tercet.streams.worker.partition import PartitionConfig
 
 every_task = pytest.mark.parametrize("task", TASKS)
@@ -190,6 +192,14 @@ def test_a_worker_equals_replay_for_every_task_across_a_kill(broker, tmp_path):
         assert worker.metric("tercet_companion_silences_total", topic="forecasts", reason="unknown_series") > 100
 
 
-def test_no_two_tasks_share_a_state_prefix():
-    prefixes = [spec.state_prefix for spec in TASKS.values()]
+def test_no_task_shares_its_state_prefix_with_another_key():
+    own = {value for name, value in vars(state_format).items() if name.endswith("_PREFIX") and name != "MONITOR_PREFIX"}
+    prefixes = [*own, *state_format.TASK_PREFIXES.values()]
     assert len(set(prefixes)) == len(prefixes)
+
+
+@every_task
+def test_its_settings_have_names_of_their_own(task):
+    owners = Counter(name for group in GROUPS for name in group.model_fields)
+    names = [name for group in TASKS[task].settings_groups for name in group.model_fields]
+    assert [name for name in [task, *names] if owners[name] > 1] == []
