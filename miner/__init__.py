@@ -1,7 +1,10 @@
-"""Offline work on history files and frames: mining, replay, backtests and forecasts.
+"""Offline work on history files and frames: mining, replay, backtests, forecasts, search and anomalies.
 
-The functions here are Tercet's Python API. They are defined in `api` and `search_api`. No module of this package may
-have the name of one of them, since importing the module would replace the function.
+The functions here are Tercet's Python API. They are defined in `api`, `search_api` and `anomaly_api`. No module of
+this package may have the name of one of them, since importing the module would replace the function.
+
+Start at `mining` for a library, `runner` for a replay, `backtesting` for a backtest, and `searching` or `watching` for
+a search by example. `questions` mines several questions at once, and `compare` is the gate.
 """
 
 from .anomaly_api import explain_anomaly, find_anomalies, stream_anomalies

@@ -7,6 +7,8 @@ A read has four steps:
 3. `rows` finds the table's `columns`, and parses its `times` and `numbers`, a chunk at a time.
 4. `reader` joins the tables into chunks of ticks, which `ticks` sorts and `bars` resamples.
 
+`known` reads the inputs that are known in advance, and `trading_hours` accounts for rows outside a market's sessions.
+
 Importing this package imports polars, which starts threads. Code that runs on every MPI rank imports it late.
 """
 

@@ -1,5 +1,5 @@
 """Turns results into text, figures and HTML pages. It computes no result of its own, and knows nothing of the miner.
 
-Only `style`, `pattern_figures` and the pages import matplotlib, which is slow to load. The other modules import those
-when a picture is asked for.
+Only `style`, the figures and the pages import matplotlib, which is slow to load. The other modules import those when a
+picture is asked for.
 """

@@ -1,12 +1,17 @@
 """The decisions task: calls the outcome of a question at each B close, or abstains.
 
-`task.py` runs these steps on each batch of windows:
+`questions.py` runs the questions side by side, and `task.py` these steps for each, on a batch of windows:
 
 1. `screening` replaces wild values, and flags input that is unlike any that was mined.
-2. `predictor` gives each outcome a probability. It draws on `patterns`, `themes`, `neighbours`, `features` and
-   `network`, and combines them by `stacking` or by the `unanimous` rule.
-3. `policy` turns the probabilities into a call or an abstention, and `records` writes that down.
-4. `monitor` follows each call to its outcome, and withholds a series' calls once they stop coming true.
+2. `predictor` gives each outcome a probability. It draws on `patterns`, `themes`, `neighbours`, `features`,
+   `known_features` and `network`, and combines them by `stacking` or by the `unanimous` rule.
+3. `recalibration` corrects the probabilities by the series' own outcomes.
+4. `policy` turns the probabilities into a call or an abstention, and `records` writes that down.
+5. `monitor` follows each call to its outcome, and withholds a series' calls once they stop coming true.
 
-`fit.py` learns the model from examples, which `outcomes` labels.
+`fit.py` learns the model from examples, which `outcomes` labels and `joint` shares among questions. `fallbacks` has
+the weights for a missing known input.
+
+A warning is a call that a series will cross its level, from `levels`. `monitor` joins warnings into alarms live, and
+`alarms` does so over a history.
 """

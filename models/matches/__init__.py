@@ -4,5 +4,5 @@
 `dtw/subsequence.py`.
 
 `task.py` is the live form: it tests each new bar against the app's watches, in the `groups.py` that share
-bars, with the kernels of `live.py`.
+bars, with the kernels of `live.py`. `events.py` makes their matches into events for decisions.
 """

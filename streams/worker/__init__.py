@@ -6,5 +6,6 @@
 - `Partition` runs one partition's ticks through the engine. It talks to no broker.
 - `SeriesCache` moves that partition's series between the engine's arrays and RocksDB.
 
-`state_format.py` defines every key and byte that they store.
+`libraries.py` follows the libraries topic, for the libraries and the watches. `state_format.py` defines every key and
+byte that is stored.
 """

@@ -18,7 +18,7 @@ copy in RocksDB. `NAME` is a series' name in UTF-8. An empty value is a tombston
     snapshots/NAME   its tasks' state before a clock jump       while the jump may be undone
 
 `TASK` is the `state_prefix` in the table of tasks, such as `forecasts`, or `standing` for decisions. The values of the
-last five rows come from the `save` methods of the stores of `EngineState`, and are stored as they are. `standing` and
+last six rows come from the `save` methods of the stores of `EngineState`, and are stored as they are. `standing` and
 `early` hold a `MonitorState` as MessagePack, and `snapshots` a MessagePack map of the tasks' values by time.
 
 A task with `page_bytes` has its value cut into pages, so that a checkpoint writes only those that differ. A page's key
