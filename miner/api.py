@@ -121,7 +121,18 @@ def mine(
     **options: Unpack[MineKeywords],
 ) -> Library: ...
 @overload
-def mine(source: Source, *, questions: QuestionTables, **options: Any) -> dict[str, Library]: ...
+def mine(
+    source: Source,
+    *,
+    layers: str | None = None,
+    horizon: int | None = None,
+    outcome: str | None = None,
+    questions: QuestionTables,
+    until: Time | None = None,
+    out: FilePath | None = None,
+    progress: bool = False,
+    **options: Unpack[MineKeywords],
+) -> dict[str, Library]: ...
 def mine(
     source: Source,
     *,
@@ -132,7 +143,7 @@ def mine(
     until: Time | None = None,
     out: FilePath | None = None,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[MineKeywords],
 ) -> Library | dict[str, Library]:
     """Mines a library from what was known at `until`, and writes it to `out` if that is given.
 
@@ -172,7 +183,19 @@ def backtest(
     **options: Unpack[BacktestKeywords],
 ) -> Backtest: ...
 @overload
-def backtest(source: Source, *, questions: QuestionTables, **options: Any) -> Backtests: ...
+def backtest(
+    source: Source,
+    *,
+    layers: str | None = None,
+    horizon: int | None = None,
+    outcome: str | None = None,
+    questions: QuestionTables,
+    split: Time | None = None,
+    refits: int | None = None,
+    report: FilePath | None = None,
+    progress: bool = False,
+    **options: Unpack[BacktestKeywords],
+) -> Backtests: ...
 def backtest(
     source: Source,
     *,
@@ -184,7 +207,7 @@ def backtest(
     refits: int | None = None,
     report: FilePath | None = None,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[BacktestKeywords],
 ) -> Backtest | Backtests:
     """Tests a question by walking forward from `split`, beside simpler methods. It writes a page to `report`.
 
