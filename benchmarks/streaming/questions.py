@@ -18,7 +18,8 @@ from tercet.miner import mine
 from tercet.streams.broker import LocalBroker
 from tercet.streams.tail import follow
 
-WORKLOAD = Workload(series=40, seconds=1200, layers="8s,2s,1s")
+WORKLOAD = Workload(series=8, seconds=3000, layers="8s,2s,1s")  # the mined series, which every library serves
+MINED_BARS = 800
 QUESTIONS = {
     "soon": {"outcome": "direction", "horizon": 1},
     "later": {"outcome": "direction", "horizon": 4},
@@ -39,13 +40,14 @@ def timed_worker(bench, libraries):
     """Returns the worker's CPU time for each B close, in microseconds, and the calls of each question."""
     cost = bench.tercet(*libraries)
     calls = Counter(record["question"] for record in follow(bench.kafka, until=lambda: True))
-    assert len(calls) == len(libraries), "a question that makes no calls costs nothing"
+    closes = WORKLOAD.ticks / WORKLOAD.layout.layers.step.seconds
+    assert all(calls[each.question.name] > closes / 2 for each in libraries), f"silence costs nothing: {calls}"
     return cost.cpu_us * WORKLOAD.layout.layers.step.seconds, calls
 
 
 def main():
-    history = WORKLOAD.history()
-    mine(history[:4000], layers=WORKLOAD.layers)  # loads the kernels
+    history = WORKLOAD.history(MINED_BARS)
+    mine(history[:3000], layers=WORKLOAD.layers)  # loads the kernels
     with threadpool_limits(1):
         one, one_mining_s = timed_mining(history, [ONE])
         five, five_mining_s = timed_mining(history, QUESTIONS)

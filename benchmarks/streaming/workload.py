@@ -51,10 +51,10 @@ class Workload:
         values = 100 + 10 * np.sin(2 * np.pi * turns + np.arange(series)) + 2 * noise
         return values if self.full_precision else values.round(2)
 
-    def history(self) -> pl.DataFrame:
-        """Returns the ticks of 16,000 earlier B bars of eight series."""
+    def history(self, bars: int = 2000) -> pl.DataFrame:
+        """Returns the ticks of eight series, for so many earlier B bars of each."""
         layers = self.layout.layers
-        seconds = np.arange(-2000 * int(layers.step.seconds), 0, max(1, int(layers.finest.seconds) // 10))
+        seconds = np.arange(-bars * int(layers.step.seconds), 0, max(1, int(layers.finest.seconds) // 10))
         names = [f"series-{number}" for number in range(8)]
         history = {"time": (START_S + seconds).repeat(8), "series": names * len(seconds)}
         return pl.DataFrame(history | {"value": self.values(seconds, 8).ravel()})

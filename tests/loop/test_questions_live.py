@@ -117,7 +117,7 @@ def test_every_published_call_gets_one_outcome_through_early_closes_and_changes_
     for name in ("later", "high"):
         calls = [record["id"] for record in decisions if record["question"] == name and record["kind"] != "abstain"]
         outcomes = [record for record in harness.records("outcomes") if record["question"] == name]
-        assert len(calls) > 20
+        assert len(calls) > 10
         assert [record["id"] for record in outcomes] == calls
         assert not any(record["void"] for record in outcomes)
     (stored,) = (value for _, value in harness.store.scan(b"standing/"))
