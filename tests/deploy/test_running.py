@@ -43,7 +43,8 @@ def stack(broker, tmp_path_factory):
         stack.wait_for(lambda: stack.query("tercet_library_info == 1"))
         produce(stack, [HISTORY[0], *LIVE])  # one late tick
         stack.wait_for(lambda: stack.query("tercet_rejected_series == 1"))
-        stack.wait_for(lambda: stack.query("tercet_promised_hits_total > 0 and tercet_forecast_promised_total > 0"))
+        stack.wait_for(lambda: stack.query("tercet_promised_hits_total > 0"))
+        stack.wait_for(lambda: stack.query("tercet_forecast_promised_total > 0"))
         stack.wait_for(lambda: stack.query("tercet_miner_last_success_timestamp_seconds > 0"))
         yield stack
 
