@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ..models.decisions.records import RecordDict
 from ..models.forecasts import ForecastTask
@@ -14,7 +13,7 @@ from ..models.forecasts.fit import MIN_BARS, fit_series
 from ..models.forecasts.multistep import TargetBars, target_series
 from ..models.forecasts.task import MIN_POOLED_BARS
 from ..models.known.log import KnownLog
-from ..models.parallel import Communicator, NoProgress
+from ..models.parallel import Communicator, NoProgress, one_blas_thread
 from ..models.task import KeyedState
 from ..reports.forecasts import describe_empty_bars
 from ..schemas.errors import TercetError, list_names
@@ -108,7 +107,7 @@ def forecast_sources(
     del history
     until_us = END_OF_DATA_US if since_us is None else since_us
     fitted = {name: bars[: np.searchsorted(bars.ends_us, until_us, side="right")] for name, bars in series.items()}
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         model = fit_series(fitted, known, serves_any, layout, settings, evolution, options.get(Mining).seed, comm)
     comm.progress.close()
     if comm.rank == 0:

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ..models.decisions.evaluation import SKILL_P_VALUE
 from ..models.decisions.fit import FittedModel, fit_input_limits, fit_models
 from ..models.decisions.joint import JointExamples
 from ..models.decisions.outcomes import CROSSED
 from ..models.history import History
-from ..models.parallel import Communicator
+from ..models.parallel import Communicator, one_blas_thread
 from ..schemas.library import Library, Model, Score, Validation
 from ..schemas.settings.questions import about_question
 from .dataset import TooLittleHistory
@@ -42,7 +41,7 @@ def mine_together(history: History, jobs: Sequence[MiningJob], comm: Communicato
         history = history.until(last_end_us)  # a B bar that the end of the file cut short is no example
     history = add_watch_events(history, shared.layout, shared.watches)
 
-    with threadpool_limits(1, "blas"):  # sums in one order, and a core for each rank
+    with one_blas_thread():
         # 1. Split the history into training examples and a holdout.
         comm.progress.stage("cutting windows")
         end = find_history_end(history, shared.layout)

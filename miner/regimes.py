@@ -12,12 +12,11 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ..models.bars.grid import local_us, make_grid
 from ..models.events import LABEL_PREFIX
 from ..models.history import History
-from ..models.parallel import Communicator
+from ..models.parallel import Communicator, one_blas_thread
 from ..models.regimes import Labeller, RegimeTask, fit_classifier
 from ..models.regimes.fit import RegimeDataset
 from ..models.regimes.labels import LabelTimeline, canonical_label, check_versus, one_versus_rest
@@ -74,7 +73,7 @@ def fit_windows(windows: Any, labels: Iterable[Any], options: Options, comm: Com
         options.warn_unused(set(uses.FIT_REGIMES) - _SETTINGS_FOR_WINDOWS, "on ready-made windows")
     texts = [one_versus_rest(str(label), settings.regime_versus) for label in labels]
     check_versus(texts, settings.regime_versus)
-    with threadpool_limits(1, "blas"):  # keeps sums in one order, and each rank on one core
+    with one_blas_thread():
         classifier = fit_classifier(windows, texts, settings, seed, comm)
     return RegimeFile(fitted=classifier, versus=settings.regime_versus)
 

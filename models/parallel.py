@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from typing import Protocol, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 Result = TypeVar("Result")
 
@@ -113,3 +114,10 @@ class SingleProcess:
 
     def abort_on_exit(self, error: BaseException) -> None:
         """There is no other rank to end."""
+
+
+def one_blas_thread() -> threadpool_limits:
+    """A context in which BLAS sums in one order, and each rank keeps to one core."""
+    import scipy.linalg  # noqa: F401  # scipy has a BLAS of its own, and only one that is loaded can be limited
+
+    return threadpool_limits(1, "blas")

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ...schemas.errors import TercetError
 from ...schemas.library.regimes import Classifier, RegimeModel
 from ...schemas.settings import Layout, Regimes
 from ..events import EVENT_PREFIXES
 from ..history import History, lookbacks_of
-from ..parallel import Communicator
+from ..parallel import Communicator, one_blas_thread
 from ..statistics import independent_count
 from ..task import FitInput, FitOutput
 from .classifier import NOVEL, Labeller, TooFewWindows, fit_sample
@@ -95,7 +94,7 @@ class RegimeDataset:
         starts_us = self.starts_us[rows]
         ends_us = self.ends_us[rows]
         folds = blocked_folds(starts_us, ends_us)
-        with threadpool_limits(1, "blas"):  # keeps sums in one order, and each rank on one core
+        with one_blas_thread():
             return fit_sample(
                 windows,
                 sample,

@@ -94,7 +94,7 @@ def test_a_librarys_own_settings_may_be_repeated_but_not_changed():
         ("backtest", {"broker": "localhost:1"}),
         ("replay", {"rule": "unanimous"}),
         ("explain", {"min_confidence": 0.9}),
-        ("forecast", {"channels": "rain"}),
+        ("forecast", {"min_move": 1}),
         ("find_scenes", {"horizon": 2}),
         ("fit_regime_model", {"layers": "4m,2m,1m"}),
         ("classify_regimes", {"regime_window": 5}),

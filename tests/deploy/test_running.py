@@ -76,8 +76,8 @@ def test_every_query_of_the_dashboard_has_data(stack, panel):
 
 
 def test_every_metric_of_the_rules_exists(stack):
-    """But for that of an open alarm, which the walkthrough of the road sensors shows."""
-    for selector in set(re.findall(r"(?<!:)\b(?:tercet|process)_\w+(?:\{.*?\})?", str(RULES))) - {"tercet_alarm_open"}:
+    labelled_on_first_use = {"tercet_alarm_open", "tercet_matches_total"}  # the tests of alarms and watches show them
+    for selector in set(re.findall(r"(?<!:)\b(?:tercet|process)_\w+(?:\{.*?\})?", str(RULES))) - labelled_on_first_use:
         assert stack.query(selector), selector
     for name in {rule["record"] for rule in RULES if "record" in rule}:
         stack.wait_for(lambda name=name: len(stack.query(name)) == 2)
