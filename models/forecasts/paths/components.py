@@ -231,10 +231,13 @@ def _fit_effects(
 
     joined = np.column_stack([design, values])
     joined -= _centred_mean(joined, min(2 * width, len(values)))
-    by_slot = np.argsort(slots, kind="stable")
-    _, firsts, inverse, counts = np.unique(slots[by_slot], return_index=True, return_inverse=True, return_counts=True)
-    if counts.mean() >= 3:
-        joined[by_slot] -= (np.add.reduceat(joined[by_slot], firsts) / counts[:, None])[inverse]
+    # With too few weeks for the profile's slots, the day's still go, or a holiday would get the credit for them.
+    for cells in (slots, numbers % period):
+        order = np.argsort(cells, kind="stable")
+        _, firsts, inverse, counts = np.unique(cells[order], return_index=True, return_inverse=True, return_counts=True)
+        if counts.mean() >= 3:
+            joined[order] -= (np.add.reduceat(joined[order], firsts) / counts[:, None])[inverse]
+            break
     rows = np.flatnonzero(np.isfinite(known).any(axis=1))
     weights = _ridge_by_fold(joined[rows, :-1], joined[rows, -1], folds[rows], np.array(penalty))
     for (index, form, table), weight in zip(terms, weights.T, strict=True):
