@@ -70,6 +70,8 @@ def test_a_walkthrough_runs_and_prints_what_it_shows(page, tmp_path, request):
     for port in ("9090", "9464"):
         script = script.replace(port, str(free_port()))
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    if "road-sensors" in page or "load" in page:  # smaller models, which mine in seconds
+        environment |= {"TERCET_EPISODES": "256", "TERCET_EXAMPLES": "6000", "TERCET_GEP_RUNS": "1"}
     if "tercet worker" in script:
         environment |= {"TERCET_BROKER": request.getfixturevalue("broker").address, "TERCET_APP": Path(page).stem}
     with (tmp_path / "printed").open("w+") as printed:

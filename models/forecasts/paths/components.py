@@ -233,10 +233,10 @@ def _fit_effects(
     joined -= _centred_mean(joined, min(2 * width, len(values)))
     # With too few weeks for the profile's slots, the day's still go, or a holiday would get the credit for them.
     for cells in (slots, numbers % period):
-        order = np.argsort(cells, kind="stable")
-        _, firsts, inverse, counts = np.unique(cells[order], return_index=True, return_inverse=True, return_counts=True)
+        rows = np.argsort(cells, kind="stable")
+        _, firsts, inverse, counts = np.unique(cells[rows], return_index=True, return_inverse=True, return_counts=True)
         if counts.mean() >= 3:
-            joined[order] -= (np.add.reduceat(joined[order], firsts) / counts[:, None])[inverse]
+            joined[rows] -= (np.add.reduceat(joined[rows], firsts) / counts[:, None])[inverse]
             break
     rows = np.flatnonzero(np.isfinite(known).any(axis=1))
     weights = _ridge_by_fold(joined[rows, :-1], joined[rows, -1], folds[rows], np.array(penalty))
