@@ -6,6 +6,7 @@ python benchmarks/path_cost.py live DATA
 python benchmarks/path_cost.py fit [SERIES]
 """
 
+import gc
 import hashlib
 import resource
 import sys
@@ -81,6 +82,9 @@ def live(data: str) -> None:
     from path_peers import chronos, chronos_pipeline
 
     chronos_pipeline()
+    # As a worker does, and here for the peers too. Otherwise each collection would scan all that torch has loaded.
+    gc.freeze()
+    gc.set_threshold(50_000)
     print(f"| µs of CPU a forecast | Tercet, {LIVE_SERIES:,} series a batch | Tercet, one | mlforecast | Chronos-2 |")
     print("|---|--:|--:|--:|--:|")
     for case in CASES[:2]:

@@ -33,6 +33,12 @@ from .paths.state import PathState
 cached_iso = lru_cache(4096)(iso)
 
 
+@lru_cache(16)
+def _iso_times(times_us: bytes) -> list[str]:
+    """The series of a live batch mostly have the same targets."""
+    return list(map(cached_iso, np.frombuffer(times_us, np.int64).tolist()))
+
+
 @dataclass(frozen=True)
 class TargetBars(BarSeries):
     """The bars of what is forecast, with their covariates."""
@@ -67,6 +73,14 @@ def target_lookbacks(windows: WindowBatch, layout: Layout, measure: Measure, has
     columns = _covariate_columns(layout) if has_path else []
     covariates = windows.lookback_values[:, :, columns].reshape(len(bars), len(columns))
     return TargetBars(bars.ends_us, bars.values, bars.bars_before, covariates)
+
+
+def _own_lookbacks(bars: TargetBars, closes: np.ndarray, length: int) -> TargetBars:
+    """Returns `length` bars up to each close, end to end. A series with fewer has its first bar repeated."""
+    if (np.diff(closes) == length).all() and bars.bars_before[closes].min() >= length - 1:
+        return bars[closes[0] + 1 - length : closes[-1] + 1]  # a live batch is laid out so already
+    back = np.minimum(np.arange(length)[::-1], bars.bars_before[closes, None])
+    return bars[(closes[:, None] - back).ravel()]
 
 
 class _KnownInputs:
@@ -202,14 +216,16 @@ class PathBuilder:
         """Returns the `path` field of each close's record."""
         return [
             {
-                "target_time": list(map(cached_iso, starts_us)),
+                "target_time": _iso_times(starts_us.tobytes())[:],
                 "value": levels[self._median][:],
                 "lower": levels[self._lower][:],
                 "upper": levels[self._upper][:],
                 "mean": mean,
                 "quantiles": {label: levels[index] for label, index in self._asked.items()},
             }
-            for starts_us, levels, mean in zip(*(column.tolist() for column in batch), strict=True)
+            for starts_us, levels, mean in zip(
+                batch.starts_us, batch.quantiles.tolist(), batch.mean.tolist(), strict=True
+            )
         ]
 
     def _targets(self, times_us: np.ndarray, names: Sequence[str]) -> np.ndarray:
@@ -229,8 +245,9 @@ class PathBuilder:
         ahead: np.ndarray,
     ) -> PathInputs:
         """Gives each close a lookback of its own, as the inputs of a past bar may be revised between two closes."""
-        back = np.minimum(np.arange(self._lookback)[::-1], bars.bars_before[closes, None])
-        lookbacks = bars[(closes[:, None] - back).ravel()]
-        past = self._inputs.read(known, names, bars.ends_us[closes], lookbacks.ends_us.reshape(back.shape))
-        inputs = np.hstack([past.reshape(len(lookbacks), -1), lookbacks.covariates])
+        lookbacks = _own_lookbacks(bars, closes, self._lookback)
+        past = self._inputs.read(known, names, bars.ends_us[closes], lookbacks.ends_us.reshape(len(closes), -1))
+        inputs = past.reshape(len(lookbacks), -1)
+        if lookbacks.covariates.size:
+            inputs = np.hstack([inputs, lookbacks.covariates])
         return PathInputs(lookbacks, inputs, np.arange(1, len(closes) + 1) * self._lookback - 1, targets_us, ahead)

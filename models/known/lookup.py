@@ -47,17 +47,28 @@ class KnownLookup:
         `ends_us` is (rows, bars). `series` names the series of each row, or of all. A series' own value comes before
         that of `*`.
         """
-        filled = np.full((len(self.names), *ends_us.shape), np.nan)
         if not self.names:
-            return filled.transpose(1, 2, 0)
+            return np.empty((*ends_us.shape, 0))
         origins_us = np.array(origins_us, np.int64)
         ends_us = np.array(ends_us, np.int64, order="C")
-        starts_us = self._starts_us(ends_us)
-        for owner, rows in _rows_by_owner(known, series, len(origins_us)):
+        owners = _rows_by_owner(known, series, len(origins_us))
+        # The series of a live batch mostly have the same bars, and those without values of their own the same result.
+        is_repeat = _repeats_previous(ends_us)
+        starts_us = self._starts_us(ends_us[~is_repeat])[np.cumsum(~is_repeat) - 1]
+        is_repeat &= _repeats_previous(origins_us[:, None])
+        has_own = np.zeros(len(origins_us), bool)
+        for _, rows in owners:
+            has_own[rows] = True
+        is_repeat &= ~has_own & ~np.roll(has_own, 1)
+        kept = np.flatnonzero(~is_repeat)
+        sources = np.cumsum(~is_repeat) - 1
+        bars = (origins_us[kept], starts_us[kept], ends_us[kept])
+        filled = np.full((len(self.names), len(kept), ends_us.shape[1]), np.nan)
+        for owner, rows in [*owners, (EVERY_SERIES, kept)]:
             for name, aggregate, own in zip(self.names, self._aggregates, filled, strict=True):
-                fill_bars(*known.columns(owner, name), aggregate, rows, origins_us, starts_us, ends_us, own)
-        filled[:, starts_us < origins_us[:, None] - self.past_us] = np.nan
-        return filled.transpose(1, 2, 0)
+                fill_bars(*known.columns(owner, name), aggregate, sources[rows], *bars, own)
+        filled[:, starts_us[kept] < origins_us[kept, None] - self.past_us] = np.nan
+        return np.ascontiguousarray(filled.transpose(1, 2, 0))[sources]
 
     def holidays(self, ends_us: np.ndarray) -> np.ndarray:
         """Returns the share of each bar that falls on a holiday, in the shape of `ends_us`."""
@@ -75,15 +86,21 @@ class KnownLookup:
 
 
 def _rows_by_owner(known: KnownLog, series: str | Sequence[str], count: int) -> list[tuple[str, np.ndarray]]:
-    """The rows of each series that has values of its own, and then all rows for `*`."""
-    every_row = np.arange(count)
+    """The rows of each series that has values of its own."""
     if isinstance(series, str):
-        return [(series, every_row), (EVERY_SERIES, every_row)]
+        return [(series, np.arange(count))]
     rows = defaultdict(list)
     for row, name in enumerate(series):
         if name in known:
             rows[name].append(row)
-    return [*((name, np.array(own)) for name, own in rows.items()), (EVERY_SERIES, every_row)]
+    return [(name, np.array(own)) for name, own in rows.items()]
+
+
+def _repeats_previous(rows: np.ndarray) -> np.ndarray:
+    """Whether each row equals the one before it."""
+    repeats = np.zeros(len(rows), bool)
+    repeats[1:] = (rows[1:] == rows[:-1]).all(axis=1)
+    return repeats
 
 
 @lru_cache(64)

@@ -165,6 +165,23 @@ def test_a_path_skips_closed_days_and_a_frame_has_a_row_for_each_step(monkeypatc
     assert found["mean"].mean() == pytest.approx(0.4, abs=0.25)
 
 
+@pytest.mark.parametrize(
+    ("step", "targets"),
+    [
+        ("1h", ["03 11:30", "03 12:30", "05 09:30", "05 10:30"]),
+        ("1d", ["03 09:30", "05 09:30", "08 09:30", "09 09:30"]),
+    ],
+)
+def test_a_path_skips_a_markets_nights_holidays_and_weekends(step, targets):
+    """The exchange closed at 13:00 on 3 July 2024, and opened again on Friday 5 July."""
+    zone = "America/New_York"
+    times = pl.datetime_range(datetime(2024, 6, 3), datetime(2024, 7, 3, 11), "30m", time_zone=zone, eager=True)
+    times = times if step == "1h" else times.filter(times.dt.date() < date(2024, 7, 3))
+    frame = pl.DataFrame({"time": times, "value": 100 + np.random.default_rng(0).normal(size=len(times)).cumsum()})
+    found = forecast_steps(forecast(frame, step=step, steps=4, holidays="XNYS", **QUICK))
+    assert found["target_time"].dt.convert_time_zone(zone).dt.strftime("%d %H:%M").to_list() == targets
+
+
 def test_a_backtest_scores_each_step_beside_seasonal_naive():
     frame = demand("a", 0).with_columns(pl.col("value") - 3 * pl.col("heat"))
     result = backtest(frame, value="value", **MINING, **QUICK, steps=STEPS, refits=1, season=24)

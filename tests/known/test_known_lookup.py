@@ -112,3 +112,17 @@ def test_holidays_follow_the_local_clock_and_the_region():
 def test_a_wrong_setting_is_named(settings, message):
     with pytest.raises(TercetError, match=message):
         Options({"layers": "4h,1h,1h"} | settings).get(Layout)
+
+
+def test_rows_that_are_alike_get_what_each_would_alone():
+    log = KnownLog()
+    times_us = np.arange(6) * HOUR_US
+    log.add_many("*", "wind", times_us, np.arange(6.0), times_us - 2 * HOUR_US)
+    log.add_many("own", "wind", times_us[2:3], np.array([9.0]))
+    lookup = KnownLookup(Layout(layers="4h,1h,1h", known="wind"))
+    names = ["a", "b", "own", "c", "d", "e", "f"]
+    origins_us = np.array([1, 1, 1, 1, 2, 2, 2]) * HOUR_US
+    ends_us = (np.array([2, 2, 2, 2, 2, 3, 3])[:, None] + np.arange(4)) * HOUR_US
+    alone = [lookup.values(log, name, origins_us[[row]], ends_us[[row]])[0] for row, name in enumerate(names)]
+    np.testing.assert_array_equal(lookup.values(log, names, origins_us, ends_us), alone)
+    assert [each[1, 0] for each in alone] == [2, 2, 9, 2, 2, 3, 3]

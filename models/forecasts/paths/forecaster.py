@@ -15,7 +15,7 @@ from .features import PathInputs, extract_features
 from .regression import apply_regression
 from .residuals import component_table
 from .simd import apply_networks
-from .state import PathState, keep_pending, stretch_of
+from .state import PathState, keep_pending, learn_together, stretch_of
 from .window import float_kernel, inner_kernel
 
 _ROWS_AT_ONCE = 1536
@@ -87,12 +87,17 @@ class PathForecaster:
         # Whole numbers are modelled as spread evenly to half-way (Machado and Santos Silva, 2005), so none tie.
         actual = given.line.values[given.closes] + features.is_whole * (_uniform(times_us) - 0.5)
         never_negative = self._never_negative[seats] & features.is_non_negative
-        facts = (times_us, actual, self._stretches[seats], features.is_whole, never_negative)
+        facts = (times_us, self._stretches[seats], features.is_whole, never_negative)
         scratch = np.empty((2, max(_LEVEL_COUNT, 2 * len(self._bands.first))))
-        for index, (state, time_us, value, stretch, is_whole, floored) in enumerate(
+        # A series that comes twice must have its first path shaped before it learns from its second bar.
+        are_distinct = len(set(states)) == count
+        if are_distinct:
+            learn_together(states, self._bands, times_us, actual)
+        for index, (state, time_us, stretch, is_whole, floored) in enumerate(
             zip(states, *(each.tolist() for each in facts), strict=True)
         ):
-            state.learn(self._bands, time_us, value)
+            if not are_distinct:
+                learn_together([state], self._bands, times_us[index : index + 1], actual[index : index + 1])
             if not floored:
                 state.numbers[1] = 1
             _shape_path(

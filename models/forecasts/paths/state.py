@@ -5,6 +5,7 @@ The stretch follows the pinball loss of the 10% and 90% quantiles by gradient de
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from river import optim
@@ -47,31 +48,38 @@ class PathState:
     def __bytes__(self) -> bytes:
         return self.numbers.astype("<f8", copy=False).tobytes()
 
-    def learn(self, bands: Bands, time_us: int, actual: float) -> None:
-        """Scores the forecasts that were waiting for the bar that has closed."""
+    def conform(self, bands: Bands) -> None:
+        """Starts afresh if it was kept for other steps."""
         if self.numbers[0] != len(bands.share) or len(self.table) != len(bands.first):
             self._adopt(np.r_[len(bands.share), self.numbers[1], np.zeros(len(bands.first) * _COLUMNS)])
             self.table[:, _TARGETS:_BOUNDS] = -np.inf
-        gradient = np.zeros((len(self.table), 2))
-        if _gather(self.table, time_us, _loss.gradient(actual, self.table[:, _BOUNDS:]), gradient):
-            _optimizer.step(self.table[:, _STRETCHES:_TARGETS], gradient)
+
+
+def learn_together(states: Sequence[PathState], bands: Bands, times_us: np.ndarray, actual: np.ndarray) -> None:
+    """Scores the forecasts that were waiting for the bar that each series has closed. No series may come twice."""
+    for state in states:
+        state.conform(bands)
+    tables = np.array([state.table for state in states])
+    gradients = np.zeros((*tables.shape[:2], 2))
+    _gather(tables, times_us, _loss.gradient(actual[:, None, None], tables[..., _BOUNDS:]), gradients)
+    _optimizer.step(tables[..., _STRETCHES:_TARGETS], gradients)
+    for state, table in zip(states, tables, strict=True):
+        state.table[:] = table
 
 
 @kernel
-def _gather(table: np.ndarray, time_us: int, slopes: np.ndarray, gradient: np.ndarray) -> bool:
-    """Turns the slopes of the bounds that are due into the stretches' gradient. Returns whether any were due."""
-    is_due = False
-    for band in range(len(table)):
-        for slot in range(PENDING):
-            for side in range(2):
-                if table[band, _TARGETS + slot] == time_us // 1000 and math.isfinite(
-                    table[band, _BOUNDS + 2 * slot + side]
-                ):
-                    is_due = True
-                    slope = slopes[band, 2 * slot + side] * (1 if side else -1)
-                    for other in range(len(table)):
-                        gradient[other, side] += slope if other == band else _SHARED * slope
-    return is_due
+def _gather(tables: np.ndarray, times_us: np.ndarray, slopes: np.ndarray, gradients: np.ndarray) -> None:
+    """Turns the slopes of the bounds that are due into the gradients of each series' stretches."""
+    for series in range(len(tables)):
+        table = tables[series]
+        for band in range(len(table)):
+            for slot in range(PENDING):
+                is_due = table[band, _TARGETS + slot] == times_us[series] // 1000
+                for side in range(2):
+                    if is_due and math.isfinite(table[band, _BOUNDS + 2 * slot + side]):
+                        slope = slopes[series, band, 2 * slot + side] * (1 if side else -1)
+                        for other in range(len(table)):
+                            gradients[series, other, side] += slope if other == band else _SHARED * slope
 
 
 @kernel
