@@ -11,6 +11,7 @@ from itertools import chain, product
 import numpy as np
 
 from ...schemas.library.forecasts import FEATURES
+from ..jit import compiled_with
 from .features import (
     DRIFT,
     FIRST_LAGGED,
@@ -79,7 +80,37 @@ def _moments(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def _solve(moments: np.ndarray, sets: np.ndarray, ridges: np.ndarray) -> np.ndarray:
     """Ridge regression for each set of terms. The last row and column of the moments are the moves'."""
-    gram = moments[:-1, :-1] * sets[:, None] * sets[:, :, None]
-    diagonal = np.arange(FEATURES)
-    gram[:, diagonal, diagonal] += ridges[:, None] * moments.diagonal()[:-1] + 1e-12
-    return np.linalg.solve(gram, (moments[:-1, -1] * sets)[:, :, None])[:, :, 0]
+    coefficients = np.zeros(sets.shape)
+    _eliminate(moments, sets, ridges, np.empty(FEATURES, np.int64), np.empty(moments.shape), coefficients)
+    return coefficients
+
+
+@compiled_with(_nrt=False, error_model="numpy")
+def _eliminate(
+    moments: np.ndarray, sets: np.ndarray, ridges: np.ndarray, terms: np.ndarray, system: np.ndarray, out: np.ndarray
+) -> None:
+    """Gaussian elimination on each set's own terms, which are mostly few. `terms` and `system` are scratch.
+
+    The equations are symmetric and positive definite, so it needs only their upper triangle, and no pivoting.
+    """
+    for index in range(len(sets)):
+        size = 0
+        for term in range(sets.shape[1]):
+            if sets[index, term]:
+                terms[size] = term
+                size += 1
+        for row in range(size):
+            for column in range(row, size):
+                system[row, column] = moments[terms[row], terms[column]]
+            system[row, row] += ridges[index] * system[row, row] + 1e-12
+            system[row, size] = moments[terms[row], -1]
+        for pivot in range(size):
+            for row in range(pivot + 1, size):
+                factor = system[pivot, row] / system[pivot, pivot]
+                for column in range(row, size + 1):
+                    system[row, column] -= factor * system[pivot, column]
+        for row in range(size - 1, -1, -1):
+            rest = system[row, size]
+            for column in range(row + 1, size):
+                rest -= system[row, column] * out[index, terms[column]]
+            out[index, terms[row]] = rest / system[row, row]

@@ -34,6 +34,7 @@ _HOLDOUT_BARS_IN_ALL = 100_000
 _MANY_SERIES = 100
 _QUICK_BARS_IN_ALL = 2_000_000
 _MIN_QUICK_BARS = 1500
+_MIN_QUICK_HOLDOUT_BARS = 100
 _GEP_RUNS_DIVISOR = 3  # the first fit only shows the ensemble how good formulas are, so it makes fewer runs
 
 
@@ -69,11 +70,12 @@ def fit_series(
     step = layout.layers.step
     grid = grid_of(layout)
     series = [replace_outliers(latest(by_name[name], _MAX_BARS), grid) for name in names]
-    holdout = int(np.clip(_HOLDOUT_BARS_IN_ALL // max(len(series), 1), _MIN_HOLDOUT_BARS, _MAX_HOLDOUT_BARS))
+    has_path = settings.has_path(layout)
+    is_quick = has_path and len(series) > _MANY_SERIES
+    fewest = _MIN_QUICK_HOLDOUT_BARS if is_quick else _MIN_HOLDOUT_BARS
+    holdout = int(np.clip(_HOLDOUT_BARS_IN_ALL // max(len(series), 1), fewest, _MAX_HOLDOUT_BARS))
     training = [bars[: len(bars) - min(len(bars) // 4, holdout)] for bars in series]
     representatives, shared_index = _choose_representatives(series, settings.forecast_models)
-
-    is_quick = settings.has_path(layout) and len(series) > _MANY_SERIES
 
     def fit_params(row: int) -> _TwoFits:
         if is_quick and len(training[row]) >= _MIN_QUICK_BARS:
@@ -96,17 +98,18 @@ def fit_series(
     for row in representatives:
         comm.progress.stage(f"evolving formulas and grey orders, {len(whole_shared) + 1} of {len(representatives)}")
         bars = despike_series(series[row], grid, params[row].whole)
+        earlier = bars[: len(training[row])]
         first = fit_shared_members(
-            names[row], bars[: len(training[row])], params[row].training, grid, quicker, seed, comm.parallel_map, None
+            names[row], earlier, params[row].training, grid, quicker, seed, comm.parallel_map, None, has_path
         )
         whole = fit_shared_members(
-            names[row], bars, params[row].whole, grid, evolution, seed, comm.parallel_map, first.grey
+            names[row], bars, params[row].whole, grid, evolution, seed, comm.parallel_map, first.grey, has_path
         )
         training_shared.append(first)
         whole_shared.append(whole)
 
     paths = None
-    if names and settings.has_path(layout):
+    if names and has_path:
         own_params = {name: each.whole for name, each in zip(names, params, strict=True)}
         paths = fit_path_model(by_name, own_params, known, layout, settings, seed, comm)
 

@@ -23,6 +23,7 @@ from .state import ForecastState
 _GREY = MEMBERS.index("grey")
 _GEP = MEMBERS.index("gep")
 _NEIGHBOURS = MEMBERS.index("neighbours")
+_WINDOWS_BESIDE_A_PATH = 1024  # the neighbours are the dearest member, and add little to a path model
 
 
 @compiled
@@ -43,12 +44,13 @@ def fit_shared_members(
     seed: int,
     parallel_map: ParallelMap,
     grey: GreyModel | None,
+    has_path: bool,
 ) -> SharedModels:
     """Fits them on one series. If `grey` was fitted on most of these bars, its orders and weights are reused."""
     numbers = bar_numbers(grid, bars.ends_us - 1)
     breaks = np.flatnonzero(bars.bars_before == 0)
     adjusted = np.insert(bars.values / seasonal_factors(params.season, numbers), breaks, np.nan)
-    recent = bars[-MAX_WINDOWS - RECENT_BARS :]
+    recent = bars[-(_WINDOWS_BESIDE_A_PATH if has_path else MAX_WINDOWS) - RECENT_BARS :]
     rows = 24 if grid.step_us < DAY_US else 1
     return SharedModels(
         series=series,

@@ -175,8 +175,8 @@ def test_a_path_skips_closed_days_and_a_frame_has_a_row_for_each_step(monkeypatc
 def test_a_path_skips_a_markets_nights_holidays_and_weekends(step, targets):
     """The exchange closed at 13:00 on 3 July 2024, and opened again on Friday 5 July."""
     zone = "America/New_York"
-    times = pl.datetime_range(datetime(2024, 6, 3), datetime(2024, 7, 3, 11), "30m", time_zone=zone, eager=True)
-    times = times if step == "1h" else times.filter(times.dt.date() < date(2024, 7, 3))
+    times = pl.datetime_range(date(2024, 6, 3), date(2024, 7, 4), "30m", time_zone=zone, eager=True)[:-26]  # to 11:00
+    times = times if step == "1h" else times.filter(times.dt.hour() == 12)
     frame = pl.DataFrame({"time": times, "value": 100 + np.random.default_rng(0).normal(size=len(times)).cumsum()})
     found = forecast_steps(forecast(frame, step=step, steps=4, holidays="XNYS", **QUICK))
     assert found["target_time"].dt.convert_time_zone(zone).dt.strftime("%d %H:%M").to_list() == targets

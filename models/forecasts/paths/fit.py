@@ -24,8 +24,8 @@ _FEWEST_BARS = 40
 """A shorter series gets the pooled parameters."""
 
 # How many closes each stage reads. They bound the time and the memory, however many series there are.
-_REGRESSION_CLOSES = 600_000
-_OWN_CLOSES = (500, 30_000)
+_REGRESSION_CLOSES = 240_000
+_OWN_CLOSES = (240, 30_000)
 _MOST_TARGETS = 8_000_000
 _NETWORK_ROWS = 300_000
 _POOLED_CLOSES = 20_000
