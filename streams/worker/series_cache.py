@@ -304,18 +304,24 @@ class _KeyedStates:
             stored.pop(series, None)
 
     def changes(self) -> Iterator[StateRecord]:
-        for prefix, state in self._by_prefix.items():
-            sizes = self._saved_sizes[prefix]
-            for series in state.changed:
-                saved = state.save(series)
-                self._saved_bytes += len(saved) - sizes.get(series, 0)
-                sizes[series] = len(saved)
-                key = prefix + series.encode()
-                if prefix in self._stored:
-                    stored = self._stored[prefix].get(series, b"")
-                    yield from state_format.encode_pages(key, saved, stored, state_format.PAGE_BYTES[prefix])
-                else:
-                    yield key, saved
+        for prefix in self._by_prefix:
+            changed = self._save_changed(prefix)
+            if prefix in self._stored:
+                stored = self._stored[prefix]
+                values = ((prefix + series.encode(), saved, stored.get(series, b"")) for series, saved in changed)
+                yield from state_format.encode_pages(values, state_format.PAGE_BYTES[prefix])
+            else:
+                yield from ((prefix + series.encode(), saved) for series, saved in changed)
+
+    def _save_changed(self, prefix: bytes) -> Iterator[tuple[str, bytes]]:
+        """Yields each changed series and its value, and notes its size."""
+        state = self._by_prefix[prefix]
+        sizes = self._saved_sizes[prefix]
+        for series in state.changed:
+            saved = state.save(series)
+            self._saved_bytes += len(saved) - sizes.get(series, 0)
+            sizes[series] = len(saved)
+            yield series, saved
 
     def mark_saved(self) -> None:
         for prefix, stored in self._stored.items():

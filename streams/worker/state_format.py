@@ -42,6 +42,7 @@ markers by which `StateStore` notices lost writes. Numbers in both are decimal t
 """
 
 import struct
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from operator import not_
@@ -273,6 +274,7 @@ class OpenRecordV1(NamedTuple):
 _OPEN_HEAD = struct.Struct("<4q")
 _RECENT_HEAD = struct.Struct("<q")
 _WORD_BYTES = 8
+_COMPARED_BYTES = 48 << 10  # enough to share numpy's cost for each call, and within the CPU's cache
 _PAGE_NUMBER = struct.Struct(">I")
 _decode_held = msgspec.msgpack.Decoder(list[HeldTick]).decode
 
@@ -331,22 +333,40 @@ def encode_older(keys: list[bytes], rows: np.ndarray) -> Iterator[StateRecord]:
     return _with_keys(OLDER_PREFIX, keys, _to_bytes(rows))
 
 
-def encode_pages(key: bytes, value: bytes, stored: bytes, page_bytes: int) -> Iterator[StateRecord]:
-    """Yields the records that turn the pages of the `stored` value into those of `value`.
+def encode_pages(changes: Iterable[tuple[bytes, bytes, bytes]], page_bytes: int) -> Iterator[StateRecord]:
+    """For each key, value and stored value, yields the records that turn the stored pages into those of the value.
 
-    >>> list(encode_pages(b"t/a", b"same....changed.", b"same....original", page_bytes=8))
+    >>> list(encode_pages([(b"t/a", b"same....changed.", b"same....original")], page_bytes=8))
     [(b't/a\\xff\\x00\\x00\\x00\\x08', b'changed.')]
     """
-    if len(value) != len(stored):
-        yield key, _PAGE_NUMBER.pack(len(value)) if value else b""
-    size = -(-max(len(value), len(stored)) // _WORD_BYTES) * _WORD_BYTES
-    value = value.ljust(size, b"\0")
-    differs = (np.frombuffer(value, np.uint64) != np.frombuffer(stored.ljust(size, b"\0"), np.uint64)).tobytes()
+    chunk = []
+    chunk_bytes = 0
+    for key, value, stored in changes:
+        if len(value) != len(stored):
+            yield key, _PAGE_NUMBER.pack(len(value)) if value else b""
+        size = -(-max(len(value), len(stored)) // page_bytes) * page_bytes
+        chunk.append((key, chunk_bytes, value.ljust(size, b"\0"), stored.ljust(size, b"\0")))
+        chunk_bytes += size
+        if chunk_bytes >= _COMPARED_BYTES:
+            yield from _changed_pages(chunk, page_bytes)
+            chunk = []
+            chunk_bytes = 0
+    if chunk:
+        yield from _changed_pages(chunk, page_bytes)
+
+
+def _changed_pages(chunk: list[tuple[bytes, int, bytes, bytes]], page_bytes: int) -> Iterator[StateRecord]:
+    """Compares many values at once. Each has its key, its start in the chunk, and whole pages as new and as stored."""
+    keys, starts, values, stored = zip(*chunk, strict=True)
+    pages = b"".join(values)
+    differs = (np.frombuffer(pages, np.uint64) != np.frombuffer(b"".join(stored), np.uint64)).tobytes()
     word = differs.find(True)
     while word >= 0:
-        offset = word * _WORD_BYTES // page_bytes * page_bytes
-        yield key + PAGE_SEPARATOR + _PAGE_NUMBER.pack(offset), value[offset : offset + page_bytes].rstrip(b"\0")
-        word = differs.find(True, (offset + page_bytes) // _WORD_BYTES)
+        start = word * _WORD_BYTES // page_bytes * page_bytes
+        index = bisect_right(starts, start) - 1
+        key = keys[index] + PAGE_SEPARATOR + _PAGE_NUMBER.pack(start - starts[index])
+        yield key, pages[start : start + page_bytes].rstrip(b"\0")
+        word = differs.find(True, (start + page_bytes) // _WORD_BYTES)
 
 
 def decode_pages(size: bytes, pages: Iterable[StateRecord]) -> bytes:

@@ -118,13 +118,17 @@ def test_a_worker_with_no_library_equals_the_file_across_a_kill(broker, tmp_path
         assert "-9 is outside the range so far" in explained
 
 
-def test_pages_give_back_any_value_after_any_other():
+def test_pages_give_back_any_values_after_any_others():
     rng = np.random.default_rng(0)
     store = {}
-    stored = b""
-    for size in rng.integers(1, 100, 300):
-        value = (rng.integers(1, 256, size) * (rng.random(size) < 0.1)).astype(np.uint8).tobytes()
-        store.update(encode_pages(b"k", value, stored, page_bytes=16))
-        pages = [(key.removeprefix(b"k" + PAGE_SEPARATOR), page) for key, page in store.items() if key != b"k" and page]
-        stored = decode_pages(store[b"k"], pages)
-        assert stored == value
+    stored = dict.fromkeys([b"a", b"b", b"c", b"d"], b"")
+    for turn in range(100):
+        sizes = rng.integers(0, 100, 4) * (600 if turn % 50 == 48 else 1)  # large ones are compared in several chunks
+        values = [(rng.integers(1, 256, size) * (rng.random(size) < 0.1)).astype(np.uint8).tobytes() for size in sizes]
+        store.update(encode_pages(zip(stored, values, stored.values(), strict=True), page_bytes=16))
+        store = {key: value for key, value in store.items() if value}
+        for name in stored:
+            prefix = name + PAGE_SEPARATOR
+            pages = [(key.removeprefix(prefix), page) for key, page in store.items() if key.startswith(prefix)]
+            stored[name] = decode_pages(store[name], pages) if name in store else b""
+        assert list(stored.values()) == values
