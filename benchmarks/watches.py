@@ -26,7 +26,7 @@ from streams.harness import PartitionHarness
 
 WATCHES = 100
 SERIES = 1000
-WARM_UP_BARS = 130
+WARM_UP_BARS = 160  # the ring is full, and as at most times, its newest bar is not on the header's page
 TIMED_BARS = 20
 HISTORY_BARS = 20_000
 TARGET_US = 20

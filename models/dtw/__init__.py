@@ -11,6 +11,7 @@ this.
 Start with `simd.py`, the recurrence, and `search.py`, which packs windows for it. `distances.py` is the public function
 for values of any scale. `kmeans.py` clusters windows, and averages each cluster with `barycentre.py`.
 `subsequence.py` searches long series, with the kernel of `scan.py` and the lower bounds of `bounds.py`.
+`cascade.py` has those bounds for one window at a time.
 """
 
 from .distances import distances

@@ -29,7 +29,9 @@ _MASK = ir.IntType(BOUND_LANES)
 _index = cgutils.intp_t
 
 TIME, LOWER, UPPER = range(3)
-"""The columns of an `Envelope`'s arrays. In `by_time`, the first has the query's value."""
+"""The columns of an `Envelope`'s arrays."""
+VALUE = 0
+"""In `by_time`, the query's value takes the place of the time."""
 
 
 class Envelope(NamedTuple):
@@ -46,22 +48,16 @@ class Envelope(NamedTuple):
     def of(cls, query: np.ndarray, radius: int, dtype: type[np.floating]) -> Self:
         """Returns the envelope of a normalised (time, channels) query."""
         length, channels = query.shape
-        by_time = np.empty((channels, length, 3))
-        _fill_envelope(np.ascontiguousarray(query), radius, by_time)
+        by_time = np.empty((channels, length, 3), dtype)
         by_cost = np.empty((channels, length + -length % _POINTS_PER_CHECK, 3), dtype)
-        by_cost[:, length:] = (0, -np.inf, np.inf)
-        for channel, rows in enumerate(by_time):
-            likely_cost = np.maximum(rows[:, LOWER], -rows[:, UPPER])
-            likely_cost[:: length - 1] = np.inf
-            times = np.argsort(-likely_cost, kind="stable")
-            by_cost[channel, :length] = rows[times]
-            by_cost[channel, :2, LOWER:] = rows[:: length - 1, :1]
-            by_cost[channel, :length, TIME] = times
-        return cls(by_time.astype(dtype), by_cost)
+        likely_costs = np.empty((channels, length))
+        _fill_by_time(np.ascontiguousarray(query), radius, by_time, likely_costs)
+        _fill_by_cost(by_time, (-likely_costs).argsort(kind="stable"), by_cost)
+        return cls(by_time, by_cost)
 
 
 @kernel
-def _fill_envelope(query: np.ndarray, radius: int, out: np.ndarray) -> None:
+def _fill_by_time(query: np.ndarray, radius: int, out: np.ndarray, likely_costs: np.ndarray) -> None:
     length, channels = query.shape
     for channel in range(channels):
         for time in range(length):
@@ -70,9 +66,26 @@ def _fill_envelope(query: np.ndarray, radius: int, out: np.ndarray) -> None:
             for other in range(max(time - radius, 0), min(time + radius + 1, length)):
                 lower = min(lower, query[other, channel])
                 upper = max(upper, query[other, channel])
-            out[channel, time, 0] = query[time, channel]
+            out[channel, time, VALUE] = query[time, channel]
             out[channel, time, LOWER] = lower
             out[channel, time, UPPER] = upper
+            likely_costs[channel, time] = max(lower, -upper) if 0 < time < length - 1 else np.inf
+
+
+@kernel
+def _fill_by_cost(by_time: np.ndarray, times: np.ndarray, out: np.ndarray) -> None:
+    channels, length = times.shape
+    for channel in range(channels):
+        for point in range(length):
+            time = times[channel, point]
+            is_end = time == 0 or time == length - 1
+            out[channel, point, TIME] = time
+            out[channel, point, LOWER] = by_time[channel, time, VALUE if is_end else LOWER]
+            out[channel, point, UPPER] = by_time[channel, time, VALUE if is_end else UPPER]
+        for point in range(length, out.shape[1]):
+            out[channel, point, TIME] = 0
+            out[channel, point, LOWER] = -np.inf
+            out[channel, point, UPPER] = np.inf
 
 
 class _BoundEmitter:
@@ -217,7 +230,7 @@ def add_improvement(typing_context: Any, lanes: Any, by_time: Any, sizes: Any, s
                 extend(clipped_at(builder.add(shared, slot.index)))
                 lower = code.smaller(builder.load(builder.gep(lows, [slot.index]), align=4), builder.load(low))
                 upper = code.larger(builder.load(builder.gep(highs, [slot.index]), align=4), builder.load(high))
-                code.add_excess(code.broadcast(code.envelope(builder.add(first, slot.index), 0)), lower, upper)
+                code.add_excess(code.broadcast(code.envelope(builder.add(first, slot.index), VALUE)), lower, upper)
             code.abandon_if_all_beyond(block)
         return code.finish()
 

@@ -79,8 +79,9 @@ class Workspace(NamedTuple):
     def of(cls, query: Query) -> Self:
         length, channels = query.points.shape
         windows = length + BOUND_LANES
-        block = aligned_floats(length * channels * LANES)
-        block[:] = 0
+        block_size = length * channels * LANES
+        vectors = aligned_floats(block_size + (2 * query.radius + 3) * LANES)
+        vectors.fill(0)
         return cls(
             query=query.points.astype(np.float32, order="C"),
             sums=np.zeros((2, windows)),
@@ -88,10 +89,10 @@ class Workspace(NamedTuple):
             scales=np.zeros((channels, windows)),
             rounded=np.zeros((channels, 3, 2 * windows), np.float32),
             bounds=np.zeros(windows, np.float32),
-            block=block,
+            block=vectors[:block_size],
             packed=np.empty(LANES, np.int64),
             squared=np.empty(LANES, np.float32),
-            band=aligned_floats((2 * query.radius + 3) * LANES),
+            band=vectors[block_size:],
         )
 
 
@@ -214,12 +215,14 @@ def _set_scales(reference: float, size: int, floor: float, query: Query, channel
     rounded_scales = space.rounded[channel, 1]
     rounded_shifts = space.rounded[channel, 2]
     bounds = space.bounds
+    # As one loop, or with a load in a branch, these would not be vectorised.
     for window in range(size):
-        scale = scales[window]
-        is_safe = (scale > 1 / _SAFE_SCALE) & (scale < _SAFE_SCALE)
-        rounded_scales[window] = scale
-        rounded_shifts[window] = shifts[window] if is_safe else np.nan
-        bounds[window] = np.float32(0) if scale else bounds[window]
+        rounded_scales[window] = scales[window]
+    for window in range(size):
+        is_safe = (scales[window] > 1 / _SAFE_SCALE) & (scales[window] < _SAFE_SCALE)
+        rounded_shifts[window] = np.float32(shifts[window]) + np.float32(0 if is_safe else np.nan)
+    for window in range(size):
+        bounds[window] = min(bounds[window], np.float32(0 if scales[window] else np.inf))
 
 
 @_inlined

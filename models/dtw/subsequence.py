@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import compiled
+from ..jit import compiled, kernel
 from .bounds import Envelope
 from .scan import COUNT, LIMIT, Nearest, Query, Spans, Workspace, scan
 
@@ -47,76 +47,111 @@ def nearest_subsequences(
     [4]
     """
     length, channels = query.points.shape
-    spans = Spans(*(column[spans.stops > spans.firsts] for column in spans))
     # The kernel tests no bounds.
-    is_inside = (spans.firsts >= 0) & (spans.stops + length - 1 <= values.shape[1])
-    if not (0 <= query.radius < length > 1 and is_inside.all() and len(values) == spans.floors.shape[1] == channels):
+    windows = _count_windows(spans, values.shape[1] - length + 1)
+    if not (0 <= query.radius < length > 1 and windows >= 0 and len(values) == spans.floors.shape[1] == channels):
         raise ValueError("the query, the spans and the values do not fit each other")
     values = np.ascontiguousarray(values, np.float64)
     envelope = Envelope.of(query.points, query.radius, np.float32)
     space = Workspace.of(query)
 
-    def within_limit(spans: Spans, matches: int, limit: float) -> tuple[np.ndarray, np.ndarray]:
-        found = Nearest.of(_count_windows(spans), matches, limit)
+    def ranked(spans: Spans, found: Nearest) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the windows that are within the final limit, nearest first, and their squared distances."""
         scan(values, spans, query, envelope, space, found)
-        rows = np.flatnonzero(found.squared[: int(found.progress[COUNT])] <= found.progress[LIMIT])
-        return found.firsts[rows], found.squared[rows]
+        kept = _drop_beyond_limit(found)
+        order = found.squared[:kept].argsort(kind="stable")
+        return found.firsts[order], found.squared[order]
 
     limit = within * within * query.points.size
-    sample = _sample(spans)
-    sampled, sampled_squared = within_limit(sample, len(sample.firsts) + 1, np.inf)
-    best = _pick_apart(sampled, sampled_squared, 2 * length - 1, count)
+    sample = _sample(spans, windows)
+    sampled, sampled_squared = ranked(sample, Nearest.of(len(sample.firsts), len(sample.firsts) + 1, np.inf))
+    best = _pick_apart(sampled, 2 * length - 1, count)
     if len(best) == count:
         limit = min(limit, (float(sampled_squared[best[-1]]) ** 0.5 * (1 + _SAMPLE_SLACK) + _SAMPLE_SLACK) ** 2)
-    firsts, squared = within_limit(spans, count, limit)
+    firsts, squared = ranked(spans, Nearest.of(windows, count, limit))
 
-    matches = _pick_apart(firsts, squared, length, count)
-    median = np.sort(sampled_squared)[len(sampled) // 2] if len(sampled) else np.nan
+    matches = _pick_apart(firsts, length, count)
+    median = sampled_squared[len(sampled) // 2] if len(sampled) else np.nan
     return Subsequences(
         firsts=firsts[matches],
         distances=np.sqrt(squared[matches].astype(np.float64) / query.points.size),
-        as_close=np.searchsorted(np.sort(squared), squared[matches], side="right"),
-        windows=_count_windows(spans),
+        as_close=squared.searchsorted(squared[matches], side="right"),
+        windows=windows,
         median_distance=(float(median) / query.points.size) ** 0.5,
     )
 
 
-def _count_windows(spans: Spans) -> int:
-    return int((spans.stops - spans.firsts).sum())
+# These steps are compiled because, on a short series, numpy's cost for each call would be as much as the scan's.
 
 
-def _sample(spans: Spans) -> Spans:
+@kernel
+def _count_windows(spans: Spans, stop: int) -> int:
+    """Returns how many windows the spans have, or -1 if one is not in `range(stop)`."""
+    windows = 0
+    for span in range(len(spans.firsts)):
+        if spans.stops[span] > spans.firsts[span]:
+            if spans.firsts[span] < 0 or spans.stops[span] > stop:
+                return -1
+            windows += spans.stops[span] - spans.firsts[span]
+    return windows
+
+
+def _sample(spans: Spans, windows: int) -> Spans:
     """Returns windows that are spread evenly over the spans, but at no fixed interval, which a cycle could match."""
-    stops = np.cumsum(spans.stops - spans.firsts)
-    windows = stops[-1] if len(stops) else 0
     # The shares are more than a third of their mean spacing apart, so no window is drawn twice.
     numbers = (_SAMPLED_SHARES * windows).astype(np.int64) if windows > 3 * _SAMPLED_WINDOWS else np.arange(windows)
-    chosen = np.searchsorted(stops, numbers, side="right")
-    firsts = spans.stops[chosen] - stops[chosen] + numbers
-    return Spans(firsts, firsts + 1, spans.floors[chosen])
+    sample = Spans(np.empty_like(numbers), np.empty_like(numbers), np.empty((len(numbers), spans.floors.shape[1])))
+    _select_windows(spans, numbers, sample)
+    return sample
 
 
-def _pick_apart(firsts: np.ndarray, squared: np.ndarray, spacing: int, count: int) -> np.ndarray:
-    """Returns the rows of up to `count` windows, nearest first, skipping any within `spacing` of an earlier pick."""
-    picked = np.empty(min(count, len(firsts)), np.int64)
-    cells = np.zeros(firsts.max(initial=0) // spacing + 3, np.int64)
-    return picked[: _pick(firsts, np.argsort(squared, kind="stable"), spacing, cells, picked)]
+@kernel
+def _select_windows(spans: Spans, numbers: np.ndarray, out: Spans) -> None:
+    """Fills `out` with a span for each of some windows, which are numbered through all the spans, in rising order."""
+    span = -1
+    passed = 0
+    for row, number in enumerate(numbers):
+        while passed <= number:
+            span += 1
+            passed += max(spans.stops[span] - spans.firsts[span], 0)
+        out.firsts[row] = spans.stops[span] - passed + number
+        out.stops[row] = out.firsts[row] + 1
+        for channel in range(spans.floors.shape[1]):
+            out.floors[row, channel] = spans.floors[span, channel]
+
+
+@kernel
+def _drop_beyond_limit(found: Nearest) -> int:
+    """Moves the windows that are still within the limit to the front, in order, and returns how many they are."""
+    kept = 0
+    for row in range(int(found.progress[COUNT])):
+        if found.squared[row] <= found.progress[LIMIT]:
+            found.firsts[kept] = found.firsts[row]
+            found.squared[kept] = found.squared[row]
+            kept += 1
+    return kept
 
 
 @compiled
-def _pick(firsts: np.ndarray, order: np.ndarray, spacing: int, cells: np.ndarray, picked: np.ndarray) -> int:
-    """Each of `cells` covers `spacing` indices, and so at most one pick. It holds that index plus one, or else 0."""
-    count = 0
-    for row in order:
-        cell = firsts[row] // spacing + 1
+def _pick_apart(firsts: np.ndarray, spacing: int, count: int) -> np.ndarray:
+    """Returns the rows of up to `count` windows, in order, skipping any within `spacing` of an earlier pick."""
+    latest = 0
+    for first in firsts:
+        latest = max(latest, first)
+    # A cell covers `spacing` indices, and so at most one pick. It holds that index plus one, or else 0.
+    cells = np.zeros(latest // spacing + 3, np.int64)
+    rows = np.zeros(min(count, len(firsts)), np.int64)
+    picked = 0
+    for row, first in enumerate(firsts):
+        if picked == count:
+            break
+        cell = first // spacing + 1
         is_free = True
         for neighbour in range(cell - 1, cell + 2):
-            if cells[neighbour] and abs(cells[neighbour] - 1 - firsts[row]) < spacing:
+            if cells[neighbour] and abs(cells[neighbour] - 1 - first) < spacing:
                 is_free = False
         if is_free:
-            cells[cell] = firsts[row] + 1
-            picked[count] = row
-            count += 1
-            if count == len(picked):
-                break
-    return count
+            cells[cell] = first + 1
+            rows[picked] = row
+            picked += 1
+    return rows[:picked]

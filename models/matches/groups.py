@@ -13,12 +13,11 @@ from ..bars import Bars
 from ..bars.aggregate import BY_MEAN
 from ..bars.grid import grid_of
 from ..bars.rings import BarColumns
-from ..bars.tables import FIRST_COVARIATE, MEAN
 from ..dtw.bounds import Envelope
 from ..task import TaskOutput
 from . import live
 from .search import make_query
-from .table import channel_indices, is_among
+from .table import channel_indices, compared_columns, is_among
 
 _MATCHES_PER_PASS = 4 * MAX_WATCHES
 _ROUNDING_DISTANCE = 1e-6  # so that an exact repeat is within a limit of 0
@@ -124,15 +123,18 @@ def _group_arrays(watches: list[Watch], layout: Layout) -> live.GroupArrays:
     capacity = int(lengths.max())
     channels = len(first.columns)
     points = np.zeros((len(watches), capacity, channels))
-    envelopes = np.zeros((len(watches), channels, capacity, 3))
+    envelopes = np.zeros((len(watches), channels, 3, capacity))
+    probes = np.zeros((len(watches), channels, live.PROBES, 3))
     for number, (query, length) in enumerate(zip(queries, lengths, strict=True)):
         points[number, :length] = query.points
-        envelopes[number, :, :length] = Envelope.of(query.points, query.radius, np.float64).by_cost[:, :length]
+        envelope = Envelope.of(query.points, query.radius, np.float64)
+        envelopes[number, :, :, :length] = envelope.by_time.swapaxes(1, 2)
+        probes[number] = envelope.by_cost[:, : live.PROBES]
     return live.GroupArrays(
         grid=grid_of(layout, first.step),
         max_gap_us=first.max_gap.us if first.max_gap else 0,
         row=live.RowLayout.of(capacity, channels, len(watches)),
-        columns=np.array([MEAN, *(FIRST_COVARIATE + index for index in indices)]),
+        columns=np.array(compared_columns(layout, first)),
         aggregates=np.array([BY_MEAN, *(AGGREGATES.index(layout.channels[index].aggregate) for index in indices)]),
         lengths=lengths,
         radii=np.array([query.radius for query in queries]),
@@ -140,6 +142,7 @@ def _group_arrays(watches: list[Watch], layout: Layout) -> live.GroupArrays:
         rules=np.array([np.column_stack([query.centres, query.units, query.flat_limits]) for query in queries]),
         points=points,
         envelopes=envelopes,
+        probes=probes,
     )
 
 
@@ -162,4 +165,4 @@ class WatchState:
             words = words[size:]
 
     def __bytes__(self) -> bytes:
-        return b"".join(row.tobytes() for row in self.rows.values())
+        return b"".join(map(np.ndarray.tobytes, self.rows.values()))

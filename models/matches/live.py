@@ -15,7 +15,7 @@ from ..bars.grid import Grid, bar_around
 from ..bars.rings import BarColumns
 from ..bars.tables import COUNT
 from ..dtw.bounds import LOWER, TIME, UPPER
-from ..dtw.distances import squared_distance_within
+from ..dtw.cascade import BOUND_SLACK, CascadeSpace, cascade, squared_excess
 from ..dtw.scan import normalisation
 from ..jit import compiled_with
 from .search import FLAT_SHARE
@@ -30,7 +30,10 @@ OPEN_START_US = 10
 OPEN_END_US = 11  # equal to the start, if no bar is open
 HEADER_WORDS = 12
 
+_CENTRE, _UNIT, _FLAT_LIMIT = range(3)  # the columns of `GroupArrays.rules`
+
 NOT_WATCHED = END_OF_DATA_US
+PROBES = 4  # so many of a window's points rule most windows out
 _USUAL_MOVE_BARS = 4096  # the usual move is a mean over about this many
 
 _kernel = compiled_with(_nrt=False, error_model="numpy")
@@ -75,7 +78,9 @@ class GroupArrays(NamedTuple):
     points: np.ndarray
     """(watches, capacity, channels)"""
     envelopes: np.ndarray
-    """(watches, channels, capacity, 3), with the costliest points first."""
+    """(watches, channels, 3, capacity), as `cascade` takes them."""
+    probes: np.ndarray
+    """(watches, channels, PROBES, 3): the first points of `Envelope.by_cost`."""
 
 
 class Scratch(NamedTuple):
@@ -87,9 +92,7 @@ class Scratch(NamedTuple):
     """(channels, capacity + 1, 2): of the latest n of those, and of their squares."""
     scales: np.ndarray
     """(channels, 2): the scale and the shift for one watch."""
-    window: np.ndarray
-    budgets: np.ndarray
-    costs: np.ndarray
+    space: CascadeSpace
 
     @classmethod
     def of(cls, capacity: int, channels: int) -> "Scratch":
@@ -97,9 +100,7 @@ class Scratch(NamedTuple):
             latest=np.zeros((channels, capacity)),
             sums=np.zeros((channels, capacity + 1, 2)),
             scales=np.zeros((channels, 2)),
-            window=np.zeros((capacity, channels)),
-            budgets=np.zeros(capacity),
-            costs=np.zeros(capacity + 1),
+            space=CascadeSpace.of(capacity, channels),
         )
 
 
@@ -243,10 +244,13 @@ def _test_watches(
         out.tested[watch] += 1
         oldest = newest + 1 - length + (row[CAPACITY] if newest + 1 < length else 0)
         start_us = row[_slot_at(oldest, group) + len(group.columns)]
-        if start_us < free_from_us or not _is_within_bound(reals, newest_at, watch, group, scratch):
+        if start_us < free_from_us or not _passes_probes(reals, newest_at, watch, group, scratch):
             continue
-        squared = _squared_distance(watch, group, scratch)
-        if squared <= group.limits[watch]:
+        limit = group.limits[watch]
+        query = group.points[watch, :length]
+        envelope = group.envelopes[watch]
+        squared = cascade(scratch.latest, scratch.scales, query, envelope, group.radii[watch], limit, scratch.space)
+        if squared <= limit:
             row[group.row.free_from_us + watch] = row[CLOSED_US]
             mean = scratch.sums[0, length, 0] / length
             place = out.places[out.counts[0]]
@@ -282,57 +286,23 @@ def _sum_latest(row: np.ndarray, reals: np.ndarray, newest: int, group: GroupArr
 
 
 @_inlined
-def _is_within_bound(reals: np.ndarray, newest_at: int, watch: int, group: GroupArrays, scratch: Scratch) -> bool:
-    """Sets the window's scales, and returns whether it is not flat and LB_Keogh leaves it within the watch's limit."""
+def _passes_probes(reals: np.ndarray, newest_at: int, watch: int, group: GroupArrays, scratch: Scratch) -> bool:
+    """Sets the window's scales, and returns whether it is not flat and its probed points are within the limit."""
     channels, capacity = scratch.latest.shape
     length = group.lengths[watch]
-    left = group.limits[watch]
+    bound = 0.0
     is_flat = True
     for channel in range(channels):
         rule = group.rules[watch, channel]
         sums = scratch.sums[channel, length]
-        floor = min(FLAT_SHARE * reals[group.row.usual_moves + channel], rule[2])
-        scale, shift = normalisation(sums[0], sums[1], length, reals[newest_at + channel], floor, rule[0], rule[1])
+        floor = min(FLAT_SHARE * reals[group.row.usual_moves + channel], rule[_FLAT_LIMIT])
+        newest = reals[newest_at + channel]
+        scale, shift = normalisation(sums[0], sums[1], length, newest, floor, rule[_CENTRE], rule[_UNIT])
         scratch.scales[channel, 0] = scale
         scratch.scales[channel, 1] = shift
         is_flat &= scale == 0
-        window = scratch.latest[channel, capacity - length :]
-        envelope = group.envelopes[watch, channel]
-        for point in range(length):
-            left -= _excess(window[uintp(int(envelope[point, TIME]))] * scale + shift, envelope, point)
-            if left < 0:
-                return False
-    return not is_flat
-
-
-@_inlined
-def _excess(value: float, envelope: np.ndarray, point: int) -> float:
-    """The squared distance of a value from one point of an envelope."""
-    excess = value - min(max(value, envelope[point, LOWER]), envelope[point, UPPER])
-    return excess * excess
-
-
-@_kernel
-def _squared_distance(watch: int, group: GroupArrays, scratch: Scratch) -> float:
-    """The window's sum of squares, or infinity as soon as that and the bound on its later points pass the limit."""
-    channels, capacity = scratch.latest.shape
-    length = group.lengths[watch]
-    budgets = scratch.budgets[:length]
-    for time in range(length):
-        budgets[time] = 0
-    for channel in range(channels):
-        envelope = group.envelopes[watch, channel]
-        for point in range(length):
-            time = int(envelope[point, TIME])
-            value = scratch.latest[channel, capacity - length + time] * scratch.scales[channel, 0]
-            scratch.window[time, channel] = value + scratch.scales[channel, 1]
-            budgets[time] += _excess(scratch.window[time, channel], envelope, point)
-    left = group.limits[watch]
-    for time in range(length - 1, -1, -1):
-        bound = budgets[time]
-        budgets[time] = left
-        left -= bound
-    window = scratch.window[:length]
-    return squared_distance_within(
-        window, group.points[watch, :length], group.radii[watch], 1.0, budgets, scratch.costs
-    )
+        probes = group.probes[watch, channel]
+        for probe in range(PROBES):
+            value = scratch.latest[channel, uintp(capacity - length + int(probes[probe, TIME]))]
+            bound += squared_excess(value * scale + shift, probes[probe, LOWER], probes[probe, UPPER])
+    return not is_flat and bound <= group.limits[watch] * BOUND_SLACK

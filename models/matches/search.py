@@ -8,6 +8,7 @@ from ...schemas.time import iso
 from ...schemas.watches import Example
 from ..dtw.scan import ROUNDING, Query, Spans
 from ..dtw.subsequence import Subsequences, nearest_subsequences
+from ..jit import kernel
 from .table import SearchTable
 
 FLAT_SHARE = 0.1
@@ -26,25 +27,40 @@ class Stretch(NamedTuple):
 
 def deviations(values: np.ndarray) -> np.ndarray:
     """Returns the standard deviation of each channel of (bars, channels) values, or 0 if it is only rounding."""
-    deviation = (values - values[-1]).std(axis=0)
-    return np.where(deviation > ROUNDING * np.abs(values[-1]), deviation, 0)
+    return np.array([_mean_and_deviation(np.array(column, np.float64))[1] for column in values.T])
 
 
 def make_query(example: Example) -> Query:
     """Returns the example z-normalised, and the normalisation of windows that its `compare` asks for."""
-    values = np.array(example.values)
-    own = np.full(values.shape[1], np.nan)
-    deviation = deviations(values)
-    units = np.where(deviation > 0, deviation, 1)  # a flat channel is compared in its own units
-    differences = values - values[-1]
-    mean = differences.mean(axis=0)
-    return Query(
-        points=(differences - mean) / units * (deviation > 0),
-        centres=values[-1] + mean if example.compare == "level" else own,
-        units=own if example.compare == "shape" else units,
-        flat_limits=np.where(deviation > 0, FLAT_SHARE * deviation, np.inf),
-        radius=min(round(example.warp * len(values)), len(values) - 1),
-    )
+    columns = [np.array(column, np.float64) for column in zip(*example.values, strict=True)]
+    length = len(example.values)
+    points = np.zeros((length, len(columns)))
+    centres = []
+    units = []
+    flat_limits = []
+    for channel, column in enumerate(columns):
+        mean, deviation = _mean_and_deviation(column)
+        if deviation:
+            points[:, channel] = (column - column[-1] - mean) / deviation
+        centres.append(column[-1] + mean if example.compare == "level" else np.nan)
+        units.append(np.nan if example.compare == "shape" else deviation or 1.0)  # a flat channel keeps its own units
+        flat_limits.append(FLAT_SHARE * deviation if deviation else np.inf)
+    radius = min(round(example.warp * length), length - 1)
+    return Query(points, np.array(centres), np.array(units), np.array(flat_limits), radius)
+
+
+@kernel
+def _mean_and_deviation(values: np.ndarray) -> tuple[float, float]:
+    """Returns the mean less the last value, and the standard deviation, or 0 if that is only rounding."""
+    total = 0.0
+    for value in values:
+        total += value - values[-1]
+    mean = total / len(values)
+    squares = 0.0
+    for value in values:
+        squares += (value - values[-1] - mean) ** 2
+    deviation = np.sqrt(squares / len(values))
+    return mean, deviation if deviation > ROUNDING * abs(values[-1]) else 0.0
 
 
 def normalised(stretch: Stretch, query: Query) -> np.ndarray:
@@ -62,9 +78,11 @@ def find_nearest(
     borders = np.union1d(table.run_borders, [own_bars.start, own_bars.stop]) if own_bars else table.run_borders
     firsts = borders[:-1]
     series = table.series_of(firsts)
-    is_searched = table.matching(among)[series] & ((firsts < own_bars.start) | (firsts >= own_bars.stop))
-    floors = FLAT_SHARE * table.usual_moves()
-    spans = Spans(firsts[is_searched], borders[1:][is_searched] - length + 1, floors[series[is_searched]])
+    is_searched = table.matching(among)[series]
+    if own_bars:
+        is_searched &= (firsts < own_bars.start) | (firsts >= own_bars.stop)
+    stops = np.where(is_searched, borders[1:] - (length - 1), firsts)
+    spans = Spans(firsts, stops, FLAT_SHARE * table.usual_moves().take(series, axis=0))
     return nearest_subsequences(table.values, spans, make_query(example), count, within)
 
 

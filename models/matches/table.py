@@ -25,6 +25,11 @@ def channel_indices(layout: Layout, comparison: Comparison) -> list[int]:
     return [names.index(name) for name in comparison.columns[1:]]
 
 
+def compared_columns(layout: Layout, comparison: Comparison) -> list[int]:
+    """Returns each compared channel's column of `Bars.values`."""
+    return [MEAN, *(FIRST_COVARIATE + index for index in channel_indices(layout, comparison))]
+
+
 def check_step(comparison: Comparison, layout: Layout) -> None:
     """Raises TercetError unless the compared bars can be made from the layout's C bars."""
     finest = layout.layers.finest
@@ -34,9 +39,8 @@ def check_step(comparison: Comparison, layout: Layout) -> None:
 
 def compared_bars(bars: Bars, layout: Layout, comparison: Comparison) -> Bars:
     """Returns the bars that have every compared channel, with only those columns. The sum of no ticks is 0."""
-    indices = channel_indices(layout, comparison)
-    values = bars.values[:, [MEAN, *(FIRST_COVARIATE + index for index in indices)]]
-    for column, index in enumerate(indices, 1):
+    values = bars.values[:, compared_columns(layout, comparison)]
+    for column, index in enumerate(channel_indices(layout, comparison), 1):
         if layout.channels[index].aggregate == "sum":
             values[:, column] = np.nan_to_num(values[:, column])
     return Bars(bars.series, bars.start_us, bars.end_us, values)[np.isfinite(values).all(axis=1)]
@@ -78,7 +82,7 @@ class SearchTable:
 
     def series_of(self, bars: np.ndarray) -> np.ndarray:
         """Returns the number of each bar's series."""
-        return np.searchsorted(self.borders, bars, side="right") - 1
+        return self.borders.searchsorted(bars, side="right") - 1
 
     def starts_us(self, bars: np.ndarray) -> np.ndarray:
         """Returns when each bar starts."""
@@ -90,10 +94,10 @@ class SearchTable:
 
     def matching(self, glob: str) -> np.ndarray:
         """Returns a mask of the series that a name or a glob picks. Raises TercetError if there is none."""
-        is_picked = np.array([is_among(name, glob) for name in self.names], bool)
-        if not is_picked.any():
+        is_picked = [is_among(name, glob) for name in self.names]
+        if not any(is_picked):
             raise TercetError(f"--among: no series matches {glob!r}. There are {list_names(self.names) or 'none'}")
-        return is_picked
+        return np.array(is_picked)
 
     def between(self, series: str, start_us: int, end_us: int) -> range:
         """Returns the bars of a series that overlap a stretch of time."""
