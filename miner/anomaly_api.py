@@ -64,7 +64,7 @@ def stream_anomalies(
         sources = as_sources(source)
         layout, columns = _choose_layout(sources, step, settings)
         since_us = parse_time(since, layout.timezone) if since else None
-        history = read_history(sources, layout, columns, Extras())
+        history = read_history(sources, layout, columns, Extras(), known="unused")
         app = settings.get(Kafka).app
     timed = []
     judged = 0

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,11 +24,16 @@ _BARS_PER_CHUNK = 1 << 20
 
 
 def read_history(
-    sources: Sequence[Any], layout: Layout, columns: Columns, extras: Extras, needs_known: bool = True
+    sources: Sequence[Any],
+    layout: Layout,
+    columns: Columns,
+    extras: Extras,
+    known: Literal["required", "optional", "unused"] = "required",
 ) -> History:
     """Reads paths or frames as C bars, with the events and attributes that `extras` names, and the known inputs.
 
-    A known input that no source has raises TercetError or, without `needs_known`, is missing throughout.
+    A known input that no source has raises TercetError if they are required, and is missing throughout if they are
+    optional. If they are unused, none is read, and a source that holds nothing else is passed over.
     """
     from .. import readers  # polars starts threads, and only the first rank needs it
 
@@ -36,11 +41,12 @@ def read_history(
     if not sources:
         return replace(History.of([], Bars.none(len(layout.channels)), events), named=False)
     sources = list(readers.expand_sources(sources))  # a pipe can be read only once
-    known = readers.read_known(sources, columns, layout, needs_known)
+    wanted = layout.model_copy(update={"known": ()}) if known == "unused" else layout
+    known_log = readers.read_known(sources, columns, wanted, required=known == "required")
     names, bars, named = readers.read_bars(sources, columns, layout)
     attributes = readers.read_attributes(sources, columns, extras.attributes)
-    history = History({name: attributes.get(name, []) for name in names}, named, events, bars, known=known)
-    warn_of_known_inputs(history, layout)
+    history = History({name: attributes.get(name, []) for name in names}, named, events, bars, known=known_log)
+    warn_of_known_inputs(history, wanted)
     return history
 
 

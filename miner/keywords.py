@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, get_args, get_origi
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import Options
-from ..schemas.settings.uses import SETTINGS, call_options
+from ..schemas.settings.uses import SETTINGS, WITHOUT_KNOWN_INPUTS, call_options
 
 if TYPE_CHECKING:
     from ..schemas.library import Library
@@ -56,6 +56,8 @@ def api_call(
     It raises TercetError for a keyword that is not in `accepted`, unless it repeats a setting of `libraries`.
     """
     if options := keywords.get("command_options"):
+        if accepted in WITHOUT_KNOWN_INPUTS:
+            options.warn_unused(["known"], "here, except that a file of known inputs is passed over")
         yield options
         return
     try:

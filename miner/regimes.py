@@ -115,7 +115,7 @@ def read_labels(sources: Sequence[Any], columns: Columns, layout: Layout, label:
 
 
 def _read_labelled(sources: Sequence[Any], layout: Layout, columns: Columns, serves: str, label: str | None) -> History:
-    history = read_history(sources, layout, columns, Extras()).only(serves)
+    history = read_history(sources, layout, columns, Extras(), known="unused").only(serves)
     if not history.series:
         raise TercetError(f"no series matches --serves {serves!r}")
     return replace(history, events=read_labels(sources, columns, layout, label) if label else [])

@@ -30,6 +30,7 @@ from ..schemas.control import Scope
 from ..schemas.errors import TercetError, list_names
 from ..schemas.library import Library
 from ..schemas.settings import Columns, Extras, Kafka, Layout, Mining, Options
+from ..schemas.settings.questions import about_question
 from ..schemas.tasks import DECISIONS
 from ..schemas.time import EARLIEST_US, END_OF_DATA_US, from_us, parse_time
 from .history import read_history
@@ -111,7 +112,7 @@ def _records_since(records: list[RecordDict], since_us: int) -> list[RecordDict]
 def read_history_for(library: Library, sources: Sequence[Any], options: Options) -> History:
     """Reads a history as the library's own was read, unless the options name other columns."""
     extras = Extras(events=options.get(Extras).events)
-    return read_history(sources, library.layout, options.get(Columns, library.columns), extras, needs_known=False)
+    return read_history(sources, library.layout, options.get(Columns, library.columns), extras, known="optional")
 
 
 def check_run_together(libraries: Sequence[Library]) -> None:
@@ -138,7 +139,15 @@ def replay_sources(
     for name in tasks:
         if all(getattr(library.companions, name) is None for library in libraries):
             raise TercetError(f"library {libraries[0].id} has no {name}: mine it with --{name}")
-    task_sets = [TaskSet.of(each.layout, each, tasks, _raised_thresholds(each, options)) for each in libraries]
+    task_sets = []
+    for each in libraries:
+        try:
+            thresholds = _raised_thresholds(each, options)
+        except TercetError as error:
+            if all(other.question.name == each.question.name for other in libraries):
+                raise
+            raise TercetError(f"{about_question(each.question.name, error)}. --question picks one question") from None
+        task_sets.append(TaskSet.of(each.layout, each, tasks, thresholds))
     history = read_history_for(libraries[0], sources, options)
     for task_set in task_sets:
         task_set.warm_up()

@@ -92,7 +92,7 @@ def read_watched_files(sources: Sequence[Any], watches: list[Watch], options: Op
     options = Options({"channels": channels} | options.given)
     step = min((watch.step for watch in watches), key=lambda span: span.us)
     layout = options.get(Layout) if "layers" in options.given else Layout.of_step(str(step), options)
-    return read_history(sources, layout, options.get(Columns), Extras()), layout
+    return read_history(sources, layout, options.get(Columns), Extras(), known="unused"), layout
 
 
 def match_records(history: History, layout: Layout, watches: list[Watch], app: str) -> Iterator[list[dict[str, Any]]]:

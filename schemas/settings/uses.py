@@ -63,6 +63,8 @@ FIND_SCENES = tuple(
     for name in setting_names(Feed, Scenes, Columns, "session_start", "holidays", "max_gap", "seed")
     if name != "value"
 )
+WITHOUT_KNOWN_INPUTS = (BARS, FIT_REGIMES, FIND_ANOMALIES, SEARCH, FIND_MATCHES, FIND_SCENES)
+"""These take `known` only to tell a file of known inputs from one of ticks, so that commands can share files."""
 
 
 def call_options(function: str, given: Mapping[str, Any], taken: tuple[str, ...]) -> Options:

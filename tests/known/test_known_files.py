@@ -3,9 +3,12 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
+import synthetic
 from mined import run
 
+from tercet.miner import make_watch
 from tercet.miner.history import read_history
 from tercet.models.known.log import ALWAYS
 from tercet.schemas.errors import TercetError
@@ -106,3 +109,28 @@ def test_init_suggests_a_column_that_runs_ahead_and_keeps_what_it_is_told(tmp_pa
     assert run(capsys, "init", "power.csv", "--force", "--known", "temp", "--holidays", "de-by")[0] == 0
     assert tomllib.loads(Path("tercet.toml").read_text()).items() >= {"known": ["temp"], "holidays": "DE-BY"}.items()
     assert "has no column 'tmp'" in run(capsys, "init", "power.csv", "--force", "--known", "tmp")[2]
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["bars", "anomalies", "search --like 1,5,2", "watch replay --watches spike.json"],
+    ids=lambda command: command.split()[0],
+)
+def test_a_command_that_uses_no_known_input_needs_none_and_passes_over_their_file(
+    command, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    values = [99 if minute == 280 else minute % 10 for minute in range(300)]
+    ticks = synthetic.frame(np.array(values, float))
+    ticks.write_csv("ticks.csv")
+    ticks.rename({"value": "temp"}).write_csv("weather.csv")
+    make_watch(ticks, "spike", [9, 99, 1], within=0.1).save("spike.json")
+    words = [*command.split(), "--step", "1m"] if command == "bars" else command.split()
+    status, expected, _ = run(capsys, *words, "ticks.csv")
+    assert status == 0
+    assert expected
+
+    Path("tercet.toml").write_text('known = "temp"')
+    assert run(capsys, *words, "ticks.csv")[:2] == (0, expected)
+    assert run(capsys, *words, "ticks.csv", "weather.csv")[:2] == (0, expected)
+    assert "--known has no effect" in run(capsys, *words, "ticks.csv", "--known", "temp")[2]
