@@ -87,12 +87,17 @@ class _ExplainingTask(Task):
         if self._stored and self._stored.get("evidence") != record.get("evidence"):
             return Explanation(self._stored, self._library, layers=[], episodes=[], is_outdated=True)
         series = np.array(close.series, object)
-        prediction = self._decisions.predict(
-            close.windows, series, close.events, close.known, predict_all=True
-        ).prediction
+        decided = self._decisions.predict(close.windows, series, close.events, close.known, predict_all=True)
+        prediction = decided.prediction
         self._decisions.input_screen.screen(close.windows, close.series)  # shown as they were matched: despiked
         layers = _layer_views(close.windows, prediction.patterns[0], self._library) if len(prediction) else []
-        return Explanation(self._stored or record, self._library, layers, prediction.episodes.ravel().tolist())
+        return Explanation(
+            self._stored or record,
+            self._library,
+            layers,
+            episodes=prediction.episodes.ravel().tolist(),
+            library_probabilities=decided.decisions.probabilities.ravel().tolist(),
+        )
 
 
 def _layer_views(close: WindowBatch, patterns: np.ndarray, library: Library) -> list[LayerView]:

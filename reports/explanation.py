@@ -1,6 +1,6 @@
 """The explanation of one decision, as text and as a picture."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +12,7 @@ from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.records import REASONS
 from ..schemas.settings.layout import LAYER_NAMES
+from ..schemas.settings.mining import is_default
 from ..schemas.time import Span
 from .library import describe_theme, sparkline
 
@@ -43,6 +44,8 @@ class Explanation:
     """The nearest past episodes, as rows of the library's."""
     is_outdated: bool = False
     """Whether the history has changed since, as by a backfill, so that the windows cannot be shown."""
+    library_probabilities: Sequence[float] = ()
+    """The probability of each outcome before recalibration. Empty if the model was not run."""
 
     @property
     def headline(self) -> str:
@@ -81,14 +84,28 @@ class Explanation:
 
     def __repr__(self) -> str:
         lines = [self.headline]
+        question = self.library.question
+        if "asked" in self.record and (question.outcome.is_crossing or not is_default(question.name)):
+            lines.append(f"Question {question.name}: {self.record['asked']}")
         if "probabilities" in self.record:
-            shares = (f"{outcome} {probability:.1%}" for outcome, probability in self.record["probabilities"].items())
-            lines.append(f"Probabilities: {', '.join(shares)}")
+            lines += self._describe_probabilities()
         if self.layers:
             lines += self._describe_evidence()
         elif self.is_outdated:
             lines.append("The bars or events before it have changed since.")
         return "\n".join(lines)
+
+    def _describe_probabilities(self) -> Iterator[str]:
+        stated = self._list_shares(self.record["probabilities"].values())
+        yield f"Probabilities: {stated}"
+        if self.library.policy.recalibrates and self.library_probabilities:
+            unscaled = self._list_shares(self.library_probabilities)
+            if unscaled != stated:
+                yield f"Before recalibration to this series' own outcomes: {unscaled}"
+
+    def _list_shares(self, probabilities: Iterable[float]) -> str:
+        pairs = zip(self.library.question.outcome.classes, probabilities, strict=True)
+        return ", ".join(f"{outcome} {probability:.1%}" for outcome, probability in pairs)
 
     def _describe_evidence(self) -> Iterator[str]:
         evidence = self.record["evidence"]

@@ -170,7 +170,12 @@ def run_backtest(arguments: Namespace, options: Options) -> None:
 
 def declare_explain(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="The id of a decision, an anomaly or a match.")
-    parser.add_argument("--file", type=Path, help="The ticks. Without it, the bars topic is read.")
+    parser.add_argument(
+        "--file",
+        type=Path,
+        action="append",
+        help="The ticks. Repeat it for more files, as of known inputs. Without it, the bars topic is read.",
+    )
     parser.add_argument(
         "--library", type=Path, action="append", metavar="LIB", help="Needed with --file, for a decision."
     )

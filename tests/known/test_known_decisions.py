@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 import synthetic
 from known.pushed import forecasts_of, pushed_library, pushed_walk
-from mined import calls, later, records, wave_library
+from mined import calls, later, records, run, wave_library
 
 from tercet.miner import backtest, mine
 from tercet.miner.runner import replay_sources
@@ -49,6 +49,17 @@ def test_a_library_survives_its_file_and_one_without_known_inputs_does_not_menti
     assert not any(
         b'"%s"' % name in plain for name in (b"known", b"holidays", b"issued", b"known_scales", b"fallbacks")
     )
+
+
+def test_explain_reads_the_known_inputs_from_a_second_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    TICKS[:400].select("time", "value").write_csv("ticks.csv")
+    TICKS[:400].drop("value").write_csv("known.csv")
+    pushed_library().save("pushed.tercet")
+    call = calls(records(TICKS[:400], pushed_library()))[-1]
+    files = ("--file", "ticks.csv", "--file", "known.csv")
+    _, out, _ = run(capsys, "explain", call["id"], *files, "--library", "pushed.tercet")
+    assert f"with confidence {call['confidence']:.1%}" in out
 
 
 def test_a_decision_does_not_depend_on_what_was_issued_after_it():

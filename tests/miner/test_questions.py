@@ -104,7 +104,9 @@ def test_one_file_holds_every_question_for_every_command(tmp_path, monkeypatch, 
     assert replay(TICKS, libraries)["id"].to_list() == [call["id"] for call in calls]
 
     call = next(call for call in calls if call["question"] == "size")
-    assert explain(call["id"], TICKS, "all.tercet").record == call
+    explanation = explain(call["id"], TICKS, "all.tercet")
+    assert explanation.record == call
+    assert f"Question size: {call['asked']}" in str(explanation)
     _, out, _ = run(capsys, "library", "show", "all.tercet")
     assert all(library.id in out for library in libraries.values())
 
@@ -113,6 +115,8 @@ def test_one_file_holds_every_question_for_every_command(tmp_path, monkeypatch, 
         Library.load("all.tercet")
     with pytest.raises(TercetError, match="no library is for 'lwo'"):
         replay(TICKS, "all.tercet", question="lwo")
+    with pytest.raises(TercetError, match=r"^question \w+: .* is not one of the outcomes"):
+        replay(TICKS, "all.tercet", min_confidence="crosses=0.9")
     with pytest.raises(TercetError, match="both for question high"):
         replay(TICKS, ["all.tercet", "all.tercet"])
 

@@ -7,6 +7,7 @@ from mined import calls, later, records, wave_library
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
+from tercet.miner import explain
 from tercet.models.decisions.recalibration import MAX_OVERLAP, NEUTRAL, PlattScaler, PlattScaling, is_sampled, rescale
 from tercet.schemas.time import HOUR_US
 
@@ -34,6 +35,16 @@ def test_a_series_unlike_the_mined_one_gets_confidence_that_comes_true(noise):
     ticks = later(synthetic.wave(8000, seed=3, noise=noise))
     assert abs(overconfidence(ticks, without_recalibration(wave_library()))) > 0.05
     assert abs(overconfidence(ticks, wave_library())) < 0.035
+
+
+def test_an_explanation_shows_the_probabilities_before_recalibration_too():
+    ticks = later(synthetic.wave(2000, seed=3, noise=0.42))
+    call = calls(records(ticks, wave_library()))[-1]
+    recalibrated = explain(call["id"], ticks, wave_library())
+    plain = str(explain(call["id"], ticks, without_recalibration(wave_library())))
+    assert recalibrated.record == call
+    assert "recalibration" not in plain
+    assert plain.splitlines()[1].replace("Probabilities", "this series' own outcomes") in str(recalibrated)
 
 
 def test_a_series_like_the_mined_one_is_mostly_left_as_it_is():
