@@ -165,10 +165,11 @@ def _retire(arguments: Namespace, options: Options) -> None:
     scopes = list(registry.ranked_by_scope())
     question = arguments.question or DEFAULT_QUESTION
     chosen = [scope for scope in scopes if scope.question == question and arguments.glob in (None, scope.serves)]
-    if not chosen or len(chosen) == len(scopes):
-        raise TercetError(
-            "name one of the globs that are served, or a --question, unless it is the only one: "
-            + ", ".join(map(str, scopes))
-        )
+    if not chosen:
+        wanted = f"question {question} on {arguments.glob!r}" if arguments.glob else f"question {question}"
+        published = f"There are libraries for {', '.join(map(str, scopes))}" if scopes else "None is published"
+        raise TercetError(f"no library is for {wanted}. {published}")
+    if len(chosen) == len(scopes):
+        raise TercetError("that would leave the app with no library: publish another first")
     retire(registry, chosen)
     log.info(f"Deleted the libraries for {', '.join(map(str, chosen))}.")

@@ -157,10 +157,16 @@ def run_tail(arguments: Namespace, options: Options) -> None:
         "libraries",
     ):
         raise TercetError("--question is for decisions, outcomes and libraries")
+    read = 0
+    printed = 0
     for lines in follow_lines(kafka, arguments.topic, until=lambda: arguments.exit, from_start=not arguments.new):
+        read += len(lines)
         if arguments.question:
             lines = lines_of_question(lines, arguments.question)
+        printed += len(lines)
         print_json_lines(b"\n".join([*lines, b""]))
+    if read and not printed:
+        print_note(f"None of the {read:,} records is for {arguments.question!r}. `tercet status` names the questions.")
 
 
 def declare_status(parser: ArgumentParser) -> None:

@@ -82,6 +82,8 @@ def test_one_question_is_published_rolled_back_and_retired_without_touching_the_
     assert run(capsys, "library", "activate", other_layout.id, *app.flags)[0] == 1
 
     assert run(capsys, "library", "retire", "*", *app.flags)[0] == 1
+    assert "no library is for question hihg" in run(capsys, "library", "retire", "--question", "hihg", *app.flags)[2]
+    assert "is for 'hihg'" in run(capsys, "tail", "libraries", "--exit", "--question", "hihg", *app.flags)[2]
     assert run(capsys, "library", "retire", "--question", "high", *app.flags)[0] == 0
     del ids["high"]
     assert active_ids(app) == ids
