@@ -65,7 +65,7 @@ def propose_settings(source: Source, **options: Unpack[ProposeSettingsKeywords])
     from ..readers.propose import propose
 
     with api_call("propose_settings", uses.PROPOSE, options) as settings:
-        return propose(as_sources(source), settings.get(Columns), settings.get(Feed))
+        return propose(as_sources(source), settings.get(Columns), settings.get(Feed), needs_known=True)
 
 
 def bars(source: Source, *, step: str | None = None, **options: Unpack[BarsKeywords]) -> Frame:

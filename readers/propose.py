@@ -72,9 +72,12 @@ class _TickSummary(NamedTuple):
     """An even sample of the first series' values, in order of time."""
 
 
-def propose(sources: list[Source], columns: Columns, feed: Feed) -> Proposal:
-    """Reads the sources once, and returns settings for them. Those in `columns` are kept."""
-    if feed.known:
+def propose(sources: list[Source], columns: Columns, feed: Feed, needs_known: bool = False) -> Proposal:
+    """Reads the sources once, and returns settings for them. Those in `columns` are kept.
+
+    With `needs_known`, a known input that no source has raises TercetError.
+    """
+    if needs_known and feed.known:
         sources = list(expand_sources(sources))  # a pipe can be read only once
         require_known_columns(open_tables(sources, columns), feed)
     guessed_value = False
