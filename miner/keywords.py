@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, get_args, get_origi
 
 from ..schemas.errors import TercetError
 from ..schemas.settings import Options
-from ..schemas.settings.uses import SETTINGS, WITHOUT_KNOWN_INPUTS, call_options
+from ..schemas.settings.uses import SETTINGS, WITHOUT_KNOWN_INPUTS, call_options, warn_of_unused_known
 
 if TYPE_CHECKING:
     from ..schemas.library import Library
@@ -57,7 +57,7 @@ def api_call(
     """
     if options := keywords.get("command_options"):
         if accepted in WITHOUT_KNOWN_INPUTS:
-            options.warn_unused(["known"], "here, except that a file of known inputs is passed over")
+            warn_of_unused_known(options)
         yield options
         return
     try:

@@ -46,6 +46,7 @@ def _add_example_flags(parser: ArgumentParser, is_needed: bool, within_help: str
 def _read_source(arguments: Namespace, options: Options) -> "SearchSource":
     from ...miner.searching import SearchSource
 
+    uses.warn_of_unused_known(options)
     method = {"step": arguments.step, "compare": arguments.compare, "warp": arguments.warp}
     if arguments.files:
         return SearchSource.of_files(arguments.files, method, options)

@@ -74,3 +74,8 @@ def call_options(function: str, given: Mapping[str, Any], taken: tuple[str, ...]
     if ignored := sorted(options.explicit.difference(taken)):
         raise TercetError(f"{function}() makes no use of {', '.join(ignored)}. It takes {', '.join(sorted(taken))}")
     return options
+
+
+def warn_of_unused_known(options: Options) -> None:
+    """Warns of an explicit `--known` in one of the commands of `WITHOUT_KNOWN_INPUTS`."""
+    options.warn_unused(["known"], "here, except that a file of known inputs is passed over")
