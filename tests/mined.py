@@ -45,6 +45,12 @@ def variant_of(library, **changes):
     return Library(**{name: getattr(library, name) for name in Library.model_fields} | changes)
 
 
+def without_recalibration(library):
+    """The same library, but with confidences that do not depend on which of a series' earlier closes it has seen."""
+    fields = {name: getattr(library, name) for name in type(library).model_fields}
+    return type(library)(**fields | {"policy": library.policy.model_copy(update={"recalibrates": False})})
+
+
 def later(frame):
     """The same ticks, after any mined period."""
     return frame.with_columns(frame["time"] + (LATER - synthetic.START))

@@ -2,7 +2,7 @@
 
 import polars as pl
 import synthetic
-from mined import calls, later, records, run, wave_library
+from mined import calls, later, records, run, wave_library, without_recalibration
 from streams.scenario import by_series
 
 from tercet.miner import mine
@@ -36,7 +36,8 @@ def test_other_layers_take_over_with_no_new_warm_up(app, capsys):
     publish(app.kafka, wave_library())
     worker = app.worker("--evict-after", "1ms")
     feed(app, capsys, TICKS[:1500], "--keep-open")
-    coarser = mine(synthetic.wave(4000), layers="8m,4m,2m", episodes=256, out="coarser")
+    coarser = without_recalibration(mine(synthetic.wave(4000), layers="8m,4m,2m", episodes=256))
+    coarser.save("coarser")
     assert run(capsys, "library", "publish", "coarser", *app.flags)[0] == 0
     feed(app, capsys, TICKS[1500:1800], "--keep-open")
     worker.kill()
@@ -53,8 +54,8 @@ def test_other_layers_take_over_with_no_new_warm_up(app, capsys):
 
 
 def test_a_backfill_warms_live_and_new_series_and_decides_nothing(app, capsys):
-    general = wave_library()
-    special = wave_library(horizon=3, serves="s1")
+    general = without_recalibration(wave_library())
+    special = without_recalibration(wave_library(horizon=3, serves="s1"))
     publish(app.kafka, general)
     publish(app.kafka, special)
     app.worker()

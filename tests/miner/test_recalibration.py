@@ -3,17 +3,13 @@
 import numpy as np
 import pytest
 import synthetic
-from mined import calls, later, records, wave_library
+from mined import calls, later, records, wave_library, without_recalibration
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from tercet.miner import explain
 from tercet.models.decisions.recalibration import MAX_OVERLAP, NEUTRAL, PlattScaler, PlattScaling, is_sampled, rescale
 from tercet.schemas.time import HOUR_US
-
-
-def without_recalibration(library):
-    return library.model_copy(update={"policy": library.policy.model_copy(update={"recalibrates": False})})
 
 
 def overconfidence(ticks, library):
