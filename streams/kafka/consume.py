@@ -3,16 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from aiokafka import TopicPartition
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
+from ...schemas.time import MILLISECOND_US
 from ...schemas.topics import Acl
 from .admin import Cluster, connect, require_acls
-from .batches import Messages
+from .batches import OFFSET, Messages
 from .client import BROKER_TIMEOUT_S, event_loop
 from .fetch import Fetcher, FetchResult
 
@@ -48,10 +49,12 @@ class TopicReader:
         from_start: bool = True,
         only_partition: int | None = None,
         advance: ProgressCallback | None = None,
+        skip_to: Sequence[int] = (),
     ) -> Generator[tuple[int, Messages], None, None]:
         """Yields partition numbers with their messages, which count as read once the next are asked for.
 
         `until` is called between fetches. Once it returns true, what the topic then holds is read to its end.
+        `skip_to` has an offset for each partition to begin at.
         """
         with connect(self.kafka, [self._kind]) as cluster:
             self._reset_if_changed(cluster)
@@ -62,6 +65,7 @@ class TopicReader:
             require_acls(cluster, [Acl("Read", "topic", self.topic)])
             if not from_start:
                 offsets.update(enumerate(cluster.end_offsets(self.topic, partitions)))
+            offsets.update(enumerate(skip_to))
             numbers = [number for number in range(partitions) if only_partition in (None, number)]
             read_before = sum(offsets.values())
             ends = None
@@ -102,6 +106,42 @@ class TopicReader:
             self._on_reset()
             self._origin = (topic_id, starts)
             self._offsets = dict(enumerate(starts))
+
+
+def read_ranges(kafka: Kafka, topic: str, ranges: Mapping[int, range]) -> Generator[tuple[int, Messages], None, None]:
+    """Yields partition numbers with their committed messages, in exactly these ranges of offsets.
+
+    Raises TercetError if one of the messages has been deleted, or cannot be decompressed.
+    """
+    unread = {number: offsets.start for number, offsets in ranges.items() if offsets}
+    if not unread:
+        return
+    with _blocking_fetcher(kafka, topic) as fetcher:
+        while unread:
+            for number, result in fetcher.fetch(unread, may_time_out=True).items():
+                messages = result.messages
+                if result.out_of_range or messages.oversized:
+                    cause = "has been deleted" if result.out_of_range else "is too large to inflate"
+                    raise TercetError(f"cannot read {topic}/{number}: the batch at offset {result.start} {cause}")
+                end = ranges[number].stop
+                count = int(messages.spans[:, OFFSET].searchsorted(end))
+                if count and messages.timestamps_ms is not None:
+                    yield number, Messages(messages.data, messages.spans[:count], 0, messages.timestamps_ms[:count])
+                unread[number] = result.end
+                if result.end >= end:
+                    del unread[number]
+
+
+def first_written_us(kafka: Kafka, topic: str, offsets: Mapping[int, int]) -> dict[int, int]:
+    """Returns the timestamp of the message at each partition's offset, or of the next, if one can be read just now."""
+    written_us = {}
+    if offsets:
+        with _blocking_fetcher(kafka, topic) as fetcher:
+            for number, offset in offsets.items():  # one response has room for only a few partitions' backlogs
+                result = fetcher.fetch({number: offset}, may_time_out=True).get(number)
+                if result and result.messages.timestamps_ms is not None and len(result.messages.spans):
+                    written_us[number] = int(result.messages.timestamps_ms[0]) * MILLISECOND_US
+    return written_us
 
 
 class _BlockingFetcher:
