@@ -14,7 +14,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from copy import copy
+from functools import cache, cached_property
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
@@ -26,10 +27,10 @@ import llvmlite
 import numba
 import numpy as np
 import platformdirs
-from numba import njit
-from numba.core import config
+from numba.core import config, types
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
@@ -133,8 +134,15 @@ class KernelCache(NullCache):
 
     def __init__(self, function: FunctionType) -> None:
         self._function = function
+        self._name = function.__qualname__
         # Read now, as the package may be upgraded under a running process.
         self._source_digest = source_digest(function.__code__.co_filename) + _TOOL_VERSIONS
+
+    def for_callee(self) -> "KernelCache":
+        """The cache of the same kernel as other kernels call it."""
+        other = copy(self)
+        other._name += " as a callee"
+        return other
 
     def load_overload(self, sig: Any, target_context: Any) -> CompileResult | None:
         rtsys.initialize(target_context)  # numba's own cache loads its whole compiler here, which takes 0.3 s
@@ -167,7 +175,7 @@ class KernelCache(NullCache):
         folder = find_folder()
         closure = dumps([cell.cell_contents for cell in function.__closure__]) if function.__closure__ else b""
         machine = codegen.magic_tuple(), sys.prefix, os.geteuid()
-        key = repr((function.__code__.co_filename, function.__qualname__, closure, str(signature), machine))
+        key = repr((function.__code__.co_filename, self._name, closure, str(signature), machine))
         return folder and folder / f"{function.__name__}-{sha256(key.encode()).hexdigest()[:32]}.kernel"
 
 
@@ -178,11 +186,27 @@ def _log_compiling() -> None:
         log.warning("Compiling, as every run must until NUMBA_CACHE_DIR names a folder that it can write to.")
 
 
+class Kernel(CPUDispatcher):
+    """A compiled function. Other kernels call a copy that lacks the wrapper which unpacks Python's arguments.
+
+    For a small step that takes a table of arrays, that wrapper takes far longer to compile than the step.
+    """
+
+    _cache: KernelCache
+
+    @cached_property
+    def _numba_type_(self) -> types.Dispatcher:
+        callee = Kernel(self.py_func, targetoptions=self.targetoptions | {"no_cpython_wrapper": True})
+        callee._cache = self._cache.for_callee()
+        self._callee = callee  # the type holds only a weak reference
+        return types.Dispatcher(callee)
+
+
 def compiled_with(**options: Any) -> Callable[[Any], Any]:
     """`njit`, with the code kept between runs."""
 
     def decorate(function: Any) -> Any:
-        dispatcher: Any = njit(**options)(function)
+        dispatcher = Kernel(function, targetoptions={"nopython": True, "no_cfunc_wrapper": True, **options})
         dispatcher._cache = KernelCache(function)
         return dispatcher
 

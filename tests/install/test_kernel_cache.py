@@ -77,6 +77,16 @@ def test_it_serves_our_kernels_and_no_others():
     assert type(njit(cache=True)(forget)._cache) is FunctionCache
 
 
+def test_a_kernel_that_another_has_called_can_still_be_called_from_python(package):
+    source = "from tercet.models.jit import compiled\ndouble = compiled(lambda x: 2 * x)\n"
+    (package / "outer.py").write_text(source + "@compiled\ndef scale(x):\n    return double(x)")
+    for is_cold in (True, False):
+        assert run_afresh() == (42, is_cold)
+        double = import_module("toy.outer").double
+        assert not double.signatures
+        assert double(4) == 8
+
+
 def test_each_signature_is_compiled_once():
     assert [run_afresh(value) for value in (21, 0.25, 21, 0.25)] == [(42, True), (0.5, True), (42, False), (0.5, False)]
 
