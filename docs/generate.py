@@ -26,6 +26,7 @@ from tercet.schemas.tasks import TASKS
 from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, KnownTick, RejectReason, Tick
 from tercet.schemas.topics import TOPIC_SETTINGS
 from tercet.schemas.watches import Watch
+from tercet.streams.ingest import metrics as relay_metrics
 from tercet.streams.worker import metrics
 
 NOTICE = "Generated from the code by `make docs`."
@@ -167,11 +168,13 @@ def setting_row(name):
 
 
 def metrics_page():
-    """Returns the page of the worker's metrics."""
-    page = f"# Metrics\n\n{NOTICE} A worker serves them at `/metrics` on its `--metrics-port`.\n\n"
-    instruments = [metric for metric in vars(metrics).values() if isinstance(metric, MetricWrapperBase)]
-    instruments = dict.fromkeys([*instruments, *metrics.TASK_COUNTERS])
-    return page + table(["metric", "type", "labels", "meaning"], map(metric_row, instruments))
+    """Returns the page of the worker's and the relay's metrics."""
+    page = f"# Metrics\n\n{NOTICE} A worker or a relay serves its own at `/metrics` on its `--metrics-port`.\n"
+    for title, module, others in (("Workers", metrics, metrics.TASK_COUNTERS), ("Relays", relay_metrics, [])):
+        instruments = [metric for metric in vars(module).values() if isinstance(metric, MetricWrapperBase)]
+        rows = map(metric_row, dict.fromkeys([*instruments, *others]))
+        page += f"\n## {title}\n\n" + table(["metric", "type", "labels", "meaning"], rows)
+    return page
 
 
 def metric_row(metric):

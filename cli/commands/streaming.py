@@ -19,12 +19,13 @@ from ...schemas.settings import (
     TaskSwitches,
     uses,
 )
-from ...schemas.time import DAY_US
+from ...schemas.time import DAY_US, parse_time
 from ...schemas.topics import TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, progress_if_slow
 from ..options import FILE_HELP, add_question_flag, add_settings
 
 _EXIT_HELP = "Stop at the end of what the topic already holds."
+_RELAY_RUNNING = ("stall_timeout", "metrics_port", "metrics_host")
 
 
 def declare_worker(parser: ArgumentParser) -> None:
@@ -125,16 +126,21 @@ def declare_ingest(parser: ArgumentParser) -> None:
     parser.add_argument("--name", help="The series' name when no field gives it. Default: default.")
     parser.add_argument("--issued", metavar="FIELD", help="When the --known values were issued. Default: issued.")
     parser.add_argument("--where", action="append", metavar="FIELD=VALUE", help=Relay.model_fields["where"].description)
-    parser.add_argument("--new", action="store_true", help="On the first run, skip what the topic already holds.")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--new", action="store_true", help="On the first run, skip what the topic already holds.")
+    start.add_argument(
+        "--from", dest="from_time", metavar="TIME", help="On the first run, start at this Kafka timestamp."
+    )
     parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)
-    add_settings(parser, Feed, "channel_fields", "merge", "time_unit", "relay", Kafka, "stall_timeout")
+    add_settings(parser, Feed, "channel_fields", "merge", "time_unit", "relay", Kafka, *_RELAY_RUNNING, Logging)
 
 
 def run_ingest(arguments: Namespace, options: Options) -> None:
     """Relay a topic that someone else owns, in its own shape, into the ticks topic."""
-    from ...streams.ingest import ingest
+    from ...streams.ingest import Start, ingest
 
-    ingest(options, arguments.topic, from_start=not arguments.new, until_end=arguments.exit)
+    from_us = None if arguments.from_time is None else parse_time(arguments.from_time, options.get(Feed).timezone)
+    ingest(options, arguments.topic, Start(arguments.new, from_us), until_end=arguments.exit)
 
 
 def declare_tail(parser: ArgumentParser) -> None:

@@ -5,5 +5,6 @@ sources end up in one series. `merge` buffers the partitions, and `ordering` cho
 """
 
 from .relay import ingest
+from .source import Start
 
-__all__ = ["ingest"]
+__all__ = ["Start", "ingest"]

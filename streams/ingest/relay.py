@@ -5,10 +5,11 @@ import gc
 import logging
 import signal
 import time
-from collections import Counter
 from contextlib import closing
 from itertools import repeat
+from math import inf
 
+import msgspec
 import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, ProducerFenced
@@ -16,7 +17,8 @@ from aiokafka.errors import KafkaError, ProducerFenced
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Feed, Kafka, Options, Relay, Running
 from ...schemas.ticks import DEFAULT_SERIES, reject_record
-from ...schemas.topics import Topics, relay_acls
+from ...schemas.topics import relay_acls
+from ..endpoints import serve
 from ..kafka.admin import Cluster, connect, require_acls
 from ..kafka.batches import KEY_END, KEY_START
 from ..kafka.fetch import Fetcher, FetchResult, TransactionBudget
@@ -24,7 +26,6 @@ from ..kafka.produce import send_batches, transactional_producer
 from ..watchdog import Watchdog
 from .extract import (
     FORWARDED,
-    VALUELESS,
     MessageTranslator,
     RejectedMessage,
     RelayedTicks,
@@ -33,31 +34,36 @@ from .extract import (
 )
 from .formats import KEY
 from .merge import MergedBatch, PartitionBuffer, PartitionMerger, warm_up_merger
+from .metrics import RelayMetrics
+from .progress import RelayProgress
+from .source import CommitMetadata, SourceTopic, Start
 
 log = logging.getLogger(__name__)
 
 _IDLE_WAIT_MS = 100
 _PARTITION_CHECK_INTERVAL_S = 5
-_PROGRESS_INTERVAL_S = 10
-_RECOMMIT_INTERVAL_S = 3600  # brokers forget offsets that are not committed again, by default after a week
-_MAX_MISSES = 10_000  # a new relay gives up if so many messages pass its filter, and none has a tick
+_RECOMMIT_INTERVAL_S = 10  # so that `status` sees an idle relay is alive, and brokers do not forget its offsets
 _ACTIVITY = "relaying"  # for the watchdog's message
 
 
-def ingest(options: Options, topic: str, from_start: bool = True, until_end: bool = False) -> None:
+def ingest(options: Options, topic: str, start: Start, until_end: bool = False) -> None:
     """Relays a topic until SIGTERM or SIGINT or, if `until_end`, until all that it held at the start is relayed.
 
-    `from_start` matters only to a relay that has never committed. Raises TercetError on any failure.
+    A relay that has committed goes on from there, and not from `start`. Raises TercetError on any failure.
     """
     feed = options.get(Feed)
     relay = options.get(Relay)
+    running = options.get(Running)
     translator = MessageTranslator(TickExtractor(options.get(Columns), feed, relay), feed)
-    with connect(options.get(Kafka)) as cluster, closing(_SourceTopic(cluster.kafka, topic, relay.relay)) as source:
+    metrics = RelayMetrics(relay.relay or topic)
+    if running.metrics_port:
+        serve(running.metrics_host, running.metrics_port, lambda: metrics.is_ready)
+    with connect(options.get(Kafka)) as cluster, closing(SourceTopic(cluster.kafka, topic, relay.relay)) as source:
         require_acls(cluster, relay_acls(cluster.kafka.app, topic, relay.relay))
         source.count_partitions()  # so that a mistyped topic is reported before any is created
         warm_up_merger()
         try:
-            asyncio.run(_RelayLoop(options, cluster, source, translator).run(from_start, until_end))
+            asyncio.run(_RelayLoop(options, cluster, source, translator, metrics).run(start, until_end))
         except ProducerFenced:
             raise TercetError(
                 f"another relay of {topic} has taken over from this one. To run both, give each its own --relay"
@@ -66,77 +72,44 @@ def ingest(options: Options, topic: str, from_start: bool = True, until_end: boo
             raise TercetError(f"Kafka failed: {error.__cause__ or error!r}") from None
 
 
-class _SourceTopic:
-    """The topic that is relayed: its partitions, and the relay's offsets in them. Every call blocks."""
-
-    def __init__(self, kafka: Kafka, topic: str, relay: str | None) -> None:
-        self._cluster = Cluster(kafka)
-        self._topic_id: str | None = None
-        self.topic = topic
-        self.relay_id = f"ingest-{relay or topic}"
-        self.group = f"{kafka.app}-{self.relay_id}"
-        """The consumer group that holds the offsets. Nothing joins it."""
-
-    def close(self) -> None:
-        self._cluster.close()
-
-    def count_partitions(self) -> int:
-        """Raises TercetError if the topic is the app's own, is missing, or has been created again."""
-        if self.topic in self._cluster.topics:
-            raise TercetError(f"{self.topic} is one of the app's own topics: name one that it should read")
-        info = self._cluster.describe_topic(self.topic)
-        if info is None:
-            raise TercetError(
-                f"there is no topic {self.topic!r} at {self._cluster.kafka.broker}, or it may not be read"
-            )
-        self._topic_id = self._topic_id or info.id
-        if info.id != self._topic_id:
-            raise TercetError(f"{self.topic} was deleted and created again: start again to relay the new one")
-        return info.partitions
-
-    def committed_offsets(self) -> dict[int, int]:
-        """Empty if this relay has never committed."""
-        return self._cluster.group_offsets(self.group, self.topic, self.count_partitions())
-
-    def start_offsets(self) -> list[int]:
-        return self._cluster.start_offsets(self.topic, self.count_partitions())
-
-    def end_offsets(self) -> list[int]:
-        return self._cluster.end_offsets(self.topic, self.count_partitions())
-
-    def is_ticks_topic(self) -> bool:
-        """Whether it is the ticks topic of another Tercet app, which shows in the state topic beside it."""
-        app, _, _ = self.topic.rpartition(".")
-        topics = Topics.of(app)
-        return self.topic == topics.ticks and self._cluster.describe_topic(topics.state) is not None
-
-
 class _RelayLoop:
     """One run of a relay. An error ends it, since its buffers are then ahead of what it has committed."""
 
-    def __init__(self, options: Options, cluster: Cluster, source: _SourceTopic, translator: MessageTranslator) -> None:
+    def __init__(
+        self,
+        options: Options,
+        cluster: Cluster,
+        source: SourceTopic,
+        translator: MessageTranslator,
+        metrics: RelayMetrics,
+    ) -> None:
         stall_timeout_s = options.get(Running).stall_timeout.seconds
         self._cluster = cluster
         self._source = source
         self._translator = translator
+        self._metrics = metrics
         self._topic_info = cluster.ensure_topics()
         self._watchdog = Watchdog(stall_timeout_s)
         self._budget = TransactionBudget(stall_timeout_s)
-        self._progress = _RelayProgress(source.topic, translator.extractor)
+        self._progress = RelayProgress(source.topic, translator.extractor)
         self._is_ticks_topic = source.is_ticks_topic()
         self._merger = PartitionMerger([])
         self._committed: dict[int, int] = {}
-        self._committed_at = time.monotonic()
+        self._committed_at = -inf
+        self._ends: dict[int, int] = {}
+        """Each partition's last stable offset, as of its last fetch."""
+        self._first_offsets: list[int] = []
+        self._from_us: int | None = None
         self._partitions_checked_at = time.monotonic()
 
-    async def run(self, from_start: bool, until_end: bool) -> None:
+    async def run(self, start: Start, until_end: bool) -> None:
         self._fetcher = Fetcher(self._cluster.kafka)
         self._producer = transactional_producer(self._cluster.kafka, self._source.relay_id)
         with self._watchdog.watching(_ACTIVITY):
             try:
                 # Starting the producer settles what the last relay left open. Only then are its offsets final.
                 await asyncio.gather(self._fetcher.start(), self._producer.start())
-                position = self._seek(from_start)
+                position = self._seek(start)
                 stop = asyncio.Event()
                 for signal_number in (signal.SIGTERM, signal.SIGINT):
                     asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
@@ -147,14 +120,21 @@ class _RelayLoop:
             finally:
                 await asyncio.gather(self._producer.stop(), self._fetcher.stop(), return_exceptions=True)
 
-    def _seek(self, from_start: bool) -> str:
+    def _seek(self, start: Start) -> str:
         """Sets the offset to fetch from in each partition. Returns where that is, in words."""
-        self._committed = self._source.committed_offsets()
-        defaults = self._source.start_offsets() if from_start or self._committed else self._source.end_offsets()
+        source = self._source
+        self._committed = source.committed_offsets()
+        self._from_us = source.committed_from_us() if self._committed else start.from_us
+        # A supervisor restarts a relay with the flags of its first run. Another time would repeat or skip ticks.
+        if start.from_us not in (None, self._from_us):
+            raise TercetError(
+                f"the relay {source.group} has run before, so it cannot start from {start}. Leave --from out to go on "
+                "where it stopped, or give a new --relay name to relay from that time, whatever was relayed before"
+            )
+        defaults = source.offsets_of(Start() if self._committed else start)
         self._merger = PartitionMerger([self._committed.get(number, offset) for number, offset in enumerate(defaults)])
-        if self._committed:
-            return "where it stopped"
-        return "its beginning" if from_start else "its end"
+        self._first_offsets = defaults
+        return "where it stopped" if self._committed else str(start)
 
     async def _relay(self, stop: asyncio.Event, end_offsets: list[int] | None) -> None:
         buffers = self._merger.buffers
@@ -168,6 +148,7 @@ class _RelayLoop:
                     await self._commit(batch)
             else:
                 self._progress.report_no_ticks(is_caught_up, is_last_chance=is_caught_up and end_offsets is not None)
+                self._metrics.set_waiting_for_ticks(self._progress.has_left_out)
             if end_offsets is not None and (is_caught_up or self._committed):
                 pairs = zip(buffers, end_offsets, strict=False)  # partitions may have been added since
                 if all(buffer.commit_offset >= end for buffer, end in pairs):
@@ -191,6 +172,7 @@ class _RelayLoop:
         is_idle = not has_backlog and all(buffer.is_at_end for buffer in buffers)
         results = await self._fetcher.fetch(offsets, _IDLE_WAIT_MS if is_idle else 0)
         self._watchdog.hint = self._fetcher.problem
+        self._metrics.is_ready = not self._fetcher.problem
         if len(results) == len(offsets):
             self._watchdog.expect(_ACTIVITY)
         for buffer in buffers:
@@ -200,6 +182,11 @@ class _RelayLoop:
                 self._skip_lost_messages(partition.partition, result.start)
             else:
                 self._buffer(partition.partition, result)
+        self._update_lag()
+
+    def _update_lag(self) -> None:
+        done = dict(enumerate(self._first_offsets)) | self._committed
+        self._metrics.set_lag(sum(max(end - done.get(number, 0), 0) for number, end in self._ends.items()))
 
     def _add_new_partitions(self) -> None:
         now = time.monotonic()
@@ -214,12 +201,14 @@ class _RelayLoop:
         if start <= offset:
             raise TercetError(f"{name} ends before offset {offset}: give a new --relay to start afresh")
         log.warning(f"{name} lost {start - offset:,} messages before they were relayed.")
+        self._metrics.count_lost(start - offset)
         self._merger.buffers[number].fetch_offset = start
 
     def _buffer(self, number: int, result: FetchResult) -> None:
         """Translates one partition's messages into its buffer."""
         origin = TicksPartition(number, len(self._merger.buffers)) if self._is_ticks_topic else None
         ticks, rejects = self._translator.translate(result.messages, origin)
+        self._ends[number] = result.last_stable_offset
         unread = result.last_stable_offset - result.end
         self._merger.buffers[number].add(ticks, rejects, result.end, is_at_end=unread <= 0)
         self._progress.record_fetch(number, len(ticks), rejects, unread)
@@ -246,13 +235,21 @@ class _RelayLoop:
         await self._producer.begin_transaction()
         acks = await self._send_ticks(batch.ticks)
         acks += await self._send_rejects(batch.rejects)
-        positions = {TopicPartition(self._source.topic, number): offset for number, offset in offsets.items()}
+        positions = {
+            TopicPartition(self._source.topic, number): (offset, self._metadata(max(offset, self._ends.get(number, 0))))
+            for number, offset in offsets.items()
+        }
         await self._producer.send_offsets_to_transaction(positions, self._source.group)
         await asyncio.gather(*acks)  # aiokafka would commit a transaction in which a send has failed
         await self._producer.commit_transaction()
         self._committed = offsets
         self._committed_at = time.monotonic()
         self._progress.ticks_relayed += len(batch.ticks)
+        self._metrics.count_commit(batch, self._translator.extractor.skipped)
+        self._update_lag()
+
+    def _metadata(self, end: int) -> str:
+        return msgspec.json.encode(CommitMetadata(time.time_ns() // 1_000_000, end, self._from_us)).decode()
 
     async def _send_ticks(self, ticks: RelayedTicks) -> list[asyncio.Future]:
         """Sends each tick to its series' partition, so that no worker has to forward it.
@@ -282,64 +279,3 @@ class _RelayLoop:
                 partition_acks, _ = await send_batches(self._producer, topic, partition, records)
                 acks += partition_acks
         return acks
-
-
-class _RelayProgress:
-    """Counts what a relay has done, and logs its progress, its warnings and its summary."""
-
-    def __init__(self, topic: str, extractor: TickExtractor) -> None:
-        self._topic = topic
-        self._extractor = extractor
-        self.ticks_found = 0
-        self.ticks_relayed = 0
-        self._rejected = Counter[str]()
-        self._warned_of: set[str] = set()
-        self._unread: dict[int, int] = {}
-        self._quiet_since = time.monotonic()
-
-    def warn_once(self, kind: str, text: str) -> None:
-        if kind not in self._warned_of:
-            self._warned_of.add(kind)
-            log.warning(text)
-
-    def record_fetch(self, partition: int, ticks: int, rejects: list[RejectedMessage], unread: int) -> None:
-        """Counts a fetch. Logs progress while there is a backlog, and the first reject of each reason."""
-        self.ticks_found += ticks
-        self._unread[partition] = max(unread, 0)
-        now = time.monotonic()
-        if not any(self._unread.values()):
-            self._quiet_since = now
-        elif now - self._quiet_since >= _PROGRESS_INTERVAL_S:
-            self._quiet_since = now
-            log.info(f"{self.ticks_relayed:,} ticks so far, with {sum(self._unread.values()):,} messages to go.")
-        for reject in rejects:
-            self._rejected[reject.reason] += 1
-            if self._rejected[reject.reason] == 1:
-                log.warning(
-                    f"{self._topic}/{partition}/{reject.offset} is rejected as {reject.reason} ({reject.detail}). "
-                    "`tercet tail rejects` shows all such messages."
-                )
-
-    def report_no_ticks(self, is_caught_up: bool, is_last_chance: bool) -> None:
-        """Warns that a new relay's messages have held no tick, or raises TercetError if it is time to give up."""
-        misses = self._rejected.total() + self._extractor.skipped[VALUELESS]
-        fields = self._extractor.fields_seen()
-        has_too_many_misses = misses >= _MAX_MISSES
-        if not (misses or fields) or not (is_caught_up or has_too_many_misses):
-            return
-        problem = f"no tick in {self._topic} so far: {self._left_out()}. Check --time, --value, --series and --where"
-        if fields:
-            problem += f". A message has the fields {', '.join(fields)}"
-        if is_last_chance or has_too_many_misses:
-            raise TercetError(problem)
-        self.warn_once("no tick", f"Waiting, with {problem}.")
-
-    def summary(self) -> str:
-        relayed = f"Relayed {self.ticks_relayed:,} ticks from {self._topic}"
-        left_out = self._left_out()
-        return f"{relayed}; {left_out}." if left_out else f"{relayed}."
-
-    def _left_out(self) -> str:
-        skipped = [f"{count:,} {reason}" for reason, count in self._extractor.skipped.items() if count]
-        rejected = [f"{count:,} rejected as {reason}" for reason, count in self._rejected.items()]
-        return ", ".join(skipped + rejected)

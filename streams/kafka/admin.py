@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 from kafka.errors import AuthorizationError, IncompatibleBrokerVersion, KafkaError, UnknownBrokerIdError
 
@@ -143,6 +143,12 @@ class Cluster:
         """Returns the high watermark of each partition, which includes transactions that are still open."""
         return self._list_offsets(topic, range(partitions), OffsetSpec.LATEST)
 
+    def offsets_at(self, topic: str, partitions: int, time_ms: int) -> list[int]:
+        """Returns each partition's first offset whose timestamp is not before this time, or else its end."""
+        ends = self.end_offsets(topic, partitions)  # first, so that what is written meanwhile is not skipped
+        found = self._list_offsets(topic, range(partitions), max(time_ms, 0))  # negative times have other meanings
+        return [offset if offset >= 0 else end for offset, end in zip(found, ends, strict=True)]
+
     def offset_range(self, topic: str, number: int) -> tuple[int, int]:
         """Returns the start and end offsets of one partition, without waiting for any other partition's leader."""
         (start,) = self._list_offsets(topic, [number], OffsetSpec.EARLIEST)
@@ -151,9 +157,13 @@ class Cluster:
 
     def group_offsets(self, group: str, topic: str, partitions: int) -> dict[int, int]:
         """Returns a consumer group's committed offsets, for those partitions in which it has one."""
+        return {number: commit.offset for number, commit in self.group_commits(group, topic, partitions).items()}
+
+    def group_commits(self, group: str, topic: str, partitions: int) -> dict[int, OffsetAndMetadata]:
+        """Returns the same offsets, each with the metadata that was committed with it."""
         wanted = [TopicPartition(topic, number) for number in range(partitions)]
         found = self._with_retries(lambda: self.admin.list_group_offsets({group: wanted}))[group]
-        return {partition.partition: commit.offset for partition, commit in found.items() if commit.offset >= 0}
+        return {partition.partition: commit for partition, commit in found.items() if commit.offset >= 0}
 
     def committed_offsets(self, partitions: int) -> list[int]:
         """Returns how far the workers have committed in each partition of the ticks topic."""
@@ -167,7 +177,7 @@ class Cluster:
         committed = self.committed_offsets(partitions)  # first, so that the ends include what those commits forwarded
         return sum(self.end_offsets(ticks, partitions)) - sum(committed)
 
-    def _list_offsets(self, topic: str, numbers: Iterable[int], spec: OffsetSpec) -> list[int]:
+    def _list_offsets(self, topic: str, numbers: Iterable[int], spec: OffsetSpec | int) -> list[int]:
         wanted = [TopicPartition(topic, number) for number in numbers]
         found = self._with_retries(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, spec)))
         return [found[partition].offset for partition in wanted]

@@ -1,27 +1,19 @@
-"""The worker's Prometheus metrics, and the HTTP server for them and for its health checks.
+"""The worker's Prometheus metrics.
 
 Counters move only when a checkpoint has committed: until then their increments wait in the `Outbox`.
 """
 
-import socket
-import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from heapq import nlargest, nsmallest
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prometheus_client import (
-    CONTENT_TYPE_PLAIN_0_0_4,
     Counter,
     Gauge,
     Histogram,
-    disable_created_metrics,
-    generate_latest,
 )
 
-from ...schemas.errors import TercetError
 from ...schemas.settings.mining import DEFAULT_QUESTION
 from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS, STANDALONE_TASKS, TASKS
 from ...schemas.ticks import RejectReason
@@ -203,41 +195,3 @@ def _replace_samples(gauge: Gauge, by_labels: Mapping[tuple[str, ...], float]) -
         gauge.labels(*labels).set(value)
     for labels in old - by_labels.keys():
         gauge.remove(*labels)
-
-
-def serve(host: str, port: int, is_ready: Callable[[], bool]) -> ThreadingHTTPServer:
-    """Serves /metrics, /healthz and /readyz on a thread of its own. Raises TercetError if it cannot bind the port.
-
-    /healthz always answers 200, because a worker that stalls exits.
-    """
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            path = self.path.partition("?")[0]
-            if path not in ("/metrics", "/healthz", "/readyz"):
-                status = HTTPStatus.NOT_FOUND
-            elif path == "/readyz" and not is_ready():
-                status = HTTPStatus.SERVICE_UNAVAILABLE
-            else:
-                status = HTTPStatus.OK
-            body = generate_latest() if path == "/metrics" else status.phrase.encode()
-            self.send_response(status)
-            self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_: Any) -> None:
-            """Keeps requests out of the log."""
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-    disable_created_metrics()  # Prometheus would store each `_created` sample as one more gauge
-    try:
-        server = Server((host, port), Handler)
-    except OSError as error:
-        raise TercetError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
-    threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
-    return server

@@ -20,12 +20,13 @@ import rocksdict
 from ...schemas.errors import TercetError
 from ...schemas.settings import Arrival, Kafka, Layout, Options, Running, TaskSwitches, tasks_switched_on
 from ...schemas.topics import worker_acls
+from ..endpoints import serve
 from ..folder_lock import try_lock
 from ..kafka.admin import Cluster, TopicInfo, connect, require_acls
 from ..kafka.batches import Messages
 from ..kafka.fetch import Fetcher, FetchResult, TransactionBudget
 from ..watchdog import Watchdog, end_process, fatal_errors
-from . import faust_internals, metrics
+from . import faust_internals
 from .agent import READING_TICKS, Agent
 from .app import build_app
 from .libraries import ActiveLibraries, ActiveStandaloneTasks, OutputTopics
@@ -62,7 +63,7 @@ def run_worker(options: Options, abstentions: bool) -> NoReturn:
         require_acls(cluster, worker_acls(kafka.app, topic_info[cluster.topics.ticks].partitions, cluster.tasks))
         worker = _WorkerProcess(options, abstentions, cluster, topic_info)
         if running.metrics_port:
-            metrics.serve(running.metrics_host, running.metrics_port, lambda: worker.is_ready)
+            serve(running.metrics_host, running.metrics_port, lambda: worker.is_ready)
         asyncio.run(worker.run())
 
 

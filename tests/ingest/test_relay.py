@@ -3,11 +3,14 @@
 import json
 from contextlib import closing
 from itertools import islice
+from urllib.request import ProxyHandler, build_opener
 
 from ingest.conftest import TIMEOUT_S
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from prometheus_client.parser import text_string_to_metric_families
 
-from tercet.streams.ingest import relay
+from tercet.streams.broker import free_port
+from tercet.streams.ingest import progress
 from tercet.streams.kafka import fetch
 from tercet.streams.kafka.produce import produce
 from tercet.streams.tail import follow
@@ -62,13 +65,38 @@ def by_series(count, first=0):
     return {f"S{series}": [n for n in range(first, count) if n % 5 == series] for series in range(5)}
 
 
+def get(port, path):
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as page:
+        return page.read().decode()
+
+
+def scrape(port, relay):
+    """Returns a relay's samples by name and reason, without the prefix of their names."""
+    return {
+        (sample.name.removeprefix("tercet_relay_"), sample.labels.get("reason")): sample.value
+        for family in text_string_to_metric_families(get(port, "/metrics"))
+        for sample in family.samples
+        if sample.labels.get("relay") == relay
+    }
+
+
 def test_an_unkeyed_backlog_arrives_keyed_in_order_and_once(harness):
     harness.write([*map(trade, range(300)), b'{"e": "heartbeat"}', b"{broken"])
     with closing(KafkaProducer(bootstrap_servers=harness.kafka.broker)) as producer:
         producer.send(harness.topic, None, b"gone", partition=1).get(TIMEOUT_S)
     source_ends = harness.cluster.end_offsets(harness.topic, 3)
-    stderr = harness.relay(*FIELDS)
+    port = free_port()
+    stderr = harness.relay(*FIELDS, "--metrics-port", str(port))
     assert "Relayed 300 ticks" in stderr
+    assert get(port, "/healthz") == get(port, "/readyz") == "OK"
+    samples = scrape(port, harness.topic)
+    assert samples["lag_messages", None] == samples["rejects_total", "bad_time"] == 0
+    assert {name: value for name, value in samples.items() if value and name[0].endswith("_total")} == {
+        ("ticks_total", None): 300,
+        ("rejects_total", "malformed"): 1,
+        ("skipped_total", "deleted"): 1,
+        ("skipped_total", "valueless"): 1,
+    }
     assert all(part in stderr for part in ("1 tombstones and deletes", "1 without a value", "1 rejected as malformed"))
     assert harness.cluster.end_offsets(harness.topic, 3) == source_ends
     harness.write(map(trade, range(300, 310)))
@@ -109,7 +137,7 @@ def test_a_second_relay_fences_the_first_and_stops_on_sigterm(harness):
 
 
 def test_a_backlog_shows_progress(harness, monkeypatch):
-    monkeypatch.setattr(relay, "_PROGRESS_INTERVAL_S", 0)
+    monkeypatch.setattr(progress, "_PROGRESS_INTERVAL_S", 0)
     monkeypatch.setattr(fetch, "_MAX_PARTITION_BYTES", 1)
     for first in (0, 100):
         harness.write(map(trade, range(first, first + 100)))
@@ -118,11 +146,27 @@ def test_a_backlog_shows_progress(harness, monkeypatch):
 
 def test_a_mistyped_field_does_not_use_up_the_topic(harness):
     harness.write(map(trade, range(10)))
-    assert "has the fields s, T, p" in harness.relay("--value", "price", status=1)
+    port = free_port()
+    assert "has the fields s, T, p" in harness.relay("--value", "price", "--metrics-port", str(port), status=1)
+    assert scrape(port, harness.topic)["lag_messages", None] == 10
     assert "bad_time" in harness.relay("--value", "p", status=1)
     harness.relay(*FIELDS, "--where", "s=S1")
     harness.relay(*FIELDS, "--where", "s=S2", "--relay", "other")
     assert harness.ticks() == {"S1": [1, 6], "S2": [2, 7]}
+
+
+def test_a_relay_starts_at_a_time_once(harness):
+    with closing(KafkaProducer(bootstrap_servers=harness.kafka.broker)) as producer:
+        for number in range(10):  # the last partition has nothing so late
+            producer.send(harness.topic, trade(number), partition=number % 2 if number else 2, timestamp_ms=MS + number)
+    assert "in the future" in harness.relay(*FIELDS, "--from", "2900-01-01", status=1)
+    start = ("--from", "2024-01-13T09:30:00.005Z")
+    assert "from 2024-01-13T09:30:00.005000Z" in harness.relay(*FIELDS, *start)
+    harness.write([trade(10)])
+    harness.relay(*FIELDS)
+    assert "from where it stopped" in harness.relay(*FIELDS, *start)
+    assert "has run before" in harness.relay(*FIELDS, "--from", "2024-01-01", status=1)
+    assert harness.ticks() == by_series(11, first=5)
 
 
 def test_messages_deleted_before_they_are_relayed_are_reported(harness):

@@ -6,7 +6,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from tercet.streams.worker.metrics import serve
+from tercet.streams.endpoints import serve
 from tercet.streams.worker.process import _raise_open_file_limit
 
 

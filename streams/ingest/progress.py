@@ -1,0 +1,79 @@
+"""What a relay tells its operator: its log, its summary, and why it has found no tick."""
+
+import logging
+import time
+from collections import Counter
+
+from ...schemas.errors import TercetError
+from .extract import VALUELESS, RejectedMessage, TickExtractor
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_INTERVAL_S = 10
+_MAX_MISSES = 10_000  # a new relay gives up if so many messages pass its filter, and none has a tick
+
+
+class RelayProgress:
+    """Counts what a relay has done, and logs its progress, its warnings and its summary."""
+
+    def __init__(self, topic: str, extractor: TickExtractor) -> None:
+        self._topic = topic
+        self._extractor = extractor
+        self.ticks_found = 0
+        self.ticks_relayed = 0
+        self._rejected = Counter[str]()
+        self._warned_of: set[str] = set()
+        self._unread: dict[int, int] = {}
+        self._quiet_since = time.monotonic()
+
+    @property
+    def has_left_out(self) -> bool:
+        """Whether any message has been skipped or rejected."""
+        return bool(self._rejected or self._extractor.skipped.total())
+
+    def warn_once(self, kind: str, text: str) -> None:
+        if kind not in self._warned_of:
+            self._warned_of.add(kind)
+            log.warning(text)
+
+    def record_fetch(self, partition: int, ticks: int, rejects: list[RejectedMessage], unread: int) -> None:
+        """Counts a fetch. Logs progress while there is a backlog, and the first reject of each reason."""
+        self.ticks_found += ticks
+        self._unread[partition] = max(unread, 0)
+        now = time.monotonic()
+        if not any(self._unread.values()):
+            self._quiet_since = now
+        elif now - self._quiet_since >= _PROGRESS_INTERVAL_S:
+            self._quiet_since = now
+            log.info(f"{self.ticks_relayed:,} ticks so far, with {sum(self._unread.values()):,} messages to go.")
+        for reject in rejects:
+            self._rejected[reject.reason] += 1
+            if self._rejected[reject.reason] == 1:
+                log.warning(
+                    f"{self._topic}/{partition}/{reject.offset} is rejected as {reject.reason} ({reject.detail}). "
+                    "`tercet tail rejects` shows all such messages."
+                )
+
+    def report_no_ticks(self, is_caught_up: bool, is_last_chance: bool) -> None:
+        """Warns that a new relay's messages have held no tick, or raises TercetError if it is time to give up."""
+        misses = self._rejected.total() + self._extractor.skipped[VALUELESS]
+        fields = self._extractor.fields_seen()
+        has_too_many_misses = misses >= _MAX_MISSES
+        if not (misses or fields) or not (is_caught_up or has_too_many_misses):
+            return
+        problem = f"no tick in {self._topic} so far: {self._left_out()}. Check --time, --value, --series and --where"
+        if fields:
+            problem += f". A message has the fields {', '.join(fields)}"
+        if is_last_chance or has_too_many_misses:
+            raise TercetError(problem)
+        self.warn_once("no tick", f"Waiting, with {problem}.")
+
+    def summary(self) -> str:
+        relayed = f"Relayed {self.ticks_relayed:,} ticks from {self._topic}"
+        left_out = self._left_out()
+        return f"{relayed}; {left_out}." if left_out else f"{relayed}."
+
+    def _left_out(self) -> str:
+        skipped = [f"{count:,} {reason}" for reason, count in self._extractor.skipped.items() if count]
+        rejected = [f"{count:,} rejected as {reason}" for reason, count in self._rejected.items()]
+        return ", ".join(skipped + rejected)
