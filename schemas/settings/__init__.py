@@ -7,9 +7,10 @@ from pydantic import Field, create_model
 from ..tasks import OPTIONAL_TASKS, STANDALONE_TASKS
 from .base import Options, SettingsGroup
 from .columns import Columns, Extras
+from .connection import Kafka, Source
 from .layout import Arrival, Feed, Layout
 from .mining import Mining, Question, Testing
-from .streaming import Kafka, Logging, Relay, Running
+from .streaming import Logging, Relay, Running
 from .tasks import Evolution, Forecasting, Regimes, Scenes
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Running",
     "Scenes",
     "SettingsGroup",
+    "Source",
     "StandaloneSwitches",
     "TaskSwitches",
     "Testing",

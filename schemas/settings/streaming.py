@@ -1,114 +1,15 @@
-"""Settings for the commands that use Kafka: the connection, the worker, the relay and logging.
-
-Secrets are not settings, so no flag, file of settings or repr can hold one. They are read when a client is opened.
-"""
+"""Settings for the commands that run a live app: the worker, the relay and logging."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from ..text import TextValue
 from ..time import HOUR_US, MINUTE_US, SECOND_US, Span
-from .base import CommaSeparated, SettingsGroup, flag
-
-PASSWORD_VARIABLE = "TERCET_SASL_PASSWORD"
-PASSPHRASE_VARIABLE = "TERCET_TLS_KEY_PASSWORD"
-
-_SASL_SETTINGS = ("sasl_username", "sasl_mechanism", "sasl_password_file")
-_TLS_SETTINGS = ("tls_ca", "tls_cert", "tls_key")
-
-
-def _upper(value: Any) -> Any:
-    return value.upper() if isinstance(value, str) else value
-
-
-Protocol = Annotated[Literal["PLAINTEXT", "SSL", "SASL_SSL", "SASL_PLAINTEXT"], BeforeValidator(_upper)]
-Mechanism = Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(_upper)]
-
-
-class Security(SettingsGroup):
-    """How to authenticate to Kafka, and how to verify it."""
-
-    security_protocol: Protocol | None = None
-    """PLAINTEXT, SSL, SASL_SSL or SASL_PLAINTEXT. By default, SASL_SSL with a SASL setting, and SSL with a TLS one."""
-    sasl_mechanism: Mechanism | None = None
-    """PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."""
-    sasl_username: str | None = Field(None, min_length=1)
-    """The user to log in as."""
-    sasl_password_file: Path | None = Field(None, repr=False)  # a slip could put the password itself here
-    """A file that holds the password. Or set TERCET_SASL_PASSWORD."""
-    tls_ca: Path | None = None
-    """The certificate authorities to trust, as PEM. By default, the system's."""
-    tls_cert: Path | None = None
-    """The client's certificate and its chain, as PEM, for mutual TLS."""
-    tls_key: Path | None = None
-    """Its private key, as PEM. If that is encrypted, set TERCET_TLS_KEY_PASSWORD."""
-
-    @property
-    def protocol(self) -> str:
-        """`security_protocol`, or the one that the other settings imply."""
-        if self.security_protocol:
-            return self.security_protocol
-        if self._given(_SASL_SETTINGS):
-            return "SASL_SSL"
-        return "SSL" if self._given(_TLS_SETTINGS) else "PLAINTEXT"
-
-    @property
-    def uses_tls(self) -> bool:
-        return self.protocol.endswith("SSL")
-
-    @property
-    def uses_sasl(self) -> bool:
-        return self.protocol.startswith("SASL")
-
-    def _given(self, names: tuple[str, ...]) -> list[str]:
-        """Returns the flags of those of these settings that are set."""
-        return [flag(name) for name in names if getattr(self, name)]
-
-    @model_validator(mode="after")
-    def _check_complete(self) -> Self:
-        for names, is_used, fitting in (
-            (_SASL_SETTINGS, self.uses_sasl, "SASL_SSL"),
-            (_TLS_SETTINGS, self.uses_tls, "SSL or SASL_SSL"),
-        ):
-            if (given := self._given(names)) and not is_used:
-                raise ValueError(
-                    f"--security-protocol {self.protocol} would ignore {given[0]}: leave that out, or choose {fitting}"
-                )
-        if self.uses_sasl and not self.sasl_username:
-            raise ValueError(f"{self.protocol} needs --sasl-username")
-        if self.uses_sasl and not self.sasl_mechanism:
-            raise ValueError(f"{self.protocol} needs --sasl-mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
-        if bool(self.tls_cert) != bool(self.tls_key):
-            raise ValueError("mutual TLS needs both --tls-cert and --tls-key. They may name one file")
-        return self
-
-
-def _addresses(text: str) -> str:
-    addresses = [address.strip() for address in text.split(",")]
-    for address in addresses:
-        match = re.fullmatch(r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::(\d{1,5}))?", address)
-        if not match or not 0 < int(match[1] or 9092) < 1 << 16:
-            raise ValueError("write each server as HOST:PORT, as in 127.0.0.1:9092")  # not echoed: it may hold a secret
-    return ",".join(addresses)
-
-
-class _Cluster(SettingsGroup):
-    """The cluster, and the app on it."""
-
-    broker: Annotated[str, AfterValidator(_addresses)] = "127.0.0.1:9092"
-    """Bootstrap servers, as HOST:PORT[,...]."""
-    app: str = Field("tercet", pattern=r"^[A-Za-z0-9._-]{1,200}$")
-    """The prefix of the topics, and the name of the consumer group."""
-    partitions: int | None = Field(None, ge=1, le=1024)
-    """How many partitions new topics get, and so how many workers can share the load. By default, 4."""
-
-
-class Kafka(Security, _Cluster):  # this order puts --broker and --app first in the help
-    """The cluster and the app, and how to log in."""
+from .base import CommaSeparated, SettingsGroup
 
 
 class Running(SettingsGroup):

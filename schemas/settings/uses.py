@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import TercetError
 from ..tasks import OPTIONAL_TASKS, STANDALONE_TASKS
-from . import Arrival, Kafka, Logging, Relay, Running, StandaloneSwitches, TaskSwitches
+from . import Arrival, Kafka, Logging, Relay, Running, Source, StandaloneSwitches, TaskSwitches
 from .base import Options, SettingsGroup, refuse_unknown
 from .columns import Columns, Extras
 from .layout import Feed, Layout
@@ -34,6 +34,7 @@ GROUPS: tuple[type[SettingsGroup], ...] = (
     Testing,
     Running,
     Relay,
+    Source,
 )
 SETTINGS = {name: field for group in GROUPS for name, field in group.model_fields.items()}
 """The pydantic field of every setting, by name."""

@@ -19,21 +19,30 @@ log = logging.getLogger(__name__)
 BROKER_TIMEOUT_S = 60
 """How long a command waits for a broker that has gone away."""
 
-MAX_IDLE_MS = 180_000
+_MAX_IDLE_MS = 180_000
 """Azure drops a connection that has been idle for 240 s without telling either end, so we close ours sooner."""
 
 _RECENTLY_THROTTLED_S = 120
 _WARNING_INTERVAL_S = 60
 
 
-def client_settings(kafka: Kafka) -> dict[str, Any]:
-    """Returns the keyword arguments for any client of kafka-python or aiokafka. They may hold a password."""
+def client_settings(kafka: Kafka, *, blocking: bool = False, **defaults: Any) -> dict[str, Any]:
+    """Returns the keyword arguments for a client of aiokafka or, if `blocking`, of kafka-python. Never log them.
+
+    The user's `--client-settings` take the place of any `defaults`.
+    """
     return {
         "bootstrap_servers": kafka.broker.split(","),
-        "client_id": kafka.app,
-        "connections_max_idle_ms": MAX_IDLE_MS,
-        **credentials(kafka),
+        "client_id": kafka.client_id,
+        **defaults | timing_settings(kafka),
+        **credentials(kafka, blocking=blocking),
     }
+
+
+def timing_settings(kafka: Kafka) -> dict[str, int]:
+    """Returns the user's client settings that are in milliseconds, under the names that both libraries use."""
+    given = [each for each in kafka.client_settings if each.name.endswith(".ms")]
+    return {"connections_max_idle_ms": _MAX_IDLE_MS} | {each.name.replace(".", "_"): int(each.value) for each in given}
 
 
 @contextmanager

@@ -30,6 +30,7 @@ _MIN_RESPONSE_BYTES = 256 << 10  # the broker answers early once it has this muc
 _RETRY_INTERVAL_S = 0.1
 _TIERED_STORAGE_WAIT_MS = 8000
 _RECENT_S = 10  # records so young are still on the broker's own disk
+_FOLLOWER_LEASE_S = 30  # after this the leader is asked again, in case the follower has fallen behind
 
 # Values that Kafka's protocol defines.
 _READ_COMMITTED = 1
@@ -67,6 +68,13 @@ class _KnownEnd(NamedTuple):
     seen_at: float
 
 
+class _Follower(NamedTuple):
+    """The broker that a partition's leader has sent us to, and until when, by `time.monotonic`."""
+
+    node: int
+    until: float
+
+
 class _LeaderFetchRequest(FetchRequest):
     """A fetch that only a partition's leader answers.
 
@@ -84,13 +92,17 @@ class Fetcher:
 
     A broker answers one connection's requests in order, so callers that must not wait for each other need one each.
     `trim` may shorten the results of each fetch, as `TransactionBudget.trim` does.
+
+    With the client setting `client.rack`, `fetch` reads from the replica that the leader names for that rack (KIP-392).
     """
 
     def __init__(self, kafka: Kafka, trim: Callable[[FetchResults], FetchResults] = dict) -> None:
-        self._client = AIOKafkaClient(**client_settings(kafka), request_timeout_ms=10_000)
+        self._client = AIOKafkaClient(**client_settings(kafka, request_timeout_ms=10_000))
         obey_throttling(self._client)
         self._trim = trim
         self._ends: dict[TopicPartition, _KnownEnd] = {}
+        self._rack = kafka.client_setting("client.rack")
+        self._followers: dict[TopicPartition, _Follower] = {}
         self.problem = ""
         """Why the last fetch left a partition out, if it did."""
 
@@ -105,30 +117,43 @@ class Fetcher:
 
         A partition that cannot be read just now is left out, and `problem` says why. Ask for it again.
         """
-        by_leader = defaultdict[int | None, dict[TopicPartition, int]](dict)
+        return await self._fetch(offsets, wait_ms, self._rack)
+
+    async def _fetch(self, offsets: Mapping[TopicPartition, int], wait_ms: int, rack: str | None) -> FetchResults:
+        by_node = defaultdict[int | None, dict[TopicPartition, int]](dict)
         # Shuffled, because only a request's first partition may return a batch that is over the size limit.
         for partition in random.sample(list(offsets), len(offsets)):
             await self._client.add_topic(partition.topic)
-            leader = self._client.cluster.leader_for_partition(partition)
-            by_leader[leader][partition] = offsets[partition]
+            by_node[self._choose_node(partition, offsets[partition], rack)][partition] = offsets[partition]
 
         self.problem = ""
         results = {}
-        fetches = [self._fetch_from_leader(leader, its_offsets, wait_ms) for leader, its_offsets in by_leader.items()]
-        for leader_results in await asyncio.gather(*fetches):
-            results.update(leader_results)
+        fetches = [self._fetch_from(node, its_offsets, wait_ms, rack) for node, its_offsets in by_node.items()]
+        for node_results in await asyncio.gather(*fetches):
+            results.update(node_results)
         if len(results) < len(offsets):
+            for partition in offsets.keys() - results.keys():
+                self._followers.pop(partition, None)
             self._client.force_metadata_update()
             await asyncio.sleep(_RETRY_INTERVAL_S)
         return self._trim(results)
 
+    def _choose_node(self, partition: TopicPartition, offset: int, rack: str | None) -> int | None:
+        """Returns the follower to read from, or else the leader, which alone says where a partition ends."""
+        follower = self._followers.get(partition)
+        if rack and follower and time.monotonic() < follower.until and self._knows_end(partition, offset):
+            return follower.node
+        self._followers.pop(partition, None)
+        return self._client.cluster.leader_for_partition(partition)
+
     async def read(self, partition: TopicPartition, start: int, end: int | None = None) -> AsyncIterator[FetchResult]:
         """Yields one partition's messages up to `end`, or else up to its last stable offset.
 
-        It waits for as long as the broker is away. Raises TercetError if records are lost or cannot be decompressed.
+        It asks only the leader, as a follower may not have the latest, and waits for as long as that is away. Raises
+        TercetError if records are lost or cannot be decompressed.
         """
         while end is None or start < end:
-            result = (await self.fetch({partition: start})).get(partition)
+            result = (await self._fetch({partition: start}, 0, rack=None)).get(partition)
             if result is None:
                 continue
             if result.out_of_range:
@@ -145,36 +170,37 @@ class Fetcher:
             if end is None and start >= result.last_stable_offset:
                 return
 
-    async def _fetch_from_leader(
-        self, leader: int | None, offsets: dict[TopicPartition, int], wait_ms: int
+    async def _fetch_from(
+        self, node: int | None, offsets: dict[TopicPartition, int], wait_ms: int, rack: str | None
     ) -> FetchResults:
         """If records are known to exist, allows a long wait that ends with the first: they may be in tiered storage.
 
         Kafka 3.6 and 3.7 abandon a remote read when the fetch's wait is over. That can also break the broker's cached
         index of the segment for every later fetch, so trying a short wait first will not do.
         """
-        if leader is None or self._client.cluster.broker_metadata(leader) is None:
+        if node is None or self._client.cluster.broker_metadata(node) is None:
             topics = sorted({partition.topic for partition in offsets})
             self.problem = f"a partition of {', '.join(topics)} has no leader"
             return {}
         try:
             unknown = [partition for partition, offset in offsets.items() if not self._knows_end(partition, offset)]
             if unknown:
-                await self._request_ends(leader, unknown)
+                await self._request_ends(node, unknown)
             offsets = {partition: offset for partition, offset in offsets.items() if self._knows_end(partition, offset)}
             if not offsets:
                 return {}
             behind = [partition for partition, offset in offsets.items() if offset < self._ends[partition].offset]
             if not behind:
-                return await self._request_records(leader, offsets, wait_ms, _MIN_RESPONSE_BYTES)
-            results = await self._request_records(leader, offsets, _TIERED_STORAGE_WAIT_MS, min_bytes=1)
+                return await self._request_records(node, offsets, wait_ms, _MIN_RESPONSE_BYTES, rack)
+            results = await self._request_records(node, offsets, _TIERED_STORAGE_WAIT_MS, min_bytes=1, rack=rack)
         except CorruptRecordException:
             raise
         except KafkaError as error:
-            self.problem = f"broker {leader} does not answer ({type(error).__name__})"
+            self.problem = f"broker {node} does not answer ({type(error).__name__})"
             return {}
-        if all(partition in results and _is_stalled(results[partition]) for partition in behind):
-            self.problem = f"broker {leader} is too slow to serve old records of {behind[0].topic}"
+        is_redirected = any(self._followers[partition].node != node for partition in self._followers.keys() & behind)
+        if not is_redirected and all(partition in results and _is_stalled(results[partition]) for partition in behind):
+            self.problem = f"broker {node} is too slow to serve old records of {behind[0].topic}"
             return {partition: result for partition, result in results.items() if partition not in behind}
         return results
 
@@ -197,25 +223,31 @@ class Fetcher:
                     self._ends[TopicPartition(topic, number)] = _KnownEnd(offset, time.monotonic())
 
     async def _request_records(
-        self, leader: int, offsets: dict[TopicPartition, int], wait_ms: int, min_bytes: int
+        self, node: int, offsets: dict[TopicPartition, int], wait_ms: int, min_bytes: int, rack: str | None
     ) -> FetchResults:
         by_topic = defaultdict(list)
         for partition, offset in offsets.items():
             by_topic[partition.topic].append((partition.partition, offset, _MAX_PARTITION_BYTES))
-        request = _LeaderFetchRequest(wait_ms, min_bytes, _MAX_RESPONSE_BYTES, _READ_COMMITTED, list(by_topic.items()))
-        response = await self._client.send(leader, request)
+        arguments = (wait_ms, min_bytes, _MAX_RESPONSE_BYTES, _READ_COMMITTED, list(by_topic.items()))
+        request = FetchRequest(*arguments, rack_id=rack) if rack else _LeaderFetchRequest(*arguments)
+        response = await self._client.send(node, request)
         if response.throttle_time_ms and not response.topics:
-            self.problem = f"broker {leader} is throttling this client"
+            self.problem = f"broker {node} is throttling this client"
 
         results = {}
         for topic, entries in response.topics:
-            for number, error_code, _high_watermark, last_stable_offset, _log_start, aborted, records in entries:
+            for number, error_code, _high_watermark, last_stable_offset, _start, aborted, *replica, records in entries:
                 partition = TopicPartition(topic, number)
+                is_from_follower = partition in self._followers
                 error = for_code(error_code)
-                out_of_range = error is OffsetOutOfRangeError
+                out_of_range = error is OffsetOutOfRangeError and not is_from_follower  # which may only be behind
                 if error_code and not out_of_range:
                     self.problem = f"{topic}: {error.__name__}"
                     continue
+                if is_from_follower:
+                    last_stable_offset = max(last_stable_offset, self._ends[partition].offset)
+                elif replica and replica[0] >= 0:
+                    self._followers[partition] = _Follower(replica[0], time.monotonic() + _FOLLOWER_LEASE_S)
                 start = offsets[partition]
                 messages, end = unpack_batches(records or b"", start, aborted or ())
                 results[partition] = FetchResult(start, end, messages, last_stable_offset, out_of_range)

@@ -105,13 +105,18 @@ def transactional_producer(kafka: Kafka, owner: int | str, timeout: Span | None 
     timeout_us = timeout.us if timeout else 0
     timeout_us = min(max(timeout_us, _MIN_TRANSACTION_TIMEOUT_US), _MAX_TRANSACTION_TIMEOUT_US)
     return Producer(
-        **client_settings(kafka),
+        # The broker turns a transaction away until the last one's markers are written, so retries are quick.
+        **_producer_settings(kafka, retry_backoff_ms=10),
         transactional_id=f"{kafka.app}-{owner}",
         transaction_timeout_ms=timeout_us // 1000,
         max_batch_size=_TRANSACTIONAL_BATCH_BYTES,
-        request_timeout_ms=_REQUEST_TIMEOUT_MS,
-        retry_backoff_ms=10,  # the broker turns a transaction away until the last one's markers are written
     )
+
+
+def _producer_settings(kafka: Kafka, **defaults: Any) -> dict[str, Any]:
+    compression = kafka.client_setting("compression.type")
+    settings = client_settings(kafka, request_timeout_ms=_REQUEST_TIMEOUT_MS, **defaults)
+    return settings | {"compression_type": None if compression == "none" else compression}
 
 
 async def send_batches(
@@ -139,9 +144,7 @@ def topic_writer(kafka: Kafka, topic: str) -> Iterator[TopicWriter]:
     """
 
     async def make_producer() -> Producer:
-        return Producer(
-            **client_settings(kafka), max_batch_size=_COMMAND_BATCH_BYTES, request_timeout_ms=_REQUEST_TIMEOUT_MS
-        )
+        return Producer(**_producer_settings(kafka), max_batch_size=_COMMAND_BATCH_BYTES)
 
     with event_loop(kafka) as loop:
         producer = loop.run(make_producer())  # aiokafka binds a client to the loop that is running

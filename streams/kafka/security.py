@@ -5,7 +5,6 @@ import os
 import ssl
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from aiokafka.conn import collect_hosts, create_conn
@@ -27,8 +26,10 @@ from kafka.errors import (
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
-from ...schemas.settings.streaming import PASSPHRASE_VARIABLE, PASSWORD_VARIABLE, Security
+from ...schemas.settings.connection import SourceKafka
 from ...schemas.topics import Acl
+from .secrets import load_client_certificate, read_secret, tls_context
+from .tokens import AsyncTokenProvider, BlockingTokenProvider, aws_region, token_source
 
 SEE_PLAN = "`tercet topics plan` prints the topics and ACLs to ask for"
 
@@ -46,89 +47,83 @@ class NotAllowed(TercetError):
 
 def access_denied(kafka: Kafka, what: object) -> NotAllowed:
     """Returns the error that says who is not allowed `what`."""
-    who = f"the user {kafka.sasl_username!r}" if kafka.uses_sasl else "this client"
+    who = f"the user {kafka.login_name!r}" if kafka.login_name else "this client"
+    if isinstance(kafka, SourceKafka):
+        return NotAllowed(f"Kafka at {kafka.broker} does not allow {who} {what}")
     return NotAllowed(f"Kafka does not allow {who} {what}. {SEE_PLAN}")
 
 
 # Credentials
 
 
-def credentials(security: Security) -> dict[str, Any]:
-    """Returns the security arguments that kafka-python and aiokafka share. They hold the password: never log them.
+def credentials(kafka: Kafka, *, blocking: bool = False) -> dict[str, Any]:
+    """Returns the security arguments of aiokafka or, if `blocking`, of kafka-python. Never log them.
 
     Files are read on each call, so a new client gets a renewed secret.
     """
-    if os.environ.get(PASSWORD_VARIABLE) and not security.uses_sasl:
-        raise TercetError(f"{PASSWORD_VARIABLE} is set, but SASL is not: give --sasl-username and --sasl-mechanism")
-    if os.environ.get(PASSPHRASE_VARIABLE) and not security.tls_key:
-        raise TercetError(f"{PASSPHRASE_VARIABLE} is set, but there is no key: give --tls-cert and --tls-key")
-    arguments: dict[str, Any] = {"security_protocol": security.protocol}
-    if security.uses_tls:
-        arguments["ssl_context"] = _tls_context(security)
-    if security.uses_sasl:
-        arguments["sasl_mechanism"] = security.sasl_mechanism
-        arguments["sasl_plain_username"] = security.sasl_username
-        arguments["sasl_plain_password"] = _read_password(security.sasl_password_file)
+    _refuse_unused_secrets(kafka)
+    arguments: dict[str, Any] = {"security_protocol": kafka.protocol}
+    if kafka.uses_tls:
+        arguments["ssl_context"] = _tls_context(kafka)
+    if kafka.uses_token:
+        arguments["sasl_mechanism"] = "OAUTHBEARER"  # which is how MSK takes a signed token too
+        arguments["sasl_oauth_token_provider"] = BlockingTokenProvider(kafka) if blocking else AsyncTokenProvider(kafka)
+    elif kafka.uses_password:
+        arguments["sasl_mechanism"] = kafka.sasl_mechanism
+        arguments["sasl_plain_username"] = kafka.sasl_username
+        arguments["sasl_plain_password"] = read_secret(
+            "SASL needs a password",
+            kafka.variable("sasl_password"),
+            kafka.sasl_password_file,
+            kafka.flag("sasl_password_file"),
+        )
     return arguments
 
 
-def faust_credentials(security: Security) -> Any:
+def faust_credentials(kafka: Kafka) -> Any:
     """Returns the same credentials as Faust's `broker_credentials` setting takes them."""
-    import faust  # slow, and only the worker needs it
+    from faust.auth import OAuthCredentials, SASLCredentials  # slow, and only the worker needs it
 
-    arguments = credentials(security)
-    if not security.uses_sasl:
-        return arguments.get("ssl_context")
-    return faust.SASLCredentials(
-        username=security.sasl_username,
-        password=arguments["sasl_plain_password"],
-        mechanism=security.sasl_mechanism,
-        ssl_context=arguments.get("ssl_context"),  # without it here, Faust logs in unencrypted, whatever the app has
-    )
-
-
-def _read_password(file: Path | None) -> str:
-    password = os.environ.get(PASSWORD_VARIABLE, "")
-    if password and file:
-        raise TercetError(f"both {PASSWORD_VARIABLE} and --sasl-password-file are given: keep one")
-    if not (password or file):
-        raise TercetError(f"SASL needs a password: set {PASSWORD_VARIABLE}, or give --sasl-password-file")
-    try:
-        if file:
-            password = file.read_text(encoding="utf-8-sig").rstrip("\r\n")
-        password.encode()  # fails on a variable that was not UTF-8
-    except OSError as error:  # the path is not echoed: it may be the password itself
-        raise TercetError(f"cannot read the file that --sasl-password-file names: {error.strerror}") from None
-    except UnicodeError:
-        raise TercetError("the SASL password is not UTF-8 text") from None
-    if not password:
-        raise TercetError("the file that --sasl-password-file names is empty")
-    return password
-
-
-def _tls_context(security: Security) -> ssl.SSLContext:
-    """Returns a context that verifies certificates and host names. No setting turns that off."""
-    try:
-        context = ssl.create_default_context(cafile=security.tls_ca)
-    except OSError as error:
-        reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise TercetError(f"cannot use --tls-ca {security.tls_ca}: {reason}") from None
-    if security.tls_cert:
-        try:
-            context.load_cert_chain(security.tls_cert, security.tls_key, _read_passphrase)
-        except OSError as error:  # the key's path is not echoed: it may be the key itself
-            mismatch = f"they must be a matching pair in PEM, and {PASSPHRASE_VARIABLE} must open an encrypted key"
-            reason = mismatch if isinstance(error, ssl.SSLError) else error.strerror
-            raise TercetError(f"cannot use --tls-cert {security.tls_cert} with --tls-key: {reason}") from None
+    arguments = credentials(kafka)
+    context = arguments.get("ssl_context")  # without it in the credentials, Faust logs in unencrypted
+    if kafka.uses_token:
+        return OAuthCredentials(oauth_cb=arguments["sasl_oauth_token_provider"], ssl_context=context)
+    if kafka.uses_password:
+        return SASLCredentials(
+            username=kafka.sasl_username,
+            password=arguments["sasl_plain_password"],
+            mechanism=kafka.sasl_mechanism,
+            ssl_context=context,
+        )
     return context
 
 
-def _read_passphrase() -> bytes:
-    """OpenSSL calls this for an encrypted key. Without it, it would wait for an answer on the terminal."""
-    passphrase = os.environ.get(PASSPHRASE_VARIABLE)
-    if not passphrase:
-        raise TercetError(f"--tls-key is encrypted: set {PASSPHRASE_VARIABLE}")
-    return os.fsencode(passphrase)
+def _refuse_unused_secrets(kafka: Kafka) -> None:
+    """A secret that would be ignored means that the settings are not what the user thinks."""
+    without_password = f"{kafka.sasl_mechanism} takes no password" if kafka.uses_token else "SASL is not"
+    for secret, is_used, reason, settings in (
+        ("sasl_password", kafka.uses_password, without_password, ("sasl_username", "sasl_mechanism")),
+        ("oauth_client_secret", kafka.oauth_client_id, "OAuth is not", ("oauth_token_url", "oauth_client_id")),
+        ("tls_key_password", kafka.tls_key, "there is no key", ("tls_cert", "tls_key")),
+    ):
+        variable = kafka.variable(secret)
+        if os.environ.get(variable) and not is_used:
+            flags = " and ".join(map(kafka.flag, settings))
+            raise TercetError(f"{variable} is set, but {reason}: unset it, or give {flags}")
+
+
+def _tls_context(kafka: Kafka) -> ssl.SSLContext:
+    context = tls_context(kafka.tls_ca, kafka.flag("tls_ca"))
+    if kafka.tls_cert:
+        load_client_certificate(
+            context,
+            kafka.tls_cert,
+            kafka.tls_key,
+            kafka.flag("tls_cert"),
+            kafka.flag("tls_key"),
+            kafka.variable("tls_key_password"),
+        )
+    return context
 
 
 # Logging in
@@ -155,8 +150,11 @@ def ask_any_broker(kafka: Kafka, requests: Sequence[Any]) -> list[Any]:
 
 
 def _send_blocking(kafka: Kafka, requests: Sequence[Any]) -> list[Any] | None:
+    login = credentials(kafka)
+    if kafka.uses_token:
+        token_source(kafka).get()  # here a failure names its cause, which the clients would hide
     with ThreadPoolExecutor(1) as thread:  # the caller may be running an event loop of its own
-        return thread.submit(asyncio.run, _send_to_all(kafka, credentials(kafka), requests)).result()
+        return thread.submit(asyncio.run, _send_to_all(kafka, login, requests)).result()
 
 
 async def _send_to_all(kafka: Kafka, login: dict[str, Any], requests: Sequence[Any]) -> list[Any] | None:
@@ -164,9 +162,10 @@ async def _send_to_all(kafka: Kafka, login: dict[str, Any], requests: Sequence[A
 
     async def send(host: str, port: int) -> list[Any] | str | None:
         """Returns the responses, or why the login failed, or None."""
+        connection = None
         try:
             connection = await create_conn(
-                host, port, client_id=kafka.app, request_timeout_ms=_REQUEST_TIMEOUT_MS, **login
+                host, port, client_id=kafka.client_id, request_timeout_ms=_REQUEST_TIMEOUT_MS, **login
             )
             try:
                 await connection.send(MetadataRequest([]))  # a listener that wants a login hangs up only here
@@ -174,7 +173,9 @@ async def _send_to_all(kafka: Kafka, login: dict[str, Any], requests: Sequence[A
             finally:
                 connection.close()
         except (OSError, KafkaError) as error:
-            cause = _explain_login_failure(kafka, error)
+            # aiokafka overlooks the refusal of a token, so that shows only when the broker hangs up afterwards.
+            is_token_refused = kafka.uses_token and connection is not None and not isinstance(error, TimeoutError)
+            cause = _explain_login_failure(kafka, SaslAuthenticationFailed() if is_token_refused else error)
             return f"Kafka at {host}:{port} {cause}" if cause else None
 
     first_failure = None
@@ -191,25 +192,37 @@ async def _send_to_all(kafka: Kafka, login: dict[str, Any], requests: Sequence[A
 
 def _explain_login_failure(kafka: Kafka, error: Exception) -> str | None:
     """Returns what the broker did and which setting to change, or None if the error is not about security."""
+    flag = kafka.flag
     match error:
         case ssl.SSLCertVerificationError():
             return (
-                f"has a certificate that cannot be trusted ({error.verify_message.rstrip('.')}): --tls-ca must hold "
-                "the authority that signed it, and --broker must be a name that is in it"
+                f"has a certificate that cannot be trusted ({error.verify_message.rstrip('.')}): {flag('tls_ca')} must "
+                f"hold the authority that signed it, and {flag('broker')} must be a name that is in it"
+            )
+        case SaslAuthenticationFailed() if kafka.sasl_mechanism == "AWS_MSK_IAM":
+            return (
+                f"refused the token that was signed for {aws_region(kafka)}: check {flag('aws_region')}, and that "
+                "the role is allowed kafka-cluster:Connect"
+            )
+        case SaslAuthenticationFailed() if kafka.uses_token:
+            return (
+                f"refused the token of {kafka.login_name!r}: the broker must trust its issuer. Check "
+                f"{flag('oauth_scope')}, {flag('oauth_audience')} and {flag('oauth_extensions')}"
             )
         case SaslAuthenticationFailed():
             return f"refused the password of {kafka.sasl_username!r} for {kafka.sasl_mechanism}: check all three"
         case UnsupportedSaslMechanismError():
-            return f"does not offer {kafka.sasl_mechanism}: choose another --sasl-mechanism"
+            return f"does not offer {kafka.sasl_mechanism}: choose another {flag('sasl_mechanism')}"
         case IllegalSaslStateError():
-            return "does not use SASL on this port: leave the SASL settings out, or give another --broker"
+            return f"does not use SASL on this port: leave the SASL settings out, or give another {flag('broker')}"
         case ssl.SSLError() | ConnectionResetError() | BrokenPipeError() | KafkaConnectionError():
             # The TLS alert that would tell the causes apart is often lost as the broker closes the connection.
-            cause = f"hung up on a {kafka.protocol} connection: its port wants another --security-protocol"
+            cause = f"hung up on a {kafka.protocol} connection: its port wants another {flag('security_protocol')}"
             if not kafka.uses_tls:
                 return cause
-            certificate = "another --tls-cert" if kafka.tls_cert else "a client certificate (--tls-cert and --tls-key)"
-            return f"{cause}, or {certificate}"
+            if kafka.tls_cert:
+                return f"{cause}, or another {flag('tls_cert')}"
+            return f"{cause}, or a client certificate ({flag('tls_cert')} and {flag('tls_key')})"
     return None
 
 

@@ -9,7 +9,7 @@ from faust.types import TP, TableT
 
 from ...schemas.settings import Kafka, Running
 from ...schemas.topics import Topics
-from ..kafka.client import MAX_IDLE_MS
+from ..kafka.client import timing_settings
 from ..kafka.security import faust_credentials
 from ..watchdog import fatal_errors
 from .agent import Agent
@@ -23,6 +23,8 @@ from .faust_internals import (
     open_database,
 )
 from .store import DamagedStore, StateStore
+
+_METADATA_MAX_AGE_MS = 300_000  # the default of every Kafka client
 
 # For each partition. Faust would give each one 2 GiB of cache, and nine tenths of the files that the process may open.
 _ROCKSDB_OPTIONS = {
@@ -60,19 +62,21 @@ def build_app(kafka: Kafka, running: Running, data_dir: Path, agent: Agent) -> f
 def _configure_app(kafka: Kafka, running: Running, data_dir: Path) -> BatchApp:
     session_s = running.session_timeout.seconds
     stall_s = running.stall_timeout.seconds
+    timing = timing_settings(kafka)
     return BatchApp(
         kafka.app,
         env={},  # or variables such as APP_VERSION and BROKER_URL would override these settings
         broker=[f"{URL_SCHEME}://{address}" for address in kafka.broker.split(",")],
-        broker_client_id=kafka.app,
+        broker_client_id=kafka.client_id,
         broker_credentials=faust_credentials(kafka),
         broker_session_timeout=session_s,
         broker_heartbeat_interval=min(1.0, session_s / 4),
         broker_rebalance_timeout=session_s + stall_s / 2,
-        broker_request_timeout=session_s + stall_s,
+        broker_request_timeout=max(session_s + stall_s, timing.get("request_timeout_ms", 0) / 1000),
         broker_max_poll_interval=1e9,  # Faust's own consumer is never polled, and the watchdog does this job
         consumer_max_fetch_size=1,
-        consumer_connections_max_idle_ms=MAX_IDLE_MS,
+        consumer_connections_max_idle_ms=timing["connections_max_idle_ms"],
+        consumer_metadata_max_age_ms=timing.get("metadata_max_age_ms", _METADATA_MAX_AGE_MS),
         store=f"{URL_SCHEME}://",
         datadir=data_dir,
         TableManager=TablesWithoutRecovery,
