@@ -92,7 +92,7 @@ def main(argv: list[str] | None = None) -> int:
     arguments = build_parser(named or COMMANDS).parse_args(argv, Namespace(argv=argv))
     set_up_logs(Logging(), timestamps=False)  # for an error in the settings, which say how to log
     try:
-        _run(arguments)
+        return _run(arguments)
     except BrokenPipeError:  # as when piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _SIGNAL_EXIT_BASE + signal.SIGPIPE
@@ -101,14 +101,14 @@ def main(argv: list[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return _SIGNAL_EXIT_BASE + signal.SIGINT
-    return 0
 
 
-def _run(arguments: Namespace) -> None:
+def _run(arguments: Namespace) -> int:
     options = collect_options(arguments)
     is_long_running = arguments.argv[0] == "worker" or bool(getattr(arguments, "every", None))
     set_up_logs(options.get(Logging), timestamps=is_long_running)
     if RANKS_VARIABLE not in os.environ:  # otherwise the process that launched this one has warned already
         warn_of_unused_flags(arguments)
-    arguments.run(arguments, options)
+    status = arguments.run(arguments, options)
     sys.stdout.flush()
+    return status or 0

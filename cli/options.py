@@ -18,7 +18,8 @@ from ..schemas.settings.uses import SETTINGS, setting_names
 
 log = logging.getLogger(__name__)
 
-RunCommand = Callable[[Namespace, Options], None]
+RunCommand = Callable[[Namespace, Options], int | None]
+"""It may return an exit status."""
 
 FILE_HELP = "A table of any usual kind, a glob, or - for stdin."
 SETTINGS_FILE = Path("tercet.toml")

@@ -22,6 +22,7 @@ from tercet.schemas.library import Library
 from tercet.schemas.records import Bar, Event, KnownValues, Outcome, Record
 from tercet.schemas.settings.base import flag
 from tercet.schemas.settings.uses import GROUPS, SETTINGS
+from tercet.schemas.status import AppStatus
 from tercet.schemas.tasks import TASKS
 from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, KnownTick, RejectReason, Tick
 from tercet.schemas.topics import TOPIC_SETTINGS
@@ -40,6 +41,7 @@ JSON_SCHEMAS = {
     "known": KnownValues,
     "library": Library,
     "findings": Findings,
+    "status": AppStatus,
 } | {f"control-{model.__name__.lower()}": model for model in CONTROL}
 
 

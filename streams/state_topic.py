@@ -1,21 +1,13 @@
 """Reads what workers have stored in the topic `<app>.state`, for commands that run beside them. Every call blocks."""
 
-import time
 from contextlib import closing
-from typing import NamedTuple
 
-from ..models.decisions.monitor import MonitorState, OutcomeTracker
 from ..schemas.settings import Feed, Kafka, Layout, Options
 from ..schemas.settings.layout import Channel
-from .kafka.consume import ProgressCallback, TopicReader
+from .kafka.consume import TopicReader
 from .registry import read_registry, select_libraries
 from .worker.state_format import (
-    EARLY_CLOSE_PREFIX,
     HEADER_PREFIX,
-    MONITOR_PREFIX,
-    REJECTED_PREFIX,
-    RejectedSeries,
-    Rejections,
     StateHeader,
 )
 
@@ -45,29 +37,3 @@ def known_in_use(kafka: Kafka, options: Options, layout: Layout | None) -> tuple
         return options.get(Feed).known
     layouts = [library.layout for library in select_libraries(read_registry(kafka), layout).active.values()]
     return tuple({channel.name: channel for each in (layout, *layouts) if each for channel in each.known}.values())
-
-
-class SeriesStatus(NamedTuple):
-    """What `tercet status` shows of each series, by its name."""
-
-    states: dict[str, MonitorState]
-    """For the series that have closed a B bar."""
-    rejected: dict[str, Rejections]
-    """For those that have had ticks rejected lately."""
-
-
-def read_series_status(kafka: Kafka, advance: ProgressCallback | None = None) -> SeriesStatus:
-    """Reads the whole state topic, and returns the latest status of each series."""
-    prefixes = (MONITOR_PREFIX, EARLY_CLOSE_PREFIX, REJECTED_PREFIX)
-    latest = {key: value for key, value in TopicReader(kafka, "state").items(advance) if key.startswith(prefixes)}
-    tracker = OutcomeTracker()
-    rejected: dict[str, Rejections] = {}
-    # Early closes are loaded last, as each is its series' latest state.
-    for key in sorted(latest, key=lambda key: key.startswith(EARLY_CLOSE_PREFIX)):
-        value = latest[key]
-        if key.startswith(REJECTED_PREFIX):
-            rejected |= RejectedSeries(value).current(time.time_ns() // 1000)
-        elif value:
-            _, _, series = key.partition(b"/")
-            tracker.load(series.decode(), value)
-    return SeriesStatus(dict(tracker.states), rejected)

@@ -1,22 +1,53 @@
 """`tercet tail`: follows one of an app's topics as JSON."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from typing import Any
+import fnmatch
+import re
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from datetime import datetime
+from typing import Any, NamedTuple, Self
 
 import msgspec
+import numpy as np
 
 from ..schemas.control import MANIFEST_PREFIX
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
 from ..schemas.settings.mining import DEFAULT_QUESTION
 from ..schemas.tasks import OPTIONAL_TASKS, STANDALONE_TASKS
+from ..schemas.time import MILLISECOND_US, Span, parse_time, to_us
 from .kafka.admin import connect
 from .kafka.batches import OFFSET, Message, Messages
 from .kafka.consume import TopicReader
 
 FOLLOWED = ("decisions", "outcomes", *OPTIONAL_TASKS, *STANDALONE_TASKS, "bars", "rejects", "ticks", "libraries")
 """The kinds of topic that can be followed."""
+
+
+_UNDATED = ("rejects", "ticks", "libraries")
+"""Those whose records have no `time` that can be relied on."""
+
+
+class Since(NamedTuple):
+    """The value of `--since`."""
+
+    time_us: int
+    is_written: bool
+    """Whether it is compared with when a record was written, and not with its own `time`."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """A length of time counts back from now, and goes by when records were written."""
+        with suppress(ValueError):
+            return cls(time.time_ns() // 1000 - Span.parse(text).us, is_written=True)
+        with suppress(TercetError):
+            return cls(parse_time(text, "UTC"), is_written=False)
+        raise TercetError(f"--since {text!r} is not a time: write it as 1h, 2018-03-01 or 2018-03-01T06:00:00Z")
+
+
+class _Dated(msgspec.Struct):
+    time: datetime
 
 
 def follow(
@@ -27,25 +58,40 @@ def follow(
         yield from map(msgspec.json.decode, lines)
 
 
-def follow_lines(kafka: Kafka, topic: str, until: Callable[[], bool], from_start: bool) -> Iterator[list[bytes]]:
+def follow_lines(
+    kafka: Kafka,
+    topic: str,
+    until: Callable[[], bool],
+    from_start: bool,
+    series: Sequence[str] = (),
+    since: Since | None = None,
+) -> Iterator[list[bytes]]:
     """Yields a line of JSON for each committed record, a fetch at a time.
 
     `topic` may leave out the app's name. Once `until` returns true, what the topic then holds is read to its end.
+    `series` has names or globs, one of which a record's key must match.
     """
     kind = topic.removeprefix(f"{kafka.app}.")
     if kind not in FOLLOWED:
         raise TercetError(f"cannot follow {topic!r}: choose one of {', '.join(FOLLOWED)}")
-    with connect(kafka, [kind]) as cluster:  # a reader may be up before any writer
-        cluster.ensure_topics()
+    if series and kind == "libraries":
+        raise TercetError("--series does not go with libraries")
     reader = TopicReader(kafka, kind)
+    skip_to: list[int] = []
+    with connect(kafka, [kind]) as cluster:  # a reader may be up before any writer
+        partitions = cluster.ensure_topics()[reader.topic].partitions
+        if since and (since.is_written or kind in _UNDATED):
+            skip_to = cluster.offsets_at(reader.topic, partitions, since.time_us // MILLISECOND_US)
     key_prefix = MANIFEST_PREFIX if kind == "libraries" else b""
-    with closing(reader.read(until, from_start)) as fetches:
-        for partition, messages in fetches:
+    pattern = re.compile("|".join(rf"{re.escape(name)}\Z|{fnmatch.translate(name)}" for name in series))
+    with closing(reader.read(until, from_start, skip_to=skip_to)) as fetches:
+        for partition, fetched in fetches:
+            messages = _with_keys(fetched, pattern) if series else fetched
             if kind in ("rejects", "ticks"):  # producers may have written anything
                 yield [_wrap_as_json(message, kind == "rejects") for message in messages.in_full(partition)]
                 continue
             lines, bad_offset = _json_lines(messages, key_prefix)
-            yield lines
+            yield _dated_from(lines, since.time_us) if since and not skip_to else lines
             if bad_offset is not None:
                 raise TercetError(f"offset {bad_offset} of {reader.topic}/{partition} is not JSON")
 
@@ -64,6 +110,23 @@ def read_messages(kafka: Kafka, kind: str, until: Callable[[], bool]) -> Iterato
     """Yields each committed message of the topic `<app>.<kind>` as it was written, with its key and headers."""
     for partition, messages in TopicReader(kafka, kind).read(until):
         yield from messages.in_full(partition)
+
+
+def _with_keys(messages: Messages, pattern: re.Pattern[str]) -> Messages:
+    keys = [key for key, _ in messages.items()]
+    wanted = {key for key in set(keys) if pattern.match(key.decode(errors="replace"))}
+    return Messages(messages.data, messages.spans[np.fromiter(map(wanted.__contains__, keys), bool)])
+
+
+def _dated_from(lines: list[bytes], since_us: int) -> list[bytes]:
+    """Returns the lines of JSON whose `time` is not before this."""
+    decode = msgspec.json.Decoder(_Dated).decode
+    kept = []
+    for line in lines:
+        with suppress(msgspec.ValidationError):
+            if to_us(decode(line).time) >= since_us:
+                kept.append(line)
+    return kept
 
 
 def _json_lines(messages: Messages, key_prefix: bytes) -> tuple[list[bytes], int | None]:

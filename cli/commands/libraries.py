@@ -91,7 +91,8 @@ def _publish(arguments: Namespace, options: Options) -> None:
 
 def _list(arguments: Namespace, options: Options) -> None:
     """List the published libraries, newest first."""
-    from ..services.status import describe_entry, list_libraries
+    from ...reports.status import describe_entry
+    from ..services.library_list import list_libraries
 
     for entry in list_libraries(options.get(Kafka), arguments.question):
         print(json.dumps(entry) if arguments.json else describe_entry(entry))

@@ -19,12 +19,13 @@ from ...schemas.settings import (
     TaskSwitches,
     uses,
 )
-from ...schemas.time import DAY_US, parse_time
+from ...schemas.time import DAY_US, Span, parse_time
 from ...schemas.topics import TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, progress_if_slow
 from ..options import FILE_HELP, add_question_flag, add_settings
 
 _EXIT_HELP = "Stop at the end of what the topic already holds."
+_UNHEALTHY = 3  # the exit status, as 1 is that of an error and 2 that of a wrong command line
 _RELAY_RUNNING = ("stall_timeout", "metrics_port", "metrics_host")
 
 
@@ -146,7 +147,18 @@ def run_ingest(arguments: Namespace, options: Options) -> None:
 def declare_tail(parser: ArgumentParser) -> None:
     kinds = ", ".join(kind for kind in TOPIC_SETTINGS if kind != "state")
     parser.add_argument("topic", nargs="?", default="decisions", help=f"One of {kinds}. Default: decisions.")
-    parser.add_argument("--new", action="store_true", help="Skip what the topic already holds.")
+    # Neither is stored under its flag's name, which is that of a setting.
+    parser.add_argument(
+        "--series", dest="series_globs", action="append", metavar="NAME", help="Only this series, or this glob."
+    )
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--new", action="store_true", help="Skip what the topic already holds.")
+    start.add_argument(
+        "--since",
+        dest="since_text",
+        metavar="TIME",
+        help="Only what was written lately, as in 1h, or only records dated from a time on, as in 2024-03-01.",
+    )
     parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)
     add_question_flag(parser)
     add_settings(parser, Kafka)
@@ -154,7 +166,7 @@ def declare_tail(parser: ArgumentParser) -> None:
 
 def run_tail(arguments: Namespace, options: Options) -> None:
     """Follow one of the app's topics, as JSON Lines."""
-    from ...streams.tail import follow_lines, lines_of_question
+    from ...streams.tail import Since, follow_lines, lines_of_question
 
     kafka = options.get(Kafka)
     if arguments.question and arguments.topic.removeprefix(f"{kafka.app}.") not in (
@@ -165,7 +177,9 @@ def run_tail(arguments: Namespace, options: Options) -> None:
         raise TercetError("--question is for decisions, outcomes and libraries")
     read = 0
     printed = 0
-    for lines in follow_lines(kafka, arguments.topic, until=lambda: arguments.exit, from_start=not arguments.new):
+    series = arguments.series_globs or ()
+    since = None if arguments.since_text is None else Since.parse(arguments.since_text)
+    for lines in follow_lines(kafka, arguments.topic, lambda: arguments.exit, not arguments.new, series, since):
         read += len(lines)
         if arguments.question:
             lines = lines_of_question(lines, arguments.question)
@@ -178,16 +192,49 @@ def run_tail(arguments: Namespace, options: Options) -> None:
 def declare_status(parser: ArgumentParser) -> None:
     # It is not stored as `series`, which is the setting that names a column.
     parser.add_argument("series_name", nargs="?", metavar="SERIES", help="Look at this series closely.")
-    parser.add_argument("--wait", action="store_true", help="First wait until the workers have caught up.")
+    parser.add_argument("--wait", action="store_true", help="First wait until the relays and workers have caught up.")
+    parser.add_argument(
+        "--timeout",
+        dest="wait_timeout",
+        metavar="SPAN",
+        help="The limit on --wait, as in 2m. Default: until there has been no progress for 10m.",
+    )
+    parser.add_argument("--json", action="store_true", help="Print one JSON object, which lists every series.")
+    parser.add_argument("--strict", action="store_true", help=f"Exit with {_UNHEALTHY} on a warning too.")
     add_question_flag(parser)
     add_settings(parser, Kafka)
 
 
-def run_status(arguments: Namespace, options: Options) -> None:
-    """Show the lag, the active libraries, the miner, and why series are silent."""
-    from ..services.status import describe_status
+def run_status(arguments: Namespace, options: Options) -> int:
+    """Show the workers, the lag, the libraries and the series, and say what is wrong."""
+    from ...reports.status import describe_status
+    from ..services.status import StatusReader
 
-    print(*describe_status(options.get(Kafka), arguments.series_name, arguments.wait, arguments.question), sep="\n")
+    kafka = options.get(Kafka)
+    if arguments.wait_timeout and not arguments.wait:
+        raise TercetError("--timeout is the limit on --wait")
+    has_caught_up = arguments.wait and _wait(kafka, arguments.wait_timeout)
+    with progress_if_slow(f"reading {kafka.app}.state") as advance:
+        status = StatusReader(kafka, arguments.series_name, arguments.question).read(advance)
+    if arguments.json:
+        print_json_lines(status.model_dump_json().encode() + b"\n")
+    else:
+        print(*describe_status(status, arguments.series_name), sep="\n", flush=True)
+    if arguments.wait and not has_caught_up:
+        print_note("--wait gave up before the app had caught up.")
+    is_well = has_caught_up if arguments.wait else status.ok
+    return 0 if is_well and not (arguments.strict and status.problems) else _UNHEALTHY
+
+
+def _wait(kafka: Kafka, timeout: str | None) -> bool:
+    from ...streams.waiting import wait_until_caught_up
+
+    try:
+        limit = Span.parse(timeout) if timeout else None
+    except ValueError as error:
+        raise TercetError(f"--timeout: {error}") from None
+    with progress_if_slow("waiting for the app to catch up") as advance:
+        return wait_until_caught_up(kafka, limit, advance)
 
 
 def declare_demo(parser: ArgumentParser) -> None:

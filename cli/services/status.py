@@ -1,199 +1,254 @@
-"""An app's libraries and series as text, for `status` and `library list`. It reads topics, and needs no worker."""
+"""An app's status as a plain result. It reads Kafka, and needs no worker."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 
 from ...models.decisions.monitor import MonitorState, Scorecard
 from ...models.task_set import most_specific
-from ...reports.library import describe_question
 from ...schemas.errors import TercetError, list_names
 from ...schemas.library import Library
-from ...schemas.records import REASONS
 from ...schemas.settings import Kafka
 from ...schemas.settings.mining import DEFAULT_QUESTION, question_order
-from ...schemas.time import SECOND_US, iso, to_us
+from ...schemas.status import (
+    Activity,
+    AppStatus,
+    CallRecord,
+    OpenAlarm,
+    PartitionStatus,
+    QuestionStatus,
+    RejectedTicks,
+    RelayStatus,
+    SeriesQuestion,
+    SeriesStatus,
+    WorkerStatus,
+)
+from ...schemas.time import SECOND_US, from_us
+from ...streams.activity import RecentRejects, SeriesClock, StateSummary
 from ...streams.kafka.admin import Cluster, connect
-from ...streams.registry import LibraryRegistry, LibrarySelection, read_registry, select_libraries
-from ...streams.state_topic import collected_layout, read_series_status
+from ...streams.kafka.consume import ProgressCallback, first_written_us
+from ...streams.registry import KafkaRegistry, LibrarySelection, select_libraries
+from ...streams.relay_positions import read_relay_positions
+from ...streams.worker.open_alarms import has_lapsed
 from ...streams.worker.state_format import Rejections
-from ..console import progress_if_slow
+from .library_list import libraries_in_force
+from .problems import find_problems
 
-LibraryEntry = dict[str, Any]
-"""One line of `library list --json`."""
+# A series has stopped once it has been silent for the longest of these.
+_MIN_SILENCE_US = 30 * SECOND_US
+_SILENT_C_BARS = 2
+_SILENT_GAPS = 3
 
-_LAG_POLL_S = 0.2
-_REJECTED_SERIES_SHOWN = 20
-
-
-def list_libraries(kafka: Kafka, question: str | None = None) -> list[LibraryEntry]:
-    """Returns an entry for each published library, or each of one question, newest first."""
-    registry = read_registry(kafka)
-    selection = select_libraries(registry, collected_layout(kafka))
-    return [_library_entry(library_id, registry, selection) for library_id in _library_ids(registry, question)]
+_NO_CLOCK = SeriesClock(partition=0, arrival_us=0, latest_us=None, usual_gap_us=0, delay_us=0)
 
 
-def _library_ids(registry: LibraryRegistry, question: str | None) -> list[str]:
-    if question is None:
-        return registry.newest_first()
-    return [manifest.id for manifest in registry.manifests() if manifest.question == question]
+def read_status(kafka: Kafka, series: str | None = None, question: str | None = None) -> AppStatus:
+    """Returns an app's status, narrowed to one series or one question if those are given. Blocks."""
+    return StatusReader(kafka, series, question).read()
 
 
-def _library_entry(library_id: str, registry: LibraryRegistry, selection: LibrarySelection) -> LibraryEntry:
-    active = {library.id: library for library in selection.active.values()}
-    entry: LibraryEntry = {
-        "id": library_id,
-        "active": library_id in active,
-        "refused": selection.refused.get(library_id),
-    }
-    with suppress(TercetError):  # a damaged one is listed with what is known of it
-        manifest = registry.manifest(library_id)
-        entry |= {"held": manifest.held, "serves": manifest.serves, "published": iso(to_us(manifest.published))}
-        entry["question_name"] = manifest.question
-        library = active.get(library_id) or registry.get(library_id)
-        validation = library.validation
-        entry |= {
-            "question": describe_question(library),
-            "mined_until": iso(library.mined_until_us),
-            "proven": library.has_proven_skill,
-            "check": (
-                validation.by_outcome[0] if library.question.outcome.is_warning else validation.check
-            ).model_dump(),
-            "companions": list(library.companions.present),
-        }
-    return entry
+class StatusReader:
+    """Reads an app's status again and again. Each time it fetches only what is new, and it prints nothing."""
+
+    def __init__(self, kafka: Kafka, series: str | None = None, question: str | None = None) -> None:
+        self.kafka = kafka
+        self.registry = KafkaRegistry(kafka)
+        self.selection = LibrarySelection(active={}, refused={})
+        self.state = StateSummary(kafka)
+        """With `registry` and `selection`, it is as of the last `read`."""
+        self._series = series
+        self._question = question
+        self._rejects = RecentRejects(kafka, series)
+        self._selected_from: object = None
+
+    def read(self, advance: ProgressCallback | None = None) -> AppStatus:
+        """Blocks. Raises TercetError if there is no such app, or no such question."""
+        with connect(self.kafka) as cluster:
+            count = cluster.count_tick_partitions()
+            self.state.catch_up(advance)
+            self._select_libraries()
+            self.state.catch_up()  # the first read may have been long, and every series would look silent
+            now_us = time.time_ns() // 1000
+            workers = _read_workers(cluster)
+            partitions = self._read_partitions(cluster, count, workers or [], now_us)
+            relays = _read_relays(cluster, now_us)
+            rejects, rejects_are_partial = self._rejects.count(cluster, now_us)
+        questions = self._questions()
+        alarms: list[OpenAlarm] = []
+        series = list(self._read_series(questions, partitions, now_us, alarms))
+        status = AppStatus(
+            app=self.kafka.app,
+            time=from_us(now_us),
+            ok=True,
+            problems=[],
+            lag=sum(each.lag for each in partitions) + sum(relay.lag or 0 for relay in relays),
+            workers=workers,
+            partitions=partitions,
+            relays=relays,
+            libraries=libraries_in_force(self.registry, self.selection, self._question),
+            miner=self.registry.miner_report,
+            questions=[_summarise_question(name, series) for name in questions],
+            series=series,
+            rejects=rejects,
+            rejects_are_partial=rejects_are_partial,
+            alarms=alarms,
+        )
+        status.problems = find_problems(status)
+        status.ok = all(problem.severity != "critical" for problem in status.problems)
+        return status
+
+    def _select_libraries(self) -> None:
+        """Parses the libraries again only if they have changed."""
+        source = (list(self.registry.catch_up().records.items()), self.state.layout)
+        if source != self._selected_from:
+            self.selection = select_libraries(self.registry, self.state.layout)
+            self._selected_from = source
+
+    def _questions(self) -> list[str]:
+        asked = sorted({scope.question for scope in self.selection.active}, key=question_order) or [DEFAULT_QUESTION]
+        if self._question is None:
+            return asked
+        if self._question not in asked:
+            raise TercetError(
+                f"--question: no active library is for {self._question!r}. The questions are {list_names(asked)}"
+            )
+        return [self._question]
+
+    def _read_partitions(
+        self, cluster: Cluster, count: int, workers: list[WorkerStatus], now_us: int
+    ) -> list[PartitionStatus]:
+        ticks = cluster.topics.ticks
+        firsts = list(map(max, cluster.committed_offsets(count), cluster.start_offsets(ticks, count)))
+        lags = [max(0, end - first) for first, end in zip(firsts, cluster.end_offsets(ticks, count), strict=True)]
+        oldest_us = first_written_us(self.kafka, ticks, {n: first for n, first in enumerate(firsts) if lags[n]})
+        owners = {number: worker.id for worker in workers for number in worker.partitions}
+        return [
+            PartitionStatus(
+                number=number,
+                lag=lag,
+                behind_s=max(0, now_us - oldest_us[number]) / SECOND_US if number in oldest_us else None,
+                last_checkpoint=_moment(self.state.checkpoints_us.get(number)),
+                worker=owners.get(number),
+            )
+            for number, lag in enumerate(lags)
+        ]
+
+    def _read_series(
+        self, questions: list[str], partitions: list[PartitionStatus], now_us: int, alarms: list[OpenAlarm]
+    ) -> Iterator[SeriesStatus]:
+        """Yields each series, by name, and adds its open alarms to `alarms`."""
+        clocks = self.state.clocks
+        rejections = self.state.rejections(now_us)
+        libraries = {question: self.selection.by_glob(question) for question in questions}
+        behind_us = {each.number: int((each.behind_s or 0) * SECOND_US) for each in partitions}
+        leading_us = max((clock.latest_us or 0 for clock in clocks.values() if clock.arrival_us), default=0)
+        for name in sorted(name for name in {*clocks, *rejections} if self._series in (None, name)):
+            partition, rejected = rejections.get(name, (0, None))
+            clock = clocks.get(name) or _NO_CLOCK._replace(partition=partition)
+            state = self.state.monitor_state(name)
+            alarms += self._open_alarms(name, state, questions, now_us - clock.arrival_us) if state else ()
+            yield SeriesStatus(
+                name=name,
+                partition=clock.partition,
+                activity=self._activity(clock, now_us, behind_us.get(clock.partition, 0), leading_us),
+                last_tick=_moment(clock.arrival_us or None),
+                last_tick_time=_moment(clock.latest_us),
+                last_close=_moment(state.time_us if state else None),
+                questions={each: _series_question(name, each, state, libraries[each]) for each in questions},
+                rejected=_rejected_ticks(rejected) if rejected else None,
+            )
+
+    def _activity(self, clock: SeriesClock, now_us: int, behind_us: int, leading_us: int) -> Activity:
+        """Silence is measured by the wall clock, and against the series that is furthest on, as in a fed file.
+
+        `behind_us` is the age of the partition's backlog, which may hold the series' ticks.
+        """
+        layout = self.state.layout
+        if clock.latest_us is None or not layout:
+            return "no_ticks"
+        if not clock.arrival_us:
+            return "backfilled"
+        limit_us = max(
+            _MIN_SILENCE_US,
+            _SILENT_C_BARS * layout.layers.finest.us,
+            _SILENT_GAPS * (clock.usual_gap_us + clock.delay_us),
+        )
+        is_silent = now_us - behind_us - clock.arrival_us > limit_us and not layout.market  # a market closes
+        is_left_behind = leading_us - clock.latest_us > limit_us and behind_us < _MIN_SILENCE_US
+        return "stopped" if is_silent or is_left_behind else "ticking"
+
+    def _open_alarms(
+        self, series: str, state: MonitorState, questions: list[str], silent_us: int
+    ) -> Iterator[OpenAlarm]:
+        layout = next((library.layout for library in self.selection.active.values()), None)
+        for question, own in state.by_question().items():
+            alarm = own.alarm if question in questions else None
+            if alarm and layout and not has_lapsed(silent_us, alarm.until_us - own.time_us, layout.layers.step.us):
+                yield OpenAlarm(series=series, question=question, id=alarm.id, until=from_us(alarm.until_us))
 
 
-def describe_entry(entry: LibraryEntry) -> str:
-    """Returns a published library as one line of text."""
-    state = next((state for state in ("refused", "held", "active") if entry.get(state)), "")
-    heading = f"{entry['id']}  {state:7}"
-    if entry["refused"] or "check" not in entry:
-        return f"{heading} {entry['refused'] or 'damaged'}"
-    published = entry["published"][: len("2000-01-01T00:00:00")]
-    hit_rate = entry["check"]["hit_rate"]
-    skill = "proven out of fold" if hit_rate is None else f"came true {hit_rate:.1%} in its check"
-    skill = skill if entry["proven"] else "no proven skill"
-    other_tasks = f"; with {', '.join(entry['companions'])}" if entry["companions"] else ""
-    return (
-        f"{heading} for {entry['serves']!r}, published {published}Z, mined to {entry['mined_until']}; "
-        f"{entry['question']}; {skill}{other_tasks}"
+def _read_workers(cluster: Cluster) -> list[WorkerStatus] | None:
+    members = cluster.group_members(cluster.kafka.app)
+    if members is None:
+        return None
+    workers = []
+    for member in members:
+        active = member.partitions.get(cluster.topics.ticks, [])
+        # A standby is assigned only the changelog.
+        standbys = sorted(set(member.partitions.get(cluster.topics.state, [])).difference(active))
+        workers.append(WorkerStatus(id=member.id, host=member.host, partitions=active, standbys=standbys))
+    return workers
+
+
+def _read_relays(cluster: Cluster, now_us: int) -> list[RelayStatus]:
+    return [
+        RelayStatus(
+            name=each.name, topic=each.topic, lag=each.lag, alive=each.is_alive(now_us), last_seen=_moment(each.seen_us)
+        )
+        for each in read_relay_positions(cluster)
+    ]
+
+
+def _series_question(
+    series: str, question: str, state: MonitorState | None, by_glob: dict[str, Library]
+) -> SeriesQuestion:
+    library = by_glob.get("*") if by_glob.keys() <= {"*"} else by_glob[most_specific(list(by_glob), series)]
+    needed = library.layout.warm_up_bars(library.model.window) if library else None
+    if state:
+        # If the question is newer than the series' latest close, it had no library then.
+        own = state.by_question().get(question) or MonitorState(state.time_us, state.age, "no_library")
+    else:
+        own = MonitorState(reason="warming_up" if library else "no_library")
+    return SeriesQuestion(
+        reason=own.reason,
+        warm_up_bars=min(own.age, needed) if state and needed else None,
+        warm_up_needed=needed,
+        record=_call_record(*own.scores),
+        open_calls=sum(bool(call.id) for call in own.calls),
+        drifted=own.drift.overall.has_drifted or any(each.has_drifted for each in own.drift.by_outcome.values()),
     )
 
 
-def describe_status(kafka: Kafka, series: str | None, wait: bool, question: str | None = None) -> Iterator[str]:
-    """Yields the lines of `tercet status`, about one series or else all, and one question or else all.
-
-    With `wait`, the lag must first reach 0.
-    """
-    with connect(kafka) as cluster:
-        if cluster.topics.ticks not in cluster.describe():
-            raise TercetError(
-                f"there is no app {kafka.app!r} at {kafka.broker}: check --app, or see `tercet topics plan`"
-            )
-        if wait:
-            _wait_for_workers(cluster)
-        lag = 0 if wait else cluster.lag()
-    yield f"Lag       {lag:,} messages"
-
-    with progress_if_slow(f"reading {cluster.topics.state}") as advance:
-        registry = read_registry(kafka)
-        states, rejections = read_series_status(kafka, advance)
-    selection = select_libraries(registry, collected_layout(kafka))
-    asked = sorted({scope.question for scope in selection.active}, key=question_order) or [DEFAULT_QUESTION]
-    if question is not None and question not in asked:
-        raise TercetError(f"--question: no active library is for {question!r}. The questions are {list_names(asked)}")
-    yield from _describe_libraries(registry, selection, question)
-    if report := registry.miner_report:
-        last_success = f"{report.last_success:%Y-%m-%dT%H:%M:%SZ}" if report.last_success else "never"
-        yield f"Miner     last success {last_success}. {report.result}"
-
-    if series is not None and series not in states:
-        yield f"Series    {series!r} has not closed a B bar."
-    else:
-        for name in [question] if question else asked:
-            if asked != [DEFAULT_QUESTION]:
-                yield f"Question  {name}"
-            yield from _describe_question(name, states, series, selection.by_glob(name))
-    yield from _describe_rejections({name: counts for name, counts in rejections.items() if series in (None, name)})
-
-
-def _wait_for_workers(cluster: Cluster) -> None:
-    lag = cluster.lag()
-    peak_lag = lag
-    with progress_if_slow(f"waiting for the workers, {lag:,} messages behind") as advance:
-        while lag:
-            advance(peak_lag - lag, peak_lag)
-            time.sleep(_LAG_POLL_S)
-            lag = cluster.lag()
-            peak_lag = max(peak_lag, lag)
-
-
-def _describe_libraries(registry: LibraryRegistry, selection: LibrarySelection, question: str | None) -> Iterator[str]:
-    """The active libraries, and those that the workers refuse."""
-    shown = {*selection.refused, *(library.id for library in selection.active.values())}
-    ids = [library_id for library_id in _library_ids(registry, question) if library_id in shown]
-    if not ids:
-        yield "Library   none is published"
-    for library_id in ids:
-        yield f"Library   {describe_entry(_library_entry(library_id, registry, selection))}"
-
-
-def _describe_question(
-    question: str, all_states: dict[str, MonitorState], series: str | None, by_glob: dict[str, Library]
-) -> Iterator[str]:
-    """One question's latest decisions and record, for one series or else all."""
-    states = {}
-    for name, state in all_states.items():
-        # If the question is newer than the series' latest close, it had no library then.
-        states[name] = state.by_question().get(question) or MonitorState(state.time_us, state.age, "no_library")
-    if series is None:
-        return _describe_all_series(states)
-    return _describe_series(series, states[series], by_glob.get(most_specific(list(by_glob), series)))
-
-
-def _describe_all_series(states: dict[str, MonitorState]) -> Iterator[str]:
-    yield f"Series    {len(states):,}, by their latest B close:"
-    for reason, count in Counter(state.reason for state in states.values()).most_common():
-        names = sorted(name for name, state in states.items() if state.reason == reason)
-        yield f"          {count:,} {reason or 'called'}: {list_names(names)}"
+def _summarise_question(name: str, series: Iterable[SeriesStatus]) -> QuestionStatus:
+    reasons = Counter[str]()
     total = Scorecard()
-    for state in states.values():
-        calls, stated, hit_rate = state.scores
-        if calls:
-            total.add(stated, hit_rate, calls)
-    yield _describe_scores(*total.state)
+    for each in series:
+        if each.activity != "no_ticks":
+            reasons[each.standing(name)] += 1
+        record = each.questions[name].record
+        total.add(record.stated or 0.0, record.hit_rate or 0.0, record.calls)
+    return QuestionStatus(name=name, reasons=dict(reasons.most_common()), record=_call_record(*total.state))
 
 
-def _describe_series(name: str, state: MonitorState, library: Library | None) -> Iterator[str]:
-    decision = f"no call ({state.reason}), because {REASONS[state.reason]}" if state.reason else "a call"
-    yield f"Series    {name!r} last closed a B bar at {iso(state.time_us)}: {decision}."
-    if library:
-        needed = library.layout.warm_up_bars(library.model.window)
-        yield f"Warm-up   {min(state.age, needed):,} of {needed:,} B bars"
-    yield _describe_scores(*state.scores)
+def _call_record(calls: float, stated: float, hit_rate: float) -> CallRecord:
+    return CallRecord(calls=round(calls), stated=stated if calls else None, hit_rate=hit_rate if calls else None)
 
 
-def _describe_scores(calls: float, stated: float, hit_rate: float) -> str:
-    if not calls:
-        return "Record    no call has been scored yet"
-    return f"Record    {calls:,.0f} calls scored, stated {stated:.1%}, came true {hit_rate:.1%}"
+def _rejected_ticks(rejections: Rejections) -> RejectedTicks:
+    latest = from_us(rejections.latest_us)
+    return RejectedTicks(reason=rejections.reason, total=rejections.total, in_a_row=rejections.in_a_row, latest=latest)
 
 
-def _describe_rejections(by_series: dict[str, Rejections]) -> Iterator[str]:
-    """The series that had ticks rejected, those with the longest unbroken run of rejections first."""
-    if not by_series:
-        return
-    yield f"Rejects   {len(by_series):,} series had ticks rejected lately. `tercet tail rejects` has them and says why."
-    names = sorted(by_series, key=lambda name: (-by_series[name].in_a_row, -by_series[name].total, name))
-    for name in names[:_REJECTED_SERIES_SHOWN]:
-        rejections = by_series[name]
-        latest = iso(rejections.latest_us // SECOND_US * SECOND_US)
-        line = f"          {name!r}: {rejections.total:,}, the latest as {rejections.reason} at {latest}."
-        if rejections.in_a_row:
-            line += f" No tick has been counted since the last {rejections.in_a_row:,}."
-        yield line
-    if others := names[_REJECTED_SERIES_SHOWN:]:
-        yield f"          And {list_names(others)}."
+def _moment(time_us: int | None) -> datetime | None:
+    return None if time_us is None else from_us(time_us)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
-from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
+from kafka import IsolationLevel, KafkaAdminClient, OffsetAndMetadata, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 from kafka.errors import AuthorizationError, IncompatibleBrokerVersion, KafkaError, UnknownBrokerIdError
 
@@ -36,6 +36,15 @@ class TopicInfo(NamedTuple):
     id: str
     """Changes when a topic is deleted and created again."""
     partitions: int
+
+
+class GroupMember(NamedTuple):
+    """A member of a consumer group."""
+
+    id: str
+    host: str
+    partitions: dict[str, list[int]]
+    """What it is assigned, by topic. Nothing while the group rebalances."""
 
 
 @contextmanager
@@ -104,6 +113,15 @@ class Cluster:
         (topic,) = self.metadata([name])
         return TopicInfo(str(topic["topic_id"]), len(topic["partitions"])) if topic["partitions"] else None
 
+    def count_tick_partitions(self) -> int:
+        """Raises TercetError if there is no such app."""
+        ticks = self.describe().get(self.topics.ticks)
+        if not ticks:
+            raise TercetError(
+                f"there is no app {self.kafka.app!r} at {self.kafka.broker}: check --app, or see `tercet topics plan`"
+            )
+        return ticks.partitions
+
     def settings(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Returns each topic's settings. A topic has none if we may not see them, as kafka-python drops that error."""
         resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
@@ -143,6 +161,10 @@ class Cluster:
         """Returns the high watermark of each partition, which includes transactions that are still open."""
         return self._list_offsets(topic, range(partitions), OffsetSpec.LATEST)
 
+    def stable_offsets(self, topic: str, partitions: int) -> list[int]:
+        """Returns where each partition ends, short of any open transaction."""
+        return self._list_offsets(topic, range(partitions), OffsetSpec.LATEST, IsolationLevel.READ_COMMITTED)
+
     def offsets_at(self, topic: str, partitions: int, time_ms: int) -> list[int]:
         """Returns each partition's first offset whose timestamp is not before this time, or else its end."""
         ends = self.end_offsets(topic, partitions)  # first, so that what is written meanwhile is not skipped
@@ -165,6 +187,31 @@ class Cluster:
         found = self._with_retries(lambda: self.admin.list_group_offsets({group: wanted}))[group]
         return {partition.partition: commit for partition, commit in found.items() if commit.offset >= 0}
 
+    def all_group_commits(self, group: str) -> dict[str, dict[int, OffsetAndMetadata]]:
+        """Returns a group's offsets in every topic that we may see, by topic and partition."""
+        by_topic: dict[str, dict[int, OffsetAndMetadata]] = {}
+        for partition, commit in self._with_retries(lambda: self.admin.list_group_offsets({group: None}))[
+            group
+        ].items():
+            if commit.offset >= 0:
+                by_topic.setdefault(partition.topic, {})[partition.partition] = commit
+        return by_topic
+
+    def groups(self, prefix: str) -> list[str]:
+        """Returns the consumer groups that we may see whose names start so."""
+        groups = self._with_retries(lambda: self.admin.list_groups())
+        return sorted({group["group_id"] for group in groups if group["group_id"].startswith(prefix)})
+
+    def group_members(self, group: str) -> list[GroupMember] | None:
+        """Returns the members of a consumer group, or None if we may not see it."""
+        try:
+            described = self._with_retries(lambda: self.admin.describe_groups([group]))[group]
+        except AuthorizationError:
+            return None
+        if "Authorization" in (described["error"] or ""):  # kafka-python gives this error only as text
+            return None
+        return sorted(map(_group_member, described["members"]))
+
     def committed_offsets(self, partitions: int) -> list[int]:
         """Returns how far the workers have committed in each partition of the ticks topic."""
         offsets = self.group_offsets(self.kafka.app, self.topics.ticks, partitions)
@@ -177,9 +224,15 @@ class Cluster:
         committed = self.committed_offsets(partitions)  # first, so that the ends include what those commits forwarded
         return sum(self.end_offsets(ticks, partitions)) - sum(committed)
 
-    def _list_offsets(self, topic: str, numbers: Iterable[int], spec: OffsetSpec | int) -> list[int]:
+    def _list_offsets(
+        self,
+        topic: str,
+        numbers: Iterable[int],
+        spec: OffsetSpec | int,
+        isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED,
+    ) -> list[int]:
         wanted = [TopicPartition(topic, number) for number in numbers]
-        found = self._with_retries(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, spec)))
+        found = self._with_retries(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, spec), isolation))
         return [found[partition].offset for partition in wanted]
 
     def _partitions_for(self, name: str, existing: dict[str, TopicInfo]) -> int:
@@ -238,6 +291,13 @@ class Cluster:
                     stale = self.admin
                     self.admin = self._new_admin()
                     stale.close()
+
+
+def _group_member(member: dict[str, Any]) -> GroupMember:
+    assignment = member["member_assignment"]
+    assigned = assignment["assigned_partitions"] if isinstance(assignment, dict) else []
+    partitions = {each["topic"]: sorted(each["partitions"]) for each in assigned}
+    return GroupMember(member["member_id"], member["client_host"].removeprefix("/"), partitions)
 
 
 def _too_old(kafka: Kafka) -> TercetError:

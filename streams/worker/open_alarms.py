@@ -10,6 +10,11 @@ from . import state_format
 from .store import StateStore
 
 
+def has_lapsed(silent_us: int, horizon_us: int, step_us: int) -> bool:
+    """Whether a series has been silent for too long for its alarm to count as open."""
+    return silent_us > horizon_us + step_us + MINUTE_US
+
+
 class OpenAlarms:
     """An index of the alarms in one partition's committed state. It outlasts the eviction of a series from memory.
 
@@ -36,8 +41,9 @@ class OpenAlarms:
     def current(self, now_us: int, step_us: int) -> Iterator[tuple[str, str]]:
         """Yields the question and the series of each alarm that has not lapsed."""
         for series, by_question in self._silences_us.items():
-            silent_us = now_us - self._arrivals_us[series] - step_us - MINUTE_US
-            yield from ((question, series) for question, limit_us in by_question.items() if silent_us <= limit_us)
+            for question, horizon_us in by_question.items():
+                if not has_lapsed(now_us - self._arrivals_us[series], horizon_us, step_us):
+                    yield question, series
 
     def _put(self, series: str, state: MonitorState | None) -> None:
         by_question = state.by_question() if state else {}
