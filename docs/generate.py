@@ -126,6 +126,11 @@ def topics():
             "The workers' changelog.",
             {"State": binary_message("Internal. Do not read it.")},
         ),
+        "relays": (
+            ["send", "receive"],
+            "How far each relay has got whose source is on another cluster.",
+            {"Position": binary_message("Internal. `tercet status` shows it.")},
+        ),
     }
 
 

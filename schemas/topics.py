@@ -1,8 +1,8 @@
-"""What an app needs of a Kafka cluster: its topics, their settings, and the ACLs that it cannot do without."""
+"""What an app needs of a Kafka cluster: its topics, their settings, and a plan for its administrator."""
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, Self
 
 from .tasks import OPTIONAL_TASKS, STANDALONE_TASKS
@@ -10,8 +10,18 @@ from .tasks import OPTIONAL_TASKS, STANDALONE_TASKS
 DEFAULT_PARTITIONS = 4
 MAX_REPLICAS = 3
 
+POSITIONS = "relays"
+"""The kind of topic in which relays keep their positions, if their source is on another cluster."""
+
+UNPARTITIONED = ("libraries", POSITIONS)
+"""The kinds of topic that have one partition, to keep them in order."""
+
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
 _COMPACTED = {"cleanup.policy": "compact"}
+# The open segment is never compacted. Keep it short, so that reading takes time by key and not by uptime.
+# 50 MiB is the least that Confluent Cloud allows.
+# Leave delete.retention.ms alone: a replica that is away for longer misses the markers that end transactions.
+_CHANGELOG = _COMPACTED | {"segment.bytes": str(50 << 20), "segment.ms": "600000"}
 
 TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     "ticks": {},
@@ -21,10 +31,8 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     **{name: {} for name in OPTIONAL_TASKS | STANDALONE_TASKS},
     "rejects": {},
     "libraries": _COMPACTED,
-    # The open segment is never compacted. Keep it short, so that a restore takes time by series and not by uptime.
-    # 50 MiB is the least that Confluent Cloud allows.
-    # Leave delete.retention.ms alone: a replica that is away for longer misses the markers that end transactions.
-    "state": _COMPACTED | {"segment.bytes": str(50 << 20), "segment.ms": "600000"},
+    "state": _CHANGELOG,
+    POSITIONS: _CHANGELOG,
 }
 
 
@@ -74,56 +82,17 @@ def topics_of(app: str, tasks: Iterable[str] = ()) -> dict[str, str]:
 
 
 class Acl(NamedTuple):
-    """Permission for one operation on one resource. Read and Write each imply Describe, so that is never listed.
+    """Permission for one operation on one resource. Read and Write each imply Describe.
 
     Names are literal, because a prefix such as `tercet-` would also match the app `tercet-test`.
     """
 
-    operation: Literal["Read", "Write", "DescribeConfigs"]
+    operation: Literal["Read", "Write", "Describe", "DescribeConfigs"]
     resource: Literal["topic", "group", "transactional-id"]
     name: str
 
     def __str__(self) -> str:
         return f"{self.operation} on the {self.resource} {self.name}"
-
-
-def worker_acls(app: str, partitions: int, tasks: Sequence[str] = ()) -> list[Acl]:
-    """Returns the ACLs that a worker needs."""
-    topics = Topics.of(app)
-    return [
-        *(Acl("Read", "topic", name) for name in (topics.ticks, topics.bars, topics.libraries, topics.state)),
-        *(Acl("Write", "topic", name) for name in topics_of(app, tasks).values() if name != topics.libraries),
-        Acl("Read", "group", app),
-        *(Acl("Write", "transactional-id", f"{app}-{number}") for number in range(partitions)),
-    ]
-
-
-def relay_acls(app: str, topic: str, relay: str | None) -> list[Acl]:
-    """Returns the ACLs that `ingest` needs to relay this topic."""
-    topics = Topics.of(app)
-    name = f"{app}-ingest-{relay or topic}"
-    return [
-        Acl("Read", "topic", topic),
-        Acl("Write", "topic", topics.ticks),
-        Acl("Write", "topic", topics.rejects),
-        Acl("Read", "group", name),
-        Acl("Write", "transactional-id", name),
-    ]
-
-
-def app_acls(
-    app: str, partitions: int, relays: Iterable[tuple[str, str | None]] = (), tasks: Sequence[str] = ()
-) -> list[Acl]:
-    """Returns the ACLs of every command but `topics create`. A relay is its source topic and its `--relay` name."""
-    topics = topics_of(app, tasks)
-    acls = [
-        *(Acl("Read", "topic", name) for name in topics.values()),
-        *(Acl("Write", "topic", name) for name in topics.values()),
-        *(Acl("DescribeConfigs", "topic", name) for kind, name in topics.items() if TOPIC_SETTINGS[kind]),
-        *worker_acls(app, partitions),
-        *(acl for relay in relays for acl in relay_acls(app, *relay)),
-    ]
-    return list(dict.fromkeys(acls))
 
 
 class PlannedTopic(NamedTuple):
@@ -136,9 +105,9 @@ class PlannedTopic(NamedTuple):
 
 
 def planned_topics(app: str, partitions: int, replicas: int, tasks: Iterable[str] = ()) -> list[PlannedTopic]:
-    """Returns all of an app's topics. The libraries topic has one partition, to keep it in order."""
+    """Returns all of an app's topics."""
     return [
-        PlannedTopic(name, 1 if kind == "libraries" else partitions, replicas, settings_of(kind, replicas))
+        PlannedTopic(name, 1 if kind in UNPARTITIONED else partitions, replicas, settings_of(kind, replicas))
         for kind, name in topics_of(app, tasks).items()
     ]
 
@@ -147,13 +116,17 @@ class ClusterPlan(NamedTuple):
     """An app's topics and ACLs, for an administrator to create."""
 
     topics: list[PlannedTopic]
-    principal: str
-    acls: list[Acl]
+    acls: dict[str, list[Acl]]
+    """By principal."""
 
     def as_json(self) -> dict[str, Any]:
         return {
             "topics": [topic._asdict() for topic in self.topics],
-            "acls": [{"principal": self.principal, "pattern": "literal", **acl._asdict()} for acl in self.acls],
+            "acls": [
+                {"principal": principal, "pattern": "literal", **acl._asdict()}
+                for principal, acls in self.acls.items()
+                for acl in acls
+            ],
         }
 
     def as_script(self, broker: str, command_config: str | None) -> Iterator[str]:
@@ -168,13 +141,14 @@ class ClusterPlan(NamedTuple):
                 *(["--config", f"{setting}={value}"] for setting, value in settings.items()),
             )
         names = defaultdict(list)
-        for acl in self.acls:
-            names[acl.operation, acl.resource].append(acl.name)
-        for (operation, resource), resource_names in names.items():
-            yield f"\n# {operation} on each {resource}"
+        for principal, acls in self.acls.items():
+            for acl in acls:
+                names[principal, acl.operation, acl.resource].append(acl.name)
+        for (principal, operation, resource), resource_names in names.items():
+            yield f"\n# {operation} on each {resource}, for {principal!r}"
             yield _command(
                 ["kafka-acls.sh", *connection, "--add"],
-                ["--allow-principal", self.principal, "--operation", operation],
+                ["--allow-principal", principal, "--operation", operation],
                 *([f"--{resource}", name] for name in resource_names),
             )
 

@@ -8,8 +8,9 @@ import msgspec
 from kafka.errors import AuthorizationError
 
 from ..schemas.time import MILLISECOND_US, SECOND_US
-from .ingest.source import CommitMetadata
+from .ingest.positions import CommitMetadata
 from .kafka.admin import Cluster
+from .remote_positions import RemotePosition, read_remote_positions
 
 _SILENCE_LIMIT_US = 30 * SECOND_US  # several of a running relay's commits
 
@@ -29,6 +30,8 @@ class RelayPosition(NamedTuple):
     silence_limit_us: int
     from_us: int | None
     """The `--from` of its first run."""
+    source_broker: str | None = None
+    """Where its source is, if on another cluster. Its lag is then what it last saw itself."""
 
     def is_alive(self, now_us: int) -> bool | None:
         """Whether it has committed as lately as a running relay would have. None if it does not say."""
@@ -42,7 +45,27 @@ def read_relay_positions(cluster: Cluster) -> list[RelayPosition]:
     for group in cluster.groups(prefix):
         with suppress(AuthorizationError):
             positions += _positions_of(cluster, group, group.removeprefix(prefix))
+    remote = read_remote_positions(cluster)
+    positions = [
+        each for each in positions if each.name not in remote or remote[each.name].time_us < (each.seen_us or 0)
+    ]
+    for name in remote.keys() - {each.name for each in positions}:
+        positions.append(_remote_position(name, remote[name]))
     return sorted(positions)
+
+
+def _remote_position(name: str, stored: RemotePosition) -> RelayPosition:
+    return RelayPosition(
+        name=name,
+        topic=stored.topic,
+        topic_id=stored.topic_id,
+        offsets=stored.offsets,
+        lag=stored.lag,
+        seen_us=stored.time_us,
+        silence_limit_us=_SILENCE_LIMIT_US,
+        from_us=stored.from_us,
+        source_broker=stored.broker,
+    )
 
 
 def _positions_of(cluster: Cluster, group: str, name: str) -> Iterator[RelayPosition]:

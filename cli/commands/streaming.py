@@ -16,11 +16,12 @@ from ...schemas.settings import (
     Options,
     Relay,
     Running,
+    Source,
     TaskSwitches,
     uses,
 )
 from ...schemas.time import DAY_US, Span, parse_time
-from ...schemas.topics import TOPIC_SETTINGS
+from ...schemas.topics import POSITIONS, TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, progress_if_slow
 from ..options import FILE_HELP, add_question_flag, add_settings
 
@@ -133,7 +134,7 @@ def declare_ingest(parser: ArgumentParser) -> None:
         "--from", dest="from_time", metavar="TIME", help="On the first run, start at this Kafka timestamp."
     )
     parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)
-    add_settings(parser, Feed, "channel_fields", "merge", "time_unit", "relay", Kafka, *_RELAY_RUNNING, Logging)
+    add_settings(parser, Feed, "channel_fields", "merge", "time_unit", "relay", Kafka, Source, *_RELAY_RUNNING, Logging)
 
 
 def run_ingest(arguments: Namespace, options: Options) -> None:
@@ -145,7 +146,7 @@ def run_ingest(arguments: Namespace, options: Options) -> None:
 
 
 def declare_tail(parser: ArgumentParser) -> None:
-    kinds = ", ".join(kind for kind in TOPIC_SETTINGS if kind != "state")
+    kinds = ", ".join(kind for kind in TOPIC_SETTINGS if kind not in ("state", POSITIONS))
     parser.add_argument("topic", nargs="?", default="decisions", help=f"One of {kinds}. Default: decisions.")
     # Neither is stored under its flag's name, which is that of a setting.
     parser.add_argument(

@@ -301,6 +301,24 @@ channels:
       cleanup.policy: compact
       segment.bytes: '52428800'
       segment.ms: '600000'
+  relays:
+    address: '{app}.relays'
+    description: How far each relay has got whose source is on another cluster.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      Position:
+        description: Internal. `tercet status` shows it.
+        contentType: application/octet-stream
+        payload:
+          type: string
+          format: binary
+    x-topic-settings:
+      cleanup.policy: compact
+      segment.bytes: '52428800'
+      segment.ms: '600000'
 operations:
   receiveTicks:
     action: receive
@@ -362,6 +380,14 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/state'
+  sendRelays:
+    action: send
+    channel:
+      $ref: '#/channels/relays'
+  receiveRelays:
+    action: receive
+    channel:
+      $ref: '#/channels/relays'
 components:
   schemas:
     Anomaly:

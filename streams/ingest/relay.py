@@ -9,15 +9,15 @@ from contextlib import closing
 from itertools import repeat
 from math import inf
 
-import msgspec
 import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, ProducerFenced
 
 from ...schemas.errors import TercetError
-from ...schemas.settings import Columns, Feed, Kafka, Options, Relay, Running
+from ...schemas.roles import RelaySource, relay_acls
+from ...schemas.settings import Columns, Feed, Kafka, Options, Relay, Running, Source
 from ...schemas.ticks import DEFAULT_SERIES, reject_record
-from ...schemas.topics import relay_acls
+from ...schemas.topics import POSITIONS
 from ..endpoints import serve
 from ..kafka.admin import Cluster, connect, require_acls
 from ..kafka.batches import KEY_END, KEY_START
@@ -35,14 +35,16 @@ from .extract import (
 from .formats import KEY
 from .merge import MergedBatch, PartitionBuffer, PartitionMerger, warm_up_merger
 from .metrics import RelayMetrics
+from .positions import Position, position_store
 from .progress import RelayProgress
-from .source import CommitMetadata, SourceTopic, Start
+from .source import SourceTopic, Start
 
 log = logging.getLogger(__name__)
 
 _IDLE_WAIT_MS = 100
 _PARTITION_CHECK_INTERVAL_S = 5
 _RECOMMIT_INTERVAL_S = 10  # so that `status` sees an idle relay is alive, and brokers do not forget its offsets
+_OPEN_TRANSACTION_S = 90  # Kafka aborts what a killed relay left open after a minute, and looks every 10 s
 _ACTIVITY = "relaying"  # for the watchdog's message
 
 
@@ -54,13 +56,19 @@ def ingest(options: Options, topic: str, start: Start, until_end: bool = False) 
     feed = options.get(Feed)
     relay = options.get(Relay)
     running = options.get(Running)
+    kafka = options.get(Kafka)
+    source_kafka = options.get(Source).kafka(kafka)
+    is_remote = source_kafka is not kafka
     translator = MessageTranslator(TickExtractor(options.get(Columns), feed, relay), feed)
     metrics = RelayMetrics(relay.relay or topic)
     if running.metrics_port:
         serve(running.metrics_host, running.metrics_port, lambda: metrics.is_ready)
-    with connect(options.get(Kafka)) as cluster, closing(SourceTopic(cluster.kafka, topic, relay.relay)) as source:
-        require_acls(cluster, relay_acls(cluster.kafka.app, topic, relay.relay))
-        source.count_partitions()  # so that a mistyped topic is reported before any is created
+    with (
+        connect(kafka, [POSITIONS] if is_remote else []) as cluster,
+        closing(SourceTopic(source_kafka, topic, relay.relay)) as source,
+    ):
+        require_acls(cluster, relay_acls(kafka.app, RelaySource(topic, relay.relay, is_remote)))
+        source.check(cluster)  # so that a mistyped topic is reported before any is created
         warm_up_merger()
         try:
             asyncio.run(_RelayLoop(options, cluster, source, translator, metrics).run(start, until_end))
@@ -89,6 +97,7 @@ class _RelayLoop:
         self._translator = translator
         self._metrics = metrics
         self._topic_info = cluster.ensure_topics()
+        self._positions = position_store(cluster, source)
         self._watchdog = Watchdog(stall_timeout_s)
         self._budget = TransactionBudget(stall_timeout_s)
         self._progress = RelayProgress(source.topic, translator.extractor)
@@ -103,13 +112,14 @@ class _RelayLoop:
         self._partitions_checked_at = time.monotonic()
 
     async def run(self, start: Start, until_end: bool) -> None:
-        self._fetcher = Fetcher(self._cluster.kafka)
+        self._fetcher = Fetcher(self._source.kafka)
         self._producer = transactional_producer(self._cluster.kafka, self._source.relay_id)
         with self._watchdog.watching(_ACTIVITY):
             try:
                 # Starting the producer settles what the last relay left open. Only then are its offsets final.
                 await asyncio.gather(self._fetcher.start(), self._producer.start())
-                position = self._seek(start)
+                self._watchdog.expect(_ACTIVITY, self._watchdog.timeout_s + _OPEN_TRANSACTION_S)
+                position = self._seek(start, await asyncio.to_thread(self._positions.load))
                 stop = asyncio.Event()
                 for signal_number in (signal.SIGTERM, signal.SIGINT):
                     asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
@@ -120,11 +130,11 @@ class _RelayLoop:
             finally:
                 await asyncio.gather(self._producer.stop(), self._fetcher.stop(), return_exceptions=True)
 
-    def _seek(self, start: Start) -> str:
+    def _seek(self, start: Start, position: Position) -> str:
         """Sets the offset to fetch from in each partition. Returns where that is, in words."""
         source = self._source
-        self._committed = source.committed_offsets()
-        self._from_us = source.committed_from_us() if self._committed else start.from_us
+        self._committed = position.offsets
+        self._from_us = position.from_us if self._committed else start.from_us
         # A supervisor restarts a relay with the flags of its first run. Another time would repeat or skip ticks.
         if start.from_us not in (None, self._from_us):
             raise TercetError(
@@ -235,11 +245,8 @@ class _RelayLoop:
         await self._producer.begin_transaction()
         acks = await self._send_ticks(batch.ticks)
         acks += await self._send_rejects(batch.rejects)
-        positions = {
-            TopicPartition(self._source.topic, number): (offset, self._metadata(max(offset, self._ends.get(number, 0))))
-            for number, offset in offsets.items()
-        }
-        await self._producer.send_offsets_to_transaction(positions, self._source.group)
+        ends = [max(offset, self._ends.get(number, 0)) for number, offset in offsets.items()]
+        acks += await self._positions.send(self._producer, Position(offsets, self._from_us), ends)
         await asyncio.gather(*acks)  # aiokafka would commit a transaction in which a send has failed
         await self._producer.commit_transaction()
         self._committed = offsets
@@ -247,9 +254,6 @@ class _RelayLoop:
         self._progress.ticks_relayed += len(batch.ticks)
         self._metrics.count_commit(batch, self._translator.extractor.skipped)
         self._update_lag()
-
-    def _metadata(self, end: int) -> str:
-        return msgspec.json.encode(CommitMetadata(time.time_ns() // 1_000_000, end, self._from_us)).decode()
 
     async def _send_ticks(self, ticks: RelayedTicks) -> list[asyncio.Future]:
         """Sends each tick to its series' partition, so that no worker has to forward it.

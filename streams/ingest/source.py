@@ -1,16 +1,14 @@
 """The topic that a relay reads, and where in it the relay starts."""
 
 import time
-from contextlib import suppress
 from typing import NamedTuple
-
-import msgspec
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
+from ...schemas.settings.connection import SourceKafka
 from ...schemas.time import SECOND_US, iso
-from ...schemas.topics import Topics
-from ..kafka.admin import Cluster
+from ...schemas.topics import Acl, Topics
+from ..kafka.admin import Cluster, open_cluster, require_acls, translated_errors
 
 
 class Start(NamedTuple):
@@ -26,74 +24,72 @@ class Start(NamedTuple):
         return "its end" if self.is_at_end else "its beginning"
 
 
-class CommitMetadata(msgspec.Struct, omit_defaults=True):
-    """What a relay commits beside each offset, as JSON."""
-
-    at_ms: int
-    """When it committed. It does so every few seconds, so this says whether it is alive."""
-    end: int
-    """Where the source's partition ended when it was last fetched."""
-    from_us: int | None = None
-    """The `--from` of its first run."""
-
-
 class SourceTopic:
-    """The topic that is relayed: its partitions, and the relay's offsets in them. Every call blocks."""
+    """The topic that is relayed, on the cluster that `kafka` names. Every call blocks, and may raise TercetError."""
 
     def __init__(self, kafka: Kafka, topic: str, relay: str | None) -> None:
-        self._cluster = Cluster(kafka)
-        self._topic_id: str | None = None
+        self._cluster = open_cluster(kafka)
+        self.kafka = kafka
         self.topic = topic
-        self.relay_id = f"ingest-{relay or topic}"
+        self.topic_id = ""
+        """Known once its partitions have been counted, if its cluster has topic ids."""
+        self.is_remote = isinstance(kafka, SourceKafka)
+        self.name = relay or topic
+        self.relay_id = f"ingest-{self.name}"
         self.group = f"{kafka.app}-{self.relay_id}"
-        """The consumer group that holds the offsets. Nothing joins it."""
 
     def close(self) -> None:
         self._cluster.close()
 
-    def count_partitions(self) -> int:
-        """Raises TercetError if the topic is the app's own, is missing, or has been created again."""
-        if self.topic in self._cluster.topics:
+    def check(self, app_cluster: Cluster) -> None:
+        """Raises TercetError unless the topic exists, may be read, and is not the app's own."""
+        if self.is_remote:
+            with translated_errors(self.kafka):
+                require_acls(self._cluster, [Acl("Read", "topic", self.topic)])
+            self.count_partitions()
+        if self.topic in app_cluster.topic_names.values() and (not self.is_remote or self.is_on(app_cluster)):
             raise TercetError(f"{self.topic} is one of the app's own topics: name one that it should read")
-        info = self._cluster.describe_topic(self.topic)
+        self.count_partitions()
+
+    def is_on(self, cluster: Cluster) -> bool:
+        """Whether that cluster has this very topic, and not only one of its name."""
+        info = cluster.describe_topic(self.topic)
+        return info is not None and info.id == self.topic_id
+
+    def count_partitions(self) -> int:
+        """Raises TercetError if the topic is missing, or has been created again."""
+        with translated_errors(self.kafka):
+            info = self._cluster.describe_topic(self.topic)
         if info is None:
-            raise TercetError(
-                f"there is no topic {self.topic!r} at {self._cluster.kafka.broker}, or it may not be read"
-            )
-        self._topic_id = self._topic_id or info.id
-        if info.id != self._topic_id:
-            raise TercetError(f"{self.topic} was deleted and created again: start again to relay the new one")
+            raise TercetError(f"there is no topic {self.topic!r} at {self.kafka.broker}, or it may not be read")
+        self.topic_id = self.topic_id or info.id
+        if info.id != self.topic_id:
+            advice = "give a new --relay" if self.is_remote else "start again"
+            raise TercetError(f"{self.topic} was deleted and created again: {advice} to relay the new one")
         return info.partitions
-
-    def committed_offsets(self) -> dict[int, int]:
-        """Empty if this relay has never committed."""
-        return self._cluster.group_offsets(self.group, self.topic, self.count_partitions())
-
-    def committed_from_us(self) -> int | None:
-        """Returns the `--from` with which this relay first started, if it had one."""
-        for commit in self._cluster.group_commits(self.group, self.topic, self.count_partitions()).values():
-            with suppress(msgspec.DecodeError):  # an earlier release or another tool has set the offset
-                return msgspec.json.decode(commit.metadata or "", type=CommitMetadata).from_us
-        return None
 
     def offsets_of(self, start: Start) -> list[int]:
         """Returns the offset at which a new relay starts in each partition."""
         if start.from_us is None:
             return self.end_offsets() if start.is_at_end else self.start_offsets()
         ends = self.end_offsets()
-        offsets = self._cluster.offsets_at(self.topic, len(ends), -(-start.from_us // 1000))
+        with translated_errors(self.kafka):
+            offsets = self._cluster.offsets_at(self.topic, len(ends), -(-start.from_us // 1000))
         if offsets == ends and start.from_us > time.time() * SECOND_US:
             raise TercetError(f"--from {start} is in the future: to skip all that {self.topic} holds, give --new")
         return offsets
 
     def start_offsets(self) -> list[int]:
-        return self._cluster.start_offsets(self.topic, self.count_partitions())
+        with translated_errors(self.kafka):
+            return self._cluster.start_offsets(self.topic, self.count_partitions())
 
     def end_offsets(self) -> list[int]:
-        return self._cluster.end_offsets(self.topic, self.count_partitions())
+        with translated_errors(self.kafka):
+            return self._cluster.end_offsets(self.topic, self.count_partitions())
 
     def is_ticks_topic(self) -> bool:
         """Whether it is the ticks topic of another Tercet app, which shows in the state topic beside it."""
         app, _, _ = self.topic.rpartition(".")
         topics = Topics.of(app)
-        return self.topic == topics.ticks and self._cluster.describe_topic(topics.state) is not None
+        with translated_errors(self.kafka):
+            return self.topic == topics.ticks and self._cluster.describe_topic(topics.state) is not None

@@ -1,10 +1,9 @@
 """Describes, creates and checks an app's topics, and looks up offsets, through kafka-python. Every call blocks."""
 
-import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from kafka import IsolationLevel, KafkaAdminClient, OffsetAndMetadata, TopicPartition
@@ -13,12 +12,11 @@ from kafka.errors import AuthorizationError, IncompatibleBrokerVersion, KafkaErr
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
-from ...schemas.topics import DEFAULT_PARTITIONS, TUNING, Acl, Topics, app_acls, is_as_safe, settings_of, topics_of
+from ...schemas.settings.connection import SourceKafka
+from ...schemas.topics import DEFAULT_PARTITIONS, POSITIONS, UNPARTITIONED, Acl, Topics, settings_of, topics_of
 from .client import client_settings
-from .security import TopicMetadata, access_denied, check_login, is_unauthorized, missing_acls
+from .security import TopicMetadata, access_denied, check_login, is_known_writable, is_unauthorized, missing_acls
 from .topic_creation import create_topic, default_replicas
-
-log = logging.getLogger(__name__)
 
 _OLDEST_KAFKA = "2.8"
 _CONNECT_TIMEOUT_MS = 5000
@@ -47,31 +45,57 @@ class GroupMember(NamedTuple):
     """What it is assigned, by topic. Nothing while the group rebalances."""
 
 
+class _VisibleTopics(dict[str, TopicInfo]):
+    """The topics that a login may see, by name. Looking up one that it may not raises NotAllowed."""
+
+    def __init__(self, kafka: Kafka, metadata: Sequence[TopicMetadata]) -> None:
+        super().__init__({topic["name"]: _topic_info(topic) for topic in metadata if topic["partitions"]})
+        self._kafka = kafka
+        self.hidden = sorted(topic["name"] for topic in metadata if is_unauthorized(topic))
+
+    def __missing__(self, name: str) -> TopicInfo:
+        raise access_denied(self._kafka, f"to see {name}") if name in self.hidden else KeyError(name)
+
+
+def _topic_info(topic: TopicMetadata) -> TopicInfo:
+    return TopicInfo(str(topic.get("topic_id") or ""), len(topic["partitions"]))
+
+
 @contextmanager
 def connect(kafka: Kafka, tasks: Sequence[str] = ()) -> Iterator["Cluster"]:
     """Yields a connected `Cluster`. In the block, kafka-python's errors become TercetError.
 
     `tasks` names the optional tasks whose topics the app needs too.
     """
+    with closing(open_cluster(kafka, tasks)) as cluster, translated_errors(kafka):
+        yield cluster
+
+
+def open_cluster(kafka: Kafka, tasks: Sequence[str] = ()) -> "Cluster":
+    """Returns a connected `Cluster`, for the caller to close. Raises TercetError with the cause if it cannot log in."""
     if kafka.protocol != "PLAINTEXT":
         check_login(kafka)
     try:
-        cluster = Cluster(kafka, tasks)
+        return Cluster(kafka, tasks)
     except KafkaError:
         check_login(kafka)  # a secured port hangs up on a plain client
-        raise TercetError(
-            f"no Kafka broker answers at {kafka.broker}: start one with `tercet broker`, or give --broker"
-        ) from None
+        advice = "start one with `tercet broker`, or give --broker"
+        if isinstance(kafka, SourceKafka):
+            advice = f"check {kafka.flag('broker')}"
+        raise TercetError(f"no Kafka broker answers at {kafka.broker}: {advice}") from None
+
+
+@contextmanager
+def translated_errors(kafka: Kafka) -> Iterator[None]:
+    """Turns kafka-python's errors into TercetError that names this cluster."""
     try:
-        yield cluster
+        yield
     except IncompatibleBrokerVersion:
         raise _too_old(kafka) from None
     except AuthorizationError as error:
         raise access_denied(kafka, f"what this command needs ({error})") from None
     except KafkaError as error:
         raise TercetError(f"Kafka at {kafka.broker} failed: {error}") from None
-    finally:
-        cluster.close()
 
 
 class Cluster:
@@ -92,26 +116,24 @@ class Cluster:
     def metadata(self, names: Iterable[str]) -> list[TopicMetadata]:
         """Describes these topics. One that does not exist, or that we may not see, has no partitions."""
         topics = self._with_retries(lambda: self.admin.describe_topics(list(names)))
+        if isinstance(self.kafka, SourceKafka):  # no state depends on the ids of a relay's source
+            return topics
         # Before Metadata 10 there is no such field. A newer broker that speaks an older protocol leaves it empty.
         if any("topic_id" not in topic or (topic["partitions"] and not topic["topic_id"]) for topic in topics):
             raise _too_old(self.kafka)
         return topics
 
-    def describe(self) -> dict[str, TopicInfo]:
-        """Returns those of the app's topics that exist, by name. Raises NotAllowed if we may not see one."""
-        topics = self.metadata(self.topic_names.values())
-        if unauthorized := [topic["name"] for topic in topics if is_unauthorized(topic)]:
-            raise access_denied(self.kafka, f"to see {', '.join(sorted(unauthorized))}")
-        return {
-            topic["name"]: TopicInfo(str(topic["topic_id"]), len(topic["partitions"]))
-            for topic in topics
-            if topic["partitions"]
-        }
+    def describe(self, names: Iterable[str] | None = None) -> dict[str, TopicInfo]:
+        """Returns those of these topics, or of the app's, that exist. Raises NotAllowed if we may not see one."""
+        existing = self._visible_topics(names)
+        if existing.hidden:
+            raise access_denied(self.kafka, f"to see {', '.join(existing.hidden)}")
+        return existing
 
     def describe_topic(self, name: str) -> TopicInfo | None:
         """Describes any one topic. Returns None if it does not exist, or we may not see it."""
         (topic,) = self.metadata([name])
-        return TopicInfo(str(topic["topic_id"]), len(topic["partitions"])) if topic["partitions"] else None
+        return _topic_info(topic) if topic["partitions"] else None
 
     def count_tick_partitions(self) -> int:
         """Raises TercetError if there is no such app."""
@@ -136,21 +158,22 @@ class Cluster:
     def ensure_topics(self, replicas: int | None = None) -> dict[str, TopicInfo]:
         """Creates the app's missing topics, and describes all of them.
 
+        A role may see only some. The others are passed over, and looking one up in the result raises NotAllowed.
         Raises TercetError if an existing topic would lose records, or would part series from their state.
         """
         topics = self.topics
-        existing = self.describe()
+        existing = self._visible_topics()
         for kind, name in self.topic_names.items():
-            if name not in existing:
+            if name not in existing and name not in existing.hidden:
                 replicas = replicas or self.default_replicas()
-                partitions = self._partitions_for(name, existing)
+                partitions = self._partitions_for(kind, existing)
                 create_topic(self.admin, name, partitions, replicas, settings_of(kind, replicas))
                 existing = self._wait_for_topic(name)
-        partitions = existing[topics.ticks].partitions
-        check_partition_count(topics, partitions, existing[topics.state].partitions)
-        if self.kafka.partitions not in (None, partitions):
-            raise TercetError(f"{topics.ticks} already has {partitions} partitions: leave --partitions out")
-        self._check_cleanup_policies()
+        if ticks := existing.get(topics.ticks):
+            check_partition_count(topics, ticks.partitions, existing.get(topics.state, ticks).partitions)
+            if self.kafka.partitions not in (None, ticks.partitions):
+                raise TercetError(f"{topics.ticks} already has {ticks.partitions} partitions: leave --partitions out")
+        self._check_cleanup_policies(existing)
         return existing
 
     def start_offsets(self, topic: str, partitions: int) -> list[int]:
@@ -235,28 +258,32 @@ class Cluster:
         found = self._with_retries(lambda: self.admin.list_partition_offsets(dict.fromkeys(wanted, spec), isolation))
         return [found[partition].offset for partition in wanted]
 
-    def _partitions_for(self, name: str, existing: dict[str, TopicInfo]) -> int:
+    def _partitions_for(self, kind: str, existing: dict[str, TopicInfo]) -> int:
         """Returns the partition count of a new topic. The ticks topic is created first, and the others follow it."""
-        if name == self.topics.libraries:
+        if kind in UNPARTITIONED:
             return 1
         if self.topics.ticks in existing:
             return existing[self.topics.ticks].partitions
         return self.kafka.partitions or DEFAULT_PARTITIONS
 
-    def _wait_for_topic(self, name: str) -> dict[str, TopicInfo]:
-        """Returns `describe()` once it has this topic. Brokers learn of a new topic a moment after it is created."""
+    def _visible_topics(self, names: Iterable[str] | None = None) -> _VisibleTopics:
+        return _VisibleTopics(self.kafka, self.metadata(names or self.topic_names.values()))
+
+    def _wait_for_topic(self, name: str) -> _VisibleTopics:
+        """Describes the app's topics once this one is there. Brokers learn of a new topic a moment after it is made."""
         for _ in range(_NEW_TOPIC_POLLS):
-            existing = self.describe()
-            if name in existing:
+            existing = self._visible_topics()
+            if name in existing or name in existing.hidden:
                 return existing
             time.sleep(_NEW_TOPIC_POLL_INTERVAL_S)
         raise TercetError(f"the topic {name} does not exist")
 
-    def _check_cleanup_policies(self) -> None:
-        """Checks the topics that workers read back. The plan's ACLs do not let us see the settings of the ticks."""
-        compacted = (self.topics.state, self.topics.libraries)
-        for name, settings in self.settings([*compacted, self.topics.ticks, self.topics.bars]).items():
-            if not settings and name in compacted:
+    def _check_cleanup_policies(self, existing: Container[str]) -> None:
+        """Checks the topics that are read back, where we may. Whoever can write to a compacted one must be able to."""
+        compacted = (self.topics.state, self.topics.libraries, f"{self.kafka.app}.{POSITIONS}")
+        names = [name for name in (*compacted, self.topics.ticks, self.topics.bars) if name in existing]
+        for name, settings in self.settings(names).items():
+            if not settings and name in compacted and is_known_writable(*self.metadata([name])):
                 raise access_denied(self.kafka, f"DescribeConfigs on the topic {name}")
             wanted = "compact" if name in compacted else "delete"
             if settings and settings["cleanup.policy"]["value"] not in (wanted, ""):  # with no policy, all is kept
@@ -266,9 +293,8 @@ class Cluster:
 
     def _new_admin(self) -> KafkaAdminClient:
         return KafkaAdminClient(
-            **client_settings(self.kafka),
+            **client_settings(self.kafka, blocking=True, request_timeout_ms=10_000),
             bootstrap_timeout_ms=_CONNECT_TIMEOUT_MS,
-            request_timeout_ms=10_000,
             reconnect_backoff_max_ms=1000,
         )
 
@@ -307,9 +333,6 @@ def _too_old(kafka: Kafka) -> TercetError:
     )
 
 
-# Checking a cluster against what an app needs
-
-
 def check_partition_count(topics: Topics, ticks_partitions: int, state_partitions: int) -> None:
     """Raises TercetError unless the ticks topic has as many partitions as the state was made for."""
     if ticks_partitions != state_partitions:
@@ -330,63 +353,3 @@ def require_acls(cluster: Cluster, acls: Sequence[Acl]) -> None:
     topics = {acl.name for acl in acls if acl.resource == "topic"}
     if missing := missing_acls(cluster.kafka, cluster.metadata(topics), acls):
         raise access_denied(cluster.kafka, ", ".join(map(str, missing)))
-
-
-def find_problems(cluster: Cluster, relays: Sequence[tuple[str, str | None]], replicas: int | None) -> Iterator[str]:
-    """Yields the lines of `tercet topics check`: each way in which the cluster differs from the app's plan.
-
-    A relay is its source topic and its `--relay` name. The ACLs that are checked are those of the current login.
-    """
-    kafka = cluster.kafka
-    app_topics = cluster.topic_names.values()
-    metadata = cluster.metadata({*app_topics, *(source for source, _ in relays)})
-    yield from sorted(
-        f"the topic {topic['name']} does not exist"
-        for topic in metadata
-        if not (topic["partitions"] or is_unauthorized(topic))
-    )
-
-    existing = {
-        topic["name"]: topic["partitions"] for topic in metadata if topic["partitions"] and topic["name"] in app_topics
-    }
-    partition_counts = {name: len(partitions) for name, partitions in existing.items()}
-    yield from _partition_problems(cluster, partition_counts)
-
-    replicas = replicas or cluster.default_replicas()
-    for name, partitions in sorted(existing.items()):
-        fewest = min(len(partition["replica_nodes"]) for partition in partitions)
-        if fewest < replicas:
-            yield f"{name} has a replication factor of {fewest}, not {replicas}: raise it, or give --replicas {fewest}"
-    yield from _setting_problems(cluster, existing, replicas)
-
-    ticks_partitions = partition_counts.get(cluster.topics.ticks) or kafka.partitions or DEFAULT_PARTITIONS
-    for acl in missing_acls(kafka, metadata, app_acls(kafka.app, ticks_partitions, relays, cluster.tasks)):
-        yield f"no right to {acl}"
-
-
-def _partition_problems(cluster: Cluster, counts: dict[str, int]) -> Iterator[str]:
-    topics = cluster.topics
-    for name, wanted in ((topics.ticks, cluster.kafka.partitions), (topics.libraries, 1)):
-        if wanted and counts.get(name, wanted) != wanted:
-            yield f"{name} has {counts[name]} partitions, not {wanted}"
-    if topics.ticks in counts and topics.state in counts:
-        try:
-            check_partition_count(topics, counts[topics.ticks], counts[topics.state])
-        except TercetError as error:
-            yield str(error)
-
-
-def _setting_problems(cluster: Cluster, existing: Iterable[str], replicas: int) -> Iterator[str]:
-    """A value that was set on the topic itself is taken as deliberate and accepted, except for the cleanup policy."""
-    planned = {name: settings_of(kind, replicas) for kind, name in cluster.topic_names.items() if name in existing}
-    for name, settings in sorted(cluster.settings(planned).items()):
-        for setting in sorted(planned[name].keys() & settings.keys()):
-            value = settings[setting]["value"]
-            wanted = planned[name][setting]
-            is_set_on_topic = settings[setting]["config_source"] == "DYNAMIC_TOPIC_CONFIG"
-            if value == wanted or (is_set_on_topic and setting != "cleanup.policy"):
-                continue
-            if setting in TUNING:  # only a warning, since some clusters allow no other value
-                log.warning(f"{name} has {setting}={value}: restores are quicker with {wanted}.")
-            elif not is_as_safe(setting, value, wanted):
-                yield f"{name} has {setting}={value}: set it to {wanted}"

@@ -99,7 +99,7 @@ class TopicReader:
             yield from messages.items()
 
     def _reset_if_changed(self, cluster: Cluster) -> None:
-        info = cluster.describe().get(self.topic)
+        info = cluster.describe([self.topic]).get(self.topic)
         topic_id = info.id if info else ""
         starts = cluster.start_offsets(self.topic, info.partitions) if info else []
         if (topic_id, starts) != self._origin:

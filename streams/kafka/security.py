@@ -15,6 +15,7 @@ from aiokafka.errors import (
     SaslAuthenticationFailed,
     UnsupportedSaslMechanismError,
 )
+from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.transaction import AddOffsetsToTxnRequest
@@ -37,8 +38,9 @@ TopicMetadata = dict[str, Any]
 """One topic, as kafka-python's `describe_topics` returns it."""
 
 _REQUEST_TIMEOUT_MS = 5000
-_OPERATION_NAMES = {"Read": "READ", "Write": "WRITE", "DescribeConfigs": "DESCRIBE_CONFIGS"}
+_OPERATION_NAMES = {"Read": "READ", "Write": "WRITE", "Describe": "DESCRIBE", "DescribeConfigs": "DESCRIBE_CONFIGS"}
 _INVALID_ID = -1  # no generation, producer or epoch has this number
+_GROUP_COORDINATOR = 0
 
 
 class NotAllowed(TercetError):
@@ -234,6 +236,11 @@ def is_unauthorized(topic: TopicMetadata) -> bool:
     return topic["error_code"] == TopicAuthorizationFailedError.errno
 
 
+def is_known_writable(topic: TopicMetadata) -> bool:
+    """Whether Kafka says that we may write to this topic."""
+    return _OPERATION_NAMES["Write"] in (topic.get("authorized_operations") or ())
+
+
 def missing_acls(kafka: Kafka, metadata: Iterable[TopicMetadata], acls: Sequence[Acl]) -> list[Acl]:
     """Returns those of the ACLs that we lack. It changes nothing, and needs no permission to list ACLs.
 
@@ -259,10 +266,12 @@ def missing_acls(kafka: Kafka, metadata: Iterable[TopicMetadata], acls: Sequence
 
 
 def _probe_request(acl: Acl) -> Any:
-    """Returns a request that always fails, and whose error shows whether we hold this ACL.
+    """Returns a request that changes nothing, and whose error shows whether we hold this ACL.
 
     Any broker checks the ACL first, whether or not it is the coordinator.
     """
+    if acl.operation == "Describe":
+        return FindCoordinatorRequest(acl.name, _GROUP_COORDINATOR)
     if acl.resource == "group":
         return HeartbeatRequest(acl.name, _INVALID_ID, "nobody")
     return AddOffsetsToTxnRequest(acl.name, _INVALID_ID, _INVALID_ID, acl.name)

@@ -18,8 +18,8 @@ import numpy as np
 import rocksdict
 
 from ...schemas.errors import TercetError
+from ...schemas.roles import worker_acls
 from ...schemas.settings import Arrival, Kafka, Layout, Options, Running, TaskSwitches, tasks_switched_on
-from ...schemas.topics import worker_acls
 from ..endpoints import serve
 from ..folder_lock import try_lock
 from ..kafka.admin import Cluster, TopicInfo, connect, require_acls

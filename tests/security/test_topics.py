@@ -39,7 +39,7 @@ def test_the_plans_script_matches_its_json_once_a_shell_has_parsed_it(capsys):
     safe = {"cleanup.policy": "delete", "min.insync.replicas": "2", "unclean.leader.election.enable": "false"}
     assert topics[0] == ["a.ticks", 2, 3, safe]
     assert [acl[2:] for acl in acls if acl[4] == "trades"] == [["Read", "topic", "trades"]]
-    assert {acl[4] for acl in acls if acl[3] != "topic"} == {"a", "a-0", "a-1", "a-ingest-eu"}
+    assert {acl[4] for acl in acls if acl[3] != "topic"} == {"a", "a-0", "a-1", "a-import", "a-ingest-eu"}
 
 
 def test_create_makes_what_the_plan_says(tenant):

@@ -1,0 +1,150 @@
+"""The ACLs of each role in an app, so that each process can have a login that allows its job and no more."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from .topics import POSITIONS, TOPIC_SETTINGS, Acl, Topics, topics_of
+
+
+class RelaySource(NamedTuple):
+    """What a relay's ACLs depend on."""
+
+    topic: str
+    relay: str | None = None
+    """Its `--relay`, if it has one."""
+    is_remote: bool = False
+    """Whether it has a `--source-broker`."""
+
+    def id_in(self, app: str) -> str:
+        """Returns its transactional id, which is also its group's name."""
+        return f"{app}-ingest-{self.relay or self.topic}"
+
+
+class AppShape(NamedTuple):
+    """What an app's ACLs depend on."""
+
+    app: str
+    partitions: int
+    tasks: Sequence[str] = ()
+    """The optional tasks that are on."""
+    relays: Sequence[RelaySource] = ()
+
+    @property
+    def optional_topics(self) -> list[str]:
+        """The kinds of topic that it has beyond those of every app."""
+        return [*self.tasks, *([POSITIONS] if any(relay.is_remote for relay in self.relays) else [])]
+
+
+def _on_topics(operation: Literal["Read", "Write", "Describe", "DescribeConfigs"], *names: str) -> list[Acl]:
+    return [Acl(operation, "topic", name) for name in names]
+
+
+def worker_acls(app: str, partitions: int, tasks: Sequence[str] = ()) -> list[Acl]:
+    """Returns the ACLs that a worker checks as it starts."""
+    topics = Topics.of(app)
+    return [
+        *_on_topics("Read", topics.ticks, topics.bars, topics.libraries, topics.state),
+        *_on_topics("Write", *(name for name in topics_of(app, tasks).values() if name != topics.libraries)),
+        Acl("Read", "group", app),
+        *(Acl("Write", "transactional-id", f"{app}-{number}") for number in range(partitions)),
+    ]
+
+
+def relay_acls(app: str, source: RelaySource) -> list[Acl]:
+    """Returns the ACLs that one relay needs on the app's cluster. On another, it needs only Read on its topic."""
+    topics = Topics.of(app)
+    name = source.id_in(app)
+    if source.is_remote:
+        positions = f"{app}.{POSITIONS}"
+        reading = [Acl(operation, "topic", positions) for operation in ("Read", "Write", "DescribeConfigs")]
+    else:
+        reading = [Acl("Read", "topic", source.topic), Acl("Read", "group", name)]
+    return [*reading, *_on_topics("Write", topics.ticks, topics.rejects), Acl("Write", "transactional-id", name)]
+
+
+def _worker(shape: AppShape) -> list[Acl]:
+    topics = Topics.of(shape.app)
+    checked = _on_topics("DescribeConfigs", topics.bars, topics.libraries, topics.state)
+    return worker_acls(shape.app, shape.partitions, shape.tasks) + checked
+
+
+def _miner(shape: AppShape) -> list[Acl]:
+    topics = Topics.of(shape.app)
+    return [
+        *_on_topics("Read", topics.bars, topics.libraries, topics.state),
+        *_on_topics("Write", topics.libraries),
+        *_on_topics("DescribeConfigs", topics.libraries),
+    ]
+
+
+def _relay(shape: AppShape) -> list[Acl]:
+    return [acl for source in shape.relays for acl in relay_acls(shape.app, source)]
+
+
+def _feeder(shape: AppShape) -> list[Acl]:
+    topics = Topics.of(shape.app)
+    return _on_topics("Read", topics.libraries, topics.state) + _on_topics("Write", topics.ticks)
+
+
+def _reader(shape: AppShape) -> list[Acl]:
+    """Read on a group would let it move the group's offsets, so it has only Describe."""
+    local = [source for source in shape.relays if not source.is_remote]
+    return [
+        *_on_topics("Read", *topics_of(shape.app, shape.optional_topics).values()),
+        *_on_topics("Describe", *(source.topic for source in local)),
+        *(Acl("Describe", "group", name) for name in (shape.app, *(source.id_in(shape.app) for source in local))),
+    ]
+
+
+def _operator(shape: AppShape) -> list[Acl]:
+    """An import writes the state, and commits the offsets of the workers and of the relays."""
+    topics = Topics.of(shape.app)
+    local = [source for source in shape.relays if not source.is_remote]
+    compacted = [topics.state, *(f"{shape.app}.{kind}" for kind in shape.optional_topics if kind == POSITIONS)]
+    return [
+        *_reader(shape),
+        *_miner(shape),
+        *_on_topics("Write", topics.ticks, topics.bars, *compacted),
+        *_on_topics("DescribeConfigs", *compacted),
+        *_on_topics("Read", *(source.topic for source in local)),
+        *(Acl("Read", "group", name) for name in (shape.app, *(source.id_in(shape.app) for source in local))),
+        Acl("Write", "transactional-id", f"{shape.app}-import"),
+    ]
+
+
+ROLES: dict[str, Callable[[AppShape], list[Acl]]] = {
+    "worker": _worker,
+    "miner": _miner,
+    "relay": _relay,
+    "feeder": _feeder,
+    "reader": _reader,
+    "operator": _operator,
+}
+"""docs/security.md says which commands each may run."""
+
+
+def role_acls(shape: AppShape, role: str | None) -> list[Acl]:
+    """Returns the ACLs of a role or, with none, those of one login for every command but `topics create`.
+
+    >>> shape = AppShape("load", partitions=1, relays=[RelaySource("meters")])
+    >>> [acl.name for acl in role_acls(shape, "relay") if acl.operation == "Write"]
+    ['load.ticks', 'load.rejects', 'load-ingest-meters']
+    """
+    if role:
+        return _without_repeats(ROLES[role](shape))
+    topics = topics_of(shape.app, shape.optional_topics)
+    return _without_repeats(
+        [
+            *_on_topics("Read", *topics.values()),
+            *_on_topics("Write", *topics.values()),
+            *_on_topics("DescribeConfigs", *(name for kind, name in topics.items() if TOPIC_SETTINGS[kind])),
+            *(acl for acls_of in ROLES.values() for acl in acls_of(shape)),
+        ]
+    )
+
+
+def _without_repeats(acls: Iterable[Acl]) -> list[Acl]:
+    """Also leaves out each Describe that a Read or a Write implies."""
+    unique = dict.fromkeys(acls)
+    implied = {acl._replace(operation="Describe") for acl in unique if acl.operation in ("Read", "Write")}
+    return [acl for acl in unique if acl not in implied]
