@@ -62,7 +62,7 @@ def stream_anomalies(
     since = keywords.pop("from", from_)
     with api_call("find_anomalies", uses.FIND_ANOMALIES, keywords) as settings:
         sources = as_sources(source)
-        layout, columns = _choose_layout(sources, step, settings)
+        layout, columns = choose_layout(sources, step, settings)
         since_us = parse_time(since, layout.timezone) if since else None
         history = read_history(sources, layout, columns, Extras(), known="unused")
         app = settings.get(Kafka).app
@@ -94,7 +94,7 @@ def explain_anomaly(
     )
 
 
-def _choose_layout(sources: list[Any], step: str | None, options: Options) -> tuple[Layout, Columns]:
+def choose_layout(sources: list[Any], step: str | None, options: Options) -> tuple[Layout, Columns]:
     """The settings' layers and columns. What they leave open is chosen as `tercet init` would."""
     from ..readers.propose import propose
 

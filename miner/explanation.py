@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..models.bars import Bars
 from ..models.bars.normalise import NormalisedWindows, anchored, standardised
 from ..models.bars.windows import WindowBatch
 from ..models.decisions.monitor import OutcomeTracker
@@ -17,26 +18,36 @@ from ..reports.explanation import Explanation, LayerView
 from ..schemas.errors import TercetError
 from ..schemas.library import Library
 from ..schemas.settings.layout import LAYER_NAMES
+from ..schemas.time import iso
 from .runner import Runner, in_place_of_decisions
 
 
-def explain_decision(
-    decision_id: str, history: History, libraries: Sequence[Library], app: str, stored: RecordDict | None = None
+def explain_decision(decision_id: str, history: History, libraries: Sequence[Library], app: str) -> Explanation:
+    """Explains the decision that has this id, or raises TercetError if no close of the history gives it."""
+    return explain_close(history, *_find_decision(decision_id, history, libraries, app), app)
+
+
+def explain_close(
+    history: History, library: Library, series: str, time_us: int, app: str, stored: RecordDict | None = None
 ) -> Explanation:
-    """Explains the decision that has this id, or raises TercetError if no close of the history gives it.
+    """Explains a library's decision at one B close of a series. Raises TercetError if its bars give no such close.
 
     `stored` is the record that a worker wrote, if there is one. It is shown in place of the recomputed one, as only
     the worker knew its earlier calls.
     """
-    library, series, time_us = _find_decision(decision_id, history, libraries, app)
+    history = history.of_series([name for name in history.series if name == series]).until(time_us)
+    # Stored bars have no marks, and the B bar's last C bar may have had no ticks.
+    numbers = np.arange(len(history.series))
+    marks = Bars.marks(numbers, np.full(len(numbers), time_us), history.bars)
+    history = replace(history, bars=Bars.join([history.bars, marks]))
+
     TaskSet.of(library.layout, library).warm_up()  # reports a damaged library
     decisions = DecisionTask(library, library.layout)
     task = _ExplainingTask(library, decisions, time_us, stored)
-    for _ in Runner(history.of_series([series]), in_place_of_decisions(task, library), app=app).run():
+    for _ in Runner(history, in_place_of_decisions(task, library), app=app).run():
         if task.explanation:
-            break
-    assert task.explanation
-    return task.explanation
+            return task.explanation
+    raise TercetError(f"the bars of {series!r} close no B bar at {iso(time_us)}")
 
 
 def _find_decision(

@@ -45,13 +45,17 @@ class AnomalyExplanation:
     record: dict[str, Any]
 
     @property
+    def finding(self) -> str:
+        """What was unusual, as a phrase."""
+        record = self.record
+        return _FINDINGS[record["kind"]].format(value=record["values"][-1], points=len(record["values"]), **record)
+
+    @property
     def headline(self) -> str:
         """The anomaly in one sentence."""
         record = self.record
-        finding = _FINDINGS[record["kind"]].format(value=record["values"][-1], points=len(record["values"]), **record)
-        return (
-            f"{record['series']} at {record['time']}: {finding} (layer {record['layer']}, score {record['score']:g})."
-        )
+        subject = f"{record['series']} at {record['time']}"
+        return f"{subject}: {self.finding} (layer {record['layer']}, score {record['score']:g})."
 
     def picture(self) -> "Picture":
         """Draws the window over the nearest earlier stretch."""

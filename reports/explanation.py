@@ -9,7 +9,7 @@ import numpy as np
 from ..models.decisions.patterns import NO_MATCH
 from ..models.decisions.records import RecordDict
 from ..schemas.errors import TercetError
-from ..schemas.library import Library
+from ..schemas.library import Library, Theme
 from ..schemas.records import REASONS
 from ..schemas.settings.layout import LAYER_NAMES
 from ..schemas.settings.mining import is_default
@@ -58,6 +58,12 @@ class Explanation:
             f"{subject}: {record['outcome']} from {record['reference']:g} by {record['target_time']}, with confidence "
             f"{record['confidence']:.1%} (base rate {record['base_rate']:.1%})."
         )
+
+    @property
+    def theme(self) -> Theme | None:
+        """The theme that matched."""
+        name = self.record.get("evidence", {}).get("theme")
+        return next((theme for theme in self.library.model.themes if theme.name == name), None)
 
     def picture(self) -> "Picture":
         """Draws the windows over their patterns, and below that over the nearest past episodes."""
@@ -110,7 +116,7 @@ class Explanation:
     def _describe_evidence(self) -> Iterator[str]:
         evidence = self.record["evidence"]
         model = self.library.model
-        theme = next((theme for theme in model.themes if theme.name == evidence["theme"]), None)
+        theme = self.theme
         yield f"Theme {describe_theme(theme, self.library)}." if theme else "No theme matched."
         yield ""
         for name, view, patterns in zip(LAYER_NAMES, self.layers, model.layers, strict=True):

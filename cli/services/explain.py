@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from ...miner.explanation import explain_decision
-from ...models.bars import Bars
+from ...miner.explanation import explain_close
 from ...models.decisions.records import RecordDict
 from ...models.events import EVERY_SERIES
 from ...reports.anomalies import AnomalyExplanation
@@ -41,12 +38,7 @@ def _explain_decision(kafka: Kafka, decision: RecordDict) -> Explanation:
     library = read_registry(kafka).get(decision["library"])
     time_us = parse_time(decision["time"], "UTC")
     reader = BarsTopicReader(kafka, library.layout, {decision["series"], EVERY_SERIES})
-    history = read_topic_history(reader).until(time_us)
-
-    series_count = len(history.series)
-    closing_marks = Bars.marks(np.arange(series_count), np.full(series_count, time_us), history.bars)
-    history = replace(history, bars=Bars.join([history.bars, closing_marks]))
-    return explain_decision(decision["id"], history, [library], kafka.app, decision)
+    return explain_close(read_topic_history(reader), library, decision["series"], time_us, kafka.app, decision)
 
 
 def find_record(reader: TopicReader, record_id: str) -> RecordDict | None:

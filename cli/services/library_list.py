@@ -14,7 +14,13 @@ from ...streams.state_topic import collected_layout
 def list_libraries(kafka: Kafka, question: str | None = None) -> list[LibraryEntry]:
     """Returns an entry for each published library, or each of one question, newest first."""
     registry = read_registry(kafka)
-    selection = select_libraries(registry, collected_layout(kafka))
+    return library_entries(registry, select_libraries(registry, collected_layout(kafka)), question)
+
+
+def library_entries(
+    registry: LibraryRegistry, selection: LibrarySelection, question: str | None = None
+) -> list[LibraryEntry]:
+    """The same, for a registry that has been read."""
     return [_library_entry(library_id, registry, selection) for library_id in _library_ids(registry, question)]
 
 

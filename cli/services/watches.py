@@ -33,19 +33,25 @@ def _stored(registry: LibraryRegistry) -> dict[bytes, bytes]:
     return {key.removeprefix(WATCH_PREFIX): value for key, value in records if key.startswith(WATCH_PREFIX)}
 
 
+def watches_of(registry: LibraryRegistry, layout: Layout | None) -> tuple[dict[str, Watch], dict[str, str]]:
+    """Returns, by name, the watches that the workers run, and why they cannot run the others."""
+    watches, refused = read_watches(_stored(registry), layout)
+    return {watch.name: watch for watch in watches}, refused
+
+
 def app_watches(kafka: Kafka) -> dict[str, Watch]:
     """Returns the watches that the workers run, by name, and warns of any that they cannot."""
-    watches, refused = read_watches(_stored(read_registry(kafka)), app_layout(kafka))
+    watches, refused = watches_of(read_registry(kafka), app_layout(kafka))
     for name, reason in refused.items():
         log.warning(f"Workers do not run the watch {name!r}: {reason}")
-    return {watch.name: watch for watch in watches}
+    return watches
 
 
 def add_watch(kafka: Kafka, watch: Watch, replace: bool) -> None:
     """Sends a watch to the workers. Raises TercetError if they could not run it, or if its name is taken."""
     registry = read_registry(kafka)
     layout = app_layout(kafka)
-    watches = {each.name: each for each in read_watches(_stored(registry), layout)[0]}
+    watches, _ = watches_of(registry, layout)
     present = watches.pop(watch.name, None)
     if present and not present.matches_like(watch):
         if not replace:
