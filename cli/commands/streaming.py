@@ -8,6 +8,7 @@ from ...schemas.errors import TercetError
 from ...schemas.settings import (
     Arrival,
     Columns,
+    Encoding,
     Extras,
     Feed,
     Kafka,
@@ -22,7 +23,7 @@ from ...schemas.settings import (
 )
 from ...schemas.time import DAY_US, Span, parse_time
 from ...schemas.topics import POSITIONS, TOPIC_SETTINGS
-from ..console import print_json_lines, print_note, progress_if_slow
+from ..console import print_json_lines, print_note, print_records, progress_if_slow
 from ..options import FILE_HELP, add_question_flag, add_settings
 
 _EXIT_HELP = "Stop at the end of what the topic already holds."
@@ -119,11 +120,20 @@ def _and_known(count: int) -> str:
 
 
 def declare_ingest(parser: ArgumentParser) -> None:
-    parser.add_argument("topic", help="Of JSON messages. It is only read.")
-    parser.add_argument("--time", metavar="FIELD", help="A dotted path to each tick's time. Default: time.")
+    parser.add_argument("topic", help="It is only read.")
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="Print the ticks of 1,000 messages, or with --exit of all. Write nothing.",
+    )
+    parser.add_argument(
+        "--time", metavar="FIELD", help="A dotted path to each tick's time, or @timestamp. Default: time."
+    )
     parser.add_argument("--value", metavar="FIELD", help="A dotted path to the number to predict. Default: value.")
     parser.add_argument(
-        "--series", metavar="FIELD", help="What names the series: a path, several as in a,b, or @key. Default: series."
+        "--series",
+        metavar="FIELD",
+        help="What names the series: a path, several as in a,b, @key or @header.NAME. Default: series.",
     )
     parser.add_argument("--name", help="The series' name when no field gives it. Default: default.")
     parser.add_argument("--issued", metavar="FIELD", help="When the --known values were issued. Default: issued.")
@@ -134,15 +144,22 @@ def declare_ingest(parser: ArgumentParser) -> None:
         "--from", dest="from_time", metavar="TIME", help="On the first run, start at this Kafka timestamp."
     )
     parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)
-    add_settings(parser, Feed, "channel_fields", "merge", "time_unit", "relay", Kafka, Source, *_RELAY_RUNNING, Logging)
+    add_settings(
+        parser, Feed, "channel_fields", "merge", "time_unit", "relay", Encoding, Kafka, Source, *_RELAY_RUNNING, Logging
+    )
 
 
 def run_ingest(arguments: Namespace, options: Options) -> None:
     """Relay a topic that someone else owns, in its own shape, into the ticks topic."""
-    from ...streams.ingest import Start, ingest
+    from ...streams.ingest import Start, dry_run, ingest
 
     from_us = None if arguments.from_time is None else parse_time(arguments.from_time, options.get(Feed).timezone)
-    ingest(options, arguments.topic, Start(arguments.new, from_us), until_end=arguments.exit)
+    start = Start(arguments.new, from_us)
+    if arguments.dry_run:
+        for ticks in dry_run(options, arguments.topic, start, until_end=arguments.exit):
+            print_records(ticks)
+    else:
+        ingest(options, arguments.topic, start, until_end=arguments.exit)
 
 
 def declare_tail(parser: ArgumentParser) -> None:

@@ -8,6 +8,7 @@ from ..tasks import OPTIONAL_TASKS, STANDALONE_TASKS
 from .base import Options, SettingsGroup
 from .columns import Columns, Extras
 from .connection import Kafka, Source
+from .encoding import Encoding
 from .layout import Arrival, Feed, Layout
 from .mining import Mining, Question, Testing
 from .streaming import Logging, Relay, Running
@@ -16,6 +17,7 @@ from .tasks import Evolution, Forecasting, Regimes, Scenes
 __all__ = [
     "Arrival",
     "Columns",
+    "Encoding",
     "Evolution",
     "Extras",
     "Feed",

@@ -8,6 +8,7 @@ from ..tasks import OPTIONAL_TASKS, STANDALONE_TASKS
 from . import Arrival, Kafka, Logging, Relay, Running, Source, StandaloneSwitches, TaskSwitches
 from .base import Options, SettingsGroup, refuse_unknown
 from .columns import Columns, Extras
+from .encoding import Encoding
 from .layout import Feed, Layout
 from .mining import Mining, Question, Testing
 from .questions import Questions
@@ -34,6 +35,7 @@ GROUPS: tuple[type[SettingsGroup], ...] = (
     Testing,
     Running,
     Relay,
+    Encoding,
     Source,
 )
 SETTINGS = {name: field for group in GROUPS for name, field in group.model_fields.items()}

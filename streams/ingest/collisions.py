@@ -9,7 +9,7 @@ from math import isclose
 from typing import Any
 
 from ...schemas.errors import TercetError
-from .formats import KEY, MEASUREMENT, Row, field_at, is_change_event, leaf_paths
+from .formats import HEADER, KEY, MEASUREMENT, Row, field_at, is_change_event, leaf_paths
 
 # Limits on memory. What exceeds one is forgotten.
 _MAX_SERIES = 200_000
@@ -20,6 +20,8 @@ _MAX_TIMES = 50_000
 _CLOSE_TOLERANCE = 0.01
 _MIN_COLLISIONS = 10
 _MIN_COLLISION_SHARE = 0.9
+
+_NOT_LABELS = ("payload.", "__", KEY, HEADER)
 
 
 @dataclass(slots=True)
@@ -167,7 +169,7 @@ def _labels(row: Row, key: bytes) -> dict[str, str]:
     """Returns, by path, the key and the text fields that are neither numbers, times nor part of an envelope."""
     if is_change_event(row):
         row = row["after"]
-    fields = {path: field_at(row, path) for path in leaf_paths(row) if not path.startswith(("payload.", "__", KEY))}
+    fields = {path: field_at(row, path) for path in leaf_paths(row) if not path.startswith(_NOT_LABELS)}
     labels = {path: text for path, text in fields.items() if type(text) is str and _is_label(text)}
     if key:
         labels[KEY] = key.decode(errors="replace")

@@ -1,39 +1,37 @@
-"""Extracts ticks from the source topic's messages, and turns them into records for the ticks topic, or into rejects."""
+"""Finds the ticks in a message of the source topic, by the paths and filters that the user has given."""
 
-import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
-import msgspec
-import numpy as np
-
-from ...models.bars.tables import ArrayTable
 from ...models.events import EVERY_SERIES
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns, Feed, Relay
-from ...schemas.ticks import MAX_NAME_BYTES, RejectReason
-from ...schemas.time import DAY_US, EARLIEST_US, LATEST_US, SECOND_US, iso
-from ..decode.decoder import InvalidTick, TickDecoder, name_hash
-from ..kafka.batches import END, OFFSET, SPAN_COLUMNS, START, Messages
-from ..known_messages import KnownMessage
+from ...schemas.ticks import RejectReason
+from ...schemas.time import DAY_US, SECOND_US, iso
+from ..decode.decoder import InvalidTick, name_hash
+from ..kafka.batches import Messages
 from .collisions import TagCollisionDetector, TimeCollisionDetector
+from .decoders import JsonDecoder, MessageDecoder, PartlyReadable
 from .formats import (
     ENVELOPE_FIELDS,
+    HEADER,
     KEY,
     MEASUREMENT,
     OUT_OF_RANGE,
+    TIMESTAMP,
     WILDCARD,
     Row,
     explode,
     field_getter,
+    format_instant,
     is_from_debezium,
     iso_date,
     leaf_paths,
+    parse_header,
     parse_json,
     parse_key,
     unwrap,
@@ -51,10 +49,8 @@ _MAX_AMBIGUOUS_TIME = DAY_US // SECOND_US
 _UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 _MAX_TIME_EXPONENT = 30
 _MAX_FIELDS_SHOWN = 40
-_KAFKA_HASH_BITS = 31
-_BAD_NAME_DETAIL = f"series: it is missing, or not a name of 1 to {MAX_NAME_BYTES} bytes. See --series"
-
-_encode = msgspec.json.Encoder().encode
+_MAX_DETAIL_CHARACTERS = 300
+_FIELDS_ALWAYS_READ = ("series", "known", "issued")
 
 
 class TicksPartition(NamedTuple):
@@ -62,6 +58,14 @@ class TicksPartition(NamedTuple):
 
     number: int
     partitions: int
+
+
+class Undecodable(InvalidTick):
+    """A message is not of the format that was asked for."""
+
+    def __init__(self, summary: str, cause: str) -> None:
+        super().__init__(RejectReason.MALFORMED, f"{summary}: {cause}")
+        self.summary = summary
 
 
 class _Filter(NamedTuple):
@@ -81,9 +85,13 @@ class TickExtractor:
     [('BTC', {'time': 1705138200000, 'value': '42.5'})]
     """
 
-    def __init__(self, columns: Columns, feed: Feed, relay: Relay) -> None:
+    def __init__(self, columns: Columns, feed: Feed, relay: Relay, decoder: MessageDecoder | None = None) -> None:
+        self.decoder = decoder or JsonDecoder()
         series_paths = [path.strip() for path in columns.series.split(",")] if columns.series else []
         self._get_time = field_getter(columns.time)
+        takes_record_time = self.decoder.may_lack_time and columns.time in ("time", "timestamp")
+        if takes_record_time:
+            self._get_time = _time_or_record_time
         self._series_getters = list(map(field_getter, series_paths))
         channel_paths, known_paths = _channel_paths(columns, feed, relay)
         self._channel_getters = [(name, field_getter(path)) for name, path in channel_paths]
@@ -94,7 +102,13 @@ class TickExtractor:
         self._value_steps = (nested_paths or [columns.value])[0].split(".")
         self._is_value_nested = len(self._value_steps) > 1
         self._filters = _make_filters(relay)
-        self._needs_key = any(path.startswith(KEY) for path in [*series_paths, *(each.path for each in self._filters)])
+        self._value_path = None if known_paths else columns.value
+        paths = [columns.time, columns.issued or "", *series_paths, *(each.path for each in self._filters)]
+        paths += [path for _, path in (*channel_paths, *known_paths)]
+        self._field_names = {step for path in paths for step in path.split(".")} | {name for name, _ in known_paths}
+        self._needs_key = any(path.startswith(KEY) for path in paths)
+        self._needs_headers = any(path.startswith(HEADER) for path in paths)
+        self._needs_timestamp = takes_record_time or TIMESTAMP in paths
         self._default_name = columns.name
         self._time_unit = relay.time_unit
         self._tag_collisions = TagCollisionDetector(series_paths, relay.merge)
@@ -105,16 +119,39 @@ class TickExtractor:
         self.skipped = Counter[str]()
         """How many rows were skipped, by reason."""
 
-    def extract(self, key: bytes, message: bytes, origin: TicksPartition | None = None) -> list[tuple[Any, Row]]:
+    def prepare(self, messages: Messages) -> Iterable[tuple[tuple[bytes, bytes], Row | None]]:
+        """Returns each message's key and value, with the fields of its record. May raise RegistryUnavailable."""
+        items = self.decoder.prepare(messages, with_keys=self._needs_key)
+        if not (self._needs_timestamp or self._needs_headers):
+            return zip(items, repeat(None))
+        return zip(items, record_fields(messages, self._needs_headers), strict=True)
+
+    def narrow(self) -> None:
+        """Lets the decoder leave out the fields that no path names. `fields_seen` is then of no use."""
+        if not self.is_unnamed:  # or else any field may show that there are two sources
+            self.decoder.narrow(frozenset(self._field_names.union(_FIELDS_ALWAYS_READ)))
+
+    def extract(
+        self, key: bytes, message: bytes, origin: TicksPartition | None = None, record: Row | None = None
+    ) -> list[tuple[Any, Row]]:
         """Returns each tick after its series' name, neither validated yet. An InvalidTick replaces a bad tick's name.
 
         Raises InvalidTick if the whole message is unreadable, and TercetError if two sources would be merged.
         """
         extracted: list[tuple[Any, Row]] = []
-        for row in self._rows(message):
+        try:
+            parsed = self.decoder.parse(message)
+        except PartlyReadable as error:
+            parsed = error.parsed
+            extracted.append((InvalidTick(RejectReason.MALFORMED, error.detail), {}))
+        except ValueError as error:
+            raise Undecodable(f"it is not {self.decoder.name}", str(error)[:_MAX_DETAIL_CHARACTERS]) from None
+        for row in self.rows(parsed):
+            if record:
+                row = record | row
             if self._needs_key:
-                row = row | {KEY: parse_key(key)}
-            if self._filters and not self._passes_filters(row):
+                row = row | {KEY: self.decoder.parse_key(key)}
+            if self._filters and not self.passes_filters(row):
                 self._skip(FILTERED, row)
                 continue
             time = self._get_time(row)
@@ -154,12 +191,20 @@ class TickExtractor:
         paths = [path for path in leaf_paths(self._last_skipped) if not path.startswith(("payload.", "source.", "@"))]
         return paths[:_MAX_FIELDS_SHOWN]
 
-    def _rows(self, message: bytes) -> list[Row]:
+    def lacks_value(self, parsed: Any) -> str | None:
+        """Returns the value's path if a message has no such field, not even an empty one."""
+        wanted = f"{self._value_path}."
+        with suppress(InvalidTick):
+            skipped = self.skipped.copy()
+            rows = self.rows(parsed)
+            self.skipped = skipped
+            paths = [f"{path}." for row in rows[:1] for path in leaf_paths(row)]
+            if self._value_path and rows and not wanted.startswith(("@", *paths)):
+                return self._value_path
+        return None
+
+    def rows(self, parsed: Any) -> list[Row]:
         """Returns a row for each possible tick: unwrapped, and with the arrays on the value's path exploded."""
-        try:
-            parsed = parse_json(message)
-        except ValueError as error:
-            raise InvalidTick(RejectReason.MALFORMED, f"it is not JSON: {error}") from None
         try:
             # The first two cases are only shortcuts for the usual messages.
             if type(parsed) is dict and ENVELOPE_FIELDS.isdisjoint(parsed):
@@ -185,7 +230,8 @@ class TickExtractor:
                     rows += explode(row, self._value_steps)
         return [row if type(row) is dict else {} for row in rows]
 
-    def _passes_filters(self, row: Row) -> bool:
+    def passes_filters(self, row: Row) -> bool:
+        """Whether a row meets every `--where`."""
         for path, get, values, negated in self._filters:
             matches = get(row) in values
             if not matches and path == "name" and MEASUREMENT in row:
@@ -230,7 +276,7 @@ class TickExtractor:
             name = self._name_in_fields(row)
         elif (name := row.get("series")) is None:
             name = self._default_name
-            if origin and key and self.is_unnamed:  # as that app's workers name it
+            if key and self.is_unnamed and (origin or self.decoder.keys_name_series):  # as a worker would name it
                 name = parse_key(key)
             elif self.is_unnamed and MEASUREMENT not in row:
                 may_have_labels = key or len(row) > len(tick) or self._is_value_nested
@@ -243,6 +289,21 @@ class TickExtractor:
     def _skip(self, reason: str, row: Row) -> None:
         self.skipped[reason] += 1
         self._last_skipped = row
+
+
+def record_fields(messages: Messages, with_headers: bool) -> list[Row]:
+    """Returns each record's Kafka timestamp, and perhaps its headers, under the names that paths have for them."""
+    timestamps_ms = [-1] * len(messages.spans) if messages.timestamps_ms is None else messages.timestamps_ms.tolist()
+    records: list[Row] = [{TIMESTAMP: format_instant(ms * 1000) if ms >= 0 else None} for ms in timestamps_ms]
+    if with_headers:
+        for record, message in zip(records, messages.in_full(0), strict=True):
+            record[HEADER] = {name: parse_header(value) for name, value in message.headers}
+    return records
+
+
+def _time_or_record_time(row: Row) -> Any:
+    time = row.get("time")
+    return row.get(TIMESTAMP) if time is None else time
 
 
 def _channel_paths(columns: Columns, feed: Feed, relay: Relay) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
@@ -293,148 +354,3 @@ def _is_forwarded(row: Row, key: bytes, origin: TicksPartition) -> bool:
     series = row.get("series")
     name = key if series is None else str(series).encode()
     return bool(key) and name_hash(name) % origin.partitions != origin.number
-
-
-# Whole fetches
-
-
-@dataclass(frozen=True)
-class RelayedTicks(ArrayTable):
-    """Ticks that a worker will accept, each with the record to write and where it came from."""
-
-    offsets: np.ndarray
-    """The offsets of the source's messages."""
-    time_us: np.ndarray
-    written_us: np.ndarray
-    """The Kafka timestamps of those messages."""
-    series_ids: np.ndarray
-    """Kafka's hash of the key in the low bits, and a CRC above it: one hash alone collides among 100,000 series."""
-    keys: np.ndarray
-    texts: np.ndarray
-
-    def home_partitions(self, partitions: int) -> np.ndarray:
-        """Returns the partition of each tick's series."""
-        return self.series_ids % (1 << _KAFKA_HASH_BITS) % partitions
-
-
-NO_TICKS = RelayedTicks(*(np.empty(0, dtype) for dtype in (np.int64, np.int64, np.int64, np.int64, object, object)))
-
-
-class RejectedMessage(NamedTuple):
-    """A message of the source that is unreadable or has a bad tick."""
-
-    offset: int
-    key: bytes
-    message: bytes
-    reason: RejectReason
-    detail: str
-
-
-class _Candidates(NamedTuple):
-    """Ticks that have a valid series, and that the decoder has yet to see."""
-
-    message_rows: list[int]
-    keys: list[bytes]
-    series_ids: list[int]
-    texts: list[bytes]
-
-
-class MessageTranslator:
-    """Turns a fetch into ticks and rejects. The worker's own decoder validates each tick, so both have one rule."""
-
-    def __init__(self, extractor: TickExtractor, feed: Feed) -> None:
-        self.extractor = extractor
-        self._decoder = TickDecoder(feed)
-        self._has_zone = feed.timezone != "UTC"
-
-    def translate(
-        self, messages: Messages, origin: TicksPartition | None = None
-    ) -> tuple[RelayedTicks, list[RejectedMessage]]:
-        """Returns the good ticks and the rejects. A message is rejected once, and its good ticks still count."""
-        (message_rows, keys, series_ids, texts), errors = self._extract(messages, origin)
-        decoded = self._decoder.decode(_as_messages(texts))
-        is_valid = np.ones(len(texts), bool)
-        for index, error in decoded.rejected.items():
-            is_valid[index] = False
-            errors[message_rows[index]] = error
-        if self._has_zone:  # times leave in UTC, as the app's zone may be another
-            for index in np.flatnonzero(is_valid).tolist():
-                texts[index] = _encode(msgspec.json.decode(texts[index]) | {"time": iso(int(decoded.time_us[index]))})
-        for index, known in decoded.known.items():
-            texts[index] = KnownMessage("", int(decoded.time_us[index]), known.values, known.issued_us).for_ticks()
-
-        offsets = messages.spans[:, OFFSET]
-        timestamps_ms = np.zeros_like(offsets) if messages.timestamps_ms is None else messages.timestamps_ms
-        rows = np.fromiter(message_rows, np.int64, len(texts))
-        written_us = timestamps_ms[rows].clip(0, LATEST_US // 1000) * 1000
-        # Known values are merged in the order that they were written, and never behind a tick that followed them.
-        known_rows = list(decoded.known)
-        decoded.time_us[known_rows] = EARLIEST_US + written_us[known_rows]
-        ticks = RelayedTicks(
-            offsets=offsets[rows],
-            time_us=decoded.time_us,
-            written_us=written_us,
-            series_ids=np.fromiter(series_ids, np.int64, len(texts)),
-            keys=np.fromiter(keys, object, len(texts)),
-            texts=np.fromiter(texts, object, len(texts)),
-        )
-        return ticks if is_valid.all() else ticks[is_valid], _to_rejects(messages, errors)
-
-    def _extract(
-        self, messages: Messages, origin: TicksPartition | None
-    ) -> tuple[_Candidates, dict[int, tuple[RejectReason, str]]]:
-        """Returns the ticks, and a reason and detail for each row of `messages` that has gone wrong so far."""
-        candidates = _Candidates([], [], [], [])
-        if messages.oversized:
-            detail = f"a batch of {messages.oversized:,} is too large to inflate"
-            return candidates, {0: (RejectReason.TOO_LARGE, detail)}
-        message_rows, keys, series_ids, texts = candidates
-        errors = {}
-        extract = self.extractor.extract
-        for row, (source_key, message) in enumerate(messages.items()):
-            try:
-                extracted = extract(source_key, message, origin)
-            except InvalidTick as error:
-                errors[row] = (error.reason, error.detail)
-                continue
-            for name, tick in extracted:
-                is_known = type(tick.get("known")) is dict
-                key_and_id = _key_and_id(name, is_known) if type(name) is str or type(name) is int else None
-                if key_and_id:
-                    key, series_id = key_and_id
-                    message_rows.append(row)
-                    keys.append(key)
-                    series_ids.append(series_id)
-                    texts.append(_encode(tick))
-                elif isinstance(name, InvalidTick):
-                    errors[row] = (name.reason, name.detail)
-                else:
-                    errors[row] = (RejectReason.BAD_NAME, _BAD_NAME_DETAIL)
-        return candidates, errors
-
-
-@lru_cache(1 << 18)
-def _key_and_id(name: Any, is_known: bool) -> tuple[bytes, int] | None:
-    """Returns a series' key and its entry for `RelayedTicks.series_ids`, or None if it is no valid name."""
-    key = str(name).encode()
-    if not 0 < len(key) <= MAX_NAME_BYTES or (name == EVERY_SERIES and not is_known):
-        return None
-    # To the merge, a series' known values are another series, as their times say nothing of its ticks'.
-    return key, name_hash(key) | (zlib.crc32(key, is_known) << _KAFKA_HASH_BITS)
-
-
-def _as_messages(texts: list[bytes]) -> Messages:
-    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-    spans = np.full((len(texts), SPAN_COLUMNS), -1)
-    spans[:, END] = lengths.cumsum()
-    spans[:, START] = spans[:, END] - lengths
-    return Messages(b"".join(texts), spans)
-
-
-def _to_rejects(messages: Messages, errors: dict[int, tuple[RejectReason, str]]) -> list[RejectedMessage]:
-    rows = sorted(errors)
-    originals = Messages(messages.data, messages.spans[rows]).items()
-    return [
-        RejectedMessage(int(messages.spans[row, OFFSET]), key, message, *errors[row])
-        for row, (key, message) in zip(rows, originals, strict=True)
-    ]

@@ -6,12 +6,13 @@ Unwrapping lifts a row's fields up beside those of its envelope, so a path may s
 from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 from pydantic_core import from_json
 
-from ...schemas.time import DAY_US, iso
+from ...schemas.time import DAY_US
 
 Row = dict[str, Any]
 """A decoded JSON object."""
@@ -20,13 +21,20 @@ WILDCARD = "*"
 """A step of a path that stands for each element of an array."""
 KEY = "@key"
 """A path that starts with this leads into the message's key."""
+TIMESTAMP = "@timestamp"
+"""The path to the record's Kafka timestamp, unless the message has a field of this name, as Logstash's have."""
+HEADER = "@header"
+"""A path that starts with this leads to one of the record's headers."""
 MEASUREMENT = "@measurement"
 """The path to a metric's own name, which a tag called `name` hides."""
 ENVELOPE_FIELDS = frozenset({"payload", "after", "op", "__deleted", "__op", "metrics", "fields"})
 """A message with none of these fields is in no envelope."""
 OUT_OF_RANGE = "out of range"
 """Stands in for a time that cannot be formatted. A tick that has it is rejected as `bad_time`."""
+DECIMAL_TYPES = ("decimal", "org.apache.kafka.connect.data.Decimal")
+VARIABLE_SCALE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _REGISTRY_PREFIX_BYTES = 5  # Schema Registry's: a zero, then the schema's id
 _DEBEZIUM_OPERATIONS = ("c", "r", "u", "d", "t", "m")
 _ROWLESS_OPERATIONS = ("d", "t", "m")  # a delete, a truncation, a logical decoding message
@@ -68,6 +76,18 @@ def parse_key(key: bytes) -> Any:
         if key and (not has_prefix or len(key) in (2, 4, 8)):
             return key.decode()
     return None
+
+
+def parse_header(value: bytes) -> str | int | None:
+    """Returns a header's text or, as Java's serializers write them, its integer of 4 or 8 bytes.
+
+    >>> parse_header(b"north"), parse_header((1705138200000).to_bytes(8))
+    ('north', 1705138200000)
+    """
+    with suppress(UnicodeError):
+        if (text := value.decode()).isprintable():
+            return text
+    return int.from_bytes(value, signed=True) if len(value) in (4, 8) else None
 
 
 # Paths
@@ -136,15 +156,19 @@ def explode(node: Any, steps: list[str]) -> list[Any]:
     return [node | {step: copy} for copy in explode(node[step], rest)]
 
 
-def leaf_paths(node: Any, prefix: str = "") -> Iterator[str]:
-    """Yields the path of each plain value. An array of objects is represented by its first."""
+def leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each plain value after its path. An array of objects is represented by its first."""
     if type(node) is dict:
         for name, value in node.items():
-            yield from leaf_paths(value, f"{prefix}{name}.")
+            yield from leaves(value, f"{prefix}{name}.")
     elif type(node) is list and node and type(node[0]) is dict:
-        yield from leaf_paths(node[0], prefix)
+        yield from leaves(node[0], prefix)
     else:
-        yield prefix.removesuffix(".")
+        yield prefix.removesuffix("."), node
+
+
+def leaf_paths(node: Any) -> list[str]:
+    return [path for path, _ in leaves(node)]
 
 
 # Envelopes
@@ -211,7 +235,7 @@ def _from_extended_json(value: Any) -> Any:
     if name in ("$numberLong", "$numberInt"):
         return int(inner)
     if name == "$date" and type(inner) is int:
-        return _format_time("io.debezium.time.Timestamp", inner)
+        return _format_ms(inner)
     return inner if name in ("$date", "$numberDouble", "$numberDecimal", "$oid") else fields
 
 
@@ -240,22 +264,46 @@ def _unwrap_metric(metric: Row) -> Row:
     return row
 
 
-# Kafka Connect's logical types
+# The logical types of Avro and Kafka Connect
 
 
 def iso_date(days: int) -> str:
     """Formats a number of days since 1970 as a date."""
-    return iso(days * DAY_US)[:10]
+    return format_instant(days * DAY_US).removesuffix("T00:00:00Z")
 
 
-_TIME_FORMATTERS: dict[str, Callable[[int], str]] = {
+def format_instant(time_us: int) -> str:
+    """Formats an instant as `schemas.time.iso` does, in half the time. One that is out of range gives OUT_OF_RANGE."""
+    try:
+        return msgspec.to_builtins(_EPOCH + timedelta(0, 0, time_us))
+    except OverflowError:  # such as PostgreSQL's `infinity`, perhaps in a column that nobody wants
+        return OUT_OF_RANGE
+
+
+def _format_ms(time_ms: int) -> str:
+    return format_instant(time_ms * 1000)
+
+
+def _format_ns(time_ns: int) -> str:
+    return format_instant(time_ns // 1000)
+
+
+TIME_FORMATTERS: dict[str, Callable[[int], str]] = {
+    "date": iso_date,
+    "timestamp-millis": _format_ms,
+    "timestamp-micros": format_instant,
+    "timestamp-nanos": _format_ns,
+    "local-timestamp-millis": lambda ms: _format_ms(ms).removesuffix("Z"),
+    "local-timestamp-micros": lambda us: format_instant(us).removesuffix("Z"),
+    "local-timestamp-nanos": lambda ns: _format_ns(ns).removesuffix("Z"),
     "org.apache.kafka.connect.data.Date": iso_date,
-    "org.apache.kafka.connect.data.Timestamp": lambda ms: iso(ms * 1000),
+    "org.apache.kafka.connect.data.Timestamp": _format_ms,
     "io.debezium.time.Date": iso_date,
-    "io.debezium.time.Timestamp": lambda ms: iso(ms * 1000),
-    "io.debezium.time.MicroTimestamp": iso,
-    "io.debezium.time.NanoTimestamp": lambda ns: iso(ns // 1000),
+    "io.debezium.time.Timestamp": _format_ms,
+    "io.debezium.time.MicroTimestamp": format_instant,
+    "io.debezium.time.NanoTimestamp": _format_ns,
 }
+"""By logical type, what turns its number into ISO 8601."""
 
 
 def _apply_schema(schema: Any, value: Any) -> Any:
@@ -264,7 +312,7 @@ def _apply_schema(schema: Any, value: Any) -> Any:
         return value
     logical_type = schema.get("name")
     if type(value) is dict:
-        if logical_type == "io.debezium.data.VariableScaleDecimal":
+        if logical_type == VARIABLE_SCALE_DECIMAL:
             return _variable_scale_decimal(value)
         for field in schema.get("fields") or ():
             name = field["field"]
@@ -272,20 +320,17 @@ def _apply_schema(schema: Any, value: Any) -> Any:
                 value[name] = _apply_schema(field, value[name])
     elif type(value) is list:
         return [_apply_schema(schema.get("items"), element) for element in value]
-    elif logical_type == "org.apache.kafka.connect.data.Decimal" and type(value) is str:
+    elif logical_type in DECIMAL_TYPES and type(value) is str:
         return _decimal(value, schema["parameters"]["scale"])
-    elif logical_type in _TIME_FORMATTERS and type(value) is int:
-        return _format_time(logical_type, value)
+    elif logical_type in TIME_FORMATTERS and type(value) is int:
+        return TIME_FORMATTERS[logical_type](value)
     return value
 
 
 def _decimal(unscaled_base64: str, scale: Any) -> float:
+    return scaled_decimal(b64decode(unscaled_base64, validate=True), scale)
+
+
+def scaled_decimal(unscaled: bytes, scale: Any) -> float:
     """Decodes a decimal, whose unscaled value is a big-endian integer in two's complement."""
-    unscaled = int.from_bytes(b64decode(unscaled_base64, validate=True), signed=True)
-    return float(f"{unscaled}e{-int(scale)}")
-
-
-def _format_time(logical_type: str, number: int) -> str:
-    with suppress(OverflowError):  # such as PostgreSQL's `infinity`, perhaps in a column that nobody wants
-        return _TIME_FORMATTERS[logical_type](number)
-    return OUT_OF_RANGE
+    return float(f"{int.from_bytes(unscaled, signed=True)}e{-int(scale)}")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .extract import NO_TICKS, RejectedMessage, RelayedTicks
 from .ordering import BufferedTicks, merge_order
+from .translate import NO_TICKS, RejectedMessage, RelayedTicks
 
 _READ_AHEAD_TICKS = 100_000  # of all partitions together
 _MIN_READ_AHEAD_TICKS = 2000  # of each

@@ -45,8 +45,8 @@ class RelayMetrics:
     def __init__(self, relay: str) -> None:
         self._relay = relay
         self._skipped = dict.fromkeys(_SKIP_REASONS, 0)
-        self.is_ready = False
-        """Whether it can read its source, and decode what it reads."""
+        self.can_fetch = False
+        self._is_waiting_for_registry = False
         # Each sample starts at 0, so that a rate sees its first increment.
         for metric in (TICKS, LOST, LAG, WAITING_FOR_REGISTRY, WAITING_FOR_TICKS):
             metric.labels(relay)
@@ -54,6 +54,11 @@ class RelayMetrics:
             for reason in reasons:
                 counter.labels(relay, reason)
         LAST_COMMIT.labels(relay).set_to_current_time()
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it can read its source, and decode what it reads."""
+        return self.can_fetch and not self._is_waiting_for_registry
 
     def count_commit(self, batch: MergedBatch, skipped: Mapping[str, int]) -> None:
         """Counts a committed batch. `skipped` has the totals of this run."""
@@ -77,4 +82,4 @@ class RelayMetrics:
 
     def set_waiting_for_registry(self, is_waiting: bool) -> None:
         WAITING_FOR_REGISTRY.labels(self._relay).set(is_waiting)
-        self.is_ready = not is_waiting
+        self._is_waiting_for_registry = is_waiting

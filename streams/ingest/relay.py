@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import repeat
 from math import inf
 
@@ -15,29 +15,24 @@ from aiokafka.errors import KafkaError, ProducerFenced
 
 from ...schemas.errors import TercetError
 from ...schemas.roles import RelaySource, relay_acls
-from ...schemas.settings import Columns, Feed, Kafka, Options, Relay, Running, Source
+from ...schemas.settings import Encoding, Kafka, Options, Relay, Running, Source
 from ...schemas.ticks import DEFAULT_SERIES, reject_record
 from ...schemas.topics import POSITIONS
 from ..endpoints import serve
 from ..kafka.admin import Cluster, connect, require_acls
-from ..kafka.batches import KEY_END, KEY_START
+from ..kafka.batches import KEY_END, KEY_START, Messages
 from ..kafka.fetch import Fetcher, FetchResult, TransactionBudget
 from ..kafka.produce import send_batches, transactional_producer
 from ..watchdog import Watchdog
-from .extract import (
-    FORWARDED,
-    MessageTranslator,
-    RejectedMessage,
-    RelayedTicks,
-    TickExtractor,
-    TicksPartition,
-)
+from .decoders import RegistryUnavailable
+from .extract import FORWARDED, TicksPartition
 from .formats import KEY
 from .merge import MergedBatch, PartitionBuffer, PartitionMerger, warm_up_merger
 from .metrics import RelayMetrics
 from .positions import Position, position_store
 from .progress import RelayProgress
 from .source import SourceTopic, Start
+from .translate import NO_TICKS, MessageTranslator, RejectedMessage, RelayedTicks
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +40,7 @@ _IDLE_WAIT_MS = 100
 _PARTITION_CHECK_INTERVAL_S = 5
 _RECOMMIT_INTERVAL_S = 10  # so that `status` sees an idle relay is alive, and brokers do not forget its offsets
 _OPEN_TRANSACTION_S = 90  # Kafka aborts what a killed relay left open after a minute, and looks every 10 s
+_REGISTRY_RETRY_INTERVAL_S = 1
 _ACTIVITY = "relaying"  # for the watchdog's message
 
 
@@ -53,13 +49,12 @@ def ingest(options: Options, topic: str, start: Start, until_end: bool = False) 
 
     A relay that has committed goes on from there, and not from `start`. Raises TercetError on any failure.
     """
-    feed = options.get(Feed)
     relay = options.get(Relay)
     running = options.get(Running)
     kafka = options.get(Kafka)
     source_kafka = options.get(Source).kafka(kafka)
     is_remote = source_kafka is not kafka
-    translator = MessageTranslator(TickExtractor(options.get(Columns), feed, relay), feed)
+    translator = MessageTranslator.of(options)
     metrics = RelayMetrics(relay.relay or topic)
     if running.metrics_port:
         serve(running.metrics_host, running.metrics_port, lambda: metrics.is_ready)
@@ -100,7 +95,10 @@ class _RelayLoop:
         self._positions = position_store(cluster, source)
         self._watchdog = Watchdog(stall_timeout_s)
         self._budget = TransactionBudget(stall_timeout_s)
-        self._progress = RelayProgress(source.topic, translator.extractor)
+        self._progress = RelayProgress(source.topic, translator)
+        self._has_registry = bool(options.get(Encoding).registry)
+        self._stop = asyncio.Event()
+        self._gives_up_on_registry = False
         self._is_ticks_topic = source.is_ticks_topic()
         self._merger = PartitionMerger([])
         self._committed: dict[int, int] = {}
@@ -112,6 +110,7 @@ class _RelayLoop:
         self._partitions_checked_at = time.monotonic()
 
     async def run(self, start: Start, until_end: bool) -> None:
+        self._gives_up_on_registry = until_end
         self._fetcher = Fetcher(self._source.kafka)
         self._producer = transactional_producer(self._cluster.kafka, self._source.relay_id)
         with self._watchdog.watching(_ACTIVITY):
@@ -120,13 +119,12 @@ class _RelayLoop:
                 await asyncio.gather(self._fetcher.start(), self._producer.start())
                 self._watchdog.expect(_ACTIVITY, self._watchdog.timeout_s + _OPEN_TRANSACTION_S)
                 position = self._seek(start, await asyncio.to_thread(self._positions.load))
-                stop = asyncio.Event()
                 for signal_number in (signal.SIGTERM, signal.SIGINT):
-                    asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+                    asyncio.get_running_loop().add_signal_handler(signal_number, self._stop.set)
                 log.info(f"Relaying {self._source.topic} into {self._cluster.topics.ticks}, from {position}.")
                 gc.freeze()  # later collections then skip all that start-up has allocated
-                await self._relay(stop, self._source.end_offsets() if until_end else None)
-                log.info(self._progress.summary())
+                await self._relay(self._source.end_offsets() if until_end else None)
+                log.info(self._progress.summary("Relayed", self._progress.ticks_relayed))
             finally:
                 await asyncio.gather(self._producer.stop(), self._fetcher.stop(), return_exceptions=True)
 
@@ -134,6 +132,7 @@ class _RelayLoop:
         """Sets the offset to fetch from in each partition. Returns where that is, in words."""
         source = self._source
         self._committed = position.offsets
+        self._progress.has_committed = bool(self._committed)
         self._from_us = position.from_us if self._committed else start.from_us
         # A supervisor restarts a relay with the flags of its first run. Another time would repeat or skip ticks.
         if start.from_us not in (None, self._from_us):
@@ -146,9 +145,9 @@ class _RelayLoop:
         self._first_offsets = defaults
         return "where it stopped" if self._committed else str(start)
 
-    async def _relay(self, stop: asyncio.Event, end_offsets: list[int] | None) -> None:
+    async def _relay(self, end_offsets: list[int] | None) -> None:
         buffers = self._merger.buffers
-        while not stop.is_set():
+        while not self._stop.is_set():
             await self._fetch()
             is_caught_up = all(buffer.is_at_end for buffer in buffers)
             if self._may_commit:
@@ -182,7 +181,7 @@ class _RelayLoop:
         is_idle = not has_backlog and all(buffer.is_at_end for buffer in buffers)
         results = await self._fetcher.fetch(offsets, _IDLE_WAIT_MS if is_idle else 0)
         self._watchdog.hint = self._fetcher.problem
-        self._metrics.is_ready = not self._fetcher.problem
+        self._metrics.can_fetch = not self._fetcher.problem
         if len(results) == len(offsets):
             self._watchdog.expect(_ACTIVITY)
         for buffer in buffers:
@@ -190,8 +189,10 @@ class _RelayLoop:
         for partition, result in results.items():
             if result.out_of_range:
                 self._skip_lost_messages(partition.partition, result.start)
+            elif translated := await self._translate(partition.partition, result.messages):
+                self._buffer(partition.partition, result, *translated)
             else:
-                self._buffer(partition.partition, result)
+                break
         self._update_lag()
 
     def _update_lag(self) -> None:
@@ -214,10 +215,42 @@ class _RelayLoop:
         self._metrics.count_lost(start - offset)
         self._merger.buffers[number].fetch_offset = start
 
-    def _buffer(self, number: int, result: FetchResult) -> None:
-        """Translates one partition's messages into its buffer."""
+    async def _translate(self, number: int, messages: Messages) -> tuple[RelayedTicks, list[RejectedMessage]] | None:
+        """Translates one partition's messages. It waits for a registry that is away, and gives None if told to stop."""
         origin = TicksPartition(number, len(self._merger.buffers)) if self._is_ticks_topic else None
-        ticks, rejects = self._translator.translate(result.messages, origin)
+        if not self._has_registry:
+            return self._translator.translate(messages, origin)
+        began = time.monotonic()
+        while not self._stop.is_set():
+            self._watchdog.done(_ACTIVITY)  # each request has its own time limit, and a fetch may need many
+            try:
+                translated = self._translator.translate(messages, origin)
+            except RegistryUnavailable as error:
+                if self._gives_up_on_registry and time.monotonic() - began > self._watchdog.timeout_s:
+                    raise
+                self._watchdog.expect(_ACTIVITY)
+                await self._wait_for_registry(str(error))
+            else:
+                self._watchdog.expect(_ACTIVITY)
+                self._progress.record_registry_problem(None)
+                self._metrics.set_waiting_for_registry(False)
+                return translated
+        return None
+
+    async def _wait_for_registry(self, problem: str) -> None:
+        """Pauses, and shows that the relay is alive and how far behind. No tick leaves, as earlier ones may be held."""
+        self._progress.record_registry_problem(problem)
+        self._metrics.set_waiting_for_registry(True)
+        self._ends |= enumerate(self._source.end_offsets()[: len(self._merger.buffers)])
+        self._update_lag()
+        if self._committed:
+            await self._commit(MergedBatch(NO_TICKS, [], 0))
+        self._watchdog.done(_ACTIVITY)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stop.wait(), _REGISTRY_RETRY_INTERVAL_S)
+
+    def _buffer(self, number: int, result: FetchResult, ticks: RelayedTicks, rejects: list[RejectedMessage]) -> None:
+        """Adds the outcome of one partition's fetch to its buffer."""
         self._ends[number] = result.last_stable_offset
         unread = result.last_stable_offset - result.end
         self._merger.buffers[number].add(ticks, rejects, result.end, is_at_end=unread <= 0)

@@ -44,11 +44,15 @@ class SourceTopic:
     def check(self, app_cluster: Cluster) -> None:
         """Raises TercetError unless the topic exists, may be read, and is not the app's own."""
         if self.is_remote:
-            with translated_errors(self.kafka):
-                require_acls(self._cluster, [Acl("Read", "topic", self.topic)])
-            self.count_partitions()
+            self.check_readable()
         if self.topic in app_cluster.topic_names.values() and (not self.is_remote or self.is_on(app_cluster)):
             raise TercetError(f"{self.topic} is one of the app's own topics: name one that it should read")
+        self.count_partitions()
+
+    def check_readable(self) -> None:
+        """Raises TercetError unless the topic exists and may be read."""
+        with translated_errors(self.kafka):
+            require_acls(self._cluster, [Acl("Read", "topic", self.topic)])
         self.count_partitions()
 
     def is_on(self, cluster: Cluster) -> bool:

@@ -3,6 +3,8 @@
 import os
 import ssl
 from pathlib import Path
+from typing import Any
+from urllib.request import HTTPRedirectHandler, HTTPSHandler, OpenerDirector, ProxyHandler, build_opener, getproxies
 
 from ...schemas.errors import TercetError
 
@@ -54,3 +56,16 @@ def load_client_certificate(
         mismatch = f"they must be a matching pair in PEM, and {passphrase_variable} must open an encrypted key"
         reason = mismatch if isinstance(error, ssl.SSLError) else error.strerror
         raise TercetError(f"cannot use {cert_flag} {cert} with {key_flag}: {reason}") from None
+
+
+def http_opener(context: ssl.SSLContext) -> OpenerDirector:
+    """Returns an HTTP client for requests that carry a secret. It sends them nowhere but to their URL."""
+    proxies = {scheme: url for scheme, url in getproxies().items() if scheme != "http"}  # which could read the secret
+    return build_opener(HTTPSHandler(context=context), ProxyHandler(proxies), _NoRedirects)
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """urllib would send the secret on to wherever a redirect points."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None

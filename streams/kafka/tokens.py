@@ -16,10 +16,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from http.client import HTTPException
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 from urllib.error import HTTPError, URLError
 from urllib.parse import quote_plus, urlencode
-from urllib.request import HTTPRedirectHandler, HTTPSHandler, ProxyHandler, Request, build_opener
+from urllib.request import Request
 
 import aiokafka.abc
 import kafka.net.sasl.oauth
@@ -27,7 +27,7 @@ import msgspec
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
-from .secrets import read_secret, tls_context
+from .secrets import http_opener, read_secret, tls_context
 
 log = logging.getLogger(__name__)
 
@@ -129,18 +129,9 @@ class _TokenResponse(msgspec.Struct):
     expires_in: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """urllib would send the secret on to wherever a redirect points."""
-
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
-
-
 def _ask_endpoint(settings: Kafka) -> _Token:
     request = _token_request(settings)
-    context = tls_context(settings.oauth_ca, settings.flag("oauth_ca"))
-    proxies = ProxyHandler() if request.type == "https" else ProxyHandler({})  # a proxy could read plain HTTP
-    opener = build_opener(HTTPSHandler(context=context), proxies, _NoRedirects)
+    opener = http_opener(tls_context(settings.oauth_ca, settings.flag("oauth_ca")))
     endpoint = f"the token endpoint at {request.host}"
     try:
         with opener.open(request, timeout=_ENDPOINT_TIMEOUT_S) as response:

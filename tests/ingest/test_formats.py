@@ -9,7 +9,8 @@ import pytest
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Columns, Feed, Options, Relay
 from tercet.streams.decode import TickDecoder
-from tercet.streams.ingest.extract import MessageTranslator, TickExtractor
+from tercet.streams.ingest.extract import TickExtractor
+from tercet.streams.ingest.translate import MessageTranslator
 from tercet.streams.kafka.batches import Messages
 
 ISO = "2024-01-13T09:30:00Z"

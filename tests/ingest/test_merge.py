@@ -8,8 +8,8 @@ import pytest
 
 from tercet.schemas.time import DAY_US, SECOND_US, YEAR_US
 from tercet.streams.ingest import merge
-from tercet.streams.ingest.extract import RejectedMessage, RelayedTicks
 from tercet.streams.ingest.merge import PartitionMerger
+from tercet.streams.ingest.translate import RejectedMessage, RelayedTicks
 
 NOW_US = 50 * YEAR_US
 FAULTY_SERIES = 999_999

@@ -6,7 +6,8 @@ import pytest
 from ingest.test_formats import as_messages
 
 from tercet.schemas.settings import Columns, Feed, Options, Relay
-from tercet.streams.ingest.extract import MessageTranslator, TickExtractor
+from tercet.streams.ingest.extract import TickExtractor
+from tercet.streams.ingest.translate import MessageTranslator
 
 NOON = "2024-07-02T12:00:00Z"
 MORNING = "2024-07-02T06:00:00Z"
