@@ -8,6 +8,7 @@ from ..models.bars.normalise import band_radius
 from ..models.decisions.evaluation import brier_losses
 from ..models.decisions.levels import as_table
 from ..models.decisions.outcomes import Closes
+from ..models.decisions.refit import as_tested
 from ..models.decisions.themes import ANY_PATTERN, pattern_name
 from ..models.dtw import distances
 from ..models.history import History
@@ -119,7 +120,13 @@ def _compare_brier_scores(new: Library, active: Library, history: History) -> Ga
 def _losses(library: Library, history: History, closes: Closes, actual: np.ndarray) -> np.ndarray:
     """The Brier loss at each close. Where the library may not call, it counts as having stated the base rates."""
     # The closes may lie in the library's holdout, where it would otherwise abstain as `mined_period`.
-    unrestricted = library.model_copy(update={"mined_until_us": library.mined_from_us, "mined_until_by_series_us": {}})
+    unrestricted = library.model_copy(
+        update={
+            "mined_until_us": library.mined_from_us,
+            "mined_until_by_series_us": {},
+            "model": as_tested(library.model),
+        }
+    )
     trace = trace_decisions(history, closes, unrestricted)
     may_call = np.isin(trace.reasons, ["", "below_confidence"]) & library.has_proven_skill
     base_rates = np.bincount(actual, minlength=len(library.model.base_rates)) / len(actual)

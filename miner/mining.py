@@ -10,6 +10,7 @@ from ..models.decisions.evaluation import SKILL_P_VALUE
 from ..models.decisions.fit import FittedModel, fit_input_limits, fit_models
 from ..models.decisions.joint import JointExamples
 from ..models.decisions.outcomes import CROSSED
+from ..models.decisions.refit import refit_networks
 from ..models.history import History
 from ..models.parallel import Communicator, one_blas_thread
 from ..schemas.library import Library, Model, Score, Validation
@@ -75,8 +76,18 @@ def mine_together(history: History, jobs: Sequence[MiningJob], comm: Communicato
         proven = [number for number, policy in enumerate(policies) if any(policy.proven)]
         unseen_scores = _scores_on_unseen_series(split, proven, history, jobs, comm)
 
+        # 4. Let the networks that will be used learn from the holdout too.
+        models = [each.model for each in fitted]
+        for number in proven:
+            job = jobs[number]
+            training = split.training.labels[number].outcomes
+            holdout = split.holdout.of(number)
+            models[number] = refit_networks(
+                fitted[number], training, holdout, history, job.layout, job.question, job.mining, comm
+            )
+
     def library(number: int, job: MiningJob) -> Library:
-        model = fitted[number].model
+        model = models[number]
         mined_until_us, mined_until_by_series_us = periods[number]
         unseen_score = unseen_scores.get(number)
         serves_unseen = not history.named or _generalises(unseen_score)

@@ -14,7 +14,7 @@ from ...schemas.library import Episodes, InputLimits, Joint, Model, Patterns, St
 from ...schemas.settings import Layout, Mining, Question
 from ...schemas.settings.layout import LAYER_NAMES
 from ...schemas.settings.mining import is_default
-from ..bars.normalise import NormalisedWindows, anchored
+from ..bars.normalise import anchored
 from ..bars.tables import CLOSE
 from ..bars.windows import WindowBatch
 from ..history import History, group_rows
@@ -22,7 +22,7 @@ from ..parallel import Communicator, map_chunks
 from ..statistics import independent_count
 from ..validation import PurgedFolds
 from .fallbacks import complete_rows, fit_fallbacks, score_out_of_fold, stack_with_fallbacks
-from .inputs import InputBuilder, ModelInputs, row_passes
+from .inputs import InputBuilder, ModelInputs, normalise_in_passes, used_known_count
 from .joint import JointExamples, QuestionLabels, sample_together
 from .known_features import hide_at_random
 from .neighbours import DtwNeighbours, NeighbourVotes, TuningLabels, spread_contexts, tune_neighbours
@@ -50,6 +50,7 @@ class FittedModel(NamedTuple):
     """How many candidate themes were tested."""
     out_of_fold: np.ndarray | None
     """Each example's probabilities, from evidence that was made without it. None under the unanimous rule."""
+    inputs: ModelInputs
 
 
 def fit_models(
@@ -113,7 +114,7 @@ def fit_models(
             episodes=own_episodes,
             rule=rule,
         )
-        fitted.append(FittedModel(model, candidates, out_of_fold))
+        fitted.append(FittedModel(model, candidates, out_of_fold, fitter.inputs))
     return fitted
 
 
@@ -125,8 +126,7 @@ class _JointSearch:
         self._layout = layout
         self._comm = comm
         self.shared_rows = int(np.searchsorted(examples.windows.time_us, shared_until_us))
-        parts = [NormalisedWindows.of(examples.windows[rows], layout) for rows in row_passes(len(examples))]
-        self.windows = NormalisedWindows.join(parts)
+        self.windows = normalise_in_passes(examples.windows, layout)
         self.layers = [self.windows.layer(layout, name) for name in LAYER_NAMES]
 
     def find_patterns(self, rows: int, mining: Mining) -> list[Patterns]:
@@ -227,12 +227,13 @@ class _ModelFitter:
         self.rows = labels.rows
         self.outcomes = labels.outcomes
         self._levels = labels.levels
+        self.inputs = inputs
         self.context, self.features, self._moves = inputs
         self.episode_rows = episode_rows
         self._question = question
         self._mining = mining
         self._comm = comm
-        self._known_count = 0 if "known" in mining.without else sum(map(bool, self.context.known_scales))
+        self._known_count = used_known_count(self.context, mining)
 
         classes = len(question.outcome.classes)
         self.one_hot = np.eye(classes)[self.outcomes.actual]

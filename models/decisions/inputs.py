@@ -12,6 +12,7 @@ from ...schemas.settings.mining import is_default
 from ...schemas.tasks import OPTIONAL_TASKS
 from ...schemas.time import DAY_US, WEEK_US, YEAR_US
 from ..bars.normalise import NormalisedWindows, quantise
+from ..bars.windows import WindowBatch
 from ..history import History
 from .features import FeatureExtractor, Features, find_cycles
 from .known_features import KnownFeatures
@@ -33,8 +34,18 @@ class ModelInputs(NamedTuple):
     """The size of each example's move, which is their second target."""
 
 
-def row_passes(rows: int) -> list[slice]:
-    """Returns runs of rows that are short enough to bound the memory of numpy's temporaries."""
+def normalise_in_passes(batch: WindowBatch, layout: Layout) -> NormalisedWindows:
+    """Normalises a batch of any size in bounded memory."""
+    return NormalisedWindows.join([NormalisedWindows.of(batch[rows], layout) for rows in _row_passes(len(batch))])
+
+
+def used_known_count(context: Context, mining: Mining) -> int:
+    """Returns how many known inputs are among the networks' features."""
+    return 0 if "known" in mining.without else sum(map(bool, context.known_scales))
+
+
+def _row_passes(rows: int) -> list[slice]:
+    """Runs of rows that are short enough to bound the memory of numpy's temporaries."""
     return [slice(first, first + _ROWS_PER_PASS) for first in range(0, rows, _ROWS_PER_PASS)]
 
 
@@ -58,8 +69,7 @@ class InputBuilder:
             # A series has one state for each optional task, so those events could come from another question's model.
             prefixes = tuple(spec.event_prefix for spec in OPTIONAL_TASKS.values() if spec.event_prefix)
             history = replace(history, events=[event for event in history.events if not event[1].startswith(prefixes)])
-        self.context = self._choose_context(history)
-        return ModelInputs(self.context, self._extract_features(history, row_passes(len(self._examples))), self._moves)
+        return self.extract(self._choose_context(history), history)
 
     def _choose_context(self, history: History) -> Context:
         """Which seasons, events and attributes to use. A season counts only if the examples go all the way round it."""
@@ -85,16 +95,17 @@ class InputBuilder:
             levels=resolve_levels(history, self._question, self._mining.levels),
         )
 
-    def _extract_features(self, history: History, passes: list[slice]) -> Features:
+    def extract(self, context: Context, history: History) -> ModelInputs:
+        """Like `build`, in a context that is already chosen."""
         without = self._mining.without if self._mining.rule == "weighted" else ()
-        extractor = FeatureExtractor(self._layout, self._question, self.context, without)
+        extractor = FeatureExtractor(self._layout, self._question, context, without)
         events = history.event_log()
         parts = []
-        for rows in passes:
+        for rows in _row_passes(len(self._examples)):
             series = self._examples.series[rows].tolist()
             batch = self._examples.windows[rows]
             parts.append(extractor.extract(batch, self._windows[rows], series, events, history.series, history.known))
-        return Features.join(parts)
+        return ModelInputs(context, Features.join(parts), self._moves)
 
 
 def _main_stretch(times_us: np.ndarray) -> slice:

@@ -100,28 +100,29 @@ def fit_networks(
     count, classes = one_hot.shape
     centre = features.mean(axis=0, dtype=float).astype(np.float32)
     centred = features - centre
-    class_targets = one_hot.astype(np.float32)
-    move_targets = (moves / (moves.std() or 1)).astype(np.float32)
 
     def train_without(fold: int, sparsity: float) -> np.ndarray:
         rows = np.flatnonzero(folds.training(fold))
-        return train(centred, class_targets, move_targets, rows, sparsity, seed + fold)
+        return train(centred, one_hot, moves, rows, sparsity, seed + fold)
 
     def score_fold(member: np.ndarray, fold: int) -> np.ndarray:
         return predict(assemble([member], len(centre), classes), centred[folds.fold_of_row == fold])
 
-    def log_loss(trial: int) -> np.ndarray:
+    def try_sparsity(trial: int) -> tuple[np.ndarray, float]:
         fold, choice = divmod(trial, len(_SPARSITIES))
-        probabilities = softmax(score_fold(train_without(fold, _SPARSITIES[choice]), fold))
-        return -np.log((probabilities * one_hot[folds.fold_of_row == fold]).sum(axis=1) + 1e-6).sum()
+        member = train_without(fold, _SPARSITIES[choice])
+        probabilities = softmax(score_fold(member, fold))
+        return member, -np.log((probabilities * one_hot[folds.fold_of_row == fold]).sum(axis=1) + 1e-6).sum()
 
     comm.progress.stage("choosing how much the networks may learn")
     tuning_folds = 2 if count < _FEW_EXAMPLES else 1
-    losses = np.reshape(comm.parallel_map(log_loss, tuning_folds * len(_SPARSITIES)), (tuning_folds, -1))
-    sparsity = _SPARSITIES[losses.sum(axis=0).argmin()]
+    tried, log_losses = zip(*comm.parallel_map(try_sparsity, tuning_folds * len(_SPARSITIES)), strict=True)
+    choice = int(np.reshape(log_losses, (tuning_folds, -1)).sum(axis=0).argmin())
+    sparsity = _SPARSITIES[choice]
 
     comm.progress.stage("training the networks")
-    members = comm.parallel_map(lambda fold: train_without(fold, sparsity), folds.count)
+    others = comm.parallel_map(lambda other: train_without(tuning_folds + other, sparsity), folds.count - tuning_folds)
+    members = [*tried[choice :: len(_SPARSITIES)], *others]
     out_of_fold = np.empty((count, classes))
     for fold, member in enumerate(members):
         out_of_fold[folds.fold_of_row == fold] = score_fold(member, fold)
@@ -137,6 +138,8 @@ def train(
     features that say nothing.
     """
     rng = np.random.default_rng(seed)
+    one_hot = one_hot.astype(np.float32)
+    moves = (moves / (moves.std() or 1)).astype(np.float32)
     classes = one_hot.shape[1]
     shapes = _layer_shapes(features.shape[1], classes + 1)
     size = sum(inputs * outputs for inputs, outputs in shapes)

@@ -155,6 +155,8 @@ class StackingModel(LibraryPart):
     """What is subtracted from the features."""
     networks: Annotated[list[Reals], Field(min_length=1)]
     """For each depth, (members, inputs + 1, outputs). The last input is the bias."""
+    tested_networks: list[Reals] = Field([], exclude_if=not_)
+    """Those that the holdout tested, if `networks` were then trained on the holdout too."""
     sparsity: float
     """The penalty that validation chose."""
     weights: list[float]
@@ -167,10 +169,11 @@ class StackingModel(LibraryPart):
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         expect_shape("centre", self.centre, None)
-        expect_shape("a network", self.networks[0], None, len(self.centre) + 1, None)
-        for before, after in pairwise(self.networks):
-            expect_shape("a network", after, len(before), before.shape[2] + 1, None)
-        expect_within("a network's outputs", self.networks[-1].shape[2], len(self.biases), len(self.biases))
+        for networks in filter(None, (self.networks, self.tested_networks)):
+            expect_shape("a network", networks[0], None, len(self.centre) + 1, None)
+            for before, after in pairwise(networks):
+                expect_shape("a network", after, len(before), before.shape[2] + 1, None)
+            expect_within("a network's outputs", networks[-1].shape[2], len(self.biases), len(self.biases))
         if any(
             (len(each.weights), len(each.biases)) != (len(self.weights), len(self.biases)) for each in self.fallbacks
         ):

@@ -1,12 +1,16 @@
 """The library gate, and the list of new patterns and themes."""
 
+from datetime import datetime
+
+import numpy as np
 import polars as pl
 import synthetic
-from mined import later, wave_library
+from mined import later, records, variant_of, wave_library
 
 from tercet.miner import mine
 from tercet.miner.compare import compare, describe_novelty
 from tercet.miner.runner import read_history_for
+from tercet.models.decisions.refit import as_tested
 from tercet.schemas.settings import Options
 
 
@@ -29,6 +33,26 @@ def test_which_library_is_worse_depends_on_the_recent_data():
     assert "too few recent bars" in compare(noise, waves, nothing).reason
     assert not compare(noise, waves, nothing).is_no_worse
     assert compare(waves, noise, nothing).is_no_worse
+
+
+def test_the_networks_in_use_have_learnt_from_the_holdout_and_gain_nothing_by_it_at_the_gate():
+    refitted = wave_library()
+    tested = variant_of(refitted, model=as_tested(refitted.model))
+    in_holdout = [
+        [
+            record["probabilities"]["up"]
+            for record in records(synthetic.wave(), library)
+            if datetime.fromisoformat(record["time"]).timestamp() * 1e6 >= refitted.validation.check_from_us
+        ]
+        for library in (refitted, tested)
+    ]
+    rose = np.diff(synthetic.wave()["value"].to_numpy()[1::2])[1 - len(in_holdout[0]) :] > 0
+    refitted_loss, tested_loss = np.square(np.array(in_holdout)[:, :-1] - rose).mean(axis=1)
+    assert refitted_loss < tested_loss < 0.2
+
+    mined = history_of(synthetic.wave())
+    assert compare(refitted, tested, mined) == compare(tested, tested, mined)
+    assert "Brier score" in compare(refitted, tested, mined).reason
 
 
 def test_only_patterns_and_themes_that_the_old_library_lacks_are_listed():
