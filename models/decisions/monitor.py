@@ -16,7 +16,6 @@ from msgspec import Struct, field
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Question
 from ...schemas.settings.mining import DEFAULT_QUESTION, is_default
-from ...schemas.time import iso
 from ..bars.rings import B_RING
 from ..bars.tables import CLOSE, COUNT, HIGH, LOW, OPEN
 from ..bars.windows import WindowBatch
@@ -24,6 +23,7 @@ from ..task import KeyedState
 from .levels import shared_level
 from .outcomes import CROSSED, VOID, classify_outcomes, is_one_tick
 from .recalibration import MAX_OVERLAP, PlattScaler
+from .records import format_time
 
 _CUSUM_THRESHOLD = log(2000)
 # The two hypotheses of the drift test: the share that calls keep of their confidence's excess over the base rate.
@@ -39,10 +39,10 @@ class _Cusum(Struct, array_like=True):
 
     def add(self, log_ratio: float) -> None:
         """Takes one call's log likelihood ratio, which is positive if it speaks for drift."""
-        self.statistic = max(0.0, self.statistic + (-log_ratio if self.has_drifted else log_ratio))
-        if self.statistic >= _CUSUM_THRESHOLD:
+        statistic = self.statistic + (-log_ratio if self.has_drifted else log_ratio)
+        if statistic >= _CUSUM_THRESHOLD:
             self.has_drifted = not self.has_drifted
-            self.statistic = 0.0
+        self.statistic = statistic if 0.0 < statistic < _CUSUM_THRESHOLD else 0.0
 
 
 class DriftDetector(Struct, array_like=True):
@@ -68,7 +68,9 @@ class DriftDetector(Struct, array_like=True):
         drifted_rate = base_rate + _DRIFTED_SHARE * (confidence - base_rate)
         log_ratio = log(drifted_rate / healthy_rate if hit else (1 - drifted_rate) / (1 - healthy_rate)) / horizon
         self.overall.add(log_ratio)
-        self.by_outcome.setdefault(outcome, _Cusum()).add(log_ratio)
+        if outcome not in self.by_outcome:
+            self.by_outcome[outcome] = _Cusum()
+        self.by_outcome[outcome].add(log_ratio)
 
     def has_drifted(self, outcome: int, alone: bool = False) -> bool:
         """Returns whether calls of this outcome are to be withheld.
@@ -193,13 +195,29 @@ OutcomesByRow = dict[int, list[dict[str, Any]]]
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_monitor_state = msgspec.msgpack.Decoder(MonitorState).decode
-_parse_question = lru_cache(256)(Question.model_validate_json)
-_format_time = lru_cache(1024)(iso)
+
+
+class _ParsedQuestion:
+    """An open call's question, with what is asked of it at every close worked out once."""
+
+    __slots__ = ("classes", "enters_next", "horizon", "is_warning", "name", "question", "sign")
+
+    def __init__(self, text: str) -> None:
+        self.question = question = Question.model_validate_json(text)
+        self.name = question.name
+        self.horizon = question.horizon
+        self.enters_next = question.entry == "next"
+        self.sign = question.outcome.sign
+        self.is_warning = question.outcome.is_warning
+        self.classes = question.outcome.classes
+
+
+_parse_question = lru_cache(256)(_ParsedQuestion)
 
 
 @lru_cache(256)
 def _spell_out(question: str, step: str, level: float | None) -> str:
-    return _parse_question(question).spelled_out(step, level)
+    return _parse_question(question).question.spelled_out(step, level)
 
 
 class OutcomeTracker(KeyedState):
@@ -254,8 +272,9 @@ class OutcomeTracker(KeyedState):
         `calls` are the batch's new calls, by row. If a series has drifted, its entry in `reasons` becomes `drifted`
         and its call loses its id. That call is followed all the same, so that the series can recover.
         """
-        states = [self.states[name].of(question) for name in series]
-        self.changed.update(series)
+        by_series = {name: self.states[name].of(question) for name in dict.fromkeys(series)}
+        states = [by_series[name] for name in series]
+        self.changed.update(by_series)
         ended = _advance_calls(states, batch, step, calls)
         actuals = _classify_calls([call for row_calls in ended.values() for call in row_calls])
         records: OutcomesByRow = defaultdict(list)
@@ -299,7 +318,7 @@ class OutcomeTracker(KeyedState):
 
 
 def _is_warning(call: OpenCall) -> bool:
-    return call.outcome == CROSSED and _parse_question(call.question).outcome.is_warning
+    return call.outcome == CROSSED and _parse_question(call.question).is_warning
 
 
 def _join_alarm(alarm: Alarm | None, warning: OpenCall) -> Alarm:
@@ -340,15 +359,16 @@ def _advance_call(call: OpenCall, time_us: int, bar: list[float]) -> bool:
     """Takes in the next B bar, and returns whether the horizon has ended."""
     question = _parse_question(call.question)
     call.bars += 1
-    if call.bars == 1 and question.entry == "next":
+    if question.enters_next and call.bars == 1:
         call.entry = bar[OPEN]
-    if not question.outcome.is_crossing:
-        is_void = question.entry == "next" and is_one_tick(question.horizon, bar[COUNT])
+    if not question.sign:
+        is_void = question.enters_next and is_one_tick(question.horizon, bar[COUNT])
         call.reached = None if is_void else bar[CLOSE]
         return call.bars == question.horizon
     if time_us <= call.target_us:
-        value, furthest = (bar[LOW], min) if question.outcome.sign < 0 else (bar[HIGH], max)
-        call.reached = value if call.reached is None else furthest(call.reached, value)
+        value = bar[LOW if question.sign < 0 else HIGH]
+        if call.reached is None or (value < call.reached if question.sign < 0 else value > call.reached):
+            call.reached = value
     return time_us >= call.target_us
 
 
@@ -361,7 +381,7 @@ def _classify_calls(ended: list[OpenCall]) -> dict[int, int]:
             by_question[call.question].append(call)
     for question, calls in by_question.items():
         entry, reached = np.array([(call.entry, call.reached) for call in calls]).T
-        parsed = _parse_question(question)
+        parsed = _parse_question(question).question
         usual = shared_level(parsed)
         levels = np.array([usual if call.level is None else call.level for call in calls])
         outcomes = classify_outcomes(parsed, entry, reached, levels)
@@ -381,7 +401,7 @@ def _score_call(state: MonitorState, call: OpenCall, hit: bool) -> None:
 def _outcome_record(series: str, call: OpenCall, actual: int, step: str) -> dict[str, Any]:
     """`step` stands in for that of a call which lost its own when it was made void."""
     question = _parse_question(call.question)
-    classes = question.outcome.classes
+    classes = question.classes
     is_void = actual == VOID
     return {
         "version": RECORD_VERSION,
@@ -389,7 +409,7 @@ def _outcome_record(series: str, call: OpenCall, actual: int, step: str) -> dict
         "series": series,
         "question": question.name,
         "asked": _spell_out(call.question, call.step or step, call.level),
-        "time": _format_time(call.time_us),
+        "time": format_time(call.time_us),
         "called": classes[call.outcome],
         "confidence": call.confidence,
         "void": is_void,

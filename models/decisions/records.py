@@ -1,6 +1,7 @@
 """Writes decision records, as dictionaries that are ready for JSON. `schemas.records.Decision` defines their fields."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from math import isnan
 from typing import Any
@@ -21,6 +22,9 @@ from .themes import pattern_name
 RecordDict = dict[str, Any]
 
 _DISTANCE_DIGITS = 3
+
+format_time = lru_cache(4096)(iso)
+"""Many series close at one time, and each question and outcome names that time again."""
 
 
 class HeaderWriter:
@@ -53,7 +57,6 @@ class HeaderWriter:
         """Returns an abstention for each close, to which the caller adds a reason or a call."""
         times = times_us.tolist()
         targets = self.targets(times_us).tolist()
-        formatted = {time_us: iso(time_us) for time_us in {*times, *targets}}  # many series close at one time
         return [
             {
                 "version": RECORD_VERSION,
@@ -61,10 +64,10 @@ class HeaderWriter:
                 "series": name,
                 "question": self._name,
                 "asked": self._asked_by_series.get(name, self._asked),
-                "time": formatted[time_us],
+                "time": format_time(time_us),
                 "step": self._step,
                 "horizon": self._horizon,
-                "target_time": formatted[target_us],
+                "target_time": format_time(target_us),
                 "kind": "abstain",
                 "reference": reference,
                 "library": self._library_id,
@@ -88,28 +91,30 @@ class EvidenceWriter:
             [*(pattern_name(layer, index) for index in range(len(patterns.shapes))), None]
             for layer, patterns in zip(LAYER_NAMES, model.layers, strict=True)
         ]
-        self._episode_cache: dict[int, RecordDict] = {}
+        self._episode_records: dict[int, RecordDict] = {}
 
-    def write(self, prediction: Prediction, decisions: Decisions, is_call: np.ndarray) -> Iterator[RecordDict]:
-        """Yields the fields to add to each row's record."""
+    def write(
+        self, records: Sequence[RecordDict], prediction: Prediction, decisions: Decisions, is_call: np.ndarray
+    ) -> None:
+        """Adds the fields of each row to its record."""
         classes = self._classes
         columns = (is_call, decisions.by_theme, decisions.outcome, decisions.probabilities)
-        rows = zip(*(column.tolist() for column in columns), self._evidence(prediction), strict=True)
-        for called, by_theme, outcome, probabilities, evidence in rows:
-            fields: RecordDict = {}
+        rows = zip(records, *(column.tolist() for column in columns), self._evidence(prediction), strict=True)
+        for record, called, by_theme, outcome, probabilities, evidence in rows:
             if called:
-                fields["kind"] = "theme" if by_theme else "joint"
-                fields["outcome"] = classes[outcome]
-                fields["confidence"] = probabilities[outcome]
-                fields["base_rate"] = self._base_rates[outcome]
+                record["kind"] = "theme" if by_theme else "joint"
+                record["outcome"] = classes[outcome]
+                record["confidence"] = probabilities[outcome]
+                record["base_rate"] = self._base_rates[outcome]
             if not isnan(probabilities[0]):
-                fields["probabilities"] = dict(zip(classes, probabilities, strict=True))
-            fields["evidence"] = evidence
-            yield fields
+                record["probabilities"] = dict(zip(classes, probabilities, strict=True))
+            record["evidence"] = evidence
 
     def _evidence(self, prediction: Prediction) -> Iterator[RecordDict]:
         classes = self._classes
         a_names, b_names, c_names = self._pattern_names
+        shown = self._episode_records
+        self._describe_episodes(list(set(prediction.episodes.ravel().tolist()) - shown.keys()))
         rounded_distances = np.round(prediction.distances.astype(float), _DISTANCE_DIGITS)
         columns = (prediction.theme, prediction.patterns, rounded_distances, prediction.votes, prediction.episodes)
         for theme, patterns, distances, votes, episodes in zip(*(column.tolist() for column in columns), strict=True):
@@ -120,15 +125,15 @@ class EvidenceWriter:
                     "B": {"pattern": b_names[patterns[1]], "distance": distances[1], "vote": classes[votes[1]]},
                     "C": {"pattern": c_names[patterns[2]], "distance": distances[2], "vote": classes[votes[2]]},
                 },
-                "episodes": [self._episode(index).copy() for index in episodes],
+                "episodes": [shown[index].copy() for index in episodes],
             }
 
-    def _episode(self, index: int) -> RecordDict:
-        if index not in self._episode_cache:
-            episodes = self._episodes
-            self._episode_cache[index] = {
-                "series": self._series[episodes.series[index]],
-                "time": iso(int(episodes.times_us[index])),
-                "outcome": self._classes[episodes.outcomes[index]],
+    def _describe_episodes(self, indices: list[int]) -> None:
+        episodes = self._episodes
+        columns = (column[indices].tolist() for column in (episodes.series, episodes.times_us, episodes.outcomes))
+        for index, series, time_us, outcome in zip(indices, *columns, strict=True):
+            self._episode_records[index] = {
+                "series": self._series[series],
+                "time": format_time(time_us),
+                "outcome": self._classes[outcome],
             }
-        return self._episode_cache[index]

@@ -129,7 +129,8 @@ class DecisionTask(Task):
         assert library
         is_full = windows.depth >= library.model.window
         is_proven = np.array(library.policy.proven)
-        refusals = np.array([self._refusal(library, name) for name in series], "U20")
+        by_series = {name: self._refusal(library, name) for name in set(series)}
+        refusals = np.array([by_series[name] for name in series], "U20")
         own_periods = library.mined_until_by_series_us
         mined_until_us = np.array([own_periods.get(name, library.mined_until_us) for name in series], np.int64)
         levels = levels_of(series, library.question, library.model.context.levels)
@@ -220,9 +221,8 @@ class DecisionTask(Task):
     ) -> None:
         is_call = np.array([not reasons[row] for row in decided.predicted.tolist()], bool)
         is_shown = is_call | abstentions
-        evidence = self._evidence.write(decided.prediction[is_shown], decided.decisions[is_shown], is_call[is_shown])
-        for row, fields in zip(decided.predicted[is_shown].tolist(), evidence, strict=True):
-            records[row].update(fields)
+        shown = [records[row] for row in decided.predicted[is_shown].tolist()]
+        self._evidence.write(shown, decided.prediction[is_shown], decided.decisions[is_shown], is_call[is_shown])
 
     def _refusal(self, library: Library, series: str) -> str:
         """Why the library makes no calls at all for this series, or ""."""
