@@ -68,12 +68,16 @@ class FeatureExtractor:
         self,
         batch: WindowBatch,
         windows: NormalisedWindows,
+        recent: np.ndarray,
         series: Sequence[str],
         events: EventLog,
         attributes: Mapping[str, list[str]],
         known: KnownLog,
     ) -> Features:
-        """Returns the features of a batch. `windows` is the batch normalised, and `series` names each row's series."""
+        """Returns the features of a batch.
+
+        `windows` is the batch normalised, `recent` its `recent_features`, and `series` names each row's series.
+        """
         has_tag, recency = self._tags(batch.time_us, list(series), events, attributes)
         calendar, calendar_context = self._calendar(batch.time_us)
         covariates, levels = self._covariates(windows)
@@ -81,7 +85,7 @@ class FeatureExtractor:
         boundaries = np.arcsinh(boundary_moves(self._question, batch.reference, crossing_levels) / windows.unit[:, :1])
         inputs = {
             "always": [boundaries, self._gaps(batch)],
-            "recent": self._recent(batch, windows),
+            "recent": [recent],
             "seasons": [self._seasons(batch, windows)],
             "calendar": calendar,
             "covariates": [*covariates, levels],
@@ -100,23 +104,6 @@ class FeatureExtractor:
     def _join_columns(self, by_kind: dict[str, list[np.ndarray]]) -> np.ndarray:
         columns = [column for kind, group in by_kind.items() if kind not in self._without for column in group]
         return np.ascontiguousarray(quantise(np.column_stack(columns)))
-
-    def _recent(self, batch: WindowBatch, windows: NormalisedWindows) -> list[np.ndarray]:
-        """The latest points and moves, their volatility, and the level against the A and B windows."""
-        target = windows.points[:, :, 0]
-        b = b_scale(self._layout)
-        a_and_b = target[:, [0, b]]
-        moves = np.diff(windows.closes)
-        b_moves = moves[:, B_RING]
-        c_moves = moves[:, C_RING]
-        points = [target[:, scale, 0 if scale == b else -_RECENT_POINTS :] for scale in range(target.shape[1])]
-        levels = np.column_stack([*points, a_and_b.min(axis=2), a_and_b.max(axis=2), a_and_b.mean(axis=2)]) / 2
-        extremes = (batch.bar[:, [HIGH, LOW]] - windows.latest[:, :1]) / windows.unit[:, :1]
-        volatility = [a_and_b[:, 0].std(axis=1), root_mean_square(c_moves), root_mean_square(moves[:, :, -4:])]
-        return [
-            np.arcsinh(np.column_stack([levels, b_moves, 2 * c_moves[:, -12:], extremes])),
-            np.log(np.column_stack(volatility) + 0.05),
-        ]
 
     def _seasons(self, batch: WindowBatch, windows: NormalisedWindows) -> np.ndarray:
         """How the series moved into and out of this time of earlier days, or weeks, or years."""
@@ -180,6 +167,25 @@ class FeatureExtractor:
         lately_us = DAY_US if layers.a[0].us < DAY_US else 4 * layers.a[0].us
         recency = np.hstack([since_us <= layers.step.us, since_us <= lately_us])
         return np.hstack([since_us <= context.event_window_us, has_attribute]), recency
+
+
+def recent_features(batch: WindowBatch, windows: NormalisedWindows, layout: Layout) -> np.ndarray:
+    """Returns the latest points and moves, their volatility, and the level against the A and B windows.
+
+    They are the same for every question.
+    """
+    target = windows.points[:, :, 0]
+    b = b_scale(layout)
+    a_and_b = target[:, [0, b]]
+    moves = np.diff(windows.closes)
+    b_moves = moves[:, B_RING]
+    c_moves = moves[:, C_RING]
+    points = [target[:, scale, 0 if scale == b else -_RECENT_POINTS :] for scale in range(target.shape[1])]
+    levels = np.column_stack([*points, a_and_b.min(axis=2), a_and_b.max(axis=2), a_and_b.mean(axis=2)]) / 2
+    extremes = (batch.bar[:, [HIGH, LOW]] - windows.latest[:, :1]) / windows.unit[:, :1]
+    volatility = [a_and_b[:, 0].std(axis=1), root_mean_square(c_moves), root_mean_square(moves[:, :, -4:])]
+    moves_and_levels = np.arcsinh(np.column_stack([levels, b_moves, 2 * c_moves[:, -12:], extremes]))
+    return np.hstack([moves_and_levels, np.log(np.column_stack(volatility) + 0.05)])
 
 
 def _fourier_terms(times_us: np.ndarray, periods_us: Sequence[float]) -> np.ndarray:

@@ -14,7 +14,7 @@ from ...schemas.time import DAY_US, WEEK_US, YEAR_US
 from ..bars.normalise import NormalisedWindows, quantise
 from ..bars.windows import WindowBatch
 from ..history import History
-from .features import FeatureExtractor, Features, find_cycles
+from .features import FeatureExtractor, Features, find_cycles, recent_features
 from .known_features import KnownFeatures
 from .levels import resolve_levels
 from .outcomes import Examples
@@ -104,7 +104,9 @@ class InputBuilder:
         for rows in _row_passes(len(self._examples)):
             series = self._examples.series[rows].tolist()
             batch = self._examples.windows[rows]
-            parts.append(extractor.extract(batch, self._windows[rows], series, events, history.series, history.known))
+            windows = self._windows[rows]
+            recent = recent_features(batch, windows, self._layout)
+            parts.append(extractor.extract(batch, windows, recent, series, events, history.series, history.known))
         return ModelInputs(context, Features.join(parts), self._moves)
 
 

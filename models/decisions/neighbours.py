@@ -21,7 +21,7 @@ _A, _B, _C, _ALL_LAYERS, _WITH_CONTEXT = range(len(VIEWS))
 _LAYERS = 3
 _LAYER_WEIGHTS = (0.3, 1.0, 1.0)  # A moves too slowly to say as much about the next few B bars
 _EPISODES_SHOWN = 3
-_SPARE_RANKS = 2
+_MAX_DEPTH_FACTOR = 2
 _DISTANCES_PER_PASS = 1 << 15  # in each view, so that all five stay in the CPU's cache
 
 # What validation chooses among, and on how many examples.
@@ -83,7 +83,7 @@ class DtwNeighbours:
         self._weights = (np.array(_LAYER_WEIGHTS) / self._lengths).astype(np.float32)
         self._voters = [_Voters.of(*pair, self._size) for pair in zip(questions, members, strict=True)]
         # How many of the pool are ranked in each shared view: enough that each question seldom finds too few.
-        depths = [each.neighbours * (1 if len(each.members) == self._size else _SPARE_RANKS) for each in self._voters]
+        depths = [_ranking_depth(each.neighbours, len(each.members) / self._size) for each in self._voters]
         self._depths = np.max(depths, axis=0).clip(_EPISODES_SHOWN).clip(max=self._size)
 
     def vote(
@@ -146,6 +146,12 @@ def pooling_key(episodes: Episodes) -> object:
     later = np.diff(episodes.times_us)
     is_in_order = np.all((later > 0) | ((later == 0) & (np.diff(episodes.series) > 0)))
     return [windows.shape[1:] for windows in episodes.windows] if is_in_order else object()
+
+
+def _ranking_depth(neighbours: np.ndarray, share: float) -> np.ndarray:
+    """The negative binomial's mean and three deviations, for a question that has this share of the pool."""
+    depths = np.ceil((neighbours + 3 * np.sqrt(neighbours * (1 - share))) / share).astype(np.int64)
+    return np.minimum(depths, _MAX_DEPTH_FACTOR * neighbours)
 
 
 def _pool(questions: Sequence[Episodes]) -> tuple[list[np.ndarray], list[np.ndarray]]:

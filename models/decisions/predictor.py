@@ -16,7 +16,7 @@ from ..known.log import KnownLog
 from ..task import adjacent_slices
 from . import network
 from .fallbacks import stack_with_fallbacks
-from .features import FeatureExtractor, Features, season_lags
+from .features import FeatureExtractor, Features, recent_features, season_lags
 from .neighbours import DtwNeighbours, NeighbourVotes, pooling_key, spread_contexts
 from .patterns import NO_MATCH, PatternMatcher
 from .stacking import collect_evidence
@@ -69,10 +69,16 @@ class QuestionModel:
             self._agreement_probabilities = agreement_probabilities(model.rule, self._base_rates)
 
     def features(
-        self, batch: WindowBatch, windows: NormalisedWindows, series: Sequence[str], events: EventLog, known: KnownLog
+        self,
+        batch: WindowBatch,
+        windows: NormalisedWindows,
+        recent: np.ndarray,
+        series: Sequence[str],
+        events: EventLog,
+        known: KnownLog,
     ) -> Features:
         """Returns the features of a batch whose lags are `lags_us`."""
-        return self._extractor.extract(batch, windows, series, events, self._attributes, known)
+        return self._extractor.extract(batch, windows, recent, series, events, self._attributes, known)
 
     def predict(
         self, windows: NormalisedWindows, features: Features, matches: _Matches, neighbours: NeighbourVotes
@@ -132,9 +138,15 @@ class Predictor:
         picks = [slice(None) if len(rows) == len(batch) else rows for rows in wanted]  # a slice copies nothing
         names = np.array(series, object)
         own_windows = [windows[rows] for rows in picks]
+        recent = recent_features(batch, windows, self._layout)
         features = [
             question.features(
-                replace(batch, lagged=batch.lagged[:, lags])[rows], own, names[rows].tolist(), events, known
+                replace(batch, lagged=batch.lagged[:, lags])[rows],
+                own,
+                recent[rows],
+                names[rows].tolist(),
+                events,
+                known,
             )
             for question, lags, rows, own in zip(self._questions, self._lag_columns, picks, own_windows, strict=True)
         ]
