@@ -14,6 +14,7 @@ from tercet.models.standalone import BarInput, TaskSetup, build_standalone
 from tercet.models.task import KeyedState
 from tercet.schemas.settings import Layout
 from tercet.streams.worker.series_cache import SeriesCache
+from tercet.streams.worker.state_format import PartitionProgress
 from tercet.streams.worker.store import StateStore
 
 LAYOUT = Layout(layers="80m,20m,5m")
@@ -56,7 +57,7 @@ def main() -> None:
     diff_seconds = 0.0
     written_bytes = 0
     with TemporaryDirectory() as folder, Rdict(folder, Options(raw_mode=True)) as database:
-        cache = SeriesCache(engine, StateStore(database), holes=0)
+        cache = SeriesCache(engine, StateStore(database), PartitionProgress(offset=0))
         for number in range(SERIES):
             cache.add(b"%d" % number)
             state.load(str(number), full.save("one"))

@@ -109,15 +109,17 @@ class Engine:
                 starts_us = remembered_us[np.searchsorted(jumps, jump)].tolist()
                 self.state.note_jump(self.names[bars.series[jump]], int(bars.start_us[jump]), starts_us)
 
-    def rebuild_windows(self, layout: Layout, history: Bars, last_ticks_us: Mapping[int, int] = {}) -> Bars:
-        """Replaces all windows by those of a layout whose C bars are made of the resampler's. Nothing is decided.
-
-        Returns the bars of the history that are final.
-        """
+    def set_layout(self, layout: Layout) -> None:
+        """Replaces all windows by empty ones, of a layout whose C bars are made of the resampler's."""
         self.layout = layout
         self.windows = WindowStore(layout)
         self.resampler.set_layout(layout)
         for row in range(len(self.names)):
+            self.windows.state.reset(row)
+
+    def rebuild_windows(self, rows: np.ndarray, history: Bars, last_ticks_us: Mapping[int, int] = {}) -> Bars:
+        """Builds these series' windows afresh from their history, and returns its final bars. Nothing is decided."""
+        for row in rows.tolist():
             self.windows.state.reset(row)
         # History has no marks, so say again which B bars are closed, or they would be decided twice.
         rows = np.unique(history.series)

@@ -3,9 +3,11 @@
 For each question and glob, the active library is the first usable in this order: held, and then newest first.
 """
 
+from hashlib import blake2b
+from operator import not_
 from typing import Literal, NamedTuple
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, NonNegativeInt
 
 from .records import DEFAULT_QUESTION, QuestionName, Record, is_default
 
@@ -16,6 +18,7 @@ LIBRARIES_KEPT = 8
 CHUNK_PREFIX = b"chunk/"
 MANIFEST_PREFIX = b"manifest/"
 WATCH_PREFIX = b"watch/"
+CHANGE_PREFIX = b"change/"
 MINER_KEY = b"miner"
 BACKFILL_KEY = b"backfill"
 
@@ -82,3 +85,39 @@ class Backfill(Record):
 
     version: Literal[1]
     token: str
+    marked: bool = Field(False, exclude_if=not_)
+    """The new records have the field `backfilled`, so only their series need be rebuilt."""
+
+
+def series_hash(key: bytes) -> str:
+    """Returns what stands for a series' name in a `SeriesChange`, which is kept for ever.
+
+    >>> series_hash(b"north")
+    '68255bc1d44f7b1c5876'
+    """
+    return blake2b(key, digest_size=10).hexdigest()
+
+
+class SeriesChange(Record):
+    """A notice, under the key `change/ID`, to delete or reset series. Each partition applies it once."""
+
+    version: Literal[1]
+    id: str = Field(pattern=r"^\w{1,64}$")
+    action: Literal["delete", "reset"]
+    series: list[str]
+    """The BLAKE2b hash of each name, of 10 bytes and in hexadecimal."""
+    ticks_topic_id: str
+    """Kafka's id for the ticks topic. An app with another, as after an import, has nothing to apply."""
+    offsets: list[NonNegativeInt]
+    """Where each partition of that topic ended. The change comes after the earlier ticks, and before the later."""
+    time: AwareDatetime
+    applied: AwareDatetime | None = None
+    """When the command saw that every partition had applied it."""
+
+    @property
+    def key(self) -> bytes:
+        return CHANGE_PREFIX + self.id.encode()
+
+    def is_for(self, ticks_topic_id: str, partitions: int) -> bool:
+        """Whether its offsets are those of this ticks topic."""
+        return (self.ticks_topic_id, len(self.offsets)) == (ticks_topic_id, partitions)

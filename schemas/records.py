@@ -296,6 +296,10 @@ class Bar(Record):
     """Set on a series' newest backfilled bar. Live ticks after this time still count in the bar."""
     retracted: bool = Field(False, exclude_if=not_)
     """The bar's ticks had a wrong time, so there is no such bar. Its count is 0, and its values are null."""
+    backfilled: bool = Field(False, exclude_if=not_)
+    """A backfill wrote it, and not a worker."""
+    corrected: bool = Field(False, exclude_if=not_)
+    """A backfill wrote it in place of an earlier bar."""
 
 
 class KnownValues(Record):
@@ -311,6 +315,8 @@ class KnownValues(Record):
     """When they were issued, if their producer said so."""
     received: AwareDatetime | None = None
     """Otherwise, the time from which the worker's decisions could see them. Absent for a backfill."""
+    backfilled: bool = Field(False, exclude_if=not_)
+    """A backfill wrote it, and not a worker."""
 
 
 class Event(Record):
@@ -321,3 +327,5 @@ class Event(Record):
     """`*` if it counts for every series."""
     time: AwareDatetime
     event: str
+    backfilled: bool = Field(False, exclude_if=not_)
+    """A backfill wrote it, and not a worker."""

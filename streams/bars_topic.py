@@ -1,31 +1,37 @@
-"""The topic `<app>.bars`: encodes bars and events as its records, and reads those back into arrays."""
+"""The topic `<app>.bars`: encodes bars and events as its records, and reads those back into arrays.
 
-from collections.abc import Collection, Iterable, Iterator
+A record replaces any earlier one of the same series and time. A tombstone deletes all of its series' earlier records.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
-from itertools import chain, islice, repeat
+from itertools import chain, compress, islice, repeat
 from operator import attrgetter
-from typing import Annotated
+from typing import Annotated, NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
 
-from ..models.bars import NEVER, Bars
+from ..models.bars import FOREVER, NEVER, Bars
 from ..models.bars.tables import COUNT, FIRST_COVARIATE, MEAN
+from ..models.events import EVERY_SERIES
 from ..models.known.log import ALWAYS
 from ..schemas.errors import TercetError
 from ..schemas.records import BARS_VERSION
 from ..schemas.settings import Kafka, Layout
 from ..schemas.time import iso, to_us
-from .kafka.consume import ProgressCallback, TopicReader
+from .kafka.admin import connect
+from .kafka.consume import ProgressCallback, TopicReader, read_ranges
+from .kafka.produce import home_partition
 from .known_messages import KnownArchive
 
 _RECORDS_PER_CHUNK = 1 << 16
 _AwareTime = Annotated[datetime, msgspec.Meta(tz=True)]
 
 _encode = msgspec.json.Encoder().encode  # it writes NaN as null
-_cached_to_us = lru_cache(1 << 14)(to_us)  # many series share a time
+cached_to_us = lru_cache(1 << 14)(to_us)  # many series share a time
 _target_values = attrgetter("count", "mean", "open", "high", "low", "close")
 
 
@@ -49,25 +55,35 @@ class _OutgoingBar(msgspec.Struct, gc=False, omit_defaults=True):
     retracted: bool = False
 
 
-class _IncomingRecord(msgspec.Struct, gc=False):
-    """A record that is read back: a bar if it has `end`, an event if it has `event`, or `known` values."""
+class RecordHead(msgspec.Struct, gc=False, kw_only=True):
+    """What the index needs of a record. It is a bar if it has `end`."""
 
     version: Annotated[int, msgspec.Meta(le=BARS_VERSION)]
-    series: str
     time: _AwareTime
-    event: str | None = None
     end: _AwareTime | None = None
     count: int = 0
+    channels: dict[str, float | None] | None = None
+    backfilled: bool = False
+    corrected: bool = False
+
+
+class _IncomingRecord(RecordHead, kw_only=True):
+    """A record that is read back: a bar, an `event`, or `known` values."""
+
+    series: str
+    event: str | None = None
     mean: float | None = None
     open: float | None = None
     high: float | None = None
     low: float | None = None
     close: float | None = None
-    channels: dict[str, float | None] | None = None
     last_tick: _AwareTime | None = None
     known: dict[str, float | None] | None = None
     issued: _AwareTime | None = None
     received: _AwareTime | None = None
+
+
+_Head = TypeVar("_Head", bound=RecordHead)
 
 
 # Writing
@@ -111,6 +127,15 @@ def encode_event(series: str, name: str, time_us: int) -> bytes:
     return _encode({"version": BARS_VERSION, "series": series, "time": iso(time_us), "event": name})
 
 
+def mark_backfilled(record: bytes, is_correction: bool = False) -> bytes:
+    """Adds the fields by which workers tell a backfill's records from their own.
+
+    >>> mark_backfilled(b'{"version":1}')
+    b'{"version":1,"backfilled":true}'
+    """
+    return record[:-1] + (b',"backfilled":true,"corrected":true}' if is_correction else b',"backfilled":true}')
+
+
 def iso_times(times_us: np.ndarray) -> list[str]:
     """Formats a whole array of times as `iso` formats one.
 
@@ -147,22 +172,45 @@ def bars_to_fill(windows: Layout, collected: Layout) -> int:
     return (longest_us * 9 // 8 + 2 * windows.layers.step.us) // collected.layers.finest.us
 
 
+class BarLimit(NamedTuple):
+    """How many of each series' latest bars to keep, of those that have the target."""
+
+    each: int
+    total: int = 0
+    """The series that have `each` bars share this many equally, if that gives them more."""
+
+    def per_series(self, counts: Sequence[int] | np.ndarray) -> int:
+        """Returns the limit for series that have so many bars.
+
+        >>> BarLimit(each=10, total=100).per_series([500, 500, 3])
+        50
+        """
+        return max(self.each, self.total // max(1, int(np.count_nonzero(np.asarray(counts) >= self.each))))
+
+
 class BarArchive:
     """Collects the bars topic's records into arrays. They may come in any order, as a backfill writes old bars last.
 
-    With `latest`, it bounds its memory: it is sure to keep only so many of each series' bars that have the target.
+    With a `limit`, it bounds its memory: it is sure to keep only so many of each series' bars that end by `until_us`.
     """
 
-    def __init__(self, layout: Layout, latest: int | None = None) -> None:
+    def __init__(self, layout: Layout, limit: BarLimit | None = None, until_us: int = FOREVER) -> None:
+        self._layout = layout
         self._covariates = [channel.name for channel in layout.channels]
-        self._latest = latest
+        self._limit = limit
+        self._until_us = until_us
         self._series_indexes: dict[str, int] = {}
         self._chunks = [Bars.none(len(self._covariates))]
+        self._is_compact = True
         self.events: set[tuple[str, str, int]] = set()
         """Each event's series, name and time."""
         self.known = KnownArchive()
         self.last_ticks_us: dict[str, int] = {}
         """By series, the time of the last tick that was backfilled."""
+        self.cuts_us: dict[str, int] = {}
+        """By series, the time up to which its bars are left out, as not all of their records are being read."""
+        self.is_truncated = False
+        """Whether the limit or a cut has left bars out."""
 
     @property
     def names(self) -> list[str]:
@@ -171,7 +219,7 @@ class BarArchive:
 
     def add(self, values: Iterable[bytes]) -> None:
         """Adds records. Raises TercetError if one is not of a kind and a version that we know."""
-        records = _decode(values)
+        records = decode_records(values, _IncomingRecord)
         while chunk := list(islice(records, _RECORDS_PER_CHUNK)):
             self.events.update((record.series, record.event, to_us(record.time)) for record in chunk if record.event)
             self.last_ticks_us.update((record.series, to_us(record.last_tick)) for record in chunk if record.last_tick)
@@ -180,13 +228,43 @@ class BarArchive:
                     since = record.issued or record.received
                     since_us = to_us(since) if since else ALWAYS
                     self.known.add(record.series, to_us(record.time), record.known, since_us, bool(record.issued))
-            self._chunks.append(self._to_arrays([record for record in chunk if record.end]))
-            if self._latest and sum(map(len, self._chunks)) > 2 * len(self._chunks[0]) + _RECORDS_PER_CHUNK:
-                self._compact()
+            self._append(self._to_arrays([record for record in chunk if record.end]))
+
+    def add_items(self, items: Iterable[tuple[bytes, bytes]]) -> None:
+        """Like `add`, for keys and values, among which there may be tombstones."""
+        items = list(items)
+        if tombstones := {key: place for place, (key, value) in enumerate(items) if not value}:
+            self._delete({key.decode(errors="replace") for key in tombstones})
+            items = [item for place, item in enumerate(items) if place > tombstones.get(item[0], -1)]
+        self.add(value for _, value in items)
+
+    def cut(self, name: str, time_us: int, covariates: list[float]) -> None:
+        """Leaves out a series' bars that start by this time. A mark stands for them, with their last covariates."""
+        self.cuts_us[name] = time_us
+        self.is_truncated = True
+        number = self._series_indexes.setdefault(name, len(self._series_indexes))
+        if len(covariates) == len(self._covariates) and not np.isnan(covariates).all():
+            mark = Bars.marks(np.array([number]), np.array([time_us]), self._chunks[0])
+            mark.values[0, FIRST_COVARIATE:] = covariates
+            self._chunks.append(mark)
+            self._is_compact = False
+
+    def of_series(self, names: Iterable[str]) -> Self:
+        """Returns a new archive with a copy of these series' bars."""
+        bars = self.bars()
+        numbers = {name: self._series_indexes[name] for name in names if name in self._series_indexes}
+        firsts = np.searchsorted(bars.series, list(numbers.values()))
+        stops = np.searchsorted(bars.series, list(numbers.values()), side="right")
+        own = Bars.join([bars[:0], *(bars[first:stop] for first, stop in zip(firsts, stops, strict=True))])
+        part = type(self)(self._layout)
+        part.share(numbers, replace(own, series=np.repeat(np.arange(len(numbers)), stops - firsts)))
+        part.last_ticks_us = {name: self.last_ticks_us[name] for name in numbers if name in self.last_ticks_us}
+        return part
 
     def bars(self) -> Bars:
         """Returns the bars by series and time. A later record replaces or retracts an earlier one with its start."""
-        self._compact()
+        if not self._is_compact:
+            self._compact()
         return self._chunks[0]
 
     def bars_by_series(self) -> dict[str, Bars]:
@@ -199,20 +277,47 @@ class BarArchive:
         """Saves memory by dropping its own bars for the caller's copy, in any order. It never changes that copy."""
         self._series_indexes = {name: index for index, name in enumerate(names)}
         self._chunks = [bars]
+        self._is_compact = False
+
+    def _append(self, bars: Bars) -> None:
+        is_kept = bars.end_us <= self._until_us
+        if self.cuts_us and len(bars):
+            cuts_us = np.fromiter(map(self.cuts_us.get, self._series_indexes, repeat(NEVER)), np.int64)
+            is_kept &= bars.start_us > cuts_us[bars.series]
+        self._chunks.append(bars if is_kept.all() else bars[is_kept])
+        self._is_compact = False
+        if self._limit and sum(map(len, self._chunks)) > 2 * len(self._chunks[0]) + _RECORDS_PER_CHUNK:
+            self._compact()
+
+    def _delete(self, names: Collection[str]) -> None:
+        self.events = {event for event in self.events if event[0] not in names}
+        self.known.delete(names)
+        for name in names:
+            self.last_ticks_us.pop(name, None)
+            self.cuts_us.pop(name, None)
+        if any(name in self._series_indexes for name in names):
+            is_kept = np.array([name not in names for name in self._series_indexes])
+            numbers = np.cumsum(is_kept) - 1
+            self._series_indexes = {name: number for number, name in enumerate(compress(self.names, is_kept))}
+            for place, chunk in enumerate(self._chunks):
+                kept = chunk[is_kept[chunk.series]]
+                self._chunks[place] = replace(kept, series=numbers[kept.series])
 
     def _compact(self) -> None:
         # Each step replaces the last one's result at once, so that there are never three copies in memory.
         self._chunks = [Bars.join(self._chunks)]
         self._chunks = [self._chunks[0][_current_rows(self._chunks[0])]]
-        if self._latest and len(self._chunks[0]):
-            self._chunks = [_keep_latest(self._chunks[0], self._latest)]
+        if self._limit and (count := len(self._chunks[0])):
+            self._chunks = [_keep_latest(self._chunks[0], self._limit)]
+            self.is_truncated |= len(self._chunks[0]) < count
+        self._is_compact = True
 
     def _to_arrays(self, records: list[_IncomingRecord]) -> Bars:
         indexes = self._series_indexes
         count = len(records)
         series = np.fromiter((indexes.setdefault(bar.series, len(indexes)) for bar in records), np.int64, count)
-        start_us = np.fromiter(map(_cached_to_us, map(attrgetter("time"), records)), np.int64, count)
-        end_us = np.fromiter(map(_cached_to_us, map(attrgetter("end"), records)), np.int64, count)
+        start_us = np.fromiter(map(cached_to_us, map(attrgetter("time"), records)), np.int64, count)
+        end_us = np.fromiter(map(cached_to_us, map(attrgetter("end"), records)), np.int64, count)
         values = np.empty((count, FIRST_COVARIATE + len(self._covariates)))
         target_values = np.fromiter(chain.from_iterable(map(_target_values, records)), float)  # None becomes NaN
         values[:, :FIRST_COVARIATE] = target_values.reshape(count, FIRST_COVARIATE)
@@ -227,23 +332,69 @@ class BarsTopicReader:
     def __init__(self, kafka: Kafka, layout: Layout, only: Collection[str] | None = None) -> None:
         self.kafka = kafka
         self.layout = layout
+        self.records_read = 0
+        """It grows whenever the archive may have changed."""
         self._keys = None if only is None else {name.encode() for name in only}
         self._archive = BarArchive(layout)
         self._reader = TopicReader(kafka, "bars", on_reset=self._reset)
 
     def read(self, advance: ProgressCallback | None = None) -> BarArchive:
         """Returns all that the topic holds. It fetches only what is new since the last call."""
-        for _, messages in self._reader.read(advance=advance):
-            self._archive.add(value for key, value in messages.items() if self._keys is None or key in self._keys)
+        return self._read_on(advance)
+
+    def _read_on(self, advance: ProgressCallback | None, skip_to: Sequence[int] = ()) -> BarArchive:
+        is_copy = _copies_of_events(self.kafka)
+        for number, messages in self._reader.read(advance=advance, skip_to=skip_to):
+            items = (item for item in messages.items() if self._keys is None or item[0] in self._keys)
+            self._archive.add_items(item for item in items if not is_copy(number, *item))
+            self.records_read += len(messages.spans)
         return self._archive
 
     def _reset(self) -> None:
         self._archive = BarArchive(self.layout)
 
 
-def _decode(values: Iterable[bytes]) -> Iterator[_IncomingRecord]:
+def read_stored(kafka: Kafka, layout: Layout, ends: Sequence[int] | None = None) -> Iterator[BarArchive]:
+    """Yields what each partition of the bars topic holds up to its end offset, after deletes and replacements.
+
+    Each has its own copy of the known values of `*`, and may have one of its events. Every call blocks.
+    """
+    with connect(kafka) as cluster:
+        topic = cluster.topics.bars
+        info = cluster.describe().get(topic)
+        if not info:
+            return
+        starts = cluster.start_offsets(topic, info.partitions)
+        ends = cluster.end_offsets(topic, info.partitions) if ends is None else ends
+    is_copy = _copies_of_events(kafka)
+    for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        archive = BarArchive(layout)
+        for _, messages in read_ranges(kafka, topic, {number: range(start, end)}):
+            archive.add_items(item for item in messages.items() if not is_copy(number, *item))
+        yield archive
+
+
+def _copies_of_events(kafka: Kafka) -> Callable[[int, bytes, bytes], bool]:
+    """Returns a test of a partition, key and value. Backfills used to copy each event to partitions of other series.
+
+    A series' tombstone is only in its own partition, so those copies would outlive it.
+    """
+    with connect(kafka) as cluster:
+        counts = {name: info.partitions for name, info in cluster.describe().items()}
+    ticks = counts.get(cluster.topics.ticks, 1)
+    bars = counts.get(cluster.topics.bars, 1)
+
+    def is_copy(number: int, key: bytes, value: bytes) -> bool:
+        is_event = value.endswith(b'"}') and b',"event":"' in value
+        return is_event and key != EVERY_SERIES.encode() and home_partition(key, ticks) % bars != number
+
+    return is_copy
+
+
+def decode_records(values: Iterable[bytes], kind: type[_Head]) -> Iterator[_Head]:
+    """Yields each value but the tombstones. Raises TercetError if one is not of a kind and a version that we know."""
     try:
-        yield from map(msgspec.json.Decoder(_IncomingRecord).decode, filter(None, values))
+        yield from map(msgspec.json.Decoder(kind).decode, filter(None, values))
     except msgspec.DecodeError as error:
         raise TercetError(f"the bars topic holds a record that this Tercet did not write: {error}") from None
 
@@ -258,8 +409,9 @@ def _current_rows(bars: Bars) -> np.ndarray:
     return order[~is_retracted[order]]
 
 
-def _keep_latest(bars: Bars, count: int) -> Bars:
-    """Keeps, of sorted bars, those since each series' `count` latest that have the target."""
+def _keep_latest(bars: Bars, limit: BarLimit) -> Bars:
+    """Keeps, of sorted bars, those since each series' latest that have the target."""
+    count = limit.per_series(np.bincount(bars.series[bars.values[:, COUNT] > 0]))
     last_of_series = np.searchsorted(bars.series, bars.series, side="right") - 1
     with_target = np.cumsum(bars.values[:, COUNT] > 0)
     is_kept = np.less(with_target[last_of_series] - with_target, count)

@@ -3,7 +3,7 @@
 import heapq
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
 from math import isnan, nan
 from operator import itemgetter
@@ -138,6 +138,11 @@ class KnownArchive:
             records.issued_us.append(issued_us)
             records.values.append(nan if value is None else value)
             records.was_stated.append(was_stated)
+
+    def delete(self, series: Collection[str]) -> None:
+        """Drops all values of these series."""
+        for key in [key for key in self._records if key[0] in series]:
+            del self._records[key]
 
     def log(self) -> KnownLog:
         known = KnownLog()

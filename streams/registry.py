@@ -1,7 +1,7 @@
 """The library registry: publishing libraries to the topic `<app>.libraries`, and selecting the active ones.
 
-That compacted topic holds each library as chunks and a manifest, beside the miner's last report and a backfill token.
-Workers apply each change to it before any tick that is written afterwards.
+That compacted topic holds each library as chunks and a manifest, beside the miner's last report, a backfill token
+and the notices that delete or reset series. Workers read each change to it before any tick that is written afterwards.
 """
 
 import logging
@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from ..schemas.control import (
     BACKFILL_KEY,
+    CHANGE_PREFIX,
     CHUNK_BYTES,
     CHUNK_PREFIX,
     LIBRARIES_KEPT,
@@ -27,6 +28,7 @@ from ..schemas.control import (
     Manifest,
     MinerReport,
     Scope,
+    SeriesChange,
 )
 from ..schemas.errors import TercetError, first_error
 from ..schemas.library import Library
@@ -134,9 +136,23 @@ class LibraryRegistry:
     @property
     def backfill_token(self) -> str:
         """A token that changes with each backfill. Empty before the first."""
+        return self.backfill.token
+
+    @property
+    def backfill(self) -> Backfill:
+        """The latest backfill's notice."""
         with suppress(ValidationError):
-            return Backfill.model_validate_json(self.records.get(BACKFILL_KEY, b"")).token
-        return ""
+            return Backfill.model_validate_json(self.records.get(BACKFILL_KEY, b""))
+        return Backfill(version=1, token="", marked=True)
+
+    def series_changes(self) -> list[SeriesChange]:
+        """Returns the readable notices that delete or reset series, oldest first."""
+        changes = []
+        for key, value in self.records.items():
+            if key.startswith(CHANGE_PREFIX):
+                with suppress(ValidationError):
+                    changes.append(SeriesChange.model_validate_json(value))
+        return sorted(changes, key=lambda change: change.time)
 
 
 class KafkaRegistry(LibraryRegistry):
@@ -364,10 +380,11 @@ def report_mining(kafka: Kafka, result: str, succeeded: bool, interval_s: float)
     _write(kafka, [(MINER_KEY, report.model_dump_json().encode())])
 
 
-def announce_backfill(kafka: Kafka) -> None:
-    """Writes a new backfill token, on which workers build their windows again from the bars topic."""
-    backfill = Backfill(version=1, token=uuid4().hex)
+def announce_backfill(kafka: Kafka, marked: bool = False) -> str:
+    """Writes and returns a new token, on which workers rebuild every series, or those with `marked` records."""
+    backfill = Backfill(version=1, token=uuid4().hex, marked=marked)
     _write(kafka, [(BACKFILL_KEY, backfill.model_dump_json().encode())])
+    return backfill.token
 
 
 def _missing_watches(registry: LibraryRegistry, library: Library) -> Iterator[tuple[bytes, bytes]]:

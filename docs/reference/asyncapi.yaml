@@ -272,6 +272,9 @@ channels:
       Backfill:
         payload:
           $ref: '#/components/schemas/Backfill'
+      SeriesChange:
+        payload:
+          $ref: '#/components/schemas/SeriesChange'
       Watch:
         payload:
           $ref: '#/components/schemas/Watch'
@@ -498,6 +501,11 @@ components:
         token:
           title: Token
           type: string
+        marked:
+          default: false
+          description: The new records have the field `backfilled`, so only their series need be rebuilt.
+          title: Marked
+          type: boolean
       required:
       - version
       - token
@@ -585,6 +593,16 @@ components:
           default: false
           description: The bar's ticks had a wrong time, so there is no such bar. Its count is 0, and its values are null.
           title: Retracted
+          type: boolean
+        backfilled:
+          default: false
+          description: A backfill wrote it, and not a worker.
+          title: Backfilled
+          type: boolean
+        corrected:
+          default: false
+          description: A backfill wrote it in place of an earlier bar.
+          title: Corrected
           type: boolean
       required:
       - version
@@ -810,6 +828,11 @@ components:
         event:
           title: Event
           type: string
+        backfilled:
+          default: false
+          description: A backfill wrote it, and not a worker.
+          title: Backfilled
+          type: boolean
       required:
       - version
       - series
@@ -1074,6 +1097,11 @@ components:
           default: null
           description: Otherwise, the time from which the worker's decisions could see them. Absent for a backfill.
           title: Received
+        backfilled:
+          default: false
+          description: A backfill wrote it, and not a worker.
+          title: Backfilled
+          type: boolean
       required:
       - version
       - series
@@ -1485,6 +1513,63 @@ components:
       - peak
       - end
       title: Segment
+      type: object
+    SeriesChange:
+      description: A notice, under the key `change/ID`, to delete or reset series. Each partition applies it once.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        id:
+          pattern: ^\w{1,64}$
+          title: Id
+          type: string
+        action:
+          enum:
+          - delete
+          - reset
+          title: Action
+          type: string
+        series:
+          description: The BLAKE2b hash of each name, of 10 bytes and in hexadecimal.
+          items:
+            type: string
+          title: Series
+          type: array
+        ticks_topic_id:
+          description: Kafka's id for the ticks topic. An app with another, as after an import, has nothing to apply.
+          title: Ticks Topic Id
+          type: string
+        offsets:
+          description: Where each partition of that topic ended. The change comes after the earlier ticks, and before the
+            later.
+          items:
+            minimum: 0
+            type: integer
+          title: Offsets
+          type: array
+        time:
+          format: date-time
+          title: Time
+          type: string
+        applied:
+          anyOf:
+          - format: date-time
+            type: string
+          - type: 'null'
+          default: null
+          description: When the command saw that every partition had applied it.
+          title: Applied
+      required:
+      - version
+      - id
+      - action
+      - series
+      - ticks_topic_id
+      - offsets
+      - time
+      title: SeriesChange
       type: object
     Tick:
       description: 'A reading, an event or a heartbeat. A message holds one, or an array of them.

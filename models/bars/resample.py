@@ -234,6 +234,15 @@ class Resampler:
                 clock[LATEST_JUMP + TO] = UNKNOWN
         return bars[is_final]
 
+    def correct_open_bar(self, row: int, stored: Bars) -> None:
+        """Gives a series' open bar the values of the stored one, if it was stored and has had no tick since."""
+        clock = self.state.integers[row]
+        same = stored[stored.start_us == clock[START]]
+        if not len(same) or clock[STORED] == NOT_STORED or clock[START + 1] != FOREVER:
+            return
+        if not np.array_equal(same.values, self._open_bars(row).values, equal_nan=True):
+            reopen_bar(clock, self.state.reals[row], same[0], self._reported)
+
     def decided_until_us(self, rows: np.ndarray, decided_us: np.ndarray) -> np.ndarray:
         """Returns up to when rebuilt windows count as decided: the last decision, or an open backfilled bar's start."""
         clocks = self.state.integers[rows]

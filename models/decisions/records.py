@@ -1,6 +1,6 @@
 """Writes decision records, as dictionaries that are ready for JSON. `schemas.records.Decision` defines their fields."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from math import isnan
@@ -92,6 +92,13 @@ class EvidenceWriter:
             for layer, patterns in zip(LAYER_NAMES, model.layers, strict=True)
         ]
         self._episode_records: dict[int, RecordDict] = {}
+        self.hidden_episodes: set[int] = set()
+        """Those that are left out of the evidence. They still vote."""
+
+    def hide_series(self, names: Collection[str]) -> None:
+        """Leaves the episodes of these series out of the evidence, and no others."""
+        numbers = [number for number, name in enumerate(self._series) if name in names]
+        self.hidden_episodes = set(np.flatnonzero(np.isin(self._episodes.series, numbers)).tolist())
 
     def write(
         self, records: Sequence[RecordDict], prediction: Prediction, decisions: Decisions, is_call: np.ndarray
@@ -125,7 +132,7 @@ class EvidenceWriter:
                     "B": {"pattern": b_names[patterns[1]], "distance": distances[1], "vote": classes[votes[1]]},
                     "C": {"pattern": c_names[patterns[2]], "distance": distances[2], "vote": classes[votes[2]]},
                 },
-                "episodes": [shown[index].copy() for index in episodes],
+                "episodes": [shown[index].copy() for index in episodes if index not in self.hidden_episodes],
             }
 
     def _describe_episodes(self, indices: list[int]) -> None:

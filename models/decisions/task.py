@@ -1,7 +1,7 @@
 """The decisions task: at each B close, call the outcome of the question or say why not."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, reduce
 from operator import itemgetter
@@ -105,6 +105,11 @@ class DecisionTask(Task):
             self._add_evidence(records, decided, reasons, batch.abstentions)
         published = {row: record for row, record in records.items() if batch.abstentions or not reasons[row]}
         return Answers(published, outcomes, Counter(filter(None, reasons)))
+
+    def hide_series(self, names: Collection[str]) -> set[int]:
+        """Keeps the names of these deleted series out of the evidence. Returns the rows of their episodes."""
+        self._evidence.hide_series(names)
+        return self._evidence.hidden_episodes
 
     def warm_up(self, batch: TaskInput) -> None:
         self.step(batch, OutcomeTracker())

@@ -57,6 +57,15 @@ class FetchResult(NamedTuple):
     out_of_range: bool = False
     """Whether the partition does not hold `start`."""
 
+    def until(self, offset: int) -> "FetchResult":
+        """Returns the part before an offset, which must lie after `start`."""
+        if offset >= self.end:
+            return self
+        spans = self.messages.spans
+        count = int(np.searchsorted(spans[:, OFFSET], offset))
+        oversized = self.messages.oversized if count else 0
+        return self._replace(end=offset, messages=self.messages._replace(spans=spans[:count], oversized=oversized))
+
 
 FetchResults = dict[TopicPartition, FetchResult]
 
@@ -319,6 +328,4 @@ def _truncate(result: FetchResult, size_bytes: int) -> FetchResult:
     """Keeps the first messages that fit in this size, and at least one."""
     spans = result.messages.spans
     count = max(1, int(np.searchsorted(spans[:, END], spans[0, START] + size_bytes, side="right")))
-    if count == len(spans):
-        return result
-    return result._replace(end=int(spans[count, OFFSET]), messages=result.messages._replace(spans=spans[:count]))
+    return result if count == len(spans) else result.until(int(spans[count, OFFSET]))

@@ -16,7 +16,7 @@ from ...schemas.settings import Kafka
 from ...schemas.time import MINUTE_US, Span
 from .client import BROKER_TIMEOUT_S, client_settings, event_loop, obey_throttling, throttling
 
-ProducerRecord = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]
+ProducerRecord = tuple[bytes | None, bytes | None, Sequence[tuple[str, bytes]]]
 """A key, a value and headers."""
 
 TopicWriter = Callable[[Mapping[int, Iterable[ProducerRecord]]], None]

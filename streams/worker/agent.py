@@ -20,6 +20,7 @@ from .libraries import ActiveLibraries, ActiveStandaloneTasks
 from .partition import Partition
 from .partition_manager import PartitionManager, StoreOpener
 from .topic_monitor import TopicMonitor
+from .upkeep import Targets, Upkeep
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +69,9 @@ class Agent:
         self._standalone = standalone
         self._topic_monitor = topic_monitor
         self._watchdog = watchdog
-        self._backfill_token = libraries.registry.backfill_token
+        self._targets = self._read_targets()
         self._lock = asyncio.Lock()
+        self._upkeep = Upkeep(manager, self._lock)
         self._handed_over = asyncio.Event()
         """Clear while a fetched batch is on its way through Faust to `run`."""
         self._handed_over.set()
@@ -89,6 +91,7 @@ class Agent:
                     if control and control.last_stable_offset > self._libraries.offset:
                         await self._swap_libraries()
                     # 2. Ticks to bars, windows and records. All of it stays in memory for now.
+                    # Rebuilds, deletes and resets start here, and go on beside this loop.
                     await self._process_batch(batch)
                     # 3. Heartbeats for silent series, once no partition can be hiding their ticks.
                     if cutoff_us := self._topic_monitor.take_heartbeat_cutoff_us(self._idle_us):
@@ -108,11 +111,14 @@ class Agent:
             async with asyncio.timeout(_HANDOVER_TIMEOUT_S):
                 await self._handed_over.wait()
         async with self._lock:
+            partitions = self._manager.partitions
             offsets = {
                 TopicPartition(self._ticks_topic, number): partition.progress.offset
-                for number, partition in self._manager.partitions.items()
+                for number, partition in partitions.items()
+                if not self._upkeep.is_paused(partition)
             }
-        if not offsets:
+            first = min(partitions, default=None)
+        if first is None:
             await self._wait_for_partitions()
             return None
 
@@ -124,7 +130,7 @@ class Agent:
             self._watchdog.expect(READING_TICKS)
         self._update_lag(batch)
         self._handed_over.clear()
-        return TP(*min(offsets)), batch
+        return TP(self._ticks_topic, first), batch
 
     async def reassign(self, active: set[int], standby: set[int], open_store: StoreOpener) -> None:
         """Releases every partition, and starts to restore those of the new assignment."""
@@ -146,42 +152,42 @@ class Agent:
 
     async def _swap_libraries(self) -> None:
         await self._libraries.catch_up()
-        self._backfill_token = self._libraries.registry.backfill_token
         self._watchdog.expect(READING_TICKS, _COMPILE_TIMEOUT_S)
         self._router = await self._libraries.build_router(self._bars_layout)
         await asyncio.to_thread(self._standalone.update, self._libraries.registry.records)
+        self._targets = self._read_targets()
         self._watchdog.expect(READING_TICKS)
+
+    def _read_targets(self) -> Targets:
+        registry = self._libraries.registry
+        ticks = self._manager.ticks_info
+        changes = [change for change in registry.series_changes() if change.is_for(ticks.id, ticks.partitions)]
+        layout = self._router.layout if self._router else None
+        return Targets(layout, registry.backfill, changes, self._standalone.tasks)
 
     async def _process_batch(self, batch: FetchBatch) -> None:
         deadline = time.monotonic() + _MAX_BATCH_S
         for source, fetched in batch.items():
             partition = self._manager.partitions.get(source.partition)
             if partition and time.monotonic() < deadline:
-                await self._rebuild_windows_if_stale(partition)
-                await self._process(partition, fetched)
-                if fetched.out_of_range:
-                    await self._manager.skip_deleted_ticks(partition)
-
-    async def _rebuild_windows_if_stale(self, partition: Partition) -> None:
-        """Windows are stale if the library has another layout, or if history has been backfilled."""
-        layout = self._router.layout if self._router else partition.layout
-        if layout != partition.layout or self._backfill_token != partition.progress.backfill:
-            self._watchdog.done(READING_TICKS)  # rebuilding has a timer of its own
-            await self._manager.rebuild_windows(partition, layout, self._backfill_token, self._standalone.tasks)
-            self._watchdog.expect(READING_TICKS)
+                limit = self._upkeep.offset_limit(partition, self._targets)
+                if limit > partition.progress.offset:
+                    await self._process(partition, fetched.until(limit))
+                    if fetched.out_of_range:
+                        await self._manager.skip_deleted_ticks(partition)
 
     async def _process(self, partition: Partition, fetched: FetchResult) -> None:
         """Drives `Partition.process` to its end, and reads for it any stored bars that it asks for."""
         router = self._router or partition.empty_router
         steps = partition.process(fetched, router, time.time_ns() // 1000, self._standalone.tasks)
-        keys = next(steps, None)
-        while keys:
-            log.info(f"reading the stored bars of {len(keys):,} series whose clock may have been wrong")
+        wanted = next(steps, None)
+        while wanted:
+            log.info(f"reading the stored bars of {len(wanted):,} series that have come back, or had a wrong clock")
             self._watchdog.done(READING_TICKS)  # this read has a timer of its own
-            records = await self._manager.read_stored_bars(partition.number, keys)
+            archive = await self._manager.stored_bars.latest(partition, wanted)
             self._watchdog.expect(READING_TICKS)
             try:
-                keys = steps.send(records)
+                wanted = steps.send(archive)
             except StopIteration:
                 return
 

@@ -38,8 +38,8 @@ async def commit(partition: Partition, producer: AIOKafkaProducer, topic_info: M
     for (topic, number), records in partition.outbox.records.items():
         sends, _ = await send_batches(producer, topic, number % topic_info[topic].partitions, records)
         record_sends += sends
-    # 2. The state, whose last record holds the offset of the next tick.
-    changes = ((key, value, ()) for key, value in partition.changes())
+    # 2. The state, whose last record holds the offset of the next tick. Compaction removes a key only after a null.
+    changes = ((key, value or None, ()) for key, value in partition.changes())
     state_sends, last_batch_size = await send_batches(producer, topics.state, partition.number, changes)
     # 3. The group's offset. Workers resume from the state's, but this one shows lag to each other and to Kafka's tools.
     offsets = {TopicPartition(topics.ticks, partition.number): partition.progress.offset}

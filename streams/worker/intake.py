@@ -21,7 +21,7 @@ from .series_cache import NOT_CACHED
 # A tick's destination is its series' row in this partition, or one of these.
 ELSEWHERE = NOT_CACHED  # another partition
 EVERYWHERE = -2  # every partition, for an event or known values of every series
-REJECTED = -3
+REJECTED = -3  # or, for a heartbeat of an unknown series, ignored
 # These two occur only inside `route`.
 _BAD_NAME = -4
 _NO_ROOM = -5
@@ -54,10 +54,15 @@ class Intake:
     read_at: float
     """When decoding began, on the monotonic clock."""
     standalone: Mapping[str, StandaloneTask]
-    stored_bars: BarArchive | None = None
-    """Bars that were read for rewinds. A series' bars are read once in a fetch, however often its clock jumps."""
-    keys_read: set[bytes] = field(default_factory=set)
-    """The series whose committed bars are in `stored_bars`."""
+    stored_bars: dict[bytes, tuple[int, BarArchive]] = field(default_factory=dict)
+    """By series, the time that its committed bars were read for in a rewind, and an archive that has them."""
+
+    def has_bars_of(self, key: bytes, from_us: int) -> bool:
+        """Whether `stored_bars` will do for a rewind to this time, as a series' clock may jump often in one fetch."""
+        if key not in self.stored_bars:
+            return False
+        read_from_us, archive = self.stored_bars[key]
+        return read_from_us <= from_us or key.decode() not in archive.cuts_us
 
     @cached_property
     def written_us(self) -> np.ndarray:
@@ -105,13 +110,14 @@ def route(
     decoded: DecodedTicks,
     number: int,
     partitions: int,
-    admit: Callable[[bytes], int | None],
+    admit: Callable[[bytes, bool], int | None],
     cached_rows: np.ndarray,
 ) -> np.ndarray:
     """Returns the destination of each tick that partition `number` has fetched, and adds its rejects to `decoded`.
 
     `cached_rows` has the row of each of `decoded.names`, or NOT_CACHED, and is changed in place. `admit` gives a row
-    to a series of this partition that is not in memory, or returns None if there is no room.
+    to a series of this partition that is not in memory, or returns None if there is no room. It is told whether the
+    series may be new. One that has only heartbeats may not: they would bring back a series that has just been deleted.
     """
     is_tick = np.ones(len(decoded.series), bool)
     is_tick[[*decoded.events, *decoded.known]] = False
@@ -126,8 +132,11 @@ def route(
     is_foreign = decoded.hashes % partitions != number
     needs_resolving = _unresolved_names(decoded.names, cached_rows, is_foreign)[decoded.series]
     needs_resolving[rejected] = False
-    for name in dict.fromkeys(decoded.series[needs_resolving].tolist()):
-        cached_rows[name] = _resolve(decoded.names[name], is_foreign[name], admit)
+    unresolved = np.flatnonzero(needs_resolving)
+    is_heartbeat = is_tick[unresolved] & np.isnan(decoded.values[unresolved]).all(axis=1)
+    may_be_new = set(decoded.series[unresolved[~is_heartbeat]].tolist())
+    for name in dict.fromkeys(decoded.series[unresolved].tolist()):
+        cached_rows[name] = _resolve(decoded.names[name], is_foreign[name], name in may_be_new, admit)
 
     destinations = cached_rows[decoded.series]
     destinations[rejected] = REJECTED
@@ -148,7 +157,7 @@ def _unresolved_names(names: list[bytes], cached_rows: np.ndarray, is_foreign: n
     return is_unresolved
 
 
-def _resolve(name: bytes, is_foreign: bool, admit: Callable[[bytes], int | None]) -> int:
+def _resolve(name: bytes, is_foreign: bool, may_be_new: bool, admit: Callable[[bytes, bool], int | None]) -> int:
     """Returns the destination of a series that is not in memory."""
     if name == _EVERY_SERIES:
         return EVERYWHERE
@@ -156,5 +165,7 @@ def _resolve(name: bytes, is_foreign: bool, admit: Callable[[bytes], int | None]
         return _BAD_NAME
     if is_foreign:
         return ELSEWHERE
-    row = admit(name)
-    return _NO_ROOM if row is None else row
+    row = admit(name, may_be_new)
+    if row is None:
+        return _NO_ROOM if may_be_new else REJECTED
+    return row

@@ -16,6 +16,7 @@ from ...schemas.settings.mining import DEFAULT_QUESTION
 from ...schemas.tasks import STANDALONE_TASKS
 from ...schemas.time import SECOND_US
 from ...schemas.topics import Acl
+from ..deletions import Deletions
 from ..kafka.admin import TopicInfo, connect
 from ..kafka.fetch import Fetcher
 from ..kafka.security import NotAllowed, access_denied, missing_acls
@@ -146,6 +147,10 @@ class ActiveLibraries:
             self._report(active)
             self._active = active
         self._task_sets = {library.id: self._task_sets[library.id] for library in self._active.values()}
+        deletions = Deletions.of(self.registry)
+        for library in self._active.values():
+            decisions = self._task_sets[library.id].decisions.tasks[library.question.name]
+            decisions.hide_series(deletions.hidden_in(library))
         return LibraryRouter(*self._task_sets.values()) if self._task_sets else None
 
     def _load(self, library_id: str) -> Library:

@@ -1,6 +1,6 @@
 """Which alarms of a partition's series are open, for the gauges."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ...models.decisions.monitor import MonitorState, decode_monitor_state
 from ...models.engine_state import EngineState
@@ -37,6 +37,11 @@ class OpenAlarms:
         final = state.outcome_tracker
         for series in final.changed | state.early_closes.changed:
             self._put(series, state.early_closes.states.get(series) or final.states.get(series))
+
+    def forget(self, series: Iterable[str]) -> None:
+        """Ends the alarms of series that have been deleted or reset."""
+        for name in series:
+            self._put(name, None)
 
     def current(self, now_us: int, step_us: int) -> Iterator[tuple[str, str]]:
         """Yields the question and the series of each alarm that has not lapsed."""

@@ -68,9 +68,23 @@ class Outbox:
         """Adds known values, which are stored among the bars too."""
         self._add(self._topics.bars, self._number, [series.encode()] * len(records), records)
 
-    def unsent_bars(self, keys: set[bytes]) -> list[bytes]:
-        """Returns the buffered records of the bars topic that have these keys."""
-        return [value for key, value, _ in self.records.get((self._topics.bars, self._number), ()) if key in keys]
+    def add_tombstones(self, keys: list[bytes]) -> None:
+        """Adds the records that delete these series' bars, events and known values."""
+        if keys:
+            self.records[self._topics.bars, self._number] += ((key, None, ()) for key in keys)
+
+    @property
+    def bars(self) -> list[ProducerRecord]:
+        """The buffered records of the bars topic."""
+        return self.records.get((self._topics.bars, self._number), [])
+
+    def unsent_bars(self, keys: list[bytes]) -> dict[bytes, list[bytes]]:
+        """Returns the values of those records that have each of these keys."""
+        by_key: dict[bytes, list[bytes]] = {key: [] for key in keys}
+        for key, value, _ in self.bars:
+            if key in by_key and value:
+                by_key[key].append(value)
+        return by_key
 
     # The ticks topic
 

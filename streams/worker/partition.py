@@ -1,28 +1,29 @@
 """One partition of the ticks: fetched messages in, records and changed state out."""
 
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
 
-from ...models.bars import NEVER, Bars, Ticks
+from ...models.bars import Bars, Ticks
 from ...models.bars.admission import COUNTED, DEFERRED, DISPROVED, FUTURE, HELD, LATE, MARKET_CLOSED, STRAY
 from ...models.bars.open_bars import FINAL, STORE
 from ...models.bars.resample import RewindRequest
 from ...models.bars.tables import COUNT
 from ...models.engine import Engine, split_after
 from ...models.events import EVERY_SERIES, MAX_NAMES
-from ...models.known.log import KnownLog
-from ...models.standalone import BarInput, StandaloneTask
+from ...models.standalone import StandaloneTask
 from ...models.task_set import LibraryRouter, TaskSet
+from ...schemas.control import SeriesChange, series_hash
 from ...schemas.settings import Layout
 from ...schemas.ticks import DEFAULT_SERIES, MAX_REJECT_BYTES, RejectReason
-from ...schemas.time import HOUR_US, WEEK_US
-from ..bars_topic import BarArchive, encode_bars
-from ..decode import TickDecoder
+from ...schemas.time import HOUR_US
+from ..bars_index import BarsWanted
+from ..bars_topic import BarArchive, bars_to_fill, encode_bars
+from ..decode import DecodedTicks, TickDecoder
 from ..decode.decoder import join_into_arrays
 from ..kafka.batches import MAX_BATCH_BYTES, OFFSET, Messages
 from ..kafka.fetch import FetchResult
@@ -33,14 +34,23 @@ from .intake import ELSEWHERE, EVERYWHERE, Intake, PendingTicks, RawTick, route
 from .known_inputs import NO_ROOM, KnownInputs
 from .open_alarms import OpenAlarms
 from .outbox import Outbox
-from .series_cache import NOT_CACHED, SeriesCache
-from .state_format import PROGRESS_KEY, HeldTick, PartitionProgress, RejectedSeries, StateRecord, rejected_key
+from .rebuild import StoredInputs, WindowRebuilder
+from .series_cache import DORMANT_AFTER_US, NOT_CACHED, SeriesCache
+from .series_changes import deletion_records, reset_records, series_named_by
+from .state_format import (
+    PROGRESS_KEY,
+    HeldTick,
+    PartitionProgress,
+    RejectedSeries,
+    StateRecord,
+    change_key,
+    rejected_key,
+)
 from .store import StateStore
 
-Steps = Generator[set[bytes], list[bytes], None]
-"""Work that may pause to ask for stored bars: it yields series' keys, and is sent their records from the bars topic."""
+Steps = Generator[dict[bytes, BarsWanted], BarArchive, None]
+"""Work that may pause to ask for stored bars: it yields what it wants of some series, and is sent those committed."""
 
-_DORMANT_AFTER_US = WEEK_US
 _RECOUNT_INTERVAL_US = HOUR_US
 _MAX_SLOW_TICKS = 50_000  # a fetch of junk could hold millions, and each is a reject in memory
 
@@ -104,15 +114,22 @@ class Partition:
         self.progress = PartitionProgress.read(saved) if saved else PartitionProgress(offset=first_offset)
         self.group_offset = self.progress.offset
         """The group's committed offset. At the start it is behind the state's if Kafka has let it expire."""
+        self._began_at = 0 if saved else first_offset
         self._decoder = TickDecoder(config.layout)
         self._engine = Engine(config.layout, config.lateness_us, config.app, config.max_ahead_us)
         if self.progress.layout:
-            self._engine.rebuild_windows(self.progress.layout, Bars.none(len(config.layout.channels)))
-        self.cache = SeriesCache(self._engine, store, self.progress.holes)
+            self._engine.set_layout(self.progress.layout)
+        self.cache = SeriesCache(self._engine, store, self.progress)
         self._known_inputs = KnownInputs(self._engine, self.progress)
+        self._rebuilder = WindowRebuilder(self._engine, self.cache, self._known_inputs, self.progress, self._admit_own)
         self.rejected = RejectedSeries(store.get(rejected_key(number)), config.layout.layers.step.us)
         self.alarms = OpenAlarms(store)
         self.outbox = Outbox(config.app, number)
+        self.bars_written = 0
+        """How many records it has committed to the bars topic since it was restored."""
+        self.new_bars: dict[bytes, list[bytes]] = {}
+        """Each of those that has one of these keys is added here, for a rebuild that is under way."""
+        self._written: dict[bytes, bytes] = {}
         self._was_rebuilt = False
         self._last_recount_us = 0
 
@@ -131,13 +148,23 @@ class Partition:
         """A router with no library, to process with until one is published."""
         return LibraryRouter(TaskSet.of(self.layout))
 
+    @property
+    def _bars_to_fill(self) -> int:
+        return bars_to_fill(self.layout, self.config.layout)
+
+    def is_own(self, key: bytes) -> bool:
+        """Whether a key of the bars topic is that of one of this partition's series, or `*`."""
+        return key == EVERY_SERIES.encode() or (
+            bool(key) and home_partition(key, self.config.partitions) == self.number
+        )
+
     def process(
         self, fetched: FetchResult, router: LibraryRouter, now_us: int, standalone: Mapping[str, StandaloneTask] = {}
     ) -> Steps:
         """Processes a fetch as it is iterated. There must be no checkpoint before it has ended.
 
-        A fetch that does not start at this partition's offset is ignored. One that is full of junk is processed only
-        in part, and the next fetch brings the rest.
+        A fetch that does not start at this partition's offset is ignored. One that is full of junk or of series that
+        are not in memory is processed only in part, and the next fetch brings the rest.
         """
         if fetched.start != self.progress.offset:
             return
@@ -148,8 +175,11 @@ class Partition:
         elif len(messages.spans):
             read_at = time.monotonic()
             decoded = self._decoder.decode(messages, _MAX_SLOW_TICKS)
+            if next_offset := self._offset_with_too_many_series(decoded):
+                messages = fetched.until(next_offset).messages
+                decoded = self._decoder.decode(messages, _MAX_SLOW_TICKS)
             yield from self._process_decoded(Intake(messages, decoded, router, now_us, read_at, standalone))
-            next_offset = decoded.stopped_at or next_offset
+            next_offset = decoded.stopped_at or next_offset or fetched.end
         self.progress.offset = next_offset
 
     def send_heartbeats(self, cutoff_us: int) -> None:
@@ -162,6 +192,7 @@ class Partition:
 
     def changes(self) -> Iterator[StateRecord]:
         """Yields the state that has changed since the last checkpoint, ending with the progress record."""
+        yield from self._written.items()
         yield from self.cache.changes()
         if self.rejected.has_changed:
             yield rejected_key(self.number), bytes(self.rejected)
@@ -174,6 +205,11 @@ class Partition:
         self.cache.mark_saved()
         self.rejected.has_changed = False
         self._was_rebuilt = False
+        self._written = {}
+        self.bars_written += len(self.outbox.bars)
+        for key, value, _ in self.outbox.bars if self.new_bars else ():
+            if key in self.new_bars and value:
+                self.new_bars[key].append(value)
         self.group_offset = self.progress.offset
         self.outbox.publish_metrics()
         self.outbox = Outbox(self.config.app, self.number)
@@ -182,56 +218,87 @@ class Partition:
         """Moves past ticks that were deleted unread. All windows start afresh, as any of them may lack ticks."""
         self.outbox.counts[metrics.LOST] += offset - self.progress.offset
         self.progress.offset = offset
-        self._reset_windows()
+        self.progress.holes += 1
+        self.progress.rebuilds_on_load = False
+        self.cache.reset_windows()
 
-    def rebuild_windows(self, layout: Layout, backfill_token: str, archive: BarArchive, now_us: int) -> Bars:
-        """Replaces all windows with ones of this layout, filled from the archive. Series that it lacks warm up again.
+    # Upkeep
 
-        There must be nothing unsaved. Returns the archive's final bars, for `catch_up`.
-        """
-        self.progress.layout = layout
-        self.progress.backfill = backfill_token
-        self._reset_windows()
-        rows = self._admit_own([name.encode() for name in archive.names], now_us)
-        bars = archive.bars()
-        bars = replace(bars, series=rows[bars.series])
-        bars = bars[bars.series != NOT_CACHED]
-        last_ticks_us = {
-            row: archive.last_ticks_us.get(name, NEVER) for row, name in zip(rows.tolist(), archive.names, strict=True)
-        }
-        final = self._engine.rebuild_windows(layout, bars, last_ticks_us)
-        self.cache.mark_ticked(bars.series)
-        self.cache.mark_bar_closed(bars.series)
-        for series, name, time_us in sorted(archive.events):
-            if series == EVERY_SERIES or series.encode() in self.cache:
-                self._engine.state.events.add_within_limits(series, name, time_us)
-        self._known_inputs.advance_clock(bars)
-        self._add_stored_known(archive.known.log(), now_us)
+    def write(self, records: Mapping[bytes, bytes]) -> None:
+        """Has the next checkpoint write these records of the state, whatever else it has."""
+        self._written |= records
         self._was_rebuilt = True
-        return final
 
-    def catch_up(self, standalone: Mapping[str, StandaloneTask], stored: Bars) -> Iterator[None]:
-        """Shows stored bars to the standalone tasks. It yields after each series, as all of them may take minutes."""
-        engine = self._engine
-        for _, bars in BarInput(stored, engine.names).by_series() if standalone else ():
-            for name, task in standalone.items():
-                task.catch_up(BarInput(bars, engine.names, engine.app), engine.state.by_task[name])
-            yield
+    def discard_windows(self, layout: Layout) -> None:
+        """See `WindowRebuilder.discard_windows`. There must be nothing unsaved."""
+        self._rebuilder.discard_windows(layout)
+        vars(self).pop("empty_router", None)
+        self._was_rebuilt = True
 
-    def _add_stored_known(self, stored: KnownLog, now_us: int) -> None:
-        owners = sorted({series for series, _, _ in stored} - {EVERY_SERIES})
-        rows = self._admit_own([series.encode() for series in owners], now_us)
-        self.cache.mark_ticked(rows[rows != NOT_CACHED])
-        own_rows = {series: row for series, row in zip(owners, rows.tolist(), strict=True) if row != NOT_CACHED}
-        self._known_inputs.add_stored(stored, own_rows, now_us)
+    def rebuild(
+        self,
+        keys: list[bytes],
+        archive: BarArchive,
+        now_us: int,
+        standalone: Mapping[str, StandaloneTask] = {},
+        corrected: Collection[bytes] = (),
+    ) -> None:
+        """Builds these series' windows from the archive, and from the bars that they have closed since it was read."""
+        own = archive.of_series(key.decode() for key in keys)
+        own.add(chain.from_iterable(self.new_bars.get(key, ()) for key in keys))
+        own.add(chain.from_iterable(self.outbox.unsent_bars(keys).values()))
+        self._rebuilder.rebuild(keys, own, now_us, standalone, corrected)
+        self._was_rebuilt = True
+
+    def add_inputs(self, inputs: StoredInputs, now_us: int) -> None:
+        """Adds a backfill's events and known values."""
+        self._rebuilder.add_inputs(inputs, now_us)
+        self._was_rebuilt = True
+
+    def apply_change(self, change: SeriesChange) -> int:
+        """Deletes or resets series, and returns how many.
+
+        There must be nothing unsaved, the index must be up to date, and a checkpoint must come before the next tick.
+        """
+        is_older_than_state = change.offsets[self.number] < self._began_at
+        keys = [] if is_older_than_state else series_named_by(change, self.store)
+        self.cache.drop(keys)
+        self.alarms.forget(key.decode() for key in keys)
+        hashes = set(change.series)
+        self.rejected.forget(lambda key: series_hash(key) in hashes)
+        if change.action == "delete":
+            self.write(dict(chain.from_iterable(deletion_records(self.store, key) for key in keys)))
+            self.outbox.add_tombstones(keys)
+            self.progress.series = max(0, self.progress.series - len(keys))
+        else:
+            self.write(dict(reset_records(self.store, keys, self.config.layout, self.progress.indexed)))
+        self.write({change_key(change.id): b"%d" % len(keys)})
+        return len(keys)
 
     # The path of a tick
+
+    def _offset_with_too_many_series(self, decoded: DecodedTicks) -> int:
+        """Returns where to stop, so that a flood of names is never in memory all at once. 0 if there is no need."""
+        limit = self.cache.max_young
+        if len(decoded.names) <= limit:
+            return 0
+        is_own = decoded.hashes % self.config.partitions == self.number
+        is_uncached = is_own & (self.cache.rows_of(decoded.names) == NOT_CACHED)
+        if np.count_nonzero(is_uncached) <= limit:
+            return 0
+        numbers, firsts = np.unique(decoded.series, return_index=True)
+        firsts = np.sort(firsts[is_uncached[numbers]])
+        offsets = decoded.raw.spans[:, OFFSET]
+        return int(max(offsets[firsts[limit]], offsets[0] + 1)) if len(firsts) > limit else 0
 
     def _process_decoded(self, intake: Intake) -> Steps:
         """Routes each tick of a fetch, and then rejects, forwards or processes it."""
         decoded = intake.decoded
         admit = partial(self._admit, now_us=intake.now_us)
-        destinations = route(decoded, self.number, self.config.partitions, admit, self.cache.rows_of(decoded.names))
+        rows = self.cache.rows_of(decoded.names)
+        destinations = route(decoded, self.number, self.config.partitions, admit, rows)
+        if stale := self.cache.stale_keys(rows[rows >= 0]):
+            self.rebuild(stale, (yield dict.fromkeys(stale, BarsWanted(self._bars_to_fill))), intake.now_us)
         for index, (reason, detail) in sorted(decoded.rejected.items()):
             self._reject_unusable(intake, index, reason, detail)
         # Events split the fetch, since a decision may see only what came before it. So do the known values of `*`.
@@ -397,20 +464,25 @@ class Partition:
 
     def _rewind(self, intake: Intake, rewinds: dict[int, RewindRequest], offsets: list[int]) -> Steps:
         """Retracts the bars that wrong clocks made. Their rejects cite `offsets`: each series' first right tick."""
-        keys = {self.cache.keys[row] for row in rewinds}
-        if intake.stored_bars is None:
-            intake.stored_bars = BarArchive(self.config.layout)
-        if unread := keys - intake.keys_read:
-            intake.stored_bars.add((yield unread))
-            intake.keys_read |= unread
-        intake.stored_bars.add(self.outbox.unsent_bars(keys))
-        by_series = intake.stored_bars.bars_by_series()
-        for (row, request), offset in zip(rewinds.items(), offsets, strict=True):
-            stored = by_series.get(self._engine.names[row], Bars.none(len(self.config.layout.channels)))
+        wanted = {}
+        for row, request in rewinds.items():
+            key = self.cache.keys[row]
+            from_us = min(request.resume_us, request.retract_from_us or request.resume_us)
+            if not intake.has_bars_of(key, from_us):
+                wanted[key] = BarsWanted(self._bars_to_fill, from_us)
+        if wanted:
+            archive = yield wanted
+            intake.stored_bars |= {key: (each.from_us, archive) for key, each in wanted.items()}
+        keys = [self.cache.keys[row] for row in rewinds]
+        unsent = self.outbox.unsent_bars(keys)
+        for (row, request), key, offset in zip(rewinds.items(), keys, offsets, strict=True):
+            own = intake.stored_bars[key][1].of_series([key.decode()])
+            own.add(unsent[key])
+            stored = own.bars()
             stored = replace(stored, series=np.full(len(stored), row))
             retracted = self._engine.rewind(row, request, stored, intake.now_us)
             if retracted is not None:
-                self.cache.mark_rewound(row)
+                self.cache.mark_rebuilt(np.array([row]))
                 self._retract(intake, self.cache.keys[row], retracted, stored, offset)
 
     def _retract(self, intake: Intake, key: bytes, retracted: Bars, stored: Bars, offset: int) -> None:
@@ -447,14 +519,14 @@ class Partition:
 
     # Series
 
-    def _admit(self, key: bytes, now_us: int) -> int | None:
-        """Returns a row for a series that is not in memory, or None if it is new and --max-series is reached."""
-        if (row := self.cache.load(key)) is not None:
+    def _admit(self, key: bytes, may_be_new: bool, now_us: int) -> int | None:
+        """Returns a row for a series that is not in memory, or None if it is new and may not be, or has no room."""
+        if (row := self.cache.load(key)) is not None or not may_be_new:
             return row
         progress = self.progress
         if progress.series >= self.config.max_series and now_us - self._last_recount_us >= _RECOUNT_INTERVAL_US:
             # A dormant series gives up its place but keeps its state, so it can always come back.
-            progress.series = self.cache.count_active(since_us=now_us - _DORMANT_AFTER_US)
+            progress.series = self.cache.count_active(since_us=now_us - DORMANT_AFTER_US)
             self._last_recount_us = now_us
         if progress.series >= self.config.max_series:
             return None
@@ -466,10 +538,6 @@ class Partition:
         rows = self.cache.rows_of(keys)
         for index, key in enumerate(keys):
             if rows[index] == NOT_CACHED and home_partition(key, self.config.partitions) == self.number:
-                row = self._admit(key, now_us)
+                row = self._admit(key, True, now_us)
                 rows[index] = NOT_CACHED if row is None else row
         return rows
-
-    def _reset_windows(self) -> None:
-        self.progress.holes += 1
-        self.cache.reset_windows(self.progress.holes)

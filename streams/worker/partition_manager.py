@@ -3,15 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from aiokafka import AIOKafkaProducer
 
-from ...models.standalone import StandaloneTask
 from ...schemas.errors import TercetError
-from ...schemas.settings import Layout, Running
+from ...schemas.settings import Running
 from ..kafka.admin import Cluster, TopicInfo
 from ..kafka.fetch import Fetcher, TransactionBudget
 from ..kafka.produce import transactional_producer
@@ -21,6 +20,7 @@ from .checkpoint import CheckpointSchedule, commit
 from .partition import Partition, PartitionConfig
 from .recovery import Restorer
 from .store import DamagedStore, StateStore
+from .stored_bars import StoredBars
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class PartitionManager:
     """Owns this worker's partitions, from their assignment to their release, and does their I/O with Kafka.
 
     Each active partition has a transactional producer of its own. Restores run in the background. All else is
-    called by the agent, under its lock, so that no partition changes while it is committed.
+    called under the agent's lock, so that no partition changes while it is committed.
     """
 
     def __init__(
@@ -56,6 +56,8 @@ class PartitionManager:
         """The numbers of the active partitions. None while the group rebalances."""
         self.partitions: dict[int, Partition] = {}
         """Those of them whose state is restored."""
+        self.stored_bars = StoredBars(cluster, fetcher, topic_info[cluster.topics.bars], watchdog)
+        self.ticks_info = topic_info[cluster.topics.ticks]
         self._running = running
         self._cluster = cluster
         self._topic_info = topic_info
@@ -66,6 +68,7 @@ class PartitionManager:
         self._memory_limit_bytes = running.series_memory_mb << 20
         self._producers: dict[int, AIOKafkaProducer] = {}
         self._restores: list[asyncio.Task] = []
+        self._jobs: dict[int, asyncio.Task] = {}
 
     @property
     def is_ready(self) -> bool:
@@ -83,16 +86,18 @@ class PartitionManager:
         log.info(f"assigned partitions {sorted(active)}" + (f", standing by for {sorted(standby)}" if standby else ""))
 
     async def release(self) -> None:
-        """Cancels any restores, commits what has been processed, and gives up every partition."""
+        """Cancels any restores and jobs, commits what has been processed, and gives up every partition."""
         self.assigned = None
-        for restore in self._restores:
-            restore.cancel()
-        await asyncio.gather(*self._restores, return_exceptions=True)
+        tasks = [*self._restores, *self._jobs.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         with suppress(DamagedStore):  # all is committed, and the damage is met again when the store is next used
             await self.checkpoint()
         producers = self._producers.values()
         self._producers = {}
         self._restores = []
+        self._jobs = {}
         self.partitions = {}
         await asyncio.gather(*(producer.stop() for producer in producers))
 
@@ -102,10 +107,20 @@ class PartitionManager:
         try:
             yield
         except DamagedStore as damage:
-            damaged = [number for number, partition in self.partitions.items() if partition.store.is_damaged]
-            for number in damaged:
-                del self.partitions[number]
-                self._restores.append(asyncio.create_task(self._restore_damaged(number, str(damage))))
+            self.restore_damaged_stores(damage)
+
+    def restore_damaged_stores(self, damage: DamagedStore) -> None:
+        """Restarts each partition whose store is damaged from its last checkpoint."""
+        for number in [number for number, partition in self.partitions.items() if partition.store.is_damaged]:
+            del self.partitions[number]
+            if job := self._jobs.get(number):
+                job.cancel()
+            self._restores.append(asyncio.create_task(self._restore_damaged(number, str(damage))))
+
+    def start_job(self, partition: Partition, job: Coroutine[None, None, None]) -> asyncio.Task:
+        """Runs work on a partition in the background, for as long as this worker has that partition."""
+        self._jobs[partition.number] = asyncio.create_task(job)
+        return self._jobs[partition.number]
 
     async def _restore_active(self, number: int) -> None:
         started = time.monotonic()
@@ -145,6 +160,7 @@ class PartitionManager:
         """Checkpoints if the schedule or a limit calls for it. `lagging` has the partitions with a backlog."""
         partitions = list(self.partitions.values())
         is_at_limit = self._budget.is_spent or self._memory_bytes() > self._memory_limit_bytes
+        is_at_limit |= any(partition.cache.has_many_young for partition in partitions)
         if is_at_limit or self._schedule.is_due(partitions, in_backlog=bool(lagging)):
             await self.checkpoint()
         elif lagging:
@@ -203,28 +219,3 @@ class PartitionManager:
             partition.skip_to(start)
         elif offset > end:
             raise TercetError(f"partition {number} of {topic} ends before offset {offset}, which was already read")
-
-    async def rebuild_windows(
-        self, partition: Partition, layout: Layout, backfill_token: str, standalone: Mapping[str, StandaloneTask]
-    ) -> None:
-        """Builds a partition's windows again from the bars topic. A crash before the end leaves the old ones."""
-        number = partition.number
-        await self.checkpoint()  # so that the topic has every bar
-        with self._watchdog.watching(f"rebuilding the windows of partition {number}") as on_progress:
-            lookback = max((task.lookback for task in standalone.values()), default=0)
-            archive = await self._restorer.read_recent_bars(self._bars_partition(number), layout, lookback, on_progress)
-            stored = partition.rebuild_windows(layout, backfill_token, archive, time.time_ns() // 1000)
-            for _ in partition.catch_up(standalone, stored):
-                on_progress()
-                await asyncio.sleep(0)
-        await self.checkpoint()
-        log.info(f"partition {number} has built its windows for {layout.layers} from {self._cluster.topics.bars}")
-
-    async def read_stored_bars(self, number: int, keys: Collection[bytes]) -> list[bytes]:
-        """Returns the bars topic's committed records for some series of a partition, oldest first."""
-        with self._watchdog.watching(f"reading the bars of partition {number}") as on_progress:
-            return await self._restorer.read_bars_of(self._bars_partition(number), keys, on_progress)
-
-    def _bars_partition(self, number: int) -> int:
-        """The bars topic may have fewer partitions than the ticks."""
-        return number % self._topic_info[self._cluster.topics.bars].partitions

@@ -1,16 +1,15 @@
-"""Reads a worker's state back from Kafka: the state header at start-up, then each partition's changelog and bars."""
+"""Reads a worker's state back from Kafka: the state header at start-up, then each partition's changelog."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NoReturn
 
 from aiokafka import TopicPartition
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Arrival, Layout, Options
-from ..bars_topic import BarArchive, bars_to_fill
 from ..kafka.admin import Cluster, TopicInfo, check_partition_count
 from ..kafka.fetch import Fetcher
 from ..kafka.produce import produce
@@ -18,7 +17,14 @@ from ..registry import layout_differences
 from ..watchdog import Watchdog
 from .libraries import ActiveLibraries
 from .partition import Partition, PartitionConfig
-from .state_format import HEADER_PARTITION, HEADER_PREFIX, PROGRESS_KEY, PartitionProgress, StateHeader
+from .state_format import (
+    HEADER_PARTITION,
+    HEADER_PREFIX,
+    PROGRESS_KEY,
+    UNKNOWN_BACKFILL,
+    PartitionProgress,
+    StateHeader,
+)
 from .store import StateStore
 
 log = logging.getLogger(__name__)
@@ -28,7 +34,6 @@ OnProgress = Callable[[], None]
 
 _LIBRARY_POLL_INTERVAL_S = 0.2
 _STANDBY_INTERVAL_S = 1.0
-_MAX_KEYS_TO_SEARCH = 8  # with more, searching a fetch's bytes for each costs about as much as going through it
 
 
 async def resolve_layout(
@@ -111,7 +116,7 @@ async def _read_header(fetcher: Fetcher, topic: str, partitions: int, on_progres
 
 
 class Restorer:
-    """Reads the changelog into a partition's local store, and the bars topic for its windows."""
+    """Reads the changelog into a partition's local store."""
 
     def __init__(self, config: PartitionConfig, cluster: Cluster, fetcher: Fetcher) -> None:
         self._config = config
@@ -157,28 +162,6 @@ class Restorer:
             await self._apply_changelog(number, store, end=None, on_progress=lambda: None)
             await asyncio.sleep(_STANDBY_INTERVAL_S)
 
-    async def read_recent_bars(self, number: int, layout: Layout, least: int, on_progress: OnProgress) -> BarArchive:
-        """Returns enough bars of each series in one partition to fill windows of this layout, and `least` or more."""
-        topic = self._topics.bars
-        archive = BarArchive(layout, max(least, bars_to_fill(layout, self._config.layout)))
-        start, end = await self.offset_range(topic, number)
-        async for fetched in self._fetcher.read(TopicPartition(topic, number), start, end):
-            archive.add(value for _, value in fetched.messages.items())
-            on_progress()
-        return archive
-
-    async def read_bars_of(self, number: int, keys: Collection[bytes], on_progress: OnProgress) -> list[bytes]:
-        """Returns the committed values under these keys in one partition of the bars topic, in the log's order."""
-        topic = self._topics.bars
-        wanted = set(keys)
-        values: list[bytes] = []
-        start, end = await self.offset_range(topic, number)
-        async for fetched in self._fetcher.read(TopicPartition(topic, number), start, end):
-            if len(wanted) > _MAX_KEYS_TO_SEARCH or any(key in fetched.messages.data for key in wanted):
-                values += (value for key, value in fetched.messages.items() if key in wanted)
-            on_progress()
-        return values
-
     async def offset_range(self, topic: str, number: int) -> tuple[int, int]:
         """Returns the offsets at which one partition of a topic starts and ends."""
         return await asyncio.to_thread(self._cluster.offset_range, topic, number)
@@ -199,5 +182,5 @@ class Restorer:
         log.warning(f"{loss}: going on from the group's offset, {group_offset}")
         # The layout of the saved windows is unknown. A count of holes that none was saved under invalidates them, and
         # a backfill token that matches no other has them built again from the bars topic.
-        progress = PartitionProgress(offset=group_offset, holes=time.time_ns() // 1_000_000, backfill="unknown")
+        progress = PartitionProgress(offset=group_offset, holes=time.time_ns() // 1_000_000, backfill=UNKNOWN_BACKFILL)
         store.apply([progress.to_record()], store.changelog_offset)

@@ -6,18 +6,23 @@ from itertools import repeat
 import numpy as np
 
 from ...models.bars import FOREVER
+from ...models.bars.clock import TICKS
+from ...models.bars.rings import B_AGE
 from ...models.bars.tables import SeriesArrays
 from ...models.engine import Engine
 from ...models.engine_state import EngineState
 from ...models.events import EVERY_SERIES, EventLog
 from ...models.known.log import KnownLog
 from ...models.task import KeyedState
+from ...schemas.time import WEEK_US
 from . import state_format
-from .state_format import HeldTick, OpenRecordV1, StateRecord
+from .state_format import HeldTick, OpenRecordV1, PartitionProgress, StateRecord
 from .store import StateStore
 
 NOT_CACHED = -1
 """The row of a series that is not in memory."""
+
+DORMANT_AFTER_US = WEEK_US
 
 # The columns of the cache's own bookkeeping, which has one row for each of the engine's.
 _IN_USE = 0
@@ -25,10 +30,16 @@ _LAST_ARRIVAL_US = 1  # when the series last had a tick that was not rejected
 _OPEN_DIRTY = 2  # its `open` record must be written
 _WINDOWS_DIRTY = 3  # its `recent` record must be written, and perhaps its `older` one
 _SAVED_B_END_US = 4  # the end of the newest B bar in its `older` record, or FOREVER to have that written again
-_NEW_ROW = (True, 0, False, False, FOREVER)
+_STALE = 5  # its windows must be built from the bars topic before it takes a tick
+_NEW_ROW = (True, 0, False, False, FOREVER, False)
 
 _ENCODING_CHUNK_BYTES = 1 << 20
 _MAX_HEARTBEAT_LOAD_BYTES = 64 << 20
+
+# A series is young while it has had no more ticks than this, and no more B bars. Many names never get further.
+_YOUNG_TICKS = 5
+_YOUNG_BYTES = 4 << 20
+_MIN_YOUNG_ROWS = 512
 
 # An estimate of an entry's size in memory, from its size when saved. A test compares it with what Python allocates.
 _ENTRY_OVERHEAD_BYTES = 600
@@ -47,7 +58,7 @@ class SeriesCache:
     >>> from tercet.schemas.settings import Layout
     >>> with TemporaryDirectory() as folder, Rdict(folder, Options(raw_mode=True)) as database:
     ...     store = StateStore(database)
-    ...     cache = SeriesCache(Engine(Layout(layers="4m,2m,1m")), store, holes=0)
+    ...     cache = SeriesCache(Engine(Layout(layers="4m,2m,1m")), store, PartitionProgress(offset=0))
     ...     cache.mark_ticked(np.array([cache.add(b"a")]))
     ...     store.apply(cache.changes(), next_offset=1)
     ...     cache.mark_saved()
@@ -56,15 +67,16 @@ class SeriesCache:
     (False, 0, None)
     """
 
-    def __init__(self, engine: Engine, store: StateStore, holes: int) -> None:
-        """Saved windows are loaded only if they were saved under this count of `holes`."""
+    def __init__(self, engine: Engine, store: StateStore, progress: PartitionProgress) -> None:
+        """Saved windows are loaded only if they were saved under the count of holes that `progress` then has."""
         self.keys: list[bytes] = []
         """Each row's series."""
         self.held: dict[int, list[HeldTick]] = {}
         """By row, the ticks that the resampler is holding back, in order of arrival."""
         self._engine = engine
         self._store = store
-        self._holes = holes
+        self._progress = progress
+        self._young_since_eviction = 0
         self._rows: dict[bytes, int] = {}
         self._free_rows: list[int] = []
         self._bookkeeping = SeriesArrays(np.array(_NEW_ROW), np.empty(0))
@@ -89,6 +101,16 @@ class SeriesCache:
         """The size of the series in memory, as --series-memory-mb counts it."""
         return len(self) * self.row_bytes + self._keyed_states.memory_bytes
 
+    @property
+    def max_young(self) -> int:
+        """How many young series stay in memory at a checkpoint. As many more may come in before the next is due."""
+        return max(_MIN_YOUNG_ROWS, _YOUNG_BYTES // self.row_bytes)
+
+    @property
+    def has_many_young(self) -> bool:
+        """Whether it is time to save and evict young series."""
+        return self._young_since_eviction >= self.max_young
+
     # Finding and loading series
 
     def rows_of(self, keys: list[bytes]) -> np.ndarray:
@@ -106,6 +128,7 @@ class SeriesCache:
             self.keys.append(key)
         self._rows[key] = row
         self._bookkeeping.reset(row)
+        self._young_since_eviction += 1
         return row
 
     def load(self, key: bytes) -> int | None:
@@ -114,6 +137,7 @@ class SeriesCache:
         if saved is None:
             return None
         row = self.add(key)
+        self._young_since_eviction -= not state_format.is_packed(saved)
         self._evicted_due_us.pop(key, None)
         self._load_open(row, saved)
         self._load_windows(row, key)
@@ -129,6 +153,23 @@ class SeriesCache:
         """Counts the series that are in memory or have had a tick since then. It scans the whole store."""
         evicted = (arrival_us for key, (_, arrival_us) in self._scan_store() if key not in self._rows)
         return len(self) + sum(arrival_us >= since_us for arrival_us in evicted)
+
+    def keys_in_use(self, now_us: int) -> set[bytes]:
+        """Returns the series that are neither young nor dormant. It scans the whole store."""
+        rows = self._rows_where(_IN_USE)
+        keys = set(self._keys_of(rows[~self._is_young(rows)]))
+        for key, saved in self._store.scan(state_format.OPEN_PREFIX):
+            if not state_format.is_packed(saved):
+                _, arrival_us = state_format.decode_open_times(saved)
+                if not 0 < arrival_us < now_us - DORMANT_AFTER_US:  # 0 for a backfilled series that awaits its ticks
+                    keys.add(key)
+        return keys
+
+    def stale_keys(self, rows: np.ndarray) -> list[bytes]:
+        """Returns those of these series whose windows must be rebuilt."""
+        if not self._progress.rebuilds_on_load:
+            return []
+        return self._keys_of(np.unique(rows[self._bookkeeping.integers[rows, _STALE] > 0]))
 
     def _load_open(self, row: int, saved: bytes) -> None:
         resampler = self._engine.resampler
@@ -146,8 +187,12 @@ class SeriesCache:
     def _load_windows(self, row: int, key: bytes) -> None:
         recent = self._store.get(state_format.RECENT_PREFIX + key)
         older = self._store.get(state_format.OLDER_PREFIX + key)
-        if recent and older and (words := state_format.decode_recent(recent, self._holes)):
-            self._engine.windows.load(row, older, words)
+        if not (recent and older):
+            return
+        if words := state_format.decode_recent(recent, self._progress.holes):
+            self._engine.windows.load(row, state_format.unpack(older), words)
+        else:
+            self._bookkeeping.integers[row, _STALE] = self._progress.rebuilds_on_load
 
     def _scan_store(self) -> Iterator[tuple[bytes, tuple[int, int]]]:
         """Yields each stored series, with when its heartbeat falls due and when its last tick arrived."""
@@ -168,17 +213,22 @@ class SeriesCache:
         """Marks series whose windows have gained a bar."""
         self._bookkeeping.integers[rows, _WINDOWS_DIRTY] = True
 
-    def mark_rewound(self, row: int) -> None:
-        """Marks a series whose windows have changed throughout."""
-        self._bookkeeping.integers[row, _WINDOWS_DIRTY] = True
-        self._bookkeeping.integers[row, _SAVED_B_END_US] = FOREVER
+    def mark_rebuilt(self, rows: np.ndarray) -> None:
+        """Marks series whose windows have changed throughout."""
+        self._bookkeeping.integers[rows, _OPEN_DIRTY] = True
+        self._bookkeeping.integers[rows, _WINDOWS_DIRTY] = True
+        self._bookkeeping.integers[rows, _SAVED_B_END_US] = FOREVER
+        self._bookkeeping.integers[rows, _STALE] = False
 
-    def reset_windows(self, holes: int) -> None:
-        """Empties the windows of every series: now for those in memory, and for the others as they are loaded."""
-        self._holes = holes
+    def reset_windows(self) -> None:
+        """Empties the windows of the series in memory, after a new hole. The others' are emptied as they are loaded.
+
+        There must be no unsaved windows if they are to be rebuilt, as they would be saved empty.
+        """
         for row in self._rows.values():
             self._engine.windows.state.reset(row)
         self._bookkeeping.integers[:, _SAVED_B_END_US] = FOREVER
+        self._bookkeeping.integers[:, _STALE] = self._progress.rebuilds_on_load
 
     # Saving
 
@@ -206,13 +256,20 @@ class SeriesCache:
         arrival_us = self._bookkeeping.integers[rows, _LAST_ARRIVAL_US]
         holding = np.flatnonzero(resampler.has_held_ticks(rows)).tolist()
         held = {index: self.held[int(rows[index])] for index in holding}
-        return state_format.encode_open(self._keys_of(rows), due_us, arrival_us, resampler.state.save(rows), held)
+        records = state_format.encode_open(self._keys_of(rows), due_us, arrival_us, resampler.state.save(rows), held)
+        return _packed_where(self._is_young(rows), records)
 
     def _window_records(self, rows: np.ndarray) -> Iterator[StateRecord]:
         windows = self._engine.windows
-        yield from state_format.encode_recent(self._keys_of(rows), self._holes, windows.save_recent(rows))
+        recent = state_format.encode_recent(self._keys_of(rows), self._progress.holes, windows.save_recent(rows))
+        yield from _packed_where(self._is_young(rows), recent)
         with_new_b_bar = rows[windows.newest_b_ends(rows) != self._bookkeeping.integers[rows, _SAVED_B_END_US]]
-        yield from state_format.encode_older(self._keys_of(with_new_b_bar), windows.save_older(with_new_b_bar))
+        older = state_format.encode_older(self._keys_of(with_new_b_bar), windows.save_older(with_new_b_bar))
+        yield from _packed_where(windows.state.integers[with_new_b_bar, B_AGE] <= _YOUNG_TICKS, older)
+
+    def _is_young(self, rows: np.ndarray) -> np.ndarray:
+        has_few_ticks = self._engine.resampler.state.integers[rows, TICKS] <= _YOUNG_TICKS
+        return has_few_ticks & (self._engine.windows.state.integers[rows, B_AGE] <= _YOUNG_TICKS)
 
     # Silent series
 
@@ -222,8 +279,11 @@ class SeriesCache:
         Evicted series are loaded for this, a limited number in each call. The rest come in later calls.
         """
         evicted = [key for key, due_us in self._evicted_due_us.items() if due_us <= cutoff_us]
+        most_young = self._young_since_eviction + self.max_young
         for key in evicted[: _MAX_HEARTBEAT_LOAD_BYTES // self.row_bytes]:
             self.load(key)
+            if self._young_since_eviction >= most_young:
+                break
         rows = self._rows_where(_IN_USE)
         rows = rows[self._bookkeeping.integers[rows, _LAST_ARRIVAL_US] <= cutoff_us]
         due_us, times_us = self._next_heartbeats(rows)
@@ -233,14 +293,25 @@ class SeriesCache:
     def evict(self, silent_since_us: int, keep: int) -> None:
         """Frees the series that have been silent since then, and then the longest silent until at most `keep` remain.
 
-        All changes must have been saved.
+        Of the young ones, at most `max_young` remain. All changes must have been saved.
         """
+        self._young_since_eviction = 0
         rows = self._rows_where(_IN_USE)
+        if len(rows) > self.max_young and len(young := rows[self._is_young(rows)]) > self.max_young:
+            self._free(young[np.argsort(self._bookkeeping.integers[young, _LAST_ARRIVAL_US])[: -self.max_young]])
+            rows = self._rows_where(_IN_USE)
         arrival_us = self._bookkeeping.integers[rows, _LAST_ARRIVAL_US]
-        count = max(np.count_nonzero(arrival_us < silent_since_us), len(rows) - keep)
-        if not count:
-            return
-        rows = rows[np.argsort(arrival_us)[:count]]
+        if count := max(np.count_nonzero(arrival_us < silent_since_us), len(rows) - keep):
+            self._free(rows[np.argsort(arrival_us)[:count]])
+
+    def drop(self, keys: list[bytes]) -> None:
+        """Forgets series whose stored state is about to be replaced. All changes must have been saved."""
+        rows = self.rows_of(keys)
+        self._free(rows[rows != NOT_CACHED])
+        for key in keys:
+            self._evicted_due_us.pop(key, None)
+
+    def _free(self, rows: np.ndarray) -> None:
         heartbeats_due_us, _ = self._next_heartbeats(rows)
         for row, due_us in zip(rows.tolist(), heartbeats_due_us.tolist(), strict=True):
             del self._rows[self.keys[row]]
@@ -329,6 +400,13 @@ class _KeyedStates:
             stored.update((series, paged.save(series)) for series in paged.changed)
         for state in self._by_prefix.values():
             state.changed.clear()
+
+
+def _packed_where(is_packed: np.ndarray, records: Iterator[StateRecord]) -> Iterator[StateRecord]:
+    if not is_packed.any():
+        return records
+    pairs = zip(is_packed.tolist(), records, strict=True)
+    return ((key, state_format.pack(value) if packs else value) for packs, (key, value) in pairs)
 
 
 def _chunks(rows: np.ndarray, row_bytes: int) -> Iterator[np.ndarray]:

@@ -7,6 +7,8 @@ copy in RocksDB. `NAME` is a series' name in UTF-8. An empty value is a tombston
     charter/RANDOM   `StateHeader`, as JSON                     once, to partition 0
     progress         `PartitionProgress`, as JSON               last in every checkpoint
     rejected/NUMBER  `RejectedSeries`, as MessagePack           after a reject
+    change/ID        how many series it changed, as text       once a `SeriesChange` has been applied
+    index/NAME       its `SeriesIndex`, as MessagePack          after some 30,000 records of the bars topic
     open/NAME        its clock, open bars and held ticks        after a tick
     recent/NAME      the part of its windows that moves often   after a C bar
     older/NAME       its ring of B bars                         after a B bar
@@ -35,6 +37,9 @@ integers and floats. How many there are follows from the layout.
              words     `WindowStore.save_recent`: its ring of C bars, its counters and its newest B bar
     older    words     `WindowStore.save_older`: the integers of its ring of B bars, then the floats
 
+A series that has had only a few ticks has those three packed: as a raw deflate stream, into which the byte 80 is put
+after the seventh. No plain record has that byte there, as its first word would be below -2**62.
+
 RocksDB has two more keys, which are never in the changelog: `applied`, the changelog's next offset, and the write
 markers by which `StateStore` notices lost writes. Numbers in both are decimal text.
 
@@ -42,6 +47,7 @@ markers by which `StateStore` notices lost writes. Numbers in both are decimal t
 """
 
 import struct
+import zlib
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -74,6 +80,8 @@ HEADER_PARTITION = 0
 HEADER_PREFIX = b"charter/"
 PROGRESS_KEY = b"progress"
 REJECTED_PREFIX = b"rejected/"
+CHANGE_PREFIX = b"change/"
+INDEX_PREFIX = b"index/"
 OPEN_PREFIX = b"open/"
 RECENT_PREFIX = b"recent/"
 OLDER_PREFIX = b"older/"
@@ -87,6 +95,11 @@ PAGE_BYTES = {TASK_PREFIXES[task]: spec.page_bytes for task, spec in TASKS.items
 """By the prefix of each task whose values are stored in pages. They are whole words."""
 PAGE_SEPARATOR = b"\xff"
 MONITOR_PREFIX = TASK_PREFIXES[DECISIONS]
+SERIES_PREFIXES = (
+    *(INDEX_PREFIX, OPEN_PREFIX, RECENT_PREFIX, OLDER_PREFIX, EVENTS_PREFIX, KNOWN_PREFIX),
+    *(EARLY_CLOSE_PREFIX, EARLY_RECORDS_PREFIX, SNAPSHOTS_PREFIX, *TASK_PREFIXES.values()),
+)
+"""All that a series' name may follow."""
 
 CHANGELOG_OFFSET_KEY = b"applied"
 WRITE_MARKER_PREFIX = b"\xffwrite/"
@@ -95,6 +108,11 @@ WRITE_MARKER_PREFIX = b"\xffwrite/"
 def rejected_key(partition: int) -> bytes:
     """Returns the key of a partition's `RejectedSeries`."""
     return b"%s%d" % (REJECTED_PREFIX, partition)
+
+
+def change_key(change_id: str) -> bytes:
+    """Returns the key that says that a partition has applied a `SeriesChange`."""
+    return CHANGE_PREFIX + change_id.encode()
 
 
 def write_marker_key(number: int) -> bytes:
@@ -147,6 +165,10 @@ class StateHeader(_Versioned):
         )
 
 
+UNKNOWN_BACKFILL = "unknown"
+"""As `PartitionProgress.backfill`, it has every series rebuilt."""
+
+
 class PartitionProgress(_Versioned):
     """How far one partition has been processed, and what its saved windows were built under."""
 
@@ -162,6 +184,12 @@ class PartitionProgress(_Versioned):
     """The token of the latest backfill that the windows include."""
     clock_us: int | None = Field(None, exclude_if=not_)
     """The end of the latest bar of any series. It is kept only once `*` has known values."""
+    rebuilds_on_load: bool = Field(False, exclude_if=not_)
+    """Whether windows that were saved under another count of holes are built from the bars topic, or start afresh."""
+    indexed: int = Field(0, exclude_if=not_)
+    """The offset of the bars topic up to which the `index` records go."""
+    bars_topic_id: str = Field("", exclude_if=not_)
+    """Kafka's id for the topic that they index."""
 
     def to_record(self) -> StateRecord:
         """Returns the record that ends a checkpoint."""
@@ -215,6 +243,11 @@ class RejectedSeries:
         self._by_name[name] = Rejections(reason, before.total + count, before.in_a_row + count, now_us, expires_us)
         if len(self._by_name) > _MAX_REJECTED_SERIES:
             del self._by_name[next(iter(self._by_name))]
+        self.has_changed = True
+
+    def forget(self, is_forgotten: Callable[[bytes], bool]) -> None:
+        """Drops the entries of some series."""
+        self._by_name = {name: entry for name, entry in self._by_name.items() if not is_forgotten(name)}
         self.has_changed = True
 
     def end_streaks(self, last_arrival_us: Callable[[bytes], int]) -> None:
@@ -276,7 +309,30 @@ _RECENT_HEAD = struct.Struct("<q")
 _WORD_BYTES = 8
 _COMPARED_BYTES = 48 << 10  # enough to share numpy's cost for each call, and within the CPU's cache
 _PAGE_NUMBER = struct.Struct(">I")
+_PACKED_AT = 7
+_PACKED = b"\x80"
 _decode_held = msgspec.msgpack.Decoder(list[HeldTick]).decode
+
+
+def pack(value: bytes) -> bytes:
+    """Compresses an `open`, `recent` or `older` record. It is worth its time only for one that is mostly empty.
+
+    >>> packed = pack(bytes(4000))
+    >>> len(packed) < 50, unpack(packed) == unpack(bytes(4000))
+    (True, True)
+    """
+    stream = zlib.compress(value, 1, -zlib.MAX_WBITS).ljust(_PACKED_AT)
+    return stream[:_PACKED_AT] + _PACKED + stream[_PACKED_AT:]
+
+
+def is_packed(value: bytes) -> bool:
+    """Whether a record is one that `pack` returned."""
+    return value.startswith(_PACKED, _PACKED_AT)
+
+
+def unpack(value: bytes) -> bytes:
+    """Returns the plain form of a record, packed or not."""
+    return zlib.decompress(value[:_PACKED_AT] + value[_PACKED_AT + 1 :], -zlib.MAX_WBITS) if is_packed(value) else value
 
 
 def encode_open(
@@ -302,6 +358,7 @@ def encode_open(
 
 def decode_open(value: bytes) -> OpenRecord | OpenRecordV1:
     """Returns the parts of an `open` record."""
+    value = unpack(value)
     head = _OpenHead._make(_OPEN_HEAD.unpack_from(value))
     row_end = len(value) - head.held_bytes
     row = value[_OPEN_HEAD.size : row_end]
@@ -313,7 +370,7 @@ def decode_open(value: bytes) -> OpenRecord | OpenRecordV1:
 
 def decode_open_times(value: bytes) -> tuple[int, int]:
     """Returns only when an `open` record's next heartbeat falls due, and when its last tick arrived."""
-    heartbeat_due_us, last_arrival_us, _, _ = _OPEN_HEAD.unpack_from(value)
+    heartbeat_due_us, last_arrival_us, _, _ = _OPEN_HEAD.unpack_from(unpack(value))
     return heartbeat_due_us, last_arrival_us
 
 
@@ -324,6 +381,7 @@ def encode_recent(keys: list[bytes], holes: int, rows: np.ndarray) -> Iterator[S
 
 def decode_recent(value: bytes, holes: int) -> bytes | None:
     """Returns the windows' words in a `recent` record, or None if it was saved under another count of holes."""
+    value = unpack(value)
     [saved_holes] = _RECENT_HEAD.unpack_from(value)
     return value[_RECENT_HEAD.size :] if saved_holes == holes else None
 

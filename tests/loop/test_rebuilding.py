@@ -9,7 +9,7 @@ from tercet.miner import mine
 from tercet.models.bars.windows import WindowStore
 from tercet.readers import read_bars
 from tercet.schemas.settings import Columns, Layout
-from tercet.streams.bars_topic import BarArchive, encode_bars
+from tercet.streams.bars_topic import BarArchive, BarLimit, encode_bars
 from tercet.streams.registry import publish
 
 TICKS = later(synthetic.waves(3, 700, seed=20))
@@ -90,7 +90,7 @@ def test_the_bars_kept_for_a_rebuild_give_the_windows_that_all_would():
         value=pl.when(minute % 40 < 10).then("value"), busy="value", slow=pl.when(minute == 3).then(7.0)
     )
     bars = read_bars([ticks], Columns(), layout).bars.without_marks()
-    archive = BarArchive(layout, latest=250)
+    archive = BarArchive(layout, BarLimit(250))
     archive.add(reversed(encode_bars(bars, ["a"], layout)))
 
     def last_close(given):

@@ -9,10 +9,11 @@ from rocksdict import Options, Rdict
 
 from tercet.models.task_set import LibraryRouter, TaskSet
 from tercet.schemas.settings import Layout
-from tercet.streams.bars_topic import BarArchive, bars_to_fill
+from tercet.streams.bars_topic import BarArchive, BarLimit, bars_to_fill
 from tercet.streams.kafka.batches import Messages
 from tercet.streams.kafka.fetch import FetchResult
 from tercet.streams.worker.partition import Partition, PartitionConfig
+from tercet.streams.worker.rebuild import inputs_by_series
 from tercet.streams.worker.store import StateStore
 
 NOW_US = 1_700_000_000 * 10**6
@@ -58,8 +59,13 @@ class PartitionHarness:
             keys = next(steps)
             while True:
                 self.bar_reads += 1
-                keys = steps.send([value for _, key, value, _ in self.topics["bars"] if key in keys])
+                archive = BarArchive(self.config.layout)
+                archive.add_items((key, value) for _, key, value, _ in self.topics["bars"] if key in keys)
+                keys = steps.send(archive)
         self.commit()
+        taken = self.partition.progress.offset - fetched.start
+        if taken < len(messages) and len(dict(messages)) > self.partition.cache.max_young:  # a flood comes in parts
+            self.take(*messages[taken:], now_us=now_us, written_us=written_us and written_us[taken:])
 
     def commit(self):
         """Moves the outbox to `topics`, and the changed state to the store."""
@@ -70,10 +76,12 @@ class PartitionHarness:
     def rebuild(self, layout, *backfilled):
         """Builds the windows again from the committed bars and these backfilled records."""
         lookbacks = [task.lookback for task in self.standalone.values()]
-        archive = BarArchive(layout, max([bars_to_fill(layout, self.config.layout), *lookbacks]))
+        archive = BarArchive(layout, BarLimit(max([bars_to_fill(layout, self.config.layout), *lookbacks])))
         archive.add([*(value for _, _, value, _ in self.topics["bars"]), *backfilled])
-        stored = self.partition.rebuild_windows(layout, "", archive, NOW_US)
-        list(self.partition.catch_up(self.standalone, stored))
+        self.partition.discard_windows(layout)
+        self.partition.rebuild([name.encode() for name in archive.names], archive, NOW_US, self.standalone)
+        for inputs in inputs_by_series(archive):
+            self.partition.add_inputs(inputs, NOW_US)
         self.commit()
 
     def records(self, topic):

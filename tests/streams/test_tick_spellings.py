@@ -109,5 +109,5 @@ def test_usual_gaps_stay_on_the_fast_path(monkeypatch):
 @pytest.mark.parametrize(("partitions", "reasons"), [(1, []), (3, ["unkeyed", "unkeyed"])])
 def test_an_empty_key_is_no_key(partitions, reasons):
     decoded = TickDecoder(FEED).decode(messages_of([GOOD, b'{"time":0,"value":1,"series":"a"}'], key=b""))
-    route(decoded, 0, partitions, lambda _: 0, np.full(len(decoded.names), ELSEWHERE))
+    route(decoded, 0, partitions, lambda *_: 0, np.full(len(decoded.names), ELSEWHERE))
     assert [reason for reason, _ in decoded.rejected.values()] == reasons
