@@ -31,12 +31,29 @@ _POWER = ("electricity_victoria_30min", "demand")
 _BIKES = ("bike_bay_area_hourly", "trips")
 _TRAFFIC = ("traffic_i94_hourly", "traffic_volume")
 _WAVES = ("ocean_waves_44007_hourly", "wave_height_m")
+_BAY = "ocean_tplm2_hourly"
 _WEATHER = ("temperature", "holiday")
 CASES = [
     PathCase("power, 5 months", *_POWER, "1h", 24, "2012-08", "2013-01", "2013-03"),
     PathCase("power with weather, 5 months", *_POWER, "1h", 24, "2012-08", "2013-01", "2013-03", _WEATHER),
     PathCase("traffic, 5 months", *_TRAFFIC, "1h", 24, "2017-02", "2017-07", "2017-09"),
     PathCase("bike trips, 5 months", *_BIKES, "1h", 24, "2014-03", "2014-08", "2014-10", series="San Francisco"),
+    PathCase(
+        "casual riders, 5 months",
+        _BIKES[0],
+        "customer",
+        "1h",
+        24,
+        "2014-05",
+        "2014-10",
+        "2014-12",
+        series="San Francisco",
+    ),
+    PathCase("dew point, 5 months", _BAY, "dew_point_c", "1h", 24, "2020-02", "2020-07", "2020-09"),
+    PathCase("wave period, 5 months", _WAVES[0], "wave_period_s", "1h", 24, "2010-01", "2010-06", "2010-08"),
+    PathCase(
+        "water with air, 5 months", _BAY, "water_temp_c", "1h", 24, "2020-06", "2020-11", "2021-01", ("air_temp_c",)
+    ),
     PathCase("power, daily", *_POWER, "1d", 14, "2012-01", "2014-01", "2014-12"),
     PathCase("traffic, daily", *_TRAFFIC, "1d", 14, "2016-01", "2017-10", "2018-09"),
     PathCase("bike trips, daily", *_BIKES, "1d", 7, "2014-01", "2014-08", "2014-12", series="San Francisco"),

@@ -1,7 +1,7 @@
 """What a library stores for forecasts of many steps."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
@@ -19,6 +19,10 @@ EFFECT_KNOTS = 7
 EFFECT_PHASES = 24
 ANNUAL_HARMONICS = 3
 
+DaylightSavingZone = Literal["America/New_York", "Europe/Berlin", "Australia/Sydney", "Pacific/Auckland"]
+DAYLIGHT_SAVING_ZONES = get_args(DaylightSavingZone)
+"""Each stands for all the zones that change their clocks on the same days."""
+
 _BAND_RATIO = 1.6
 _Period = Annotated[int, Field(ge=0, le=1 << 40)]
 
@@ -35,17 +39,19 @@ def band_ends(steps: int) -> list[int]:
 
 def linear_feature_count(covariates: int) -> int:
     """How many of the features, from the first, the regression reads."""
-    return 50 + 3 * covariates
+    return 53 + 3 * covariates
 
 
 def feature_count(known: int, covariates: int) -> int:
     """How many features the networks read."""
-    return linear_feature_count(covariates) + 28 + 6 * known
+    return linear_feature_count(covariates) + 29 + 6 * known
 
 
 class SeriesComponents(LibraryPart):
     """The parts of a series that its calendar and its known inputs explain. Arrays count in `unit`."""
 
+    compression: float = Field(ge=0)
+    """The strength with which its values are compressed. All else describes the compressed values."""
     unit: float = Field(ge=0)
     """The series' usual deviation. 0 for the pooled parameters, which serve series of any size."""
     level: float | None
@@ -88,6 +94,8 @@ class PathModel(LibraryPart):
     lookback: int = Field(ge=1, le=MAX_LOOKBACK)
     known: int = Field(ge=0)
     covariates: int = Field(ge=0)
+    clock: DaylightSavingZone | None
+    """The zone whose clock the seasons follow, if the layout's is UTC and the series showed another."""
     series: dict[str, SeriesPathParams]
     pooled: SeriesPathParams
     """For a series that was too short to have its own, or was not in the history."""

@@ -1,6 +1,7 @@
 """Slow, obvious versions of the path model's kernels. Lookbacks run backwards in time, as there."""
 
 import numpy as np
+from scipy.stats import norm
 
 
 def networks(layers, features):
@@ -68,10 +69,11 @@ def missed_effect(known, residuals, lag):
 
 
 def describe(values, numbers, known, components, targets):
-    """For one known input: each target's base, the usual residuals, and their ages. The arguments run forward."""
+    """For one known input: each target's base, the residuals, the usual ones, and their ages. Arguments run forward."""
     every = np.r_[numbers, targets]
     shorter = components.periods[0]
-    known = (known - components.input_centres[0]) / components.input_scales[0]
+    values = 2 * np.sign(values) * (np.sqrt(1 + components.compression * np.abs(values)) - 1) / components.compression
+    known = filled((known - components.input_centres[0]) / components.input_scales[0], shorter)
     explained = components.profile[every % components.profile_period].astype(float)
     for table, series in zip(components.effects[0], (known, running_mean(known)), strict=True):
         phases = (2 * (every % shorter) + 1) * len(table) // (2 * shorter)
@@ -89,4 +91,67 @@ def describe(values, numbers, known, components, targets):
         bases = bases + shape[(numbers[-1] - targets) % period]
     centred = residuals - residuals.mean()
     limit = 2.5 * np.abs(centred).mean()
-    return bases + residuals[0], centred.clip(-limit, limit), ages
+    return bases + residuals[0], centred, centred.clip(-limit, limit), ages
+
+
+def analogue_moves(by_age, period, ahead):
+    """The moves to the analogues' level, and by their move. `by_age` maps each bar's age to its residual."""
+    fading = np.exp(-3 * np.arange(period) / period)
+    distances = {}
+    for cycle in range(1, min((max(by_age) + 1) // period - 1, 28) + 1):
+        shared = [age for age in range(period) if age in by_age and age + cycle * period in by_age]
+        if 0 in shared and fading[shared].sum() * (1 - fading[1]) > 0.5:
+            differences = np.array([by_age[age] - by_age[age + cycle * period] for age in shared])
+            differences -= 0.85 * np.average(differences, weights=fading[shared])
+            distances[cycle] = np.average(np.abs(differences), weights=fading[shared])
+    third = sorted(distances.values())[2]
+    usable = [cycle for cycle in distances if cycle * period - ahead in by_age]
+    weights = [np.exp(-3 * distances[cycle] / third - 0.02 * cycle) for cycle in usable]
+    then = np.average([by_age[cycle * period - ahead] for cycle in usable], weights=weights)
+    return then - by_age[0], then - np.average([by_age[cycle * period] for cycle in usable], weights=weights)
+
+
+def move_to_median(by_age, period, ahead):
+    same_phase = [by_age[age] for age in sorted(by_age) if (age + ahead) % period == 0]
+    return np.median(same_phase[:5]) - by_age[0]
+
+
+def filled(known, period):
+    values = []
+    for index, value in enumerate(known):
+        before = values[index - period] if index >= period else values[-1] if values else 0.0
+        values.append(before if np.isnan(value) else value)
+    return np.array(values)
+
+
+def yearly_cycle(annual, years):
+    angles = 2 * np.pi * np.multiply.outer(years, np.arange(1, len(annual) + 1))
+    return np.sin(angles) @ annual[:, 0] + np.cos(angles) @ annual[:, 1]
+
+
+def covariate_features(values, centre, scale):
+    means = [centre, *(np.nanmean(values[-bars:]) for bars in (24, 4, 1))]
+    return (np.diff(means) * [1, 2, 4] / scale).clip(-4, 4)
+
+
+def expand(values, strength):
+    """The inverse of John and Draper's transformation, with a power of a half."""
+    return np.sign(values) * ((1 + strength * np.abs(values) / 2) ** 2 - 1) / strength
+
+
+def quantiles(outputs, centre, scale, widths, stretches, strength, levels, wanted):
+    """One step's quantiles, from the networks' at `levels`. `stretches` are those below and above the median."""
+    ordered = np.sort(outputs)
+    median = np.median(ordered)
+    distances = (ordered - median) * widths * np.where(np.array(levels) > 0.5, stretches[1], stretches[0])
+    values = np.sort(expand(centre + scale * (median + distances), strength))
+    return np.interp(norm.ppf(wanted), norm.ppf(levels), values)
+
+
+def learnt_stretches(ranges, actual, bands):
+    """The logarithms of (bands, 2) stretches, after a bar that was forecast by these (band, lower, upper)."""
+    stretches = np.zeros((bands, 2))
+    for band, lower, upper in ranges:
+        shares = np.where(np.arange(bands) == band, 1, 0.15)
+        stretches += 0.02 * np.outer(shares, [(actual < lower) - 0.1, (actual > upper) - 0.1])
+    return stretches

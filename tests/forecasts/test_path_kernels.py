@@ -10,14 +10,18 @@ from tercet.models.bars.windows import BarSeries
 from tercet.models.forecasts.paths import columns
 from tercet.models.forecasts.paths.bands import bands_of, by_step
 from tercet.models.forecasts.paths.calibration import calibrate
+from tercet.models.forecasts.paths.clocks import find_clock, on_clock
 from tercet.models.forecasts.paths.components import FOLDS, fit_components
 from tercet.models.forecasts.paths.features import PathInputs, extract_features
-from tercet.models.forecasts.paths.network import PathExamples
+from tercet.models.forecasts.paths.forecaster import _interpolation, _shape_path
+from tercet.models.forecasts.paths.network import PathExamples, _shrink_corrections
 from tercet.models.forecasts.paths.regression import apply_regression
 from tercet.models.forecasts.paths.residuals import component_table
 from tercet.models.forecasts.paths.simd import apply_networks
+from tercet.models.forecasts.paths.state import PathState, keep_pending, learn_together
+from tercet.models.forecasts.paths.transform import choose_compression
 from tercet.models.forecasts.paths.window import clip_spikes, find_ages
-from tercet.schemas.library.paths import LEVELS, SeriesComponents
+from tercet.schemas.library.paths import LEVELS, SeriesComponents, linear_feature_count
 from tercet.schemas.time import DAY_US, HOUR_US, YEAR_US, Span
 
 
@@ -56,26 +60,31 @@ def test_features_equal_those_of_the_obvious_version():
     past = known[: len(numbers)]
     values = 8 * np.sin(numbers * np.pi / 4) + 8 * (numbers % 56 > 40) + 5 * past + rng.standard_normal(len(numbers))
     values[-20] = 500
+    known[[0, 3, 100, -2]] = np.nan
+    covariate = rng.standard_normal(len(numbers))
+    covariate[-3] = np.nan
     components = SeriesComponents(
+        compression=0.05,
         unit=2,
         level=None,
         periods=(8, 56),
         profile_period=56,
         profile=rng.standard_normal(56),
-        annual=np.zeros((3, 2)),
-        input_centres=[0.1],
-        input_scales=[1.2],
+        annual=rng.standard_normal((3, 2)),
+        input_centres=[0.1, 0.3],
+        input_scales=[1.2, 2.0],
         effects=0.2 * rng.standard_normal((1, 2, 24, 7)),
     )
     bands = bands_of(len(targets))
     line = BarSeries((numbers + 1) * HOUR_US, values, np.arange(len(values)))
     closes = np.array([len(line) - 1])
-    given = PathInputs(line, past[:, None], closes, (targets[None] + 1) * HOUR_US, known[None, len(past) :, None])
+    inputs = np.column_stack([past, covariate])
+    given = PathInputs(line, inputs, closes, (targets[None] + 1) * HOUR_US, known[None, len(past) :, None])
     table = component_table([components])
     steps = np.arange(len(targets))[None]
     features = extract_features(given, make_grid(Span.parse("1h")), table, 0 * closes, closes + 1, bands, steps)
 
-    bases, usual, ages = naive.describe(values, numbers, known, components, targets)
+    bases, residuals, usual, ages = naive.describe(values, numbers, known, components, targets)
     assert features.base[0] == pytest.approx(bases, abs=1e-3)
     changes = [np.abs(usual[lag:] - usual[:-lag]) for lag in bands.first + (bands.size + 1) // 2]
     scales = np.array([(each.mean() + each[: len(usual) // 4].mean()) / 2 + 0.02 for each in changes])
@@ -88,6 +97,117 @@ def test_features_equal_those_of_the_obvious_version():
         moves = [naive.cycles(usual, ages, period, (numbers[-1] - target) % period) - now for target in targets]
         first = columns.CYCLES + season * columns.CYCLE_COLUMNS
         assert raw[:, first : first + 12 : 4] == pytest.approx(np.array(moves), abs=1e-3)
+
+    by_age = dict(zip(ages, residuals, strict=True))
+    analogues = np.array([naive.analogue_moves(by_age, 8, ahead) for ahead in targets - numbers[-1]])
+    assert raw[:, [columns.ANALOGUE_LEVEL, columns.ANALOGUE_MOVE]] == pytest.approx(analogues, abs=1e-3)
+    medians = [naive.move_to_median(by_age, 56, ahead) for ahead in targets - numbers[-1]]
+    assert raw[:, columns.SEASONAL_MEDIAN] == pytest.approx(medians, abs=1e-3)
+    yearly = components.unit * naive.yearly_cycle(
+        components.annual, (np.r_[numbers[-1], targets] + 1) * HOUR_US / YEAR_US
+    )
+    assert raw[:, columns.ANNUAL_MOVE] == pytest.approx(yearly[1:] - yearly[0], abs=1e-4)
+
+    linear = linear_feature_count(covariates=1)
+    described = features.values[0, 0, columns.COVARIATES : linear]
+    assert described == pytest.approx(naive.covariate_features(covariate, 0.3, 2.0), abs=1e-5)
+    others = features.values[0, :, linear:]
+    angles = 2 * np.pi * (targets + 0.5) / 8
+    waves = np.column_stack([wave(harmonic * angles) for harmonic in (1, 2) for wave in (np.sin, np.cos)])
+    assert others[:, columns.TARGET_PHASE : columns.WEEKDAY] == pytest.approx(waves, abs=1e-5)
+    assert (others[:, columns.WEEKDAY : columns.KNOWN] == np.eye(7)[targets % 56 // 8]).all()
+    standard = naive.filled((known - 0.1) / 1.2, 8)
+    means = naive.running_mean(standard)
+    close = len(numbers) - 1
+    expected = [
+        [2 * standard[at], 2 * means[at], 2 * standard[close], 2 * means[close], 2 * means[at - 8], np.isnan(known[at])]
+        for at in range(close + 1, len(known))
+    ]
+    assert others[:, columns.KNOWN :] == pytest.approx(np.array(expected), abs=1e-5)
+
+
+@pytest.mark.parametrize(("is_whole", "never_negative"), [(False, False), (True, True)])
+def test_a_path_equals_the_obvious_versions_quantiles(is_whole, never_negative):
+    rng = np.random.default_rng(0)
+    bands = bands_of(10)
+    wanted = (0.01, 0.15, 0.5, 0.93)
+    outputs = rng.standard_normal((10, len(LEVELS) + 1)).astype(np.float32)
+    centres, scales = rng.uniform(1, 5, (2, 10))
+    widths = by_step(bands, rng.uniform(0.5, 2, (len(bands.size), len(LEVELS))))
+    band = np.repeat(np.arange(len(bands.size)), bands.size)
+    steps = np.column_stack([bands.below, bands.above, bands.share, band, bands.first[band], bands.size[band], widths])
+    state = PathState()
+    state.conform(bands)
+    state.table[:, :2] = rng.uniform(-0.5, 0.5, (len(bands.size), 2))
+    stretches = 1.1 * by_step(bands, np.exp(state.table[:, :2]))
+    result = np.empty((len(wanted) + 1, 10))
+    facts = (0, 1.1, 0.2, is_whole, never_negative)
+    targets_us = HOUR_US * np.arange(1, 11)
+    scratch = np.empty((2, len(LEVELS)))
+    _shape_path(
+        outputs, centres, scales, targets_us, facts, steps, _interpolation(wanted), state.table, scratch, result
+    )
+
+    by_steps = zip(outputs[:, :-1], centres, scales, widths, stretches, strict=True)
+    expected = np.array([naive.quantiles(*each, 0.2, LEVELS, wanted) for each in by_steps]).T
+    assert expected.min() < 0
+    assert result[:-1] == pytest.approx(expected.clip(0).round() if is_whole else expected, abs=1e-4)
+
+
+def test_only_the_ranges_that_are_due_move_the_stretches():
+    bands = bands_of(6)
+    state = PathState()
+    state.conform(bands)
+    due = [(0, 1.0, 2.0), (2, 0.0, 9.0), (2, 4.0, 5.0)]
+    for band, lower, upper in due:
+        keep_pending(state.table, band, 0, HOUR_US, lower, upper)
+    keep_pending(state.table, 1, 0, 2 * HOUR_US, 7.0, 8.0)
+    learn_together([state], bands, np.array([HOUR_US]), np.array([3.0]))
+    assert state.table[:, :2] == pytest.approx(naive.learnt_stretches(due, 3.0, len(bands.size)))
+
+
+@pytest.mark.parametrize(("worth", "kept"), [(1.0, 1.0), (0.4, 0.4), (0.0, 0.1)])
+def test_the_networks_correction_is_kept_as_far_as_held_out_errors_bear_it_out(worth, kept):
+    rng = np.random.default_rng(0)
+    corrections, noise = rng.standard_normal((2, 5000))
+    hidden = np.column_stack([corrections, np.ones(len(noise))])
+    layer = np.array([np.ones(len(LEVELS) + 1), 3 + np.r_[norm.ppf(LEVELS), 0]], np.float32)
+    held_out = hidden @ layer
+    _shrink_corrections(layer[None], held_out, 3 + worth * corrections + noise)
+    assert layer[0] == pytest.approx(kept)
+    assert np.allclose(held_out, hidden @ layer, atol=1e-5)
+    assert np.median(held_out[:, LEVELS.index(0.5)]) == pytest.approx(3, abs=0.05)
+
+
+def test_only_a_series_whose_moves_grow_with_its_level_is_compressed():
+    level = 10 + 8 * np.sin(np.arange(2000) * 2 * np.pi / 200)
+    noise = 0.1 * np.random.default_rng(0).standard_normal(len(level))
+    assert choose_compression(level * np.exp(noise), 200) > 0
+    assert choose_compression(level + noise, 200) == 0
+    assert choose_compression(level * np.exp(noise) - 5, 200) == 0
+
+
+@pytest.mark.parametrize(
+    ("lived", "found"),
+    [
+        ("UTC", None),
+        ("America/Denver", "America/New_York"),
+        ("Europe/London", "Europe/Berlin"),
+        ("Australia/Melbourne", "Australia/Sydney"),
+    ],
+)
+def test_a_series_in_utc_that_follows_daylight_saving_gets_that_clock(lived, found):
+    step = Span.parse("30m")
+    grid = make_grid(step)
+    ends_us = (54 * 365 * 48 + np.arange(150 * 48)) * step.us
+    local = bar_numbers(make_grid(step, lived), ends_us - 1)
+    values = (local % 48 > 16) * (local % 48 < 36) + 0.2 * np.random.default_rng(0).standard_normal(len(local))
+    line = BarSeries(ends_us, values, np.arange(len(values)))
+    assert find_clock([line], grid) == found
+    assert find_clock([line], make_grid(step, "Asia/Tokyo")) is None
+    assert find_clock([line[:3]], grid) is None
+    offsets = bar_numbers(on_clock(grid, found), ends_us - 1) - local
+    assert np.mean(offsets == offsets[0]) > 0.999
 
 
 def test_the_regression_is_interpolated_between_bands():

@@ -1,7 +1,6 @@
 """The path model: its accuracy, its ranges, and what it makes of awkward series."""
 
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from threadpoolctl import threadpool_limits
 
 from tercet.models.bars.grid import make_grid
 from tercet.models.bars.windows import BarSeries
-from tercet.models.forecasts.paths import network
 from tercet.models.forecasts.paths.features import PathInputs
 from tercet.models.forecasts.paths.fit import PathHistory, fit_paths
 from tercet.models.forecasts.paths.forecaster import PathForecaster
@@ -46,7 +44,7 @@ def fit(series, steps=STEPS, known=1, comm=None):
         name: PathHistory(line_of(values), inputs[~np.isnan(values)], partial(targets, steps=steps))
         for name, (values, inputs) in series.items()
     }
-    with threadpool_limits(1), patch.object(network, "_CHECKS", (40, 400)):  # a short training, to save time
+    with threadpool_limits(1):
         return fit_paths(histories, GRID, STEP, steps, known, LOOKBACK, 0, comm or SingleProcess())
 
 

@@ -27,12 +27,15 @@ CYCLE_SMOOTHING = 12
     ANNUAL_MOVE,
     TO_LEVEL,
     DRIFT,
+    ANALOGUE_LEVEL,
+    ANALOGUE_MOVE,
+    SEASONAL_MEDIAN,
     EXCESS,
-) = range(36, 48)
+) = range(36, 51)
 EXCESS_ENDS = (1, 6, 24)
 """From `EXCESS` on, how far the latest so many residuals lie beyond the usual ones."""
 
-COVARIATES = 50
+COVARIATES = 53
 COVARIATE_COLUMNS = 3
 
 # The networks' other features, counted from the end of the regression's.
@@ -40,11 +43,11 @@ START = 0
 VOLATILITY = 1
 VOLATILITY_BARS = (3, 8, 24, 96)
 CYCLE_SPREADS = 5
-SCALE_GROWTH, STEP_SCALE, SCALE_IN_UNITS, NEAR_ZERO, SHORTNESS, IS_NEW, STEP, CLOSED_BARS = range(7, 15)
-ORIGIN_PHASE = 15
-TARGET_PHASE = 17
-WEEKDAY = 21
-KNOWN = 28
+SCALE_GROWTH, STEP_SCALE, SCALE_IN_UNITS, NEAR_ZERO, RESOLUTION, SHORTNESS, IS_NEW, STEP, CLOSED_BARS = range(7, 16)
+ORIGIN_PHASE = 16
+TARGET_PHASE = 18
+WEEKDAY = 22
+KNOWN = 29
 KNOWN_COLUMNS = 6
 
 _DEVIATIONS = {
@@ -58,6 +61,9 @@ _DEVIATIONS = {
     ANNUAL_LATELY: 0.1,
     ANNUAL_MOVE: 0.3,
     DRIFT: 0.02,
+    ANALOGUE_LEVEL: 0.15,
+    ANALOGUE_MOVE: 0.15,
+    SEASONAL_MEDIAN: 0.08,
 }
 
 
@@ -88,5 +94,7 @@ def prior_beliefs(step: float, bars: int, linear: int) -> tuple[np.ndarray, np.n
     deviations[list(_DEVIATIONS)] = list(_DEVIATIONS.values())
     means[TO_LEVEL] = reversion / 3
     means[ANNUAL_MOVE] = 0.5
+    means[[ANALOGUE_LEVEL, ANALOGUE_MOVE]] = 0.1
+    means[SEASONAL_MEDIAN] = reversion / 3
     means[EXCESS] = -reversion
     return means, correlations * np.outer(deviations, deviations) + 0.3 * np.outer(means, means)

@@ -9,6 +9,7 @@ import numpy as np
 from ....schemas.library.paths import ANNUAL_HARMONICS, EFFECT_KNOTS, EFFECT_PHASES, SeriesComponents
 from ....schemas.time import DAY_US, MONTH_US, WEEK_US, YEAR_US, Span
 from .effects import fill_known, running_mean
+from .transform import choose_compression, compress
 
 FOLDS = 5
 
@@ -38,6 +39,7 @@ def pooled_components(step: Span, lookback: int, known: int, inputs: np.ndarray)
     """Components that explain nothing, for a series that has none of its own."""
     centres, scales = _input_ranges(inputs)
     return SeriesComponents(
+        compression=0,
         unit=0,
         level=None,
         periods=choose_periods(step, 0, lookback)[0],
@@ -63,6 +65,8 @@ def fit_components(
 ) -> list[SeriesComponents]:
     """The components without each fold, and last those of all the bars."""
     periods, period = choose_periods(step, season, lookback)
+    compression = choose_compression(values, period)
+    values = compress(values, compression)
     middle = float(np.median(values))
     unit = float(np.abs(values - middle).mean()) or abs(middle) or 1.0
     scaled = (values - middle) / unit
@@ -81,6 +85,7 @@ def fit_components(
     annuals, levels = _fit_annual(rest - profiles[-1][slots], ends_us, folds, step)
     return [
         SeriesComponents(
+            compression=compression,
             unit=unit,
             level=None if np.isnan(level) else middle + unit * level,
             periods=periods,
@@ -166,7 +171,8 @@ def _fit_annual(
         weights = _ridge_by_fold(design, sample, folds[::every], penalty * len(sample) + 1e-3)
         errors = sample - np.einsum("ij,ij->i", design, weights[folds[::every]])
         plain = sample - trend @ np.linalg.lstsq(trend, sample)[0]
-        if np.square(errors).sum() < (0.35 if years < 2 else 0.95) * np.square(plain).sum():
+        # Within a single year, a random walk too may look like a cycle.
+        if np.square(errors).sum() < np.interp(years, (1, 1.5), (0.5, 1)) * np.square(plain).sum():
             annuals = weights[:, : waves.shape[1]].reshape(annuals.shape)
             values = values - np.repeat(waves @ annuals[-1].ravel(), every)[: len(values)]
     stretches = np.array([each.mean() for each in np.array_split(values, 2 * FOLDS)])

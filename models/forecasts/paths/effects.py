@@ -54,7 +54,7 @@ def correct_effect(known: np.ndarray, lag: int, residuals: np.ndarray, effects: 
     as it explains more than chance would (James and Stein, 1961).
     """
     count = len(residuals) - lag
-    if count < 4 * _TERMS:
+    if count < 4 * _TERMS or not mean_change(known[0], lag, count):  # most lookbacks have no holiday
         return
     for place in range(len(effects)):
         work[0, place] = min(max(known[0, place], -_FARTHEST_TERM), _FARTHEST_TERM)

@@ -14,6 +14,7 @@ from ....schemas.time import YEAR_US
 from ...bars.grid import Grid, bar_number
 from ...bars.windows import BarSeries
 from . import columns as col
+from .analogues import follow_analogues, move_to_median, weigh_analogues
 from .bands import Bands
 from .residuals import (
     LATEST_BARS,
@@ -27,7 +28,8 @@ from .residuals import (
     span_of,
     workspace,
 )
-from .window import FADING, SPREAD, cycle_share, find_ages, float_kernel, inner_kernel, mean_change, mean_of
+from .transform import compress
+from .window import FADING, SPREAD, cycle_share, find_ages, float_kernel, inner_kernel, lay_out, mean_change, mean_of
 
 _LARGEST = 1e6
 
@@ -47,7 +49,7 @@ class PathInputs(NamedTuple):
 
 
 class PathFeatures(NamedTuple):
-    """Features of (closes, chosen steps). A forecast is `base` plus `scale` times what the model gives."""
+    """Features of (closes, chosen steps). A compressed forecast is `base` plus `scale` times what the model gives."""
 
     values: np.ndarray
     base: np.ndarray
@@ -124,15 +126,18 @@ def _extract(
         place = given.closes[index]
         length = given.lengths[index]
         seat = given.seats[index]
-        values = given.values[place + 1 - length : place + 1]
+        measured = given.values[place + 1 - length : place + 1]
+        values = work.values[:length]
         past = given.inputs[place + 1 - length : place + 1]
         close = Close(seat, find_ages(grid, given.ends_us, place, work.ages[:length]), length)
         for step in range(len(work.numbers)):
             work.numbers[step] = max(bar_number(grid, given.targets_us[index, step] - 1), close.origin + 1)
         is_whole = is_non_negative = True
+        compression = table.compression[seat]
         for bar in range(length):
-            is_whole &= values[bar] == np.floor(values[bar])
-            is_non_negative &= values[bar] >= 0
+            is_whole &= measured[bar] == np.floor(measured[bar])
+            is_non_negative &= measured[bar] >= 0
+            values[bar] = compress(measured[bar], compression)
         out.is_whole[index] = is_whole
         out.is_non_negative[index] = is_non_negative
 
@@ -144,6 +149,10 @@ def _extract(
             first = col.COVARIATES + col.COVARIATE_COLUMNS * (covariate - len(work.known))
             usual = table.input_centres[seat, covariate]
             _describe_covariate(past, covariate, usual, table.input_scales[seat, covariate], shared[first:])
+        period = table.periods[seat, 0]
+        by_age = work.by_age[0, : span_of(work.ages[:length])]
+        lay_out(work.residuals[:length], work.ages[:length], by_age)
+        analogues = work.analogues[: weigh_analogues(by_age, period, work.by_age[1], work.analogues)]
 
         for choice in range(given.chosen.shape[1]):
             step = given.chosen[index, choice]
@@ -151,12 +160,19 @@ def _extract(
             scale = below + bands.share[step] * (work.scales[bands.above[step]] - below)
             for column in range(len(row)):
                 row[column] = shared[column]
+            ahead = work.numbers[step] - close.origin
+            row[col.SEASONAL_MEDIAN] = move_to_median(by_age, table.profile_period[seat], ahead, work.same_phase)
+            if len(analogues):
+                moves = follow_analogues(by_age, period, analogues, ahead)
+                row[col.ANALOGUE_LEVEL] = moves[0]
+                row[col.ANALOGUE_MOVE] = moves[1]
             base = _describe_step(step, given.targets_us[index, step], centre, scale, close, table, linear, work, row)
             if is_non_negative:
                 row[linear + col.NEAR_ZERO] = 4 / (1 + max(base, 0.0) / scale)
+            row[linear + col.RESOLUTION] = 2 * is_whole / scale
             for known in range(len(work.known)):
                 first = linear + col.KNOWN + col.KNOWN_COLUMNS * known
-                _describe_known(work.known[known], length, step, table.periods[seat, 0], row[first:])
+                _describe_known(work.known[known], length, step, period, row[first:])
                 row[first + col.KNOWN_COLUMNS - 1] = not math.isfinite(given.known_ahead[index, step, known])
             features = out.values[index, choice]
             for column in range(len(row)):
@@ -325,11 +341,16 @@ def _describe_calendar(number: int, shorter: int, longer: int, others: np.ndarra
 
 @inner_kernel
 def _describe_known(known: np.ndarray, length: int, step: int, period: int, row: np.ndarray) -> None:
-    """A known input and its running mean at the target and at the close, and that mean a cycle before the target."""
+    """A known input and its running mean at the target and at the close, and that mean a cycle before the target.
+
+    They stop at the range that was fitted on. The effects go on beyond it, but a network's guess there is wild.
+    """
     for form in range(2):
         row[form] = 2 * known[form, length + step]
         row[2 + form] = 2 * known[form, length - 1]
     row[4] = 2 * known[1, max(length + step - max(period, 1), 0)]
+    for column in range(5):
+        row[column] = min(max(row[column], -2.0), 2.0)
 
 
 @inner_kernel

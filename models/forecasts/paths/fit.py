@@ -13,11 +13,13 @@ from ...history import latest, replace_outliers
 from ...parallel import Communicator
 from .bands import bands_of
 from .calibration import calibrate
+from .clocks import find_clock, on_clock
 from .components import FOLDS, fit_components, pooled_components
 from .features import PathFeatures, PathInputs, extract_features
 from .network import PathExamples, fit_networks
 from .regression import Prior, apply_regression, default_prior, fit_regression
 from .residuals import component_table
+from .transform import compress, expand, expansion_rate
 
 _MOST_BARS = 80_000
 _FEWEST_BARS = 40
@@ -76,12 +78,13 @@ def fit_paths(
     given = list(histories.values())
     # Most closes must have a whole lookback, as those to come will.
     lookback = min(lookback, max(_FEWEST_BARS, *(len(each.line) // 3 for each in given)))
-    fitter = _Fitter(grid, step, steps, known, lookback, seed)
     names = [name for name, each in histories.items() if len(each.line) >= _FEWEST_BARS]
     covariates = given[0].inputs.shape[1] - known
     longest = sorted(given, key=lambda each: -len(each.line))
     lenders = longest[: max(len(names), 1)][:: -(-max(len(names), 1) // _POOLED_SERIES)]
-    lenders = [fitter.clean(each) for each in lenders]
+    lenders = [_clean(each, grid) for each in lenders]
+    clock = find_clock([each.line for each in lenders], grid)
+    fitter = _Fitter(on_clock(grid, clock), step, steps, known, lookback, seed)
     blank = pooled_components(step, lookback, known, np.concatenate([each.inputs[-2000:] for each in lenders]))
     linear = linear_feature_count(covariates)
     prior = default_prior(fitter.bands, sum(len(each.line) for each in lenders), linear)
@@ -101,15 +104,16 @@ def fit_paths(
     kept_closes = max(_NETWORK_ROWS // (len(fitter.bands.first) * max(len(names), 1)), 1)
 
     def fit_own(row: int) -> tuple[SeriesComponents, np.ndarray, PathExamples]:
-        components, sample = fitter.sample_own(fitter.clean(histories[names[row]]), own_closes, row)
+        components, sample = fitter.sample_own(_clean(histories[names[row]], grid), own_closes, row)
         coefficients = fitter.regress(sample, prior)
-        return components, coefficients[-1], fitter.examples(sample, coefficients, kept_closes, row)
+        examples = fitter.examples(sample, coefficients, components.compression, kept_closes, row)
+        return components, coefficients[-1], examples
 
     comm.progress.stage("fitting each series' paths")
     fitted = comm.parallel_map(fit_own, len(names))
     parts = [examples for _, _, examples in fitted]
     new_closes = int(_NEW_SHARE * sum(len(each.folds) for each in parts)) // len(fitter.bands.first)
-    parts.append(fitter.examples(new, pooled, max(new_closes, 100), -1))
+    parts.append(fitter.examples(new, pooled, blank.compression, max(new_closes, 100), -1))
     examples = PathExamples(*map(np.concatenate, zip(*parts, strict=True)))
 
     comm.progress.stage("training the paths' networks")
@@ -120,6 +124,7 @@ def fit_paths(
         lookback=lookback,
         known=known,
         covariates=covariates,
+        clock=clock,
         series={
             name: SeriesPathParams(
                 components=components,
@@ -146,11 +151,6 @@ class _Fitter:
         self._lookback = lookback
         self._seed = seed
         self._most_closes = _MOST_TARGETS // (steps * (1 + known))
-
-    def clean(self, history: PathHistory) -> PathHistory:
-        """The latest bars, without wild values."""
-        line = replace_outliers(latest(history.line, _MOST_BARS), self._grid)
-        return history._replace(line=line, inputs=history.inputs[len(history.line) - len(line) :])
 
     def sample_own(self, history: PathHistory, count: int, row: int) -> tuple[SeriesComponents, _Sample]:
         """Fits the components, and reads each close under those that its fold had no part in."""
@@ -186,7 +186,9 @@ class _Fitter:
         features = sample.features.values[..., : prior.means.shape[2]]
         return fit_regression(features, np.nan_to_num(sample.targets[..., 1]), sample.folds, sample.weights, prior)
 
-    def examples(self, sample: _Sample, coefficients: np.ndarray, count: int, series: int) -> PathExamples:
+    def examples(
+        self, sample: _Sample, coefficients: np.ndarray, compression: float, count: int, series: int
+    ) -> PathExamples:
         """The regression's held-out errors at up to `count` closes."""
         kept = np.random.default_rng([self._seed, series + 1, 2]).permutation(len(sample.folds))[:count]
         features = sample.features.values[kept]
@@ -194,6 +196,12 @@ class _Fitter:
         folds = sample.folds[kept]
         apply_regression(features, coefficients.astype(np.float32), folds, self.bands, sample.chosen[kept], starts)
         errors = (sample.targets[kept] - starts[..., None]).astype(np.float32)
+        if compression:
+            # The mean of compressed values is not the compressed mean, so its errors are measured after expanding.
+            scales = sample.features.scale[kept]
+            centres = sample.features.base[kept] + scales * starts
+            misses = expand(centres + scales * errors[..., 1], compression) - expand(centres, compression)
+            errors[..., 1] = misses / (scales * expansion_rate(centres, compression))
         closes, bands = np.nonzero(np.isfinite(errors[..., 0]))
         return PathExamples(
             features[closes, bands], errors[closes, bands], folds[closes], bands, np.full(len(bands), series)
@@ -231,13 +239,21 @@ class _Fitter:
         )
 
         actual = _values_at(np.take_along_axis(targets_us, chosen, axis=1), line, line.values)
-        targets = (actual - features.base) / features.scale
+        compression = components[0].compression
+        targets = (compress(actual, compression) - features.base) / features.scale
         # Ties are broken, so that a quantile can say "exactly 0": rounding and the floor bring it back.
         draws = rng.random(actual.shape)
         below_floor = features.is_non_negative[:, None] & (actual == 0)
-        jitter = np.where(features.is_whole[:, None], (draws - 0.5) / features.scale, -draws * below_floor)
+        spread = (compress(actual + draws - 0.5, compression) - features.base) / features.scale
+        untied = np.where(features.is_whole[:, None], spread, targets - draws * below_floor)
         weights = (np.isfinite(targets) & ~is_dropped[:, None]).astype(np.float32)
-        return _Sample(features, chosen, np.stack([targets + jitter, targets], axis=2).clip(-1e6, 1e6), folds, weights)
+        return _Sample(features, chosen, np.stack([untied, targets], axis=2).clip(-1e6, 1e6), folds, weights)
+
+
+def _clean(history: PathHistory, grid: Grid) -> PathHistory:
+    """The latest bars, without wild values."""
+    line = replace_outliers(latest(history.line, _MOST_BARS), grid)
+    return history._replace(line=line, inputs=history.inputs[len(history.line) - len(line) :])
 
 
 def _draw_closes(line: BarSeries, fewest_before: int, count: int, rng: np.random.Generator) -> np.ndarray:

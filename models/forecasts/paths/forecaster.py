@@ -11,12 +11,14 @@ from ....schemas.library.paths import LEVELS, PathModel
 from ...bars.grid import Grid
 from .bands import bands_of, by_step
 from .calibration import LOWER, MEDIAN, UPPER
+from .clocks import on_clock
 from .features import PathInputs, extract_features
 from .regression import apply_regression
 from .residuals import component_table
 from .simd import apply_networks
 from .state import PathState, keep_pending, learn_together, stretch_of
-from .window import float_kernel, inner_kernel
+from .transform import expand, expansion_rate
+from .window import float_kernel, insertion_sort
 
 _ROWS_AT_ONCE = 1536
 _LEVEL_COUNT = len(LEVELS)
@@ -41,7 +43,7 @@ class PathForecaster:
 
     def __init__(self, model: PathModel, grid: Grid, quantiles: Sequence[float]) -> None:
         self._model = model
-        self._grid = grid
+        self._grid = on_clock(grid, model.clock)
         self._seats = {name: seat for seat, name in enumerate(model.series)}
         params = [*model.series.values(), model.pooled]
         self._components = component_table([each.components for each in params])
@@ -87,13 +89,19 @@ class PathForecaster:
         # Whole numbers are modelled as spread evenly to half-way (Machado and Santos Silva, 2005), so none tie.
         actual = given.line.values[given.closes] + features.is_whole * (_uniform(times_us) - 0.5)
         never_negative = self._never_negative[seats] & features.is_non_negative
-        facts = (times_us, self._stretches[seats], features.is_whole, never_negative)
+        facts = (
+            times_us,
+            self._stretches[seats],
+            self._components.compression[seats],
+            features.is_whole,
+            never_negative,
+        )
         scratch = np.empty((2, max(_LEVEL_COUNT, 2 * len(self._bands.first))))
         # A series that comes twice must have its first path shaped before it learns from its second bar.
         are_distinct = len(set(states)) == count
         if are_distinct:
             learn_together(states, self._bands, times_us, actual)
-        for index, (state, time_us, stretch, is_whole, floored) in enumerate(
+        for index, (state, time_us, stretch, compression, is_whole, floored) in enumerate(
             zip(states, *(each.tolist() for each in facts), strict=True)
         ):
             if not are_distinct:
@@ -105,7 +113,7 @@ class PathForecaster:
                 centres[index],
                 features.scale[index],
                 given.targets_us[index],
-                (time_us, stretch, is_whole, not state.numbers[1]),
+                (time_us, stretch, compression, is_whole, not state.numbers[1]),
                 self._steps,
                 self._wanted,
                 state.table,
@@ -141,7 +149,7 @@ def _shape_path(
     centres: np.ndarray,
     scales: np.ndarray,
     targets_us: np.ndarray,
-    facts: tuple[int, float, bool, bool],
+    facts: tuple[int, float, float, bool, bool],
     steps: np.ndarray,
     wanted: np.ndarray,
     table: np.ndarray,
@@ -149,7 +157,7 @@ def _shape_path(
     result: np.ndarray,
 ) -> None:
     """Turns one close's outputs into the wanted quantiles and the mean, and leaves some ranges to be scored."""
-    time_us, stretch, is_whole, never_negative = facts
+    time_us, stretch, compression, is_whole, never_negative = facts
     levels = scratch[0]
     stretches = scratch[1]
     floor = 0.0 if never_negative else -np.inf
@@ -160,15 +168,15 @@ def _shape_path(
         row = steps[step]
         for level in range(_LEVEL_COUNT):
             levels[level] = outputs[step, level]
-        _sort(levels[:_LEVEL_COUNT])
+        insertion_sort(levels[:_LEVEL_COUNT])
         median = levels[MEDIAN]
         for level in range(_LEVEL_COUNT):
             side = int(level > MEDIAN)
             below = stretches[2 * int(row[_BELOW]) + side]
             factor = below + row[_SHARE] * (stretches[2 * int(row[_ABOVE]) + side] - below)
             distance = (levels[level] - median) * row[_WIDTHS + level] * factor
-            levels[level] = centres[step] + scales[step] * (median + distance)
-        _sort(levels[:_LEVEL_COUNT])
+            levels[level] = expand(centres[step] + scales[step] * (median + distance), compression)
+        insertion_sort(levels[:_LEVEL_COUNT])
 
         if step == int(row[_FIRST] + draw * row[_SIZE]):
             # A bound that the floor has cut off cannot be missed, which is no sign that it is too wide.
@@ -182,15 +190,5 @@ def _shape_path(
             level = int(wanted[index, _LEVEL])
             value = max(levels[level] + wanted[index, _WEIGHT] * (levels[level + 1] - levels[level]), value)
             result[index, step] = np.floor(value + 0.5) if is_whole else value
-        result[-1, step] = max(centres[step] + scales[step] * outputs[step, -1], floor)
-
-
-@inner_kernel
-def _sort(values: np.ndarray) -> None:
-    """An insertion sort, as they are seldom out of order."""
-    for index in range(1, len(values)):
-        value = values[index]
-        while index and values[index - 1] > value:
-            values[index] = values[index - 1]
-            index -= 1
-        values[index] = value
+        correction = expansion_rate(centres[step], compression) * scales[step] * outputs[step, -1]
+        result[-1, step] = max(expand(centres[step], compression) + correction, floor)

@@ -1,5 +1,6 @@
-"""Trains the networks that turn a regression's forecast into quantiles, under the pinball loss (Koenker, 1978).
+"""Trains the networks that turn a regression's forecast into quantiles, under the pinball loss.
 
+That is quantile regression (Koenker and Bassett, 1978).
 Each member leaves out one fold, which says when it should stop, and gives the errors that the ranges are sized by.
 """
 
@@ -13,11 +14,13 @@ from ...backpropagation import adamw_step, backward, forward, layer_views
 from ...parallel import Communicator
 from .components import FOLDS
 
-_HIDDEN_WIDTHS = (64, 32)
+_HIDDEN_WIDTHS = (32, 16)
 _BATCH_SIZE = 256
 _LEARNING_RATE = 3e-3
 _WARM_UP_STEPS = 30
 _CHECKS = (40, 100, 200, 400, 700, 1100, 1700, 2500, 3500, 5000)
+_ROWS_A_STEP = 30  # bounds the steps, as more passes over a short history gain nothing
+_FEWEST_STEPS = 400
 _PATIENCE = 2
 _WORTHWHILE = 0.999
 _DROPOUT = (0.05, 0.4)
@@ -27,8 +30,11 @@ _CHECKED_ROWS = 12_000
 _MEAN_WEIGHT = 0.3
 _WILD = 30.0
 _WEIGHT_DECAY = 0.2
+_SHRINKAGES = (0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9)
+_SHRINKAGE_ROWS = 40_000
 
 _LEVELS = np.array(LEVELS, np.float32)
+_MEDIAN = LEVELS.index(0.5)
 
 
 class PathExamples(NamedTuple):
@@ -62,13 +68,36 @@ def fit_networks(
     for fold, (_, outputs) in enumerate(members):
         held_out[examples.folds == fold] = outputs
     layers = layer_views(np.array([weights for weights, _ in members]), shapes)
+    _shrink_corrections(layers[-1], held_out, examples.errors[:, 0])
     return [np.ascontiguousarray(layer) for layer in layers], held_out
+
+
+def _shrink_corrections(last_layers: np.ndarray, held_out: np.ndarray, errors: np.ndarray) -> None:
+    """Keeps only as much of the networks' correction of the median as the held-out errors bear out.
+
+    They go on learning the ranges after they have begun to learn the noise of a short history.
+    """
+    if not len(errors):
+        return
+    usual = held_out[:, _MEDIAN].mean()
+    corrections = held_out[:, _MEDIAN, None] - usual
+    rows = slice(None, None, -(-len(errors) // _SHRINKAGE_ROWS))
+    losses = [_pinball_loss(errors[rows], held_out[rows] - share * corrections[rows]) for share in _SHRINKAGES]
+    share = np.float32(_SHRINKAGES[int(np.argmin(losses))])
+    held_out -= share * corrections
+    last_layers -= share * last_layers[..., _MEDIAN, None]
+    last_layers[:, -1] += share * usual
+
+
+def _pinball_loss(errors: np.ndarray, outputs: np.ndarray) -> float:
+    misses = errors[:, None] - outputs[:, :-1]
+    return float(np.maximum(_LEVELS * misses, (_LEVELS - 1) * misses).sum(dtype=float))
 
 
 def _train(
     examples: PathExamples, linear: int, fold: int, shapes: list[tuple[int, int]], rng: np.random.Generator
 ) -> np.ndarray:
-    """Trains one member, and returns the running mean of its weights (Polyak, 1992) from when that did best."""
+    """Trains one member, and returns its best running mean of weights (Polyak and Juditsky, 1992)."""
     size = sum(inputs * outputs for inputs, outputs in shapes)
     flat, flat_gradient, first_moment, second_moment = np.zeros((4, size), np.float32)
     weights = layer_views(flat, shapes)
@@ -85,8 +114,7 @@ def _train(
     checked_features = examples.features[checked]
 
     def held_out_loss(candidate: np.ndarray) -> float:
-        misses = examples.errors[checked, :1] - forward(layer_views(candidate, shapes), checked_features)[-1][:, :-1]
-        return float(np.maximum(_LEVELS * misses, (_LEVELS - 1) * misses).sum(dtype=float))
+        return _pinball_loss(examples.errors[checked, 0], forward(layer_views(candidate, shapes), checked_features)[-1])
 
     masks = _dropout_masks(len(rows), examples.features.shape[1], linear, rng)
     average = flat.copy()
@@ -106,7 +134,7 @@ def _train(
         if loss < least:
             least = loss
             best = average.copy()
-        if setbacks == _PATIENCE:
+        if setbacks == _PATIENCE or check >= max(len(rows) / _ROWS_A_STEP, _FEWEST_STEPS):
             break
     return best
 

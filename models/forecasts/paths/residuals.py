@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....schemas.library.paths import EFFECT_PHASES, SeriesComponents
+from .analogues import MEDIAN_CYCLES, MOST_ANALOGUES
 from .bands import Bands
 from .effects import CORRECTION_ROWS, add_effect, correct_effect, fill_known, running_mean
 from .window import (
@@ -34,6 +35,7 @@ _LEAST_SCALE = 0.01  # of the series' usual deviation, as one that has stuck wil
 class ComponentTable(NamedTuple):
     """The `SeriesComponents` of many series, a row each, in a form that kernels can read."""
 
+    compression: np.ndarray
     unit: np.ndarray
     level: np.ndarray
     """NaN for none."""
@@ -53,10 +55,8 @@ def component_table(components: Sequence[SeriesComponents]) -> ComponentTable:
     profile = np.zeros((len(components), slots.max()), np.float32)
     for row, each in enumerate(components):
         profile[row, : slots[row]] = each.profile
-    stacked = {
-        name: np.array([getattr(each, name) for each in components])
-        for name in ("unit", "periods", "profile_period", "annual", "input_centres", "input_scales", "effects")
-    }
+    as_stored = SeriesComponents.model_fields.keys() - {"level", "profile"}
+    stacked = {name: np.array([getattr(each, name) for each in components]) for name in as_stored}
     level = np.array([each.level for each in components], float)
     return ComponentTable(level=level, profile_slots=slots, profile=profile, **stacked)
 
@@ -73,14 +73,19 @@ class PathWorkspace(NamedTuple):
     """For each season, the table of `average_cycles`."""
     shapes: np.ndarray
     """For each season, what the profile has missed, by age."""
+    analogues: np.ndarray
+    """The weight of each earlier cycle of the shorter season."""
     numbers: np.ndarray
     """Of the targets' bars."""
+    values: np.ndarray
+    """Compressed, and forward in time."""
     phases: np.ndarray
     effects: np.ndarray
     known: np.ndarray
     """These three run forward in time, through the lookback and then the targets."""
     correction: np.ndarray
     extremes: np.ndarray
+    same_phase: np.ndarray
     scales: np.ndarray
     """For each band."""
 
@@ -95,12 +100,15 @@ def workspace(lookback: int, known: int, bands: Bands) -> PathWorkspace:
         by_age=np.empty((2, span)),
         cycles=np.empty((2, span + LATEST_BARS, COUNT + 1)),
         shapes=np.empty((2, span)),
+        analogues=np.empty(MOST_ANALOGUES),
         numbers=np.empty(steps, np.int64),
+        values=np.empty(lookback),
         phases=np.empty(lookback + steps, np.int64),
         effects=np.empty(lookback + steps),
         known=np.empty((known, 2, lookback + steps)),
         correction=np.empty((CORRECTION_ROWS, lookback + steps)),
         extremes=np.empty((2, SPIKES + 1)),
+        same_phase=np.empty(MEDIAN_CYCLES),
         scales=np.empty(len(bands.first)),
     )
 

@@ -51,7 +51,10 @@ class PathState:
     def conform(self, bands: Bands) -> None:
         """Starts afresh if it was kept for other steps."""
         if self.numbers[0] != len(bands.share) or len(self.table) != len(bands.first):
-            self._adopt(np.r_[len(bands.share), self.numbers[1], np.zeros(len(bands.first) * _COLUMNS)])
+            numbers = np.zeros(_HEADER + len(bands.first) * _COLUMNS)
+            numbers[0] = len(bands.share)
+            numbers[1] = self.numbers[1]
+            self._adopt(numbers)
             self.table[:, _TARGETS:_BOUNDS] = -np.inf
 
 

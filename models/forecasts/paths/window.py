@@ -102,6 +102,17 @@ def mean_change(values: np.ndarray, lag: int, count: int) -> float:
 
 
 @inner_kernel
+def insertion_sort(values: np.ndarray) -> None:
+    """For a few values, or those that are seldom out of order."""
+    for index in range(1, len(values)):
+        value = values[index]
+        while index and values[index - 1] > value:
+            values[index] = values[index - 1]
+            index -= 1
+        values[index] = value
+
+
+@inner_kernel
 def lay_out(values: np.ndarray, ages: np.ndarray, by_age: np.ndarray) -> None:
     """Puts each value at its age, with NaN in the gaps."""
     for age in range(len(by_age)):
