@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+IN_PARALLEL := --numprocesses 3 --dist loadfile  # many tests mostly wait for Kafka
 
-.PHONY: demo test test-wheel test-oldest soak lint docs asyncapi-schema install
+.PHONY: demo test test-slow test-wheel test-oldest soak lint kernels docs asyncapi-schema install
 
 demo: install
 	$(BIN)/tercet demo
 
-test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile  # many tests mostly wait for Kafka
+test: install
+	$(MAKE) --jobs 2 lint kernels
+	$(BIN)/pytest $(IN_PARALLEL)
+
+test-slow: kernels
+	$(BIN)/pytest -m slow $(IN_PARALLEL)
+
+# Compiles the kernels that most tests need, which each of pytest's processes would otherwise do for itself.
+kernels: install
+	mkdir -p build
+	$(BIN)/tercet mine examples/traffic-export.csv --layers 12h,2h,1h --out build/library.tercet >/dev/null
 
 # Builds the wheel, installs it outside the checkout, and runs the demo from it.
 test-wheel: install
@@ -18,7 +28,7 @@ test-oldest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --resolution lowest-direct --editable ".[mpich]"
 	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --group dev
-	.venv-oldest/bin/pytest --numprocesses 3 --dist loadfile
+	.venv-oldest/bin/pytest $(IN_PARALLEL)
 
 soak: install
 	$(BIN)/pytest -m soak

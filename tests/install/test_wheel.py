@@ -12,8 +12,6 @@ import numpy as np
 import pytest
 from jgo.constants import default_jgo_cache, default_maven_repo
 
-pytestmark = [pytest.mark.wheel, pytest.mark.timeout(600)]
-
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("cli", "miner", "models", "readers", "reports", "schemas", "streams")
 WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
@@ -73,6 +71,7 @@ def test_the_wheel_holds_the_packages_and_nothing_else(wheel):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
+@pytest.mark.wheel
 def test_the_demo(tercet, workspace):
     result = tercet("demo")
     calls, stated, actual = (
@@ -99,6 +98,7 @@ def ticks(workspace):
     return "ticks.csv --value value"
 
 
+@pytest.mark.wheel
 def test_forecasts_and_a_second_run_that_compiles_nothing(tercet, ticks, workspace):
     def kernels():
         return {path: path.stat().st_mtime_ns for path in workspace.glob("tmp/tercet-kernels-*/*")}
@@ -111,6 +111,7 @@ def test_forecasts_and_a_second_run_that_compiles_nothing(tercet, ticks, workspa
     assert "Compiling" not in second.stderr
 
 
+@pytest.mark.wheel
 def test_regimes(tercet, ticks):
     tercet(f"regimes fit {ticks} --step 1h --label mood --out moods")
     labelled = tercet(f"regimes classify {ticks} --model moods").stdout
@@ -118,6 +119,7 @@ def test_regimes(tercet, ticks):
     assert '"calm"' in labelled
 
 
+@pytest.mark.wheel
 def test_a_report_of_scenes(tercet, ticks, workspace):
     tercet(f"scenes {ticks} --channels value,other --step 1h --report scenes.html")
     assert "<style>" in (workspace / "scenes.html").read_text()
