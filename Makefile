@@ -118,7 +118,7 @@ bench-streaming: .venv-quix/installed
 
 .venv-quix/installed: | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-quix
-	$(BIN)/uv pip install --quiet --python .venv-quix/bin/python quixstreams==3.28.1
+	$(BIN)/uv pip install --quiet --python .venv-quix/bin/python "quixstreams[avro,protobuf]==3.28.1"
 	touch $@
 
 .venv-peers/installed: benchmarks/peers.txt | install

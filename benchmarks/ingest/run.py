@@ -1,14 +1,22 @@
-"""Measures `tercet ingest` beside the same relay in Quix Streams, on unkeyed trades and a broker of its own."""
+"""Measures `tercet ingest` beside the same relay in Quix Streams, on unkeyed trades and a broker of its own.
+
+Arguments: how many messages, and then the names of any of the cases.
+"""
 
 import asyncio
+import json
 import subprocess
 import sys
 import time
+from base64 import b64encode
+from collections.abc import Callable
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import fastavro
 import psutil
 from aiokafka import AIOKafkaProducer
 from kafka.errors import KafkaError
@@ -19,14 +27,27 @@ from tercet.streams.kafka.admin import Cluster, connect
 
 HERE = Path(__file__).resolve().parent
 QUIX_PYTHON = HERE.parents[1] / ".venv-quix/bin/python"
-TOPIC = "trades"
+sys.path.insert(0, str(HERE.parents[1] / "tests"))
+
+from ingest.registries import SmallRegistry  # noqa: E402
+from ingest.serializers import avro_record, logical, proto_class  # noqa: E402
+
 MESSAGES = 800_000
 SYMBOLS = 200
 PARTITIONS = 4
-TRADES = MESSAGES * 9 // 10  # every tenth message is of a kind that the filter drops
+MILLIS = logical("long", "timestamp-millis")
+AVRO = avro_record("Trade", e="string", E=MILLIS, s="string", t="long", p="double", q="double", T=MILLIS, m="boolean")
+PROTO = """
+    syntax = "proto3";
+    import "google/protobuf/timestamp.proto";
+    message Trade {
+      string e = 1; google.protobuf.Timestamp E = 2 [json_name = "sent"]; string s = 3; int64 t = 4 [json_name = "id"];
+      double p = 5; double q = 6; google.protobuf.Timestamp T = 7; bool m = 8;
+    }
+"""
 _MESSAGE = (
-    b'{"stream":"s%d@trade","data":{"e":"%s","E":%d,"s":"S%dUSDT","t":%d,"p":"%.2f","q":"0.01200000","T":%d,'
-    b'"m":true,"M":true}}'
+    '{"stream":"%(stream)s@trade","data":{"e":"%(e)s","E":%(E)d,"s":"%(s)s","t":%(t)d,"p":"%(p).2f","q":"0.01200000",'
+    '"T":%(T)d,"m":true,"M":true}}'
 )
 
 
@@ -38,34 +59,90 @@ class Commit(NamedTuple):
     wall_s: float
 
 
-def message(number: int) -> bytes:
-    symbol = number * 7 % SYMBOLS
+class Case(NamedTuple):
+    """One way to encode the trades."""
+
+    encode: Callable[[dict], bytes]
+    flags: list[str]
+    peer_arguments: list[str]
+
+
+def trade(number: int) -> dict:
+    """Every tenth message is of a kind that the filter drops."""
     time_ms = 1_700_000_000_000 + 3 * number
-    kind = b"trade" if number % 10 else b"aggTrade"
-    return _MESSAGE % (symbol, kind, time_ms + 1, symbol, number, 100 + number % 997 / 100, time_ms)
+    kind = "trade" if number % 10 else "aggTrade"
+    price = 100 + number % 997 / 100
+    symbol = f"S{number * 7 % SYMBOLS}USDT"
+    return {"e": kind, "E": time_ms + 1, "s": symbol, "t": number, "p": price, "q": 0.012, "T": time_ms, "m": True}
 
 
-async def send_backlog(address: str) -> None:
+def make_cases(registry: SmallRegistry, folder: Path) -> dict[str, Case]:
+    avro_schema = fastavro.parse_schema(AVRO)
+    trade_class = proto_class(PROTO, "Trade")
+
+    def as_json(fields: dict) -> bytes:
+        return (_MESSAGE % (fields | {"stream": fields["s"].lower().removesuffix("usdt")})).encode()
+
+    def as_avro(fields: dict) -> bytes:
+        buffer = BytesIO()
+        fastavro.schemaless_writer(buffer, avro_schema, fields)
+        return buffer.getvalue()
+
+    def as_protobuf(fields: dict) -> bytes:
+        times = {name: {"seconds": fields[name] // 1000, "nanos": fields[name] % 1000 * 10**6} for name in "ET"}
+        return trade_class(**fields | times).SerializeToString()
+
+    def paths(prefix: str = "") -> list[str]:
+        return [
+            "--time",
+            f"{prefix}T",
+            "--value",
+            f"{prefix}p",
+            "--series",
+            f"{prefix}s",
+            "--where",
+            f"{prefix}e=trade",
+        ]
+
+    cases = {"json": Case(as_json, paths("data."), ["json", "", ""])}
+    descriptor = b64encode(trade_class.DESCRIPTOR.file.serialized_pb).decode()
+    for name, encode, text, peer_schema, suffix, type_position in (
+        ("avro", as_avro, json.dumps(AVRO), json.dumps(AVRO), ".avsc", b""),
+        ("protobuf", as_protobuf, PROTO, descriptor, ".proto", b"\0"),
+    ):
+        prefix = registry.register(name, text, name.upper()) + type_position
+        file = folder / f"trade{suffix}"
+        file.write_text(text)
+        cases[name] = Case(
+            lambda fields, prefix=prefix, encode=encode: prefix + encode(fields),
+            [*paths(), "--registry", registry.url],
+            [name, registry.url, peer_schema],
+        )
+        cases[f"{name}-file"] = Case(encode, [*paths(), "--schema", str(file)], [name, "", peer_schema])
+    return cases
+
+
+async def send_backlog(address: str, topic: str, encode: Callable[[dict], bytes], count: int) -> None:
     """Writes a batch to each partition in turn, as a producer without keys does."""
     async with AIOKafkaProducer(
         bootstrap_servers=address, max_batch_size=128 << 10, enable_idempotence=True
     ) as producer:
         acks = []
-        for turn, first in enumerate(range(0, MESSAGES, 400)):
+        for turn, first in enumerate(range(0, count, 400)):
             batch = producer.create_batch()
-            for number in range(first, first + 400):
-                batch.append(timestamp=None, key=None, value=message(number))
-            acks.append(await producer.send_batch(batch, TOPIC, partition=turn % PARTITIONS))
+            for number in range(first, min(first + 400, count)):
+                batch.append(timestamp=None, key=None, value=encode(trade(number)))
+            acks.append(await producer.send_batch(batch, topic, partition=turn % PARTITIONS))
         await asyncio.gather(*acks)
 
 
-def measure(contender: str, command: list, cluster: Cluster, group: str, folder: str) -> float:
+def measure(contender: str, command: list, cluster: Cluster, group: str, folder: str, count: int) -> float:
     """Measures a relay from its first commit to its last. Prints a row, and returns CPU seconds a message."""
     process = psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
     commits = [Commit(0, 0.0, 0.0)]
     peak = 0
     try:
-        while commits[-1].messages < MESSAGES:
+        while commits[-1].messages < count:
             if process.poll() is not None:
                 sys.exit(f"{contender} ended early. To see why, run: {' '.join(map(str, command))}")
             time.sleep(0.02)
@@ -78,29 +155,36 @@ def measure(contender: str, command: list, cluster: Cluster, group: str, folder:
         process.kill()
         process.wait()
     written = sum(cluster.end_offsets(cluster.topics.ticks, PARTITIONS))
-    assert TRADES <= written <= TRADES * 1.01, written  # commit markers take offsets too
+    assert 0.9 * count <= written <= 0.91 * count, written  # commit markers take offsets too
     messages, cpu_s, wall_s = (last - first for first, last in zip(commits[1], commits[-1], strict=True))
     print(f"| {contender} | {1e6 * cpu_s / messages:.1f} | {messages / wall_s:,.0f} | {peak / 1e6:.0f} |", flush=True)
     return cpu_s / messages
 
 
-def main() -> None:
-    with TemporaryDirectory() as folder, LocalBroker(Path(folder, "broker")) as broker:
-        apps = [Kafka(broker=broker.address, app=app, partitions=PARTITIONS) for app in ("ours", "peer")]
-        with connect(apps[0]) as ours, connect(apps[1]) as peer:
-            ours.admin.create_topics({TOPIC: {"num_partitions": PARTITIONS}})
-            for cluster in (ours, peer):
-                cluster.ensure_topics()
-            asyncio.run(send_backlog(broker.address))
-            print("| relay | µs of CPU a message | messages a second | peak MB |\n|---|--:|--:|--:|")
-            quix = [QUIX_PYTHON, HERE / "quix_relay.py", broker.address, "peer", TOPIC, peer.topics.ticks]
-            peer_s = measure("Quix Streams", quix, peer, "peer", folder)
-            ingest = [sys.executable, "-m", "tercet.cli", "ingest", TOPIC, "--broker", broker.address, "--app", "ours"]
-            ingest += ["--time", "data.T", "--value", "data.p", "--series", "data.s", "--where", "data.e=trade"]
-            our_s = measure("Tercet", ingest, ours, f"ours-ingest-{TOPIC}", folder)
+def compare(name: str, case: Case, address: str, folder: str, count: int) -> float:
+    """Measures both relays on one case, and returns how many times less CPU Tercet takes."""
+    apps = [Kafka(broker=address, app=f"{who}-{name}", partitions=PARTITIONS) for who in ("ours", "peer")]
+    with connect(apps[0]) as ours, connect(apps[1]) as peer:
+        ours.admin.create_topics({name: {"num_partitions": PARTITIONS}})
+        for cluster in (ours, peer):
+            cluster.ensure_topics()
+        asyncio.run(send_backlog(address, name, case.encode, count))
+        quix = [QUIX_PYTHON, HERE / "quix_relay.py", address, peer.kafka.app, name, peer.topics.ticks]
+        peer_s = measure(f"{name} | Quix Streams", [*quix, *case.peer_arguments], peer, peer.kafka.app, folder, count)
+        ingest = [sys.executable, "-m", "tercet.cli", "ingest", name, "--broker", address, "--app", ours.kafka.app]
+        group = f"{ours.kafka.app}-ingest-{name}"
+        return peer_s / measure(f"{name} | Tercet", [*ingest, *case.flags], ours, group, folder, count)
+
+
+def main(count: int, names: list[str]) -> None:
+    with TemporaryDirectory() as folder, LocalBroker(Path(folder, "broker")) as broker, SmallRegistry() as registry:
+        cases = make_cases(registry, Path(folder))
+        print("| format | relay | µs of CPU a message | messages a second | peak MB |\n|---|---|--:|--:|--:|")
+        ratios = {name: compare(name, cases[name], broker.address, folder, count) for name in names or cases}
         broker.stop(grace_s=0)
-    print(f"\nTercet takes {peer_s / our_s:.1f} times less CPU, and also merges by time.")
+    print("\nTercet, which also merges by time, takes less CPU by a factor of:")
+    print(", ".join(f"{ratio:.1f} on {name}" for name, ratio in ratios.items()))
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else MESSAGES, sys.argv[2:])

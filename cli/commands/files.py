@@ -1,4 +1,4 @@
-"""The commands that show how a file is read: `init` and `bars`."""
+"""The commands that show how a file or a topic is read: `init` and `bars`."""
 
 import json
 import shlex
@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from ... import miner
 from ...schemas.errors import TercetError, list_names
-from ...schemas.settings import Columns, Feed, Kafka, Layout, Mining, Options, uses
+from ...schemas.settings import Columns, Encoding, Feed, Kafka, Layout, Mining, Options, Relay, Source, uses
 from ...schemas.settings.layout import MAX_KNOWN_NAMES
 from ...schemas.text import for_terminal
 from ...schemas.time import iso
-from ..console import print_note
+from ..console import print_note, print_records
 from ..options import FILE_HELP, SETTINGS_FILE, add_settings
 
 if TYPE_CHECKING:
@@ -21,19 +21,29 @@ if TYPE_CHECKING:
 
 _WARNING_HORIZON = 4
 _FEW_BARS = 500
+_OVERRIDES_COMMENT = "# Flags and TERCET_* variables override these settings."
 _MAX_SUGGESTED_CHANNELS = 32
+_TOPIC_SETTINGS = uses.setting_names("channel_fields", "merge", "time_unit", Encoding, Kafka, Source)
 
 
 def declare_init(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help=FILE_HELP)
+    parser.add_argument("files", nargs="*", metavar="FILE", help=FILE_HELP)
+    parser.add_argument("--topic", help="Look at this topic's latest messages instead, for `tercet ingest`.")
+    parser.add_argument("--where", action="append", metavar="FIELD=VALUE", help=Relay.model_fields["where"].description)
     parser.add_argument("--force", action="store_true", help=f"Replace an existing {SETTINGS_FILE}.")
-    add_settings(parser, *uses.PROPOSE, "holidays")
+    add_settings(parser, *uses.PROPOSE, "holidays", *_TOPIC_SETTINGS)
 
 
 def run_init(arguments: Namespace, options: Options) -> None:
-    """Look at a file, and write a commented tercet.toml that suits it."""
+    """Look at a file or a topic, and write a commented tercet.toml that suits it."""
+    if bool(arguments.files) == bool(arguments.topic):
+        raise TercetError("give either a FILE or --topic")
     if SETTINGS_FILE.exists() and not arguments.force:
         raise TercetError(f"{SETTINGS_FILE} exists already: give --force to replace it")
+    if arguments.topic:
+        _init_topic(arguments.topic, options)
+        return
+    options.warn_unused(["where", *_TOPIC_SETTINGS], "with a FILE")
     flags_only = Options(vars(arguments))  # the settings that it replaces were for another file
     proposal = miner.propose_settings(arguments.files, command_options=flags_only)
     layout = Options(flags_only.given | {"layers": proposal.layers}).get(Layout)
@@ -44,6 +54,23 @@ def run_init(arguments: Namespace, options: Options) -> None:
         flags = f"--outcome {proposal.warning} --horizon {_WARNING_HORIZON}"
         notes.append(f"Its extremes keep coming back. To be warned of them: {backtest} {flags}")
     print_note(*notes, f"Next: {backtest}")
+
+
+def _init_topic(topic: str, options: Options) -> None:
+    from ..services.topic_settings import propose_topic_settings
+
+    options.warn_unused(Columns.model_fields.keys() - {"time", "value", "series", "name", "issued"}, "with --topic")
+    found = propose_topic_settings(topic, options)
+    entries = [f"# For the topic {topic}.\n{_OVERRIDES_COMMENT}", *(_toml_entry(*entry) for entry in found.entries)]
+    if "holidays" in options.explicit:
+        entries.append(_toml_entry("holidays", options.given["holidays"], Layout.model_fields["holidays"].description))
+    wrote = f"Wrote {SETTINGS_FILE}."
+    if proposal := found.proposal:
+        entries += _question_entries(proposal)
+        wrote = f"Wrote {SETTINGS_FILE}, with layers {proposal.layers} for ticks about {proposal.step} apart."
+    SETTINGS_FILE.write_text("\n".join(entries) + "\n", encoding="utf-8")
+    print_records(found.first_ticks)
+    print_note(*found.notes, wrote, f"Next: tercet ingest {shlex.quote(topic)} --dry-run")
 
 
 def _describe_ticks(proposal: "Proposal") -> str:
@@ -75,7 +102,7 @@ def _notes_on(proposal: "Proposal") -> Iterator[str]:
 
 
 def _toml_entries(proposal: "Proposal", layout: Layout) -> Iterator[str]:
-    yield f"# {_describe_ticks(proposal)}\n# Flags and TERCET_* variables override these settings."
+    yield f"# {_describe_ticks(proposal)}\n{_OVERRIDES_COMMENT}"
 
     columns = {"time": proposal.columns.time, "value": proposal.columns.value}
     columns |= proposal.columns.model_dump(mode="json", exclude_defaults=True)
@@ -91,7 +118,10 @@ def _toml_entries(proposal: "Proposal", layout: Layout) -> Iterator[str]:
     comment = Layout.model_fields["holidays"].description
     yield _toml_entry("holidays", layout.holidays or "US", comment, commented_out=not layout.holidays)
     yield _toml_entry("timezone", layout.timezone, Feed.model_fields["timezone"].description)
+    yield from _question_entries(proposal)
 
+
+def _question_entries(proposal: "Proposal") -> Iterator[str]:
     step = proposal.layers.step
     yield _toml_entry(
         "layers", str(proposal.layers), f"Three views of the past, coarsest first. A decision falls every {step}."

@@ -8,9 +8,11 @@ from contextlib import ExitStack
 from uuid import uuid4
 
 import pytest
+from ingest.registries import SmallRegistry
 
 from tercet.cli.main import main
 from tercet.schemas.settings import Kafka
+from tercet.streams.ingest.decoders import registry as registry_client
 from tercet.streams.kafka.admin import connect
 from tercet.streams.kafka.produce import home_partition, produce
 from tercet.streams.tail import read_messages
@@ -71,3 +73,10 @@ def harness(broker, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with RelayHarness(broker.address, capsys) as harness:
         yield harness
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    monkeypatch.setattr(registry_client, "_SECOND_LOOK_AFTER_S", 0)
+    with SmallRegistry() as running:
+        yield running

@@ -11,7 +11,6 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference, header_schema_id_serializer
 from confluent_kafka.serialization import MessageField
 from google.protobuf.json_format import ParseDict
-from ingest.registries import SmallRegistry
 from ingest.serializers import (
     ISO,
     MS,
@@ -35,7 +34,6 @@ from opentelemetry.sdk.resources import Resource
 
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Options
-from tercet.streams.ingest.decoders import registry as registry_module
 from tercet.streams.ingest.decoders.base import MAX_ENCODED_BYTES
 from tercet.streams.ingest.progress import RelayProgress
 from tercet.streams.ingest.translate import MessageTranslator
@@ -83,13 +81,6 @@ READING_PROTO = """
     }
 """
 PROTO_ROW = {"place": {"sensor": "a"}, "time": ISO, "value": 1.5}
-
-
-@pytest.fixture
-def registry(monkeypatch):
-    monkeypatch.setattr(registry_module, "_SECOND_LOOK_AFTER_S", 0)
-    with SmallRegistry() as running:
-        yield running
 
 
 def avro(schema, row):

@@ -62,9 +62,9 @@ def _recognise(start: bytes, has_id_header: bool, has_schema: bool) -> Recognise
         return _by_flag("OTLP metrics in JSON", "otlp")
     if _can_parse(NumberDecoder(), start):
         return _by_flag("a bare number", "number")
-    if _JSON.match(start):
+    if _JSON.match(start) and (len(start) == _SAMPLE_BYTES or _can_parse(JsonDecoder(), start)):
         return RecognisedFormat("JSON", "leave --format and --schema out", "json")
-    if _is_text(start):
+    if _is_text(start) or _JSON.match(start):
         return _by_flag("Influx line protocol", "influx") if _can_parse(InfluxDecoder(), start) else None
     if start.startswith(b"Obj\1"):
         return RecognisedFormat("an Avro container file", "the producer must write one record to a message")

@@ -161,7 +161,7 @@ class SchemaRegistry:
             return bool(self._get("/subjects?deleted=true", list[str]))
         except (_LoginRefused, _NotFound):  # we may be allowed to read schemas, and not to list them
             if has_denied_one:
-                return True
+                return self._last_found is None
             raise
 
     def _get(self, path: str, body_type: type[_Body]) -> _Body:
