@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 IN_PARALLEL := --numprocesses 3 --dist loadfile  # many tests mostly wait for Kafka
 
-.PHONY: demo test test-slow test-wheel test-oldest soak lint kernels docs asyncapi-schema install
+.PHONY: demo test test-slow test-wheel test-oldest soak lint kernels docs asyncapi-schema uplot install
 
 demo: install
 	$(BIN)/tercet demo
@@ -47,6 +47,14 @@ docs: install
 # The tests check docs/reference against it. Its makers publish it only as an npm package.
 asyncapi-schema:
 	npm install --silent --no-audit --ignore-scripts --prefix build/asyncapi @asyncapi/specs@6.11.1
+
+# The site's chart library, as its makers released it. It is checked in, so that an install needs no Node.
+UPLOT := 1.6.32
+uplot:
+	mkdir -p build
+	npm pack --silent --pack-destination build uplot@$(UPLOT)
+	tar -xzf build/uplot-$(UPLOT).tgz -C cli/ui/static/uplot --strip-components 1 package/LICENSE
+	tar -xzf build/uplot-$(UPLOT).tgz -C cli/ui/static/uplot --strip-components 2 package/dist/uPlot.iife.min.js package/dist/uPlot.min.css
 
 install: .venv/installed
 

@@ -1,6 +1,6 @@
 """Explains one decision, by running its library over the history again and keeping what the decision was made from."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,12 +28,18 @@ def explain_decision(decision_id: str, history: History, libraries: Sequence[Lib
 
 
 def explain_close(
-    history: History, library: Library, series: str, time_us: int, app: str, stored: RecordDict | None = None
+    history: History,
+    library: Library,
+    series: str,
+    time_us: int,
+    app: str,
+    stored: RecordDict | None = None,
+    hidden: Collection[str] = (),
 ) -> Explanation:
     """Explains a library's decision at one B close of a series. Raises TercetError if its bars give no such close.
 
     `stored` is the record that a worker wrote, if there is one. It is shown in place of the recomputed one, as only
-    the worker knew its earlier calls.
+    the worker knew its earlier calls. The episodes of the series `hidden` are left out, as they must be from `stored`.
     """
     history = history.of_series([name for name in history.series if name == series]).until(time_us)
     # Stored bars have no marks, and the B bar's last C bar may have had no ticks.
@@ -43,10 +49,12 @@ def explain_close(
 
     TaskSet.of(library.layout, library).warm_up()  # reports a damaged library
     decisions = DecisionTask(library, library.layout)
+    hidden_episodes = decisions.hide_series(hidden)
     task = _ExplainingTask(library, decisions, time_us, stored)
     for _ in Runner(history, in_place_of_decisions(task, library), app=app).run():
         if task.explanation:
-            return task.explanation
+            shown = [row for row in task.explanation.episodes if row not in hidden_episodes]
+            return replace(task.explanation, episodes=shown)
     raise TercetError(f"the bars of {series!r} close no B bar at {iso(time_us)}")
 
 

@@ -128,10 +128,10 @@ class App(ExitStack):
     def admin(self):
         return self.cluster.admin
 
-    def worker(self, *flags, faults=()):
+    def worker(self, *flags, faults=(), abstentions=True):
         """Starts a worker. `faults` names functions of `faults.py`."""
         program = [sys.executable, Path(__file__).with_name("faults.py"), ",".join(faults)] if faults else TERCET
-        command = [*program, "worker", "--all", *self.flags, *map(str, flags)]
+        command = [*program, "worker", *["--all"] * abstentions, *self.flags, *map(str, flags)]
         for name, default in ("--session-timeout", "2s"), ("--idle", "1h"):
             if name not in flags:
                 command += [name, default]

@@ -1,0 +1,146 @@
+"""Search by a stretch of the chart: its nearest matches, and the command that would watch for it.
+
+It is `tercet search`, run on some series at a time. So its memory is bounded, and the first matches come at once.
+"""
+
+import shlex
+import threading
+import time
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+
+from ...miner.searching import SearchLimits, SearchSource, validated
+from ...models.bars.tables import MEAN
+from ...models.history import History
+from ...reports.matches import SearchResult
+from ...schemas.errors import TercetError
+from ...schemas.settings import Columns
+from ...schemas.time import Span, iso
+from ...schemas.watches import Compare, Comparison
+from .explanations import match_plots
+from .queries import Query
+from .series import MAX_BARS
+from .source import Source
+
+_TOP = 12
+_MAX_FINE_BARS = 512
+"""A longer example is compared in B bars, or in A points."""
+_BARS_PER_GROUP = 100_000
+_SLICE_S = 0.4
+_SEARCHES_KEPT = 8
+
+
+class _Search:
+    """One search, which has been through the example's own series, and goes through the others in groups."""
+
+    def __init__(self, source: Source, name: str, start_us: int, end_us: int, compare: str) -> None:
+        self._source = source
+        own = source.history([name], MAX_BARS)
+        if not len(own.bars) or own.bars.start_us[0] > start_us:  # it may be older than those
+            own = source.history([name], MAX_BARS, end_us=end_us)
+        self._comparison = _comparison(source, own, start_us, end_us, compare)
+        self.result = self._search_in(own, f"{name}@{iso(start_us)}..{iso(end_us)}", np.inf)
+        self.waiting = sorted(source.cache.names - {name}, reverse=True)
+        self.total = len(self.waiting) + 1
+        self.is_cut = len(own.bars) >= MAX_BARS
+        """Whether some series has more bars than were searched."""
+
+    def advance(self, seconds: float) -> None:
+        """Searches more series for about so long, and keeps the nearest matches of all."""
+        deadline = time.monotonic() + seconds
+        while self.waiting and time.monotonic() < deadline:
+            history = self._next_group()
+            if len(history.bars):
+                records = self.result.records
+                within = records[-1]["distance"] if len(records) == _TOP else np.inf
+                self._merge(self._search_in(history, self.result.example.values, within))
+
+    def _next_group(self) -> History:
+        names = []
+        total = 0
+        while self.waiting and total < _BARS_PER_GROUP:
+            names.append(self.waiting.pop())
+            count = self._source.cache.count("bars", names[-1])
+            self.is_cut |= count > MAX_BARS
+            total += count
+        return self._source.history(names, MAX_BARS)
+
+    def _search_in(self, history: History, like: Any, within: float) -> SearchResult:
+        assert self._source.layout
+        searched = SearchSource.of_comparison(history, self._source.layout, self._comparison, Columns())
+        return searched.search(like, SearchLimits(top=_TOP, within=within))
+
+    def _merge(self, found: SearchResult) -> None:
+        result = self.result
+        pairs = zip(result.records + found.records, result.stretches + found.stretches, strict=True)
+        nearest = sorted(pairs, key=lambda pair: pair[0]["distance"])[:_TOP]
+        self.result = replace(
+            result,
+            records=[record for record, _ in nearest],
+            stretches=[stretch for _, stretch in nearest],
+            windows=result.windows + found.windows,
+            median_distance=(result if result.windows else found).median_distance,
+        )
+
+
+def _comparison(source: Source, history: History, start_us: int, end_us: int, compare: str) -> Comparison:
+    """The finest layer's bars that keep the example short. It may span the gaps that it has, and so may its matches."""
+    assert source.layout
+    layers = source.layout.layers
+    bars = history.bars[(history.bars.end_us > start_us) & (history.bars.start_us < end_us)]
+    bars = bars[~np.isnan(bars.values[:, MEAN])]
+    steps = (layers.finest, layers.step, layers.a[0])
+    step = next((step for step in steps if len(bars) * layers.finest.us <= _MAX_FINE_BARS * step.us), steps[-1])
+    gap_us = int((bars.start_us[1:] - bars.end_us[:-1]).max(initial=0))
+    return validated(Comparison, {"step": step, "compare": compare, "max_gap": Span(gap_us) if gap_us else None})
+
+
+class Searches:
+    """The searches under way. A request takes one a little further, and the page asks again until it has ended."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[tuple[str, int, int, str], _Search] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, source: Source, query: Query) -> dict[str, Any]:
+        """`like` is a stretch of the series `name`, as START..END, and `compare` is as for `tercet search`."""
+        name = query.series()
+        if not (stretch_us := query.stretch_us()):
+            raise TercetError("like: a stretch is needed")
+        compare = query.choice("compare", list(get_args(Compare)))
+        key = (name, *stretch_us, compare)
+        with self._lock:
+            search = self._unfinished.pop(key, None)
+        if search:
+            search.advance(_SLICE_S)
+        else:
+            search = _Search(source, *key)
+        if search.waiting:
+            with self._lock:
+                self._unfinished = dict([*self._unfinished.items(), (key, search)][-_SEARCHES_KEPT:])
+        result = search.result
+        return {
+            "name": name,
+            "start_us": key[1],
+            "end_us": key[2],
+            "compare": compare,
+            "summary": repr(result).splitlines(),
+            "matches": list(zip(result.records, match_plots(result), strict=True)),
+            "searched": search.total - len(search.waiting),
+            "total": search.total,
+            "max_bars": search.is_cut and MAX_BARS,
+            "command": _watch_command(source, result),
+        }
+
+
+def _watch_command(source: Source, result: SearchResult) -> str:
+    example = result.example
+    words = ["tercet", "watch", "add", "my-watch", *source.command_words(), f"--like={example.origin}"]
+    words += ["--step", str(example.step)]
+    if example.compare != "shape":
+        words += ["--compare", example.compare]
+    if example.max_gap:
+        words += ["--max-gap", str(example.max_gap)]
+    return shlex.join(words if source.is_live else [*words, "--out", "my-watch.json"])
