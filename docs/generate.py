@@ -18,6 +18,7 @@ BaseModel.model_config["use_attribute_docstrings"] = True
 
 from tercet.schemas import control
 from tercet.schemas.backtest import Findings
+from tercet.schemas.export import ExportManifest
 from tercet.schemas.library import Library
 from tercet.schemas.records import Bar, Event, KnownValues, Outcome, Record
 from tercet.schemas.settings.base import flag
@@ -42,6 +43,7 @@ JSON_SCHEMAS = {
     "library": Library,
     "findings": Findings,
     "status": AppStatus,
+    "export": ExportManifest,
 } | {f"control-{model.__name__.lower()}": model for model in CONTROL}
 
 

@@ -1,6 +1,7 @@
 """The engine, which the worker and every offline command share."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -11,6 +12,7 @@ from .bars import NEVER, Bars, Resampler
 from .bars.grid import bar_starts, ends_after
 from .bars.open_bars import EARLY, FINAL, JUMP, UNDECIDED
 from .bars.resample import RewindRequest
+from .bars.tables import FIRST_COVARIATE
 from .bars.windows import EVERY_CLOSE, WindowBatch, WindowStore
 from .engine_state import EngineState
 from .standalone import BarInput, StandaloneTask, step_early, step_final
@@ -96,13 +98,13 @@ class Engine:
             final = bars if len(rows) == len(bars) and is_final.all() else bars[rows[is_final]]
             if standalone and len(final):
                 yield step_final(standalone, BarInput(final, self.names, self.app), self.state)
-            for windows in self.windows.push(final, router.lags_us, router.lookback):
+            for windows in self.windows.push(self._for_windows(final), router.lags_us, router.lookback):
                 yield from self._step(self._drop_published(windows, router), router, self.state, abstentions)
             # 2. Bars that a heartbeat has closed early.
             early = bars[rows[uses[rows] & EARLY > 0]]
             if standalone and len(early):
                 yield _mark_by_heartbeat(step_early(standalone, BarInput(early, self.names, self.app), self.state))
-            for windows in self.windows.preview(early, router.lags_us, router.lookback):
+            for windows in self.windows.preview(self._for_windows(early), router.lags_us, router.lookback):
                 yield from self._step_early(windows, router, abstentions)
             # 3. Jumps that may yet be undone.
             for jump in rows[copies_state[rows] & (uses[rows] == JUMP)].tolist():
@@ -154,8 +156,13 @@ class Engine:
         np.maximum.at(last_starts_us, bars.series, np.where(bars.end_us > bars.start_us, bars.start_us, NEVER))
         return last_starts_us
 
+    def _for_windows(self, bars: Bars) -> Bars:
+        """Leaves out the last channels, if the resampler has more than the library was mined with."""
+        columns = FIRST_COVARIATE + len(self.layout.channels)
+        return replace(bars, values=bars.values[:, :columns]) if bars.values.shape[1] > columns else bars
+
     def _push_without_tasks(self, bars: Bars) -> None:
-        for _ in self.windows.push(bars, windows=False):
+        for _ in self.windows.push(self._for_windows(bars), windows=False):
             pass
 
     def _step(

@@ -21,6 +21,7 @@ WATCH_PREFIX = b"watch/"
 CHANGE_PREFIX = b"change/"
 MINER_KEY = b"miner"
 BACKFILL_KEY = b"backfill"
+IMPORT_KEY = b"import"
 
 
 class Scope(NamedTuple):
@@ -87,6 +88,17 @@ class Backfill(Record):
     token: str
     marked: bool = Field(False, exclude_if=not_)
     """The new records have the field `backfilled`, so only their series need be rebuilt."""
+
+
+class ImportNotice(Record):
+    """A notice, under the key `import`, that the app is made from an export. Workers wait until that has finished."""
+
+    version: Literal[1]
+    export: str
+    """The id of the export's manifest."""
+    channels: list[str]
+    """Those of the app's bars, with any that the import adds."""
+    finished: bool
 
 
 def series_hash(key: bytes) -> str:

@@ -10,6 +10,7 @@ from .records import Record
 Activity = Literal["ticking", "stopped", "backfilled", "no_ticks"]
 
 ProblemKind = Literal[
+    "importing",
     "no_workers",
     "unassigned",
     "stalled",
@@ -24,7 +25,7 @@ ProblemKind = Literal[
     "miner_failing",
 ]
 
-CRITICAL: tuple[ProblemKind, ...] = ("no_workers", "stalled", "relay_stopped")
+CRITICAL: tuple[ProblemKind, ...] = ("importing", "no_workers", "stalled", "relay_stopped")
 """The kinds of problem under which ticks are not being processed. The others are warnings."""
 
 LibraryEntry = dict[str, Any]
@@ -158,6 +159,8 @@ class AppStatus(Record):
     """Whether no problem is critical."""
     problems: list[Problem]
     """Critical ones first."""
+    importing: bool
+    """Whether an import into it is under way, or was interrupted."""
     lag: int
     """That of the partitions and of the relays, together."""
     workers: list[WorkerStatus] | None

@@ -20,11 +20,13 @@ from ..schemas.control import (
     CHANGE_PREFIX,
     CHUNK_BYTES,
     CHUNK_PREFIX,
+    IMPORT_KEY,
     LIBRARIES_KEPT,
     MANIFEST_PREFIX,
     MAX_CHUNKS,
     MINER_KEY,
     Backfill,
+    ImportNotice,
     Manifest,
     MinerReport,
     Scope,
@@ -91,11 +93,15 @@ class LibraryRegistry:
 
     def get(self, library_id: str) -> Library:
         """Returns a library from its chunks. Raises TercetError if it is incomplete or damaged."""
+        return Library.from_bytes(self.data(library_id))
+
+    def data(self, library_id: str) -> bytes:
+        """Returns a library's file, as `get` would read it."""
         manifest = self.manifest(library_id)
         data = b"".join(self.records.get(key, b"") for key in manifest.chunk_keys)
         if sha256(data).hexdigest() != manifest.sha256:
             raise TercetError("its chunks are missing or damaged")
-        return Library.from_bytes(data)
+        return data
 
     def ranked_by_scope(self) -> dict[Scope, list[str]]:
         """Returns the ids of the libraries of each question and glob: a held one first, then the newest.
@@ -144,6 +150,19 @@ class LibraryRegistry:
         with suppress(ValidationError):
             return Backfill.model_validate_json(self.records.get(BACKFILL_KEY, b""))
         return Backfill(version=1, token="", marked=True)
+
+    @property
+    def import_notice(self) -> ImportNotice | None:
+        """The notice of the latest import into the app, if there has been one."""
+        with suppress(ValidationError):
+            return ImportNotice.model_validate_json(self.records.get(IMPORT_KEY, b""))
+        return None
+
+    @property
+    def is_importing(self) -> bool:
+        """Whether an import is under way or was interrupted, so that the app is not whole."""
+        notice = self.import_notice
+        return notice is not None and not notice.finished
 
     def series_changes(self) -> list[SeriesChange]:
         """Returns the readable notices that delete or reset series, oldest first."""
@@ -244,8 +263,12 @@ def check_layout_fits(wanted: Layout, collected: Layout | None) -> None:
             "Mine it with the app's --holidays, or use a new --app"
         )
     with_same_windows = wanted.model_copy(update={name: getattr(collected, name) for name in _WINDOW_FIELDS})
+    if wanted.channels == collected.channels[: len(wanted.channels)]:  # an import may have added the others
+        with_same_windows = with_same_windows.model_copy(update={"channels": collected.channels})
     if differences := layout_differences(with_same_windows, collected):
-        raise TercetError(f"it was mined with {differences}. Mine it like the state, or use a new --app")
+        has_new_channels = len(wanted.channels) > len(collected.channels)
+        remedy = "add the channels with `tercet import`" if has_new_channels else "use a new --app"
+        raise TercetError(f"it was mined with {differences}. Mine it like the state, or {remedy}")
     if not wanted.layers.finest.is_tiled_by(collected.layers.finest):
         raise TercetError(
             f"it needs bars of {wanted.layers.finest}, which cannot be made from this app's bars of "

@@ -6,20 +6,23 @@ from ..schemas.settings import Feed, Kafka, Layout, Options
 from ..schemas.settings.layout import Channel
 from .kafka.consume import TopicReader
 from .registry import read_registry, select_libraries
-from .worker.state_format import (
-    HEADER_PREFIX,
-    StateHeader,
-)
+from .worker.state_format import HEADER_PREFIX, StateHeader
 
 
 def collected_layout(kafka: Kafka) -> Layout | None:
     """Returns the layout that the app's bars are built under, or None if no worker has started yet."""
+    header = read_header(kafka)
+    return header.layout if header else None
+
+
+def read_header(kafka: Kafka) -> StateHeader | None:
+    """Returns the header of the app's state, or None if no worker has started yet."""
     reader = TopicReader(kafka, "state")
     with closing(reader.read(only_partition=0)) as fetches:
         for _, messages in fetches:
             for key, value in messages.items():
                 if value and key.startswith(HEADER_PREFIX):
-                    return StateHeader.read(key, value, reader.topic).layout
+                    return StateHeader.read(key, value, reader.topic)
     return None
 
 

@@ -28,6 +28,11 @@ def _problem(kind: ProblemKind, message: str, series: Sequence[str] = ()) -> Pro
 
 
 def _worker_problems(status: AppStatus) -> Iterator[Problem]:
+    if status.importing:
+        yield _problem(
+            "importing", "An import has not finished, and workers wait. If it was interrupted, run it again."
+        )
+        return
     if status.workers == []:
         waiting = sum(partition.lag for partition in status.partitions)
         yield _problem("no_workers", f"No worker is running, and {waiting:,} messages are waiting for one.")

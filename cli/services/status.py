@@ -82,6 +82,7 @@ class StatusReader:
             time=from_us(now_us),
             ok=True,
             problems=[],
+            importing=self.registry.is_importing,
             lag=sum(each.lag for each in partitions) + sum(relay.lag or 0 for relay in relays),
             workers=workers,
             partitions=partitions,

@@ -272,6 +272,9 @@ channels:
       Backfill:
         payload:
           $ref: '#/components/schemas/Backfill'
+      ImportNotice:
+        payload:
+          $ref: '#/components/schemas/ImportNotice'
       SeriesChange:
         payload:
           $ref: '#/components/schemas/SeriesChange'
@@ -1001,6 +1004,33 @@ components:
       - mean
       - quantiles
       title: ForecastPath
+      type: object
+    ImportNotice:
+      description: A notice, under the key `import`, that the app is made from an export. Workers wait until that has finished.
+      properties:
+        version:
+          const: 1
+          title: Version
+          type: integer
+        export:
+          description: The id of the export's manifest.
+          title: Export
+          type: string
+        channels:
+          description: Those of the app's bars, with any that the import adds.
+          items:
+            type: string
+          title: Channels
+          type: array
+        finished:
+          title: Finished
+          type: boolean
+      required:
+      - version
+      - export
+      - channels
+      - finished
+      title: ImportNotice
       type: object
     KnownTick:
       description: 'The values that some inputs will have at a time. It moves no watermark, and may stand wherever a tick

@@ -213,9 +213,8 @@ class Cluster:
     def all_group_commits(self, group: str) -> dict[str, dict[int, OffsetAndMetadata]]:
         """Returns a group's offsets in every topic that we may see, by topic and partition."""
         by_topic: dict[str, dict[int, OffsetAndMetadata]] = {}
-        for partition, commit in self._with_retries(lambda: self.admin.list_group_offsets({group: None}))[
-            group
-        ].items():
+        found = self._with_retries(lambda: self.admin.list_group_offsets({group: None}))[group]
+        for partition, commit in found.items():
             if commit.offset >= 0:
                 by_topic.setdefault(partition.topic, {})[partition.partition] = commit
         return by_topic
@@ -338,8 +337,8 @@ def check_partition_count(topics: Topics, ticks_partitions: int, state_partition
     if ticks_partitions != state_partitions:
         raise TercetError(
             f"{topics.ticks} has {ticks_partitions} partitions, but {topics.state} was made for {state_partitions}, "
-            f"so series would be parted from their state. Start a new --app with --partitions {ticks_partitions}, "
-            "and point the producers at it"
+            f"so series would be parted from their state. Run `tercet export`, and `tercet import` into another --app "
+            f"with --partitions {ticks_partitions}: see docs/procedures.md"
         )
 
 

@@ -108,7 +108,9 @@ class TopicReader:
             self._offsets = dict(enumerate(starts))
 
 
-def read_ranges(kafka: Kafka, topic: str, ranges: Mapping[int, range]) -> Generator[tuple[int, Messages], None, None]:
+def read_ranges(
+    kafka: Kafka, topic: str, ranges: Mapping[int, range], advance: ProgressCallback | None = None
+) -> Generator[tuple[int, Messages], None, None]:
     """Yields partition numbers with their committed messages, in exactly these ranges of offsets.
 
     Raises TercetError if one of the messages has been deleted, or cannot be decompressed.
@@ -130,6 +132,9 @@ def read_ranges(kafka: Kafka, topic: str, ranges: Mapping[int, range]) -> Genera
                 unread[number] = result.end
                 if result.end >= end:
                     del unread[number]
+            if advance:
+                total = sum(map(len, ranges.values()))
+                advance(total - sum(ranges[number].stop - offset for number, offset in unread.items()), total)
 
 
 def first_written_us(kafka: Kafka, topic: str, offsets: Mapping[int, int]) -> dict[int, int]:

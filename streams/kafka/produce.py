@@ -157,7 +157,7 @@ def topic_writer(kafka: Kafka, topic: str) -> Iterator[TopicWriter]:
                 f"Some records may be stored{throttling.explanation()}"
             ) from None
         finally:
-            loop.run(_stop(producer))
+            loop.run(stop_producer(producer))
 
 
 def produce(kafka: Kafka, topic: str, records: Iterable[tuple[int, bytes | None, bytes | None]]) -> None:
@@ -191,7 +191,8 @@ async def _write(producer: Producer, topic: str, by_partition: Mapping[int, Iter
     await sending
 
 
-async def _stop(producer: Producer) -> None:
+async def stop_producer(producer: Producer) -> None:
+    """Stops a producer within a moment, whatever it has yet to send."""
     with suppress(TimeoutError):  # after a failed write, `stop` would try to flush for ever
         await asyncio.wait_for(producer.stop(), 0.5)
     await producer.client.close()

@@ -141,6 +141,15 @@ class Outbox:
         self.size_bytes += len(value) + _REJECT_HEADER_BYTES
         self.counts[metrics.REJECTS.labels(reason)] += ticks
 
+    def discard(self, keep_bars: bool) -> None:
+        """Drops the records and their counts, for ticks that are read again after a restore."""
+        for target in list(self.records):
+            if not (keep_bars and target == (self._topics.bars, self._number)):
+                del self.records[target]
+        self.counts.clear()
+        self._calls.clear()
+        self.is_urgent = False
+
     def publish_metrics(self) -> None:
         """Adds the counts and latencies to the process's metrics. Call it once the records are committed."""
         for counter, count in self.counts.items():

@@ -168,6 +168,9 @@ class Partition:
         """
         if fetched.start != self.progress.offset:
             return
+        is_repeat = fetched.start < self.progress.published
+        if is_repeat:
+            fetched = fetched.until(self.progress.published)
         messages = fetched.messages
         next_offset = fetched.end
         if messages.oversized:
@@ -181,6 +184,8 @@ class Partition:
             yield from self._process_decoded(Intake(messages, decoded, router, now_us, read_at, standalone))
             next_offset = decoded.stopped_at or next_offset or fetched.end
         self.progress.offset = next_offset
+        if is_repeat:
+            self.outbox.discard(keep_bars=self.progress.lost_bars)
 
     def send_heartbeats(self, cutoff_us: int) -> None:
         """Queues a heartbeat to the ticks topic for each silent series whose bar fell due by the cutoff.
@@ -268,7 +273,8 @@ class Partition:
         self.rejected.forget(lambda key: series_hash(key) in hashes)
         if change.action == "delete":
             self.write(dict(chain.from_iterable(deletion_records(self.store, key) for key in keys)))
-            self.outbox.add_tombstones(keys)
+            if self.progress.offset >= self.progress.published or self.progress.lost_bars:
+                self.outbox.add_tombstones(keys)
             self.progress.series = max(0, self.progress.series - len(keys))
         else:
             self.write(dict(reset_records(self.store, keys, self.config.layout, self.progress.indexed)))

@@ -34,6 +34,7 @@ OnProgress = Callable[[], None]
 
 _LIBRARY_POLL_INTERVAL_S = 0.2
 _STANDBY_INTERVAL_S = 1.0
+_RESTORE = "Restore an export: see docs/procedures.md"
 
 
 async def resolve_layout(
@@ -51,10 +52,20 @@ async def resolve_layout(
     """
     topics = cluster.topics
     is_waiting = False
+    is_waiting_for_import = False
     while True:
         with watchdog.watching("reading the layout") as on_progress:
-            await libraries.catch_up()
             header = await _read_header(fetcher, topics.state, topic_info[topics.state].partitions, on_progress)
+            await libraries.catch_up()  # last, as an import writes its notice before its header
+        if libraries.registry.is_importing:
+            if not is_waiting_for_import:
+                log.info("waiting for an import to finish: if it was interrupted, run it again")
+            is_waiting_for_import = True
+            await asyncio.sleep(_LIBRARY_POLL_INTERVAL_S)
+            continue
+        if is_waiting_for_import:  # it may have finished since the header was looked for
+            is_waiting_for_import = False
+            continue
         if header:
             _check_header(header, options, cluster, topic_info[topics.ticks])
             return header.layout
@@ -77,7 +88,7 @@ def _check_header(header: StateHeader, options: Options, cluster: Cluster, ticks
     if header.ticks_topic_id != ticks.id:
         raise TercetError(
             f"{topics.ticks} was deleted and created again, so the offsets in {topics.state} mean nothing. "
-            f"Delete {topics.state} too, or use a new --app"
+            f"Export the app and import it into another --app or, to start afresh, delete {topics.state} too"
         )
     if differences := layout_differences(options.get(Layout, header.layout), header.layout):
         log.warning(f"the settings ask for {differences}. Bars stay as they are, and windows follow the library")
@@ -110,8 +121,8 @@ async def _read_header(fetcher: Fetcher, topic: str, partitions: int, on_progres
     if record := await first_record(HEADER_PARTITION, HEADER_PREFIX):
         return StateHeader.read(*record, topic)
     raise TercetError(
-        f"{topic} has lost its header, the record that says how to read the rest. Use a new --app or, to start over "
-        "and repeat records, delete that topic and the app's consumer group"
+        f"{topic} has lost its header, the record that says how to read the rest. Restore an export or, to start "
+        "over and repeat records, delete that topic and the app's consumer group"
     )
 
 
@@ -132,7 +143,7 @@ class Restorer:
         topics = self._topics
         _, changelog_end = await self.offset_range(topics.state, number)
         if store.changelog_offset > changelog_end:
-            raise TercetError(f"--data-dir is ahead of {topics.state}, which has lost records. Use a new --app")
+            raise TercetError(f"--data-dir is ahead of {topics.state}, which has lost records. {_RESTORE}")
         await self._apply_changelog(number, store, changelog_end, on_progress)
         if number == HEADER_PARTITION and not any(store.scan(HEADER_PREFIX)):
             # This worker read the header as it started. Once compaction has removed it, no other could.
@@ -150,7 +161,7 @@ class Restorer:
             raise TercetError(
                 f"the group has read partition {number} to offset {group_offset}, but {topics.state} stands at "
                 f"{partition.progress.offset}: it was created again, a record was deleted from it, the group was "
-                f"moved, or another worker has taken over. To start over and repeat records, "
+                f"moved, or another worker has taken over. Restore an export or, to start over and repeat records, "
                 f"delete the group {self._config.app}"
             )
         partition.group_offset = group_offset
@@ -177,7 +188,7 @@ class Restorer:
         loss = f"the progress record of partition {number} has been deleted from {self._topics.state}"
         if not group_offset:
             raise TercetError(
-                f"{loss}, and the group has no offset either, so ticks could be counted twice. Use a new --app"
+                f"{loss}, and the group has no offset either, so ticks could be counted twice. {_RESTORE}"
             )
         log.warning(f"{loss}: going on from the group's offset, {group_offset}")
         # The layout of the saved windows is unknown. A count of holes that none was saved under invalidates them, and

@@ -161,7 +161,7 @@ class StateHeader(_Versioned):
                 return cls.model_validate_json(value)
         raise TercetError(
             f"{topic} does not hold state of version {STATE_VERSION} or older, which this Tercet reads. "
-            "Run the release that wrote it, or use a new --app"
+            "Run the release that wrote it, or restore an export of this one: see docs/procedures.md"
         )
 
 
@@ -190,6 +190,10 @@ class PartitionProgress(_Versioned):
     """The offset of the bars topic up to which the `index` records go."""
     bars_topic_id: str = Field("", exclude_if=not_)
     """Kafka's id for the topic that they index."""
+    published: int = Field(0, exclude_if=not_)
+    """After a restore: the ticks before this offset have had their records, so they only bring the state up to date."""
+    lost_bars: bool = Field(False, exclude_if=not_)
+    """Whether those ticks' bars must be written again all the same, as the bars topic was restored too."""
 
     def to_record(self) -> StateRecord:
         """Returns the record that ends a checkpoint."""
@@ -386,6 +390,12 @@ def decode_recent(value: bytes, holes: int) -> bytes | None:
     return value[_RECENT_HEAD.size :] if saved_holes == holes else None
 
 
+def with_holes(value: bytes, holes: int) -> bytes:
+    """Returns a `recent` record as if it had been saved under this count of holes."""
+    changed = _RECENT_HEAD.pack(holes) + unpack(value)[_RECENT_HEAD.size :]
+    return pack(changed) if is_packed(value) else changed
+
+
 def encode_older(keys: list[bytes], rows: np.ndarray) -> Iterator[StateRecord]:
     """Returns the `older` records of many series, from a row of words for each."""
     return _with_keys(OLDER_PREFIX, keys, _to_bytes(rows))
@@ -425,6 +435,21 @@ def _changed_pages(chunk: list[tuple[bytes, int, bytes, bytes]], page_bytes: int
         key = keys[index] + PAGE_SEPARATOR + _PAGE_NUMBER.pack(start - starts[index])
         yield key, pages[start : start + page_bytes].rstrip(b"\0")
         word = differs.find(True, (start + page_bytes) // _WORD_BYTES)
+
+
+def split_page(name: bytes) -> tuple[bytes, int | None]:
+    """Takes what follows a key's prefix. Returns its series and, if it is that of a page, the page's offset.
+
+    >>> split_page(b"north"), split_page(join_page(b"north", 512))
+    ((b'north', None), (b'north', 512))
+    """
+    series, _, page = name.partition(PAGE_SEPARATOR)
+    return series, int.from_bytes(page) if page else None
+
+
+def join_page(series: bytes, offset: int | None) -> bytes:
+    """The inverse of `split_page`."""
+    return series if offset is None else series + PAGE_SEPARATOR + _PAGE_NUMBER.pack(offset)
 
 
 def decode_pages(size: bytes, pages: Iterable[StateRecord]) -> bytes:

@@ -117,16 +117,16 @@ def _message(row):
     return row["series"].encode(), json.dumps({"time": iso(to_us(row["time"])), **values}).encode()
 
 
-def assert_like_replay(apps, frame, library, since="", edit=lambda record: record, name=None):
+def assert_like_replay(apps, frame, library, since="", edit=lambda record: record, name=None, until="9"):
     """Asserts that the decisions and outcomes of the apps, one after the other, are those of a replay of the frame.
 
-    Only the frame's series count, and only records from the time `since` on. `edit` is applied to the records of both
-    sides. `name` is the app's name in the replay, by default that of the first.
+    Only the frame's series count, and only records from the time `since` up to `until`. `edit` is applied to the
+    records of both sides. `name` is the app's name in the replay, by default that of the first.
     """
     series = set(frame["series"])
 
     def compared(records):
-        return by_series(edit(each) for each in records if each["series"] in series and each["time"] >= since)
+        return by_series(edit(each) for each in records if each["series"] in series and since <= each["time"] < until)
 
     decisions, outcomes = replayed(frame, library, name or apps[0].kafka.app)
     assert compared(outcomes), "the replay makes no calls"

@@ -110,11 +110,11 @@ class Worker:
 
 
 class App(ExitStack):
-    """An app with a unique name and its topics. Its workers are killed when the context ends."""
+    """An app and its topics, by default with a unique name. Its workers are killed when the context ends."""
 
-    def __init__(self, address, folder, partitions=3):
+    def __init__(self, address, folder, partitions=3, name=None):
         super().__init__()
-        self.kafka = Kafka(broker=address, app=f"app-{uuid4().hex[:8]}", partitions=partitions)
+        self.kafka = Kafka(broker=address, app=name or f"app-{uuid4().hex[:8]}", partitions=partitions)
         self.folder = folder
         self.partitions = partitions
         self.workers = []

@@ -70,7 +70,7 @@ def test_a_changed_partition_count_stops_the_worker(empty_app):
     app = empty_app
     worker = caught_up_worker(app, minutes(0, 10))
     app.admin.create_partitions({app.topics.ticks: 5})
-    assert "Start a new --app with --partitions 5" in worker.wait_for_failure()
+    assert "into another --app with --partitions 5" in worker.wait_for_failure()
     app.admin.create_partitions({app.topics.state: 5})
     assert "was made for 3" in app.worker("--partitions", 5).wait_for_failure()
 
