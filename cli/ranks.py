@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import site
 import socket
 import sys
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from ..miner.launcher import NO_MPI, RANKS_VARIABLE, find_launch
 from ..schemas.errors import TercetError
+from . import local_ranks
 
 if TYPE_CHECKING:
     from ..models.parallel import Communicator
@@ -46,7 +48,8 @@ def on_ranks(arguments: Namespace) -> Iterator["Communicator"]:
     """
     launch = find_launch()
     if arguments.ranks > 1 and not launch:
-        _exec_mpiexec(arguments.ranks, arguments.argv)
+        _start_ranks(arguments.ranks, arguments.argv)
+    local_ranks.join_parent()
 
     from ..miner.mpi import RankFailure, connect
     from ..models.jit import QUIET_VARIABLE
@@ -73,6 +76,21 @@ def on_ranks(arguments: Namespace) -> Iterator["Communicator"]:
     except BaseException as error:
         comm.abort_on_exit(error)
         raise
+    if comm.rank == 0:
+        local_ranks.report_finished()
+
+
+@contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
+    """For a command that runs until it is stopped: in the block, SIGTERM ends this process at once, with 0.
+
+    A miner has nothing to finish. It writes its file atomically, and a library counts only once it is whole.
+    """
+    previous = signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def find_mpiexec() -> str | None:
@@ -86,8 +104,8 @@ def find_mpiexec() -> str | None:
     return shutil.which("mpiexec", path=os.pathsep.join([*script_folders, *os.get_exec_path()]))
 
 
-def _exec_mpiexec(ranks: int, argv: list[str]) -> NoReturn:
-    """Replaces this process with mpiexec, which runs the same command on each rank."""
+def _start_ranks(ranks: int, argv: list[str]) -> NoReturn:
+    """Runs the same command on each rank: under gforker where that will do, and else by becoming mpiexec."""
     from ..miner.progress import TERMINAL_VARIABLE
 
     if not (mpiexec := find_mpiexec()):
@@ -97,12 +115,15 @@ def _exec_mpiexec(ranks: int, argv: list[str]) -> NoReturn:
         environment[TERMINAL_VARIABLE] = "1"
     if {"-", "/dev/stdin"} & {*argv}:
         environment[_INPUT_VARIABLE] = _spool_stdin()
+    job = ["-n", str(ranks), sys.executable, "-P", "-m", "tercet.cli", *argv]
+    if gforker := local_ranks.find_gforker(mpiexec):
+        local_ranks.run_ranks([gforker, *job], environment)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or mpiexec would swallow the input of the script that runs us
-    os.execve(mpiexec, [mpiexec, "-n", str(ranks), sys.executable, "-P", "-m", "tercet.cli", *argv], environment)
+    os.execve(mpiexec, [mpiexec, *job], environment)
 
 
 def _spool_stdin() -> str:
-    """Copies standard input to a nameless file that mpiexec will hold open, and returns its host and path.
+    """Copies standard input to a nameless file that this process will hold open, and returns its host and path.
 
     It cannot go through mpiexec, since Hydra aborts if 64 kB of input wait for a rank.
     """

@@ -2,6 +2,7 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from ...schemas.time import Span, parse_time
 from ..console import check_destination, print_note, print_records
 from ..options import FILE_HELP, add_settings
-from ..ranks import add_ranks_flag, on_ranks
+from ..ranks import add_ranks_flag, on_ranks, stopping_on_sigterm
 from .search import with_saved_watches
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def declare_mine(parser: ArgumentParser) -> None:
 def run_mine(arguments: Namespace, options: Options) -> None:
     """Mine a pattern library for each question, from history files, or from the bars topic."""
     options = with_saved_watches(options)
-    with on_ranks(arguments) as comm:
+    with stopping_on_sigterm() if arguments.every else nullcontext(), on_ranks(arguments) as comm:
         if arguments.files and not (arguments.publish or arguments.every):
             _mine_offline(arguments, options, comm)
         else:

@@ -2,9 +2,13 @@
 
 import os
 import pty
+import signal
+import socket
 import subprocess
 import sys
+import termios
 
+import psutil
 import pytest
 import synthetic
 
@@ -77,6 +81,7 @@ def test_no_mpi_is_one_message_and_one_process_needs_none():
 
 def test_a_terminal_gets_a_progress_bar_through_mpiexec():
     reader, writer = pty.openpty()
+    termios.tcsetwinsize(writer, (24, 80))
     with subprocess.Popen([*TERCET, *MINE, "--ranks", "2", "--rule", "unanimous"], stderr=writer) as process:
         os.close(writer)
         shown = b""
@@ -93,6 +98,34 @@ def test_standard_input_reaches_the_first_rank_whole():
     ticks = "time,value\n" + "".join(f"{1_700_000_000 + second},1\n" for second in range(20_000))
     result = run(*TERCET, "mine", "-", "--layers", "1h,10m,5m", "--ranks", "2", stdin=ticks)
     assert "too little history: 34 B bars" in messages(result)[-1]
+
+
+@pytest.mark.parametrize(
+    ("victim", "signal_number", "status"),
+    [
+        ("command", signal.SIGTERM, 0),
+        ("rank", signal.SIGKILL, 1),
+        pytest.param("command", signal.SIGINT, 130, marks=pytest.mark.soak),
+        pytest.param("command", signal.SIGKILL, -signal.SIGKILL, marks=pytest.mark.soak),
+    ],
+)
+def test_a_looping_miner_has_no_port_and_ends_whole(victim, signal_number, status):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        flags = ["--every", "1d", "--ranks", "2", "--broker", f"127.0.0.1:{reserved.getsockname()[1]}"]
+        with subprocess.Popen([*TERCET, "mine", *MINE[2:], *flags], stderr=subprocess.PIPE, text=True) as command:
+            try:
+                assert "for 2 ranks" in command.stderr.readline()
+                processes = [psutil.Process(command.pid), *psutil.Process(command.pid).children(recursive=True)]
+                connections = [connection for process in processes for connection in process.net_connections()]
+                assert [each for each in connections if each.status == psutil.CONN_LISTEN] == []
+                processes[0 if victim == "command" else -1].send_signal(signal_number)
+                logged = command.stderr.read()  # to its end, so no rank is left
+                assert command.wait() == status
+            finally:
+                command.kill()
+    assert ("a rank was killed" in logged) == (victim == "rank")
+    assert "BAD TERMINATION" not in logged
 
 
 def test_a_rank_that_leaves_ends_the_job():
