@@ -84,7 +84,7 @@ def credentials(kafka: Kafka, *, blocking: bool = False) -> dict[str, Any]:
 
 def faust_credentials(kafka: Kafka) -> Any:
     """Returns the same credentials as Faust's `broker_credentials` setting takes them."""
-    from faust.auth import OAuthCredentials, SASLCredentials  # slow, and only the worker needs it
+    from faust.auth import OAuthCredentials, SASLCredentials, SSLCredentials  # slow, and only the worker needs it
 
     arguments = credentials(kafka)
     context = arguments.get("ssl_context")  # without it in the credentials, Faust logs in unencrypted
@@ -97,7 +97,7 @@ def faust_credentials(kafka: Kafka) -> Any:
             mechanism=kafka.sasl_mechanism,
             ssl_context=context,
         )
-    return context
+    return SSLCredentials(context) if context else None
 
 
 def _refuse_unused_secrets(kafka: Kafka) -> None:
@@ -170,12 +170,15 @@ async def _send_to_all(kafka: Kafka, login: dict[str, Any], requests: Sequence[A
                 host, port, client_id=kafka.client_id, request_timeout_ms=_REQUEST_TIMEOUT_MS, **login
             )
             try:
-                await connection.send(MetadataRequest([]))  # a listener that wants a login hangs up only here
+                # A listener that wants a login hangs up only here.
+                metadata = await connection.send(MetadataRequest([]))
+                if kafka.uses_token and not metadata.brokers:
+                    raise SaslAuthenticationFailed
                 return [await connection.send(request) for request in requests]
             finally:
                 connection.close()
         except (OSError, KafkaError) as error:
-            # aiokafka overlooks the refusal of a token, so that shows only when the broker hangs up afterwards.
+            # aiokafka overlooks the refusal of a token, so it shows only as an empty answer, or a hang-up.
             is_token_refused = kafka.uses_token and connection is not None and not isinstance(error, TimeoutError)
             cause = _explain_login_failure(kafka, SaslAuthenticationFailed() if is_token_refused else error)
             return f"Kafka at {host}:{port} {cause}" if cause else None
