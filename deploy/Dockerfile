@@ -2,7 +2,8 @@
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN python -m venv /opt/tercet && /opt/tercet/bin/pip install --no-cache-dir ".[mpich]"
+ARG EXTRAS=mpich,formats,aws
+RUN python -m venv /opt/tercet && /opt/tercet/bin/pip install --no-cache-dir ".[$EXTRAS]"
 
 FROM python:3.11-slim-bookworm
 # Process 1 ignores signals that it has no handler for, so tini takes that place.

@@ -44,7 +44,7 @@ services:
     deploy: {replicas: 2}
     volumes: ["workers:/data"] # each claims a folder of its own in it
     stop_grace_period: 30s # a worker allows itself 20 s to commit
-    healthcheck:
+    healthcheck: &ready
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/readyz')"]
       start_period: 5m
 
@@ -53,6 +53,15 @@ services:
     command: [mine, --every, 1d, --publish, --ranks, "2"]
     volumes: ["miner:/data"]
     shm_size: 512m # the ranks talk through it
+
+  # It runs with `--profile relay`. Copy it for each further topic, with the network alias `relay` for Prometheus.
+  relay:
+    <<: *tercet
+    profiles: [relay]
+    command: [ingest, "${RELAY_TOPIC:-readings}", --metrics-host, 0.0.0.0, --metrics-port, "9464"]
+    env_file: [tercet.env, relay.env]
+    volumes: ["relay:/data"]
+    healthcheck: *ready
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -65,7 +74,17 @@ services:
     restart: unless-stopped
     ports: ["127.0.0.1:3000:3000"]
     environment:
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?choose a password for the admin of Grafana}
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-}
+    # Only the first start needs the password. Asking Compose to require it would stop `logs` and `config` too.
+    entrypoint:
+      - sh
+      - -c
+      - |
+        if [ -z "$$GF_SECURITY_ADMIN_PASSWORD" ] && [ ! -e "$$GF_PATHS_DATA/grafana.db" ]; then
+          echo "Set GRAFANA_PASSWORD to a password for the admin of Grafana, and start it again." >&2
+          exit 1
+        fi
+        exec /run.sh
     volumes:
       - ./grafana/provisioning:/etc/grafana/provisioning:ro
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
@@ -75,5 +94,6 @@ volumes:
   kafka:
   workers:
   miner:
+  relay:
   prometheus:
   grafana:

@@ -1,38 +1,82 @@
+---
+# Source: tercet/templates/workers.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: tercet-worker
+  labels:
+    app.kubernetes.io/name: tercet-worker
+    app.kubernetes.io/instance: "tercet"
+    app.kubernetes.io/component: worker
+    app.kubernetes.io/part-of: tercet
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tercet-worker
+---
+# Source: tercet/templates/workers.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: tercet-worker
+  labels:
+    app.kubernetes.io/name: tercet-worker
+    app.kubernetes.io/instance: "tercet"
+    app.kubernetes.io/component: worker
+    app.kubernetes.io/part-of: tercet
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/instance: "tercet"
+    app.kubernetes.io/component: worker
+    app.kubernetes.io/part-of: tercet
+  ports:
+    - {name: metrics, port: 9464, targetPort: metrics}
+---
+# Source: tercet/templates/workers.yaml
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: tercet-worker
+  labels:
+    app.kubernetes.io/name: tercet-worker
+    app.kubernetes.io/instance: "tercet"
+    app.kubernetes.io/component: worker
+    app.kubernetes.io/part-of: tercet
 spec:
   serviceName: tercet-worker
-  replicas: 2 # any beyond the number of partitions are spares
+  replicas: 2
   podManagementPolicy: Parallel
   selector:
-    matchLabels: {app.kubernetes.io/name: tercet-worker}
+    matchLabels:
+      app.kubernetes.io/name: tercet-worker
   template:
     metadata:
-      labels: {app.kubernetes.io/name: tercet-worker}
+      labels:
+        app.kubernetes.io/name: tercet-worker
+        app.kubernetes.io/instance: "tercet"
+        app.kubernetes.io/component: worker
+        app.kubernetes.io/part-of: tercet
     spec:
       terminationGracePeriodSeconds: 30 # a worker allows itself 20 s to commit
       automountServiceAccountToken: false
       enableServiceLinks: false # they are variables that begin with TERCET_ too
       securityContext:
+        fsGroup: 10001
+        runAsGroup: 10001
         runAsNonRoot: true
         runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        seccompProfile: {type: RuntimeDefault}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {app.kubernetes.io/name: tercet-worker}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: worker
-          image: tercet
-          args: [worker, --metrics-host, 0.0.0.0, --metrics-port, "9464"]
+          image: "tercet:0.2.0"
+          args: ["worker","--metrics-host","0.0.0.0","--metrics-port","9464"]
           envFrom:
-            - configMapRef: {name: tercet-settings}
+            - configMapRef:
+                name: tercet-settings
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -48,44 +92,34 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 20
             timeoutSeconds: 10
-            failureThreshold: 6 # longer than a stalled worker takes to exit by itself, and say why
+            failureThreshold: 6 # longer than a stalled process takes to exit by itself, and say why
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: "1", memory: 1Gi}
-            limits: {memory: 3Gi} # raise it with TERCET_SERIES_MEMORY_MB
+            limits:
+              memory: 3Gi
+            requests:
+              cpu: "1"
+              memory: 1Gi
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
             - {name: kafka, mountPath: /etc/tercet/kafka, readOnly: true}
       volumes:
         - {name: tmp, emptyDir: {}}
-        - {name: kafka, secret: {secretName: tercet-kafka, optional: true, defaultMode: 288}} # 0440
+        - {name: kafka, secret: {secretName: "tercet-kafka", optional: true, defaultMode: 288}} # 0440
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: tercet-worker
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 10Gi}
----
-# Headless, so that its name gives Prometheus every worker's address.
-apiVersion: v1
-kind: Service
-metadata:
-  name: tercet-worker
-spec:
-  clusterIP: None
-  publishNotReadyAddresses: true
-  selector: {app.kubernetes.io/name: tercet-worker}
-  ports:
-    - {name: metrics, port: 9464, targetPort: metrics}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: tercet-worker
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels: {app.kubernetes.io/name: tercet-worker}
+          requests: {storage: "10Gi"}
+

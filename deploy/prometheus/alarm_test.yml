@@ -16,6 +16,7 @@ tests:
             exp_annotations:
               summary: "jam: north is expected to cross its level."
               runbook: docs/runbook.md#tercetalarm
+              page: http://127.0.0.1:8050/series?name=north&question=jam
       - {alertname: TercetAlarm, eval_time: 19m, exp_alerts: []}
 
   - name: an alarm that moves to another worker stays one page
@@ -43,3 +44,4 @@ tests:
             exp_annotations:
               summary: More alarms are open than a worker lists, so some have no page of their own.
               runbook: docs/runbook.md#tercetalarmsovercap
+              page: http://127.0.0.1:8050/

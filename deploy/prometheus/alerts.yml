@@ -1,5 +1,5 @@
 # `critical` means that an alarm is open, or that ticks are not being decided on, or are gone. A `warning` can wait for
-# the morning.
+# the morning. A relay's target has the label role="relay". Each `page` is in `tercet ui`: replace its address with yours.
 groups:
   - name: tercet-alarms
     rules:
@@ -10,6 +10,7 @@ groups:
         annotations:
           summary: "{{ $labels.question }}: {{ $labels.series }} is expected to cross its level."
           runbook: docs/runbook.md#tercetalarm
+          page: http://127.0.0.1:8050/series?name={{ $labels.series | urlquery }}&question={{ $labels.question | urlquery }}
 
       - alert: TercetAlarmsOverCap
         expr: sum by (job) (tercet_alarms_over_cap) > 0
@@ -17,25 +18,28 @@ groups:
         annotations:
           summary: More alarms are open than a worker lists, so some have no page of their own.
           runbook: docs/runbook.md#tercetalarmsovercap
+          page: http://127.0.0.1:8050/
 
   - name: tercet-stream
     rules:
       - alert: TercetNoWorkers
         # Service discovery drops workers that are gone, and then there is no `up` to be 0.
-        expr: max by (job) (up{job=~"tercet.*"}) == 0 or absent(up{job=~"tercet.*"})
+        expr: max by (job) (up{job=~"tercet.*", role!="relay"}) == 0 or absent(up{job=~"tercet.*", role!="relay"})
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: No worker answers.
           runbook: docs/runbook.md#tercetnoworkers
+          page: http://127.0.0.1:8050/
 
       - alert: TercetWorkerDown
-        expr: up{job=~"tercet.*"} == 0 and on (job) max by (job) (up) == 1
+        expr: up{job=~"tercet.*", role!="relay"} == 0 and on (job) max by (job) (up{role!="relay"}) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: A worker does not answer, and the others carry its partitions.
           runbook: docs/runbook.md#tercetworkerdown
+          page: http://127.0.0.1:8050/
 
       - alert: TercetStalled
         # A quiet topic has no commits either, so there must be ticks waiting.
@@ -45,14 +49,16 @@ groups:
         annotations:
           summary: Ticks are waiting, and a worker commits nothing.
           runbook: docs/runbook.md#tercetstalled
+          page: http://127.0.0.1:8050/
 
       - alert: TercetWorkerRestarting
         # A worker that stalls exits, so under a supervisor most stalls look like this.
-        expr: changes(process_start_time_seconds{job=~"tercet.*"}[30m]) >= 4
+        expr: changes(process_start_time_seconds{job=~"tercet.*", role!="relay"}[30m]) >= 4
         labels: {severity: critical}
         annotations:
           summary: A worker keeps exiting and starting again.
           runbook: docs/runbook.md#tercetworkerrestarting
+          page: http://127.0.0.1:8050/
 
       - alert: TercetLagging
         # A backlog that will be gone within the hour is a worker doing its job.
@@ -62,6 +68,7 @@ groups:
         annotations:
           summary: A worker is behind, and will still be in an hour.
           runbook: docs/runbook.md#tercetlagging
+          page: http://127.0.0.1:8050/
 
       - alert: TercetRejecting
         # The second half is for a feed too slow to have ten rejects in an hour.
@@ -75,6 +82,7 @@ groups:
         annotations:
           summary: Too many ticks are being rejected.
           runbook: docs/runbook.md#tercetrejecting
+          page: http://127.0.0.1:8050/
 
       - alert: TercetSeriesRejected
         # One series among many is too small a share for TercetRejecting.
@@ -84,6 +92,7 @@ groups:
         annotations:
           summary: Every tick of a series is being rejected.
           runbook: docs/runbook.md#tercetseriesrejected
+          page: http://127.0.0.1:8050/series?name={{ $labels.series | urlquery }}
 
       - alert: TercetLostMessages
         # Not increase(): a worker finds the loss as it starts, often before its first scrape.
@@ -94,6 +103,106 @@ groups:
         annotations:
           summary: Kafka deleted ticks before they were read.
           runbook: docs/runbook.md#tercetlostmessages
+          page: http://127.0.0.1:8050/
+
+  - name: tercet-relays
+    rules:
+      - alert: TercetRelayDown
+        # One that has answered today, under any address, and then one that never has. Only the first has a name.
+        expr: |
+          group by (job, relay) (last_over_time(tercet_relay_lag_messages[1d]))
+            unless group by (job, relay) (tercet_relay_lag_messages)
+          or
+          max by (job, instance) (up{job=~"tercet.*", role="relay"}) == 0
+            unless on (job, instance) last_over_time(tercet_relay_lag_messages[1d])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A relay does not answer, so its topic's ticks reach no worker.
+          runbook: docs/runbook.md#tercetrelaydown
+          page: http://127.0.0.1:8050/
+
+      - alert: TercetRelayRestarting
+        expr: changes(process_start_time_seconds{job=~"tercet.*", role="relay"}[30m]) >= 4
+        labels: {severity: critical}
+        annotations:
+          summary: A relay keeps exiting and starting again.
+          runbook: docs/runbook.md#tercetrelayrestarting
+          page: http://127.0.0.1:8050/
+
+      - alert: TercetRelayStalled
+        # A relay commits every 10 s, even when it is idle. One that has found no tick has an alert of its own.
+        expr: |
+          max by (job, relay) (
+            time() - tercet_relay_last_commit_timestamp_seconds > 120
+            and tercet_relay_lag_messages > 0
+            unless tercet_relay_waiting_for_ticks + tercet_relay_waiting_for_registry > 0
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Messages are waiting, and a relay commits nothing.
+          runbook: docs/runbook.md#tercetrelaystalled
+          page: http://127.0.0.1:8050/
+
+      - alert: TercetRelayWaitingForRegistry
+        expr: max by (job, relay) (tercet_relay_waiting_for_registry) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A relay is held up until the schema registry answers.
+          runbook: docs/runbook.md#tercetrelaywaitingforregistry
+          page: http://127.0.0.1:8050/
+
+      - alert: TercetRelayFindsNoTicks
+        expr: max by (job, relay) (tercet_relay_waiting_for_ticks) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A new relay has read messages, and found no tick in them.
+          runbook: docs/runbook.md#tercetrelayfindsnoticks
+          page: http://127.0.0.1:8050/
+
+      - alert: TercetRelayLagging
+        expr: |
+          max by (job, relay) (
+            tercet_relay_lag_messages > 10000 and predict_linear(tercet_relay_lag_messages[15m], 3600) > 10000
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A relay is behind, and will still be in an hour.
+          runbook: docs/runbook.md#tercetrelaylagging
+          page: http://127.0.0.1:8050/
+
+      - alert: TercetRelayRejecting
+        # As TercetRejecting. The last part is for a backlog that is rejected before the first scrape.
+        expr: |
+          sum by (job, relay) (increase(tercet_relay_rejects_total[1h]))
+            > clamp_min(0.01 * sum by (job, relay) (increase(tercet_relay_ticks_total[1h])), 10)
+          or
+          sum by (job, relay) (increase(tercet_relay_rejects_total[4d]))
+            > clamp_min(0.5 * sum by (job, relay) (increase(tercet_relay_ticks_total[4d])), 2.5)
+          or
+          sum by (job, relay) (tercet_relay_rejects_total and on (job, instance) time() - process_start_time_seconds < 3600)
+            > clamp_min(0.01 * sum by (job, relay) (tercet_relay_ticks_total), 10)
+        labels: {severity: warning}
+        annotations:
+          summary: A relay rejects too many of its topic's messages.
+          runbook: docs/runbook.md#tercetrelayrejecting
+          page: http://127.0.0.1:8050/
+
+      - alert: TercetRelayLostMessages
+        expr: |
+          max by (job, relay) (
+            tercet_relay_lost_messages_total > 0
+            unless tercet_relay_lost_messages_total == last_over_time(tercet_relay_lost_messages_total[1h] offset 1h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Kafka deleted messages before they were relayed.
+          runbook: docs/runbook.md#tercetrelaylostmessages
+          page: http://127.0.0.1:8050/
 
   - name: tercet-library
     rules:
@@ -104,6 +213,7 @@ groups:
         annotations:
           summary: Workers cannot use the newest library, and keep the last good one.
           runbook: docs/runbook.md#tercetlibraryrefused
+          page: http://127.0.0.1:8050/
 
       - alert: TercetLibraryStale
         # With few new bars there is nothing to learn, and an old library is the right one.
@@ -116,6 +226,7 @@ groups:
         annotations:
           summary: Bars keep coming, and no new library has become active for a long time.
           runbook: docs/runbook.md#tercetlibrarystale
+          page: http://127.0.0.1:8050/question?name={{ $labels.question | urlquery }}
 
       - alert: TercetMinerFailing
         # A miner that has died reports nothing, hence the second half.
@@ -130,6 +241,7 @@ groups:
         annotations:
           summary: The miner's last run failed, or it has missed two.
           runbook: docs/runbook.md#tercetminerfailing
+          page: http://127.0.0.1:8050/
 
   - name: tercet-proof
     rules:
@@ -163,6 +275,7 @@ groups:
         annotations:
           summary: Calls come true less often than their confidence says, by more than chance explains.
           runbook: docs/runbook.md#tercetbrokenpromise
+          page: http://127.0.0.1:8050/question?name={{ $labels.question | urlquery }}
 
       - alert: TercetDrifted
         # A drifted series publishes no calls, so TercetBrokenPromise cannot see it.
@@ -174,6 +287,7 @@ groups:
         annotations:
           summary: The drift rule withholds more calls than are made.
           runbook: docs/runbook.md#tercetdrifted
+          page: http://127.0.0.1:8050/question?name={{ $labels.question | urlquery }}
 
   - name: tercet-forecasts
     rules:
@@ -221,6 +335,7 @@ groups:
         annotations:
           summary: Forecast ranges hold less often than their coverage says, by more than chance explains.
           runbook: docs/runbook.md#tercetrangestoonarrow
+          page: http://127.0.0.1:8050/
 
   - name: tercet-anomalies
     rules:
@@ -233,6 +348,7 @@ groups:
         annotations:
           summary: Many series have begun to do something new at once.
           runbook: docs/runbook.md#tercetmanyanomalies
+          page: http://127.0.0.1:8050/
 
       - alert: TercetWatchFiringOften
         # The expected count is that of all watches together, so this errs towards silence.
@@ -244,3 +360,4 @@ groups:
         annotations:
           summary: The watch {{ $labels.watch }} fires far more often than it would have on the history.
           runbook: docs/runbook.md#tercetwatchfiringoften
+          page: http://127.0.0.1:8050/

@@ -20,6 +20,7 @@ tests:
             exp_annotations: &annotations
               summary: Calls come true less often than their confidence says, by more than chance explains.
               runbook: docs/runbook.md#tercetbrokenpromise
+              page: http://127.0.0.1:8050/question?name=
 
   - name: 90% is stated and 85% comes true
     interval: 30m
@@ -141,4 +142,7 @@ tests:
         eval_time: 1d
         exp_alerts:
           - exp_labels: {job: tercet, question: peak, severity: warning}
-            exp_annotations: *annotations
+            exp_annotations:
+              summary: Calls come true less often than their confidence says, by more than chance explains.
+              runbook: docs/runbook.md#tercetbrokenpromise
+              page: http://127.0.0.1:8050/question?name=peak

@@ -17,6 +17,7 @@ tests:
             exp_annotations: &annotations
               summary: The drift rule withholds more calls than are made.
               runbook: docs/runbook.md#tercetdrifted
+              page: http://127.0.0.1:8050/question?name=
 
   - name: a few series of many are silenced
     interval: 1h
@@ -54,4 +55,7 @@ tests:
         eval_time: 12h
         exp_alerts:
           - exp_labels: {job: tercet, question: peak, severity: warning}
-            exp_annotations: *annotations
+            exp_annotations:
+              summary: The drift rule withholds more calls than are made.
+              runbook: docs/runbook.md#tercetdrifted
+              page: http://127.0.0.1:8050/question?name=peak

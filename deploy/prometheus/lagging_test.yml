@@ -16,6 +16,7 @@ tests:
             exp_annotations: &annotations
               summary: A worker is behind, and will still be in an hour.
               runbook: docs/runbook.md#tercetlagging
+              page: http://127.0.0.1:8050/
 
   - name: the lag stays
     interval: 1m

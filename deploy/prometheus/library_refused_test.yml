@@ -18,6 +18,7 @@ tests:
             exp_annotations: &annotations
               summary: Workers cannot use the newest library, and keep the last good one.
               runbook: docs/runbook.md#tercetlibraryrefused
+              page: http://127.0.0.1:8050/
       - {alertname: TercetLibraryRefused, eval_time: 15m, exp_alerts: []}
 
   - name: a good one follows at once

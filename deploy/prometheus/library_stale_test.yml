@@ -20,6 +20,7 @@ tests:
             exp_annotations: &annotations
               summary: Bars keep coming, and no new library has become active for a long time.
               runbook: docs/runbook.md#tercetlibrarystale
+              page: http://127.0.0.1:8050/question?name=
 
   - name: there is no miner
     interval: 1d
@@ -102,4 +103,7 @@ tests:
         eval_time: 33d
         exp_alerts:
           - exp_labels: {job: tercet, question: peak, severity: warning}
-            exp_annotations: *annotations
+            exp_annotations:
+              summary: Bars keep coming, and no new library has become active for a long time.
+              runbook: docs/runbook.md#tercetlibrarystale
+              page: http://127.0.0.1:8050/question?name=peak

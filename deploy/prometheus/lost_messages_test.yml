@@ -16,6 +16,7 @@ tests:
             exp_annotations: &annotations
               summary: Kafka deleted ticks before they were read.
               runbook: docs/runbook.md#tercetlostmessages
+              page: http://127.0.0.1:8050/
       - {alertname: TercetLostMessages, eval_time: 3h30m, exp_alerts: []}
 
   - name: a worker loses some before its first scrape

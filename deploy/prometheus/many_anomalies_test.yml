@@ -42,6 +42,7 @@ tests:
             exp_annotations:
               summary: Many series have begun to do something new at once.
               runbook: docs/runbook.md#tercetmanyanomalies
+              page: http://127.0.0.1:8050/
       - {alertname: TercetManyAnomalies, eval_time: 50m, exp_alerts: []}
 
   - name: a restart sets the counts back

@@ -20,6 +20,7 @@ tests:
             exp_annotations: &annotations
               summary: The miner's last run failed, or it has missed two.
               runbook: docs/runbook.md#tercetminerfailing
+              page: http://127.0.0.1:8050/
       - {alertname: TercetMinerFailing, eval_time: 50h, exp_alerts: []}
 
   - name: the miner has died

@@ -20,6 +20,7 @@ tests:
             exp_annotations: &annotations
               summary: No worker answers.
               runbook: docs/runbook.md#tercetnoworkers
+              page: http://127.0.0.1:8050/
 
   - name: every worker has left service discovery
     interval: 1m
@@ -43,3 +44,17 @@ tests:
         values: 1x20
     alert_rule_test:
       - {alertname: TercetNoWorkers, eval_time: 20m, exp_alerts: []}
+
+  - name: only a relay answers
+    interval: 1m
+    input_series:
+      - series: up{job="tercet",instance="a"}
+        values: 0x10
+      - series: up{job="tercet",instance="r",role="relay"}
+        values: 1x10
+    alert_rule_test:
+      - alertname: TercetNoWorkers
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: tercet, severity: critical}
+            exp_annotations: *annotations

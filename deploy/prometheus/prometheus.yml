@@ -12,3 +12,12 @@ scrape_configs:
       - names: [worker] # on Kubernetes: tercet-worker.NAMESPACE.svc.cluster.local
         type: A
         port: 9464
+      - names: [relay] # on Kubernetes: tercet-relay.NAMESPACE.svc.cluster.local
+        type: A
+        port: 9464
+    relabel_configs:
+      # The rules tell relays from workers by this label.
+      - source_labels: [__meta_dns_name]
+        regex: (?:[^.]*-)?relay(?:\..*)?
+        target_label: role
+        replacement: relay

@@ -20,6 +20,7 @@ tests:
             exp_annotations: &annotations
               summary: Forecast ranges hold less often than their coverage says, by more than chance explains.
               runbook: docs/runbook.md#tercetrangestoonarrow
+              page: http://127.0.0.1:8050/
 
   - name: a smaller gap that only two weeks can prove
     interval: 30m

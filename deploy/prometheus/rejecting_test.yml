@@ -18,6 +18,7 @@ tests:
             exp_annotations: &annotations
               summary: Too many ticks are being rejected.
               runbook: docs/runbook.md#tercetrejecting
+              page: http://127.0.0.1:8050/
       - {alertname: TercetRejecting, eval_time: 8h, exp_alerts: []}
 
   - name: trades after hours are no fault

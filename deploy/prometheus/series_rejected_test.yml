@@ -18,4 +18,5 @@ tests:
             exp_annotations:
               summary: Every tick of a series is being rejected.
               runbook: docs/runbook.md#tercetseriesrejected
+              page: http://127.0.0.1:8050/series?name=north
       - {alertname: TercetSeriesRejected, eval_time: 25m, exp_alerts: []}

@@ -18,6 +18,7 @@ tests:
             exp_annotations: &annotations
               summary: Ticks are waiting, and a worker commits nothing.
               runbook: docs/runbook.md#tercetstalled
+              page: http://127.0.0.1:8050/
 
   - name: a quiet topic
     interval: 1m

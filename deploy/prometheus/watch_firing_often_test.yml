@@ -20,6 +20,7 @@ tests:
             exp_annotations:
               summary: The watch spike fires far more often than it would have on the history.
               runbook: docs/runbook.md#tercetwatchfiringoften
+              page: http://127.0.0.1:8050/
 
   - name: as many matches, but they were expected
     interval: 10m

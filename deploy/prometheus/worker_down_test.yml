@@ -18,6 +18,7 @@ tests:
             exp_annotations: &annotations
               summary: A worker does not answer, and the others carry its partitions.
               runbook: docs/runbook.md#tercetworkerdown
+              page: http://127.0.0.1:8050/
 
   - name: a restart
     interval: 1m

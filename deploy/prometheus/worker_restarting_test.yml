@@ -16,6 +16,7 @@ tests:
             exp_annotations: &annotations
               summary: A worker keeps exiting and starting again.
               runbook: docs/runbook.md#tercetworkerrestarting
+              page: http://127.0.0.1:8050/
       - {alertname: TercetWorkerRestarting, eval_time: 50m, exp_alerts: []}
 
   - name: an upgrade and its rollback

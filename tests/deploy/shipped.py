@@ -22,6 +22,12 @@ def read(name):
     return yaml.safe_load((DEPLOY / name).read_text())
 
 
+def manifests():
+    """The objects of the plain Kubernetes manifests."""
+    paths = [path for path in (DEPLOY / "kubernetes").glob("*.yaml") if path.stem != "kustomization"]
+    return [item for path in sorted(paths) for item in yaml.safe_load_all(path.read_text()) if item]
+
+
 def variables(name):
     """The variables of an environment file."""
     return dict(line.split("=", 1) for line in (DEPLOY / name).read_text().splitlines() if not line.startswith("#"))

@@ -1,4 +1,4 @@
-"""The Compose file's workers, miner and Prometheus, run outside containers."""
+"""The Compose file's workers, miner, relay and Prometheus, run outside containers."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from deploy.shipped import COMPOSE, DEPLOY, read, variables
 from streams.rig import App, wait_for
 
 from tercet.streams.broker import HOST, free_port
+from tercet.streams.kafka.produce import produce
 
 
 class Stack(App):
@@ -23,7 +24,9 @@ class Stack(App):
 
     def __init__(self, address, folder):
         super().__init__(address, folder, partitions=2)
-        self.worker_port = free_port()
+        self.ports = {"worker": free_port(), "relay": free_port()}
+        self.source = f"readings-{self.kafka.app}"
+        self.admin.create_topics({self.source: {"num_partitions": 1}})
         self.prometheus_port = free_port()
         self._services = []
         self.environment = os.environ | variables("tercet.env")
@@ -37,31 +40,43 @@ class Stack(App):
         }
 
     def start_service(self, name):
-        """Starts the worker or the miner. Later flags win, which keeps the worker on loopback."""
-        own = {
-            "worker": ["--metrics-host", HOST, "--metrics-port", str(self.worker_port)],
-            "miner": ["--forecasts", "--gep-runs", "2", "--gep-generations", "2"],
-        }[name]
-        self._services.append(self.start(name, "tercet", *COMPOSE["services"][name]["command"], *own))
+        """Starts the worker, the relay or the miner. Later flags win, which keeps the ports on loopback."""
+        own = ["--ranks", "1", "--forecasts", "--gep-runs", "2", "--gep-generations", "2"]
+        if name in self.ports:
+            own = ["--metrics-host", HOST, "--metrics-port", str(self.ports[name])]
+        service = COMPOSE["services"][name]
+        command = [self.source if "RELAY_TOPIC" in word else word for word in service["command"]]
+        environment = self.environment | (variables("relay.env") if "relay.env" in service["env_file"] else {})
+        self._services.append(self.start(name, "tercet", *command, *own, environment=environment))
+
+    def write_source(self, messages):
+        produce(self.kafka, self.source, ((0, None, message) for message in messages))
 
     def start_prometheus(self):
         """Starts Prometheus with the shipped rules, but with shorter intervals and no DNS."""
         settings = read("prometheus/prometheus.yml")
-        settings["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        settings["global"] = {"scrape_interval": "1s", "evaluation_interval": "2s"}
         settings["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in settings["rule_files"]]
         [job] = settings["scrape_configs"]
-        del job["dns_sd_configs"]
-        job["static_configs"] = [{"targets": [f"{HOST}:{self.worker_port}"]}]
+        names = [lookup["names"][0] for lookup in job.pop("dns_sd_configs")]
+        job["static_configs"] = [
+            {"targets": [f"{HOST}:{self.ports[name]}"], "labels": {"__meta_dns_name": name}} for name in names
+        ]
         (self.folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
         flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=samples"]
         self._services.append(
             self.start("prometheus", "prometheus", *flags, f"--web.listen-address={HOST}:{self.prometheus_port}")
         )
 
-    def start(self, name, *command):
+    def start(self, name, *command, environment=None):
         with (self.folder / f"{name}.log").open("a") as log:
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self.folder, env=self.environment
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env=environment or self.environment,
             )
         self.callback(_kill_with_children, process)
         return process

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shutil
 import subprocess
 import sys
 from string import Template
@@ -38,6 +39,8 @@ def stack(broker, tmp_path_factory):
     with Stack(broker.address, tmp_path_factory.mktemp("stack")) as stack:
         stack.start_prometheus()
         stack.start_service("worker")
+        stack.start_service("relay")
+        stack.write_source([b'{"series": "relayed", "time": 60, "value": 1}'])
         produce(stack, HISTORY)
         stack.start_service("miner")
         stack.wait_for(lambda: stack.query("tercet_library_info == 1"))
@@ -46,6 +49,7 @@ def stack(broker, tmp_path_factory):
         stack.wait_for(lambda: stack.query("tercet_promised_hits_total > 0"))
         stack.wait_for(lambda: stack.query("tercet_forecast_promised_total > 0"))
         stack.wait_for(lambda: stack.query("tercet_miner_last_success_timestamp_seconds > 0"))
+        stack.wait_for(lambda: stack.query("rate(tercet_relay_ticks_total[1h])"))
         yield stack
 
 
@@ -59,11 +63,12 @@ def test_the_consumer_example_prints_the_calls_on_the_producer_examples_ticks(st
     assert printed() == calls != [], stack.log("consumer")
 
 
-def test_the_paths_of_the_probes_answer(stack):
-    paths = set(re.findall(r"path: (/\w+)", (DEPLOY / "kubernetes/workers.yaml").read_text()))
+@pytest.mark.parametrize("name", ["worker", "relay"])
+def test_the_paths_of_the_probes_answer(stack, name):
+    paths = set(re.findall(r"path: (/\w+)", (DEPLOY / f"kubernetes/{name}s.yaml").read_text()))
     assert len(paths) == 2
     for path in paths:
-        stack.get(stack.worker_port, path)
+        stack.get(stack.ports[name], path)
 
 
 @pytest.mark.parametrize("panel", DASHBOARD["panels"], ids=lambda panel: panel["title"])
@@ -83,20 +88,24 @@ def test_every_metric_of_the_rules_exists(stack):
         stack.wait_for(lambda name=name: len(stack.query(name)) == 2)
 
 
-def test_the_metrics_keep_to_the_conventions_of_prometheus(stack):
-    page = stack.get(stack.worker_port, "/metrics")
+@pytest.mark.parametrize("name", ["worker", "relay"])
+def test_the_metrics_keep_to_the_conventions_of_prometheus(stack, name):
+    page = stack.get(stack.ports[name], "/metrics")
     linted = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout + linted.stderr
     assert "_created" not in page
 
 
-def test_bad_ticks_fire_an_alert_and_nothing_else_does(stack):
+def test_bad_ticks_and_bad_messages_fire_alerts_and_nothing_else_does(stack):
     def firing():
         return [alert["labels"]["alertname"] for alert in stack.api("alerts")["alerts"] if alert["state"] == "firing"]
 
     assert not firing()
     produce(stack, ["wave,soon,1\n"] * 200)
     assert stack.wait_for(firing) == ["TercetRejecting"]
+    stack.write_source([b"not JSON"] * 200)
+    stack.wait_for(lambda: len(firing()) > 1)
+    assert sorted(firing()) == ["TercetRejecting", "TercetRelayRejecting"]
 
 
 def test_the_topics_hold_what_the_asyncapi_document_says(stack):
@@ -112,10 +121,23 @@ def test_the_topics_hold_what_the_asyncapi_document_says(stack):
     jsonschema.validate(headers, described | {"additionalProperties": False})
 
 
-def test_the_slurm_job_mines_with_mpiexec_in_the_place_of_srun(stack):
-    slurm = 'srun() { shift; mpiexec -n 2 "$@"; }; SLURM_JOB_ID=7; source "$0"'
-    job = stack.start("slurm", "bash", "-c", slurm, DEPLOY / "slurm/mine.sbatch", "--horizon", "2", "--force")
+def test_the_scrontab_entry_mines_with_nothing_of_the_users_environment(stack):
+    """The job's folder is also its home, and mpiexec takes the place of srun."""
+    folder = stack.folder
+    shutil.copytree(DEPLOY / "slurm", folder, dirs_exist_ok=True)
+    (folder / "tercet").mkdir()
+    (folder / "tercet/.venv").symlink_to(sys.prefix)
+    (folder / ".bash_profile").write_text('srun() { shift 2; mpiexec -n 2 "$@"; }')
+    settings = {"broker": stack.kafka.broker, "app": stack.kafka.app, "layers": synthetic.LAYERS, "rule": "unanimous"}
+    (folder / "tercet.toml").write_text("".join(f"{name} = '{value}'\n" for name, value in settings.items()))
+    entry = (folder / "scrontab").read_text()
+    assert set(re.findall("#SBATCH (.*)", (folder / "mine.sbatch").read_text())) - set(entry.split()) == {
+        "--dependency=singleton"  # scrontab never overlaps an entry's runs
+    }
+    given = {"PATH": "/usr/bin:/bin", "HOME": str(folder), "SLURM_JOB_ID": "7"}
+    given |= {name: value for name, value in stack.environment.items() if name.startswith("NUMBA_")}
+    job = stack.start("slurm", *entry.split("@daily")[1].split(), "--horizon", "2", "--force", environment=given)
     assert job.wait(PATIENCE_S) == 0, stack.log("slurm")
-    library = Library.load(stack.folder / "library-7.tercet")
+    library = Library.load(folder / "library-7.tercet")
     assert library.question.horizon == 2
     stack.wait_for(lambda: stack.query(f'tercet_library_info{{id="{library.id}"}} == 1'))
