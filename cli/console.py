@@ -33,6 +33,22 @@ def print_note(*lines: object) -> None:
     print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
+def confirm(question: str, yes: bool) -> None:
+    """Asks at the terminal, unless `yes` has answered. Raises TercetError for a no, or if nobody can be asked."""
+    if yes:
+        return
+    if not can_ask():
+        raise TercetError("nothing was changed, as there is no terminal to ask at. To go ahead, give --yes")
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise TercetError("nothing was changed")
+
+
+def can_ask() -> bool:
+    """Whether standard input is a terminal."""
+    return sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
+
+
 def check_destination(out: Path, sources: list[Path]) -> None:
     """Raises TercetError if a result could not be written to `out`. Call it before the work, which may be long."""
     if out.is_dir() or not out.parent.is_dir():

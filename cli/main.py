@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..miner.launcher import RANKS_VARIABLE
 from ..schemas.errors import TercetError
 from ..schemas.settings import Logging
-from .commands import anomalies, cluster, decisions, files, libraries, search, streaming, tasks, transfer, ui
+from .commands import anomalies, cluster, decisions, files, libraries, search, series, streaming, tasks, transfer, ui
 from .console import printable_streams, set_up_logs
 from .options import CommandParser, RunCommand, add_command, collect_options, warn_of_unused_flags
 
@@ -50,6 +50,7 @@ COMMANDS = {
     "feed": Command(streaming.declare_feed, streaming.run_feed),
     "ingest": Command(streaming.declare_ingest, streaming.run_ingest),
     "tail": Command(streaming.declare_tail, streaming.run_tail),
+    "series": Command(series.declare_series, series.run_series),
     "status": Command(streaming.declare_status, streaming.run_status),
     "export": Command(transfer.declare_export, transfer.run_export),
     "import": Command(transfer.declare_import, transfer.run_import),

@@ -111,6 +111,11 @@ def add_question_flag(parser: ArgumentParser) -> None:
     parser.add_argument("--question", metavar="NAME", help="Only the question of this name.")
 
 
+def add_yes_flag(parser: ArgumentParser) -> None:
+    """Gives a command that destroys something the flag that answers its question. No file or variable sets it."""
+    parser.add_argument("--yes", action="store_true", help="Do not ask first.")
+
+
 def add_unused_flag(parser: ArgumentParser, option: str) -> None:
     """Adds a hidden flag that the command accepts with a warning, and does not use."""
     parser.add_argument(option, dest="unused_flags", action="append", type=lambda _: option, help=SUPPRESS)

@@ -159,7 +159,7 @@ def mine(
     with api_call("mine", uses.MINE, keywords) as settings, comm.failing_together():
         jobs = _mining_jobs(settings, comm)
         until_us = parse_time(until, jobs[0].layout.timezone) if until else None
-        history = comm.broadcast(lambda: jobs[0].read(as_sources(source)))
+        history = comm.broadcast(lambda: jobs[0].read_period(as_sources(source)))
         if until_us is not None:
             history = history.until(until_us)
         libraries = mine_questions(history, jobs, comm)
@@ -222,7 +222,7 @@ def backtest(
         jobs = _mining_jobs(settings, comm)
         testing = settings.get(Testing)
         split_us = parse_time(split, jobs[0].layout.timezone) if split else None
-        history = comm.broadcast(lambda: jobs[0].read(as_sources(source)))
+        history = comm.broadcast(lambda: jobs[0].read_period(as_sources(source)))
         results = run_backtests(history, jobs, comm, split_us, testing, bool(report), is_pandas(source))
         result = results if questions or len(jobs) > 1 else results[jobs[0].question.name]
         comm.progress.close()

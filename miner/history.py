@@ -1,7 +1,7 @@
 """Reads a history from files or frames, and finds where it ends if some of its series have a clock that is ahead."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ..models.bars import Bars
 from ..models.events import EVERY_SERIES
-from ..models.history import History
+from ..models.history import MIN_SERIES_BARS, History
 from ..schemas.errors import list_names
 from ..schemas.settings import Columns, Extras, Layout
 from ..schemas.time import EARLIEST_US, END_OF_DATA_US, iso
@@ -88,6 +88,17 @@ class SeriesExtents(NamedTuple):
         median_count = np.median(self.counts[self.counts > 0])
         is_voting = self.counts >= _MIN_VOTING_SHARE * median_count
         return int(np.quantile(self.last_us[is_voting], 0.5, method="lower"))
+
+
+def without_short_series(history: History, kept: Collection[str] = ()) -> History:
+    """The history without the series that have too few bars to mine, unless all have. Those with attributes stay."""
+    counts = SeriesExtents.of(history).counts.tolist()
+    if max(counts, default=0) < MIN_SERIES_BARS:
+        return history
+    series = zip(history.series.items(), counts, strict=True)
+    return history.of_series(
+        [name for (name, tags), count in series if count >= MIN_SERIES_BARS or tags or name in kept]
+    )
 
 
 class HistoryEnd(NamedTuple):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from ..models.decisions.patterns import pattern_length
@@ -27,6 +27,7 @@ from ..schemas.tasks import OPTIONAL_TASKS
 from ..schemas.time import DAY_US
 from ..schemas.watches import Watch
 from .history import read_history
+from .period import MinedPeriod
 from .watch_files import load_watches
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ class MiningJob:
     """For every optional task, its settings groups."""
     watches: tuple[Watch, ...] = ()
     """Those whose matches are events."""
+    period: MinedPeriod = field(default_factory=MinedPeriod)
 
     def __post_init__(self) -> None:
         min_confidences(self.mining, self.question)
@@ -71,6 +73,7 @@ class MiningJob:
             extras=options.get(Extras),
             mining=options.get(Mining),
             tasks=options.get(TaskSwitches).on,
+            period=MinedPeriod.of(options, options.get(Layout).timezone),
             watches=tuple(load_watches(options.get(Watching).watches)),
             task_settings={
                 name: tuple(map(options.get, spec.settings_groups)) for name, spec in OPTIONAL_TASKS.items()
@@ -118,6 +121,12 @@ class MiningJob:
         return replace(
             history, events=[*history.events, *read_labels(sources, self.columns, self.layout, regimes.label)]
         )
+
+    def read_period(self, sources: Sequence[Any]) -> History:
+        """Like `read`, without what `--since` and `--exclude` leave out."""
+        history = self.read(sources)
+        self.period.check(history)
+        return self.period.apply(history)
 
     @property
     def window(self) -> int:

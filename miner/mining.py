@@ -16,7 +16,7 @@ from ..models.parallel import Communicator, one_blas_thread
 from ..schemas.library import Library, Model, Score, Validation
 from ..schemas.settings.questions import about_question
 from .dataset import TooLittleHistory
-from .history import SeriesExtents, find_history_end
+from .history import SeriesExtents, find_history_end, without_short_series
 from .holdout import HoldoutResult, evaluate_holdout, evaluate_tails, predict_examples
 from .job import MiningJob
 from .optional_tasks import fit_optional_tasks
@@ -140,11 +140,11 @@ def _evaluate(
 
 
 def served_history(history: History, job: MiningJob) -> History:
-    """The history of the series that `--serves` matches. Raises TooLittleHistory if it matches none."""
+    """The history of the series that `--serves` matches, if not too short. Raises TooLittleHistory for none."""
     served = history.only(job.mining.serves)
     if history.series and not served.series:
         raise TooLittleHistory(f"no series of the history matches --serves {job.mining.serves!r}")
-    return served
+    return without_short_series(served, kept=job.mining.levels)
 
 
 def _warn_of_unused_inputs(model: Model, job: MiningJob) -> None:

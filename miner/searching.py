@@ -22,13 +22,13 @@ from ..schemas.settings.base import flag
 from ..schemas.settings.layout import Layers
 from ..schemas.time import Span, iso, parse_time
 from ..schemas.watches import MAX_EXAMPLE_BARS, Comparison, Example
+from .period import STRETCH
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _MAX_MATCHES = 100_000
 _MAX_NUMBERS_FILE_BYTES = 1 << 20
 _NO_BARS = range(0)
-_STRETCH = re.compile(r"(?:(?P<series>.+)@)?(?P<start>\d[^@/]*?)\.\.(?P<end>\d[^@/]*)", re.DOTALL)
 
 
 class SearchLimits(BaseModel):
@@ -95,7 +95,7 @@ class SearchSource(NamedTuple):
             is_frame = hasattr(like, "columns")
             origin = "a frame" if is_frame else "a list of numbers"
             values = self._values_of_table(like) if is_frame else _as_numbers(like)
-        elif match := _STRETCH.fullmatch(like):
+        elif match := STRETCH.fullmatch(like):
             origin, bars = self._find_stretch(match["series"], match["start"], match["end"])
             values = self.table.values[:, bars.start : bars.stop].T
         elif (numbers := _parse_numbers(like)) is not None:

@@ -18,6 +18,9 @@ from .bars.windows import EVERY_CLOSE, NO_LAGS, BarSeries, Lookbacks, WindowBatc
 from .events import EventLog
 from .known.log import KnownLog
 
+MIN_SERIES_BARS = 16
+"""A series with fewer bars is not mined: it has nothing to teach, and there may be very many such names."""
+
 _BARS_PER_CHUNK = 1 << 16
 
 

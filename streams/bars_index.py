@@ -136,8 +136,10 @@ class IndexBuilder:
         self.backfilled.discard(key)
 
     def _extend(self, extents: list[Extent], offset: int, head: RecordHead, max_offsets: int) -> None:
+        """Only bars begin a new extent by going back in time. Known values do that with each forecast."""
         time_us = cached_to_us(head.time)
-        if not extents or offset - extents[-1].first_offset >= max_offsets:
+        is_full = not extents or offset - extents[-1].first_offset >= max_offsets
+        if is_full or (head.end and time_us < extents[-1].last_us):
             if len(extents) >= 2 * _MAX_EXTENTS:
                 extents[:] = _merged(extents)
             extents.append(Extent(offset, offset, time_us, NEVER, 0, [nan] * len(self._covariates)))
@@ -147,12 +149,12 @@ class IndexBuilder:
             extent.count += 1
         if time_us < extent.first_us:
             extent.first_us = time_us
-        if time_us >= extent.last_us:
+        elif time_us > extent.last_us:
             extent.last_us = time_us
-            if head.channels:
-                for column, name in enumerate(self._covariates):
-                    if (value := head.channels.get(name)) is not None:
-                        extent.covariates[column] = value
+        if head.channels:
+            for column, name in enumerate(self._covariates):
+                if (value := head.channels.get(name)) is not None:
+                    extent.covariates[column] = value
 
 
 def _merged(extents: list[Extent]) -> list[Extent]:
@@ -203,8 +205,13 @@ class ReadPlan:
         self._first_offsets: dict[bytes, int] = {}
         self._offsets: list[tuple[int, int]] = []
 
-    def include(self, key: bytes, index: SeriesIndex, wanted: BarsWanted, indexed: int, for_windows: bool) -> None:
-        """Adds a series, whose entry covers the offsets before `indexed`. Windows need no inputs, and obey a reset."""
+    def include(
+        self, key: bytes, index: SeriesIndex, wanted: BarsWanted, indexed: int, for_windows: bool = False
+    ) -> int:
+        """Adds a series' bars, and returns the time of the earliest that will be read.
+
+        Its entry covers the offsets before `indexed`. Windows take no bar from before a reset.
+        """
         first_offset = min((extent.first_offset for extent in index.bars + index.inputs), default=indexed)
         first_offset = max(first_offset, index.reset_offset if for_windows else 0)
         self._first_offsets[key] = first_offset
@@ -214,9 +221,15 @@ class ReadPlan:
             chosen.append(skipped.pop())
         if skipped:
             self._archive.cut(key.decode(), skipped[-1].last_us, _last_covariates(skipped))
-        if not for_windows:
-            chosen += (extent for extent in index.inputs if not skipped or extent.last_us >= skipped[-1].first_us)
         self._offsets += ((max(extent.first_offset, first_offset), extent.end_offset) for extent in chosen)
+        return min((extent.first_us for extent in chosen), default=FOREVER)
+
+    def include_inputs(self, key: bytes, index: SeriesIndex, from_us: int) -> None:
+        """Adds the events and known values of a series or of `*`, from a time on, and the last before that."""
+        self._first_offsets.setdefault(key, 0)
+        earlier = [extent for extent in index.inputs if extent.last_us < from_us]
+        chosen = earlier[-1:] + index.inputs[len(earlier) :]
+        self._offsets += ((extent.first_offset, extent.end_offset) for extent in chosen)
 
     def ranges(self, start: int, indexed: int, end: int) -> list[range]:
         """Returns what to read, in order, of a partition that has these offsets. All from `indexed` on is read."""

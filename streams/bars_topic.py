@@ -338,13 +338,15 @@ class BarsTopicReader:
         self._archive = BarArchive(layout)
         self._reader = TopicReader(kafka, "bars", on_reset=self._reset)
 
+    @property
+    def is_truncated(self) -> bool:
+        """Whether old bars have been left out."""
+        return self._archive.is_truncated
+
     def read(self, advance: ProgressCallback | None = None) -> BarArchive:
         """Returns all that the topic holds. It fetches only what is new since the last call."""
-        return self._read_on(advance)
-
-    def _read_on(self, advance: ProgressCallback | None, skip_to: Sequence[int] = ()) -> BarArchive:
-        is_copy = _copies_of_events(self.kafka)
-        for number, messages in self._reader.read(advance=advance, skip_to=skip_to):
+        is_copy = copies_of_events(self.kafka)
+        for number, messages in self._reader.read(advance=advance):
             items = (item for item in messages.items() if self._keys is None or item[0] in self._keys)
             self._archive.add_items(item for item in items if not is_copy(number, *item))
             self.records_read += len(messages.spans)
@@ -366,7 +368,7 @@ def read_stored(kafka: Kafka, layout: Layout, ends: Sequence[int] | None = None)
             return
         starts = cluster.start_offsets(topic, info.partitions)
         ends = cluster.end_offsets(topic, info.partitions) if ends is None else ends
-    is_copy = _copies_of_events(kafka)
+    is_copy = copies_of_events(kafka)
     for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
         archive = BarArchive(layout)
         for _, messages in read_ranges(kafka, topic, {number: range(start, end)}):
@@ -374,15 +376,15 @@ def read_stored(kafka: Kafka, layout: Layout, ends: Sequence[int] | None = None)
         yield archive
 
 
-def _copies_of_events(kafka: Kafka) -> Callable[[int, bytes, bytes], bool]:
+def copies_of_events(kafka: Kafka) -> Callable[[int, bytes, bytes], bool]:
     """Returns a test of a partition, key and value. Backfills used to copy each event to partitions of other series.
 
     A series' tombstone is only in its own partition, so those copies would outlive it.
     """
     with connect(kafka) as cluster:
-        counts = {name: info.partitions for name, info in cluster.describe().items()}
-    ticks = counts.get(cluster.topics.ticks, 1)
-    bars = counts.get(cluster.topics.bars, 1)
+        # The state has as many partitions as the ticks, which a miner may not see.
+        topics = map(cluster.describe_topic, (cluster.topics.state, cluster.topics.bars))
+        ticks, bars = (info.partitions if info else 1 for info in topics)
 
     def is_copy(number: int, key: bytes, value: bytes) -> bool:
         is_event = value.endswith(b'"}') and b',"event":"' in value

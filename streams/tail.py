@@ -15,11 +15,13 @@ from ..schemas.control import MANIFEST_PREFIX
 from ..schemas.errors import TercetError
 from ..schemas.settings import Kafka
 from ..schemas.settings.mining import DEFAULT_QUESTION
-from ..schemas.tasks import OPTIONAL_TASKS, STANDALONE_TASKS
+from ..schemas.tasks import DECISIONS, OPTIONAL_TASKS, STANDALONE_TASKS
 from ..schemas.time import MILLISECOND_US, Span, parse_time, to_us
+from .deletions import Deletions
 from .kafka.admin import connect
 from .kafka.batches import OFFSET, Message, Messages
 from .kafka.consume import TopicReader
+from .registry import read_registry
 
 FOLLOWED = ("decisions", "outcomes", *OPTIONAL_TASKS, *STANDALONE_TASKS, "bars", "rejects", "ticks", "libraries")
 """The kinds of topic that can be followed."""
@@ -69,7 +71,7 @@ def follow_lines(
     """Yields a line of JSON for each committed record, a fetch at a time.
 
     `topic` may leave out the app's name. Once `until` returns true, what the topic then holds is read to its end.
-    `series` has names or globs, one of which a record's key must match.
+    `series` has names or globs, one of which a record's key must match. Series that have been deleted are left out.
     """
     kind = topic.removeprefix(f"{kafka.app}.")
     if kind not in FOLLOWED:
@@ -84,13 +86,17 @@ def follow_lines(
             skip_to = cluster.offsets_at(reader.topic, partitions, since.time_us // MILLISECOND_US)
     key_prefix = MANIFEST_PREFIX if kind == "libraries" else b""
     pattern = re.compile("|".join(rf"{re.escape(name)}\Z|{fnmatch.translate(name)}" for name in series))
+    deletions = Deletions.of(read_registry(kafka)) if from_start and kind != "libraries" else Deletions()
     with closing(reader.read(until, from_start, skip_to=skip_to)) as fetches:
         for partition, fetched in fetches:
-            messages = _with_keys(fetched, pattern) if series else fetched
+            messages = deletions.visible(fetched)
+            messages = _with_keys(messages, pattern) if series else messages
             if kind in ("rejects", "ticks"):  # producers may have written anything
                 yield [_wrap_as_json(message, kind == "rejects") for message in messages.in_full(partition)]
                 continue
             lines, bad_offset = _json_lines(messages, key_prefix)
+            if deletions and kind == DECISIONS:
+                lines = [_redacted(line, deletions) for line in lines]
             yield _dated_from(lines, since.time_us) if since and not skip_to else lines
             if bad_offset is not None:
                 raise TercetError(f"offset {bad_offset} of {reader.topic}/{partition} is not JSON")
@@ -116,6 +122,11 @@ def _with_keys(messages: Messages, pattern: re.Pattern[str]) -> Messages:
     keys = [key for key, _ in messages.items()]
     wanted = {key for key in set(keys) if pattern.match(key.decode(errors="replace"))}
     return Messages(messages.data, messages.spans[np.fromiter(map(wanted.__contains__, keys), bool)])
+
+
+def _redacted(line: bytes, deletions: Deletions) -> bytes:
+    decision = msgspec.json.decode(line)
+    return msgspec.json.encode(decision) if isinstance(decision, dict) and deletions.redact(decision) else line
 
 
 def _dated_from(lines: list[bytes], since_us: int) -> list[bytes]:

@@ -11,9 +11,9 @@ from pathlib import Path
 from ...schemas.errors import TercetError
 from ...schemas.roles import ROLES, AppShape, RelaySource, role_acls
 from ...schemas.settings import Kafka, Options, StandaloneSwitches, TaskSwitches, tasks_switched_on
-from ...schemas.topics import DEFAULT_PARTITIONS, MAX_REPLICAS, Acl, ClusterPlan, planned_topics
-from ..console import print_note
-from ..options import add_command, add_settings
+from ...schemas.topics import DEFAULT_PARTITIONS, MAX_REPLICAS, TOPIC_SETTINGS, Acl, ClusterPlan, planned_topics
+from ..console import confirm, print_note
+from ..options import add_command, add_settings, add_yes_flag
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,10 @@ def declare_topics(parser: ArgumentParser) -> None:
         _add_ingest_flags(action)
         add_settings(action, Kafka, TaskSwitches, StandaloneSwitches)
 
+    delete = add_command(actions, "delete", _delete)
+    add_yes_flag(delete)
+    add_settings(delete, Kafka)
+
 
 def _add_replicas_flag(parser: ArgumentParser, default_help: str) -> None:
     parser.add_argument(
@@ -113,7 +117,7 @@ def _parse_role_and_principal(text: str) -> tuple[str, str]:
 
 
 def run_topics(arguments: Namespace, options: Options) -> None:
-    """Plan, check or create the topics and ACLs that an app needs."""
+    """Plan, check, create or delete the topics and ACLs that an app needs."""
     arguments.action(arguments, options)
 
 
@@ -179,3 +183,23 @@ def _create(arguments: Namespace, options: Options) -> None:
         existing = cluster.describe()
         created = sorted(cluster.ensure_topics(arguments.replicas).keys() - existing.keys())
     log.info(f"Created {', '.join(created)}." if created else "No topic was missing.")
+
+
+def _delete(arguments: Namespace, options: Options) -> None:
+    """Delete all of an app's topics, and its workers' group, for good. Stop its workers first."""
+    from ...streams.kafka.admin import connect
+
+    kafka = options.get(Kafka)
+    with connect(kafka, list(TOPIC_SETTINGS)) as cluster:
+        topics = cluster.describe()
+        if not topics:
+            raise TercetError(f"nothing was deleted, as the app {kafka.app!r} has no topics")
+        if cluster.group_members(kafka.app):
+            raise TercetError(f"nothing was deleted, as the app {kafka.app!r} has workers running: stop them first")
+        for name, (_, partitions) in sorted(topics.items()):
+            count = sum(cluster.end_offsets(name, partitions)) - sum(cluster.start_offsets(name, partitions))
+            print_note(f"{name}: up to {count:,} records")
+        confirm(f"Delete these {len(topics)} topics from {kafka.broker}?", arguments.yes)
+        cluster.admin.delete_topics(list(topics))
+        cluster.admin.delete_groups([kafka.app])  # a new app of this name must not find its offsets
+    log.info(f"Deleted the topics of the app {kafka.app!r}.")

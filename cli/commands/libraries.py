@@ -10,7 +10,8 @@ from ... import miner
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka, Options
 from ...schemas.settings.mining import DEFAULT_QUESTION
-from ..options import RunCommand, add_command, add_question_flag, add_settings
+from ..console import confirm, print_note
+from ..options import RunCommand, add_command, add_question_flag, add_settings, add_yes_flag
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,8 @@ def declare_library(parser: ArgumentParser) -> None:
 
     retire = add_kafka_action("retire", _retire, by_question=True)
     retire.add_argument("glob", nargs="?", metavar="GLOB", help="As it was given to --serves. Default: every glob.")
+
+    add_yes_flag(add_kafka_action("prune", _prune))
 
 
 def run_library(arguments: Namespace, options: Options) -> None:
@@ -152,8 +155,10 @@ def _release(arguments: Namespace, options: Options) -> None:
     if held:
         release(registry, held)
         log.info(f"Released {', '.join(manifest.id for manifest in held)}.")
+    elif arguments.id or arguments.question:
+        raise TercetError("nothing was released, as no such library is held: see `tercet library list`")
     else:
-        log.info("No such library was held.")
+        log.info("Nothing was released, as no library is held.")
 
 
 def _retire(arguments: Namespace, options: Options) -> None:
@@ -174,3 +179,20 @@ def _retire(arguments: Namespace, options: Options) -> None:
         raise TercetError("that would leave the app with no library: publish another first")
     retire(registry, chosen)
     log.info(f"Deleted the libraries for {', '.join(map(str, chosen))}.")
+
+
+def _prune(arguments: Namespace, options: Options) -> None:
+    """Delete every library that is not active. There is then none to roll back to."""
+    from ...streams.registry import read_registry, select_libraries
+    from ...streams.state_topic import collected_layout
+
+    kafka = options.get(Kafka)
+    registry = read_registry(kafka)
+    active = {library.id for library in select_libraries(registry, collected_layout(kafka)).active.values()}
+    others = [manifest for manifest in registry.manifests() if manifest.id not in active]
+    if not others:
+        raise TercetError("nothing was deleted, as the app has no library that is not active")
+    print_note(*(f"{each.id}  for {each.scope}, published {each.published:%Y-%m-%d %H:%M} UTC" for each in others))
+    confirm(f"Delete these {len(others):,} libraries?", arguments.yes)
+    registry.write((key, None) for manifest in others for key in (manifest.key, *manifest.chunk_keys))
+    log.info(f"Deleted {len(others):,} libraries.")

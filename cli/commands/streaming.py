@@ -24,7 +24,7 @@ from ...schemas.settings import (
 from ...schemas.time import DAY_US, Span, parse_time
 from ...schemas.topics import POSITIONS, TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, print_records, progress_if_slow
-from ..options import FILE_HELP, add_question_flag, add_settings
+from ..options import FILE_HELP, add_question_flag, add_settings, add_yes_flag
 
 _EXIT_HELP = "Stop at the end of what the topic already holds."
 _UNHEALTHY = 3  # the exit status, as 1 is that of an error and 2 that of a wrong command line
@@ -57,6 +57,11 @@ def declare_feed(parser: ArgumentParser) -> None:
         action="store_true",
         help="It is history: warm the windows and the bars topic, and decide nothing.",
     )
+    parser.add_argument("--replace", action="store_true", help="With --backfill, correct the stored bars that differ.")
+    parser.add_argument(
+        "--prune", action="store_true", help="With --replace, also remove stored bars that lie in the file's gaps."
+    )
+    add_yes_flag(parser)
     add_settings(parser, Kafka, Columns, Feed, "events", "max_ahead")
 
 
@@ -66,12 +71,12 @@ def run_feed(arguments: Namespace, options: Options) -> None:
         raise TercetError("--speed must be above 0, and does not go with --backfill")
     if arguments.backfill and arguments.keep_open:
         raise TercetError("--keep-open does not go with --backfill, after which live ticks can always go on")
+    if (arguments.replace and not arguments.backfill) or (arguments.prune and not arguments.replace):
+        raise TercetError("--replace needs --backfill, and --prune needs both")
     if arguments.backfill:
-        from ..services.backfill import backfill
+        from ..services.backfill import Correction, backfill
 
-        written, left_out, known = backfill(arguments.files, options)
-        backfilled = f"{written:,} bars{_and_known(known)}"
-        print_note(f"Backfilled {backfilled}. Left out {left_out:,} that the live series have or will make.")
+        backfill(arguments.files, options, Correction(arguments.replace, arguments.prune, arguments.yes))
     else:
         _feed_ticks(arguments, options)
 
@@ -112,11 +117,8 @@ def _feed_ticks(arguments: Namespace, options: Options) -> None:
             step_us,
         ):
             advance(sent, total)
-    print_note(f"Fed {total:,} ticks of {len(names):,} series{_and_known(len(known))} to {kafka.app}.ticks")
-
-
-def _and_known(count: int) -> str:
-    return f" and {count:,} known values" if count else ""
+    and_known = f" and {len(known):,} known values" if len(known) else ""
+    print_note(f"Fed {total:,} ticks of {len(names):,} series{and_known} to {kafka.app}.ticks")
 
 
 def declare_ingest(parser: ArgumentParser) -> None:

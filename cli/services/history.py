@@ -4,14 +4,42 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import IO
 
+from ...miner.history import without_short_series
+from ...models.bars import FOREVER
 from ...models.bars.aggregate import coarsen
 from ...models.history import History
 from ...schemas.errors import TercetError
-from ...schemas.settings import Kafka, Layout, Options
+from ...schemas.settings import Kafka, Layout, Mining, Options
 from ...schemas.time import to_us
-from ...streams.bars_topic import BarsTopicReader
+from ...streams.bars_topic import BarLimit, BarsTopicReader
+from ...streams.recent_bars import Recent, RecentBarsReader
 from ...streams.state_topic import collected_layout
 from ..console import progress_if_slow
+
+_MIN_MINED_B_BARS = 2048
+_CLOSES_PER_EXAMPLE = 4
+
+
+def mining_reader(
+    kafka: Kafka, layout: Layout, examples: int = 0, since_us: int | None = None, until_us: int | None = None
+) -> RecentBarsReader:
+    """Returns a reader of the bars to mine: all since a time or, with none, each series' latest.
+
+    Those are enough B bars for all series together to give several times the examples that are fitted on.
+    """
+    until_us = FOREVER if until_us is None else until_us
+    if since_us is not None:
+        return RecentBarsReader(kafka, layout, Recent(None, since_us, until_us))
+    stored_per_b_bar = -(-layout.layers.step.us // (collected_layout(kafka) or layout).layers.finest.us)
+    each = max(_MIN_MINED_B_BARS, 4 * layout.b_bars)
+    total = _CLOSES_PER_EXAMPLE * max(examples, Mining().examples)
+    limit = BarLimit(each * stored_per_b_bar, total * stored_per_b_bar)
+    return RecentBarsReader(kafka, layout, Recent(limit, until_us=until_us))
+
+
+def read_mined_history(kafka: Kafka, layout: Layout) -> History:
+    """Returns the bars that a miner would read by default."""
+    return without_short_series(read_topic_history(mining_reader(kafka, layout)))
 
 
 def read_topic_history(reader: BarsTopicReader) -> History:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from ...miner.history import without_short_series
 from ...miner.job import MiningJob
 from ...miner.questions import mine_questions
 from ...models.history import History
@@ -53,7 +54,9 @@ class MiningLoop:
 
     _file_history: History | None = field(default=None, init=False)
     _topic_history: History | None = field(default=None, init=False)
-    _bars_last_mined: int = field(default=0, init=False)
+    _last_mined: tuple[int, int] | None = field(default=None, init=False)
+    """How many bars the history had, and how many records had been read. Each may change without the other."""
+    _said: set[str] = field(default_factory=set, init=False)
     _last_failure: str = field(default="", init=False)
     _refused: dict[str, str] = field(default_factory=dict, init=False)
     """On the first rank, by question, why the gate would refuse any library that this round could mine for it."""
@@ -62,7 +65,7 @@ class MiningLoop:
         """Mines a library for each question, and prints their ids."""
         try:
             with self.comm.failing_together():
-                history, jobs = self.comm.broadcast(self._prepare_round)
+                history, jobs, _ = self.comm.broadcast(self._prepare_round)
                 libraries = list(mine_questions(history, jobs, self.comm).values())
                 if self.comm.rank == 0:
                     self._report(self._save_and_publish(libraries, history))
@@ -81,23 +84,23 @@ class MiningLoop:
             interval_s = min(self.interval_s, _RETRY_S)
             try:
                 with self.comm.failing_together():
-                    bar_count = self._run_round()
-                if bar_count:
+                    mined = self._run_round()
+                if mined:
                     interval_s = self.interval_s
-                    self._bars_last_mined = bar_count
+                    self._last_mined = mined
             except Exception as error:
                 if self.comm.rank == 0:
                     log.error(str(error), exc_info=not isinstance(error, TercetError))
                 self._report(str(error), succeeded=False)
             time.sleep(max(0.0, began + interval_s - time.monotonic()))
 
-    def _run_round(self) -> int:
-        """Mines if there are new bars. Returns how many bars there are, or 0 while they are too few to mine."""
-        history, jobs = self.comm.broadcast(self._prepare_round)
-        bar_count = len(history.bars)
-        if bar_count and bar_count == self._bars_last_mined:
+    def _run_round(self) -> tuple[int, int] | None:
+        """Mines if the bars have changed. Returns a new `_last_mined`, or None while they are too few to mine."""
+        history, jobs, records_read = self.comm.broadcast(self._prepare_round)
+        mined = len(history.bars), records_read
+        if mined == self._last_mined:
             self._report(self._last_failure or "No new bars since the last mining.", not self._last_failure)
-            return bar_count
+            return mined
         too_short: list[str] = []
         libraries = list(mine_questions(history, jobs, self.comm, too_short.append).values())
         if self.comm.rank == 0:
@@ -111,20 +114,47 @@ class MiningLoop:
                 self._last_failure = str(error)
                 log.error(self._last_failure)
             self._report(self._last_failure or " ".join(results), not self._last_failure)
-        return bar_count if libraries else 0
+        return mined if libraries else None
 
-    def _prepare_round(self) -> tuple[History, list[MiningJob]]:
-        """The history, and the jobs of the questions that the gate would not refuse."""
+    def _prepare_round(self) -> tuple[History, list[MiningJob], int]:
+        """The history, the jobs of the questions that the gate would not refuse, and the count of records read."""
         history = self._read_history()
-        return history, [job for job in self.jobs if job.question.name not in self._refused]
+        jobs = [job for job in self.jobs if job.question.name not in self._refused]
+        return history, jobs, self._bars_reader.records_read if self.interval_s else 0
 
     def _read_history(self) -> History:
-        history = self._read_files()
+        period = self.jobs[0].period
+        history = self._without_deleted(self._read_files())
         self._topic_history = None  # or the last round's bars would be held beside the new
-        if self.interval_s or not self.files:
-            self._topic_history = self._read_topic()
-            history = history.continued_by(self._topic_history)
+        topic_history = self._read_topic() if self.interval_s or not self.files else None
+        if topic_history:
+            history = history.continued_by(topic_history)
+        if self._last_mined is None:
+            period.check(history, may_fail=not self.interval_s)
+        history = period.apply(history)
+        if topic_history:  # the gate must not judge by what was left out
+            self._topic_history = without_short_series(period.apply(topic_history))
         return history if self.until_us is None else history.until(self.until_us)
+
+    def _without_deleted(self, history: History) -> History:
+        """A seed is older than any deletion. Other files may be of a series that has come back."""
+        if not history.series:
+            return history
+        from ...streams.deletions import Deletions
+        from ...streams.registry import read_registry
+        from .series import gone_series
+
+        deleted = Deletions.of(read_registry(self.kafka)).among(history.series)
+        gone = set(deleted if self.interval_s else gone_series(self.kafka, deleted))
+        if not gone:
+            return history
+        self._say_once(f"Leaving out {len(gone):,} of the files' series, which have been deleted from the app.")
+        return history.of_series([name for name in history.series if name not in gone])
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.info(message)
 
     def _read_files(self) -> History:
         if self._file_history is None:
@@ -151,14 +181,18 @@ class MiningLoop:
                 self._refused[job.question.name] = about_question(job.question.name, error)
         if len(self._refused) == len(self.jobs):
             raise TercetError("\n".join(self._refused.values()))
-        return read_topic_history(self._bars_reader)
+        history = read_topic_history(self._bars_reader)
+        if self._bars_reader.is_truncated and self.jobs[0].period.since_us is None:
+            self._say_once("Mining each series' latest bars, of a longer history. --since goes further back.")
+        return history
 
     @cached_property
     def _bars_reader(self) -> "BarsTopicReader":
         """One reader for all rounds, so that each fetches only the new bars."""
-        from ...streams.bars_topic import BarsTopicReader
+        from .history import mining_reader
 
-        return BarsTopicReader(self.kafka, self.jobs[0].layout)
+        examples = max(job.mining.examples for job in self.jobs)
+        return mining_reader(self.kafka, self.jobs[0].layout, examples, self.jobs[0].period.since_us, self.until_us)
 
     def _save_and_publish(self, libraries: list[Library], history: History) -> str:
         """Returns sentences that say what became of the libraries. Raises TercetError, last, if any was unusable."""

@@ -15,11 +15,11 @@ from ...models.history import History
 from ...models.task_set import most_specific
 from ...reports.library import name_library
 from ...schemas.control import Scope
-from ...schemas.errors import TercetError
+from ...schemas.errors import TercetError, list_names
 from ...schemas.library import Library
 from ...schemas.settings import Kafka, Layout, Question
 from ...schemas.time import DAY_US, iso, to_us
-from ...streams.bars_topic import BarsTopicReader
+from ...streams.deletions import Deletions
 from ...streams.registry import (
     LibraryRegistry,
     check_layout_fits,
@@ -32,7 +32,8 @@ from ...streams.registry import (
     warn_of_refusals,
 )
 from ...streams.state_topic import collected_layout
-from .history import read_topic_history
+from .history import read_mined_history
+from .series import gone_series
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def publish_each(
     """Puts each library through its own gate, and yields what `publish_if_better` returns or raises for it."""
     questions = [library.question.name for library in libraries]
     if len(libraries) > 1 and not (live or force) and read_registry(kafka).manifests():
-        live = read_topic_history(BarsTopicReader(kafka, libraries[0].layout))  # once for all
+        live = read_mined_history(kafka, libraries[0].layout)  # once for all
     for library in libraries:
         same_bars = live if library.layout == libraries[0].layout else None
         try:
@@ -66,10 +67,10 @@ def publish_if_better(
 ) -> str:
     """Publishes a library if it passes the gate, and returns a sentence that says what was done.
 
-    `force` skips every test but those for a hold and for harm to other questions than those being `replaced` too.
-    `mined` is the library's own history, if it has just been mined. It is used for the comparison if the bars topic
-    has too little, and it allows the better decisions to be published with the better forecasts. `live` is the bars
-    topic, if the caller has read it already.
+    `force` skips every test but those for a hold, for deleted series, and for harm to other questions than those being
+    `replaced` too. `mined` is the library's own history, if it has just been mined. It is used for the comparison if
+    the bars topic has too little, and it allows the better decisions to be published with the better forecasts. `live`
+    is the bars topic, if the caller has read it already.
     """
     registry = read_registry(kafka)
     collected = collected_layout(kafka)
@@ -85,6 +86,10 @@ def publish_if_better(
         if not force:
             _check_usable(library, collected, active)
         check_other_questions_go_on(library, selection, replaced)
+        if gone := gone_series(kafka, Deletions.of(registry).among(library.series)):
+            raise TercetError(
+                f"it was mined on {list_names(gone)}, deleted from this app. Mine it again with --publish"
+            )
     except TercetError as error:
         raise TercetError(f"{refusal}: {error}") from None
 
@@ -92,21 +97,22 @@ def publish_if_better(
     changes = f" {describe_novelty(library, incumbent)}" if incumbent else ""
     published_at = None
     if incumbent and not force:
-        histories = [live or read_topic_history(BarsTopicReader(kafka, library.layout))]
+        histories = [live or read_mined_history(kafka, library.layout)]
         if mined:
             histories.append(mined)
         histories = [history.only(glob) for history in histories]
+        has_deleted = bool(Deletions.of(registry).hidden_in(incumbent))  # then no part of it may be published again
         is_no_worse, reason = compare(library, incumbent, *histories)
         worse_forecasts = describe_worse_forecasts(library, incumbent, *histories)
         if not is_no_worse:
             combined = with_forecasts_of(library, incumbent) if mined and not worse_forecasts else None
-            if not combined or combined.id == incumbent.id:
+            if not combined or combined.id == incumbent.id or has_deleted:
                 raise ActiveLibraryKept(f"{refusal}, as it is worse. {reason} --force overrides")
             changes = f" It has the forecasts of {library.id}, and the better decisions of {incumbent.id}."
             library = combined
             published_at = registry.manifest(incumbent.id).published  # so that old decisions still raise the alert
         elif worse_forecasts:
-            if not (mined and have_same_layout(library, incumbent)):
+            if has_deleted or not (mined and have_same_layout(library, incumbent)):
                 raise ActiveLibraryKept(f"{refusal}, as it is worse. {worse_forecasts} --force overrides")
             changes += f" It has the decisions of {library.id}, and the better forecasts of {incumbent.id}."
             library = swap_forecasts(library, incumbent)

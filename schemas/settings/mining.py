@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from ..records import DEFAULT_QUESTION, MAX_CONFIDENCE, QuestionName, is_default
 from ..text import TextValue
@@ -240,6 +240,15 @@ class Mining(SettingsGroup):
     """The most past B closes that are kept as neighbours. The cost of a decision grows with it."""
     examples: int = Field(60_000, ge=500)
     """The most B closes that are fitted on. A longer history is sampled."""
+
+
+class Period(SettingsGroup):
+    """Which part of the history is mined."""
+
+    since: Annotated[str, BeforeValidator(str)] | None = None
+    """Mine only the bars from this time on. Without it, only the latest of a long bars topic are mined."""
+    exclude: Annotated[tuple[str, ...], CommaSeparated] = ()
+    """Periods to leave out, each as `[SERIES@]START..END`. SERIES may be a glob, and END is not included."""
 
 
 class Testing(SettingsGroup):

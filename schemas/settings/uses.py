@@ -10,7 +10,7 @@ from .base import Options, SettingsGroup, refuse_unknown
 from .columns import Columns, Extras
 from .encoding import Encoding
 from .layout import Feed, Layout
-from .mining import Mining, Question, Testing
+from .mining import Mining, Period, Question, Testing
 from .questions import Questions
 from .tasks import Evolution, Forecasting, Regimes, Scenes, Watching
 
@@ -28,6 +28,7 @@ GROUPS: tuple[type[SettingsGroup], ...] = (
     Question,
     Questions,
     Mining,
+    Period,
     *TASK_GROUPS,
     *STANDALONE_GROUPS,
     Watching,
@@ -49,7 +50,7 @@ def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:
 
 PROPOSE = setting_names(Columns, Feed)
 BARS = setting_names(*PROPOSE, "layers", "session_start", "holidays")
-MINE = setting_names(Columns, Layout, Extras, Question, Questions, Mining, *TASK_GROUPS, Watching)
+MINE = setting_names(Columns, Layout, Extras, Question, Questions, Mining, Period, *TASK_GROUPS, Watching)
 BACKTEST = setting_names(*MINE, Testing)
 EXPLAIN = setting_names(Columns, "events", "app", "question")
 REPLAY = setting_names(*EXPLAIN, "min_confidence")
