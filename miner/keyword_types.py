@@ -82,6 +82,13 @@ class _Mining(TypedDict, total=False):
     examples: int
 
 
+class _Period(TypedDict, total=False):
+    """The settings of `Period`."""
+
+    since: str | None
+    exclude: Names
+
+
 class _TaskSwitches(TypedDict, total=False):
     """The settings of `TaskSwitches`."""
 
@@ -153,6 +160,7 @@ class MineKeywords(
     _Columns,
     _Extras,
     _Mining,
+    _Period,
     _TaskSwitches,
     _Forecasting,
     _Evolution,
@@ -182,6 +190,7 @@ class BacktestKeywords(
     _Columns,
     _Extras,
     _Mining,
+    _Period,
     _TaskSwitches,
     _Forecasting,
     _Evolution,

@@ -118,7 +118,8 @@ def backfill(files: list[Path], options: Options, correction: Correction) -> Non
             batch = bars[rows[first : first + _BARS_PER_BATCH]]
             values = encode_bars(batch, names, layout, last_ticks_us=_last_ticks_within(batch, last_ticks_us))
             for series, value in zip(batch.series.tolist(), values, strict=True):
-                yield *homes[series], mark_backfilled(value, is_correction)
+                partition, key = homes[series]
+                yield partition, key, mark_backfilled(value, is_correction)
 
     def other_messages() -> Iterator[_Message]:
         retractions = ((name, each) for name, own in removed.items() for each in encode_retractions(own, name, layout))
@@ -175,7 +176,7 @@ def _without_future_bars(bars: Bars, max_ahead_us: int) -> Bars:
 
 
 def _first_time_us(bars: Bars, events: list[EventRow], known: KnownLog) -> int:
-    times_us = [bars.start_us, [time_us for _, _, time_us in events], *(columns.times_us for _, _, columns in known)]
+    times_us = [bars.start_us, np.array([event[2] for event in events]), *(columns.times_us for _, _, columns in known)]
     return min((int(np.min(each)) for each in times_us if len(each)), default=FOREVER)
 
 
