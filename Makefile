@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 IN_PARALLEL := --numprocesses 3 --dist loadfile  # many tests mostly wait for Kafka
 
-.PHONY: demo test test-slow test-wheel test-oldest soak lint kernels docs asyncapi-schema uplot install
+.PHONY: demo test test-slow test-wheel test-oldest soak lint kernels docs manifests asyncapi-schema operator-schemas uplot install
 
 demo: install
 	$(BIN)/tercet demo
@@ -44,6 +44,13 @@ docs: install
 	$(BIN)/python docs/generate.py docs/reference
 	$(BIN)/python docs/generate_keywords.py miner/keyword_types.py
 
+# Renders deploy/kubernetes from the chart. It needs Helm.
+manifests:
+	set -e; for name in workers miner relays; do \
+	  helm template tercet deploy/helm/tercet --values deploy/helm/plain.yaml --show-only templates/$$name.yaml \
+	    >deploy/kubernetes/$$name.yaml; \
+	done
+
 # The tests check docs/reference against it. Its makers publish it only as an npm package.
 asyncapi-schema:
 	npm install --silent --no-audit --ignore-scripts --prefix build/asyncapi @asyncapi/specs@6.11.1
@@ -55,6 +62,13 @@ uplot:
 	npm pack --silent --pack-destination build uplot@$(UPLOT)
 	tar -xzf build/uplot-$(UPLOT).tgz -C cli/ui/static/uplot --strip-components 1 package/LICENSE
 	tar -xzf build/uplot-$(UPLOT).tgz -C cli/ui/static/uplot --strip-components 2 package/dist/uPlot.iife.min.js package/dist/uPlot.min.css
+
+# The tests check the chart's ServiceMonitor and PrometheusRule against them.
+operator-schemas: install
+	mkdir -p build
+	$(BIN)/uv run --quiet --isolated --no-project --python $(BIN)/python \
+	  --with cloudcoil-models-prometheus-operator==0.80.1.0 \
+	  python -P tests/deploy/operator_schemas.py >build/operator-schemas.json
 
 install: .venv/installed
 

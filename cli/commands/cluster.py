@@ -60,7 +60,7 @@ def declare_topics(parser: ArgumentParser) -> None:
 
     check = add_command(actions, "check", _check)
     _add_replicas_flag(check, default_help=one_on_each_broker)
-    check.add_argument("--role", choices=ROLES, help="Check only what this role needs.")
+    check.add_argument("--role", choices=list(ROLES), help="Check only what this role needs.")
 
     create = add_command(actions, "create", _create)
     _add_replicas_flag(create, default_help=one_on_each_broker)
