@@ -13,8 +13,6 @@ from .known_features import hide_at_random
 from .network import assemble, train
 from .outcomes import Examples, Outcomes
 
-_MEMBERS = 4
-
 
 def refit_networks(
     fitted: FittedModel,
@@ -48,7 +46,7 @@ def refit_networks(
         return train(centred, one_hot, moves, rows, rule.sparsity, mining.seed + fold)
 
     comm.progress.stage("training the networks on the holdout too")
-    networks = assemble(comm.parallel_map(train_without, _MEMBERS), len(rule.centre), classes)
+    networks = assemble(comm.parallel_map(train_without, folds.count), len(rule.centre), classes)
     refitted = rule.model_copy(update={"networks": networks, "tested_networks": rule.networks})
     return model.model_copy(update={"rule": refitted})
 
