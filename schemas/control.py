@@ -3,6 +3,7 @@
 For each question and glob, the active library is the first usable in this order: held, and then newest first.
 """
 
+import math
 from hashlib import blake2b
 from operator import not_
 from typing import Literal, NamedTuple
@@ -32,6 +33,12 @@ class Scope(NamedTuple):
 
     def __str__(self) -> str:
         return repr(self.serves) if is_default(self.question) else f"question {self.question} on {self.serves!r}"
+
+    @property
+    def miner_key(self) -> bytes:
+        """The key of its `MinerReport`."""
+        is_usual = is_default(self.question) and self.serves == "*"
+        return MINER_KEY if is_usual else MINER_KEY + f"/{self.question}/{self.serves}".encode()
 
 
 class Manifest(Record):
@@ -67,7 +74,7 @@ class Manifest(Record):
 
 
 class MinerReport(Record):
-    """The result of the miner's last run, under the key `miner`.
+    """The result of the last mining of a question, under the key `miner/QUESTION/GLOB`, or `miner` for the defaults.
 
     Workers export it as metrics, so that a batch job needs no port to be scraped on.
     """
@@ -79,6 +86,12 @@ class MinerReport(Record):
     """The time between runs, or 0 for a miner that runs once."""
     result: str
     """What came of the last attempt, in words."""
+
+    @property
+    def urgency(self) -> tuple[bool, float]:
+        """Highest for a mining that failed, and then for the loop that will be overdue soonest."""
+        overdue_s = self.last_attempt.timestamp() + 2 * self.interval_s if self.interval_s else math.inf
+        return self.last_success != self.last_attempt, -overdue_s
 
 
 class Backfill(Record):

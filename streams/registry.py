@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
+from operator import attrgetter
 from typing import NamedTuple, Self
 from uuid import uuid4
 
@@ -134,9 +135,16 @@ class LibraryRegistry:
 
     @property
     def miner_report(self) -> MinerReport | None:
-        """The mining loop's last report, if there is a readable one."""
+        """The most urgent of the latest report and those of the active libraries, so that no miner hides another."""
+        keys = [key for key in reversed(self.records) if key.startswith(MINER_KEY)]
+        active = {scope.miner_key for scope in self.ranked_by_scope()}
+        reports = (self.report_under(key) for key in keys if key in active or key == keys[0])
+        return max(filter(None, reports), key=attrgetter("urgency"), default=None)
+
+    def report_under(self, key: bytes) -> MinerReport | None:
+        """Returns the miner's report that has this key, if there is a readable one."""
         with suppress(ValidationError):
-            return MinerReport.model_validate_json(self.records.get(MINER_KEY, b""))
+            return MinerReport.model_validate_json(self.records.get(key, b""))
         return None
 
     @property
@@ -392,15 +400,21 @@ def retire(registry: KafkaRegistry, scopes: Collection[Scope]) -> None:
     registry.write((key, None) for manifest in held_last for key in (manifest.key, *manifest.chunk_keys))
 
 
-def report_mining(kafka: Kafka, result: str, succeeded: bool, interval_s: float) -> None:
+def report_mining(kafka: Kafka, scopes: Iterable[Scope], result: str, succeeded: bool, interval_s: float) -> None:
     """Stores the result of a round of the mining loop, which workers export as metrics."""
     now = datetime.now(UTC)
-    last_success: datetime | None = now
-    if not succeeded:
-        previous = read_registry(kafka).miner_report
-        last_success = previous.last_success if previous else None
-    report = MinerReport(version=1, last_attempt=now, last_success=last_success, interval_s=interval_s, result=result)
-    _write(kafka, [(MINER_KEY, report.model_dump_json().encode())])
+    registry = None if succeeded else read_registry(kafka)
+    records = []
+    for scope in scopes:
+        last_success: datetime | None = now
+        if registry:
+            previous = registry.report_under(scope.miner_key)
+            last_success = previous.last_success if previous else None
+        report = MinerReport(
+            version=1, last_attempt=now, last_success=last_success, interval_s=interval_s, result=result
+        )
+        records.append((scope.miner_key, report.model_dump_json().encode()))
+    _write(kafka, records)
 
 
 def announce_backfill(kafka: Kafka, marked: bool = False) -> str:

@@ -14,6 +14,7 @@ from ...miner.questions import mine_questions
 from ...models.history import History
 from ...models.parallel import Communicator
 from ...reports.library import summarise_libraries
+from ...schemas.control import Scope
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
 from ...schemas.settings import Kafka
@@ -220,5 +221,6 @@ class MiningLoop:
         if self.comm.rank == 0 and self.publish:
             from ...streams.registry import report_mining
 
+            scopes = [Scope(job.question.name, job.mining.serves) for job in self.jobs]
             with suppress(TercetError):  # with no broker, the last report's age is what raises the alert
-                report_mining(self.kafka, result, succeeded, self.interval_s)
+                report_mining(self.kafka, scopes, result, succeeded, self.interval_s)

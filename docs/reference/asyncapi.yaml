@@ -1276,7 +1276,7 @@ components:
       title: Match
       type: object
     MinerReport:
-      description: 'The result of the miner''s last run, under the key `miner`.
+      description: 'The result of the last mining of a question, under the key `miner/QUESTION/GLOB`, or `miner` for the defaults.
 
 
         Workers export it as metrics, so that a batch job needs no port to be scraped on.'

@@ -5,9 +5,10 @@ import synthetic
 from mined import run, variant_of, wave_library
 
 from tercet.cli.services.publish import publish_if_better
+from tercet.schemas.control import Scope
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Question
-from tercet.streams.registry import publish, read_registry, select_libraries
+from tercet.streams.registry import publish, read_registry, report_mining, select_libraries
 
 
 def variant(serves="*", **question):
@@ -54,3 +55,18 @@ def test_mine_publish_and_activate_report_another_question(app, capsys):
     status, _, err = run(capsys, "library", "activate", wave_library().id, *app.flags)
     assert status == 0
     assert "another question" in err
+
+
+def test_a_miner_that_works_hides_none_that_has_failed_or_stopped(app):
+    publish(app.kafka, variant(question="peak"))
+
+    def shown_after(question, result, interval_s):
+        report_mining(app.kafka, [Scope(question, "*")], result, result != "failed", interval_s)
+        return read_registry(app.kafka).miner_report
+
+    assert shown_after("mistyped", "failed", 0).result == "failed"
+    succeeded = shown_after("peak", "hourly", 3600)
+    assert succeeded.result == "hourly"
+    assert shown_after("default", "daily", 86400).result == "hourly"
+    assert shown_after("peak", "failed", 3600).last_success == succeeded.last_success
+    assert shown_after("default", "daily", 86400).result == "failed"

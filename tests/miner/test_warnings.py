@@ -13,12 +13,13 @@ from mined import WARNING, calls, later, records, warning_library
 
 from tercet.miner import backtest, mine
 from tercet.miner.compare import compare
+from tercet.miner.holdout import _are_warnings_proven
 from tercet.miner.job import MiningJob
 from tercet.miner.runner import read_history_for, replay_sources
 from tercet.reports.library import summarise_library
 from tercet.schemas.backtest import Findings
 from tercet.schemas.errors import TercetError
-from tercet.schemas.library import Library
+from tercet.schemas.library import Library, Score
 from tercet.schemas.settings import Options
 from tercet.schemas.time import MINUTE_US, MONTH_US
 
@@ -196,6 +197,24 @@ def test_the_gate_scores_both_libraries_at_the_new_level_and_keeps_one_that_can_
 @pytest.mark.parametrize("values", [synthetic.walk(2500)["value"], np.random.default_rng(0).normal(size=2500)])
 def test_noise_gets_no_warning_however_many_false_alarms_are_accepted(values):
     assert not any(mine(synthetic.frame(values), **WARNING, false_alarms="1/hour").policy.proven)
+
+
+@pytest.mark.parametrize(
+    ("warnings", "hits", "earlier_p_value", "is_proven"),
+    [
+        (3, 1, 0.001, True),  # a quiet holdout
+        (3, 1, 0.2, False),
+        (15, 0, 0.001, False),  # few, but clearly short of the stated confidence
+        (40, 20, 0.001, False),  # enough to judge, and no better than the holdout's base rate
+        (40, 32, 0.001, True),
+    ],
+)
+def test_earlier_warnings_stand_in_only_for_a_holdout_that_does_not_speak_against_them(
+    warnings, hits, earlier_p_value, is_proven
+):
+    counts = {"occasions": 1000, "calls": warnings, "independent_calls": warnings, "hit_interval": None}
+    in_holdout = Score(**counts, stated=0.6, hit_rate=hits / warnings, base_rate=0.45, p_value=0.3)
+    assert _are_warnings_proven(in_holdout, in_holdout.model_copy(update={"p_value": earlier_p_value})) == is_proven
 
 
 @pytest.mark.soak
