@@ -133,6 +133,10 @@ bench-search: .venv-ucr/installed
 	$(BIN)/uv pip install --quiet --python .venv-ucr/bin/python --no-build-isolation ucrdtw==0.201
 	touch $@
 
+.PHONY: bench-ui
+bench-ui: install
+	$(BIN)/python benchmarks/site_views.py
+
 .PHONY: bench-streaming
 bench-streaming: .venv-quix/installed
 	$(BIN)/python benchmarks/streaming/run.py

@@ -258,11 +258,12 @@ def _wait(kafka: Kafka, timeout: str | None) -> bool:
 
 
 def declare_demo(parser: ArgumentParser) -> None:
-    """Adds nothing. The demo takes no settings and ignores the user's, so that it is the same everywhere."""
+    """The demo takes no settings and ignores the user's, so that it is the same everywhere."""
+    parser.add_argument("--ui", action="store_true", help="Show the decisions arriving in a browser, until Ctrl-C.")
 
 
 def run_demo(arguments: Namespace, options: Options) -> None:
     """Runs the whole loop on real traffic counts and a local Kafka, and scores the decisions."""
     from ..services import demo
 
-    demo.run_demo()
+    demo.run_demo(with_site=arguments.ui)

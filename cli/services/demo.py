@@ -1,5 +1,6 @@
 """The demo: runs the commands that a user would type, in a temporary folder, and scores the decisions."""
 
+import gzip
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
@@ -28,6 +30,8 @@ _HISTORY_FILE = "i94.csv.gz"
 _LIBRARY_FILE = "i94.tercet"
 _MINE_UNTIL = "2018-01-01"
 _FEED_SPEED = 6_000_000  # the 33 months pass in 15 s
+_SITE_LIVE_FROM = "2018-03-01"
+_SITE_FEED_SPEED = 3600  # a B bar every two seconds
 _SHOW_EVERY = 151
 _WORKER_TIMEOUT_S = 240  # many times what it needs to compile and decide
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -59,8 +63,11 @@ class _CommandRunner:
             raise TercetError("the demo cannot go on")
 
 
-def run_demo() -> None:
-    """Mines traffic counts, streams them through a local Kafka and a worker, and prints how the calls did."""
+def run_demo(with_site: bool = False) -> None:
+    """Mines traffic counts, streams them through a local Kafka and a worker, and prints how the calls did.
+
+    `with_site`, it streams them slowly and serves `tercet ui`, until it is interrupted.
+    """
     find_java()
     with tempfile.TemporaryDirectory(prefix="tercet-demo-") as folder_name, _killing_children_on_exit():
         folder = Path(folder_name)
@@ -85,6 +92,8 @@ def run_demo() -> None:
             "3. Publishing the library, starting a worker, and feeding it the ticks. It may decide on 2018 only."
         )
         commands.run(f"library publish {_LIBRARY_FILE}")
+        if with_site:
+            _stream_to_site(commands, folder)
         worker = commands.start(f"worker --metrics-port {free_port()}")
         feed = commands.start(f"feed {_HISTORY_FILE} --name i94 --speed {_FEED_SPEED}")
 
@@ -97,6 +106,22 @@ def run_demo() -> None:
     print(f"Stated confidence  {stated:.1%}")
     print(f"Actual hit rate    {hit_rate:.1%}")
     print_note("\nTry your own data: tercet init FILE")
+
+
+def _stream_to_site(commands: _CommandRunner, folder: Path) -> NoReturn:
+    """Feeds the earlier ticks at once, so that the site has a record to show, and then the others one by one."""
+    header, *rows = gzip.decompress((folder / _HISTORY_FILE).read_bytes()).decode().splitlines(keepends=True)
+    (folder / "earlier.csv").write_text("".join([header, *(row for row in rows if row < _SITE_LIVE_FROM)]))
+    (folder / "later.csv").write_text("".join([header, *(row for row in rows if row >= _SITE_LIVE_FROM)]))
+    port = free_port()
+    worker = commands.start("worker")
+    site = commands.start(f"ui --port {port}")
+    commands.run("feed earlier.csv --name i94 --keep-open")
+    feed = commands.start(f"feed later.csv --name i94 --speed {_SITE_FEED_SPEED}")
+    print_note(f"4. An hour passes each second. Open http://127.0.0.1:{port}/series?name=i94 to see the decisions.")
+    while worker.poll() is None and site.poll() is None and not feed.poll():
+        time.sleep(1)
+    raise TercetError("the worker, the site or the feed failed: its message is above")
 
 
 def _start_broker(folder: Path) -> LocalBroker:

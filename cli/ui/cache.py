@@ -8,17 +8,21 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
-from operator import attrgetter
+from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 import cramjam
 import msgspec
+import numpy as np
 
-from ...schemas.time import EARLIEST_US, LATEST_US, SECOND_US, iso, parse_time
+from ...schemas.time import EARLIEST_US, LATEST_US, to_us
 
 MAX_BYTES = 2 << 30
 INPUTS = "inputs"
 """The kind of the bars topic's other records: events and known values."""
+MEAN_ROW = np.dtype([("start_us", np.int64), ("end_us", np.int64), ("count", float), ("mean", float)])
+"""What a search needs of a bar. It is kept beside the JSON, which takes thirty times as long to decode as to search."""
 
 _LINES_PER_CHUNK = 512
 _EVICTED_SHARE = 0.02
@@ -31,17 +35,22 @@ CREATE TABLE chunks (
     id INTEGER PRIMARY KEY,  -- the least is evicted first
     kind TEXT, series TEXT,
     position INTEGER,        -- orders a series' chunks as they were written
-    first_time TEXT, last_time TEXT, count INTEGER,
+    first_us INTEGER, last_us INTEGER, count INTEGER,
+    means BLOB,              -- of bars: rows of MEAN_ROW
     lines BLOB               -- compressed
 );
-CREATE INDEX by_series ON chunks (kind, series, last_time, first_time, count);
-CREATE INDEX latest_anomalies ON chunks (last_time) WHERE kind = 'anomalies';
+CREATE INDEX by_series ON chunks (kind, series, last_us, first_us);
+CREATE INDEX latest_anomalies ON chunks (last_us) WHERE kind = 'anomalies';
 """
 
 
-class _Timed(msgspec.Struct, gc=False):
+class _Head(msgspec.Struct, gc=False):
+    """What is read of a record as it is stored. Only a bar has all of it."""
+
     time: str
     end: str | None = None
+    count: int = 0
+    mean: float | None = None
 
 
 class _Chunk(NamedTuple):
@@ -49,15 +58,14 @@ class _Chunk(NamedTuple):
 
     kind: str
     series: str
-    first_time: str
-    last_time: str
+    first_us: int
+    last_us: int
     size: int
+    means: bytes
     lines: bytes
 
 
-_decoder = msgspec.json.Decoder(_Timed)
-_time_of = attrgetter("time")
-_end_of = attrgetter("end")
+_decode_head = msgspec.json.Decoder(_Head).decode
 
 
 class RecordCache:
@@ -92,8 +100,8 @@ class RecordCache:
                 self._least_id -= len(chunks)
                 first_id = self._least_id
             self._database.executemany(
-                "INSERT INTO chunks (id, position, kind, series, first_time, last_time, count, lines) "
-                "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO chunks (id, position, kind, series, first_us, last_us, count, means, lines) "
+                "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 [(number, position, *chunk) for number, chunk in enumerate(chunks, first_id)],
             )
             if new_names := {chunk.series for chunk in chunks if chunk.kind == "bars"} - self.names:
@@ -108,44 +116,45 @@ class RecordCache:
 
         Whole chunks are returned, so there may be some more, and some outside that time.
         """
-        # As text, times are in order only to the second.
-        bounds = (iso(start_us - SECOND_US), iso(end_us + SECOND_US))
+        return [
+            line for lines in self._select("lines", kind, series, limit, start_us, end_us) for line in _unpack(lines)
+        ]
+
+    def means(self, series: str, limit: int, end_us: int = LATEST_US) -> np.ndarray:
+        """Like `lines` for a series' bars, as rows of `MEAN_ROW`."""
+        return np.frombuffer(b"".join(self._select("means", "bars", series, limit, EARLIEST_US, end_us)), MEAN_ROW)
+
+    def _select(self, column: str, kind: str, series: str, limit: int, start_us: int, end_us: int) -> list[bytes]:
         query = (
-            "SELECT position, id, first_time, last_time, count, lines FROM chunks "
-            "WHERE kind = ? AND series = ? AND last_time >= ? AND first_time <= ? ORDER BY last_time DESC"
+            f"SELECT position, id, first_us, last_us, count, {column} FROM chunks "
+            "WHERE kind = ? AND series = ? AND last_us >= ? AND first_us <= ? ORDER BY last_us DESC"
         )
         taken = []
         total = 0
-        earliest = bounds[1]
-        with self._lock, closing(self._database.execute(query, (kind, series, *bounds))) as rows:
-            for position, number, first_time, last_time, count, lines in rows:
+        earliest_us = end_us
+        with self._lock, closing(self._database.execute(query, (kind, series, start_us, end_us))) as rows:
+            for position, number, first_us, last_us, count, blob in rows:
                 # A chunk that overlaps those taken may correct them.
-                if total >= limit and (last_time <= earliest or total >= 2 * limit + _LINES_PER_CHUNK):
+                if total >= limit and (last_us <= earliest_us or total >= 2 * limit + _LINES_PER_CHUNK):
                     break
-                taken.append((position, number, lines))
-                total += count if last_time <= bounds[1] else 0
-                earliest = min(earliest, first_time)
-        return [line for *_, lines in sorted(taken) for line in _unpack(lines)]
-
-    def count(self, kind: str, series: str) -> int:
-        """Returns how many records of this kind a series has."""
-        query = "SELECT total(count) FROM chunks WHERE kind = ? AND series = ?"
-        with self._lock:
-            return int(self._database.execute(query, (kind, series)).fetchone()[0])
+                taken.append((position, number, blob))
+                total += count if last_us <= end_us else 0
+                earliest_us = min(earliest_us, first_us)
+        return [blob for *_, blob in sorted(taken)]
 
     def latest_anomalies(self, limit: int) -> list[bytes]:
         """Returns records that include the latest `limit` anomalies of all series."""
-        query = "SELECT lines FROM chunks INDEXED BY latest_anomalies WHERE kind = 'anomalies' ORDER BY last_time DESC"
+        query = "SELECT lines FROM chunks INDEXED BY latest_anomalies WHERE kind = 'anomalies' ORDER BY last_us DESC"
         with self._lock:
             rows = self._database.execute(f"{query} LIMIT ?", (limit,)).fetchall()
         return [line for (lines,) in rows for line in _unpack(lines)[-limit:]]
 
     def first_time_us(self, series: str) -> int | None:
         """Returns the start of a series' earliest bar."""
-        query = "SELECT first_time FROM chunks WHERE kind = 'bars' AND series = ? ORDER BY last_time LIMIT 1"
+        query = "SELECT first_us FROM chunks WHERE kind = 'bars' AND series = ? ORDER BY last_us LIMIT 1"
         with self._lock:
             row = self._database.execute(query, (series,)).fetchone()
-        return parse_time(row[0], "UTC") if row else None
+        return row[0] if row else None
 
     def forget(self, kind: str) -> None:
         """Deletes the records of one topic."""
@@ -173,27 +182,31 @@ class RecordCache:
 
 def _chunks_of(kind: str, series: str, all_lines: list[bytes]) -> Iterator[_Chunk]:
     for first in range(0, len(all_lines), _LINES_PER_CHUNK):
-        lines, records = _readable(all_lines[first : first + _LINES_PER_CHUNK])
-        if kind == "bars" and not all(map(_end_of, records)):
-            pairs = list(zip(lines, records, strict=True))
-            yield from _chunks_of(INPUTS, series, [line for line, record in pairs if not record.end])
-            yield from _chunks_of(kind, series, [line for line, record in pairs if record.end])
-        elif lines:
-            times = list(map(_time_of, records))
+        lines, rows = _readable(all_lines[first : first + _LINES_PER_CHUNK])
+        if not lines:
+            continue
+        times_us, ends_us, _, _ = zip(*rows, strict=True)
+        if kind == "bars" and None in ends_us:
+            pairs = list(zip(lines, ends_us, strict=True))
+            yield from _chunks_of(INPUTS, series, [line for line, end_us in pairs if end_us is None])
+            yield from _chunks_of(kind, series, [line for line, end_us in pairs if end_us is not None])
+        else:
+            means = np.array(rows, MEAN_ROW).tobytes() if kind == "bars" else b""  # None becomes NaN
             packed = bytes(cramjam.zstd.compress(_SEPARATOR.join(lines), level=1))
-            yield _Chunk(kind, series, min(times), max(times), len(lines), packed)
+            yield _Chunk(kind, series, min(times_us), max(times_us), len(lines), means, packed)
 
 
-def _readable(lines: list[bytes]) -> tuple[list[bytes], list[_Timed]]:
-    """Those of the lines that are records with a time, and what they say of it."""
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        return lines, list(map(_decoder.decode, lines))
-    readable = []
-    for line in lines:
-        with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            _decoder.decode(line)
-            readable.append(line)
-    return _readable(readable)
+def _readable(lines: list[bytes]) -> tuple[list[bytes], list[tuple[int, int | None, int, float | None]]]:
+    """Those of the lines that are records with a time, and the numbers of each one's `_Head`."""
+    with suppress(msgspec.DecodeError, ValueError):
+        heads = map(_decode_head, lines)
+        return lines, [(_parse_us(it.time), _parse_us(it.end) if it.end else None, it.count, it.mean) for it in heads]
+    return _readable([line for line in lines if _readable([line])[0]]) if lines[1:] else ([], [])
+
+
+@lru_cache(1 << 14)  # many series share a time
+def _parse_us(time: str) -> int:
+    return to_us(datetime.fromisoformat(time))
 
 
 def _unpack(lines: bytes) -> list[bytes]:

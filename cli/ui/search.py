@@ -12,22 +12,24 @@ from typing import Any, get_args
 import numpy as np
 
 from ...miner.searching import SearchLimits, SearchSource, validated
-from ...models.bars.tables import MEAN
+from ...models.bars import Bars
+from ...models.bars.tables import COUNT, FIRST_COVARIATE, MEAN
 from ...models.history import History
 from ...reports.matches import SearchResult
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns
 from ...schemas.time import Span, iso
 from ...schemas.watches import Compare, Comparison
+from ...streams.bars_topic import BarArchive
 from .explanations import match_plots
 from .queries import Query
-from .series import MAX_BARS
 from .source import Source
 
 _TOP = 12
 _MAX_FINE_BARS = 512
 """A longer example is compared in B bars, or in A points."""
-_BARS_PER_GROUP = 100_000
+_MAX_BARS = 500_000  # of one series
+_BARS_PER_GROUP = 200_000
 _SLICE_S = 0.4
 _SEARCHES_KEPT = 8
 
@@ -37,15 +39,16 @@ class _Search:
 
     def __init__(self, source: Source, name: str, start_us: int, end_us: int, compare: str) -> None:
         self._source = source
-        own = source.history([name], MAX_BARS)
-        if not len(own.bars) or own.bars.start_us[0] > start_us:  # it may be older than those
-            own = source.history([name], MAX_BARS, end_us=end_us)
+        rows = source.cache.means(name, _MAX_BARS)
+        self.is_cut = len(rows) >= _MAX_BARS
+        """Whether some series has more bars than were searched."""
+        if self.is_cut and rows["start_us"].min() > start_us:
+            rows = source.cache.means(name, _MAX_BARS, end_us)
+        own = _history_of(source, {name: rows})
         self._comparison = _comparison(source, own, start_us, end_us, compare)
         self.result = self._search_in(own, f"{name}@{iso(start_us)}..{iso(end_us)}", np.inf)
         self.waiting = sorted(source.cache.names - {name}, reverse=True)
         self.total = len(self.waiting) + 1
-        self.is_cut = len(own.bars) >= MAX_BARS
-        """Whether some series has more bars than were searched."""
 
     def advance(self, seconds: float) -> None:
         """Searches more series for about so long, and keeps the nearest matches of all."""
@@ -58,14 +61,14 @@ class _Search:
                 self._merge(self._search_in(history, self.result.example.values, within))
 
     def _next_group(self) -> History:
-        names = []
+        by_series = {}
         total = 0
         while self.waiting and total < _BARS_PER_GROUP:
-            names.append(self.waiting.pop())
-            count = self._source.cache.count("bars", names[-1])
-            self.is_cut |= count > MAX_BARS
-            total += count
-        return self._source.history(names, MAX_BARS)
+            name = self.waiting.pop()
+            by_series[name] = self._source.cache.means(name, _MAX_BARS)
+            self.is_cut |= len(by_series[name]) >= _MAX_BARS
+            total += len(by_series[name])
+        return _history_of(self._source, by_series)
 
     def _search_in(self, history: History, like: Any, within: float) -> SearchResult:
         assert self._source.layout
@@ -85,12 +88,25 @@ class _Search:
         )
 
 
+def _history_of(source: Source, means: dict[str, np.ndarray]) -> History:
+    """A history that has only each bar's count and mean, from each series' `RecordCache.means`."""
+    if source.layout is None:
+        raise TercetError("no worker has built bars yet")
+    rows = np.concatenate(list(means.values()))
+    series = np.repeat(np.arange(len(means)), list(map(len, means.values())))
+    values = np.full((len(rows), FIRST_COVARIATE + len(source.layout.channels)), np.nan)
+    values[:, COUNT] = rows["count"]
+    values[:, MEAN] = rows["mean"]
+    archive = BarArchive(source.layout)  # it applies corrections
+    archive.share(means, Bars(series, rows["start_us"], rows["end_us"], values))
+    return History.of(archive.names, archive.bars(), events=[])
+
+
 def _comparison(source: Source, history: History, start_us: int, end_us: int, compare: str) -> Comparison:
     """The finest layer's bars that keep the example short. It may span the gaps that it has, and so may its matches."""
     assert source.layout
     layers = source.layout.layers
     bars = history.bars[(history.bars.end_us > start_us) & (history.bars.start_us < end_us)]
-    bars = bars[~np.isnan(bars.values[:, MEAN])]
     steps = (layers.finest, layers.step, layers.a[0])
     step = next((step for step in steps if len(bars) * layers.finest.us <= _MAX_FINE_BARS * step.us), steps[-1])
     gap_us = int((bars.start_us[1:] - bars.end_us[:-1]).max(initial=0))
@@ -130,7 +146,7 @@ class Searches:
             "matches": list(zip(result.records, match_plots(result), strict=True)),
             "searched": search.total - len(search.waiting),
             "total": search.total,
-            "max_bars": search.is_cut and MAX_BARS,
+            "max_bars": search.is_cut and _MAX_BARS,
             "command": _watch_command(source, result),
         }
 

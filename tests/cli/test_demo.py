@@ -5,16 +5,19 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
+from streams.rig import wait_for
 
 
 @pytest.fixture
-def demo(tmp_path):
+def demo(tmp_path, request):
     """The running demo. Every process that it starts inherits its TMPDIR, and can be found by that."""
     environment = os.environ | {"TMPDIR": str(tmp_path), "TERCET_APP": "ignored"}
-    command = [sys.executable, "-m", "tercet.cli", "demo"]
+    command = [sys.executable, "-m", "tercet.cli", "demo", *getattr(request, "param", ())]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment
     ) as process:
@@ -51,4 +54,20 @@ def test_an_interrupted_demo_cleans_up(demo, tmp_path, signal_number, log_line):
     demo.send_signal(signal_number)
     assert "Traceback" not in demo.communicate()[1]
     assert demo.returncode == 130
+    assert not left_behind(tmp_path)
+
+
+@pytest.mark.parametrize("demo", [["--ui"]], indirect=True, ids=["ui"])
+def test_the_demos_site_shows_decisions_arriving(demo, tmp_path):
+    address = next(match[1] for line in demo.stderr if (match := re.search(r"Open (http\S+)", line)))
+    latest_calls = set()
+
+    def has_seen_three():
+        with suppress(OSError), build_opener(ProxyHandler({})).open(address) as page:
+            latest_calls.update(re.findall(r"at=(2018-03-[\d:T-]+)", page.read().decode())[:1])
+        return len(latest_calls) >= 3
+
+    wait_for(has_seen_three)
+    demo.send_signal(signal.SIGINT)
+    assert "Traceback" not in demo.communicate()[1]
     assert not left_behind(tmp_path)

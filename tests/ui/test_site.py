@@ -326,7 +326,6 @@ def test_an_empty_app_and_a_broker_that_is_away(page, broker, tmp_path):
             expect(page.locator("#attention")).to_contain_text("status is not known")
 
 
-@pytest.mark.soak
 def test_the_site_keeps_its_data_while_the_broker_is_away_and_then_goes_on(page, tmp_path):
     with LocalBroker(tmp_path / "broker") as broker, run_in_thread(App, broker.address, tmp_path, 2) as app:
         run_in_thread(start_app, app)
