@@ -24,7 +24,7 @@ def tick_of_json(message: dict) -> dict:
 
 
 def tick_of_avro(trade: dict) -> dict:
-    return {"series": trade["s"], "time": trade["T"], "value": trade["p"]}
+    return {"series": trade["s"], "time": trade["T"].timestamp(), "value": trade["p"]}
 
 
 def tick_of_protobuf(trade) -> dict:

@@ -152,7 +152,8 @@ def measure(contender: str, command: list, cluster: Cluster, group: str, folder:
                 if done > commits[-1].messages:
                     commits.append(Commit(done, sum(process.cpu_times()[:2]), time.monotonic()))
     finally:
-        process.kill()
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
         process.wait()
     written = sum(cluster.end_offsets(cluster.topics.ticks, PARTITIONS))
     assert 0.9 * count <= written <= 0.91 * count, written  # commit markers take offsets too

@@ -50,7 +50,7 @@ _UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 _MAX_TIME_EXPONENT = 30
 _MAX_FIELDS_SHOWN = 40
 _MAX_DETAIL_CHARACTERS = 300
-_FIELDS_ALWAYS_READ = ("series", "known", "issued")
+_FIELDS_ALWAYS_READ = ("series", "known", "issued", "timestamp")
 
 
 class TicksPartition(NamedTuple):
@@ -93,6 +93,7 @@ class TickExtractor:
         if takes_record_time:
             self._get_time = _time_or_record_time
         self._series_getters = list(map(field_getter, series_paths))
+        self._get_only_name = self._series_getters[0] if len(series_paths) == 1 else None
         channel_paths, known_paths = _channel_paths(columns, feed, relay)
         self._channel_getters = [(name, field_getter(path)) for name, path in channel_paths]
         self._known_getters = [(name, field_getter(path)) for name, path in known_paths]
@@ -146,7 +147,12 @@ class TickExtractor:
             extracted.append((InvalidTick(RejectReason.MALFORMED, error.detail), {}))
         except ValueError as error:
             raise Undecodable(f"it is not {self.decoder.name}", str(error)[:_MAX_DETAIL_CHARACTERS]) from None
-        for row in self.rows(parsed):
+        get_name = self._get_only_name
+        # Only a shortcut for the usual message, which has no envelope, and no array on the way to its value.
+        is_one_row = type(parsed) is dict and ENVELOPE_FIELDS.isdisjoint(parsed)
+        if is_one_row and self._is_value_nested:
+            is_one_row = len(self._value_steps) == 2 and type(parsed.get(self._value_steps[0])) is dict
+        for row in (parsed,) if is_one_row else self.rows(parsed):
             if record:
                 row = record | row
             if self._needs_key:
@@ -177,7 +183,9 @@ class TickExtractor:
                 elif abs(time) >= _MIN_AMBIGUOUS_TIME:
                     extracted.append((_ambiguous_time(time), tick))
                     continue
-            if not known:
+            if not known and get_name and MEASUREMENT not in row:  # only a shortcut for the usual case
+                extracted.append((get_name(row), tick))
+            elif not known:
                 extracted.append((self._series_name(tick, row, key, origin), tick))
             elif len(tick) == 1:
                 extracted.append((self._owner_of_known(row, key, origin), tick | known))
@@ -206,10 +214,7 @@ class TickExtractor:
     def rows(self, parsed: Any) -> list[Row]:
         """Returns a row for each possible tick: unwrapped, and with the arrays on the value's path exploded."""
         try:
-            # The first two cases are only shortcuts for the usual messages.
-            if type(parsed) is dict and ENVELOPE_FIELDS.isdisjoint(parsed):
-                return explode(parsed, self._value_steps) if self._is_value_nested else [parsed]
-            if type(parsed) is dict and not self._is_value_nested:
+            if type(parsed) is dict and not self._is_value_nested:  # only a shortcut
                 rows = unwrap(parsed)
                 if not rows:
                     self.skipped[DELETED] += 1
@@ -270,8 +275,8 @@ class TickExtractor:
 
     def _series_name(self, tick: Row, row: Row, key: bytes, origin: TicksPartition | None) -> Any:
         """Returns whatever names the tick's series. Raises TercetError if that would merge two sources."""
-        if len(self._series_getters) == 1:
-            name = self._series_getters[0](row)
+        if self._get_only_name:
+            name = self._get_only_name(row)
         elif self._series_getters:
             name = self._name_in_fields(row)
         elif (name := row.get("series")) is None:

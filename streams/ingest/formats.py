@@ -7,6 +7,8 @@ from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import msgspec
@@ -36,6 +38,7 @@ VARIABLE_SCALE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _REGISTRY_PREFIX_BYTES = 5  # Schema Registry's: a zero, then the schema's id
+_MAX_ID_BYTES = 16
 _DEBEZIUM_OPERATIONS = ("c", "r", "u", "d", "t", "m")
 _ROWLESS_OPERATIONS = ("d", "t", "m")  # a delete, a truncation, a logical decoding message
 _FLATTENING_FIELDS = frozenset({"__deleted", "__op", "__table", "__ts_ms", "__source_ts_ms"})
@@ -116,12 +119,13 @@ def field_getter(path: str) -> Callable[[Row], Any]:
     steps = path.split(".")
     if len(steps) == 1:
         return lambda row: row.get(path)
+    first, second, *others = steps
 
     def get(row: Row) -> Any:
-        node = row
         try:
-            for step in steps:
-                node = node[step]
+            node = row[first][second]
+            if others:
+                node = reduce(getitem, others, node)
         except (KeyError, TypeError):  # an array, a key with dots, or nothing there
             return field_at(row, path)
         return node
@@ -333,4 +337,7 @@ def _decimal(unscaled_base64: str, scale: Any) -> float:
 
 def scaled_decimal(unscaled: bytes, scale: Any) -> float:
     """Decodes a decimal, whose unscaled value is a big-endian integer in two's complement."""
-    return float(f"{int.from_bytes(unscaled, signed=True)}e{-int(scale)}")
+    number = int.from_bytes(unscaled, signed=True)
+    if int(scale) == 0 and len(unscaled) <= _MAX_ID_BYTES:  # it may be an id, which names a series
+        return number
+    return float(f"{number}e{-int(scale)}")

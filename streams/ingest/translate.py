@@ -170,7 +170,7 @@ class MessageTranslator:
                 errors[row] = (error.reason, error.detail)
                 continue
             for name, tick in extracted:
-                is_known = type(tick.get("known")) is dict
+                is_known = "known" in tick and type(tick["known"]) is dict
                 key_and_id = _key_and_id(name, is_known) if type(name) is str or type(name) is int else None
                 if key_and_id:
                     key, series_id = key_and_id

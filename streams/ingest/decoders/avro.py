@@ -18,6 +18,7 @@ from ..formats import DECIMAL_TYPES, TIME_FORMATTERS, VARIABLE_SCALE_DECIMAL, Ro
 from .base import check_size
 
 _ROOT = "TercetMessage"  # in no namespace, which the names inside would inherit
+_COMPLEX_TYPES = ("record", "error", "enum", "fixed", "array", "map")
 _SCHEMA_ERRORS = (SchemaParseException, UnknownType, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -30,11 +31,17 @@ class AvroReader:
 
     def __init__(self, text: str, imports: Iterable[str] = ()) -> None:
         """Raises TercetError if the schema is not valid."""
+        self._text = text
+        self._imports = list(imports)
+        self.narrow(None)
+
+    def narrow(self, names: frozenset[str] | None) -> None:
+        """Leaves the times and decimals in fields of other names as they are written, which is much faster."""
         named: dict[str, Any] = {}
         try:
-            for imported in imports:
-                fastavro.parse_schema(_with_our_types(json.loads(imported)), named)
-            schema = _with_our_types(json.loads(text))
+            for imported in self._imports:
+                fastavro.parse_schema(_with_our_types(json.loads(imported), names), named)
+            schema = _with_our_types(json.loads(self._text), names)
             # fastavro would parse anything but a record again for each message, and without the imports.
             self._is_wrapped = type(schema) is not dict or schema["type"] != "record"
             if self._is_wrapped:
@@ -72,34 +79,38 @@ def read_schema_file(path: Path) -> AvroReader:
 # Logical types
 
 
-def _with_our_types(schema: Any) -> Any:
+def _with_our_types(schema: Any, names: frozenset[str] | None, is_wanted: bool = True) -> Any:
     """Returns a schema whose logical types give what JSON would hold, in place of fastavro's Python objects.
 
     Those fail on a time out of range, even in a field that nobody wants. Defaults go too: a writer's are never used,
     and registries accept some that fastavro refuses.
     """
     if type(schema) is list:
-        return list(map(_with_our_types, schema))
+        return [_with_our_types(branch, names, is_wanted) for branch in schema]
     if type(schema) is not dict:
         return schema
     if type(schema["type"]) is not str:
-        return _with_our_types(schema["type"])
+        return _with_our_types(schema["type"], names, is_wanted)
+    is_plain = schema["type"] not in _COMPLEX_TYPES
+    if is_plain and not is_wanted:
+        return schema["type"]
     ours = {name: value for name, value in schema.items() if name not in ("logicalType", "default")}
     for inner in ours.keys() & ("items", "values"):
-        ours[inner] = _with_our_types(ours[inner])
+        ours[inner] = _with_our_types(ours[inner], names)
     if "fields" in ours:
-        ours["fields"] = [
-            {"name": field["name"], "type": _with_our_types(field["type"]), "aliases": field.get("aliases") or []}
-            for field in ours["fields"]
-        ]
-        ours["renamed"] = {alias: field["name"] for field in ours["fields"] for alias in field["aliases"]}
+        ours["renamed"] = {alias: field["name"] for field in ours["fields"] for alias in field.get("aliases") or ()}
+        ours["fields"] = [_field_with_our_types(field, names) for field in ours["fields"]]
     logical_types = [schema.get("connect.name"), schema.get("logicalType"), "renamed" if ours.get("renamed") else None]
     for logical_type in logical_types:
         name = f"tercet.{logical_type}"
         if f"{ours['type']}-{name}" in _OUR_READERS:
             return ours | {"logicalType": name}
-    is_plain = "name" not in ours and ours["type"] not in ("array", "map")
     return ours["type"] if is_plain else ours
+
+
+def _field_with_our_types(field: Row, names: frozenset[str] | None) -> Row:
+    is_wanted = names is None or not names.isdisjoint([field["name"], *(field.get("aliases") or ())])
+    return {"name": field["name"], "type": _with_our_types(field["type"], names, is_wanted)}
 
 
 def _read_time(format_time: Callable[[int], str], number: int, _writer: Row, _reader: Any) -> str:

@@ -52,7 +52,7 @@ class MessageDecoder:
         return messages.items()
 
     def narrow(self, names: frozenset[str]) -> None:
-        """Allows the decoder to leave out the fields, at any depth, that have none of these names."""
+        """Allows the decoder to leave out, or leave unconverted, the fields at any depth that have other names."""
 
     def take_new_schemas(self) -> list[tuple[str, Any]]:
         """Returns the name of each schema first met since the last call, with the first message that it gave."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
 
 from aiokafka.record.util import decode_varint_py
@@ -33,8 +33,8 @@ _ID_BYTES = 5
 _GUID_BYTES = 17
 _FIRST_TYPE = (0,)  # which is written as a count of 0
 _MAX_TYPE_DEPTH = 100
-_SINGLE_OBJECT_MARKER = b"\xc3\x01"  # Avro's own framing, before an 8-byte fingerprint
-_SINGLE_OBJECT_BYTES = 10
+# By its first bytes: a registry's prefix, and Avro's own, which has an 8-byte fingerprint.
+_AVRO_PREFIX_BYTES = {b"\0\0": _ID_BYTES, b"\xc3\x01": 10}
 _CACHED_KEYS = 1 << 16
 
 _BodyReader = Callable[[bytes, int], Any]
@@ -62,6 +62,16 @@ def has_id_headers(messages: Messages) -> bool:
 
 def _prefix_of(message: bytes) -> bytes:
     return message[:_GUID_BYTES] if message.startswith(b"\1") else message[:_ID_BYTES]
+
+
+class _Schema(Protocol):
+    """A compiled schema of Avro or Protobuf."""
+
+    def read(self, message: bytes, start: int) -> Any:
+        """Reads a message from a position on. Raises ValueError if it is malformed."""
+
+    def narrow(self, names: frozenset[str] | None) -> None:
+        """From now on, only the fields of these names matter."""
 
 
 class _ProtobufSchema:
@@ -118,7 +128,7 @@ def _read_json(message: bytes, start: int) -> Any:
 
 def _as_row(parsed: Any) -> Any:
     """A schema may be of a number alone."""
-    return {"value": parsed} if type(parsed) in (int, float, bool, str) else parsed
+    return parsed if type(parsed) is dict or type(parsed) is list or parsed is None else {"value": parsed}
 
 
 # By a registry
@@ -137,7 +147,7 @@ class RegistryDecoder(MessageDecoder):
         """By the prefix that holds the schema's id."""
         self._unseen: set[bytes] = set()
         self._new_schemas: list[tuple[str, Any]] = []
-        self._protobuf_schemas: list[_ProtobufSchema] = []
+        self._compiled: list[_Schema] = []
         self._names: frozenset[str] | None = None
         self._read_key = lru_cache(_CACHED_KEYS)(self._read_framed)
 
@@ -180,7 +190,7 @@ class RegistryDecoder(MessageDecoder):
     def narrow(self, names: frozenset[str]) -> None:
         self._names = names
         self._unframed.narrow(names)
-        for schema in self._protobuf_schemas:
+        for schema in self._compiled:
             schema.narrow(names)
 
     def take_new_schemas(self) -> list[tuple[str, Any]]:
@@ -206,19 +216,21 @@ class RegistryDecoder(MessageDecoder):
         name = f"schema {schema_id}"
         if schema.kind == "JSON":
             return _read_json
+        compiled: _Schema
         if schema.kind == "AVRO":
             with needs_extra("avro", f"{name} is Avro, which"):
                 from .avro import AvroReader
             with _naming(f"the registry's {name}"):
-                return AvroReader(schema.text, schema.imports.values()).read
-        if schema.kind != "PROTOBUF":
+                compiled = AvroReader(schema.text, schema.imports.values())
+        elif schema.kind == "PROTOBUF":
+            with needs_extra("protobuf", f"{name} is Protobuf, which"):
+                from .protoc import compile_registered
+            with _naming(f"the registry's {name}"):
+                compiled = _ProtobufSchema(compile_registered(schema.text, schema.imports))
+        else:
             raise TercetError(f"the registry's {name} is {schema.kind!r:.40}, and not Avro, Protobuf or JSON Schema")
-        with needs_extra("protobuf", f"{name} is Protobuf, which"):
-            from .protoc import compile_registered
-        with _naming(f"the registry's {name}"):
-            compiled = _ProtobufSchema(compile_registered(schema.text, schema.imports))
         compiled.narrow(self._names)
-        self._protobuf_schemas.append(compiled)
+        self._compiled.append(compiled)
         return compiled.read
 
 
@@ -268,7 +280,7 @@ def schema_file_decoder(path: Path, message_type: str | None) -> MessageDecoder:
     with needs_extra("avro", "an Avro schema"):
         from .avro import read_schema_file
     with _naming(f"--schema {path}"):
-        return _AvroFileDecoder(read_schema_file(path).read)
+        return _AvroFileDecoder(read_schema_file(path))
 
 
 class _AvroFileDecoder(MessageDecoder):
@@ -276,20 +288,21 @@ class _AvroFileDecoder(MessageDecoder):
 
     name = "Avro of --schema"
 
-    def __init__(self, read: _BodyReader) -> None:
-        self._read = read
+    def __init__(self, schema: _Schema) -> None:
+        self._schema = schema
+        self._read = schema.read
+
+    def narrow(self, names: frozenset[str]) -> None:
+        self._schema.narrow(names)
 
     def parse(self, message: bytes) -> Any:
         if not message:
             return None
-        if message.startswith(_SINGLE_OBJECT_MARKER):
-            start = _SINGLE_OBJECT_BYTES
-        elif message.startswith(b"\0\0") and len(message) > _ID_BYTES:
-            start = _ID_BYTES
-        else:
+        start = _AVRO_PREFIX_BYTES.get(message[:2])
+        if start is None:
             return _as_row(self._read(message, 0))
         readings = []
-        for each in (0, start):
+        for each in (0, start) if len(message) > start else (0,):
             with suppress(ValueError):
                 readings.append(self._read(message, each))
         if len(readings) != 1:
