@@ -34,6 +34,11 @@ class AppShape(NamedTuple):
         """The kinds of topic that it has beyond those of every app."""
         return [*self.tasks, *([POSITIONS] if any(relay.is_remote for relay in self.relays) else [])]
 
+    @property
+    def positions_topics(self) -> list[str]:
+        """The name of the topic of relays' positions, if it has one."""
+        return [f"{self.app}.{kind}" for kind in self.optional_topics if kind == POSITIONS]
+
 
 def _on_topics(operation: Literal["Read", "Write", "Describe", "DescribeConfigs"], *names: str) -> list[Acl]:
     return [Acl(operation, "topic", name) for name in names]
@@ -87,28 +92,35 @@ def _feeder(shape: AppShape) -> list[Acl]:
 
 
 def _reader(shape: AppShape) -> list[Acl]:
-    """Read on a group would let it move the group's offsets, so it has only Describe."""
-    local = [source for source in shape.relays if not source.is_remote]
-    return [
-        *_on_topics("Read", *topics_of(shape.app, shape.optional_topics).values()),
-        *_on_topics("Describe", *(source.topic for source in local)),
-        *(Acl("Describe", "group", name) for name in (shape.app, *(source.id_in(shape.app) for source in local))),
-    ]
+    return _on_topics("Read", *topics_of(shape.app, shape.tasks).values()) + _on_positions(shape, "Describe")
 
 
 def _operator(shape: AppShape) -> list[Acl]:
-    """An import writes the state, and commits the offsets of the workers and of the relays."""
+    """Before it deletes a series, it waits for the relays and the workers to catch up."""
     topics = Topics.of(shape.app)
-    local = [source for source in shape.relays if not source.is_remote]
-    compacted = [topics.state, *(f"{shape.app}.{kind}" for kind in shape.optional_topics if kind == POSITIONS)]
+    waiting = _on_topics("Describe", topics.ticks) + _on_positions(shape, "Describe")
+    return _miner(shape) + _on_topics("Write", topics.bars) + waiting
+
+
+def _importer(shape: AppShape) -> list[Acl]:
+    topics = Topics.of(shape.app)
+    written = (topics.ticks, topics.bars, topics.libraries, topics.state, *shape.positions_topics)
     return [
-        *_reader(shape),
-        *_miner(shape),
-        *_on_topics("Write", topics.ticks, topics.bars, *compacted),
-        *_on_topics("DescribeConfigs", *compacted),
-        *_on_topics("Read", *(source.topic for source in local)),
-        *(Acl("Read", "group", name) for name in (shape.app, *(source.id_in(shape.app) for source in local))),
+        *_on_topics("Read", *written),
+        *_on_topics("Write", *written),
+        *_on_topics("DescribeConfigs", topics.libraries, topics.state, *shape.positions_topics),
+        *_on_positions(shape, "Read"),
         Acl("Write", "transactional-id", f"{shape.app}-import"),
+    ]
+
+
+def _on_positions(shape: AppShape, operation: Literal["Describe", "Read"]) -> list[Acl]:
+    """Returns the ACLs on how far the workers and relays have got. Describe shows offsets, and Read commits them."""
+    local = [source for source in shape.relays if not source.is_remote]
+    return [
+        *(Acl(operation, "group", name) for name in (shape.app, *(source.id_in(shape.app) for source in local))),
+        *_on_topics(operation, *(source.topic for source in local)),
+        *_on_topics("Read", *shape.positions_topics),
     ]
 
 
@@ -119,6 +131,7 @@ ROLES: dict[str, Callable[[AppShape], list[Acl]]] = {
     "feeder": _feeder,
     "reader": _reader,
     "operator": _operator,
+    "importer": _importer,
 }
 """docs/security.md says which commands each may run."""
 

@@ -137,7 +137,7 @@ class Cluster:
 
     def count_tick_partitions(self) -> int:
         """Raises TercetError if there is no such app."""
-        ticks = self.describe().get(self.topics.ticks)
+        ticks = self.describe([self.topics.ticks]).get(self.topics.ticks)
         if not ticks:
             raise TercetError(
                 f"there is no app {self.kafka.app!r} at {self.kafka.broker}: check --app, or see `tercet topics plan`"

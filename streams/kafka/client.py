@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
-from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
+from aiokafka.errors import ClusterAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
@@ -54,6 +54,8 @@ def event_loop(kafka: Kafka) -> Iterator[asyncio.Runner]:
             yield runner
     except TopicAuthorizationFailedError as error:
         raise access_denied(kafka, f"what this command needs ({error})") from None
+    except ClusterAuthorizationFailedError:  # how a producer is turned away that has Write on no topic at all
+        raise access_denied(kafka, "to write to any topic") from None
     except KafkaError as error:
         raise TercetError(f"Kafka at {kafka.broker} failed: {error.__cause__ or error}") from None
 

@@ -80,7 +80,7 @@ class ImportTarget:
             version=1, export=manifest.id, channels=list(map(str, layout.channels)), finished=False
         )
         self._reset_offsets: list[int] = []
-        existing = cluster.describe()
+        existing = cluster.describe([self._topics.ticks, self._topics.bars, self._topics.libraries, self._topics.state])
         ids = {kind: existing[name].id for kind, name in cluster.topic_names.items() if name in existing}
         self.kept = {kind for kind, topic_id in manifest.topic_ids.items() if ids.get(kind) == topic_id}
         """The kinds of topic that are the very ones that were exported, and so hold all that the export has of them."""

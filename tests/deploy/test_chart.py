@@ -109,6 +109,7 @@ def test_tercet_reads_each_pods_arguments_and_settings(objects, tmp_path, monkey
     assert (job.question.name, job.question.horizon, job.tasks) == ("soon", 3, ("forecasts",))
     relay = options_of("Deployment", "relay-trades")
     assert (str(*relay.get(Relay).where), relay.get(Source).source_broker) == ("e=trade", "far:9092")
+    assert options_of("Deployment", "ui").get(Kafka).broker == "kafka:9092"
 
 
 def test_each_pod_has_its_own_login_and_the_volumes_that_it_mounts(objects):

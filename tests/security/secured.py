@@ -215,8 +215,9 @@ class Tenant:
         return json.loads(self.succeed("topics", "plan", "--json", "--replicas", 1, "--ingest", self.source, *flags))
 
     def provision(self, topics, acls, source_partitions=1):
-        """Creates topics and ACLs from a plan's JSON, as an administrator would, and also the source topic."""
-        topics = [*topics, {"name": self.source, "partitions": source_partitions, "replicas": 1, "settings": {}}]
+        """Creates topics and ACLs from a plan's JSON, as an administrator would, and any source topic."""
+        if source_partitions:
+            topics = [*topics, {"name": self.source, "partitions": source_partitions, "settings": {}}]
         if acls:
             assert not self.admin.create_acls(list(map(_acl, acls)))["failed"]
         # The broker applies its metadata in order, so once it has the topics it has the ACLs and users too.

@@ -43,8 +43,12 @@ def test_roles_get_the_principals_that_are_asked_for(capsys):
         assert len(acls) == len({tuple(acl.values()) for acl in acls})
         return [acl["principal"] for acl in acls if (acl["operation"], acl["name"]) == ("Write", topic)]
 
-    assert writers("a.libraries", "--roles", "--ingest", "trades") == ["User:a-miner", "User:a-operator"]
-    assert writers("a.ticks", "--role", "feeder=User:CN=x,O=y", "--role", "operator=User:CN=x,O=y") == ["User:CN=x,O=y"]
+    assert writers("a.libraries", "--roles", "--ingest", "trades") == [
+        "User:a-miner",
+        "User:a-operator",
+        "User:a-importer",
+    ]
+    assert writers("a.ticks", "--role", "feeder=User:CN=x,O=y", "--role", "importer=User:CN=x,O=y") == ["User:CN=x,O=y"]
     assert writers("a.relays", "--role", "relay", "--ingest-remote", "trades") == ["User:a-relay"]
     assert "needs its source" in run(capsys, "topics", "plan", "--role", "relay")[2]
     assert "needs its type" in run(capsys, "topics", "plan", "--role", "miner=ana")[2]

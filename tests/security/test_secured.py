@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import sys
+import threading
 import time
 from argparse import Namespace
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from security.secured import AWS_SECRET, PASSWORD, USER, assert_no_secret
 from streams.rig import PATIENCE_S, TERCET, App, Worker, wait_for
 
 from tercet.cli.options import collect_options
+from tercet.cli.ui.topic_source import TopicSource
 from tercet.schemas.roles import ROLES
 from tercet.schemas.settings import Kafka, TaskSwitches
 from tercet.schemas.tasks import OPTIONAL_TASKS
@@ -153,6 +155,24 @@ def test_an_aws_profile_signs_in_place_of_the_environment(tenant, monkeypatch):
 # ACLs
 
 
+def site_reads_all():
+    """Fills the source of `tercet ui` under the present login, and returns the problem that its pages would show."""
+    source = TopicSource(current_settings())
+    earlier = set(threading.enumerate())
+    source.start()
+    threads = [thread for thread in set(threading.enumerate()) - earlier if thread.name.startswith("_")]
+    wait_for(lambda: source.problem or (source.status and source.share_read == 1))
+    source.stopping.set()
+    for thread in threads:
+        thread.join()
+    return source.problem
+
+
+def granted(plan, principal=None):
+    acls = (acl for acl in plan["acls"] if principal in (None, acl["principal"]))
+    return {Acl(acl["operation"], acl["resource"], acl["name"]) for acl in acls}
+
+
 def test_each_role_has_enough_acls_and_uses_them_all(tenant, broker):
     """Each role is an OAuth client. The worker's tokens expire as it runs, and the broker then hangs up on it."""
 
@@ -193,24 +213,38 @@ def test_each_role_has_enough_acls_and_uses_them_all(tenant, broker):
         worker.wait_for(lambda: time.time() > first_sessions_end and expiries[-1] > first_sessions_end)
         as_role("feeder", "feed", "late.csv")
         status = json.loads(as_role("reader", "status", "--wait", "--json"))
+        as_role("operator", "series", "delete", "d", "--yes")
     assert {relay["topic"] for relay in status["relays"]} == {tenant.source, far.topics.bars}
     decisions = [(each["time"], each["kind"]) for each in tail("decisions") if each["series"] == "a"]
     assert decisions == [(each["time"], each["kind"]) for each in mined.records(live, library)]
     assert {bar["series"] for bar in tail("bars")} == {"a", "old"}
     assert all(map(tail, ("ticks", "outcomes", "rejects", "libraries")))
+    as_role("reader", "explain", tail("decisions")[-1]["id"])
+    assert "old" in as_role("reader", "series", "list")
+    assert site_reads_all() == ""
     as_role("miner", "mine", "--layers", synthetic.LAYERS, "--rule", "unanimous", "--publish", "--force")
     assert_no_secret(Path("library.tercet").read_text())
     as_role("miner", "library", "activate", library.id)
 
-    whole = {Acl(acl["operation"], acl["resource"], acl["name"]) for acl in tenant.plan(*relays[2:])["acls"]}
+    as_role("feeder", "feed", "early.csv")  # so that the export has unread ticks
+    as_role("reader", "export", "exported")
+    copy = f"{tenant.app}-copy"
+    copy_plan = tenant.plan("--app", copy, "--role", f"importer=User:{tenant.app}-importer", *relays[2:])
+    tenant.provision(copy_plan["topics"], copy_plan["acls"], source_partitions=0)
+    as_role("importer", "import", "exported", "--app", copy)
+    assert "already been imported" in tenant.fail("import", "exported", "--app", copy)
+
+    whole = granted(tenant.plan(*relays[2:]))
     unused = {}
     for role in ROLES:
-        own = [acl for acl in plan["acls"] if acl["principal"] == f"User:{tenant.app}-{role}"]
-        granted = {Acl(acl["operation"], acl["resource"], acl["name"]) for acl in own}
-        unused[role] = granted - tenant.broker.acls_used(f"{tenant.app}-{role}")
-        assert {acl for acl in granted if acl.operation != "Describe"} <= whole
+        own = granted(plan, f"User:{tenant.app}-{role}")
+        assert {acl for acl in own if acl.operation != "Describe"} <= whole
+        used = tenant.broker.acls_used(f"{tenant.app}-{role}")
+        unused[role] = (granted(copy_plan) if role == "importer" else own) - used
         as_role(role, "topics", "check", "--role", role, *relays)
-    assert not any(acls for role, acls in unused.items() if role != "operator"), unused
+    # An import reads these only if they already have records.
+    assert unused.pop("importer") == {Acl("Read", "topic", f"{copy}.{kind}") for kind in ("bars", "relays")}
+    assert not any(unused.values()), unused
 
     for role, command in (
         ("relay", ["library", "publish", "first.tercet", "--force"]),
@@ -258,7 +292,7 @@ def test_each_missing_acl_is_named(tenant, monkeypatch):
 
 def test_topics_or_settings_that_may_not_be_described_are_named(tenant):
     tenant.log_in("plain")
-    assert f"to see {tenant.app}.bars, " in tenant.fail("status")
+    assert f"to see {tenant.app}.ticks" in tenant.fail("status")
     tenant.provision_plan(without=[("DescribeConfigs", f"{tenant.app}.state")])
     assert f"DescribeConfigs on the topic {tenant.app}.state" in tenant.fail("tail", "--exit")
     assert tenant.run("topics", "check")[1] == f"no right to DescribeConfigs on the topic {tenant.app}.state\n"
