@@ -33,6 +33,7 @@ from ingest.registries import SmallRegistry  # noqa: E402
 from ingest.serializers import avro_record, logical, proto_class  # noqa: E402
 
 MESSAGES = 800_000
+WARM_UP = 1600
 SYMBOLS = 200
 PARTITIONS = 4
 MILLIS = logical("long", "timestamp-millis")
@@ -54,7 +55,6 @@ _MESSAGE = (
 class Commit(NamedTuple):
     """How far a relay had come when a commit was seen."""
 
-    messages: int
     cpu_s: float
     wall_s: float
 
@@ -122,59 +122,80 @@ def make_cases(registry: SmallRegistry, folder: Path) -> dict[str, Case]:
     return cases
 
 
-async def send_backlog(address: str, topic: str, encode: Callable[[dict], bytes], count: int) -> None:
+async def send(producer: AIOKafkaProducer, topic: str, messages: list[bytes]) -> None:
     """Writes a batch to each partition in turn, as a producer without keys does."""
-    async with AIOKafkaProducer(
-        bootstrap_servers=address, max_batch_size=128 << 10, enable_idempotence=True
-    ) as producer:
-        acks = []
-        for turn, first in enumerate(range(0, count, 400)):
-            batch = producer.create_batch()
-            for number in range(first, min(first + 400, count)):
-                batch.append(timestamp=None, key=None, value=encode(trade(number)))
-            acks.append(await producer.send_batch(batch, topic, partition=turn % PARTITIONS))
-        await asyncio.gather(*acks)
+    acks = []
+    for turn, first in enumerate(range(0, len(messages), 400)):
+        batch = producer.create_batch()
+        for message in messages[first : first + 400]:
+            batch.append(timestamp=None, key=None, value=message)
+        acks.append(await producer.send_batch(batch, topic, partition=turn % PARTITIONS))
+    await asyncio.gather(*acks)
 
 
-def measure(contender: str, command: list, cluster: Cluster, group: str, folder: str, count: int) -> float:
-    """Measures a relay from its first commit to its last. Prints a row, and returns CPU seconds a message."""
-    process = psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
-    commits = [Commit(0, 0.0, 0.0)]
+async def measure(contender: str, command: list, cluster: Cluster, group: str, folder: str, messages: list) -> float:
+    """Prints a relay's row, and returns its CPU seconds a message.
+
+    The backlog waits in an open transaction until the relay has started and has relayed a few messages. So start-up is
+    left out, and nothing can be read ahead before the clock starts.
+    """
+    topic = cluster.kafka.app
+    cluster.admin.create_topics({topic: {"num_partitions": PARTITIONS}})
+    cluster.ensure_topics()
     peak = 0
-    try:
-        while commits[-1].messages < count:
+
+    def wait_for(offsets: int) -> Commit:
+        nonlocal peak
+        while True:
             if process.poll() is not None:
                 sys.exit(f"{contender} ended early. To see why, run: {' '.join(map(str, command))}")
-            time.sleep(0.02)
+            time.sleep(0.05)
             peak = max(peak, process.memory_info().rss)
             with suppress(KafkaError):  # the group's coordinator is loading
-                done = sum(max(at.offset, 0) for at in cluster.admin.list_group_offsets(group)[group].values())
-                if done > commits[-1].messages:
-                    commits.append(Commit(done, sum(process.cpu_times()[:2]), time.monotonic()))
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-        process.wait()
+                if sum(max(at.offset, 0) for at in cluster.admin.list_group_offsets(group)[group].values()) >= offsets:
+                    return Commit(sum(process.cpu_times()[:2]), time.monotonic())
+
+    settings = {"bootstrap_servers": cluster.kafka.broker, "max_batch_size": 128 << 10}
+    async with (
+        AIOKafkaProducer(**settings, enable_idempotence=True) as plain,
+        AIOKafkaProducer(**settings, transactional_id=f"backlog-{topic}", transaction_timeout_ms=900_000) as backlog,
+    ):
+        await send(plain, topic, messages[:WARM_UP])
+        await backlog.begin_transaction()
+        await send(backlog, topic, messages[WARM_UP:])
+        process = psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
+        try:
+            first = await asyncio.to_thread(wait_for, WARM_UP)
+            await backlog.commit_transaction()
+            last = await asyncio.to_thread(wait_for, len(messages))
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+            process.wait()
     written = sum(cluster.end_offsets(cluster.topics.ticks, PARTITIONS))
-    assert 0.9 * count <= written <= 0.91 * count, written  # commit markers take offsets too
-    messages, cpu_s, wall_s = (last - first for first, last in zip(commits[1], commits[-1], strict=True))
-    print(f"| {contender} | {1e6 * cpu_s / messages:.1f} | {messages / wall_s:,.0f} | {peak / 1e6:.0f} |", flush=True)
-    return cpu_s / messages
+    assert 0.89 * len(messages) <= written <= 0.92 * len(messages), written  # commit markers take offsets too
+    count = len(messages) - WARM_UP
+    cpu_s = (last.cpu_s - first.cpu_s) / count
+    rate = count / (last.wall_s - first.wall_s)
+    print(f"| {contender} | {1e6 * cpu_s:.1f} | {rate:,.0f} | {peak / 1e6:.0f} |", flush=True)
+    return cpu_s
 
 
 def compare(name: str, case: Case, address: str, folder: str, count: int) -> float:
     """Measures both relays on one case, and returns how many times less CPU Tercet takes."""
-    apps = [Kafka(broker=address, app=f"{who}-{name}", partitions=PARTITIONS) for who in ("ours", "peer")]
-    with connect(apps[0]) as ours, connect(apps[1]) as peer:
-        ours.admin.create_topics({name: {"num_partitions": PARTITIONS}})
-        for cluster in (ours, peer):
-            cluster.ensure_topics()
-        asyncio.run(send_backlog(address, name, case.encode, count))
-        quix = [QUIX_PYTHON, HERE / "quix_relay.py", address, peer.kafka.app, name, peer.topics.ticks]
-        peer_s = measure(f"{name} | Quix Streams", [*quix, *case.peer_arguments], peer, peer.kafka.app, folder, count)
-        ingest = [sys.executable, "-m", "tercet.cli", "ingest", name, "--broker", address, "--app", ours.kafka.app]
-        group = f"{ours.kafka.app}-ingest-{name}"
-        return peer_s / measure(f"{name} | Tercet", [*ingest, *case.flags], ours, group, folder, count)
+    messages = [case.encode(trade(number)) for number in range(WARM_UP + count)]
+    ours = f"ours-{name}"  # each name is that of an app, and of its source topic
+    peer = f"peer-{name}"
+    quix = [QUIX_PYTHON, HERE / "quix_relay.py", address, peer, peer, f"{peer}.ticks", *case.peer_arguments]
+    ingest = [sys.executable, "-m", "tercet.cli", "ingest", ours, "--broker", address, "--app", ours, *case.flags]
+    cpu_s = {}
+    for contender, app, command, group in (
+        ("Quix Streams", peer, quix, peer),
+        ("Tercet", ours, ingest, f"{ours}-ingest-{ours}"),
+    ):
+        with connect(Kafka(broker=address, app=app, partitions=PARTITIONS)) as cluster:
+            cpu_s[app] = asyncio.run(measure(f"{name} | {contender}", command, cluster, group, folder, messages))
+    return cpu_s[peer] / cpu_s[ours]
 
 
 def main(count: int, names: list[str]) -> None:

@@ -42,10 +42,12 @@ def propose_topic_settings(topic: str, options: Options) -> TopicSettings:
     given = {name: value for name, value in options.given.items() if name in _CONNECTION or name in options.explicit}
     relay = propose_relay(Options(given), topic)
     settings = relay.settings | given
+    has_login_in_url = "@" in settings.get("registry", "")
+    if has_login_in_url:
+        settings.pop("registry")
     notes = [relay.summary, *_notes_on(relay, settings, topic)]
-    if "@" in settings.get("registry", ""):
-        notes.append("The registry's URL holds a login, so it is not written: set TERCET_REGISTRY.")
-        settings = {name: value for name, value in settings.items() if not name.startswith("registry")}
+    if has_login_in_url:
+        notes.append("The registry's URL holds a login, so it is left out: set TERCET_REGISTRY.")
     entries = [
         (name, settings[name], _PATH_HELP.get(name) or SETTINGS[name].description)
         for name in (*_OF_MESSAGES, *_CONNECTION)
@@ -68,7 +70,7 @@ def _notes_on(relay: RelayProposal, settings: dict[str, Any], topic: str) -> Ite
     series = sorted({tick["series"] for tick in relay.ticks})
     yield f"They are of {len(series):,} series: {list_names(series)}."
     words = ["tercet", "ingest", topic]
-    for name in filter(settings.__contains__, _OF_MESSAGES):
+    for name in filter(settings.__contains__, (*_OF_MESSAGES, "registry")):
         for value in settings[name] if type(settings[name]) is list else [settings[name]]:
             words += [flag(name), str(value)]
     yield f"As flags: {shlex.join(words)}"

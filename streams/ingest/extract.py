@@ -18,6 +18,7 @@ from .collisions import TagCollisionDetector, TimeCollisionDetector
 from .decoders import JsonDecoder, MessageDecoder, PartlyReadable
 from .formats import (
     ENVELOPE_FIELDS,
+    FLATTENING_FIELDS,
     HEADER,
     KEY,
     MEASUREMENT,
@@ -50,7 +51,7 @@ _UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 _MAX_TIME_EXPONENT = 30
 _MAX_FIELDS_SHOWN = 40
 _MAX_DETAIL_CHARACTERS = 300
-_FIELDS_ALWAYS_READ = ("series", "known", "issued", "timestamp")
+_FIELDS_ALWAYS_READ = ("series", "known", "issued", "timestamp", *FLATTENING_FIELDS)
 
 
 class TicksPartition(NamedTuple):

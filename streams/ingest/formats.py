@@ -31,6 +31,8 @@ MEASUREMENT = "@measurement"
 """The path to a metric's own name, which a tag called `name` hides."""
 ENVELOPE_FIELDS = frozenset({"payload", "after", "op", "__deleted", "__op", "metrics", "fields"})
 """A message with none of these fields is in no envelope."""
+FLATTENING_FIELDS = frozenset({"__deleted", "__op", "__table", "__ts_ms", "__source_ts_ms"})
+"""Debezium adds these to a row when it takes the envelope off."""
 OUT_OF_RANGE = "out of range"
 """Stands in for a time that cannot be formatted. A tick that has it is rejected as `bad_time`."""
 DECIMAL_TYPES = ("decimal", "org.apache.kafka.connect.data.Decimal")
@@ -41,7 +43,6 @@ _REGISTRY_PREFIX_BYTES = 5  # Schema Registry's: a zero, then the schema's id
 _MAX_ID_BYTES = 16
 _DEBEZIUM_OPERATIONS = ("c", "r", "u", "d", "t", "m")
 _ROWLESS_OPERATIONS = ("d", "t", "m")  # a delete, a truncation, a logical decoding message
-_FLATTENING_FIELDS = frozenset({"__deleted", "__op", "__table", "__ts_ms", "__source_ts_ms"})
 
 _decode = msgspec.json.Decoder().decode
 
@@ -210,7 +211,7 @@ def is_change_event(message: Row) -> bool:
 
 def is_from_debezium(row: Row) -> bool:
     """Whether a row has Debezium's envelope, or a field that flattening adds. With neither, there is no telling."""
-    return is_change_event(row) or not _FLATTENING_FIELDS.isdisjoint(row)
+    return is_change_event(row) or not FLATTENING_FIELDS.isdisjoint(row)
 
 
 def _unwrap_change_event(message: Row) -> Row:

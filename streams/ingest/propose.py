@@ -31,6 +31,7 @@ _MAX_FIELDS = 200
 _MIN_SHARE = 0.9
 _MAX_SHARED_TIMES = 0.2  # the share of ticks that may have the time of another of their series, as trades do
 _MIN_EXPLAINED = 0.5  # the share of the value's variance that a label must explain, if nothing else says it is a series
+_MIN_ALTERNATION = 0.3
 _MAX_SERIES_PATHS = 4
 _EPOCH_YEARS = range(20, 100)  # since 1970: in these a number with no telling name may be a time
 
@@ -287,7 +288,10 @@ def _is_time(path: str, values: dict[int, Any]) -> bool:
 
 
 def _find_series(fields: dict[str, dict[int, Any]], time: str, value: str) -> list[str]:
-    """Starts from a field that has the name of one, or the key, and adds others while ticks share their times."""
+    """Starts from a field that has the name of one, or the key, and adds others while ticks share their times.
+
+    If that leaves one series, it takes a field whose labels take turns, and have values of their own.
+    """
     values = {row: number for row, each in fields.get(value, {}).items() if (number := _as_number(each)) is not None}
     times = fields.get(time, {})
     labels = {
@@ -315,6 +319,11 @@ def _find_series(fields: dict[str, dict[int, Any]], time: str, value: str) -> li
             squares += sum((values[row] - mean) * (values[row] - mean) for row in rows)
         return squares / max(len(values) - len(series), 1)
 
+    def alternates(path: str) -> bool:
+        """Whether a label keeps changing from one tick to the next. A state, such as the weather, does not."""
+        in_order = [labels[path].get(row) for row in sorted(values, key=lambda row: str(times.get(row)))]
+        return sum(one != other for one, other in pairwise(in_order)) > _MIN_ALTERNATION * len(values)
+
     def preference(path: str) -> tuple[bool, float]:
         rank = 1.5 if path == KEY else _rank(path, _SERIES_NAMES)  # the key comes after the names that leave no doubt
         return len(set(labels[path].values())) < 2 and rank > 0, rank
@@ -322,14 +331,15 @@ def _find_series(fields: dict[str, dict[int, Any]], time: str, value: str) -> li
     candidates = sorted(labels, key=preference)
     paths = [path for path in candidates if preference(path)[1] < len(_SERIES_NAMES)][:1]
     while len(paths) < _MAX_SERIES_PATHS and (left := [path for path in candidates if path not in paths]):
+        shared = shared_times(paths)
         best = min(left, key=lambda path: shared_times([*paths, path]))
-        if not (
-            shared_times(paths) > _MAX_SHARED_TIMES and shared_times([*paths, best]) < _MIN_SHARE * shared_times(paths)
-        ):
-            best = min(left, key=lambda path: unexplained([*paths, path]))
-            if len(groups(paths)) > 1 or not unexplained([*paths, best]) < _MIN_EXPLAINED * unexplained(paths):
-                break
+        if shared <= _MAX_SHARED_TIMES or shared_times([*paths, best]) >= _MIN_SHARE * shared:
+            break
         paths.append(best)
+    if len(groups(paths)) == 1 and (left := list(filter(alternates, candidates))):
+        best = min(left, key=lambda path: unexplained([path]))
+        if unexplained([best]) < _MIN_EXPLAINED * unexplained([]):
+            paths.append(best)
     return paths
 
 

@@ -70,6 +70,11 @@ SHAPES = {
     "no telling names": (without_names, {"value": "bytes", "time": "when", "series": "place"}),
     "two labels": (two_labels, {"value": "value", "time": "time", "series": "station,depth"}),
     "one series": (lambda n: {"x": NOISE[n], "side": "ab"[n % 2]}, {"value": "x", "time": "@timestamp", "name": "t"}),
+    "taking turns": (lambda n: {"x": level(n), "of": sensor(n)}, {"value": "x", "time": "@timestamp", "series": "of"}),
+    "a state": (
+        lambda n: {"x": level(n // 20), "is": sensor(n // 20)},
+        {"value": "x", "time": "@timestamp", "name": "t"},
+    ),
     "numbers": (
         lambda n: (sensor(n).encode(), b"%f" % level(n)),
         {"format": "number", "value": "value", "time": "@timestamp", "series": "@key"},

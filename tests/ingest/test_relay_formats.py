@@ -178,3 +178,8 @@ def test_init_proposes_what_the_dry_run_and_the_relay_then_use(harness, registry
     status, _, err = run(capsys, "ingest", harness.topic, "--dry-run", "--value", "sped")
     assert (status, "has the fields sensor, time, speed" in err) == (1, True)
     assert "Relayed 100 ticks" in harness.relay()
+
+    with_login = registry.url.replace("//", "//ann:hunter2@")
+    status, out, err = run(capsys, "init", "--topic", harness.topic, "--registry", with_login, "--force")
+    assert status == 0, err
+    assert "hunter2" not in out + err + Path("tercet.toml").read_text()
