@@ -94,6 +94,7 @@ bench-avx2:
 bench-commands: install
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/kafka_commands.py 100000 1000000 5000000
+	$(BIN)/python benchmarks/transfer.py 1000000 10000000
 
 # DATA is a folder of the public series that docs/figures.md lists.
 bench-data: .venv-peers/installed bench-install

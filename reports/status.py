@@ -146,13 +146,11 @@ def _describe_series(name: str, status: AppStatus) -> Iterator[str]:
 
 
 def _describe_activity(series: SeriesStatus, now: datetime) -> str:
-    if not series.last_tick_time:
-        return "none has been counted"
-    dated = _exactly(series.last_tick_time)
+    dated = f", dated {_exactly(series.last_tick_time)}" if series.last_tick_time else ""
     if not series.last_tick:
-        return f"backfilled up to {dated}, with no live tick yet"
+        return f"backfilled up to {_exactly(series.last_tick_time)}" if series.last_tick_time else "none has counted"
     age = describe_age((now - series.last_tick).total_seconds())
-    return f"{series.activity}: the latest is dated {dated}, and came {age} ago, on partition {series.partition}"
+    return f"{series.activity}, on partition {series.partition}. The latest came {age} ago{dated}."
 
 
 def _describe_record(record: CallRecord) -> str:

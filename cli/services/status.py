@@ -166,17 +166,16 @@ class StatusReader:
         `behind_us` is the age of the partition's backlog, which may hold the series' ticks.
         """
         layout = self.state.layout
-        if clock.latest_us is None or not layout:
-            return "no_ticks"
-        if not clock.arrival_us:
-            return "backfilled"
+        if not (clock.arrival_us and layout):
+            return "no_ticks" if clock.latest_us is None else "backfilled"
         limit_us = max(
             _MIN_SILENCE_US,
             _SILENT_C_BARS * layout.layers.finest.us,
             _SILENT_GAPS * (clock.usual_gap_us + clock.delay_us),
         )
         is_silent = now_us - behind_us - clock.arrival_us > limit_us and not layout.market  # a market closes
-        is_left_behind = leading_us - clock.latest_us > limit_us and behind_us < _MIN_SILENCE_US
+        latest_us = leading_us if clock.latest_us is None else clock.latest_us  # as when its first tick is held
+        is_left_behind = leading_us - latest_us > limit_us and behind_us < _MIN_SILENCE_US
         return "stopped" if is_silent or is_left_behind else "ticking"
 
     def _open_alarms(
