@@ -22,6 +22,8 @@ from urllib.parse import quote_plus, urlencode
 from urllib.request import Request
 
 import aiokafka.abc
+import aiokafka.errors
+import kafka.errors
 import kafka.net.sasl.oauth
 import msgspec
 
@@ -100,25 +102,26 @@ class _Provider:
     def extensions(self) -> dict[str, str]:
         return {each.name: each.value for each in self._settings.oauth_extensions}
 
-    def _get_token(self) -> str:
+    def _get_token(self, connection_error: type[Exception]) -> str:
+        """A failure is raised as the client's own `connection_error`, so it retries as for a broker that is away."""
         try:
             return token_source(self._settings).get()
         except TercetError as error:
-            raise ConnectionError(str(error)) from None  # which the clients retry, as they would a broker that is away
+            raise connection_error(str(error)) from None
 
 
 class BlockingTokenProvider(_Provider, kafka.net.sasl.oauth.AbstractTokenProvider):
     """Gives kafka-python a token for each login."""
 
     def token(self) -> str:
-        return self._get_token()
+        return self._get_token(kafka.errors.KafkaConnectionError)
 
 
 class AsyncTokenProvider(_Provider, aiokafka.abc.AbstractTokenProvider):
     """Gives aiokafka, and so Faust, a token for each login."""
 
     async def token(self) -> str:
-        return await asyncio.to_thread(self._get_token)
+        return await asyncio.to_thread(self._get_token, aiokafka.errors.KafkaConnectionError)
 
 
 # OAuth 2.0 client credentials: RFC 6749, section 4.4

@@ -21,7 +21,7 @@ from deploy.shipped import needs
 from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
 from ingest.test_relay import FIELDS, KILLED_AT_COMMIT, by_series, trade
 from security.secured import AWS_SECRET, PASSWORD, USER, assert_no_secret
-from streams.rig import PATIENCE_S, TERCET, App, Worker, wait_for
+from streams.rig import PATIENCE_S, TERCET, App, Worker, parts, wait_for
 
 from tercet.cli.options import collect_options
 from tercet.cli.ui.topic_source import TopicSource
@@ -49,9 +49,9 @@ METHODS = [
 
 
 @contextmanager
-def running_worker():
+def running_worker(layers=synthetic.LAYERS):
     """Yields a worker that is ready, and checks that it shows no secret and logs no error."""
-    worker = Worker([*TERCET, "worker", "--all", "--layers", synthetic.LAYERS, "--idle", "1h"], Path.cwd() / "worker")
+    worker = Worker([*TERCET, "worker", "--all", "--layers", layers, "--idle", "1h"], Path.cwd() / "worker")
     try:
         worker.wait_for(worker.is_ready)
         yield worker
@@ -420,3 +420,62 @@ def test_a_relay_goes_on_when_its_source_gets_a_login_of_its_own(tenant):
         tenant.log_in("clear", prefix="source_")
     assert len(tenant.succeed("tail", "ticks", "--exit").splitlines()) == 2
     assert "the app's own topics" in tenant.fail("ingest", f"{tenant.app}.ticks", "--exit")
+
+
+@pytest.mark.soak
+def test_a_worker_and_a_relay_outlast_their_token_endpoint(tenant, broker):
+    live = mined.later(synthetic.wave(600, seed=1, name="a"))
+    check_outage(tenant, broker, live, mined.wave_library())
+
+
+def check_outage(tenant, broker, live, library):
+    """Ticks come from another cluster. The relay is killed, and then every token expires while no new one is given."""
+
+    def start_relay():
+        command = [*TERCET, "ingest", far.topics.bars, "--source-broker", broker.address]
+        process = far.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+        far.callback(process.kill)
+        assert process.stderr.readline().startswith("Relaying")
+        return process
+
+    def send(messages):
+        with pytest.MonkeyPatch.context() as environment:
+            environment.delenv("TERCET_OAUTH_CLIENT_SECRET")
+            write(broker.address, far.topics.bars, *messages)
+
+    def decisions():
+        return [json.loads(line) for line in tenant.succeed("tail", "--exit", "--oauth-client-id", USER).splitlines()]
+
+    server = tenant.broker.token_server
+    client = f"{tenant.app}-brief"
+    first, second, third = parts(live.write_ndjson().encode().splitlines(), 3)
+    expected = mined.records(live, library, app=tenant.app)[:-1]  # the last bar stays open
+    library.save("library.tercet")
+    with App(broker.address, Path.cwd()) as far:
+        plan = tenant.plan("--principal", f"User:{client}", "--ingest-remote", far.topics.bars)
+        tenant.provision(plan["topics"], plan["acls"] + tenant.plan("--role", f"reader=User:{USER}")["acls"])
+        server.lifetimes_s[client] = 8
+        tenant.log_in("oauth", oauth_client_id=client, client_settings="client.id=brief,compression.type=lz4")
+        tenant.succeed("library", "publish", "library.tercet")
+        with running_worker(str(library.layout.layers)) as worker:
+            relay = start_relay()
+            send(first)
+            worker.wait_for(decisions)
+            relay.kill()
+            relay = start_relay()
+            server.canned[client] = (503, "")
+            worker.wait_for(lambda: time.time() > server.expiries[client][-1] + 1)
+            send(second)
+            outage_ends = time.time() + 12
+            worker.wait_for(lambda: time.time() > outage_ends)
+            assert len(decisions()) < len(expected) / 2
+            del server.canned[client]
+            send(third)
+            worker.wait_for(lambda: relay.poll() is not None or len(decisions()) >= len(expected))
+            relay.terminate()
+            logged = relay.stderr.read()
+            assert relay.wait() == 0, logged
+    assert decisions()[: len(expected)] == expected
+    assert_no_secret(logged)
+    assert "cannot be renewed" in logged
+    assert "cannot be renewed" in worker.log
