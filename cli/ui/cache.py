@@ -4,6 +4,8 @@ Kafka cannot be asked for one series, and a long history does not fit in memory.
 needs them. SQLite unlinks the file as it opens it, so nothing is left however the process ends.
 """
 
+import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
@@ -16,6 +18,7 @@ import cramjam
 import msgspec
 import numpy as np
 
+from ...schemas.errors import TercetError
 from ...schemas.time import EARLIEST_US, LATEST_US, to_us
 
 MAX_BYTES = 2 << 30
@@ -81,7 +84,7 @@ class RecordCache:
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(_SCHEMA)
         self._lock = threading.Lock()
-        self._max_bytes = max_bytes
+        self._max_bytes = min(max_bytes, _free_bytes() // 2)
         self._least_id = 0
         self._next_id = 0
         self.names: frozenset[str] = frozenset()
@@ -178,6 +181,14 @@ class RecordCache:
         self._database.execute("DELETE FROM chunks WHERE id < ?", (self._least_id,))
         rows = self._database.execute("SELECT DISTINCT series FROM chunks WHERE kind = 'bars'")
         self.names = frozenset(series for (series,) in rows)
+
+
+def _free_bytes() -> int:
+    """The room in the folder that SQLite chooses for a temporary file."""
+    for folder in (os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp", "/usr/tmp", "/tmp", "."):
+        if folder and os.access(folder, os.W_OK | os.X_OK):
+            return shutil.disk_usage(folder).free
+    raise TercetError("the site needs a folder that it can write to: name one in TMPDIR")
 
 
 def _chunks_of(kind: str, series: str, all_lines: list[bytes]) -> Iterator[_Chunk]:

@@ -25,6 +25,7 @@ from .source import NotFound, Source, question_of, time_of
 
 _SPARE_BARS = 2000
 """Read before those that fill the windows, for the events that other tasks find in them."""
+_MAX_BARS_NEEDED = 500_000
 _NEARBY_BARS = 64
 _MAX_AT_ONE_TIME = 512
 
@@ -103,7 +104,10 @@ def _explain_close(source: Source, name: str, library: Library, time_us: int, st
     """It tries with few bars first. Some task's events may depend on older ones."""
     assert source.layout
     hidden = source.deletions.hidden_in(library)
-    for limit in (bars_to_fill(library.layout, source.layout) + _SPARE_BARS, MAX_BARS):
+    needed = bars_to_fill(library.layout, source.layout) + _SPARE_BARS
+    if needed > _MAX_BARS_NEEDED:
+        raise TercetError(f"they take {needed:,} bars, which is too many for this site. Use `tercet explain`")
+    for limit in (needed, max(needed, MAX_BARS)):
         history = source.history([name], limit, end_us=time_us, with_inputs=True)
         explained = explain_close(history, library, name, time_us, source.app, stored, hidden)
         if not explained.is_outdated or len(history.bars) < limit:

@@ -20,7 +20,7 @@ from ...models.history import History
 from ...models.standalone import TaskSetup
 from ...models.task_set import TaskSet
 from ...readers import expand_sources
-from ...schemas.errors import TercetError
+from ...schemas.errors import TercetError, list_names
 from ...schemas.library import Library
 from ...schemas.settings import Columns, Extras, Kafka, Layout, Options
 from ...schemas.settings.base import flag
@@ -41,7 +41,7 @@ class FileSource(Source):
     layout: Layout
 
     def __init__(self, files: list[Path], library_files: Sequence[Path], step: str | None, options: Options) -> None:
-        super().__init__(", ".join(path.name for path in files), options.get(Kafka).app)
+        super().__init__(list_names([path.name for path in files]), options.get(Kafka).app)
         self._files = files
         libraries = [library for path in library_files for library in Library.load_all(path)]
         sources = list(expand_sources(files))  # a pipe can be read only once

@@ -22,7 +22,9 @@ MAX_BARS = 200_000
 """How many of one series' bars a view reads."""
 
 _DEFAULT_B_BARS = 60
+_B_BARS_WITHOUT_CALLS = 250
 _MIN_DEFAULT_BARS = 120
+_MAX_DEFAULT_BARS = 20_000
 _MAX_POINTS = 4000
 _MAX_CALLS = 1500
 _MAX_SPANS = 300
@@ -100,10 +102,12 @@ def closes_of(source: Source, name: str, bars: Bars) -> np.ndarray:
 def chart(source: Source, query: Query) -> dict[str, Any]:
     """The bars from `from` to `to`, and what was written about them. Without `to`, up to the latest bar."""
     name = query.series()
+    is_final = not source.is_live and source.share_read == 1
+    first_us = source.cache.first_time_us(name)
     latest = source.history([name], 1).bars if source.layout else None
-    if not (source.layout and latest):
+    if not (source.layout and latest) or first_us is None:
         return {"empty": "Reading its bars…" if source.share_read < 1 else "This series has no bars yet."}
-    start_us, end_us = _time_range(source, query, name, int(latest.end_us[-1]))
+    start_us, end_us = _time_range(source, query, first_us, int(latest.end_us[-1]))
     step_us = source.layout.layers.step.us
     read = source.history([name], MAX_BARS, start_us - step_us, end_us + step_us).bars
     bars = read[(read.end_us >= start_us - step_us) & (read.start_us <= end_us + step_us)]
@@ -126,7 +130,7 @@ def chart(source: Source, query: Query) -> dict[str, Any]:
         "zone": source.zone,
         "from": _seconds(start_us),
         "to": _seconds(end_us),
-        "first": _seconds(source.cache.first_time_us(name) or start_us),
+        "first": _seconds(first_us),
         "last": _seconds(int(latest.end_us[-1])),
         "at": None if at_us is None else _seconds(at_us),
         "like": like and list(map(_seconds, like)),
@@ -138,14 +142,17 @@ def chart(source: Source, query: Query) -> dict[str, Any]:
         "forecast": _fan(source, name, end_us + step_us if at_us is None else at_us, start_us) if is_target else None,
         "lanes": {lane: spans[-_MAX_SPANS:] for lane, spans in lanes.items() if spans},
         "notes": notes,
+        "is_final": is_final,
     }
 
 
-def _time_range(source: Source, query: Query, name: str, last_us: int) -> tuple[int, int]:
+def _time_range(source: Source, query: Query, first_us: int, last_us: int) -> tuple[int, int]:
     """By default it is around `at` or `like`, or else ends at the latest bar. `span` is its length, as in `2d`."""
     assert source.layout
     layers = source.layout.layers
-    length_us = max(_DEFAULT_B_BARS * layers.step.us, _MIN_DEFAULT_BARS * layers.finest.us)
+    b_bars = _DEFAULT_B_BARS if source.active else _B_BARS_WITHOUT_CALLS
+    length_us = max(b_bars * layers.step.us, _MIN_DEFAULT_BARS * layers.finest.us)
+    length_us = min(length_us, _MAX_DEFAULT_BARS * layers.finest.us)
     if span := query.text("span"):
         try:
             length_us = Span.parse(span).us
@@ -162,9 +169,8 @@ def _time_range(source: Source, query: Query, name: str, last_us: int) -> tuple[
         end_us = at_us + length_us // 4 if at_us is not None and is_far_back else last_us
     if start_us is None:
         start_us = max(end_us - length_us, EARLIEST_US)
-        if not span and source.share_read == 1:
-            first_us = source.cache.first_time_us(name)
-            start_us = first_us if first_us is not None and start_us < first_us < end_us else start_us
+        if not span and start_us < first_us < end_us:
+            start_us = first_us
     if end_us <= start_us:
         raise TercetError("the chart's end must come after its start")
     return start_us, end_us

@@ -114,7 +114,7 @@ class Source(ABC):
         """Returns the active library that decides this question for a series."""
         by_glob = {scope.serves: library for scope, library in self.active.items() if scope.question == question}
         glob = most_specific(list(by_glob), series)
-        return by_glob.get(glob) if fnmatchcase(series, glob) or len(self.cache.names) == 1 else None
+        return by_glob.get(glob) if fnmatchcase(series, glob) else None
 
     def history(
         self,

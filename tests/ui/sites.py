@@ -1,7 +1,6 @@
-"""The site in a thread of the tests' process, and Chromium pages that fail on any error of its scripts."""
+"""The site in a thread of the tests' process, and ways to work its pages in Chromium."""
 
 import asyncio
-import shutil
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -36,26 +35,6 @@ def site_of(source, access=None):
     finally:
         stop.set()
         thread.join()
-
-
-def launch(playwright):
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@contextmanager
-def checked_page(browser, **settings):
-    """A page that must meet no script error, break no rule of its policy, and ask for nothing but its own site."""
-    page = browser.new_page(**settings)
-    page.set_default_timeout(1000 * PATIENCE_S)
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error.stack))
-    page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
-    page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or errors.append(request.url))
-    try:
-        yield page
-    finally:
-        page.close()
-    assert not errors
 
 
 def open_series(page, address):

@@ -15,7 +15,7 @@ import pytest
 import synthetic
 from playwright.sync_api import expect
 from streams.rig import TERCET, App, wait_for
-from ui.sites import DRAWN_PANEL, PHONE, chart_data, checked_page, drag, open_series, pixels_of, site_of
+from ui.sites import DRAWN_PANEL, PHONE, chart_data, drag, open_series, pixels_of, site_of
 
 from tercet.cli.main import main
 from tercet.cli.ui.queries import link
@@ -79,7 +79,10 @@ def write_task_records(app):
 
 
 def start_app(app):
-    """One series has a spike, one stops early, and one is too young for a call. The worker stores no abstentions."""
+    """One series has a spike, one stops early, and one is too young for a call. The worker stores no abstentions.
+
+    The one that stops is `default`, like the series that was mined.
+    """
     for question in QUESTIONS:
         publish(app.kafka, mined.question_libraries()[question])
     north = wave("north", 1)[:TICKS]
@@ -88,7 +91,7 @@ def start_app(app):
     watch = ["watch", "add", "dip", str(app.folder / "north.csv"), "--like", f"{minute(100)}..{minute(120)}"]
     assert main([*watch, "--within", "0.3", *app.flags]) == 0
     app.worker("--anomalies", abstentions=False)
-    app.send(ticks_of(pl.concat([north, wave(ODD, 2)[:TICKS], wave("dead", 3)[:300], wave("young", 4)[690:TICKS]])))
+    app.send(ticks_of(pl.concat([north, wave(ODD, 2)[:TICKS], wave("default", 3)[:300], wave("young", 4)[690:TICKS]])))
     app.catch_up()
     app.send([(b"young", {"time": minute(late), "value": 1}) for late in (3, 2, 1)])
     app.catch_up()
@@ -119,10 +122,10 @@ def test_the_overview_puts_trouble_first_and_keeps_names_as_text(page, site):
     page.goto(site)
     attention = page.locator("#attention")
     expect(attention).to_contain_text(re.compile(r"north:\s+300 is outside the range"))
-    expect(attention).to_contain_text("stopped ticking: dead")
+    expect(attention).to_contain_text("stopped ticking: default")
     expect(attention).to_contain_text("were all rejected: young")
     rows = page.locator("table.series tbody tr")
-    expect(rows.locator("th a")).to_have_text([ODD, "dead", "north", "young"])
+    expect(rows.locator("th a")).to_have_text([ODD, "default", "north", "young"])
     expect(rows.last).to_contain_text("No call: warming up")
     assert re.search(r"soon\s+. (up|down) \d+%", rows.first.inner_text())
     assert len(rows.first.locator("polyline").get_attribute("points").split()) == 60
@@ -134,7 +137,7 @@ def test_the_overview_puts_trouble_first_and_keeps_names_as_text(page, site):
     expect(page.locator("#series")).to_contain_text("No series matches")
 
     page.goto(site + "?only=series_stopped")
-    expect(rows.locator("th")).to_have_text([re.compile(r"dead\s+■ silent")])
+    expect(rows.locator("th")).to_have_text([re.compile(r"default\s.*■ silent", re.S)])
     attention.get_by_role("link", name="north").last.click()
     expect(page.locator("#panel h2")).to_contain_text(re.compile("outside the range|unlike any"))
 
@@ -255,20 +258,21 @@ def test_a_question_shows_its_record_and_its_library(page, site, app):
     expect(page.locator("#libraries .shapes")).to_have_count(len(library.model.themes))
 
 
-def test_every_view_fits_a_phone_in_the_dark(browser, site):
+def test_every_view_fits_a_phone_in_the_dark(page, site):
     stretch = f"{minute(600)}..{minute(630)}"
     addresses = ["", link("question", name="soon"), link("series", name=ODD), link("series", name=ODD, like=stretch)]
-    with checked_page(browser, viewport=PHONE, color_scheme="dark") as page:
-        for address in addresses:
-            if address.startswith("series"):
-                open_series(page, site + address)
-            else:
-                page.goto(site + address)
-            assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], address
-        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 20, 26)"
-        light_line = pixels_of(page, "ink")
-        page.emulate_media(color_scheme="light")
-        wait_for(lambda: pixels_of(page, "ink") > light_line / 2 > 10)
+    page.set_viewport_size(PHONE)
+    page.emulate_media(color_scheme="dark")
+    for address in addresses:
+        if address.startswith("series"):
+            open_series(page, site + address)
+        else:
+            page.goto(site + address)
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], address
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 20, 26)"
+    light_line = pixels_of(page, "ink")
+    page.emulate_media(color_scheme="light")
+    wait_for(lambda: pixels_of(page, "ink") > light_line / 2 > 10)
 
 
 def test_loading_and_failed_states(page, site):
@@ -304,6 +308,20 @@ def test_a_series_follows_the_stream_without_a_reload(page, site, app):
     expect(page.locator("#panel")).to_contain_text(re.compile(r"The latest close,\s+2021-01-01 11:58"))
     expect(page.locator("#calls tbody tr").first).to_contain_text("2021-01-01 11:5")
     assert page.evaluate("window.isFirstLoad")
+
+
+def test_a_deleted_series_leaves_every_view(page, site, app):
+    call = stored(app, "decisions", question="soon")[100]
+    explanation = site + link("explanation", name="north", question="soon", at=call["time"])
+    assert "default" in page.request.get(explanation).text()
+    open_series(page, site + link("series", name="default"))
+    assert run_in_thread(main, ["series", "delete", "default", "--yes", *app.flags]) == 0
+    expect(page.locator("#failure")).to_contain_text("There is no series 'default'")
+    page.goto(site)
+    expect(page.locator("#source")).to_contain_text("live")
+    expect(page.locator("table.series .name")).to_have_text([ODD, "north", "young"])
+    wait_for(lambda: page.request.get(explanation).text().count("<figure") == 6)
+    assert "default" not in page.request.get(explanation).text() + page.content()
 
 
 def test_an_empty_app_and_a_broker_that_is_away(page, broker, tmp_path):

@@ -7,12 +7,25 @@ const RETRY_MS = 2000;
 
 const element = document.getElementById("panel");
 let latestLoad = 0;
+let finishedLoad = 0;
 
-/** Loads what the address asks for. The server marks an answer that is not its last with `data-more`. */
-export async function loadPanel({ quietly = false } = {}) {
-  const load = ++latestLoad;
-  element.setAttribute("aria-busy", !quietly);
-  element.setAttribute("aria-live", quietly ? "off" : "polite");
+/** Loads what the address asks for. */
+export function loadPanel() {
+  element.setAttribute("aria-busy", true);
+  element.setAttribute("aria-live", "polite");
+  loadUntilDone(++latestLoad);
+}
+
+/** Loads it again without drawing attention, unless it is being loaded. Returns whether it did. */
+export function updatePanel() {
+  if (finishedLoad !== latestLoad) return false;
+  element.setAttribute("aria-live", "off");
+  loadUntilDone(++latestLoad);
+  return true;
+}
+
+/** The server marks an answer that is not its last with `data-more`, which says how many milliseconds to wait. */
+async function loadUntilDone(load) {
   while (load === latestLoad) {
     const html = await fetchView(part("like") ? "matches" : "explanation");
     if (load !== latestLoad) return;
@@ -21,9 +34,10 @@ export async function loadPanel({ quietly = false } = {}) {
       element.setAttribute("aria-busy", false);
     }
     const wait = html === null ? RETRY_MS : element.querySelector("[data-more]")?.dataset.more;
-    if (wait === undefined) return;
+    if (wait === undefined) break;
     await new Promise((resolve) => setTimeout(resolve, Number(wait)));
   }
+  finishedLoad = Math.max(finishedLoad, load);
 }
 
 element.addEventListener("click", async ({ target }) => {

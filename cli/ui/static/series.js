@@ -4,7 +4,7 @@ import { changed, iso, part } from "./address.js";
 import { SeriesChart } from "./chart.js";
 import { listen } from "./gestures.js";
 import { fetchView, refresh } from "./live.js";
-import { loadPanel } from "./panel.js";
+import { loadPanel, updatePanel } from "./panel.js";
 
 const MIN_BARS = 8;
 const NO_CHOICE = { at: null, id: null, like: null, compare: null };
@@ -12,12 +12,16 @@ const NO_CHOICE = { at: null, id: null, like: null, compare: null };
 const element = document.getElementById("chart");
 let chart;
 let latestLoad = 0;
+let isLoading = false;
 let explained;
 
 async function loadChart() {
   const load = ++latestLoad;
+  isLoading = true;
   const answer = await fetchView("chart");
-  if (answer === null || load !== latestLoad || chart?.isHeld) return;
+  if (load !== latestLoad) return;
+  isLoading = false;
+  if (answer === null || chart?.isHeld) return;
   const view = JSON.parse(answer);
   const note = document.getElementById("chart-note");
   note.textContent = view.error ?? view.empty ?? view.notes.join(" ");
@@ -34,8 +38,8 @@ async function loadChart() {
   // The explanation follows the latest close, or waits for its own call's outcome.
   const close = view.at ?? view.closes.at(-1);
   const latest = JSON.stringify([close, view.calls.find((call) => call.time === close)]);
-  if (explained && explained !== latest && !part("like")) loadPanel({ quietly: true });
-  explained = latest;
+  explained ??= latest;
+  if (explained !== latest && !part("like") && updatePanel()) explained = latest;
 }
 
 function showLegend(view) {
@@ -118,7 +122,9 @@ document.getElementById("channel")?.addEventListener("change", ({ target }) => {
   history.replaceState(null, "", changed({ channel: target.value }));
   loadChart();
 });
-document.addEventListener("refreshed", loadChart);
+document.addEventListener("refreshed", () => {
+  if (!isLoading && !chart?.view.is_final) loadChart();
+});
 addEventListener("popstate", loadAll);
 
 loadAll();
