@@ -93,7 +93,7 @@ def start_app(app):
     app.worker("--anomalies", abstentions=False)
     app.send(ticks_of(pl.concat([north, wave(ODD, 2)[:TICKS], wave("default", 3)[:300], wave("young", 4)[690:TICKS]])))
     app.catch_up()
-    app.send([(b"young", {"time": minute(late), "value": 1}) for late in (3, 2, 1)])
+    app.send([(b"young", b"{")] * 3)
     app.catch_up()
     write_task_records(app)
 
