@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from argparse import Action, ArgumentParser, Namespace
+from argparse import SUPPRESS, Action, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -23,40 +23,64 @@ _SIGNAL_EXIT_BASE = 128  # a shell reports death by a signal as this plus the si
 
 
 class Command(NamedTuple):
-    """One command: the function that adds its arguments, and the function that runs it."""
+    """One command: the function that adds its arguments, the function that runs it, and its line in the help."""
 
     declare: Callable[[ArgumentParser], None]
     run: RunCommand
+    summary: str
 
 
-COMMANDS = {
-    "demo": Command(streaming.declare_demo, streaming.run_demo),
-    "init": Command(files.declare_init, files.run_init),
-    "bars": Command(files.declare_bars, files.run_bars),
-    "mine": Command(decisions.declare_mine, decisions.run_mine),
-    "replay": Command(decisions.declare_replay, decisions.run_replay),
-    "backtest": Command(decisions.declare_backtest, decisions.run_backtest),
-    "explain": Command(decisions.declare_explain, decisions.run_explain),
-    "forecast": Command(tasks.declare_forecast, tasks.run_forecast),
-    "regimes": Command(tasks.declare_regimes, tasks.run_regimes),
-    "scenes": Command(tasks.declare_scenes, tasks.run_scenes),
-    "anomalies": Command(anomalies.declare_anomalies, anomalies.run_anomalies),
-    "search": Command(search.declare_search, search.run_search),
-    "watch": Command(search.declare_watch, search.run_watch),
-    "library": Command(libraries.declare_library, libraries.run_library),
-    "broker": Command(cluster.declare_broker, cluster.run_broker),
-    "topics": Command(cluster.declare_topics, cluster.run_topics),
-    "worker": Command(streaming.declare_worker, streaming.run_worker),
-    "feed": Command(streaming.declare_feed, streaming.run_feed),
-    "ingest": Command(streaming.declare_ingest, streaming.run_ingest),
-    "tail": Command(streaming.declare_tail, streaming.run_tail),
-    "series": Command(series.declare_series, series.run_series),
-    "status": Command(streaming.declare_status, streaming.run_status),
-    "export": Command(transfer.declare_export, transfer.run_export),
-    "import": Command(transfer.declare_import, transfer.run_import),
-    "ui": Command(ui.declare_ui, ui.run_ui),
+_SECTIONS = {
+    "Start here": {
+        "demo": Command(streaming.declare_demo, streaming.run_demo, "See it all run, on real traffic counts"),
+        "init": Command(files.declare_init, files.run_init, "Propose settings for your file or topic"),
+        "backtest": Command(
+            decisions.declare_backtest, decisions.run_backtest, "Test whether it can predict your data"
+        ),
+        "ui": Command(ui.declare_ui, ui.run_ui, "Browse a file or a live app"),
+    },
+    "Predict": {
+        "mine": Command(
+            decisions.declare_mine, decisions.run_mine, "Learn a library from history, for decisions and warnings"
+        ),
+        "replay": Command(decisions.declare_replay, decisions.run_replay, "Print a library's decisions on a file"),
+        "forecast": Command(tasks.declare_forecast, tasks.run_forecast, "Print the next values, with ranges"),
+        "explain": Command(
+            decisions.declare_explain, decisions.run_explain, "Say why a decision, an anomaly or a match came about"
+        ),
+    },
+    "Find": {
+        "anomalies": Command(
+            anomalies.declare_anomalies, anomalies.run_anomalies, "Find what a series has never done before"
+        ),
+        "search": Command(search.declare_search, search.run_search, "Find the stretches that are most like an example"),
+        "watch": Command(
+            search.declare_watch, search.run_watch, "Have workers report each new occurrence of an example"
+        ),
+        "regimes": Command(tasks.declare_regimes, tasks.run_regimes, "Learn to label the state that a series is in"),
+        "scenes": Command(tasks.declare_scenes, tasks.run_scenes, "Find events that run across several channels"),
+        "bars": Command(files.declare_bars, files.run_bars, "Print bars as CSV, to see how a file is read"),
+    },
+    "Run live": {
+        "broker": Command(cluster.declare_broker, cluster.run_broker, "Run a local Kafka"),
+        "worker": Command(
+            streaming.declare_worker, streaming.run_worker, "Turn ticks into decisions and other records"
+        ),
+        "feed": Command(streaming.declare_feed, streaming.run_feed, "Send a file's ticks to the workers"),
+        "ingest": Command(streaming.declare_ingest, streaming.run_ingest, "Relay another topic's messages as ticks"),
+        "tail": Command(streaming.declare_tail, streaming.run_tail, "Print a topic's records as they come"),
+        "status": Command(streaming.declare_status, streaming.run_status, "Say whether the app is healthy"),
+    },
+    "Manage an app": {
+        "library": Command(libraries.declare_library, libraries.run_library, "Show, publish and roll back libraries"),
+        "series": Command(series.declare_series, series.run_series, "List, reset and delete series"),
+        "topics": Command(cluster.declare_topics, cluster.run_topics, "Plan, check, create or delete topics and ACLs"),
+        "export": Command(transfer.declare_export, transfer.run_export, "Back an app up to files"),
+        "import": Command(transfer.declare_import, transfer.run_import, "Restore an app from an export"),
+    },
 }
-"""In the order of `tercet --help`."""
+"""The commands, as `tercet --help` lists them."""
+COMMANDS = {name: command for section in _SECTIONS.values() for name, command in section.items()}
 
 
 class _ShowVersion(Action):
@@ -69,15 +93,25 @@ class _ShowVersion(Action):
         parser.exit()
 
 
+def _list_commands() -> str:
+    lines = ["Predict time series and find patterns in them, in files or live on Kafka."]
+    for heading, section in _SECTIONS.items():
+        lines += ["", f"{heading}:", *(f"  {name:11}{command.summary}" for name, command in section.items())]
+    return "\n".join(lines)
+
+
 def build_parser(names: Iterable[str] = COMMANDS) -> ArgumentParser:
     """Returns the parser of `tercet`, with the commands of these names."""
     parser = CommandParser(
         prog="tercet",
-        description="Calibrated decisions from time-series patterns, live on Kafka.",
-        epilog="Settings come from flags, then TERCET_* variables, then tercet.toml.",
+        usage="tercet [--version] COMMAND ...",
+        description=_list_commands(),
+        epilog="`tercet COMMAND --help` shows a command's main flags.\n"
+        "Settings come from flags, then TERCET_* variables, then tercet.toml.",
+        formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="Show the version.")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(prog="tercet", metavar="COMMAND", required=True, help=SUPPRESS)
     for name in names:
         command = COMMANDS[name]
         command.declare(add_command(subparsers, name, command.run, dest="run"))
@@ -93,7 +127,10 @@ def main(argv: list[str] | None = None) -> int:
     atexit.register(gc.freeze)
 
     named = [name for name in argv[:1] if name in COMMANDS]  # declaring the others' flags would waste time
-    arguments = build_parser(named or COMMANDS).parse_args(argv, Namespace(argv=argv))
+    parser = build_parser(named or COMMANDS)
+    if not argv:
+        parser.exit(2, parser.format_help())
+    arguments = parser.parse_args(argv, Namespace(argv=argv))
     set_up_logs(Logging(), timestamps=False)  # for an error in the settings, which say how to log
     try:
         return _run(arguments)

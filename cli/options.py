@@ -4,8 +4,9 @@ import logging
 import os
 import tomllib
 from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -14,14 +15,16 @@ from pydantic.fields import FieldInfo
 from ..schemas.errors import TercetError
 from ..schemas.settings import Options, SettingsGroup
 from ..schemas.settings.base import flag, refuse_unknown
-from ..schemas.settings.uses import SETTINGS, setting_names
+from ..schemas.settings.uses import ADVANCED, SETTINGS, TITLES, setting_names
 
 log = logging.getLogger(__name__)
 
 RunCommand = Callable[[Namespace, Options], int | None]
 """It may return an exit status."""
 
-FILE_HELP = "A table of any usual kind, a glob, or - for stdin."
+FILE_HELP = "CSV, Excel, Parquet or another table, a glob, or - for stdin."
+FILE_FLAGS = ("time", "value", "series", "timezone")
+"""The main settings of a command that reads files."""
 SETTINGS_FILE = Path("tercet.toml")
 
 # A script may hand every command the same flags, as tercet.toml hands them the same settings.
@@ -41,6 +44,17 @@ class CommandParser(ArgumentParser):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self.register("action", None, _StoreLast)
+
+
+class _ShowAllHelp(Action):
+    """Prints the help with the flags that `--help` leaves out. `const` has their help, by action."""
+
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
+        parser.usage = parser.format_usage().removeprefix("usage: ")  # it stays short
+        for action, text in self.const.items():
+            action.help = text
+        parser.print_help()
+        parser.exit()
 
 
 class _StoreLast(Action):
@@ -88,22 +102,40 @@ def add_command(
     return parser
 
 
-def add_settings(parser: ArgumentParser, *wanted: type[SettingsGroup] | str) -> None:
-    """Gives a command a flag for each of these settings, or for each in these groups."""
-    names = dict.fromkeys(setting_names(*wanted))
+def add_settings(parser: ArgumentParser, *wanted: type[SettingsGroup] | str, main: Sequence[str] = ()) -> None:
+    """Gives a command a flag for each of these settings, or for each in these groups.
+
+    `--help` shows those of `main`, and `--broker` and `--app`. `--help-all` shows the rest under their headings.
+    """
+    names = list(dict.fromkeys(setting_names(*wanted)))
     for name in _ACCEPTED_EVERYWHERE.difference(names):
         with suppress(ArgumentError):  # the command has its own flag of that name
             add_unused_flag(parser, flag(name))
+    shown = [*main, *(("broker", "app") if "broker" in names else ())]
+    for name in shown:
+        names.remove(name)
+        _add_setting(parser, name, _help_for(SETTINGS[name]))
+
+    section = cache(parser.add_argument_group)  # argparse prints none whose flags are all hidden
+    further_help = {}
     for name in names:
         field = SETTINGS[name]
-        if field.json_schema_extra == {"toml_only": True}:
-            continue
-        if field.annotation is bool:
-            parser.add_argument(flag(name), action=_StoreSwitch, help=_help_for(field))
-        else:
-            action = _JoinList if get_origin(field.annotation) is tuple else _StoreLast
-            metavar = name.split("_")[-1].upper()
-            parser.add_argument(flag(name), dest=name, action=action, metavar=metavar, help=_help_for(field))
+        if field.json_schema_extra != {"toml_only": True}:
+            action = _add_setting(section(TITLES[name]), name, SUPPRESS)
+            if name not in ADVANCED:
+                further_help[action] = _help_for(field)
+    if further_help:
+        text = f"Show {len(further_help)} more flags."
+        parser.add_argument("--help-all", action=_ShowAllHelp, nargs=0, const=further_help, default=SUPPRESS, help=text)
+
+
+def _add_setting(section: Any, name: str, help_text: str) -> Action:
+    annotation = SETTINGS[name].annotation
+    if annotation is bool:
+        return section.add_argument(flag(name), action=_StoreSwitch, help=help_text)
+    action = _JoinList if get_origin(annotation) is tuple else _StoreLast
+    metavar = name.split("_")[-1].upper()
+    return section.add_argument(flag(name), dest=name, action=action, metavar=metavar, help=help_text)
 
 
 def add_question_flag(parser: ArgumentParser) -> None:

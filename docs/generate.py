@@ -22,7 +22,7 @@ from tercet.schemas.export import ExportManifest
 from tercet.schemas.library import Library
 from tercet.schemas.records import Bar, Event, KnownValues, Outcome, Record
 from tercet.schemas.settings.base import flag
-from tercet.schemas.settings.uses import GROUPS, SETTINGS
+from tercet.schemas.settings.uses import ADVANCED, GROUPS, SETTINGS, TITLES
 from tercet.schemas.status import AppStatus
 from tercet.schemas.tasks import TASKS
 from tercet.schemas.ticks import MAX_ARRAY_TICKS, MAX_REJECT_BYTES, REJECTS_VERSION, KnownTick, RejectReason, Tick
@@ -32,6 +32,10 @@ from tercet.streams.ingest import metrics as relay_metrics
 from tercet.streams.worker import metrics
 
 NOTICE = "Generated from the code by `make docs`."
+ADVANCED_NOTE = (
+    "You should not need these, and no help lists them. They are parameters of [the method](../method.md), for "
+    "experiments, or Tercet sets them by itself."
+)
 CONTROL = [model for model in Record.__subclasses__() if getmodule(model) is control] + [Watch]
 JSON_SCHEMAS = {
     "ticks": Tick | KnownTick | list[Tick | KnownTick],
@@ -156,10 +160,16 @@ def binary_message(description):
 def settings_page():
     """Returns the page of settings, with a table for each group."""
     page = f"# Settings\n\n{NOTICE} A setting comes from its flag, else its variable, else `tercet.toml`, where\n"
-    page += "`--data-dir` is `data_dir`. `tercet COMMAND --help` lists those that a command takes.\n"
-    for group in GROUPS:
-        page += f"\n## {group.__name__}\n\n" + (f"{group.__doc__}\n\n" if group.__doc__ else "")
-        page += table(["flag", "variable", "default", "meaning"], map(setting_row, group.model_fields))
+    page += "`--data-dir` is `data_dir`. A command's `--help` shows its main flags, and `--help-all` the rest.\n"
+    sections = [
+        (TITLES[names[0]], group.__doc__, names)
+        for group in GROUPS
+        if (names := [name for name in group.model_fields if name not in ADVANCED])
+    ]
+    sections.append(("Advanced", ADVANCED_NOTE, ADVANCED))
+    for title, note, names in sections:
+        page += f"\n## {title}\n\n" + (f"{note}\n\n" if note else "")
+        page += table(["flag", "variable", "default", "meaning"], map(setting_row, names))
     return page
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from ... import miner
 from ...schemas.settings import Options, uses
 from ..console import print_note, print_records
-from ..options import FILE_HELP, add_settings
+from ..options import FILE_FLAGS, FILE_HELP, add_settings
 
 
 def declare_anomalies(parser: ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def declare_anomalies(parser: ArgumentParser) -> None:
         "--step", help="The length of a C bar. B is 4 of them, and A 16. By default, --layers or the files' own step."
     )
     parser.add_argument("--from", dest="since", metavar="TIME", help="Earlier ticks are only learnt from.")
-    add_settings(parser, *uses.FIND_ANOMALIES)
+    add_settings(parser, *uses.FIND_ANOMALIES, main=FILE_FLAGS)
 
 
 def run_anomalies(arguments: Namespace, options: Options) -> None:

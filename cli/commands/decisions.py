@@ -13,7 +13,7 @@ from ...schemas.settings.tasks import Watching
 from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from ...schemas.time import Span, parse_time
 from ..console import check_destination, print_note, print_records
-from ..options import FILE_HELP, add_settings
+from ..options import FILE_FLAGS, FILE_HELP, add_settings
 from ..ranks import add_ranks_flag, on_ranks, stopping_on_sigterm
 from .search import with_saved_watches
 
@@ -23,17 +23,18 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LIBRARY_HELP = "A file that `tercet mine` wrote. Repeat it for questions that were mined apart."
+_MINING_FLAGS = ("layers", "outcome", "horizon", "min_confidence", "channels", "forecasts", *FILE_FLAGS)
 
 
 def declare_mine(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="With none, the bars topic is mined.")
     parser.add_argument("--until", metavar="TIME", help="Mine only what was known at this time.")
-    parser.add_argument("--out", type=Path, default=Path("library.tercet"), help="Default: %(default)s.")
+    parser.add_argument("--out", type=Path, default=Path("library.tercet"), help="The library. Default: %(default)s.")
     parser.add_argument("--publish", action="store_true", help="Send it to the workers, unless theirs is better.")
     parser.add_argument("--force", action="store_true", help="Publish it even if theirs is better or has more.")
     parser.add_argument("--every", metavar="SPAN", help="Go on mining the bars topic this often. Files are its seed.")
     add_ranks_flag(parser)
-    add_settings(parser, *uses.MINE, Kafka, Logging)
+    add_settings(parser, *uses.MINE, Kafka, Logging, main=_MINING_FLAGS)
 
 
 def run_mine(arguments: Namespace, options: Options) -> None:
@@ -118,11 +119,11 @@ def declare_replay(parser: ArgumentParser) -> None:
     for topic in ("outcomes", *OPTIONAL_TASKS):
         help_text = f"Print what a worker would write to the {topic} topic, in place of the calls."
         other_topics.add_argument(f"--{topic}", dest="topic", action="store_const", const=topic, help=help_text)
-    add_settings(parser, *uses.REPLAY)
+    add_settings(parser, *uses.REPLAY, main=["question", "min_confidence"])
 
 
 def run_replay(arguments: Namespace, options: Options) -> None:
-    """Prints the decisions that a library makes on a file, as JSON Lines, with no broker."""
+    """Print the decisions that a library makes on a file, as JSON Lines, with no broker."""
     topic = arguments.topic or DECISIONS
     if arguments.all and arguments.topic:
         log.warning(f"--all has no effect with --{topic}.")
@@ -151,11 +152,11 @@ def declare_backtest(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="Print the findings as JSON.")
     add_ranks_flag(parser)
-    add_settings(parser, *uses.BACKTEST)
+    add_settings(parser, *uses.BACKTEST, main=_MINING_FLAGS)
 
 
 def run_backtest(arguments: Namespace, options: Options) -> None:
-    """Tests a question on a file by walking forward, beside simpler methods, and says whether it works."""
+    """Test a question on a file's later part, beside simpler methods, and say whether it works."""
     options = with_saved_watches(options)
     with on_ranks(arguments) as comm, comm.failing_together():
         if arguments.report:
@@ -186,7 +187,7 @@ def declare_explain(parser: ArgumentParser) -> None:
 
 
 def run_explain(arguments: Namespace, options: Options) -> None:
-    """Says why a decision, an anomaly or a match came about, from a file or from the topics."""
+    """Say why a decision, an anomaly or a match came about, from a file or from the topics."""
     is_match = bool(arguments.file) and "watches" in options.explicit and not arguments.library
     is_anomaly = bool(arguments.file) and not (arguments.library or is_match)
     if not (is_anomaly or is_match):

@@ -14,7 +14,7 @@ from ...schemas.settings.layout import MAX_KNOWN_NAMES
 from ...schemas.text import for_terminal
 from ...schemas.time import iso
 from ..console import print_note, print_records
-from ..options import FILE_HELP, SETTINGS_FILE, add_settings
+from ..options import FILE_FLAGS, FILE_HELP, SETTINGS_FILE, add_settings
 
 if TYPE_CHECKING:
     from ...readers.propose import Proposal
@@ -31,7 +31,7 @@ def declare_init(parser: ArgumentParser) -> None:
     parser.add_argument("--topic", help="Look at this topic's latest messages instead, for `tercet ingest`.")
     parser.add_argument("--where", action="append", metavar="FIELD=VALUE", help=Relay.model_fields["where"].description)
     parser.add_argument("--force", action="store_true", help=f"Replace an existing {SETTINGS_FILE}.")
-    add_settings(parser, *uses.PROPOSE, "holidays", *_TOPIC_SETTINGS)
+    add_settings(parser, *uses.PROPOSE, "holidays", *_TOPIC_SETTINGS, main=FILE_FLAGS)
 
 
 def run_init(arguments: Namespace, options: Options) -> None:
@@ -147,7 +147,7 @@ def _toml_entry(name: str, value: Any, comment: str | None, commented_out: bool 
 def declare_bars(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help=FILE_HELP)
     parser.add_argument("--step", help="The length of a bar, as in 15m or 1d. By default, the C of --layers.")
-    add_settings(parser, *uses.BARS, Kafka)
+    add_settings(parser, *uses.BARS, Kafka, main=FILE_FLAGS)
 
 
 def run_bars(arguments: Namespace, options: Options) -> None:

@@ -12,7 +12,7 @@ from ...schemas.settings import Kafka, Options, uses
 from ...schemas.settings.tasks import Watching
 from ...schemas.watches import WATCH_NAME
 from ..console import check_destination, print_note, print_records
-from ..options import FILE_HELP, add_command, add_settings
+from ..options import FILE_FLAGS, FILE_HELP, add_command, add_settings
 
 if TYPE_CHECKING:
     from ...miner.searching import SearchSource
@@ -40,7 +40,6 @@ def _add_example_flags(parser: ArgumentParser, is_needed: bool, within_help: str
     parser.add_argument("--warp", metavar="SHARE", help="How far a bar may shift, of the length. Default: 0.1.")
     parser.add_argument("--among", metavar="GLOB", help="Only these series.")
     parser.add_argument("--within", metavar="DISTANCE", help=within_help)
-    add_settings(parser, *uses.SEARCH, Kafka)
 
 
 def _read_source(arguments: Namespace, options: Options) -> "SearchSource":
@@ -79,6 +78,7 @@ def declare_search(parser: ArgumentParser) -> None:
     parser.add_argument("--top", metavar="K", help="How many matches to find. Default: 10.")
     parser.add_argument("--ahead", metavar="BARS", help="How much of what followed. Default: the example's length.")
     parser.add_argument("--picture", type=Path, metavar="FILE", help="Draw them over the example, as PNG, SVG or PDF.")
+    add_settings(parser, *uses.SEARCH, Kafka, main=FILE_FLAGS)
 
 
 def run_search(arguments: Namespace, options: Options) -> None:
@@ -108,6 +108,7 @@ def declare_watch(parser: ArgumentParser) -> None:
     instead = add.add_mutually_exclusive_group()
     instead.add_argument("--dry-run", action="store_true", help="Only show how often it would have fired.")
     instead.add_argument("--out", type=Path, metavar="WATCH", help="Write it to a file, and not to the workers.")
+    add_settings(add, *uses.SEARCH, Kafka, main=FILE_FLAGS)
 
     listing = add_command(actions, "list", _list)
     listing.add_argument("--json", action="store_true", help="Print JSON Lines, which --watches can read.")
@@ -119,7 +120,7 @@ def declare_watch(parser: ArgumentParser) -> None:
 
     replay = add_command(actions, "replay", _replay)
     replay.add_argument("files", nargs="*", type=Path, metavar="FILE", help=_FILES_HELP)
-    add_settings(replay, *uses.FIND_MATCHES, "watches", Kafka)
+    add_settings(replay, *uses.FIND_MATCHES, "watches", Kafka, main=["watches"])
 
 
 def run_watch(arguments: Namespace, options: Options) -> None:

@@ -24,7 +24,7 @@ from ...schemas.settings import (
 from ...schemas.time import DAY_US, Span, parse_time
 from ...schemas.topics import POSITIONS, TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, print_records, progress_if_slow
-from ..options import FILE_HELP, add_question_flag, add_settings, add_yes_flag
+from ..options import FILE_FLAGS, FILE_HELP, add_question_flag, add_settings, add_yes_flag
 
 _EXIT_HELP = "Stop at the end of what the topic already holds."
 _UNHEALTHY = 3  # the exit status, as 1 is that of an error and 2 that of a wrong command line
@@ -33,7 +33,8 @@ _RELAY_RUNNING = ("stall_timeout", "metrics_port", "metrics_host")
 
 def declare_worker(parser: ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="Write abstentions too.")
-    add_settings(parser, Kafka, Running, TaskSwitches, *uses.STANDALONE_GROUPS, Arrival, Layout, Logging)
+    main = ["anomalies", "layers", "lateness", "data_dir", "metrics_port"]
+    add_settings(parser, Kafka, Running, TaskSwitches, *uses.STANDALONE_GROUPS, Arrival, Layout, Logging, main=main)
 
 
 def run_worker(arguments: Namespace, options: Options) -> None:
@@ -62,7 +63,7 @@ def declare_feed(parser: ArgumentParser) -> None:
         "--prune", action="store_true", help="With --replace, also remove stored bars that lie in the file's gaps."
     )
     add_yes_flag(parser)
-    add_settings(parser, Kafka, Columns, Feed, "events", "max_ahead")
+    add_settings(parser, Kafka, Columns, Feed, "events", "max_ahead", main=FILE_FLAGS)
 
 
 def run_feed(arguments: Namespace, options: Options) -> None:
@@ -146,9 +147,8 @@ def declare_ingest(parser: ArgumentParser) -> None:
         "--from", dest="from_time", metavar="TIME", help="On the first run, start at this Kafka timestamp."
     )
     parser.add_argument("--exit", action="store_true", help=_EXIT_HELP)
-    add_settings(
-        parser, Feed, "channel_fields", "merge", "time_unit", "relay", Encoding, Kafka, Source, *_RELAY_RUNNING, Logging
-    )
+    relay = ("channel_fields", "merge", "time_unit", "relay")
+    add_settings(parser, Feed, *relay, Encoding, Kafka, Source, *_RELAY_RUNNING, Logging, main=["format", "registry"])
 
 
 def run_ingest(arguments: Namespace, options: Options) -> None:
@@ -263,7 +263,7 @@ def declare_demo(parser: ArgumentParser) -> None:
 
 
 def run_demo(arguments: Namespace, options: Options) -> None:
-    """Runs the whole loop on real traffic counts and a local Kafka, and scores the decisions."""
+    """Run the whole loop on real traffic counts and a local Kafka, and score the decisions."""
     from ..services import demo
 
     demo.run_demo(with_site=arguments.ui)

@@ -6,7 +6,7 @@ from pathlib import Path
 from ... import miner
 from ...schemas.settings import Options, uses
 from ..console import check_destination, print_note, print_records
-from ..options import FILE_HELP, add_command, add_settings, add_unused_flag
+from ..options import FILE_FLAGS, FILE_HELP, add_command, add_settings, add_unused_flag
 from ..ranks import add_ranks_flag, on_ranks
 
 _REGIME_FILE_HELP = "Windows in a UCR or UEA file (.ts or .tsv), or a series with a label column."
@@ -22,7 +22,7 @@ def declare_forecast(parser: ArgumentParser) -> None:
         help="Fit before this time, and forecast each bar from it on. Without it, only what follows the file.",
     )
     add_ranks_flag(parser)
-    add_settings(parser, *uses.FORECAST)
+    add_settings(parser, *uses.FORECAST, main=["steps", "forecast_of", "coverage", "known", "holidays", *FILE_FLAGS])
 
 
 def run_forecast(arguments: Namespace, options: Options) -> None:
@@ -47,7 +47,7 @@ def declare_regimes(parser: ArgumentParser) -> None:
     fit.add_argument("--step", help="The length of a series' bars. By default, the usual time between its ticks.")
     fit.add_argument("--until", metavar="TIME", help="Learn only from what was known at this time.")
     add_ranks_flag(fit)
-    add_settings(fit, *uses.FIT_REGIMES)
+    add_settings(fit, *uses.FIT_REGIMES, main=["label", "regime_window", "channels", *FILE_FLAGS])
 
     classify = add_command(actions, "classify", _classify_regimes)
     classify.add_argument(
@@ -96,11 +96,11 @@ def declare_scenes(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILE_HELP)
     parser.add_argument("--step", help="The length of a bar, as in 1h or 1mo.")
     parser.add_argument("--report", type=Path, metavar="HTML", help="Write a page with a picture of each pattern.")
-    add_settings(parser, *uses.FIND_SCENES)
+    add_settings(parser, *uses.FIND_SCENES, main=["channels", "scene_troughs", "scene_reach", "patterns", "timezone"])
 
 
 def run_scenes(arguments: Namespace, options: Options) -> None:
-    """Prints the events that ran across a file's channels, as JSON Lines, and sorts them into patterns."""
+    """Print the events that ran across a file's channels, as JSON Lines, and sort them into patterns."""
     if arguments.report:
         check_destination(arguments.report, arguments.files)
     result = miner.find_scenes(arguments.files, step=arguments.step, command_options=options)

@@ -27,7 +27,7 @@ def run_export(arguments: Namespace, options: Options) -> None:
 def declare_import(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="A folder that `tercet export` wrote.")
     parser.epilog = "--app and --partitions default to those of the export. --channels adds channels to its bars."
-    add_settings(parser, Kafka, "channels")
+    add_settings(parser, Kafka, "channels", main=["partitions", "channels"])
 
 
 def run_import(arguments: Namespace, options: Options) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka, Logging, Options, uses
 from ..console import print_note
-from ..options import FILE_HELP, add_settings
+from ..options import FILE_FLAGS, FILE_HELP, add_settings
 
 if TYPE_CHECKING:
     from ..ui.source import Source
@@ -29,7 +29,7 @@ def declare_ui(parser: ArgumentParser) -> None:
         "--host", default="127.0.0.1", help="Default: %(default)s. Any but loopback needs the token TERCET_UI_TOKEN."
     )
     parser.add_argument("--url", help="The address that people open, if a proxy or another name leads here.")
-    add_settings(parser, *uses.BARS, "events", "watches", Kafka, Logging)
+    add_settings(parser, *uses.BARS, "events", "watches", Kafka, Logging, main=FILE_FLAGS)
 
 
 def run_ui(arguments: Namespace, options: Options) -> None:

@@ -157,7 +157,7 @@ class Layout(Feed):
     """Everything that shapes a series' state. A library can replace another of the same layout without a warm-up."""
 
     layers: Layers
-    """The A, B and C granularities, as in `6d,1d,2h`. Units: ms s m h d w mo y. `6d+3d` gives a layer two."""
+    """Three bar lengths, A,B,C, as in `6d,1d,2h`. A decision is made as each B bar ends. Units: ms s m h d w mo y."""
     session_start: time = time(0)
     """The local time at which a day begins, as in `17:00`."""
     max_gap: Span | None = None

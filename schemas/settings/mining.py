@@ -116,7 +116,7 @@ class Question(SettingsGroup):
     horizon: int = Field(1, ge=1, le=1000)
     """How many B bars ahead a decision looks."""
     outcome: OutcomeSpec = OutcomeSpec()
-    """`direction`, `bands:-1%,1%`, `rises_above:L`, `falls_below:L`, `above:L` or `below:L`. L is as `40` or `p90`."""
+    """What to predict: `direction`, `rises_above:40`, `falls_below:p10`, `above:40`, `below:40` or `bands:-1%,1%`."""
     min_move: Amount = Amount(0.0)
     """A smaller move is `flat`: a number, or a percentage as in `0.1%`."""
     entry: Literal["last", "next"] = "last"

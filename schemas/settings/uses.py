@@ -48,6 +48,31 @@ def setting_names(*items: type[SettingsGroup] | str) -> tuple[str, ...]:
     return tuple(name for item in items for name in ([item] if isinstance(item, str) else item.model_fields))
 
 
+ADVANCED = setting_names(
+    *("points", "trail", "extremes", "matches", "evict_after"),
+    *("rule", "window", "clusters", "motifs", "residual_share", "residual_size", "prefix_share"),
+    *("theme_rate", "theme_count", "theme_share", "false_discovery_rate", "episodes", "examples"),
+    *("forecast_models", Evolution, "regime_members", "regime_samples", "scene_segments"),
+)
+"""The methods' own parameters, and what Tercet sets by itself. They work like any other, but no help lists them."""
+
+_TITLES: dict[type[SettingsGroup], str] = {
+    Columns: "Reading files",
+    Extras: "Events and attributes",
+    Layout: "Bars and windows",
+    Arrival: "Late and early ticks",
+    TaskSwitches: "Tasks of a library",
+    StandaloneSwitches: "Tasks with no library",
+    Forecasting: "Forecasts",
+    Watching: "Watches",
+    Testing: "Backtests",
+    Running: "Running a process",
+    Encoding: "Message formats",
+    Source: "A source on another cluster",
+}
+TITLES = {name: _TITLES.get(group, group.__name__) for group in GROUPS for name in group.model_fields}
+"""The heading under which the help and the reference list each setting."""
+
 PROPOSE = setting_names(Columns, Feed)
 BARS = setting_names(*PROPOSE, "layers", "session_start", "holidays")
 MINE = setting_names(Columns, Layout, Extras, Question, Questions, Mining, Period, *TASK_GROUPS, Watching)

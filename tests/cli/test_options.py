@@ -1,5 +1,6 @@
 """No option is silently ignored, by a command or by a Python function."""
 
+import re
 from argparse import ArgumentError, Namespace, _SubParsersAction
 
 import numpy as np
@@ -8,10 +9,12 @@ import synthetic
 from mined import later, run, wave_library
 
 from tercet import miner
-from tercet.cli.main import build_parser
+from tercet.cli.main import COMMANDS, build_parser
 from tercet.miner.job import MiningJob
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Options
+from tercet.schemas.settings.base import flag
+from tercet.schemas.settings.uses import ADVANCED
 
 TICKS = later(synthetic.wave(400, seed=1))
 
@@ -22,6 +25,31 @@ def parsers(parser):
         if isinstance(action, _SubParsersAction):
             for subparser in action.choices.values():
                 yield from parsers(subparser)
+
+
+def flags_in_help(parser, option, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        parser.parse_args([option])
+    return set(re.findall(r"^  (--[a-z-]+)", capsys.readouterr().out, re.M))
+
+
+def test_help_is_short_and_help_all_lacks_only_the_advanced_settings(capsys):
+    advanced = set(map(flag, ADVANCED))
+    for parser in parsers(build_parser()):
+        used = {
+            each.option_strings[0] for each in parser._actions if each.option_strings and each.dest != "unused_flags"
+        }
+        main_flags = flags_in_help(parser, "--help", capsys)
+        assert len(main_flags) <= 20, parser.prog
+        shown = flags_in_help(parser, "--help-all", capsys) if "--help-all" in used else main_flags
+        assert shown == used - advanced - {"-h"}, parser.prog
+    assert build_parser().parse_args(["mine", "--gep-runs", "2"]).gep_runs == "2"
+
+
+def test_no_command_at_all_lists_them(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(capsys)
+    assert re.findall(r"^  (\w+) ", capsys.readouterr().err, re.M) == list(COMMANDS)
 
 
 def test_no_repeated_flag_silently_loses_a_value():
