@@ -13,8 +13,18 @@ from one_core import timed
 from tercet.models.dtw import distances
 
 TARGET = 20 if "NUMBA_CPU_NAME" in os.environ else 40  # AVX2 has vectors of half the width
-QUERIES = 64
-SHAPES = [(16, 2, 8192), (24, 3, 8192), (32, 4, 8192), (64, 6, 4096), (128, 13, 1024), (256, 26, 512)]
+# Length, radius, queries and candidates. The first five are what libraries use.
+SHAPES = [
+    (8, 1, 256, 4096),
+    (12, 1, 200, 2000),
+    (16, 2, 256, 4096),
+    (19, 2, 200, 2000),
+    (24, 3, 256, 4096),
+    (32, 4, 64, 4096),
+    (64, 6, 64, 2048),
+    (128, 13, 64, 512),
+    (256, 26, 32, 256),
+]
 
 
 def random_walks(count: int, length: int, channels: int = 1) -> np.ndarray:
@@ -27,22 +37,27 @@ def appliance_power(count: int, length: int) -> np.ndarray:
     return windows[np.random.default_rng(length).choice(len(windows), count, replace=False), :, None]
 
 
-def dtaidistance(windows: np.ndarray, radius: int) -> np.ndarray:
-    block = ((0, QUERIES), (QUERIES, len(windows)))
+def rare_counts(count: int, length: int) -> np.ndarray:
+    """Mostly zeros, so that many pairs are equal."""
+    return np.random.default_rng(length).poisson(0.05, (count, length, 1)).astype(np.float64)
+
+
+def dtaidistance(windows: np.ndarray, queries: int, radius: int) -> np.ndarray:
+    block = ((0, queries), (queries, len(windows)))
     matrix, series = (dtw, windows[:, :, 0]) if windows.shape[2] == 1 else (dtw_ndim, windows)
     # Its window counts the diagonal too.
     found = matrix.distance_matrix(series, window=radius + 1, block=block, compact=True, parallel=False, use_c=True)
-    return np.asarray(found).reshape(QUERIES, -1)
+    return np.asarray(found).reshape(queries, -1)
 
 
-def compare(name: str, windows: np.ndarray, radius: int) -> float:
-    ours = partial(distances, windows[:QUERIES], windows[QUERIES:], radius)
+def compare(name: str, windows: np.ndarray, queries: int, radius: int) -> float:
+    ours = partial(distances, windows[:queries], windows[queries:], radius)
     ours()
     our_seconds, found = timed(ours, repeats=5)
-    their_seconds, expected = timed(partial(dtaidistance, windows, radius), repeats=2)
+    their_seconds, expected = timed(partial(dtaidistance, windows, queries, radius), repeats=2)
     np.testing.assert_allclose(found, expected, rtol=1e-4)
     print(
-        f"| {name} | {windows.shape[1]} | {radius} | {QUERIES} x {len(windows) - QUERIES} | {our_seconds * 1e3:.1f} "
+        f"| {name} | {windows.shape[1]} | {radius} | {queries} x {len(windows) - queries} | {our_seconds * 1e3:.2f} "
         f"| {their_seconds * 1e3:.0f} | {their_seconds / our_seconds:.0f} |",
         flush=True,
     )
@@ -56,11 +71,12 @@ def main() -> None:
         "random walks": random_walks,
         "random walks, 3 channels": partial(random_walks, channels=3),
         "appliance power": appliance_power,
+        "rare counts": rare_counts,
     }
     ratios = [
-        compare(name, source(QUERIES + candidates, length), radius)
+        compare(name, source(queries + candidates, length), queries, radius)
         for name, source in sources.items()
-        for length, radius, candidates in SHAPES
+        for length, radius, queries, candidates in SHAPES
     ]
     if min(ratios) < TARGET:
         sys.exit(f"The smallest lead, {min(ratios):.0f} times, is under the target of {TARGET}.")

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from ..jit import compiled, compiled_with
 from .simd import LANES, address, aligned_floats, warp_block
 
-# Up to these, each radius and channel count gets code of its own. A wider band spills out of the registers.
-_LARGEST_FIXED_RADIUS = 3
+# Up to these, each radius and channel count gets code of its own. A wider band fits no CPU's registers.
+_LARGEST_FIXED_RADIUS = 13
 _MOST_FIXED_CHANNELS = 8
 
 _FULL_LENGTH = np.empty(0, np.intp)  # passed for `lengths` when every query has its full length

@@ -15,8 +15,6 @@ from numba.core import cgutils
 LANES = 64  # four AVX-512 registers: enough independent work to hide the latency of a cell
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_BITS = ir.VectorType(ir.IntType(32), LANES)
-_INFINITY = FLOATS([np.inf] * LANES)
 ZERO = FLOATS([0.0] * LANES)
 _index = cgutils.intp_t  # makes an integer constant
 
@@ -30,40 +28,70 @@ def aligned_floats(count: int) -> np.ndarray:
     return spare[skip : skip + count]
 
 
-def broadcast(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+def broadcast(builder: ir.IRBuilder, value: ir.Value, lanes: int = LANES) -> ir.Value:
     """Emits a vector with `value` in every lane."""
-    return builder.shuffle_vector(builder.insert_element(ZERO, value, _index(0)), ZERO, _BITS(None))
+    zero = ir.VectorType(ir.FloatType(), lanes)(None)
+    first_lane = ir.VectorType(ir.IntType(32), lanes)(None)
+    return builder.shuffle_vector(builder.insert_element(zero, value, _index(0)), zero, first_lane)
+
+
+def _lanes_in_registers(context: Any, radius: int, has_one_channel: bool) -> int:
+    """The most lanes for which the band fits the registers of the processor that is compiled for. 0 if none do."""
+    has_avx512 = "+avx512f" in context.codegen().magic_tuple()[2]
+    registers, lanes_each = (32, 16) if has_avx512 else (16, 8)
+    spare = 2 if has_one_channel else 5  # for the query's values, and a cell's cost
+    lanes = LANES
+    while lanes >= lanes_each:
+        if lanes // lanes_each * (2 * radius + 1) + spare <= registers:
+            return lanes
+        lanes //= 2
+    return 0
 
 
 class _Recurrence:
     """Emits the LLVM code that computes DTW between one query and one block of candidates.
 
-    The query has `rows` points. The block has `columns` points, and is laid out [time][channel][lane]. Only one row of
-    the band is kept. Its slot k holds column `row - lag + k`, so the slot's old value is the cell's diagonal neighbour,
-    and the next slot's is the one above. If `channels` is a Python int, the loop over channels is unrolled.
+    The query has `rows` points. The block has `columns` points, and is laid out [time][channel][lane]. Only the latest
+    cell of each diagonal in the band is kept, in a slot. So a slot's old value is a cell's diagonal neighbour, the next
+    slot has the one above, and the slot before has the left one. If `channels` is a Python int, the loop over channels
+    is unrolled.
     """
 
-    def __init__(self, builder: ir.IRBuilder, query: ir.Value, block: ir.Value, channels: int | ir.Value) -> None:
+    def __init__(
+        self, builder: ir.IRBuilder, query: ir.Value, block: ir.Value, channels: int | ir.Value, lanes: int
+    ) -> None:
+        """`block` points at the first of the `lanes` lanes that are computed."""
         self.builder = builder
         self.query = query
         self.block = block
         self.channels = channels
-        self.left = cgutils.alloca_once(builder, FLOATS)
-        self.cost = cgutils.alloca_once(builder, FLOATS)
+        self.lanes = lanes
+        self.floats = ir.VectorType(ir.FloatType(), lanes)
+        self.zero = self.floats(None)
+        self.infinity = self.floats([np.inf] * lanes)
+        self.left = cgutils.alloca_once(builder, self.floats)
+        self.cost = cgutils.alloca_once(builder, self.floats)
 
     def in_registers(self, length: ir.Value, radius: int) -> ir.Value:
-        """Emits the form for equal lengths and a radius known at compile time, which keeps the band in registers."""
+        """Emits the form for equal lengths and a radius known at compile time, which keeps the band in registers.
+
+        Each step advances the even diagonals and then the odd ones. Cells of one parity do not wait for each other.
+        """
         builder = self.builder
-        band = [cgutils.alloca_once(builder, FLOATS) for _ in range(2 * radius + 2)]
+        band = [cgutils.alloca_once(builder, self.floats) for _ in range(2 * radius + 1)]
         for slot, cell in enumerate(band):
-            builder.store(ZERO if slot == radius else _INFINITY, cell)
-        with cgutils.for_range(builder, length) as row:
-            for slot in range(2 * radius + 1):
-                column = builder.add(row.index, _index(slot - radius))
-                # Unsigned, so that a negative column is out of range too.
-                with builder.if_then(builder.icmp_unsigned("<", column, length), likely=True):
-                    neighbours = band[slot : min(slot + 2, 2 * radius + 1)] + band[max(slot - 1, 0) : slot]
-                    builder.store(self._cell(row.index, column, neighbours), band[slot])
+            builder.store(self.zero if slot == radius else self.infinity, cell)
+        with cgutils.for_range(builder, length) as step:
+            for offset in sorted(range(-radius, radius + 1), key=lambda offset: offset % 2):
+                slot = radius + offset
+                place = builder.sub(step.index, _index(abs(offset) // 2))
+                cells = builder.sub(length, self._smaller(length, _index(abs(offset))))
+                # Unsigned, so that a negative place is out of range too.
+                with builder.if_then(builder.icmp_unsigned("<", place, cells), likely=True):
+                    row = builder.add(place, _index(max(-offset, 0)))
+                    column = builder.add(place, _index(max(offset, 0)))
+                    neighbours = band[slot : slot + 2] + band[max(slot - 1, 0) : slot]
+                    builder.store(self._cell(row, column, neighbours), band[slot])
         return builder.load(band[radius])
 
     def in_memory(self, rows: ir.Value, columns: ir.Value, radius: ir.Value, band: ir.Value) -> ir.Value:
@@ -74,13 +102,13 @@ class _Recurrence:
         lead = builder.add(lag, surplus)
         width = builder.add(builder.add(lag, lead), _index(1))
         with cgutils.for_range(builder, builder.add(width, _index(1))) as slot:
-            builder.store(_INFINITY, builder.gep(band, [slot.index]), align=4)
-        builder.store(ZERO, builder.gep(band, [lag]), align=4)
+            builder.store(self.infinity, builder.gep(band, [slot.index]), align=4)
+        builder.store(self.zero, builder.gep(band, [lag]), align=4)
         with cgutils.for_range(builder, rows) as row:
             shift = builder.sub(row.index, lag)
             first = builder.neg(self._smaller(shift, _index(0)))
             stop = self._smaller(width, builder.sub(columns, shift))
-            builder.store(_INFINITY, self.left)
+            builder.store(self.infinity, self.left)
             with cgutils.for_range(builder, stop, start=first) as slot:
                 diagonal = builder.gep(band, [slot.index])
                 neighbours = [diagonal, builder.gep(diagonal, [_index(1)]), self.left]
@@ -93,10 +121,11 @@ class _Recurrence:
         """Emits one cell: the squared distance between its two points, plus the least of its neighbours."""
         builder = self.builder
         # Costs are never negative, so their bits sort as they do, and more CPU ports compare integers than floats.
-        best, *others = (builder.bitcast(builder.load(neighbour, align=4), _BITS) for neighbour in neighbours)
+        bits = ir.VectorType(ir.IntType(32), self.lanes)
+        best, *others = (builder.bitcast(builder.load(neighbour, align=4), bits) for neighbour in neighbours)
         for other in others:
             best = self._smaller(best, other)
-        best = builder.bitcast(best, FLOATS)
+        best = builder.bitcast(best, self.floats)
         difference = self._difference(row, column, _index(0))
         if isinstance(self.channels, int) and self.channels == 1:
             return self._add_square(difference, best)
@@ -122,17 +151,18 @@ class _Recurrence:
         builder = self.builder
         stride = _index(self.channels) if isinstance(self.channels, int) else self.channels
 
-        def load(values: ir.Value, time: ir.Value) -> ir.Value:
-            return builder.load(builder.gep(values, [builder.add(builder.mul(time, stride), channel)]), align=4)
+        def load(values: ir.Value, time: ir.Value, spacing: int) -> ir.Value:
+            position = builder.add(builder.mul(time, stride), channel)
+            return builder.load(builder.gep(values, [builder.mul(position, _index(spacing))]), align=4)
 
-        query_value = load(self.query, row)
-        candidate_values = load(self.block, column)
-        return builder.fsub(broadcast(builder, query_value), candidate_values)
+        query_value = load(self.query, row, 1)
+        candidate_values = load(self.block, column, LANES // self.lanes)
+        return builder.fsub(broadcast(builder, query_value, self.lanes), candidate_values)
 
     def _add_square(self, difference: ir.Value, total: ir.Value) -> ir.Value:
         # The multiply-add is fused here, and not left to the optimiser, so that both forms give the same bits.
-        signature = ir.FunctionType(FLOATS, [FLOATS] * 3)
-        fused = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.fmuladd.v{LANES}f32")
+        signature = ir.FunctionType(self.floats, [self.floats] * 3)
+        fused = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.fmuladd.v{self.lanes}f32")
         return self.builder.call(fused, [difference, difference, total])
 
     def _smaller(self, one: ir.Value, other: ir.Value) -> ir.Value:
@@ -171,15 +201,19 @@ def warp_block(
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         query, block, sizes, band, out, *_ = arguments
         query = builder.inttoptr(query, ir.FloatType().as_pointer())
-        block = builder.inttoptr(block, FLOATS.as_pointer())
-        band = builder.inttoptr(band, FLOATS.as_pointer())
-        out = builder.inttoptr(out, FLOATS.as_pointer())
+        lanes_in_registers = len(fixed_radius) and _lanes_in_registers(
+            context, len(fixed_radius), len(fixed_channels) == 1
+        )
+        lanes = lanes_in_registers or LANES
+        pointer = ir.VectorType(ir.FloatType(), lanes).as_pointer()
         rows, columns, channels, radius = cgutils.unpack_tuple(builder, sizes)
-        recurrence = _Recurrence(builder, query, block, len(fixed_channels) or channels)
-        if len(fixed_radius):
-            result = recurrence.in_registers(rows, len(fixed_radius))
-        else:
-            result = recurrence.in_memory(rows, columns, radius, band)
-        builder.store(result, out, align=4)
+        with cgutils.for_range(builder, _index(LANES // lanes)) as part:
+            candidates = builder.gep(builder.inttoptr(block, pointer), [part.index])
+            recurrence = _Recurrence(builder, query, candidates, len(fixed_channels) or channels, lanes)
+            if lanes_in_registers:
+                result = recurrence.in_registers(rows, len(fixed_radius))
+            else:
+                result = recurrence.in_memory(rows, columns, radius, builder.inttoptr(band, pointer))
+            builder.store(result, builder.gep(builder.inttoptr(out, pointer), [part.index]), align=4)
 
     return types.void(query, block, sizes, band, out, fixed_radius, fixed_channels), emit

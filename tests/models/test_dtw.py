@@ -71,6 +71,23 @@ def test_detail_too_fine_for_float32_is_kept(distort, columns):
     np.testing.assert_allclose(distances(queries, candidates, 2), expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("step", [1, 0.1, 1e-300])
+@pytest.mark.parametrize("detail", [0, 1e-12, 1e-40])
+def test_repeated_windows_are_told_from_nearly_repeated_ones(step, detail):
+    values = np.random.default_rng(0).poisson(0.1, (90, 5, 2)) * np.float64(step)
+    values[::7, 2, 1] += detail * step
+    expected = np.sqrt(squared_matrix(values[:20] / step, values / step, 1)) * step
+    assert (expected == 0).sum() > len(values)
+    np.testing.assert_allclose(distances(values[:20], values, 1), expected, rtol=1e-4, atol=1e-320)
+
+
+def test_the_widest_band_in_registers_equals_the_twin():
+    queries = walks(1, 2, 16)
+    candidates = walks(2, 67, 16)
+    expected = squared_matrix(queries, candidates, 13)
+    np.testing.assert_allclose(distances(queries, candidates, 13) ** 2, expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float16, np.float32, ">f8"])
 def test_any_real_type_and_memory_order_will_do(dtype):
     values = np.asfortranarray(np.random.default_rng(0).integers(0, 4, (6, 14, 3)).astype(dtype))[::-1, ::2]

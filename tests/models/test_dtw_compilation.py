@@ -45,5 +45,6 @@ def test_older_cpus_agree(cpu, on_this_cpu):
     if cpu == "haswell" and not get_host_cpu_features().get("avx2"):
         pytest.skip("this machine cannot run AVX2")
     matrix, centres, _ = run_child(NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="")
-    np.testing.assert_allclose(matrix, on_this_cpu[0], rtol=1e-5)
+    # Vector width changes no bit. Only a processor that cannot fuse a multiply with an add rounds otherwise.
+    np.testing.assert_allclose(matrix, on_this_cpu[0], rtol=1e-5 if cpu == "generic" else 0)
     np.testing.assert_allclose(centres, on_this_cpu[1], atol=1e-4)
