@@ -159,7 +159,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A new relay has read messages, and found no tick in them.
+          summary: A relay reads messages, and finds no tick in them.
           runbook: docs/runbook.md#tercetrelayfindsnoticks
           page: http://127.0.0.1:8050/
 

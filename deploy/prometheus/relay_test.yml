@@ -137,7 +137,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: tercet, relay: trades, severity: warning}
             exp_annotations: &findsnoticks
-              summary: A new relay has read messages, and found no tick in them.
+              summary: A relay reads messages, and finds no tick in them.
               runbook: docs/runbook.md#tercetrelayfindsnoticks
               page: http://127.0.0.1:8050/
       - {alertname: TercetRelayStalled, eval_time: 20m, exp_alerts: []}

@@ -147,14 +147,5 @@ class PartitionMerger:
         return ticks[order]
 
 
-def warm_up_merger() -> None:
-    """Compiles the merge kernels. On a first run that takes a while, which the watchdog must not see as a stall."""
-    numbers = np.zeros(1, np.int64)
-    texts = np.array([b""], object)
-    merger = PartitionMerger([0])
-    merger.buffers[0].add(RelayedTicks(numbers, numbers, numbers, numbers, texts, texts), [], 1, is_at_end=True)
-    merger.take(1)
-
-
 def _size_bytes(rejects: list[RejectedMessage]) -> int:
     return sum(len(reject.message) + _REJECT_OVERHEAD_BYTES for reject in rejects)

@@ -34,7 +34,7 @@ WAITING_FOR_REGISTRY = Gauge(
 )
 WAITING_FOR_TICKS = Gauge(
     "tercet_relay_waiting_for_ticks",
-    "1 while a new relay has read messages but found no tick, and so commits nothing.",
+    "1 while a new relay has found no tick in its messages, or their schema has lost the value's field.",
     ["relay"],
 )
 
@@ -69,7 +69,6 @@ class RelayMetrics:
             SKIPPED.labels(self._relay, _SKIP_REASONS[reason]).inc(total - self._skipped[reason])
             self._skipped[reason] = total
         LAST_COMMIT.labels(self._relay).set_to_current_time()
-        self.set_waiting_for_ticks(False)
 
     def count_lost(self, offsets: int) -> None:
         LOST.labels(self._relay).inc(offsets)

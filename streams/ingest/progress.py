@@ -29,15 +29,19 @@ class RelayProgress:
         self._registry_warned_at: float | None = None
         self.ticks_found = 0
         self.ticks_relayed = 0
+        self._valueless_at_last_tick = 0
         self._rejected = Counter[str]()
         self._warned_of: set[str] = set()
         self._unread: dict[int, int] = {}
         self._quiet_since = time.monotonic()
 
     @property
-    def has_left_out(self) -> bool:
-        """Whether any message has been skipped or rejected."""
-        return bool(self._rejected or self._extractor.skipped.total())
+    def is_waiting_for_ticks(self) -> bool:
+        """Whether a new relay has left out every message, or a schema without the value has replaced the ticks."""
+        skipped = self._extractor.skipped
+        if not (self.has_committed or self.ticks_found):
+            return bool(self._rejected or skipped.total())
+        return self._translator.has_valueless_schema and skipped[VALUELESS] > self._valueless_at_last_tick
 
     def warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned_of:
@@ -47,6 +51,8 @@ class RelayProgress:
     def record_fetch(self, partition: int, ticks: int, rejects: list[RejectedMessage], unread: int) -> None:
         """Counts a fetch. Logs progress while there is a backlog, and the first reject of each reason."""
         self.ticks_found += ticks
+        if ticks:
+            self._valueless_at_last_tick = self._extractor.skipped[VALUELESS]
         self._unread[partition] = max(unread, 0)
         now = time.monotonic()
         if not any(self._unread.values()):

@@ -20,14 +20,14 @@ from ...schemas.ticks import DEFAULT_SERIES, reject_record
 from ...schemas.topics import POSITIONS
 from ..endpoints import serve
 from ..kafka.admin import Cluster, connect, require_acls
-from ..kafka.batches import KEY_END, KEY_START, Messages
+from ..kafka.batches import KEY_END, KEY_START, Messages, unpack_batches
 from ..kafka.fetch import Fetcher, FetchResult, TransactionBudget
 from ..kafka.produce import send_batches, transactional_producer
 from ..watchdog import Watchdog
 from .decoders import RegistryUnavailable
 from .extract import FORWARDED, TicksPartition
 from .formats import KEY
-from .merge import MergedBatch, PartitionBuffer, PartitionMerger, warm_up_merger
+from .merge import MergedBatch, PartitionBuffer, PartitionMerger
 from .metrics import RelayMetrics
 from .positions import Position, position_store
 from .progress import RelayProgress
@@ -64,7 +64,7 @@ def ingest(options: Options, topic: str, start: Start, until_end: bool = False) 
     ):
         require_acls(cluster, relay_acls(kafka.app, RelaySource(topic, relay.relay, is_remote)))
         source.check(cluster)  # so that a mistyped topic is reported before any is created
-        warm_up_merger()
+        _warm_up_kernels()
         try:
             asyncio.run(_RelayLoop(options, cluster, source, translator, metrics).run(start, until_end))
         except ProducerFenced:
@@ -73,6 +73,16 @@ def ingest(options: Options, topic: str, start: Start, until_end: bool = False) 
             ) from None
         except KafkaError as error:
             raise TercetError(f"Kafka failed: {error.__cause__ or error!r}") from None
+
+
+def _warm_up_kernels() -> None:
+    """Has numba compile or load the kernels, on a made-up tick. The watchdog must not see that as a stall."""
+    unpack_batches(b"", 0)
+    tick = b'{"time": 0, "value": 1}'
+    ticks, _ = MessageTranslator.of(Options({})).translate(Messages(tick, np.array([(0, -1, -1, 0, len(tick))])))
+    merger = PartitionMerger([0])
+    merger.buffers[0].add(ticks, [], 1, is_at_end=True)
+    merger.take(1)
 
 
 class _RelayLoop:
@@ -157,7 +167,7 @@ class _RelayLoop:
                     await self._commit(batch)
             else:
                 self._progress.report_no_ticks(is_caught_up, is_last_chance=is_caught_up and end_offsets is not None)
-                self._metrics.set_waiting_for_ticks(self._progress.has_left_out)
+            self._metrics.set_waiting_for_ticks(self._progress.is_waiting_for_ticks)
             if end_offsets is not None and (is_caught_up or self._committed):
                 pairs = zip(buffers, end_offsets, strict=False)  # partitions may have been added since
                 if all(buffer.commit_offset >= end for buffer, end in pairs):

@@ -81,6 +81,8 @@ class MessageTranslator:
         self._has_zone = feed.timezone != "UTC"
         self._encoding = encoding or Encoding()
         self._has_found_ticks = False
+        self.has_valueless_schema = False
+        """Whether it has met a registry's schema that lacks the value's field."""
         self.other_format: RecognisedFormat | None = None
         """What the last message that gave no tick looks like, if that is not what was asked for."""
 
@@ -201,6 +203,7 @@ class MessageTranslator:
         """A producer may have renamed the field, and its ticks would then stop without a word."""
         for schema, parsed in self.extractor.decoder.take_new_schemas():
             if path := self.extractor.lacks_value(parsed):
+                self.has_valueless_schema = True
                 log.warning(f"The registry's {schema} has no field {path!r}, so its messages give no value.")
 
 

@@ -55,6 +55,29 @@ relay._PARTITION_CHECK_INTERVAL_S = 0
 sys.exit(main(sys.argv[1:]))
 """
 
+LISTING_LATE_KERNELS = """
+import gc, sys
+from numba.core.dispatcher import Dispatcher
+from tercet.cli.main import main
+from tercet.streams.ingest import relay
+
+def loaded():
+    gc.unfreeze()
+    kernels = (each for each in gc.get_objects() if issubclass(type(each), Dispatcher))
+    return {f"{kernel.__name__}{signature}" for kernel in kernels for signature in kernel.signatures}
+
+class Watchdog(relay.Watchdog):
+    def __init__(self, timeout_s):
+        super().__init__(timeout_s)
+        early.update(loaded())
+
+early = set()
+relay.Watchdog = Watchdog
+status = main(sys.argv[1:])
+print("late:", sorted(loaded() - early), file=sys.stderr)
+sys.exit(status or not early)
+"""
+
 
 def trade(number):
     return json.dumps({"s": f"S{number % 5}", "T": MS + 1000 * number, "p": str(number)}).encode()
@@ -78,6 +101,14 @@ def scrape(port, relay):
         for sample in family.samples
         if sample.labels.get("relay") == relay
     }
+
+
+def test_no_kernel_is_compiled_under_the_watchdog(harness):
+    """A first run on a small share of a core would be taken for a stall."""
+    harness.write([*map(trade, range(300)), b'{"s": "S0", "T": "soon", "p": 1}', b"{broken"])
+    relay = harness.start(*FIELDS, "--exit", program=("-c", LISTING_LATE_KERNELS))
+    assert relay.communicate()[1].endswith("late: []\n")
+    assert relay.returncode == 0
 
 
 def test_an_unkeyed_backlog_arrives_keyed_in_order_and_once(harness):

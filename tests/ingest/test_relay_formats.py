@@ -122,7 +122,6 @@ def test_avro_reaches_replays_decisions_across_kills_and_a_change_of_schema(harn
     check_decisions_equal_replays(harness, registry.url, ["avro"], tmp_path)
 
 
-@pytest.mark.soak
 def test_every_format_does_with_a_real_registry(harness, tmp_path):
     with apicurio(tmp_path / "apicurio") as url:
         check_decisions_equal_replays(harness, url, list(formats(url)), tmp_path)
@@ -154,6 +153,28 @@ def test_a_registry_that_is_away_holds_the_relay_up(harness, registry, monkeypat
     assert all(part in stderr for part in ("answers 503", "answers again", "Relayed 20 ticks"))
     assert "hunter2" not in stderr
     assert not list(follow(harness.kafka, "rejects", lambda: True))
+
+
+def test_a_renamed_value_raises_the_alerts_gauge_and_a_second_relay_takes_up_its_ticks(harness, registry):
+    def reading(field, number):
+        schema = avro_record("Reading", sensor="string", time="long", **{field: "double"})
+        return confluent(registry.url, harness.topic, schema)({"sensor": "a", "time": 60 * number, field: number})
+
+    def is_waiting():
+        return scrape(port, harness.topic)["waiting_for_ticks", None]
+
+    port = free_port()
+    flags = ["--registry", registry.url, "--series", "sensor"]
+    harness.write([reading("speed", 0)])
+    harness.start(*flags, "--value", "speed", "--metrics-port", str(port))
+    harness.wait_for({"a": [0]})
+    assert not is_waiting()
+    harness.write([reading("kph", 1)])
+    wait_for(is_waiting)
+    harness.relay(*flags, "--value", "kph", "--relay", "renamed")
+    harness.write([reading("speed", 2)])
+    harness.wait_for({"a": [0, 1, 2]})
+    wait_for(lambda: not is_waiting())
 
 
 def test_init_proposes_what_the_dry_run_and_the_relay_then_use(harness, registry, capsys):
