@@ -27,7 +27,7 @@ import kafka.errors
 import kafka.net.sasl.oauth
 import msgspec
 
-from ...schemas.errors import TercetError
+from ...schemas.errors import TercetError, needs_extra
 from ...schemas.settings import Kafka
 from .secrets import http_opener, read_secret, tls_context
 
@@ -203,13 +203,9 @@ def aws_region(settings: Kafka) -> str:
 
 def _sign_for_msk(settings: Kafka) -> _Token:
     region = aws_region(settings)
-    try:
+    with needs_extra("aws", "AWS_MSK_IAM"):
         from aws_msk_iam_sasl_signer import MSKAuthTokenProvider as signer
         from botocore.exceptions import BotoCoreError, ClientError
-    except ImportError:
-        raise TercetError(
-            "AWS_MSK_IAM needs AWS's signer: install Tercet's extra `aws`, or aws-msk-iam-sasl-signer-python"
-        ) from None
     logging.getLogger("botocore").setLevel(logging.WARNING)  # at debug level it logs the signature
     try:
         if settings.aws_profile:

@@ -265,7 +265,7 @@ def test_a_schema_that_cannot_be_used_stops_the_relay(registry, kind, text, refe
 def test_a_missing_extra_is_named(registry, monkeypatch):
     monkeypatch.delitem(sys.modules, "tercet.streams.ingest.decoders.avro", raising=False)
     monkeypatch.setitem(sys.modules, "fastavro", None)
-    with pytest.raises(TercetError, match=r'schema 1 is Avro, .* pip install "\.\[avro\]"'):
+    with pytest.raises(TercetError, match=r'schema 1 is Avro, .* pip install "fastavro>=[\d.]+"$'):
         relayed(registry.register("t", READING), registry=registry.url)
 
 

@@ -1,10 +1,8 @@
 """What every decoder does, and the decoders of JSON and of bare numbers."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
-from ....schemas.errors import TercetError
 from ....schemas.ticks import RejectReason
 from ...decode.decoder import InvalidTick
 from ...kafka.batches import Messages
@@ -96,15 +94,3 @@ def check_size(message: bytes) -> None:
 
 def too_many_elements() -> InvalidTick:
     return InvalidTick(RejectReason.TOO_LARGE, f"a message may hold at most {MAX_ELEMENTS:,} elements")
-
-
-@contextmanager
-def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Turns a failure to import, in the block, into a TercetError that says what to install."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise TercetError(
-            f"{purpose} needs Tercet's extra `{extra}`, as there is no module {error.name}. "
-            f'In a clone of Tercet, run: pip install ".[{extra}]"'
-        ) from None

@@ -14,12 +14,12 @@ from uuid import UUID
 
 from aiokafka.record.util import decode_varint_py
 
-from ....schemas.errors import TercetError
+from ....schemas.errors import TercetError, needs_extra
 from ....schemas.ticks import RejectReason
 from ...decode.decoder import InvalidTick
 from ...kafka.batches import Messages
 from ..formats import parse_json
-from .base import JsonDecoder, MessageDecoder, needs_extra
+from .base import JsonDecoder, MessageDecoder
 from .registry import RegisteredSchema, SchemaId, SchemaRegistry
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
+from ....schemas.errors import needs_extra
 from ..formats import Row, format_instant, parse_json
-from .base import MAX_ELEMENTS, MessageDecoder, check_size, needs_extra, too_many_elements
+from .base import MAX_ELEMENTS, MessageDecoder, check_size, too_many_elements
 
 _NUMBER_KINDS = ("gauge", "sum")
 _KINDS = (*_NUMBER_KINDS, "histogram", "exponentialHistogram", "summary")
