@@ -206,6 +206,7 @@ def test_each_role_has_enough_acls_and_uses_them_all(tenant, broker):
     with running_worker() as worker:
         first_sessions_end = expiries[-1]
         as_role("feeder", "feed", "early.csv", "--keep-open")
+        assert '"b"' in as_role("relay", "ingest", tenant.source, "--dry-run")
         as_role("relay", "ingest", tenant.source, "--exit")
         for _ in range(2):  # the second reads where the first stopped
             as_role("relay", "ingest", far.topics.bars, "--source-broker", broker.address, "--exit")
@@ -213,6 +214,7 @@ def test_each_role_has_enough_acls_and_uses_them_all(tenant, broker):
         worker.wait_for(lambda: time.time() > first_sessions_end and expiries[-1] > first_sessions_end)
         as_role("feeder", "feed", "late.csv")
         status = json.loads(as_role("reader", "status", "--wait", "--json"))
+        as_role("operator", "series", "reset", "c", "--yes")
         as_role("operator", "series", "delete", "d", "--yes")
     assert {relay["topic"] for relay in status["relays"]} == {tenant.source, far.topics.bars}
     decisions = [(each["time"], each["kind"]) for each in tail("decisions") if each["series"] == "a"]
@@ -221,10 +223,17 @@ def test_each_role_has_enough_acls_and_uses_them_all(tenant, broker):
     assert all(map(tail, ("ticks", "outcomes", "rejects", "libraries")))
     as_role("reader", "explain", tail("decisions")[-1]["id"])
     assert "old" in as_role("reader", "series", "list")
+    assert "old" in as_role("reader", "bars")
+    assert "old" in as_role("reader", "search", "--like", "1,5,2,4,1,3,5,2")
     assert site_reads_all() == ""
+    as_role("miner", "watch", "add", "dip", "--like", "1,5,2,4,1,3,5,2")
+    assert "dip" in as_role("reader", "watch", "list")
+    assert library.id in as_role("reader", "library", "list")
+    as_role("miner", "watch", "remove", "dip")
     as_role("miner", "mine", "--layers", synthetic.LAYERS, "--rule", "unanimous", "--publish", "--force")
     assert_no_secret(Path("library.tercet").read_text())
     as_role("miner", "library", "activate", library.id)
+    as_role("miner", "library", "prune", "--yes")
 
     as_role("feeder", "feed", "early.csv")  # so that the export has unread ticks
     as_role("reader", "export", "exported")
@@ -250,9 +259,16 @@ def test_each_role_has_enough_acls_and_uses_them_all(tenant, broker):
         ("relay", ["library", "publish", "first.tercet", "--force"]),
         ("worker", ["library", "activate", library.id]),
         ("reader", ["feed", "late.csv"]),
+        ("reader", ["series", "reset", "a", "--yes"]),
+        ("reader", ["series", "delete", "a", "--yes"]),
+        ("reader", ["watch", "add", "dip", "--like", "1,5,2,4,1,3,5,2"]),
+        ("feeder", ["feed", "history.csv", "--backfill"]),
+        ("feeder", ["export", "forbidden"]),
     ):
         tenant.log_in("oauth", oauth_client_id=f"{tenant.app}-{role}")
-        assert f"does not allow the user '{tenant.app}-{role}'" in tenant.fail(*command)
+        status, _, err = tenant.run(*command)
+        assert status == 1, command
+        assert f"does not allow the user '{tenant.app}-{role}'" in err.splitlines()[-1]
     tenant.log_in("oauth", oauth_client_id=f"{tenant.app}-operator")
     assert f"may write to {tenant.app}.bars" in tenant.run("topics", "check", "--role", "feeder")[2]
 
