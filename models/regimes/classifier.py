@@ -20,7 +20,7 @@ from .windows import RaggedWindows
 NOVEL = -1
 """The class that `Labeller.predict` gives a novel window."""
 
-_WINDOWS_PER_CHUNK = 128
+_WINDOWS_PER_CHUNK = 256
 _FRAME_MEMBERS = ("hmm", "entropy")
 
 

@@ -6,6 +6,7 @@ A member gives every window a score for each label. Higher is likelier, on a sca
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -143,8 +144,8 @@ class _EntropyTrainer:
             classes = self._data.classes[training]
             projection, _ = stationary_subspace(self._moments[training], classes)
             moments = self._moments.projected(projection)
-            entropies = RelativeEntropy(moments[training]).to(moments[held_out])
-            return _nearest_neighbour_scores(entropies, classes, self._data.label_count)
+            by_class = _ByClass(classes, self._data.label_count)
+            return by_class.scores(RelativeEntropy(moments[training[by_class.order]]).to(moments[held_out]))
 
         return self._data.map_folds(score)
 
@@ -157,13 +158,9 @@ class _EntropyTrainer:
 
 def _entropy_scorer(stored: Gaussians, classes: np.ndarray, label_count: int) -> Scorer:
     roots = stored.roots.astype(float)
-    known = RelativeEntropy(Moments(stored.means, np.einsum("nik,njk->nij", roots, roots)))
-
-    def score(views: WindowViews) -> np.ndarray:
-        entropies = known.to(Moments.of(views.frames, stored.projection))
-        return _nearest_neighbour_scores(entropies, classes, label_count)
-
-    return score
+    by_class = _ByClass(classes, label_count)
+    known = RelativeEntropy(Moments(stored.means, np.einsum("nik,njk->nij", roots, roots))[by_class.order])
+    return lambda views: by_class.scores(known.to(Moments.of(views.frames, stored.projection)))
 
 
 class _DtwTrainer:
@@ -179,11 +176,10 @@ class _DtwTrainer:
 
     def cross_validate(self) -> np.ndarray:
         def score(training: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-            known = Candidates(self._windows[training])
-            classes = self._data.classes[training]
+            by_class = _ByClass(self._data.classes[training], self._data.label_count)
+            known = Candidates(self._windows[training[by_class.order]])
             by_radius = (known.squared(self._windows[held_out], radius) for radius in self._radii)
-            scores = [_nearest_neighbour_scores(distances, classes, self._data.label_count) for distances in by_radius]
-            return np.stack(scores, axis=1)
+            return np.stack([by_class.scores(distances) for distances in by_radius], axis=1)
 
         scores = self._data.map_folds(score)  # (windows, radii, labels)
         hits = (scores.argmax(axis=2) == self._data.held_out_classes[:, None]).sum(axis=0)
@@ -196,14 +192,22 @@ class _DtwTrainer:
 
 
 def _dtw_scorer(stored: Neighbours, classes: np.ndarray, label_count: int) -> Scorer:
-    known = Candidates(stored.windows)
-    return lambda views: _nearest_neighbour_scores(known.squared(views.stretched, stored.radius), classes, label_count)
+    by_class = _ByClass(classes, label_count)
+    known = Candidates(stored.windows[by_class.order])
+    return lambda views: by_class.scores(known.squared(views.stretched, stored.radius))
 
 
-def _nearest_neighbour_scores(distances: np.ndarray, classes: np.ndarray, label_count: int) -> np.ndarray:
-    """Returns minus the logarithm of each row's least distance to each class."""
-    nearest = [distances[:, classes == label].min(axis=1, initial=_MAX_DISTANCE) for label in range(label_count)]
-    return -np.log(np.column_stack(nearest).astype(float) + _MIN_DISTANCE)
+class _ByClass:
+    """An order of the known windows in which each class is one run, whose least distance needs no gathering."""
+
+    def __init__(self, classes: np.ndarray, label_count: int) -> None:
+        self.order = np.argsort(classes, kind="stable")
+        self._borders = np.searchsorted(classes[self.order], range(label_count + 1))
+
+    def scores(self, distances: np.ndarray) -> np.ndarray:
+        """Returns minus the logarithm of each row's least distance to each class. The columns are in `order`."""
+        nearest = [distances[:, a:b].min(axis=1, initial=_MAX_DISTANCE) for a, b in pairwise(self._borders)]
+        return -np.log(np.column_stack(nearest).astype(float) + _MIN_DISTANCE)
 
 
 class _RocketTrainer:
@@ -267,7 +271,7 @@ class _RocketTrainer:
 def _rocket_scorer(stored: Convolutions) -> Scorer:
     weights = np.ascontiguousarray(stored.weights[:-1].T)
     intercepts = stored.weights[-1]
-    return lambda views: ridge_scores(convolution_features(views.stretched, stored.filters), weights) + intercepts
+    return lambda views: ridge_scores(views.stretched, stored.filters, weights) + intercepts
 
 
 TRAINERS: dict[MemberName, type[MemberTrainer]] = {

@@ -21,6 +21,7 @@ _MIN_WINDOWS_FOR_LABEL_RADIUS = 50
 _MAX_TAIL_RATIO = 2.5
 """Caps a label's radius at this multiple of its 90th percentile. Windows on an incident's edge would inflate it."""
 _SHARE_KEPT_BY_FLATTENING = 0.1
+_FIRST_SAMPLE = 128
 
 
 class NoveltyModels(NamedTuple):
@@ -71,7 +72,7 @@ class NoveltyDetector:
     def __init__(self, classifier: Classifier) -> None:
         label_count = len(classifier.labels)
         self._summaries = [
-            (summarise, model.units, Candidates(model.known), np.array(model.reaches or [model.reach] * label_count))
+            (summarise, model.units, _samples(model.known), np.array(model.reaches or [model.reach] * label_count))
             for summarise, model in ((_sizes, classifier.sizes), (_sketches, classifier.sketches))
             if model
         ]
@@ -79,9 +80,19 @@ class NoveltyDetector:
     def is_novel(self, windows: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Returns whether each window lies further from the training windows than is usual for its predicted class."""
         is_novel = np.zeros(len(windows), bool)
-        for summarise, units, known, radii in self._summaries:
-            is_novel |= _nearest_distances(known, summarise(windows) / units) > _NOVEL_RADII * radii[classes]
+        for summarise, units, samples, radii in self._summaries:
+            summaries = summarise(windows) / units
+            limits = _NOVEL_RADII * radii[classes]
+            far = np.arange(len(windows))
+            for known in samples:
+                far = far[_nearest_distances(known, summaries[far]) > limits[far]]
+            is_novel[far] = True
         return is_novel
+
+
+def _samples(known: np.ndarray) -> list[Candidates]:
+    """An even sample of the known windows, and then all. Most windows are near one of the sample, which settles it."""
+    return [Candidates(known[:: -(-len(known) // _FIRST_SAMPLE)]), Candidates(known)]
 
 
 def flatten_probabilities(probabilities: np.ndarray, is_doubtful: np.ndarray) -> np.ndarray:

@@ -5,18 +5,22 @@ pooling by the mean excess, follow MultiRocket (Tan et al., 2022). Every array h
 axis, one to a SIMD lane.
 """
 
+import math
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from ...schemas.library.regimes import KERNELS, TAPS, Filters
-from ..jit import inlined, kernel
+from ..dtw.simd import address, aligned_floats
+from ..jit import kernel
+from .simd import CONVOLVED_LANES, POOLED_LANES, convolve_lanes, pool_lanes
 
 _BIAS_ROWS = 52  # for the values, and as many for the differences: about 10,000 biases in all
+_POINTS_PER_BIAS_PAIR = 6  # a short window's few outputs cannot tell more biases apart
+_MIN_BIAS_PAIRS = 4
 _MAX_DILATIONS = 26
 _MAX_MIXED_CHANNELS = 9
-_POOLING_STRIDE = 8  # so many points are pooled while the sums stay in registers
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread the biases' quantiles evenly
 
 # The two features of each bias.
@@ -58,14 +62,15 @@ def draw_filters(windows: np.ndarray, seed: int) -> Filters:
     distinct, repeats = np.unique(candidates, return_counts=True)
     dilations = np.tile(distinct, 2)
     of_changes = np.repeat([0, 1], len(distinct))
-    bias_counts = np.tile(repeats, 2) * (_BIAS_ROWS // _MAX_DILATIONS)
+    most_biases = 2 * max(length // _POINTS_PER_BIAS_PAIR, _MIN_BIAS_PAIRS)
+    bias_counts = np.minimum(np.tile(repeats, 2) * (_BIAS_ROWS // _MAX_DILATIONS), most_biases)
     groups = len(dilations)
 
     max_exponent = np.log2(min(channels, _MAX_MIXED_CHANNELS) + 1)
     mixed_counts = (2 ** rng.uniform(0, max_exponent, (groups, 1, KERNELS))).astype(int)
     mixes = (rng.random((groups, channels, KERNELS)).argsort(axis=1) < mixed_counts).astype(np.float32, order="C")
 
-    inputs, outputs = _make_scratch(length)
+    inputs, outputs = _make_scratch(length, dilations)
     lanes = np.arange(KERNELS)
     biases = []
     for row, group in enumerate(np.repeat(np.arange(groups), bias_counts)):
@@ -83,23 +88,42 @@ def draw_filters(windows: np.ndarray, seed: int) -> Filters:
 
 def convolution_features(windows: np.ndarray, filters: Filters) -> np.ndarray:
     """Returns two float32 features for each bias and window. The windows are like those that drew the filters."""
-    features = np.zeros((len(windows), len(filters.biases), 2, KERNELS), np.float32)
-    inputs, outputs = _make_scratch(windows.shape[1])
-    arrays = _FilterArrays(filters.dilations, filters.of_changes, filters.mixes, filters.bias_counts, filters.biases)
-    _fill_features(windows, arrays, _WEIGHTS, inputs, outputs, features)
+    features = np.empty((len(windows), len(filters.biases), 2, KERNELS), np.float32)
+    scratch = _make_scratch(windows.shape[1], filters.dilations)
+    arrays = _arrays_of(filters)
+    for window, own in zip(windows, features, strict=True):
+        _fill_features(window, arrays, _WEIGHTS, *scratch, own)
     return features.reshape(len(windows), 2 * filters.biases.size)
 
 
-def ridge_scores(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Returns `features @ weights.T` without BLAS, whose sums depend on the batch."""
-    lane_sums = np.zeros((len(features), len(weights), KERNELS), np.float32)
-    _add_products(features.reshape(len(features), -1, KERNELS), weights.reshape(len(weights), -1, KERNELS), lane_sums)
+def ridge_scores(windows: np.ndarray, filters: Filters, weights: np.ndarray) -> np.ndarray:
+    """Returns `convolution_features(windows, filters) @ weights.T` without BLAS, whose sums depend on the batch.
+
+    One window's features are held at a time, so that they stay in the cache.
+    """
+    lane_sums = np.zeros((len(windows), len(weights), KERNELS), np.float32)
+    features = _aligned((len(filters.biases), 2, KERNELS))
+    scratch = _make_scratch(windows.shape[1], filters.dilations)
+    lane_weights = weights.reshape(len(weights), *features.shape)
+    _add_scores(windows, _arrays_of(filters), _WEIGHTS, *scratch, features, lane_weights, lane_sums)
     return lane_sums.sum(axis=2, dtype=float)
 
 
-def _make_scratch(length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the `inputs` and `outputs` of `_convolve`. The last row of `inputs` is the zero padding."""
-    return np.zeros((length + 1, KERNELS), np.float32), np.empty((length, KERNELS), np.float32)
+def _arrays_of(filters: Filters) -> _FilterArrays:
+    biases = np.ascontiguousarray(filters.biases, np.float32)
+    return _FilterArrays(filters.dilations, filters.of_changes, filters.mixes, filters.bias_counts, biases)
+
+
+def _make_scratch(length: int, dilations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the `inputs` and `outputs` of `_convolve`. `inputs` has zeros at each end, as far as the taps reach."""
+    padding = TAPS // 2 * int(dilations.max())
+    inputs, outputs = np.split(_aligned((2 * padding + 2 * length, KERNELS)), [2 * padding + length])
+    inputs[:] = 0
+    return inputs, outputs
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    return aligned_floats(math.prod(shape)).reshape(shape)
 
 
 @kernel
@@ -114,27 +138,24 @@ def _convolve(
 ) -> None:
     """Mixes a window's channels into `inputs`, and convolves them with one group of kernels into `outputs`."""
     length = len(outputs)
+    padding = (len(inputs) - length) // 2
     for time in range(length):
+        mixed = inputs[padding + time]
         for channel in range(len(mix)):
             value = window[time, channel]
             if of_changes:
                 value -= window[max(time - 1, 0), channel]
             kept = np.float32(channel > 0)  # the first channel overwrites what the last call left
             for lane in range(KERNELS):
-                inputs[time, lane] = kept * inputs[time, lane] + value * mix[channel, lane]
-    for time in range(length):
-        for lane in range(KERNELS):
-            total = np.float32(0)
-            for tap in range(TAPS):
-                # A negative time wraps to a huge one, so both ends read the padding.
-                source = min(np.uint64(time + (tap - TAPS // 2) * dilation), np.uint64(length))
-                total += weights[tap, lane] * inputs[source, lane]
-            outputs[time, lane] = total
+                mixed[lane] = kept * mixed[lane] + value * mix[channel, lane]
+    for lane in range(0, KERNELS, CONVOLVED_LANES):
+        first = address(inputs, padding * KERNELS + lane)
+        convolve_lanes(first, address(weights, lane), address(outputs, lane), length, dilation)
 
 
 @kernel
 def _fill_features(
-    windows: np.ndarray,
+    window: np.ndarray,
     filters: _FilterArrays,
     weights: np.ndarray,
     inputs: np.ndarray,
@@ -143,46 +164,40 @@ def _fill_features(
 ) -> None:
     dilations, of_changes, mixes, bias_counts, biases = filters
     length = len(outputs)
-    for index in range(len(windows)):
-        first_row = 0
-        for group in range(len(dilations)):
-            _convolve(windows[index], mixes[group], dilations[group], of_changes[group], weights, inputs, outputs)
-            for row in range(first_row, first_row + bias_counts[group]):
-                counts = features[index, row, _COUNT]
-                excess = features[index, row, _MEAN_EXCESS]
-                row_biases = biases[row]
-                # Every other row leaves out the ends, where the kernels read the padding.
-                margin = min(TAPS // 2 * dilations[group], (length - 1) // 2) * (row % 2)
-                stop = length - margin
-                for time in range(margin, stop - _POOLING_STRIDE + 1, _POOLING_STRIDE):
-                    _pool(outputs[time:], _POOLING_STRIDE, row_biases, counts, excess)
-                for time in range(stop - (stop - margin) % _POOLING_STRIDE, stop):
-                    _pool(outputs[time:], 1, row_biases, counts, excess)
-                for lane in range(KERNELS):
-                    excess[lane] /= max(counts[lane], np.float32(1))
-            first_row += bias_counts[group]
-
-
-@inlined
-def _pool(outputs: np.ndarray, points: int, biases: np.ndarray, counts: np.ndarray, excess: np.ndarray) -> None:
-    """Adds how many of the first `points` outputs pass each bias, and by how much in total."""
-    zero = np.float32(0)
-    one = np.float32(1)
-    for lane in range(KERNELS):
-        count = counts[lane]
-        total = excess[lane]
-        for time in range(points):
-            above = outputs[time, lane] - biases[lane]
-            count += one if above > zero else zero
-            total += above if above > zero else zero
-        counts[lane] = count
-        excess[lane] = total
+    first_row = 0
+    for group in range(len(dilations)):
+        _convolve(window, mixes[group], dilations[group], of_changes[group], weights, inputs, outputs)
+        for row in range(first_row, first_row + bias_counts[group]):
+            # Every other row leaves out the ends, where the kernels read the padding.
+            margin = min(TAPS // 2 * dilations[group], (length - 1) // 2) * (row % 2)
+            for lane in range(0, KERNELS, POOLED_LANES):
+                pool_lanes(
+                    address(outputs, margin * KERNELS + lane),
+                    address(biases, row * KERNELS + lane),
+                    address(features, 2 * row * KERNELS + lane),
+                    length - 2 * margin,
+                )
+        first_row += bias_counts[group]
 
 
 @kernel
-def _add_products(features: np.ndarray, weights: np.ndarray, lane_sums: np.ndarray) -> None:
-    for window in range(len(features)):
+def _add_scores(
+    windows: np.ndarray,
+    filters: _FilterArrays,
+    kernel_weights: np.ndarray,
+    inputs: np.ndarray,
+    outputs: np.ndarray,
+    features: np.ndarray,
+    weights: np.ndarray,
+    lane_sums: np.ndarray,
+) -> None:
+    for index in range(len(windows)):
+        _fill_features(windows[index], filters, kernel_weights, inputs, outputs, features)
         for label in range(len(weights)):
-            for row in range(weights.shape[1]):
+            sums = lane_sums[index, label]
+            for row in range(len(features)):
+                own = features[row]
+                row_weights = weights[label, row]
                 for lane in range(KERNELS):
-                    lane_sums[window, label, lane] += features[window, row, lane] * weights[label, row, lane]
+                    total = sums[lane] + own[_COUNT, lane] * row_weights[_COUNT, lane]
+                    sums[lane] = total + own[_MEAN_EXCESS, lane] * row_weights[_MEAN_EXCESS, lane]

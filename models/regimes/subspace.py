@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 
 from ...schemas.errors import TercetError
 from ..bars.tables import ArrayTable
-from ..jit import compiled, compiled_with
+from ..jit import compiled, compiled_with, kernel
 from .windows import RaggedWindows
 
 _RIDGE = 1e-3  # added to the frames' variances, so that every covariance can be inverted
 _KEPT_SHARE = 0.75
+_KNOWN_AT_ONCE = 256  # their terms stay in the cache for all the queries
 
 
 @dataclass(frozen=True)
@@ -127,9 +128,9 @@ class RelativeEntropy:
         size, count = self._known.means.shape
         if queries.means.shape[1] != size:
             raise TercetError(f"the windows have {queries.means.shape[1]} directions, and the known ones {size}")
-        traces = np.zeros((len(queries), count))
-        _add_traces(_terms_of(queries), self._known, traces)
-        return np.maximum((traces - 2 * size) / 4, 0)
+        entropies = np.empty((len(queries), count))
+        _fill_entropies(_terms_of(queries), self._known, entropies)
+        return entropies
 
 
 def _terms_of(moments: Moments) -> _GaussianTerms:
@@ -158,25 +159,30 @@ def _invert(matrices: np.ndarray) -> None:
                         matrix[row, column] -= multiple * matrix[pivot, column]
 
 
-@compiled
-def _add_traces(queries: _GaussianTerms, known: _GaussianTerms, out: np.ndarray) -> None:
-    """Adds tr(P₁(C₂ + ddᵀ)) + tr(P₂(C₁ + ddᵀ)) for each pair, where d is the difference of their means."""
+@kernel
+def _fill_entropies(queries: _GaussianTerms, known: _GaussianTerms, out: np.ndarray) -> None:
+    """Sums tr(P₁(C₂ + ddᵀ)) + tr(P₂(C₁ + ddᵀ)) for each pair, where d is the difference of their means."""
     means, covariances, precisions = queries
-    for query in range(len(means)):
-        traces = out[query]
-        for i in range(means.shape[1]):
-            for j in range(i + 1):
-                multiplicity = 1.0 if i == j else 2.0  # the matrices are symmetric
-                covariance = covariances[query, i, j]
-                precision = precisions[query, i, j]
-                mean_i = means[query, i]
-                mean_j = means[query, j]
-                known_means_i = known.means[i]
-                known_means_j = known.means[j]
-                known_covariances = known.covariances[i, j]
-                known_precisions = known.precisions[i, j]
-                for lane in range(len(traces)):
-                    shift = (mean_i - known_means_i[lane]) * (mean_j - known_means_j[lane])
-                    traces[lane] += multiplicity * (
-                        precision * (known_covariances[lane] + shift) + known_precisions[lane] * (covariance + shift)
-                    )
+    size = means.shape[1]
+    for first in range(0, out.shape[1], _KNOWN_AT_ONCE):
+        for query in range(len(means)):
+            traces = out[query][first : first + _KNOWN_AT_ONCE]
+            for lane in range(len(traces)):
+                traces[lane] = 0.0
+            for i in range(size):
+                for j in range(i + 1):
+                    multiplicity = 1.0 if i == j else 2.0  # the matrices are symmetric
+                    covariance = covariances[query, i, j]
+                    precision = precisions[query, i, j]
+                    mean_i = means[query, i]
+                    mean_j = means[query, j]
+                    known_means_i = known.means[i][first:]
+                    known_means_j = known.means[j][first:]
+                    known_covariances = known.covariances[i, j][first:]
+                    known_precisions = known.precisions[i, j][first:]
+                    for lane in range(len(traces)):
+                        shift = (mean_i - known_means_i[lane]) * (mean_j - known_means_j[lane])
+                        one_way = precision * (known_covariances[lane] + shift)
+                        traces[lane] += multiplicity * (one_way + known_precisions[lane] * (covariance + shift))
+            for lane in range(len(traces)):
+                traces[lane] = max((traces[lane] - 2 * size) * 0.25, 0.0)

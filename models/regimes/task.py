@@ -6,8 +6,8 @@ from ...schemas.library.regimes import RegimeModel
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout
 from ...schemas.settings.tasks import channel_names
-from ...schemas.time import iso
 from ..bars.tables import FIRST_CHANNEL
+from ..decisions.records import format_time
 from ..task import KeyedState, Task, TaskInput, TaskOutput
 from .classifier import Labeller
 from .windows import RaggedWindows, WindowCutter
@@ -32,8 +32,8 @@ class RegimeTask(Task):
             windows.rows.tolist(), windows.starts_us.tolist(), windows.ends_us.tolist(), results, strict=True
         ):
             series = batch.series[row]
-            header = {"version": RECORD_VERSION, "series": series, "time": iso(end_us), "start": iso(start_us)}
-            output.records.append(header | result)
+            times = {"time": format_time(end_us), "start": format_time(start_us)}
+            output.records.append({"version": RECORD_VERSION, "series": series, **times, **result})
             if not result["novel"]:
                 output.events.append((series, f"regime:{result['label']}", end_us))
         return output

@@ -166,5 +166,9 @@ def test_bad_arguments_are_refused_with_the_cause(misuse, cause):
 
 
 def test_ridge_scores_are_products():
-    features, weights = np.split(np.random.default_rng(0).standard_normal((8, 480), np.float32), [5])
-    assert ridge_scores(features, weights) == pytest.approx(features @ weights.T, abs=1e-4)
+    rng = np.random.default_rng(0)
+    windows = rng.standard_normal((5, 20, 2), np.float32)
+    filters = draw_filters(windows, 0)
+    features = convolution_features(windows, filters).astype(float)
+    weights = rng.standard_normal((3, features.shape[1]), np.float32)
+    assert ridge_scores(windows, filters, weights) == pytest.approx(features @ weights.T, abs=0.01)
