@@ -77,8 +77,6 @@ def run_steady(bench: Bench, library: Library, minutes: int = 8, ticks_a_second:
     with bench.worker() as (process, _):
         for _ in range(minutes):
             asyncio.run(live_latencies_ms(bench, ticks_a_second, duration_s=60))
-            sent_seconds = 60 * ticks_a_second // bench.workload.series
-            bench.workload = replace(bench.workload, seconds=bench.workload.seconds + sent_seconds)
             resident_mb.append(round(process.memory_info().rss / 1e6))
     memory = f"Resident MB after each minute at {ticks_a_second:,} ticks a second: {resident_mb}."
     return [before, memory, restore_note("steady, after it", bench)]

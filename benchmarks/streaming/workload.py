@@ -29,6 +29,8 @@ class Workload:
     seconds: int = 8000
     first_second: int = 0
     layers: str = "20m,10m,1m"
+    backlog_stride: int = 1
+    """The seconds between a series' ticks in the backlog, where that only has to fill the windows."""
     covariates: int = 0
     epoch_times: bool = False
     full_precision: bool = False
@@ -80,13 +82,14 @@ class Sender:
         ]
         self._members = [np.flatnonzero(np.array(homes) == partition) for partition in range(PARTITIONS)]
 
-    async def send(self, first: int, last: int) -> None:
+    async def send(self, first: int, last: int, stride: int = 1) -> None:
         """Sends the ticks from second `first` up to `last`, and returns once they are stored."""
         workload = self._workload
         acks = []
-        values = workload.values(np.arange(first, last), workload.series)
+        seconds = range(first, last, stride)
+        values = workload.values(np.array(seconds), workload.series)
         covariates = b"".join(b',"c%d":%d.25' % (number, number) for number in range(workload.covariates))
-        templates = [b'{"time":%s,"value":%%r%s}' % (self._time(second), covariates) for second in range(first, last)]
+        templates = [b'{"time":%s,"value":%%r%s}' % (self._time(second), covariates) for second in seconds]
         for partition, members in enumerate(self._members):
             keys = [self._keys[member] for member in members]
             batch = self.producer.create_batch()
@@ -113,8 +116,8 @@ class Sender:
 async def send_backlog(workload: Workload, broker: str, topic: str) -> None:
     """Writes all of a workload's ticks."""
     sender = Sender(workload, broker, topic)
-    step = max(1, 200_000 // workload.series)
+    step = max(1, 200_000 // workload.series) * workload.backlog_stride
     last = workload.first_second + workload.seconds
     async with sender.producer:
         for first in range(workload.first_second, last, step):
-            await sender.send(first, min(first + step, last))
+            await sender.send(first, min(first + step, last), workload.backlog_stride)
