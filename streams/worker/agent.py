@@ -31,6 +31,7 @@ READING_TICKS = "reading ticks"
 """The watchdog's name for the main loop."""
 
 _FETCH_WAIT_MS = 20
+_BUSY_FETCH_WAIT_MS = 5  # while ticks are coming
 _HANDOVER_TIMEOUT_S = 1.0  # after this, Faust is taken to have dropped the last batch
 _MAX_BATCH_S = 1.0  # partitions that are left over are fetched again, in another order
 _COMPILE_TIMEOUT_S = 600
@@ -77,6 +78,7 @@ class Agent:
         self._handed_over.set()
         self._lagging: set[int] = set()
         """The partitions that had a backlog at the last fetch."""
+        self._wait_ms = _FETCH_WAIT_MS
         self._is_stopping = False
         self._series_metrics_due = 0.0
 
@@ -124,7 +126,9 @@ class Agent:
 
         with fatal_errors():
             requested = offsets | {self._libraries.partition: self._libraries.offset}
-            batch = await self._fetcher.fetch(requested, wait_ms=0 if self._lagging else _FETCH_WAIT_MS)
+            batch = await self._fetcher.fetch(requested, wait_ms=0 if self._lagging else self._wait_ms)
+        has_news = any(fetched.end > fetched.start for fetched in batch.values())
+        self._wait_ms = _BUSY_FETCH_WAIT_MS if has_news else min(2 * self._wait_ms, _FETCH_WAIT_MS)
         self._watchdog.hint = self._fetcher.problem
         if len(batch) == len(requested):
             self._watchdog.expect(READING_TICKS)

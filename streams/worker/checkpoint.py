@@ -12,7 +12,7 @@ from ..kafka.produce import send_batches
 from .partition import Partition
 
 # The time between checkpoints, by what is waiting to be committed.
-_URGENT_INTERVAL_S = 0.04
+_URGENT_INTERVAL_S = 0.02
 _RECORDS_INTERVAL_S = 0.25
 _QUIET_INTERVAL_S = 1.0
 
@@ -25,10 +25,10 @@ _MAX_OUTBOX_BYTES = 32 << 20
 _KEEPALIVE_INTERVAL_S = 3600  # brokers forget a transactional id that goes unused, by default after a week
 
 
-async def commit(partition: Partition, producer: AIOKafkaProducer, topic_info: Mapping[str, TopicInfo]) -> None:
-    """Writes a partition's records, changed state and offset in one Kafka transaction, and then updates RocksDB.
+async def commit(partition: Partition, producer: AIOKafkaProducer, topic_info: Mapping[str, TopicInfo]) -> int:
+    """Writes a partition's records, changed state and offset in one Kafka transaction. Returns the changelog's end.
 
-    The partition must not change meanwhile. After an error it is unusable, and the process must end.
+    The partition must not change until it is marked as committed. After an error the process must end.
     """
     app = partition.config.app
     topics = Topics.of(app)
@@ -47,8 +47,7 @@ async def commit(partition: Partition, producer: AIOKafkaProducer, topic_info: M
     # 4. aiokafka would commit a transaction in which a send has failed, so look at each first.
     *_, last_batch = await asyncio.gather(*record_sends, *state_sends)
     await producer.commit_transaction()
-    # 5. Only now RocksDB, so that it never holds what may be aborted.
-    partition.mark_committed(changelog_end=last_batch.offset + last_batch_size)
+    return last_batch.offset + last_batch_size
 
 
 class CheckpointSchedule:
@@ -61,21 +60,27 @@ class CheckpointSchedule:
     def __init__(self) -> None:
         self._last_checkpoint = 0.0
         self._last_duration_s = 0.0
+        self._next_urgent = 0.0
+        self._waiting_bytes = 0
         self._last_urgent_selection = 0.0
         self._last_keepalive = time.monotonic()
 
     def is_due(self, partitions: list[Partition], in_backlog: bool) -> bool:
         """Whether it is time for a checkpoint of all partitions."""
         outboxes = [partition.outbox for partition in partitions]
-        if sum(outbox.size_bytes for outbox in outboxes) > _MAX_OUTBOX_BYTES:
+        waiting_bytes = sum(outbox.size_bytes for outbox in outboxes)
+        has_new_records = waiting_bytes > self._waiting_bytes
+        self._waiting_bytes = waiting_bytes
+        if waiting_bytes > _MAX_OUTBOX_BYTES:
             return True
         if in_backlog:
             interval_s = max(_MIN_BACKLOG_INTERVAL_S, _BACKLOG_WORK_RATIO * self._last_duration_s)
             interval_s = min(interval_s, _MAX_BACKLOG_INTERVAL_S)
         elif any(outbox.is_urgent for outbox in outboxes):
-            interval_s = _URGENT_INTERVAL_S
+            return time.monotonic() >= self._next_urgent
         elif any(outbox.records for outbox in outboxes):
-            interval_s = _RECORDS_INTERVAL_S
+            # Series close their bars together. Just after they have, a checkpoint is not in the way of a decision.
+            interval_s = _RECORDS_INTERVAL_S if has_new_records else 2 * _RECORDS_INTERVAL_S
         else:
             interval_s = _QUIET_INTERVAL_S
         return time.monotonic() - self._last_checkpoint >= interval_s
@@ -94,7 +99,12 @@ class CheckpointSchedule:
         self._last_urgent_selection = time.monotonic()
         return [partition for partition in caught_up if partition.outbox.is_urgent]
 
-    def record_checkpoint(self, started: float) -> None:
+    def record_checkpoint(self, started: float, was_urgent: bool) -> None:
         """Notes that a checkpoint, which began at `started`, has just ended."""
         self._last_checkpoint = time.monotonic()
         self._last_duration_s = self._last_checkpoint - started
+        self._waiting_bytes = 0
+        if was_urgent:
+            # After a lull, the next may follow at once: the ticks of one close often come in two fetches.
+            was_allowed_at = max(self._next_urgent, started - _URGENT_INTERVAL_S)
+            self._next_urgent = min(was_allowed_at, started) + self._last_duration_s + _URGENT_INTERVAL_S

@@ -171,23 +171,24 @@ class PartitionManager:
         """Commits each partition that needs it, and then evicts series, which is safe only with nothing unsaved."""
         started = time.monotonic()
         partitions = list(self.partitions.values())
+        is_urgent = any(partition.outbox.is_urgent for partition in partitions)
         with self._budget.committing():
             await self._commit(self._schedule.select(partitions))
-        self._schedule.record_checkpoint(started)
+        self._schedule.record_checkpoint(started, is_urgent)
         self._evict_series(partitions)
 
     async def _commit(self, partitions: list[Partition]) -> None:
-        """Commits the partitions concurrently. Raises DamagedStore only once every transaction has ended."""
+        """Commits the partitions concurrently, and then updates their stores. One that is damaged stops no other."""
         errors: list[DamagedStore] = []
-
-        async def commit_one(partition: Partition) -> None:
-            try:
-                await commit(partition, self._producers[partition.number], self._topic_info)
-            except DamagedStore as error:
-                errors.append(error)
-
         with self._watchdog.watching("a checkpoint"):
-            await asyncio.gather(*map(commit_one, partitions))
+            commits = (commit(each, self._producers[each.number], self._topic_info) for each in partitions)
+            changelog_ends = await asyncio.gather(*commits)
+            # Only now RocksDB, so that it never holds what may be aborted, and no reader waits for it.
+            for partition, changelog_end in zip(partitions, changelog_ends, strict=True):
+                try:
+                    partition.mark_committed(changelog_end)
+                except DamagedStore as error:
+                    errors.append(error)
         if errors:
             raise errors[0]
 

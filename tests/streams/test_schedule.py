@@ -13,6 +13,7 @@ from tercet.streams.worker import checkpoint, partition_manager
 
 class EmptyCache:
     memory_bytes = 0
+    has_many_young = False
 
     def __len__(self):
         return 0
@@ -36,11 +37,12 @@ def committed_after(monkeypatch):
         committed.append(partition.number)
 
     monkeypatch.setattr(partition_manager, "commit", commit)
+    monkeypatch.setattr(partition_manager, "StoredBars", lambda *_: None)
     manager = partition_manager.PartitionManager(
         config=None,
         running=Running(),
-        cluster=SimpleNamespace(topics=None),
-        topic_info={},
+        cluster=SimpleNamespace(topics=SimpleNamespace(bars="bars", ticks="ticks")),
+        topic_info={"bars": None, "ticks": None},
         fetcher=None,
         watchdog=Watchdog(timeout_s=1e9),
         budget=TransactionBudget(60),
@@ -48,6 +50,7 @@ def committed_after(monkeypatch):
     for number, is_busy in enumerate([True, True, False]):
         outbox = SimpleNamespace(size_bytes=0, is_urgent=is_busy, records={})
         partition = SimpleNamespace(number=number, has_changed=is_busy, outbox=outbox, cache=EmptyCache())
+        partition.mark_committed = lambda changelog_end: None
         manager.partitions[number] = partition
         manager._producers[number] = None
 
@@ -73,3 +76,28 @@ def test_an_idle_partition_uses_its_producer_once_an_hour(committed_after):
     assert committed_after(3000) == [0, 1]
     assert committed_after(700) == [0, 1, 2]
     assert committed_after(700) == [0, 1]
+
+
+def test_a_second_round_of_decisions_is_committed_at_once_but_a_stream_of_them_is_paced(committed_after):
+    assert committed_after(0.001) == [0, 1]
+    assert committed_after(0.001) == []
+    assert sum(bool(committed_after(0.001)) for _ in range(1000)) == 50
+
+
+def test_bars_are_committed_just_after_a_close_or_within_half_a_second(monkeypatch):
+    clock = SimpleNamespace(now=1000.0)
+    monkeypatch.setattr(checkpoint, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    schedule = checkpoint.CheckpointSchedule()
+    schedule.record_checkpoint(clock.now, was_urgent=False)
+    outbox = SimpleNamespace(size_bytes=0, is_urgent=False, records={"bars": []})
+
+    def is_due_at(seconds, new_bytes=0):
+        clock.now = 1000 + seconds
+        outbox.size_bytes += new_bytes
+        return schedule.is_due([SimpleNamespace(outbox=outbox)], in_backlog=False)
+
+    assert not is_due_at(0.1, new_bytes=100)
+    assert not is_due_at(0.3)
+    assert is_due_at(0.4, new_bytes=100)
+    assert not is_due_at(0.45)
+    assert is_due_at(0.5)
