@@ -1,5 +1,6 @@
 """Asks the workers to delete, reset or rebuild series, through the libraries topic, and waits for them. Calls block."""
 
+import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
@@ -12,8 +13,11 @@ from ..schemas.errors import TercetError
 from .kafka.admin import Cluster, connect
 from .kafka.consume import TopicReader
 from .registry import KafkaRegistry, announce_backfill
+from .relay_positions import read_relay_positions
 from .waiting import PATIENCE, wait_until_caught_up
 from .worker.state_format import CHANGE_PREFIX, change_key
+
+log = logging.getLogger(__name__)
 
 _SERIES_PER_NOTICE = 20_000  # under half of what a message may hold
 _CHECK_INTERVAL_S = 1.0
@@ -23,9 +27,7 @@ def change_series(registry: KafkaRegistry, action: Literal["delete", "reset"], n
     """Deletes or resets series. Returns False if no worker is running: the first to start will then do it."""
     kafka = registry.kafka
     with connect(kafka) as cluster:
-        # A tick that is still with a relay, or in another series' partition, would bring a deleted series back.
-        if cluster.group_members(kafka.app) and not wait_until_caught_up(kafka, None, lambda *_: None):
-            raise TercetError(f"nothing was changed, as the workers have made no progress for {PATIENCE}")
+        _wait_for_earlier_ticks(cluster)
         ticks = cluster.ensure_topics()[cluster.topics.ticks]
         state_ends = cluster.end_offsets(cluster.topics.state, ticks.partitions)
         notice = SeriesChange(
@@ -79,6 +81,25 @@ def rebuild_backfilled(registry: KafkaRegistry) -> bool:
             return [token.encode() for token in tokens if token]
 
         return _wait_for_partitions(cluster, state_ends, markers)
+
+
+def _wait_for_earlier_ticks(cluster: Cluster) -> None:
+    """A tick that is still with a relay, or in another series' partition, would be counted after the change.
+
+    Any other unread tick would give a deleted series records that are newer than its deletion, and so are shown.
+    """
+    if cluster.group_members(cluster.kafka.app):
+        if not wait_until_caught_up(cluster.kafka, None, lambda *_: None):
+            raise TercetError(f"nothing was changed, as the workers have made no progress for {PATIENCE}")
+    elif cluster.lag():
+        raise TercetError("nothing was changed, as unread ticks must come first and no worker is running: start one")
+    now_us = time.time_ns() // 1000
+    for relay in read_relay_positions(cluster):
+        if relay.lag and not relay.is_alive(now_us):
+            log.warning(
+                f"The relay {relay.name} has stopped, with {relay.lag:,} messages unread. Any ticks of these series "
+                "among them will count as new ones."
+            )
 
 
 def _write_changes(registry: KafkaRegistry, changes: list[SeriesChange]) -> None:

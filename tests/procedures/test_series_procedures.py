@@ -8,10 +8,11 @@ import polars as pl
 import synthetic
 from mined import later, run, wave_library, without_recalibration
 from procedures.harness import Procedure, Producer, assert_like_replay
-from streams.rig import App, wait_for
+from streams.rig import App, crc32_partition, wait_for
 
 from tercet.miner import mine
 from tercet.schemas.time import iso, to_us
+from tercet.streams.kafka.produce import home_partition
 from tercet.streams.registry import publish, read_registry
 from tercet.streams.tail import read_messages
 
@@ -114,6 +115,31 @@ def test_a_dead_sensor(app, capsys):
     assert not any(b'"s2"' in value for value in written[-5:])
 
 
+def test_a_delete_with_no_worker_waits_for_one_unless_unread_ticks_could_undo_it(app, capsys):
+    def command(*words):
+        return run(capsys, *words, *app.flags)
+
+    strays = [name for name in (b"a", b"b", b"c", b"d", b"e") if crc32_partition(name, 2) != home_partition(name, 2)]
+    gone, kept = strays[:2]
+    ticks = [(name, {"time": at(minute), "value": minute}) for minute in range(20) for name in (gone, kept)]
+    worker = app.worker("--layers", synthetic.LAYERS)
+    app.send(ticks[:20], crc32_partition)
+    app.catch_up()
+    worker.stop()
+    app.send(ticks[20:], crc32_partition)
+    status, _, err = command("series", "delete", gone.decode(), "--yes")
+    assert (status, "nothing was changed" in err) == (1, True)
+
+    worker.start()
+    app.catch_up()
+    worker.stop()
+    assert "No worker is running" in command("series", "delete", gone.decode(), "--yes")[2]
+    worker.start()
+    worker.wait_for(lambda: "has applied a delete" in worker.log)
+    assert json.loads(command("series", "list", "--json")[1])["series"] == kept.decode()
+    assert {bar["series"] for bar in app.read("bars")} == {kept.decode()}
+
+
 def test_an_erasure_request(app, broker, capsys):
     secret = "patient-4711"
     ticks = TICKS.with_columns(pl.col("series").replace("s2", secret))
@@ -133,9 +159,9 @@ def test_an_erasure_request(app, broker, capsys):
         assert_like_replay(
             [app], ticks.filter(~of(secret), MINUTE < 720), library, edit=without_episodes_of(secret), until=at(718)
         )
+        procedure.step()
         library.save("old.tercet")
         assert "deleted from this app" in run(capsys, "library", "publish", "old.tercet", "--force", *app.flags)[2]
-        procedure.step()
         procedure.step()
         producer.app = new
         with producer.running(until=760):
@@ -151,7 +177,7 @@ def test_an_erasure_request(app, broker, capsys):
 
     def holders():
         files = chain(
-            broker.folder.glob("*/app-*/*"), app.folder.glob("*/tercet-data/**/*"), app.folder.glob("moved/**/*")
+            broker.directory.glob("*/app-*/*"), app.folder.glob("*/tercet-data/**/*"), app.folder.glob("moved/**/*")
         )
         with suppress(FileNotFoundError):  # the broker is removing them
             return [
@@ -161,5 +187,5 @@ def test_an_erasure_request(app, broker, capsys):
             ]
         return [None]
 
-    assert list(broker.folder.glob(f"*/{new.kafka.app}.bars-0/*.log"))
+    assert list(broker.directory.glob(f"*/{new.kafka.app}.bars-0/*.log"))
     wait_for(lambda: not holders(), holders)
