@@ -53,7 +53,7 @@ def read_history_parts(
             for key, saved in entries:
                 _, partition, fetch = _KEY_SUFFIX.unpack(key[-_KEY_SUFFIX.size :])
                 if fetch >= deleted_before.get((flagged[1:], partition), 0):
-                    records += _split(_decode_values(saved), bars, inputs)
+                    records += _split(saved, bars, inputs)
                 if len(bars) >= _RECORDS_PER_PART:
                     part.bars.add(bars)
                     bars = []
@@ -99,16 +99,24 @@ def _scan(database: Rdict) -> Iterator[tuple[bytes, bytes]]:
     cursor.status()
 
 
-def _split(values: list[bytes], bars: list[bytes], inputs: dict[bytes, None]) -> int:
-    """Adds each record to the bars or to the inputs, and returns their number.
+def _split(saved: bytes, bars: list[bytes], inputs: dict[bytes, None]) -> int:
+    """Adds each of a fetch's records to the bars or to the inputs, and returns their number.
 
     Several partitions may have a copy of one input. It is kept in the place of its last, as a later value counts.
     """
+    values = _decode_values(saved)
+    if not _has_input(saved):
+        bars += values
+        return len(values)
     for value in values:
-        if b'"known":{' in value or b'"event":"' in value:  # in a name, the quotes would be escaped
+        if _has_input(value):
             record = value.replace(b',"backfilled":true', b"")
             inputs.pop(record, None)
             inputs[record] = None
         else:
             bars.append(value)
     return len(values)
+
+
+def _has_input(text: bytes) -> bool:
+    return b'"known":{' in text or b'"event":"' in text  # in a name, the quotes would be escaped

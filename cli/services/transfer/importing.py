@@ -18,7 +18,7 @@ from ....streams.worker.state_format import STATE_VERSION
 from ...console import progress_if_slow
 from .files import ExportReader
 
-_BARS_PER_BATCH = 1 << 14
+_BARS_PER_BATCH = 1 << 16  # enough for several series, whose times are then formatted once
 
 
 class _Input(msgspec.Struct, gc=False):
