@@ -39,6 +39,10 @@ class ExportedPartition(Record):
     """That of its next tick."""
     clock_us: int | None
     """The end of its latest bar, if the series `*` has known values."""
+    indexed: int = Field(0, ge=0)
+    """The offset of the bars topic up to which the state has its index, and has taken in every backfill."""
+    bars_end: int = Field(0, ge=0)
+    """Where its partition of the bars topic ended."""
 
 
 class ExportedRelay(Record):

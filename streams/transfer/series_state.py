@@ -10,7 +10,7 @@ from ...models.bars import Resampler
 from ...models.events import EVERY_SERIES
 from ...schemas.export import ExportedWindows, ExportManifest
 from ...schemas.settings import Layout
-from ..bars_index import SeriesIndex, encode_index
+from ..bars_index import SeriesIndex, decode_index, encode_index
 from ..kafka.produce import home_partition
 from ..worker import state_format
 from ..worker.state_format import HeldTick, OpenRecordV1
@@ -50,17 +50,15 @@ def exported_windows(snapshot: Snapshot) -> ExportedWindows:
 
 
 def exported_rows(snapshot: Snapshot, windows: Layout) -> Iterator[StateRow]:
-    """Yields the state of every series, and nothing that is tied to the app's own topics."""
+    """Yields the state of every series. Only the index is tied to the app's own topics."""
     for number, (store, progress) in enumerate(zip(snapshot.stores, snapshot.progress, strict=True)):
         fits = progress and (progress.layout or snapshot.header.layout) == windows
         for prefix in state_format.SERIES_PREFIXES:
             for rest, value in store.scan(prefix):
                 series, page = state_format.split_page(rest)
-                if prefix == state_format.INDEX_PREFIX:  # workers index the new topic for themselves
-                    if series not in snapshot.reset_offsets:
-                        continue
-                    value = encode_index(SeriesIndex(reset_offset=snapshot.reset_offsets[series]))
-                elif prefix == state_format.RECENT_PREFIX:
+                if prefix == state_format.INDEX_PREFIX and number not in snapshot.with_index:
+                    continue
+                if prefix == state_format.RECENT_PREFIX:
                     is_current = progress and fits and state_format.decode_recent(value, progress.holes)
                     value = state_format.with_holes(value, CURRENT_HOLES if is_current else 0)
                 yield StateRow(number, prefix.decode().removesuffix("/"), series.decode(errors="replace"), page, value)
@@ -70,7 +68,13 @@ class StatePlacer:
     """Turns exported rows into the records of another app, and counts the series that each partition gets."""
 
     def __init__(
-        self, manifest: ExportManifest, layout: Layout, partitions: int, in_place: bool, reset_offsets: list[int]
+        self,
+        manifest: ExportManifest,
+        layout: Layout,
+        partitions: int,
+        in_place: bool,
+        keeps_index: bool,
+        reset_offsets: list[int],
     ) -> None:
         """`layout` may have more channels. `in_place` is for an app that reads the same ticks topic again.
 
@@ -79,6 +83,7 @@ class StatePlacer:
         self.series_counts = [0] * partitions
         self._partitions = partitions
         self._in_place = in_place
+        self._keeps_index = keeps_index
         self._reset_offsets = reset_offsets
         self._shared_from = home_partition(EVERY_SERIES.encode(), len(manifest.partitions))
         self._added = len(layout.channels) - len(manifest.layout.channels)
@@ -99,8 +104,13 @@ class StatePlacer:
         if row.prefix == state_format.OPEN_PREFIX:
             self.series_counts[number] += 1
             value = self._with_added_channels(series, value) if self._added else value
-        elif row.prefix == state_format.INDEX_PREFIX and self._reset_offsets:
-            value = encode_index(SeriesIndex(reset_offset=self._reset_offsets[number % len(self._reset_offsets)]))
+        elif row.prefix == state_format.INDEX_PREFIX and not self._keeps_index:  # workers will index the topic
+            offset = decode_index(value).reset_offset
+            if not offset:
+                return
+            if self._reset_offsets:
+                offset = self._reset_offsets[number % len(self._reset_offsets)]
+            value = encode_index(SeriesIndex(reset_offset=offset))
         yield number, key, value
 
     def _with_added_channels(self, series: bytes, value: bytes) -> bytes:

@@ -48,6 +48,8 @@ class Snapshot:
     """None for a partition that has had no checkpoint."""
     bar_ends: list[int]
     """Where the bars topic ended at those checkpoints."""
+    with_index: set[int]
+    """The partitions whose index is of the present bars topic."""
     reset_offsets: dict[bytes, int]
     """For each series that has been reset, where its partition of the bars then ended."""
     registry: LibraryRegistry
@@ -90,14 +92,17 @@ def take_snapshot(cluster: Cluster, scratch: Path, advance: ProgressCallback) ->
         saved = (store.get(PROGRESS_KEY) for store in stores)
         progress = [PartitionProgress.read(each) if each else None for each in saved]
         idle = set(range(tick_partitions)) - moved
+        bars_id = topics[cluster.topics.bars].id
+        with_index = {number for number, own in enumerate(progress) if own and own.bars_topic_id == bars_id}
         resets = {
             series: offset
-            for store, own in zip(stores, progress, strict=True)
-            if own and own.bars_topic_id == topics[cluster.topics.bars].id
-            for series, saved in store.scan(INDEX_PREFIX)
+            for number in with_index
+            for series, saved in stores[number].scan(INDEX_PREFIX)
             if (offset := decode_index(saved).reset_offset)
         }
-        yield Snapshot(header, topics, stores, progress, bar_ends, resets, registry, tick_ends, relays, idle)
+        yield Snapshot(
+            header, topics, stores, progress, bar_ends, with_index, resets, registry, tick_ends, relays, idle
+        )
 
 
 def _copy_state(

@@ -138,7 +138,8 @@ class ImportTarget:
         """Writes each series' state and each partition's progress. `applied` is the export's registry."""
         manifest = self._manifest
         ticks_id = self._topic_info[self._topics.ticks].id
-        placer = StatePlacer(manifest, self._layout, self.partitions, "ticks" in self.kept, self._reset_offsets)
+        in_place = "ticks" in self.kept
+        placer = StatePlacer(manifest, self._layout, self.partitions, in_place, self._keeps_index, self._reset_offsets)
         changes = [change for change in applied.series_changes() if change.is_for(ticks_id, self.partitions)]
         self._progress = list(self._first_progress())
 
@@ -167,6 +168,11 @@ class ImportTarget:
     def is_read_again(self) -> bool:
         """Whether the workers will read some ticks for a second time."""
         return any(progress.published for progress in self._progress)
+
+    @property
+    def _keeps_index(self) -> bool:
+        """With the export's index, workers do not take the backfills in a surviving bars topic for new ones."""
+        return "bars" in self.kept and self.partitions == len(self._manifest.partitions)
 
     # Checks
 
@@ -240,11 +246,14 @@ class ImportTarget:
                 clock_us=latest_clock_us,
                 bars_topic_id=self._topic_info[self._topics.bars].id,
             )
+            if self._keeps_index:
+                progress.indexed = exported[number].indexed
             if "ticks" in self.kept:
                 progress.offset = exported[number].offset
                 progress.clock_us = exported[number].clock_us
                 progress.published = committed[number] if committed[number] > progress.offset else 0
                 progress.lost_bars = "bars" not in self.kept
+                progress.bars_end = exported[number].bars_end
                 if start > progress.offset:
                     lost = start - progress.offset
                     log.warning(f"{self._topics.ticks}/{number} has lost {lost:,} messages since the export.")

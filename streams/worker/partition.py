@@ -260,8 +260,8 @@ class Partition:
         self._rebuilder.add_inputs(inputs, now_us)
         self._was_rebuilt = True
 
-    def apply_change(self, change: SeriesChange) -> int:
-        """Deletes or resets series, and returns how many.
+    def apply_change(self, change: SeriesChange, bars_end: int = 0) -> int:
+        """Deletes or resets series, and returns how many. `bars_end` is where the bars topic ends.
 
         There must be nothing unsaved, the index must be up to date, and a checkpoint must come before the next tick.
         """
@@ -273,11 +273,11 @@ class Partition:
         self.rejected.forget(lambda key: series_hash(key) in hashes)
         if change.action == "delete":
             self.write(dict(chain.from_iterable(deletion_records(self.store, key) for key in keys)))
-            if self.progress.offset >= self.progress.published or self.progress.lost_bars:
+            if not self.progress.is_behind_its_bars:
                 self.outbox.add_tombstones(keys)
             self.progress.series = max(0, self.progress.series - len(keys))
         else:
-            self.write(dict(reset_records(self.store, keys, self.config.layout, self.progress.indexed)))
+            self.write(dict(reset_records(self.store, keys, self.config.layout, bars_end)))
         self.write({change_key(change.id): b"%d" % len(keys)})
         return len(keys)
 

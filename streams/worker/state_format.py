@@ -194,6 +194,13 @@ class PartitionProgress(_Versioned):
     """After a restore: the ticks before this offset have had their records, so they only bring the state up to date."""
     lost_bars: bool = Field(False, exclude_if=not_)
     """Whether those ticks' bars must be written again all the same, as the bars topic was restored too."""
+    bars_end: int = Field(0, exclude_if=not_)
+    """If it was not, where it ended at the export. Its later bars are in the state's future until then."""
+
+    @property
+    def is_behind_its_bars(self) -> bool:
+        """Whether it is reading ticks again whose bars are stored already."""
+        return self.offset < self.published and not self.lost_bars
 
     def to_record(self) -> StateRecord:
         """Returns the record that ends a checkpoint."""

@@ -1,7 +1,7 @@
 """Reads the bars topic for a worker's partitions, through their index."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 
 from aiokafka import TopicPartition
 
@@ -38,12 +38,17 @@ class StoredBars:
         is_valid = partition.progress.bars_topic_id == self.topic_id
         return decode_index(partition.store.get(INDEX_PREFIX + key) if is_valid else None)
 
+    async def offset_range(self, partition: Partition) -> tuple[int, int]:
+        """Returns the first offset and the end of the partition's bars."""
+        return await asyncio.to_thread(self._cluster.offset_range, self._topic, self._number(partition))
+
     async def unindexed(self, partition: Partition) -> range:
         """Returns the offsets that the partition's index does not cover yet."""
-        start, end = await self._offset_range(partition)
+        start, end = await self.offset_range(partition)
+        end = _present_end(partition, end)
         return range(min(max(start, self._indexed(partition)), end), end)
 
-    async def read(self, partition: Partition, offsets: range) -> AsyncIterator[Messages]:
+    async def read(self, partition: Partition, offsets: range) -> AsyncGenerator[Messages, None]:
         """Yields the committed records of a range of offsets."""
         source = TopicPartition(self._topic, self._number(partition))
         with self._watchdog.watching(_activity(partition)) as on_progress:
@@ -70,8 +75,10 @@ class StoredBars:
         if not wanted:
             return BarArchive(layout)
         indexed = self._indexed(partition) if indexed is None else indexed
-        start, end = await self._offset_range(partition)
+        start, end = await self.offset_range(partition)
         is_latest_only = all(each.from_us == FOREVER for each in wanted.values())
+        if is_latest_only:  # a rewind needs the bars up to its own time, and leaves out the later ones itself
+            end = _present_end(partition, end)
         limit = BarLimit(max(each.bars for each in wanted.values())) if is_latest_only else None
         margin = 9 / 8
         while True:
@@ -93,12 +100,14 @@ class StoredBars:
     def _indexed(self, partition: Partition) -> int:
         return partition.progress.indexed if partition.progress.bars_topic_id == self.topic_id else 0
 
-    async def _offset_range(self, partition: Partition) -> tuple[int, int]:
-        return await asyncio.to_thread(self._cluster.offset_range, self._topic, self._number(partition))
-
     def _number(self, partition: Partition) -> int:
         """The bars topic may have fewer partitions than the ticks."""
         return partition.number % self._info.partitions
+
+
+def _present_end(partition: Partition, end: int) -> int:
+    """After a restore, bars that the ticks have yet to make again would close them, and those would be late."""
+    return min(end, partition.progress.bars_end) if partition.progress.is_behind_its_bars else end
 
 
 def _activity(partition: Partition) -> str:

@@ -8,7 +8,9 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from ...models.bars import FOREVER
@@ -18,16 +20,19 @@ from ...schemas.control import Backfill, SeriesChange
 from ...schemas.settings import Layout
 from ..bars_index import BarsWanted, IndexBuilder, SeriesIndex, encode_index, extent_offsets
 from ..bars_topic import bars_to_fill
+from ..kafka.batches import OFFSET, Messages
 from ..watchdog import fatal_errors
 from .partition import Partition
 from .partition_manager import PartitionManager
 from .rebuild import inputs_by_series
-from .state_format import INDEX_PREFIX, UNKNOWN_BACKFILL, change_key
+from .state_format import INDEX_PREFIX, OPEN_PREFIX, UNKNOWN_BACKFILL, change_key, is_packed
 from .store import DamagedStore
 
 log = logging.getLogger(__name__)
 
 _MAX_EXTENTS_PER_JOB = 16  # so that indexing years of bars is committed as it goes
+_MAX_YOUNG_PER_JOB = 2048  # so that a flood of names is never in memory all at once
+_RECORDS_PER_STEP = 2048
 _STEP_S = 0.1
 _BARS_PER_CHUNK = 1 << 16
 _SERIES_PER_CHUNK = 256
@@ -67,7 +72,7 @@ class _Schedule:
     task: asyncio.Task | None = None
     is_paused: bool = False
     has_run: bool = False
-    """Whether the partition has been allowed ticks since it was restored."""
+    """Whether the partition has been allowed new ticks since it was restored."""
     bars_when_indexed: int | None = None
     """The partition's `bars_written` when its index was last up to date. None if it is not known to have been."""
     changes: Sequence[SeriesChange] = ()
@@ -113,11 +118,12 @@ class Upkeep:
 
         job = _lacking(partition, targets, schedule.unapplied)
         schedule.is_paused |= bool(job.layout or job.changes or (job.backfill and not schedule.has_run))
-        if not schedule.task and (schedule.is_paused or job.backfill or schedule.is_index_due):
+        is_live = not partition.progress.is_behind_its_bars
+        if not schedule.task and (schedule.is_paused or job.backfill or (is_live and schedule.is_index_due)):
             schedule.task = self._manager.start_job(partition, self._run(schedule, job))
         if schedule.is_paused:
             return partition.progress.offset
-        schedule.has_run = True
+        schedule.has_run = is_live
         return min((change.offsets[partition.number] for change in schedule.unapplied), default=FOREVER)
 
     async def _run(self, schedule: _Schedule, job: _Job) -> None:
@@ -149,8 +155,7 @@ class Upkeep:
             return True
         indexed = offsets if is_asked else offsets[: _MAX_EXTENTS_PER_JOB * extent]
         builder = IndexBuilder(partition.config.layout, partition.is_own, job.is_unmarked_backfill)
-        async for messages in self._stored_bars.read(partition, indexed):
-            builder.add(messages)
+        indexed = await self._index(partition, builder, indexed, FOREVER if is_asked else _MAX_YOUNG_PER_JOB)
         entries: dict[bytes, SeriesIndex] = {}
         for keys in _chunks(sorted(builder.changed_keys()), _SERIES_PER_CHUNK):
             entries |= {key: builder.updated(key, self._stored_bars.index_of(partition, key)) for key in keys}
@@ -168,14 +173,30 @@ class Upkeep:
                 partition.progress.backfill = job.backfill.token
             await self._manager.checkpoint()
         for change in job.changes:
+            _, bars_end = await self._stored_bars.offset_range(partition)
             async with self._lock:
-                count = partition.apply_change(change)
+                count = partition.apply_change(change, bars_end)
                 await self._manager.checkpoint()
             if count:
                 log.info(f"partition {partition.number} has applied a {change.action} to {count:,} series")
         if job.layout:
             log.info(f"partition {partition.number} has built its windows for {job.layout.layers} from the bars topic")
         return indexed == offsets
+
+    async def _index(self, partition: Partition, builder: IndexBuilder, offsets: range, most_young: int) -> range:
+        """Gives the builder records until it has so many young series, and returns the offsets that it has had."""
+        young = 0
+        async with aclosing(self._stored_bars.read(partition, offsets)) as fetches:
+            async for messages in fetches:
+                for first in range(0, len(messages.spans), _RECORDS_PER_STEP):
+                    if young >= most_young:
+                        return range(offsets.start, int(messages.spans[first, OFFSET]))
+                    count = len(builder.added)
+                    builder.add(Messages(messages.data, messages.spans[first : first + _RECORDS_PER_STEP]))
+                    new_keys = islice(reversed(builder.added), max(0, len(builder.added) - count))
+                    young += sum(is_packed(partition.store.get(OPEN_PREFIX + key) or b"") for key in new_keys)
+                    await asyncio.sleep(0)
+        return offsets
 
     async def _rebuild(
         self, partition: Partition, job: _Job, builder: IndexBuilder, entries: Mapping[bytes, SeriesIndex], indexed: int
@@ -236,7 +257,8 @@ class Upkeep:
 def _lacking(partition: Partition, targets: Targets, unapplied: list[SeriesChange]) -> _Job:
     progress = partition.progress
     layout = targets.layout or partition.layout
-    backfill = targets.backfill if targets.backfill.token != progress.backfill else None
+    is_backfill_due = targets.backfill.token != progress.backfill and not progress.is_behind_its_bars
+    backfill = targets.backfill if is_backfill_due else None
     if backfill and progress.backfill == UNKNOWN_BACKFILL:
         backfill = backfill.model_copy(update={"marked": False})
     is_whole = layout != partition.layout or (backfill and not backfill.marked)

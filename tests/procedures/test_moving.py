@@ -9,7 +9,7 @@ import msgspec
 import polars as pl
 import pytest
 import synthetic
-from mined import later, run, wave_library
+from mined import later, run, wave_library, without_recalibration
 from procedures.harness import Procedure, Producer, assert_like_replay
 from streams.rig import App, crc32_partition, wait_for
 
@@ -160,6 +160,38 @@ def test_a_restore(app, lost, capsys):
     assert_each_call_has_its_outcome([app])
     bars = [(each["series"], each["time"], each["count"]) for each in app.read("bars")]
     assert sorted(bars) == sorted((series, iso(to_us(time)), 1) for time, _, series in whole.iter_rows())
+
+
+def test_a_restore_of_series_that_were_backfilled_before_and_since(app, capsys):
+    """The bars topic has survived, so it has bars that lie in the restored state's future."""
+    library = without_recalibration(wave_library())
+    publish(app.kafka, library)
+    worker = app.worker()
+    worker.wait_for(worker.is_ready)
+    times = TICKS["time"].unique().sort()
+
+    def backfill(frame):
+        frame.write_csv("history.csv")
+        status, _, err = run(capsys, "feed", "history.csv", "--backfill", *app.flags)
+        assert status == 0, err
+
+    backfill(TICKS.filter(pl.col("time") < times[200]))
+    producer = Producer(app, TICKS.filter(pl.col("time") >= times[200]))
+    producer.send(100)
+    app.catch_up()
+    with Procedure("A restore", app) as procedure:
+        procedure.step(DAY="monday")
+        producer.send(400)
+        backfill(later(synthetic.wave(100, name="new")))
+        app.catch_up()
+        worker.stop()
+        app.admin.delete_topics([app.topics.state])
+        procedure.step()
+        app.worker()
+        procedure.step()
+    producer.finish(NAMES)
+    assert_like_replay([app], TICKS, library, since=iso(to_us(times[202])))
+    assert "new" in run(capsys, "series", "list", *app.flags)[1]
 
 
 def test_an_upgrade(broker, tmp_path):

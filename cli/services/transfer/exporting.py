@@ -79,7 +79,6 @@ def _write_files(cluster: Cluster, writer: ExportWriter, scratch: Path) -> Expor
         for part in read_history_parts(cluster, snapshot, scratch, advance):
             writer.write_bars(part.bars, layout, part.since_reset)
             writer.write_lines("inputs", part.inputs)
-    partitions = zip_longest(snapshot.progress[: snapshot.header.partitions], offsets[: snapshot.header.partitions])
     return ExportManifest(
         release=version("tercet"),
         app=cluster.kafka.app,
@@ -88,17 +87,23 @@ def _write_files(cluster: Cluster, writer: ExportWriter, scratch: Path) -> Expor
         layout=layout,
         windows=windows,
         topic_ids=_topic_ids(cluster, snapshot),
-        partitions=[
-            ExportedPartition(offset=own.offset, clock_us=own.clock_us)
-            if own
-            else ExportedPartition(offset=first or 0, clock_us=None)
-            for own, first in partitions
-        ],
+        partitions=list(_partitions(snapshot, offsets)),
         relays=snapshot.relays,
         series=counts["series"],
         unread_ticks=counts["tick"] + counts["copy"],
         files=writer.files,
     )
+
+
+def _partitions(snapshot: Snapshot, offsets: list[int]) -> Iterator[ExportedPartition]:
+    count = snapshot.header.partitions
+    for number, (own, first) in enumerate(zip_longest(snapshot.progress[:count], offsets[:count])):
+        yield ExportedPartition(
+            offset=own.offset if own else first or 0,
+            clock_us=own.clock_us if own else None,
+            indexed=own.indexed if number in snapshot.with_index else 0,
+            bars_end=snapshot.bar_ends[number % len(snapshot.bar_ends)],
+        )
 
 
 def _topic_ids(cluster: Cluster, snapshot: Snapshot) -> dict[str, str]:
