@@ -1,6 +1,7 @@
 """Parses a column's numbers. Their decimal mark and unit are chosen once, and hold for the whole column."""
 
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 import polars as pl
@@ -22,6 +23,11 @@ _NUMBER_AND_UNIT = (
     r"\s?((?:°\s)?[\p{L}°℃℉%][\p{L}°%/·²³]*(?:\^?[23](?:/\p{L}+)?)?\.?)\s*$"
 )
 _USUAL_SENTINEL = re.compile(r"-?99+(\.9+)?|-[1-9]00+|-32768")
+_HIGHEST_CODE = -200  # -99 and -100 are often real, as dBm and as a percentage
+_MIN_DISTINCT = 8
+_MIN_ROUND_CODES = 3  # a single -500 may be an incident
+_FAR_GAPS = 20
+_FAR_RANGES = 5
 _SAMPLE_CELLS = 1000
 _MAX_SAMPLED_COLUMNS = 50
 
@@ -45,6 +51,8 @@ class NumberParser:
         self._missing_texts = pl.Series(columns.missing, dtype=pl.String)
         self._missing_numbers = self._missing_texts.cast(pl.Float64, strict=False).drop_nulls()
         self._needs_sentinel_search = warn_of_sentinels
+        self._detects_codes = not columns.missing
+        self._codes: list[float] = []
         self._unit = find_unit(table.sample[index]) if table.kinds[index] is not CellKind.EMPTY else None
         if self._unit:
             table.notes.detected(f"{table.describe([index])} in {self._unit}")
@@ -66,6 +74,8 @@ class NumberParser:
             too_large = values.is_finite() & (values.abs() > MAX_MAGNITUDE)
             unreadable = too_large if unreadable is None else unreadable | too_large
             values = values.set(too_large | ~values.is_finite(), None)
+        if self._detects_codes:
+            values = self._without_codes(values)
         if self._needs_sentinel_search:
             self._needs_sentinel_search = False
             self._warn_of_sentinels(values)
@@ -144,20 +154,62 @@ class NumberParser:
             f"number, since {reason}. If its comma is a decimal mark, give --decimal comma"
         )
 
+    def _without_codes(self, values: pl.Series) -> pl.Series:
+        """Reads a code such as -999 as missing, from the first chunk in which it can hardly be a measurement."""
+        values = self._without_found_codes(values)
+        least = values.min()
+        if isinstance(least, float) and _is_negative_code(least):
+            for code in _find_codes(values):
+                self._codes.append(code)
+                self._table.notes.sentinels.add(_code_text(code))
+                self._table.notes.warn(
+                    f"{_code_text(code)} is read as a missing value. If it is a number, give --missing none"
+                )
+            values = self._without_found_codes(values)
+        return values
+
+    def _without_found_codes(self, values: pl.Series) -> pl.Series:
+        return values.set(values.is_in(self._codes), None) if self._codes else values
+
     def _warn_of_sentinels(self, values: pl.Series) -> None:
-        """Warns of an outlier such as -200 or 999. Only the file's owner knows whether it marks a missing value."""
+        """Warns of an outlier such as 999, which may be a code, a sensor's limit or an incident."""
         distinct = values.head(50_000).drop_nulls().unique().sort()
-        if len(distinct) < 8:
+        if len(distinct) < _MIN_DISTINCT:
             return
         gaps = distinct.diff().drop_nulls()
         for extreme, gap in ((distinct[0], gaps[0]), (distinct[-1], gaps[-1])):
-            text = repr(extreme).removesuffix(".0")
-            if _USUAL_SENTINEL.fullmatch(text) and gap > 20 * gaps.median():  # type: ignore[operator]
+            text = _code_text(extreme)
+            if _USUAL_SENTINEL.fullmatch(text) and gap > _FAR_GAPS * gaps.median():  # type: ignore[operator]
                 self._table.notes.sentinels.add(text)
                 self._table.notes.warn(
                     f"{text} in column {self._table.name(self._index)!r} is far from the other values, and is read "
                     f"as a number. If it marks a missing one, give --missing={text}"
                 )
+
+
+def _code_text(number: float) -> str:
+    return f"{number:.7g}"  # the digits that a Float32 has
+
+
+def _is_negative_code(number: float) -> bool:
+    return number <= _HIGHEST_CODE and bool(_USUAL_SENTINEL.fullmatch(_code_text(number)))
+
+
+def _find_codes(values: pl.Series) -> list[float]:
+    """The lowest values, if they are usual codes, and the others are never negative or are far above them.
+
+    >>> _find_codes(pl.Series([-9999.0, -999.0, *range(10)]))
+    [-9999.0, -999.0]
+    """
+    distinct = values.drop_nulls().unique().sort()
+    codes = list(takewhile(_is_negative_code, distinct))
+    rest = distinct[len(codes) :]
+    is_lone_round_number = any(code % 100 == 0 and (values == code).sum() < _MIN_ROUND_CODES for code in codes)
+    if len(rest) < _MIN_DISTINCT or is_lone_round_number:
+        return []
+    gap = rest[0] - codes[-1]
+    is_impossible = rest[0] >= 0 and gap > _FAR_GAPS * rest.diff().median()  # type: ignore[operator]
+    return codes if is_impossible or gap > _FAR_RANGES * (rest[-1] - rest[0]) else []
 
 
 def find_unit(cells: pl.Series) -> str | None:

@@ -196,8 +196,8 @@ class TickReader:
         first = self._tables[0]
         if pair := self._series.find_look_alikes():
             first.notes.warn(f"{pair[0]!r} and {pair[1]!r} look alike, but are read as two series")
-        if not self.named:
-            self._warn_of_overlap(extents)
+        if not (self.named or self._columns.merge_rows):
+            self._refuse_overlap(extents)
         if not self._columns.series and self.series_columns not in ([], ["series"]):
             for reader in self.row_readers:
                 reader.table.notes.detected(f"series from {reader.table.describe(reader.series_columns)}")
@@ -220,14 +220,14 @@ class TickReader:
             else:
                 table.notes.warn(f"kept {what}: check the year")
 
-    def _warn_of_overlap(self, extents: list[_Extent]) -> None:
+    def _refuse_overlap(self, extents: list[_Extent]) -> None:
+        """Two files of one period are two series or two copies, and would be averaged or counted twice."""
         for earlier, later in pairwise(sorted(extents)):
             if 2 * (earlier.end_us - later.start_us) > later.end_us - later.start_us:
-                self._tables[later.source].notes.warn(
-                    f"covers the same time as {self._tables[earlier.source].label}, and both are read as one series. "
-                    f"If each file is a series, give --name '{FILE_PLACEHOLDER}'"
+                raise TercetError(
+                    f"{self._tables[later.source].label} covers the same time as {self._tables[earlier.source].label}. "
+                    f"If each file is a series, give --name '{FILE_PLACEHOLDER}'. To mix them, give --merge-rows"
                 )
-                return
 
 
 class _SeriesEncoder:

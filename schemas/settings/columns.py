@@ -43,7 +43,7 @@ class Columns(SettingsGroup):
     columns: Annotated[tuple[str, ...], CommaSeparated] = ()
     """Names for the columns of a file that has no header, as in `date,time,open,high,low,close,volume`."""
     missing: Annotated[tuple[str, ...], CommaSeparated, BeforeValidator(_number_as_list)] = ()
-    """Numbers that stand for a missing value, as in `--missing=-200,999`."""
+    """Numbers that stand for a missing value, as in `--missing=99,999`. By default, clear codes such as -999."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """dmy, mdy or ymd, for a file whose dates, such as 01/02/2024, fit more than one."""
     decimal: Literal["point", "comma"] | None = None
@@ -59,7 +59,7 @@ class Columns(SettingsGroup):
     far_rows: Literal["skip", "keep"] = Field("skip", exclude_if=lambda choice: choice == "skip")
     """Whether to skip or keep a few rows whose year looks mistyped, as they are far from the rest."""
     merge_rows: bool = Field(False, exclude_if=not_)
-    """Read rows that share a time as one series, even if a column tells them apart."""
+    """Read rows that share a time as one series, even if a column or their files tell them apart."""
     issued: str | None = Field(None, exclude_if=not_)
     """The column that says when each row's `known` values were issued. Detected if it has a name such as `issued`."""
 

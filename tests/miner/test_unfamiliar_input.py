@@ -82,7 +82,7 @@ def test_growth_and_new_records_lose_hardly_any_calls(version):
 
 
 @pytest.mark.parametrize("version", [2, 3])
-@pytest.mark.parametrize("wild", [1e5, -9999, 1e30])
+@pytest.mark.parametrize("wild", [1e5, -9876, 1e30])
 @pytest.mark.parametrize("channel", ["values", "helper"])
 def test_one_wild_value_costs_only_its_own_close(channel, wild, version):
     corrupted = {"values": VALUES, "helper": HELPER[:1200]}[channel].copy()

@@ -52,7 +52,28 @@ def test_a_column_that_changes_its_mark_is_refused(bars):
 
 
 def test_a_sentinel_gets_a_warning_until_it_is_declared_missing(bars):
-    content = table(*range(10), "-200.0")
-    assert "--missing=-200" in bars(content).err
-    assert values(bars(content, "--missing=-200")) == list(range(10))
+    content = table(*range(10), "999.0")
+    assert "--missing=999" in bars(content).err
+    assert values(bars(content)) == [*range(10), 999]
+    assert values(bars(content, "--missing=999")) == list(range(10))
     assert values(bars(table(1, "<0.5"), "--missing", "<0.5")) == [1]
+
+
+@pytest.mark.parametrize(
+    ("real", "codes"),
+    [
+        (range(10), [-200] * 3),
+        ([*range(10), -200], []),
+        (range(-5, 5), [-999.9, -9999]),
+        ([*range(-90, -80), -99], []),
+        ([*range(10), *[-100] * 3], []),
+        ([*range(-150, 300, 5), *[-500] * 3], []),
+        ([*range(0, 5000, 500), *[-200] * 3], []),
+    ],
+)
+def test_a_negative_code_that_can_hardly_be_a_measurement_is_missing(bars, real, codes):
+    content = table(*real, *codes)
+    read = bars(content)
+    assert values(read) == list(real)
+    assert read.err.count("is read as a missing value") == len(set(codes))
+    assert values(bars(content, "--missing", "none")) == [*real, *codes]

@@ -93,9 +93,9 @@ def test_standard_input_can_be_read_twice(bars, tercet, monkeypatch):
 def test_a_glob_joins_files_or_makes_each_a_series(tercet, tmp_path):
     for name, value in (("a", 1), ("b", 3)):
         (tmp_path / f"{name}.csv").write_text(f"time,value\n2024-01-13,{value}\n2024-01-14,{value}\n")
-    joined = tercet("bars", "*.csv", "--step", "1y")
+    assert "--name '{file}'" in tercet("bars", "*.csv", "--step", "1y").error
+    joined = tercet("bars", "*.csv", "--step", "1y", "--merge-rows")
     assert [(row["count"], row["mean"]) for row in joined.rows] == [("4", "2.0")]
-    assert "--name '{file}'" in joined.err
     apart = tercet("bars", "*.csv", "--step", "1y", "--name", "{file}")
     assert ([(row["series"], row["mean"]) for row in apart.rows], apart.err) == ([("a", "1.0"), ("b", "3.0")], "")
     assert "no such file" in tercet("bars", "*.tsv", "--step", "1y").error
