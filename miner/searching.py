@@ -86,36 +86,50 @@ class SearchSource(NamedTuple):
         return cls(table, comparison, layout, columns)
 
     def example(self, like: Any) -> tuple[Example, range]:
-        """Returns the example that `--like` gives and, if it is a stretch of these series, its bars."""
+        """Returns the example that `--like` gives and, if it is a stretch of these series, its bars.
+
+        Unless `--max-gap` was given, its `max_gap` is its own longest gap.
+        """
         bars = _NO_BARS
+        gap_us = 0
         if isinstance(like, os.PathLike):
             origin = str(like)
-            values = self._values_of_file(like)
+            values, gap_us = self._values_of_file(like)
         elif not isinstance(like, str):
             is_frame = hasattr(like, "columns")
             origin = "a frame" if is_frame else "a list of numbers"
-            values = self._values_of_table(like) if is_frame else _as_numbers(like)
+            values, gap_us = self._values_of_table(like) if is_frame else (_as_numbers(like), 0)
         elif match := STRETCH.fullmatch(like):
             origin, bars = self._find_stretch(match["series"], match["start"], match["end"])
             values = self.table.values[:, bars.start : bars.stop].T
+            gap_us = self.table.longest_gap_us(bars)
         elif (numbers := _parse_numbers(like)) is not None:
             origin = "a list of numbers"
             values = numbers
         else:
             origin = like
-            values = self._values_of_file(like)
+            values, gap_us = self._values_of_file(like)
         given = dict(self.comparison, values=values.tolist(), origin=origin)
+        if gap_us and self.comparison.max_gap:
+            raise TercetError(f"--like: the example has a gap of {Span(gap_us)}, which is longer than --max-gap")
+        if gap_us:
+            given["max_gap"] = Span(gap_us)
         return validated(Example, given), bars
+
+    def table_for(self, example: Example) -> SearchTable:
+        """Returns the table in which matches may span the gaps that the example allows."""
+        return self.table.spanning(example.max_gap.us) if example.max_gap else self.table
 
     def search(self, like: Any, limits: SearchLimits) -> SearchResult:
         """Returns the stretches that are nearest to an example."""
         example, own_bars = self.example(like)
         length = len(example.values)
         ahead = length if limits.ahead is None else limits.ahead
-        found = find_nearest(self.table, example, own_bars, limits.among, limits.top, limits.within)
-        stretches = [stretch_at(self.table, first, length, ahead) for first in found.firsts.tolist()]
-        own = stretch_at(self.table, own_bars.start, length, ahead) if own_bars else example_stretch(example)
-        records = describe_matches(self.table, found, stretches)
+        table = self.table_for(example)
+        found = find_nearest(table, example, own_bars, limits.among, limits.top, limits.within)
+        stretches = [stretch_at(table, first, length, ahead) for first in found.firsts.tolist()]
+        own = stretch_at(table, own_bars.start, length, ahead) if own_bars else example_stretch(example)
+        records = describe_matches(table, found, stretches)
         return SearchResult(example, own, records, stretches, found.windows, found.median_distance)
 
     def _find_stretch(self, series: str | None, start: str, end: str) -> tuple[str, range]:
@@ -133,11 +147,10 @@ class SearchSource(NamedTuple):
         bars = table.between(series, start_us, end_us)
         if not bars:
             raise TercetError(f"--like: {series!r} has no bars from {iso(start_us)} to {iso(end_us)}")
-        _refuse_gap(table, bars)
         first_us = int(table.starts_us(np.array([bars[0]]))[0])
         return f"{series}@{iso(first_us)}..{iso(int(table.ends_us[bars[-1]]))}", bars
 
-    def _values_of_file(self, path: str | os.PathLike[str]) -> np.ndarray:
+    def _values_of_file(self, path: str | os.PathLike[str]) -> tuple[np.ndarray, int]:
         if not os.path.isfile(path):  # noqa: PTH113  (Path raises for text that is too long to be a name)
             raise TercetError(
                 f"--like: {str(path)[:100]!r} is not a file, a list of numbers such as 1,5,2, or a stretch such as "
@@ -146,15 +159,14 @@ class SearchSource(NamedTuple):
         numbers = None
         if Path(path).stat().st_size <= _MAX_NUMBERS_FILE_BYTES:
             numbers = _parse_numbers(Path(path).read_text("utf-8-sig", "replace"), len(self.table.values))
-        return self._values_of_table(path) if numbers is None else numbers
+        return self._values_of_table(path) if numbers is None else (numbers, 0)
 
-    def _values_of_table(self, source: Any) -> np.ndarray:
-        """Reads an example that has times, as the searched files are read."""
+    def _values_of_table(self, source: Any) -> tuple[np.ndarray, int]:
+        """Reads an example that has times, as the searched files are read. Returns its longest gap too."""
         table = _read_table([source], self.columns, self.layout, self.comparison)
         if len(table.names) > 1:
             raise TercetError(f"--like: the example must be one series, but it has {list_names(table.names)}")
-        _refuse_gap(table, range(len(table.ends_us)))
-        return table.values.T
+        return table.values.T, table.longest_gap_us(range(len(table.ends_us)))
 
 
 def example_stretch(example: Example) -> Stretch:
@@ -193,16 +205,6 @@ def _read_table(sources: Sequence[Any], columns: Columns, layout: Layout, compar
 
     read = read_bars(sources, columns, layout, reduce=lambda bars: compared_bars(bars, layout, comparison))
     return SearchTable.of(read.names, read.bars, layout, comparison)
-
-
-def _refuse_gap(table: SearchTable, bars: range) -> None:
-    after_gaps = table.run_borders[(table.run_borders > bars.start) & (table.run_borders < bars.stop)]
-    if len(after_gaps):
-        longest = Span(int((table.starts_us(after_gaps) - table.ends_us[after_gaps - 1]).max()))
-        raise TercetError(
-            f"--like: the example has a gap at {iso(int(table.ends_us[after_gaps[0] - 1]))}. Choose another stretch, "
-            f"a longer --step, or --max-gap {longest} to let it and its matches span such gaps"
-        )
 
 
 def _parse_numbers(text: str, channels: int = 1) -> np.ndarray | None:

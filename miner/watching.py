@@ -58,7 +58,7 @@ def try_watch(source: SearchSource, name: str, like: Any, within: float | None, 
     example, own_bars = source.example(like)
     watch = validated(Watch, dict(example, version=1, name=name, within=within or 0, among=among), whole="the watch")
     length = len(example.values)
-    found = find_nearest(source.table, example, own_bars, watch.among, _RANKED_MATCHES)
+    found = find_nearest(source.table_for(example), example, own_bars, watch.among, _RANKED_MATCHES)
     if within is None:
         watch = watch.model_copy(update={"within": default_threshold(found, length)})
 

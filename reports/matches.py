@@ -25,7 +25,8 @@ _RANKS_SHOWN = (1, 3, 10, 30, 100)
 def describe_example(example: Example) -> str:
     """Says in a few words what an example is, and how it is compared."""
     channels = f" in {', '.join(example.columns)}" if example.channels else ""
-    return f"{len(example.values):,} bars of {example.step}{channels}, by {_COMPARED[example.compare]}"
+    gaps = f", across gaps of up to {example.max_gap}" if example.max_gap else ""
+    return f"{len(example.values):,} bars of {example.step}{channels}, by {_COMPARED[example.compare]}{gaps}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -141,7 +142,8 @@ class WatchTrial:
         if count:
             times = "once" if count == 1 else f"{count:,} times"
             days = self.bars / count * self.watch.step.us / DAY_US
-            lines.append(f"In {history} it would have fired {times}, or once in {days:.3g} days of one series.")
+            every = f"{days:,.0f}" if days >= 100 else f"{days:.3g}"
+            lines.append(f"In {history} it would have fired {times}, or once in {every} days of one series.")
             lines += [
                 f"  {record['series']} at {record['time']}, distance {record['distance']:.2f}"
                 for record in self.records[-_LATEST_SHOWN:]

@@ -18,7 +18,7 @@ from ...models.history import History
 from ...reports.matches import SearchResult
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns
-from ...schemas.time import Span, iso
+from ...schemas.time import iso
 from ...schemas.watches import Compare, Comparison
 from ...streams.bars_topic import BarArchive
 from .explanations import match_plots
@@ -47,6 +47,7 @@ class _Search:
         own = _history_of(source, {name: rows})
         self._comparison = _comparison(source, own, start_us, end_us, compare)
         self.result = self._search_in(own, f"{name}@{iso(start_us)}..{iso(end_us)}", np.inf)
+        self._comparison = self._comparison.model_copy(update={"max_gap": self.result.example.max_gap})
         self.waiting = sorted(source.cache.names - {name}, reverse=True)
         self.total = len(self.waiting) + 1
 
@@ -103,14 +104,13 @@ def _history_of(source: Source, means: dict[str, np.ndarray]) -> History:
 
 
 def _comparison(source: Source, history: History, start_us: int, end_us: int, compare: str) -> Comparison:
-    """The finest layer's bars that keep the example short. It may span the gaps that it has, and so may its matches."""
+    """The finest layer's bars that keep the example short."""
     assert source.layout
     layers = source.layout.layers
     bars = history.bars[(history.bars.end_us > start_us) & (history.bars.start_us < end_us)]
     steps = (layers.finest, layers.step, layers.a[0])
     step = next((step for step in steps if len(bars) * layers.finest.us <= _MAX_FINE_BARS * step.us), steps[-1])
-    gap_us = int((bars.start_us[1:] - bars.end_us[:-1]).max(initial=0))
-    return validated(Comparison, {"step": step, "compare": compare, "max_gap": Span(gap_us) if gap_us else None})
+    return validated(Comparison, {"step": step, "compare": compare})
 
 
 class Searches:
@@ -157,6 +157,4 @@ def _watch_command(source: Source, result: SearchResult) -> str:
     words += ["--step", str(example.step)]
     if example.compare != "shape":
         words += ["--compare", example.compare]
-    if example.max_gap:
-        words += ["--max-gap", str(example.max_gap)]
     return shlex.join(words if source.is_live else [*words, "--out", "my-watch.json"])

@@ -1,6 +1,6 @@
 """The bars of a history, laid out for search: series after series, in runs that have no gap."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import Self
@@ -87,6 +87,19 @@ class SearchTable:
     def starts_us(self, bars: np.ndarray) -> np.ndarray:
         """Returns when each bar starts."""
         return bar_starts(self.grid, self.ends_us[bars] - 1)
+
+    def longest_gap_us(self, bars: range) -> int:
+        """Returns the longest gap within a stretch of one series, or 0."""
+        inside = self.run_borders[(self.run_borders > bars.start) & (self.run_borders < bars.stop)]
+        return int(self._gaps_before_us(inside).max(initial=0))
+
+    def spanning(self, max_gap_us: int) -> Self:
+        """Returns the table with its runs joined across gaps up to this long."""
+        inside = np.setdiff1d(self.run_borders, self.borders)
+        return replace(self, run_borders=np.union1d(self.borders, inside[self._gaps_before_us(inside) > max_gap_us]))
+
+    def _gaps_before_us(self, bars: np.ndarray) -> np.ndarray:
+        return self.starts_us(bars) - self.ends_us[bars - 1]
 
     def run_stop(self, bar: int) -> int:
         """Returns the index after the last bar of this one's run."""

@@ -7,7 +7,7 @@ from matches.awkward import CHANNELS, awkward_series, frame_of, hour, spike
 from matches.naive_search import nearest_stretches, window_distances
 
 from tercet.cli.main import main
-from tercet.miner import search
+from tercet.miner import make_watch, search
 from tercet.schemas.errors import TercetError
 
 
@@ -96,12 +96,21 @@ def test_a_blip_in_a_flat_stretch_is_not_blown_up():
     assert search(frame_of({"a": values}), spike(), step="1h", top=1).records[0]["distance"] > 0.3
 
 
-def test_a_gap_is_spanned_only_on_request(spikes):
+def test_a_gap_is_spanned_on_request_or_if_the_example_has_one(spikes):
     holed = spikes.filter((pl.col("series") != "b") | (pl.int_range(pl.len()) != 315))
     assert search(holed, EXAMPLE, step="1h", among="b", within=0.2).records == []
     assert len(search(holed, EXAMPLE, step="1h", among="b", within=0.2, max_gap="1h").records) == 1
-    with pytest.raises(TercetError, match=f"has a gap at {hour(115)}.*max_gap='1h'"):
-        search(holed, f"b@{hour(100)}..{hour(124)}", step="1h")
+    like = f"b@{hour(100)}..{hour(124)}"
+    unasked = search(holed, like, step="1h", top=100)
+    assert str(unasked.example.max_gap) == "1h"
+    assert unasked.records == search(holed, like, step="1h", top=100, max_gap="1h").records
+    assert unasked.windows == search(holed, like, step="1h", max_gap="1h").windows
+    assert (
+        make_watch(holed, "spike", like, step="1h").watch
+        == make_watch(holed, "spike", like, step="1h", max_gap="1h").watch
+    )
+    with pytest.raises(TercetError, match="has a gap of 1h, which is longer than max_gap"):
+        search(holed, like, step="1h", max_gap="30m")
 
 
 def test_a_direction_is_followed_through_north():
