@@ -94,8 +94,13 @@ def explain_anomaly(
     )
 
 
-def choose_layout(sources: list[Any], step: str | None, options: Options) -> tuple[Layout, Columns]:
-    """The settings' layers and columns. What they leave open is chosen as `tercet init` would."""
+def choose_layout(
+    sources: list[Any], step: str | None, options: Options, every_column: bool = False
+) -> tuple[Layout, Columns]:
+    """The settings' layers and columns. What they leave open is chosen as `tercet init` would.
+
+    With `every_column`, where several could be the value, each is a series.
+    """
     from ..readers.propose import propose
 
     columns = options.get(Columns)
@@ -103,7 +108,11 @@ def choose_layout(sources: list[Any], step: str | None, options: Options) -> tup
     if not (columns.has_explicit_value and (step or has_layers)):
         with redirect_stderr(io.StringIO()):  # the reader's notes come again when the bars are read
             proposal = propose(sources, columns, options.get(Feed))
-        if proposal.guessed_value:
+        measurements = [proposal.columns.value, *proposal.other_numbers]
+        can_be_listed = not any({",", "*"} & set(name) for name in measurements)
+        if proposal.guessed_value and every_column and can_be_listed:
+            columns = columns.model_copy(update={"value": ",".join(measurements)})
+        elif proposal.guessed_value:
             columns = columns.model_copy(update={"value": proposal.columns.value})
             others = f" For {list_names(proposal.other_numbers)}, give --value." if proposal.other_numbers else ""
             log.warning(f"Looking at the column {columns.value!r}.{others}")

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from ...schemas.settings.mining import OutcomeSpec
 from ...schemas.time import DAY_US, HOUR_US, MINUTE_US, SECOND_US, from_us, parse_time
 
 Moment = int | str | datetime
@@ -17,6 +18,7 @@ Moment = int | str | datetime
 SIGNS = {"up": "▲", "down": "▼", "crosses": "◆", "above": "◆", "below": "◆"}
 """The sign of a call of each outcome. Any other has a dot."""
 
+_CROSSING_VERBS = {"rises_above": "rise above", "falls_below": "fall below", "above": "be above", "below": "be below"}
 _WIDTH = 100
 _HEIGHT = 40
 """The view box of the macro `plot`."""
@@ -68,6 +70,19 @@ def number(value: float | None) -> str:
 
 def percent(share: float | None, digits: int = 1) -> str:
     return "" if share is None else f"{share:.{digits}%}"
+
+
+def crossing(asked: str) -> str:
+    """Returns what a question's `asked` says that a series may do, or "" if it is not about a level.
+
+    >>> crossing("falls_below:1500.25 within 3 bars of 1h"), crossing("direction after 1 bar of 2h")
+    ('fall below 1,500.25', '')
+    """
+    outcome = OutcomeSpec.parse(asked.partition(" ")[0] or "direction")
+    if not outcome.level:
+        return ""
+    level = outcome.level if outcome.level.is_percentile else number(outcome.level.number)
+    return f"{_CROSSING_VERBS[outcome.kind]} {level}"
 
 
 def local_time(moment: Moment, zone: str) -> str:

@@ -14,7 +14,7 @@ from ...reports.explanation import Explanation
 from ...reports.library import describe_theme
 from ...reports.matches import MatchReport
 from ...schemas.errors import TercetError
-from ...schemas.library import Library
+from ...schemas.library import Library, StackingModel
 from ...schemas.settings.layout import LAYER_NAMES
 from ...schemas.time import LATEST_US, from_us
 from ...streams.bars_topic import bars_to_fill
@@ -90,6 +90,7 @@ def _explain_decision(source: Source, name: str, question: str, time_us: int) ->
         "is_outdated": explained.is_outdated,
         "layers": _layer_plots(explained),
         "episodes": [(each, _has_bars(source, each)) for each in record.get("evidence", {}).get("episodes", [])],
+        "is_weighted": isinstance(library.model.rule, StackingModel),
         "theme": theme and describe_theme(theme, library),
     }
 

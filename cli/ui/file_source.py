@@ -51,7 +51,7 @@ class FileSource(Source):
             self._columns = options.get(Columns, libraries[0].columns)
             history = read_history_for(libraries[0], sources, options)
         else:
-            self.layout, self._columns = choose_layout(sources, step, options)
+            self.layout, self._columns = choose_layout(sources, step, options, every_column=True)
             history = read_history(sources, self.layout, self._columns, Extras(), known="unused")
         self.active = {library.scope: library for library in libraries}
         given = load_watches(options.get(Watching).watches)

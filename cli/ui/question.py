@@ -21,7 +21,6 @@ _THEMES_SHOWN = 50
 class PatternPlot(NamedTuple):
     name: str
     share: float
-    origin: str
     lines: list[Line]
 
 
@@ -55,6 +54,7 @@ def question_page(source: Source, query: Query) -> dict[str, Any]:
         "name": name,
         "asked": describe_question(libraries[0]),
         "state": next((each for each in statuses if each.name == name), None),
+        "is_warning": question.outcome.is_warning,
         "called": called,
         "total": score(all_calls, horizon_us) if len(all_calls) else None,
         "outcomes": {outcome: score(own, horizon_us) for outcome, own in by_outcome.items() if len(own)},
@@ -86,5 +86,5 @@ def _pattern_plots(layer: str, patterns: Patterns) -> list[PatternPlot]:
             window = patterns.residual[member, : patterns.residual_lengths[member], 0]
             curves.append(("member", np.interp(np.linspace(0, 1, len(shape)), np.linspace(0, 1, len(window)), window)))
         lines = plot(*curves, ("now", shape))
-        plots.append(PatternPlot(pattern_name(layer, index), patterns.shares[index], patterns.origins[index], lines))
+        plots.append(PatternPlot(pattern_name(layer, index), patterns.shares[index], lines))
     return plots

@@ -9,7 +9,6 @@ import numpy as np
 from ...models.bars import Bars
 from ...models.bars.grid import bar_starts, ends_after, grid_of
 from ...models.bars.tables import CLOSE, FIRST_COVARIATE, HIGH, LOW
-from ...models.decisions.levels import levels_of
 from ...models.decisions.records import RecordDict
 from ...schemas.errors import TercetError
 from ...schemas.settings import Layout
@@ -54,12 +53,10 @@ def series_page(source: Source, query: Query) -> dict[str, Any]:
     source.prefer(name)
     question = query.question()
     status = source.status
-    library = source.library_for(question, name)
     return {
         "name": name,
         "question": question,
-        "asked": library
-        and library.question.spelled_out(str(library.layout.layers.step), _level(source, question, name)),
+        "asked": source.asked(question, name),
         "channels": _channels(source.layout),
         "state": next((each for each in status.series if each.name == name), None) if status else None,
         "alarms": [alarm for alarm in status.alarms if alarm.series == name] if status else [],
@@ -138,7 +135,7 @@ def chart(source: Source, query: Query) -> dict[str, Any]:
         "bars": _points(bars, _channels(source.layout).index(channel)),
         "closes": (closes_of(source, name, bars)[-_MAX_POINTS:] / SECOND_US).tolist(),
         "calls": [_call_mark(call) for call in calls] if is_target else [],
-        "level": _level(source, question, name) if is_target else None,
+        "level": source.level(question, name) if is_target else None,
         "forecast": _fan(source, name, end_us + step_us if at_us is None else at_us, start_us) if is_target else None,
         "lanes": {lane: spans[-_MAX_SPANS:] for lane, spans in lanes.items() if spans},
         "notes": notes,
@@ -223,14 +220,6 @@ def _call_mark(call: Call) -> dict[str, Any]:
         "confidence": decision["confidence"],
         "result": call.result,
     }
-
-
-def _level(source: Source, question: str, name: str) -> float | None:
-    """The level that a crossing asks about for this series."""
-    if not (library := source.library_for(question, name)):
-        return None
-    (level,) = levels_of([name], library.question, library.model.context.levels)
-    return None if np.isnan(level) else float(level)
 
 
 def _fan(source: Source, name: str, until_us: int, since_us: int) -> dict[str, Any] | None:

@@ -79,6 +79,7 @@ class Site:
             number=drawing.number,
             percent=drawing.percent,
             sentence=drawing.sentence,
+            crossing=drawing.crossing,
             iso=iso,
             printable=for_terminal,
             time=lambda moment: drawing.local_time(moment, source.zone),

@@ -1,5 +1,6 @@
 """What the views read: an app's records, libraries and status, whether they come from its topics or from files."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -9,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from ...models.decisions.levels import levels_of
 from ...models.decisions.records import RecordDict
 from ...models.events import EVERY_SERIES
 from ...models.history import History
@@ -115,6 +117,19 @@ class Source(ABC):
         by_glob = {scope.serves: library for scope, library in self.active.items() if scope.question == question}
         glob = most_specific(list(by_glob), series)
         return by_glob.get(glob) if fnmatchcase(series, glob) else None
+
+    def level(self, question: str, series: str) -> float | None:
+        """Returns the level that a question asks about for a series, if it is a crossing."""
+        if not (library := self.library_for(question, series)):
+            return None
+        (level,) = levels_of([series], library.question, library.model.context.levels)
+        return None if math.isnan(level) else float(level)
+
+    def asked(self, question: str, series: str) -> str:
+        """Returns a question as a decision's `asked` would spell it out for a series, or "" if none serves it."""
+        if not (library := self.library_for(question, series)):
+            return ""
+        return library.question.spelled_out(str(library.layout.layers.step), self.level(question, series))
 
     def history(
         self,

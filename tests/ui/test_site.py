@@ -174,6 +174,7 @@ def test_a_series_shows_all_that_was_written_about_it(page, site, app):
     expect(page.locator("#panel .large polyline")).to_have_count(3)
     lane("Alarms").first.click()
     expect(page.locator("#panel h2")).to_contain_text(re.compile(r"crosses with .*alarm", re.S))
+    expect(page.locator("#panel")).to_contain_text("it will rise above 108 by")
 
 
 def test_a_click_explains_a_call_or_a_silence_at_an_address_of_its_own(page, site, app):

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import mined
 import numpy as np
+import polars as pl
 import pytest
 import synthetic
 from streams.rig import App, wait_for
@@ -134,6 +135,16 @@ def test_only_the_latest_outcomes_are_kept(monkeypatch):
     assert (calls.time_us // MINUTE_US).tolist() == list(range(899, 999))
     (score,) = outcomes.scores_by_band(calls, MINUTE_US).values()
     assert (score.calls, score.hit_rate, score.falls_short) == (100, 0.5, True)
+
+
+def test_each_column_of_numbers_in_a_file_is_a_series(tmp_path):
+    wave = synthetic.wave(50)
+    frame = wave.select("time", flow="value", heat=-wave["value"], row=pl.int_range(50))
+    source = file_source(frame, tmp_path)
+    source.start()
+    wait_for(lambda: source.share_read == 1)
+    assert source.names() == {"flow", "heat"}
+    assert "--value=flow,heat" in source.command_words()
 
 
 def test_a_long_chart_is_thinned_and_keeps_its_spikes_and_its_gap(tmp_path):

@@ -39,7 +39,7 @@ export function timeChart(element, zone, formatValue, options) {
     {
       ...size(),
       legend: { show: false },
-      padding: [12, 12, 0, 0],
+      padding: [12, 20, 0, 0],
       tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), zone),
       axes: [
         { ...axis, values: TIME_LABELS, space: 80, size: 42 },

@@ -1,6 +1,7 @@
 // A series' page. Every action changes the address, and the chart and the panel then load what that asks for.
 
 import { changed, iso, part } from "./address.js";
+import { number } from "./axes.js";
 import { SeriesChart } from "./chart.js";
 import { listen } from "./gestures.js";
 import { fetchView, refresh } from "./live.js";
@@ -47,6 +48,7 @@ function showLegend(view) {
   const shown = { calls: view.calls.length, level: view.level !== null, forecast: view.forecast };
   legend.hidden = false;
   for (const entry of legend.querySelectorAll("[data-of]")) entry.hidden = !shown[entry.dataset.of];
+  document.getElementById("level-label").textContent = shown.level ? `level, ${number(view.level)}` : "";
   document.getElementById("forecast-label").textContent = view.forecast?.label ?? "";
   document.querySelector("[data-move=latest]").setAttribute("aria-pressed", !["to", "at", "like"].some(part));
 }
