@@ -1,6 +1,7 @@
-"""The steps of training a feed-forward network of rectified units, which the decisions and the paths share.
+"""The steps of training a feed-forward network of rectified units.
 
 A layer is an array of (inputs + 1, outputs), whose last input is the bias. These use BLAS, so nothing predicts by them.
+The decisions' networks are small enough to gain from a kernel of their own, and share only the optimiser.
 """
 
 import numpy as np

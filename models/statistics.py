@@ -51,11 +51,9 @@ def benjamini_hochberg(p_values: np.ndarray, false_discovery_rate: float) -> np.
     >>> benjamini_hochberg(np.array([0.01, 0.04, 0.5]), 0.05).tolist()
     [True, False, False]
     """
-    if not (p_values <= false_discovery_rate).any():  # none can be significant, so spare the slow import
-        return np.zeros(len(p_values), bool)
-    from scipy.stats import false_discovery_control
-
-    return false_discovery_control(np.nan_to_num(p_values, nan=1.0)) <= false_discovery_rate
+    ranked = np.sort(p_values)  # NaN comes last
+    passed = ranked[ranked * len(ranked) <= false_discovery_rate * np.arange(1, len(ranked) + 1)]
+    return p_values <= passed.max(initial=-1)
 
 
 def effective_trials(hits: np.ndarray, times_us: np.ndarray, untils_us: np.ndarray) -> float:

@@ -4,30 +4,21 @@ Each learns the size of the move beside its outcome, as a size says more per exa
 
 They are written here, and not taken from a library, for two measured reasons. scikit-learn 1.9's `MLPClassifier` gave
 93% of rows other last bits alone than in a batch, as BLAS orders its sums by the batch, and a decision must not depend
-on its batch. And for the same layers and 3,000 steps on 150 features, it trained in 0.93 s against 0.37 s here, on one
+on its batch. And for the same layers and 3,000 steps on 150 features, it trained in 0.93 s against 0.15 s here, on one
 core of an AMD EPYC. It also has no second target and no group lasso.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from ..backpropagation import adamw_step, backward, forward, layer_views
+from ..backpropagation import layer_views
 from ..jit import compiled
 from ..parallel import Communicator
 from ..validation import PurgedFolds
+from .training import layer_shapes, train
 
-_HIDDEN_WIDTHS = (64, 32)
-_BATCH_SIZE = 128
-_EPOCHS = 25
-_MIN_STEPS = 150
-_MAX_STEPS = 3000
-_WARM_UP_STEPS = 50
-_LEARNING_RATE = 3e-3
-_WEIGHT_DECAY = 0.2
-_MOVE_LOSS_WEIGHT = 4.0
 _SPARSITIES = (0.02, 0.06, 0.15, 0.3)
 _FEW_EXAMPLES = 8000  # below this, one fold is too noisy to choose the sparsity by, and two are cheap
 
@@ -129,58 +120,7 @@ def fit_networks(
     return FittedNetworks(centre, assemble(members, len(centre), classes), sparsity, out_of_fold)
 
 
-def train(
-    features: np.ndarray, one_hot: np.ndarray, moves: np.ndarray, rows: np.ndarray, sparsity: float, seed: int
-) -> np.ndarray:
-    """Fits one network to `rows` by AdamW, and returns its weights as a flat array.
-
-    `sparsity` is the strength of a group lasso on each feature's weights (Yuan and Lin, 2006), which shrinks the
-    features that say nothing.
-    """
-    rng = np.random.default_rng(seed)
-    one_hot = one_hot.astype(np.float32)
-    moves = (moves / (moves.std() or 1)).astype(np.float32)
-    classes = one_hot.shape[1]
-    shapes = _layer_shapes(features.shape[1], classes + 1)
-    size = sum(inputs * outputs for inputs, outputs in shapes)
-    flat_weights, flat_gradient, first_moment, second_moment = np.zeros((4, size), np.float32)
-    weights = layer_views(flat_weights, shapes)
-    gradients = layer_views(flat_gradient, shapes)
-    for layer in weights:
-        layer[:-1] = rng.standard_normal(layer[:-1].shape) * np.sqrt(0.5 / len(layer))
-    weights[-1][-1, :classes] = np.log(one_hot[rows].mean(axis=0) + 1e-3)
-
-    steps = int(np.clip(_EPOCHS * len(rows) // _BATCH_SIZE, _MIN_STEPS, _MAX_STEPS))
-    for step, batch in enumerate(rng.choice(rows, (steps, _BATCH_SIZE)), start=1):
-        _backpropagate(weights, features[batch], one_hot[batch], moves[batch], gradients)
-        rate = _LEARNING_RATE * min(step / _WARM_UP_STEPS, 1 - step / steps)
-        adamw_step(flat_weights, flat_gradient, first_moment, second_moment, step, rate, _WEIGHT_DECAY)
-        _shrink_features(weights[0][:-1], rate * sparsity)
-    return flat_weights
-
-
 def assemble(members: Sequence[np.ndarray], features: int, classes: int) -> list[np.ndarray]:
     """Stacks results of `train` into the form that `predict` takes, without the output for the move."""
-    *hidden, last = layer_views(np.array(members), _layer_shapes(features, classes + 1))
+    *hidden, last = layer_views(np.array(members), layer_shapes(features, classes))
     return [np.ascontiguousarray(weights) for weights in (*hidden, last[:, :, :classes])]
-
-
-def _layer_shapes(features: int, outputs: int) -> list[tuple[int, int]]:
-    return [(inputs + 1, width) for inputs, width in pairwise((features, *_HIDDEN_WIDTHS, outputs))]
-
-
-def _backpropagate(
-    weights: list[np.ndarray], features: np.ndarray, one_hot: np.ndarray, moves: np.ndarray, gradients: list[np.ndarray]
-) -> None:
-    """Fills `gradients` for one mini-batch. The loss is the outcome's cross-entropy plus the move's Huber loss."""
-    classes = one_hot.shape[1]
-    *activations, error = forward(weights, features)
-    error[:, :classes] = softmax(error[:, :classes]) - one_hot
-    error[:, classes] = _MOVE_LOSS_WEIGHT * (error[:, classes] - moves).clip(-1, 1)
-    backward(weights, activations, error, gradients)
-
-
-def _shrink_features(weights: np.ndarray, amount: float) -> None:
-    """The group lasso's proximal step: shortens each feature's row of first-layer weights in place."""
-    norms = np.sqrt(np.einsum("ij,ij->i", weights, weights) / weights.shape[1]) + 1e-9
-    weights *= np.maximum(1 - amount / norms, 1e-6)[:, None]

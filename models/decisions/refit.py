@@ -10,8 +10,9 @@ from ..validation import PurgedFolds
 from .fit import FittedModel
 from .inputs import InputBuilder, normalise_in_passes, used_known_count
 from .known_features import hide_at_random
-from .network import assemble, train
+from .network import assemble
 from .outcomes import Examples, Outcomes
+from .training import train
 
 
 def refit_networks(

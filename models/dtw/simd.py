@@ -35,10 +35,14 @@ def broadcast(builder: ir.IRBuilder, value: ir.Value, lanes: int = LANES) -> ir.
     return builder.shuffle_vector(builder.insert_element(zero, value, _index(0)), zero, first_lane)
 
 
+def has_avx512(context: Any) -> bool:
+    """Whether the processor that is compiled for has 32 vector registers of 16 floats."""
+    return "+avx512f" in context.codegen().magic_tuple()[2]
+
+
 def _lanes_in_registers(context: Any, radius: int, has_one_channel: bool) -> int:
     """The most lanes for which the band fits the registers of the processor that is compiled for. 0 if none do."""
-    has_avx512 = "+avx512f" in context.codegen().magic_tuple()[2]
-    registers, lanes_each = (32, 16) if has_avx512 else (16, 8)
+    registers, lanes_each = (32, 16) if has_avx512(context) else (16, 8)
     spare = 2 if has_one_channel else 5  # for the query's values, and a cell's cost
     lanes = LANES
     while lanes >= lanes_each:
