@@ -1,8 +1,9 @@
 """The CPU time and memory of each offline command and function, on generated ticks of growing size.
 
-python benchmarks/commands.py [SERIES ...]
+python benchmarks/commands.py [SERIES ...] [--only JOB ...]
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -16,11 +17,15 @@ from scipy.signal import lfilter
 TICKS_PER_SERIES = 10_000
 LAST_DAY = "2023-12-18"
 LAYERS = "1h,15m,5m"
+EXAMPLE = "m0@2023-11-20T00:00..2023-11-20T05:00"
+UNTIL = f"--layers {LAYERS} --until {LAST_DAY}"
 JOBS = {
     "init": "init ticks.csv --force",
     "bars": "bars ticks.csv --step 5m",
-    "mine": f"mine ticks.csv --layers {LAYERS} --until {LAST_DAY}",
-    "mine --ranks 2": f"mine ticks.csv --layers {LAYERS} --until {LAST_DAY} --ranks 2",
+    "mine": f"mine ticks.csv {UNTIL}",
+    "mine --ranks 2": f"mine ticks.csv {UNTIL} --ranks 2",
+    "mine a warning": f"mine ticks.csv {UNTIL} --outcome rises_above:p95 --horizon 4 --out other.tercet",
+    "mine --known": f"mine ticks.csv {UNTIL} --known echo --holidays US --out other.tercet",
     "replay": "replay ticks.csv --library library.tercet",
     "explain": "explain {id} --file ticks.csv --library library.tercet",
     "backtest": f"backtest ticks.csv --layers {LAYERS}",
@@ -28,6 +33,14 @@ JOBS = {
     "scenes": "scenes ticks.csv --channels value,echo --step 5m",
     "regimes fit": "regimes fit ticks.csv --label state --value value --step 1h --out regimes.tercet",
     "regimes classify": "regimes classify ticks.csv --model regimes.tercet",
+    "search": f"search ticks.csv --like {EXAMPLE}",
+    "watch add": f"watch add dip ticks.csv --like {EXAMPLE} --out dip.json",
+    "watch replay": "watch replay ticks.csv --watches dip.json",
+    "anomalies": "anomalies ticks.csv",
+    "bars()": "from tercet.miner import bars; bars('ticks.csv', step='5m')",
+    "search()": f"from tercet.miner import search; search('ticks.csv', '{EXAMPLE}')",
+    "find_matches()": "from tercet.miner import find_matches; find_matches('ticks.csv', 'dip.json')",
+    "find_anomalies()": "from tercet.miner import find_anomalies; find_anomalies('ticks.csv')",
     "replay()": "from tercet.miner import replay; replay('ticks.csv', 'library.tercet')",
     "forecast()": f"from tercet.miner import forecast; forecast('ticks.csv', step='15m', from_='{LAST_DAY}')",
 }
@@ -76,21 +89,21 @@ def measure(folder, job):
     return user + system, kilobytes / 1024
 
 
-def main(sizes):
-    rows = {name: [] for name in JOBS}
+def main(sizes, names):
+    rows = {name: [] for name in names}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for series in [1, *sizes]:  # the first compiles
             write_ticks(folder / "ticks.csv", series)
             decision_id = None
-            for name, job in JOBS.items():
-                cpu_s, peak_mb = measure(folder, job.format(id=decision_id))
+            for name in names:
+                cpu_s, peak_mb = measure(folder, JOBS[name].format(id=decision_id))
                 rows[name].append(f"{cpu_s:.1f} s, {peak_mb:,.0f} MB")
                 print(series, name, rows[name][-1], file=sys.stderr)
                 if name == "replay":
                     decision_id = pl.read_ndjson(folder / "out", n_rows=1)["id"][0]
         write_ticks(folder / "ticks.csv", series=1, ticks=500, start_s=1_800_000_000)
-        for job in "import numba", "--help", JOBS["replay"]:
+        for job in "import numba", "--help", *[JOBS["replay"]] * ("replay" in names):
             print(f"{job}: {min(measure(folder, job)[0] for _ in range(5)):.2f} s")
     print("| |", " | ".join(f"{series:,} series" for series in sizes), "|\n|---|" + "--:|" * len(sizes))
     for name, cells in rows.items():
@@ -98,4 +111,10 @@ def main(sizes):
 
 
 if __name__ == "__main__":
-    main(list(map(int, sys.argv[1:])) or [10, 100, 1000])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("series", type=int, nargs="*", default=[10, 100, 1000])
+    parser.add_argument(
+        "--only", nargs="+", choices=JOBS, default=list(JOBS), help="Some read what earlier ones write."
+    )
+    given = parser.parse_args()
+    main(given.series, given.only)
