@@ -35,6 +35,7 @@ RUN_IN_PROCESS = [
     "scenes",
     "search",
     "warnings",
+    "watches",
 ]
 SCHEMA_BY_FIELD = {
     "layer": "anomaly",
