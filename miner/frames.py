@@ -1,10 +1,9 @@
 """The frames that the Python API returns. Their columns are the same whatever they hold, and their times are UTC."""
 
-import io
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from ..schemas.records import MEMBERS, PATH_MEMBER
@@ -28,12 +27,11 @@ class FrameBuilder:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._parts = [pl.DataFrame(schema=schema)]
-        self._encoder = msgspec.json.Encoder()
 
     def add(self, records: list[dict[str, Any]]) -> None:
         """Adds a row for each record."""
         if records:
-            self._parts.append(pl.read_ndjson(io.BytesIO(self._encoder.encode_lines(records)), schema=self._schema))
+            self._parts.append(_frame_of(records, self._schema))
 
     def frame(self) -> pl.DataFrame:
         """Returns all rows so far."""
@@ -45,6 +43,28 @@ class FrameBuilder:
             return frame
         target_times = pl.field("target_time").list.eval(_parse_times(pl.element()))
         return frame.with_columns(pl.col("path").struct.with_fields(target_times))
+
+
+def _frame_of(records: Sequence[dict[str, Any]], schema: Schema) -> pl.DataFrame:
+    """A column at a time, as polars' own readers take three times as long over nested records."""
+    return pl.DataFrame({name: _column([each.get(name) for each in records], kind) for name, kind in schema.items()})
+
+
+def _column(values: list[Any], kind: Any) -> pl.Series:
+    if kind == _NUMBER:
+        return pl.Series(values, dtype=kind).fill_nan(None)  # as in JSON
+    if not isinstance(kind, pl.Struct | pl.List) or not any(values):
+        return pl.Series(values, dtype=kind)
+    if isinstance(kind, pl.Struct):
+        column = _frame_of([each or {} for each in values], dict(kind.to_schema())).to_struct()
+    else:
+        lists = [each or () for each in values]
+        items = _column(list(chain.from_iterable(lists)), kind.inner)
+        lengths = pl.lit(pl.Series(list(map(len, lists))))
+        column = pl.select(pl.lit(items).implode().list.slice(lengths.cum_sum() - lengths, lengths)).to_series()
+    if None in values:
+        return pl.select(pl.when(pl.Series([each is not None for each in values])).then(column)).to_series()
+    return column
 
 
 def _parse_times(texts: pl.Expr) -> pl.Expr:

@@ -35,6 +35,11 @@ from .unanimous import LayerVoters, fit_unanimous
 
 _ROWS_PER_CHUNK = 512  # of work for a rank
 
+_FEWEST_EPISODES = 512
+# More episodes are kept only if fewer raise the log loss by this share of it, and by so many standard errors.
+_TOLERATED_LOSS = 0.01
+_STANDARD_ERRORS = 2
+
 _MAX_SAMPLED_CLOSES = 20_000
 _MAX_SAMPLED_BARS = 1 << 21
 _MIN_VALUES_FOR_RANGE = 50
@@ -68,16 +73,11 @@ def fit_models(
     """
     _, shared = questions[0]
     search = _JointSearch(examples, shared_until_us, layout, comm)
-    episode_rows = sample_together(
-        [labels.rows for labels in examples.labels],
-        [mining.episodes for _, mining in questions],
-        np.random.default_rng(shared.seed),
-    )
     fitters = []
     for number, (question, mining) in enumerate(questions):
         windows = search.windows[examples.picker(number)]
         inputs = InputBuilder(examples.of(number), windows, layout, question, mining).build(history)
-        fitters.append(_ModelFitter(examples.labels[number], inputs, episode_rows[number], question, mining, comm))
+        fitters.append(_ModelFitter(examples.labels[number], inputs, question, mining, comm))
 
     # 1. Patterns, and the themes that they form.
     is_weighted = shared.rule == "weighted"
@@ -91,16 +91,12 @@ def fit_models(
     rules: Sequence[tuple[StackingModel | Joint, np.ndarray | None]]
     if is_weighted:
         networks = [fitter.train_networks() for fitter in fitters]
-        episodes = search.make_episodes(fitters, [softmax(each.out_of_fold) for each in networks])
-        votes = search.vote(fitters, episodes)
-        rules = [
-            fitter.stack(networks[number], votes[number], episodes[number], themes[number][0].out_of_fold)
-            for number, fitter in enumerate(fitters)
-        ]
+        episodes, rules = _stack_with_fewest_episodes(search, fitters, networks, [each for each, _ in themes])
     else:
         (fitter,) = fitters
         rules = [(fitter.fit_unanimous_rule(search, patterns, pattern_rows), None)]
-        episodes = search.make_episodes(fitters, [np.broadcast_to(fitter.base_rates, fitter.one_hot.shape)])
+        chosen = _sample_episodes(fitters, _FEWEST_EPISODES)  # this rule only shows them
+        episodes = search.make_episodes(fitters, chosen, [np.broadcast_to(fitter.base_rates, fitter.one_hot.shape)])
 
     fitted = []
     for fitter, (selection, candidates), own_episodes, (rule, out_of_fold) in zip(
@@ -116,6 +112,46 @@ def fit_models(
         )
         fitted.append(FittedModel(model, candidates, out_of_fold, fitter.inputs))
     return fitted
+
+
+class _Stacked(NamedTuple):
+    """Each question's episodes, and its rule with the out-of-fold probabilities."""
+
+    episodes: list[Episodes]
+    rules: list[tuple[StackingModel, np.ndarray]]
+
+
+def _stack_with_fewest_episodes(
+    search: "_JointSearch",
+    fitters: Sequence["_ModelFitter"],
+    networks: Sequence[FittedNetworks],
+    themes: Sequence[ThemeSelection],
+) -> _Stacked:
+    """Keeps as few episodes as serve every question as well as the most that are allowed, as each costs live time."""
+    expected = [softmax(each.out_of_fold) for each in networks]
+
+    def stack(count: int) -> _Stacked:
+        chosen = _sample_episodes(fitters, count)
+        episodes = search.make_episodes(fitters, chosen, expected)
+        parts = zip(fitters, networks, search.vote(fitters, chosen, episodes), episodes, themes, strict=True)
+        return _Stacked(episodes, [fitter.stack(*own, theme.out_of_fold) for fitter, *own, theme in parts])
+
+    most = max(fitter.most_episodes for fitter in fitters)
+    fullest = stack(most)
+    count = _FEWEST_EPISODES
+    while count < most:
+        fewer = stack(count)
+        pairs = zip(fitters, fewer.rules, fullest.rules, strict=True)
+        if not any(fitter.is_worse(ours, theirs) for fitter, (_, ours), (_, theirs) in pairs):
+            return fewer
+        count *= 2
+    return fullest
+
+
+def _sample_episodes(fitters: Sequence["_ModelFitter"], count: int) -> list[np.ndarray]:
+    """Which of each question's examples become its episodes. A smaller sample is part of every larger one."""
+    sizes = [min(count, fitter.most_episodes) for fitter in fitters]
+    return sample_together([fitter.rows for fitter in fitters], sizes, np.random.default_rng(fitters[0].seed))
 
 
 class _JointSearch:
@@ -151,18 +187,21 @@ class _JointSearch:
 
         return map_chunks(self._comm.parallel_map, match, len(self._examples), _ROWS_PER_CHUNK)
 
-    def make_episodes(self, fitters: Sequence["_ModelFitter"], expected: Sequence[np.ndarray]) -> list[Episodes]:
-        """Returns the examples that each library keeps. `expected` has their probabilities before any DTW evidence."""
+    def make_episodes(
+        self, fitters: Sequence["_ModelFitter"], chosen: Sequence[np.ndarray], expected: Sequence[np.ndarray]
+    ) -> list[Episodes]:
+        """Returns each question's `chosen` examples. `expected` has all their probabilities before any DTW evidence."""
         self._comm.progress.stage("choosing windows and neighbours")
-        pool, excluded = self._pool(fitters)
-        questions = [TuningLabels(each.rows, each.outcomes.actual, each.episode_rows) for each in fitters]
+        pool, excluded = self._pool(fitters, chosen)
+        questions = [
+            TuningLabels(each.rows, each.outcomes.actual, own) for each, own in zip(fitters, chosen, strict=True)
+        ]
         early = [columns[: self.shared_rows] for columns in self.layers]
         in_pool = [columns[pool] for columns in self.layers]
         tuning = tune_neighbours(early, in_pool, pool, questions, excluded, self._comm.parallel_map)
         layers = list(zip(self.layers, tuning.lengths, strict=True))
         episodes = []
-        for fitter, probabilities, neighbours in zip(fitters, expected, tuning.neighbours, strict=True):
-            own = fitter.episode_rows
+        for fitter, own, probabilities, neighbours in zip(fitters, chosen, expected, tuning.neighbours, strict=True):
             rows = fitter.rows[own]
             a, b, c = (anchored(columns[rows, :, -length:]) for columns, length in layers)
             episodes.append(
@@ -178,11 +217,13 @@ class _JointSearch:
             )
         return episodes
 
-    def vote(self, fitters: Sequence["_ModelFitter"], episodes: Sequence[Episodes]) -> list[NeighbourVotes]:
+    def vote(
+        self, fitters: Sequence["_ModelFitter"], chosen: Sequence[np.ndarray], episodes: Sequence[Episodes]
+    ) -> list[NeighbourVotes]:
         """Returns the out-of-fold votes on each question's examples."""
         self._comm.progress.stage("weighing the evidence")
         neighbours = DtwNeighbours(*episodes)
-        _, excluded = self._pool(fitters)
+        _, excluded = self._pool(fitters, chosen)
 
         def vote_on(number: int) -> list[NeighbourVotes]:
             chunk = slice(number * _ROWS_PER_CHUNK, (number + 1) * _ROWS_PER_CHUNK)
@@ -198,9 +239,9 @@ class _JointSearch:
         chunks = self._comm.parallel_map(vote_on, ceil(len(self._examples) / _ROWS_PER_CHUNK))
         return [NeighbourVotes.join(list(parts)) for parts in zip(*chunks, strict=True)]
 
-    def _pool(self, fitters: Sequence["_ModelFitter"]) -> tuple[np.ndarray, np.ndarray]:
+    def _pool(self, fitters: Sequence["_ModelFitter"], chosen: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The rows that are any question's episodes, and for each example the range of them that it must not see."""
-        pool = np.unique(np.concatenate([fitter.rows[fitter.episode_rows] for fitter in fitters]))
+        pool = np.unique(np.concatenate([fitter.rows[own] for fitter, own in zip(fitters, chosen, strict=True)]))
         starts = np.full(len(self._examples), len(self._examples))
         stops = np.zeros(len(self._examples), int)
         for fitter in fitters:
@@ -218,18 +259,17 @@ class _ModelFitter:
         self,
         labels: QuestionLabels,
         inputs: ModelInputs,
-        episode_rows: np.ndarray,
         question: Question,
         mining: Mining,
         comm: Communicator,
     ) -> None:
-        """`episode_rows` are those of its own examples that become episodes."""
         self.rows = labels.rows
         self.outcomes = labels.outcomes
         self._levels = labels.levels
         self.inputs = inputs
         self.context, self.features, self._moves = inputs
-        self.episode_rows = episode_rows
+        self.most_episodes = min(mining.episodes, len(self.rows))
+        self.seed = mining.seed
         self._question = question
         self._mining = mining
         self._comm = comm
@@ -289,6 +329,13 @@ class _ModelFitter:
             ),
         )
         return rule, stack_with_fallbacks(rule, evidence, inputs)
+
+    def is_worse(self, probabilities: np.ndarray, others: np.ndarray) -> bool:
+        """Returns whether some out-of-fold probabilities have a log loss that is clearly above that of the others."""
+        losses, other_losses = (-np.log((each * self.one_hot).sum(axis=1) + 1e-6) for each in (probabilities, others))
+        excess = losses - other_losses
+        error = excess.std() / np.sqrt(independent_count(self.outcomes.time_us, self.outcomes.until_us))
+        return bool(excess.mean() > max(_TOLERATED_LOSS * other_losses.mean(), _STANDARD_ERRORS * error))
 
     def fit_unanimous_rule(self, search: _JointSearch, patterns: list[Patterns], first_row: int) -> Joint:
         """Measures the layers' votes on the examples from `first_row` on. The search has no other question's."""

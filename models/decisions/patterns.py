@@ -15,6 +15,7 @@ from ..bars.tables import ArrayTable
 from ..dtw import Candidates
 from ..dtw.kmeans import cluster
 from ..dtw.search import nearest
+from ..dtw.simd import LANES
 from ..parallel import ParallelMap, map_chunks
 
 NO_MATCH = -1
@@ -177,7 +178,7 @@ def _with_residual_set(
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     ranks = np.zeros(len(shapes), int)
     ranks[order] = np.arange(len(order))
-    kept = inside[_balance_lengths(sample.lengths[inside], mining.residual_size)]
+    kept = inside[_balance_lengths(sample.lengths[inside], shapes.shape[1], mining.residual_size)]
     return Patterns(
         shapes=shapes[order],
         origins=["centre" if index < centre_count else "motif" for index in order],
@@ -189,10 +190,10 @@ def _with_residual_set(
     )
 
 
-def _balance_lengths(lengths: np.ndarray, max_count: int) -> np.ndarray:
-    """The indices of the first few of each length. Equal numbers fill the SIMD blocks, which each take one length."""
+def _balance_lengths(lengths: np.ndarray, usual_length: int, max_count: int) -> np.ndarray:
+    """The indices of a SIMD block's worth of each length in turn, from the usual one outward, and then of the next."""
     ranks = np.zeros(len(lengths), int)
     for length in np.unique(lengths):
         ranks[lengths == length] = np.arange(np.count_nonzero(lengths == length))
-    kept = np.argsort(ranks, kind="stable")[:max_count]
+    kept = np.lexsort((lengths, np.abs(lengths - usual_length), ranks // LANES))[:max_count]
     return kept[np.argsort(lengths[kept], kind="stable")]

@@ -224,7 +224,7 @@ class Mining(SettingsGroup):
     """How many of the most recurring windows may join a layer's centres as patterns."""
     residual_share: float = Field(0.9, gt=0, le=1)
     """The radius d0 is set so that this share of the windows lies inside it."""
-    residual_size: int = Field(704, ge=16, le=16384)
+    residual_size: int = Field(192, ge=16, le=16384)
     """The most windows in a layer's residual set."""
     prefix_share: float = Field(0.8, ge=0.5, le=0.9)
     """Rho: the share of a window that the unanimous rule matches, the rest being its continuation."""
@@ -237,7 +237,7 @@ class Mining(SettingsGroup):
     false_discovery_rate: float = Field(0.05, gt=0, le=0.5)
     """The expected share of themes that are no better than their base rate."""
     episodes: int = Field(4096, ge=128, le=65536)
-    """The most past B closes that are kept as neighbours. The cost of a decision grows with it."""
+    """The most past B closes that are kept as neighbours. Validation keeps fewer if they serve as well."""
     examples: int = Field(60_000, ge=500)
     """The most B closes that are fitted on. A longer history is sampled."""
 
