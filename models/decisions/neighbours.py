@@ -13,7 +13,7 @@ from ...schemas.library import VIEWS, Episodes
 from ..bars.normalise import anchored, band_radius
 from ..bars.tables import ArrayTable
 from ..dtw import Candidates
-from ..dtw.search import nearest
+from ..dtw.nearest import nearest
 from ..jit import compiled
 from ..parallel import ParallelMap
 

@@ -14,7 +14,7 @@ from ..bars.normalise import band_radius, quantise, standardised
 from ..bars.tables import ArrayTable
 from ..dtw import Candidates
 from ..dtw.kmeans import cluster
-from ..dtw.search import nearest
+from ..dtw.nearest import nearest
 from ..dtw.simd import LANES
 from ..parallel import ParallelMap, map_chunks
 

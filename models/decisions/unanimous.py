@@ -7,7 +7,7 @@ import numpy as np
 from ...schemas.library import Joint, Patterns
 from ...schemas.settings import Question
 from ..bars.normalise import NormalisedWindows, amplitude, standardised
-from ..dtw.search import nearest
+from ..dtw.nearest import nearest
 from .outcomes import classify_outcomes
 from .patterns import RESIDUAL_NEIGHBOURS, WindowSearch
 

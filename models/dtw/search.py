@@ -1,4 +1,4 @@
-"""Nearest-neighbour search under DTW: candidates packed once into SIMD lanes, and the nearest few to each query.
+"""Nearest-neighbour search under DTW: candidates packed once into SIMD lanes, to be compared with many queries.
 
 The kernels test no bounds, so every argument first passes one of the checks at the end of this file.
 """
@@ -17,7 +17,6 @@ _LARGEST_FIXED_RADIUS = 13
 _MOST_FIXED_CHANNELS = 8
 
 _FULL_LENGTH = np.empty(0, np.intp)  # passed for `lengths` when every query has its full length
-_GROUPS = 128  # `nearest` takes its first bound from the least distance in each of this many groups of columns
 
 
 class Candidates:
@@ -162,75 +161,6 @@ def _transpose(windows: np.ndarray, channels: int, blocks: np.ndarray, members: 
             for position in range(size):
                 packed[np.uintp(start + position * LANES + lane)] = windows[member, position]
         start += size * LANES
-
-
-def nearest(distances: np.ndarray, count: int) -> np.ndarray:
-    """Returns the columns of the least `count` distances in each row, in order. Ties go to the first column.
-
-    The distances are compared as float32, and none may be negative.
-
-    >>> nearest(np.array([[4.0, 1.0, 3.0, 1.0]]), 3).tolist()
-    [[1, 3, 2]]
-    """
-    found = np.empty((len(distances), min(count, distances.shape[1])), np.int64)
-    # Such floats are in the same order as their bits, and the least of integers is something LLVM will vectorise.
-    _select(np.ascontiguousarray(distances, np.float32).view(np.int32), found)
-    return found
-
-
-@compiled
-def _select(distances: np.ndarray, found: np.ndarray) -> None:
-    """Ranks only the distances that are under a bound. A sort key is a distance's bits, then its column."""
-    columns = distances.shape[1]
-    count = found.shape[1]
-    groups = max(_GROUPS, 2 * count)
-    least = np.empty(groups, np.int32)
-    keys = np.empty(columns + 1, np.int64)
-    for index in range(len(distances)):
-        row = distances[index]
-        # Bisect for a bound that the least distances of `count` groups are under. The nearest are then under it too.
-        bound = np.int64(2**31 - 1)
-        if columns >= 2 * groups:
-            for group in range(groups):
-                least[group] = row[group]
-            for start in range(groups, columns - groups + 1, groups):
-                for group in range(groups):
-                    least[group] = min(least[group], row[np.uint64(start + group)])
-            low = np.int64(0)
-            while bound - low > 1 << 16:
-                middle = np.int32((low + bound) // 2)
-                under = 0
-                for group in range(groups):
-                    under += least[group] <= middle
-                if under >= count:
-                    bound = np.int64(middle)
-                else:
-                    low = np.int64(middle)
-
-        kept = 0
-        for column in range(columns):
-            if row[column] <= bound:
-                keys[kept] = np.int64(row[column]) << 32 | column
-                kept += 1
-                if kept == 4 * groups:  # only when many distances are equal
-                    _rank(keys, kept, found[index])
-                    for rank in range(count):
-                        keys[rank] = np.int64(row[found[index, rank]]) << 32 | found[index, rank]
-                    kept = count
-                    bound = (keys[count - 1] >> 32) - 1
-        _rank(keys, kept, found[index])
-
-
-@compiled
-def _rank(keys: np.ndarray, kept: int, found: np.ndarray) -> None:
-    """Ranks each key by counting the smaller ones: for a few dozen that beats a sort, as it never branches."""
-    for one in range(kept):
-        key = keys[one]
-        rank = 0
-        for other in range(kept):
-            rank += keys[other] < key
-        if rank < len(found):
-            found[rank] = key & 0xFFFFFFFF
 
 
 def checked_windows(values: ArrayLike, name: str, dtype: type[np.floating]) -> np.ndarray:

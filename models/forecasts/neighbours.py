@@ -4,7 +4,7 @@ import numpy as np
 
 from ...schemas.settings.tasks import RECENT_BARS
 from ..dtw import Candidates
-from ..dtw.search import nearest
+from ..dtw.nearest import nearest
 from ..jit import kernel
 
 MAX_WINDOWS = 4096

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tercet.models.dtw.search import nearest
+from tercet.models.dtw.nearest import nearest
 
 
 @pytest.mark.parametrize("columns", [1, 7, 255, 256, 700, 4096, 5000])

@@ -1,0 +1,104 @@
+"""Selects the least few of each row of distances, without sorting the rest."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from ..jit import compiled, kernel
+from .simd import address, intrinsic
+
+_BLOCK = 64  # columns are compared this many at a time, each giving one bit of a word
+_SPARE = 4  # ranking a few keys more is cheaper than another step of bisection
+
+
+def nearest(distances: np.ndarray, count: int) -> np.ndarray:
+    """Returns the columns of the least `count` distances in each row, in order. Ties go to the first column.
+
+    The distances are compared as float32, and none may be negative.
+
+    >>> nearest(np.array([[4.0, 1.0, 3.0, 1.0]]), 3).tolist()
+    [[1, 3, 2]]
+    """
+    found = np.empty((len(distances), min(count, distances.shape[1])), np.int64)
+    # Such floats are in the same order as their bits, among which a bisection always ends.
+    _select(np.ascontiguousarray(distances, np.float32).view(np.int32), found)
+    return found
+
+
+@compiled
+def _select(distances: np.ndarray, found: np.ndarray) -> None:
+    """Bisects for a bound that just enough distances are within, and ranks those by distance and then by column."""
+    columns = distances.shape[1]
+    count = found.shape[1]
+    blocks = -(-columns // _BLOCK)
+    row = np.empty(blocks * _BLOCK, np.int32)
+    row[:] = 2**31 - 1
+    keys = np.empty(len(row), np.int64)
+    for index in range(len(distances)):
+        for column in range(columns):
+            row[column] = distances[index, column]
+
+        low = np.int64(-1)
+        high = np.int64(2**31 - 1)
+        within_low = 0
+        within_high = columns
+        while within_high > count + _SPARE and high - low > 1:
+            middle = (low + high) // 2
+            within = 0
+            for block in range(blocks):
+                within += _count_bits(_lanes_within(address(row, block * _BLOCK), middle))
+            if within >= count:
+                high = middle
+                within_high = within
+            else:
+                low = middle
+                within_low = within
+
+        kept = 0
+        ties_left = count - within_low  # any number of distances may equal the bound
+        for block in range(blocks):
+            lanes = _lanes_within(address(row, block * _BLOCK), high)
+            while lanes:
+                column = block * _BLOCK + _count_bits(~lanes & (lanes - 1))
+                lanes &= lanes - 1
+                distance = np.int64(row[np.uintp(column)])
+                keys[np.uintp(kept)] = distance << 32 | column
+                ties_left -= distance == high
+                kept += (distance < high) | (ties_left >= 0)
+        _rank(keys, kept, found[index])
+
+
+@kernel
+def _rank(keys: np.ndarray, kept: int, found: np.ndarray) -> None:
+    """Ranks each key by counting the smaller ones: for a few dozen that beats a sort, as it never branches."""
+    for one in range(kept):
+        key = keys[one]
+        rank = 0
+        for other in range(kept):
+            rank += keys[other] < key
+        if rank < len(found):
+            found[rank] = key & 0xFFFFFFFF
+
+
+@intrinsic
+def _lanes_within(typing_context: Any, values: Any, bound: Any) -> Any:
+    """Returns a word with a bit for each of the `_BLOCK` int32 values at an address: whether it is at most `bound`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        integers = ir.VectorType(ir.IntType(32), _BLOCK)
+        block = builder.load(builder.inttoptr(arguments[0], integers.as_pointer()), align=4)
+        first = builder.insert_element(
+            integers(None), builder.trunc(arguments[1], integers.element), integers.element(0)
+        )
+        bounds = builder.shuffle_vector(first, first, integers(None))
+        return builder.bitcast(builder.icmp_signed("<=", block, bounds), ir.IntType(_BLOCK))
+
+    return types.int64(types.intp, types.int64), emit
+
+
+@intrinsic
+def _count_bits(typing_context: Any, word: Any) -> Any:
+    """Returns how many bits of a word are set."""
+    return types.int64(types.int64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
