@@ -72,7 +72,7 @@ class _Mining(TypedDict, total=False):
     clusters: int
     motifs: int
     residual_share: float
-    residual_size: int
+    residual_size: int | None
     prefix_share: float
     theme_rate: float
     theme_count: int

@@ -24,6 +24,7 @@ _UNITS = {"y": YEAR_US, "mo": MONTH_US, "w": WEEK_US} | _CLOCK_UNITS
 _FIRST_MONDAY_US = 4 * DAY_US
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _MICROSECOND = timedelta(microseconds=1)
 
 EARLIEST_US = (datetime(1000, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND
@@ -109,7 +110,7 @@ def from_us(time_us: int) -> datetime:
 
 def iso(time_us: int) -> str:
     """Formats an instant as ISO 8601 in UTC, with a `Z`."""
-    return from_us(time_us).isoformat().replace("+00:00", "Z")
+    return f"{(_NAIVE_EPOCH + time_us * _MICROSECOND).isoformat()}Z"  # twice as fast as with a zone
 
 
 def compact_time(text: str) -> datetime | None:

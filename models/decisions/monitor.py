@@ -6,6 +6,7 @@ The structs here are stored as MessagePack arrays, so the order of their fields 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from math import log
 from typing import Any
 
@@ -81,6 +82,9 @@ class DriftDetector(Struct, array_like=True):
         return (own is not None and own.has_drifted) or (self.overall.has_drifted and not alone)
 
 
+Scores = tuple[float, float, float]
+
+
 class Scorecard:
     """Running means of the confidence and the hits of scored calls."""
 
@@ -90,11 +94,13 @@ class Scorecard:
 
     def add(self, confidence: float, hit: float, weight: float = 1) -> None:
         """Takes one call, or the means of `weight` calls."""
-        calls, mean_confidence, hit_rate = self.state
-        share = weight / (calls + weight) if weight else 0
-        mean_confidence += share * (confidence - mean_confidence)
-        hit_rate += share * (hit - hit_rate)
-        self.state = (calls + weight, mean_confidence, hit_rate)
+        self.state = _add_scores(self.state, confidence, hit, weight)
+
+
+def _add_scores(scores: Scores, confidence: float, hit: float, weight: float) -> Scores:
+    calls, mean_confidence, hit_rate = scores
+    share = weight / (calls + weight) if weight else 0
+    return calls + weight, mean_confidence + share * (confidence - mean_confidence), hit_rate + share * (hit - hit_rate)
 
 
 class OpenCall(Struct, array_like=True):
@@ -169,7 +175,7 @@ class MonitorState(Struct, array_like=True):
     reason: str = ""
     """Why that close got no call, if it got none."""
     drift: DriftDetector = field(default_factory=DriftDetector)
-    scores: tuple[float, float, float] = (0, 0.0, 0.0)
+    scores: Scores = (0, 0.0, 0.0)
     """The state of a `Scorecard` of its published calls."""
     calls: list[OpenCall] = field(default_factory=list)
     questions: "dict[str, MonitorState]" = field(default_factory=dict)
@@ -249,14 +255,14 @@ class OutcomeTracker(KeyedState):
             by_series[name] = state.recalibration
         states = [by_series[name] for name in series]
         ended = _advance_calls(states, batch, step, samples)
-        actuals = _classify_calls([call for row_calls in ended.values() for call in row_calls])
-        parameters = []
-        for row, own in enumerate(states):
-            for call in ended.get(row, ()):
-                if actuals[id(call)] != VOID:
-                    own.learn(call, actuals[id(call)] == call.outcome, parsed.horizon)
-            parameters.append(own.scaler.parameters())
-        return np.array(parameters)
+        actuals = iter(_classify_calls(ended))
+        parameters: list[float] = []
+        for own, row_calls in zip(states, ended, strict=True):
+            for call in row_calls:
+                if (actual := next(actuals)) != VOID:
+                    own.learn(call, actual == call.outcome, parsed.horizon)
+            parameters += own.scaler.parameters()
+        return np.reshape(parameters, (-1, 2))
 
     def update(
         self,
@@ -276,15 +282,16 @@ class OutcomeTracker(KeyedState):
         states = [by_series[name] for name in series]
         self.changed.update(by_series)
         ended = _advance_calls(states, batch, step, calls)
-        actuals = _classify_calls([call for row_calls in ended.values() for call in row_calls])
-        records: OutcomesByRow = defaultdict(list)
+        actuals = iter(_classify_calls(ended))
+        records: OutcomesByRow = {}
         for row, state in enumerate(states):
-            for call in ended.get(row, ()):
-                actual = actuals[id(call)]
+            for call in ended[row]:
+                actual = next(actuals)
+                parsed = _parse_question(call.question)
                 if actual != VOID:
-                    _score_call(state, call, actual == call.outcome)
+                    _score_call(state, call, actual == call.outcome, parsed.horizon)
                 if call.id:
-                    records[row].append(_outcome_record(series[row], call, actual, step))
+                    records.setdefault(row, []).append(_outcome_record(series[row], call, parsed, actual, step))
             new_call = calls.get(row)
             is_warning = new_call is not None and _is_warning(new_call)
             if new_call and state.drift.has_drifted(new_call.outcome, alone=is_warning):
@@ -330,28 +337,29 @@ def _join_alarm(alarm: Alarm | None, warning: OpenCall) -> Alarm:
 
 def _advance_calls(
     states: Sequence[MonitorState | Recalibration], batch: WindowBatch, step: str, new_calls: Mapping[int, OpenCall]
-) -> dict[int, list[OpenCall]]:
+) -> list[list[OpenCall]]:
     """Gives each row's bar to its series' open calls, and then opens its new call. Returns those that end, by row."""
-    ended: defaultdict[int, list[OpenCall]] = defaultdict(list)
-    last_two_ends_us = batch.ends_us[:, B_RING, -2:].tolist()
-    rows = zip(states, last_two_ends_us, batch.age.tolist(), batch.bar.tolist(), strict=True)
-    for row, (state, (previous_us, time_us), age, bar) in enumerate(rows):
-        if state.calls:
-            is_unbroken = age > 1 and previous_us == state.time_us
-            open_calls = state.calls
-            state.calls = []
-            for call in open_calls:
-                if not is_unbroken or call.step != step:
-                    call.reached = None
-                    ended[row].append(call)
-                elif _advance_call(call, time_us, bar):
-                    ended[row].append(call)
-                else:
-                    state.calls.append(call)
+    ended = []
+    columns = (batch.ends_us[:, B_RING, -2], batch.ends_us[:, B_RING, -1], batch.age, batch.bar)
+    rows = zip(states, map(new_calls.get, range(len(states))), *map(np.ndarray.tolist, columns), strict=True)
+    for state, new_call, previous_us, time_us, age, bar in rows:
+        is_unbroken = age > 1 and previous_us == state.time_us
+        still_open = []
+        ending = []
+        for call in state.calls:
+            if not is_unbroken or call.step != step:
+                call.reached = None
+                ending.append(call)
+            elif _advance_call(call, time_us, bar):
+                ending.append(call)
+            else:
+                still_open.append(call)
+        if new_call is not None:
+            still_open.append(new_call)
+        state.calls = still_open
         state.time_us = time_us
         state.age = age
-        if row in new_calls:
-            state.calls.append(new_calls[row])
+        ended.append(ending)
     return ended
 
 
@@ -372,35 +380,31 @@ def _advance_call(call: OpenCall, time_us: int, bar: list[float]) -> bool:
     return time_us >= call.target_us
 
 
-def _classify_calls(ended: list[OpenCall]) -> dict[int, int]:
-    """The actual outcome of each call, by `id(call)`. They are classified together, as numpy is slow one at a time."""
-    actuals = dict.fromkeys(map(id, ended), VOID)
-    by_question = defaultdict(list)
-    for call in ended:
-        if call.reached is not None:
-            by_question[call.question].append(call)
-    for question, calls in by_question.items():
-        entry, reached = np.array([(call.entry, call.reached) for call in calls]).T
+def _classify_calls(ended: list[list[OpenCall]]) -> list[int]:
+    """The actual outcome of each call of each row in turn. They are classified together, as numpy is slow singly."""
+    calls = list(chain.from_iterable(ended))
+    # None becomes NaN.
+    entry = np.array([call.entry for call in calls], float)
+    reached = np.array([call.reached for call in calls], float)
+    own_levels = np.array([call.level for call in calls], float)
+    actuals = np.full(len(calls), VOID)
+    for question in {call.question for call in calls}:
         parsed = _parse_question(question).question
-        usual = shared_level(parsed)
-        levels = np.array([usual if call.level is None else call.level for call in calls])
-        outcomes = classify_outcomes(parsed, entry, reached, levels)
-        actuals.update(zip(map(id, calls), outcomes.tolist(), strict=True))
-    return actuals
+        own = np.array([call.question == question and call.reached is not None for call in calls])
+        levels = np.where(np.isnan(own_levels[own]), shared_level(parsed), own_levels[own])
+        actuals[own] = classify_outcomes(parsed, entry[own], reached[own], levels)
+    return actuals.tolist()
 
 
-def _score_call(state: MonitorState, call: OpenCall, hit: bool) -> None:
+def _score_call(state: MonitorState, call: OpenCall, hit: bool, horizon: int) -> None:
     if call.feeds_drift:
-        state.drift.update(call.outcome, hit, call.confidence, call.base_rate, _parse_question(call.question).horizon)
+        state.drift.update(call.outcome, hit, call.confidence, call.base_rate, horizon)
     if call.id:
-        scorecard = Scorecard(*state.scores)
-        scorecard.add(call.confidence, hit)
-        state.scores = scorecard.state
+        state.scores = _add_scores(state.scores, call.confidence, hit, 1)
 
 
-def _outcome_record(series: str, call: OpenCall, actual: int, step: str) -> dict[str, Any]:
+def _outcome_record(series: str, call: OpenCall, question: _ParsedQuestion, actual: int, step: str) -> dict[str, Any]:
     """`step` stands in for that of a call which lost its own when it was made void."""
-    question = _parse_question(call.question)
     classes = question.classes
     is_void = actual == VOID
     return {

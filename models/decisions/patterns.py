@@ -23,6 +23,7 @@ RESIDUAL_NEIGHBOURS = 5
 """How many windows of the residual set vote on a live one."""
 
 _SAMPLE_SIZE = 4096
+_RESIDUAL_SIZES = {"weighted": 3 * LANES, "unanimous": 11 * LANES}  # by rule: a block of three lengths, or of all
 _LENGTH_FACTORS = np.arange(5, 16) / 10
 _RECURRENCES = 8
 _MOTIF_CONTRAST = 3.0  # how much nearer, in squares, a motif is to its recurrences than to any pattern so far
@@ -178,7 +179,8 @@ def _with_residual_set(
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     ranks = np.zeros(len(shapes), int)
     ranks[order] = np.arange(len(order))
-    kept = inside[_balance_lengths(sample.lengths[inside], shapes.shape[1], mining.residual_size)]
+    size = mining.residual_size or _RESIDUAL_SIZES[mining.rule]
+    kept = inside[_balance_lengths(sample.lengths[inside], shapes.shape[1], size)]
     return Patterns(
         shapes=shapes[order],
         origins=["centre" if index < centre_count else "motif" for index in order],

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, reduce
+from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -211,14 +212,21 @@ class DecisionTask(Task):
         question = self._question_json
         own_levels = self.library.model.context.levels
         times_us = windows.time_us[rows]
-        columns = (rows, times_us, self.headers.targets(times_us), outcomes, probabilities, windows.reference[rows])
-        calls = {}
-        for row, time_us, target_us, outcome, confidence, entry in zip(*map(np.ndarray.tolist, columns), strict=True):
-            call_id = ids.get(row, "")
-            calls[row] = OpenCall(
-                call_id, time_us, target_us, self._step, question, outcome, confidence, base_rates[outcome], entry
-            )
-            calls[row].level = own_levels.get(series[row])
+        numbers = rows.tolist()
+        columns = (outcomes, probabilities, np.take(base_rates, outcomes), windows.reference[rows])
+        opened = map(
+            OpenCall,
+            map(ids.get, numbers, repeat("")),
+            times_us.tolist(),
+            self.headers.targets(times_us).tolist(),
+            repeat(self._step),
+            repeat(question),
+            *map(np.ndarray.tolist, columns),
+        )
+        calls = dict(zip(numbers, opened, strict=True))
+        if own_levels:
+            for row, call in calls.items():
+                call.level = own_levels.get(series[row])
         return calls
 
     def _add_evidence(

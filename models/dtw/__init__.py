@@ -8,8 +8,9 @@ Tercet has its own DTW for speed. It compares 64 pairs at once, one in each SIMD
 as dtaidistance's, and over 130 times as fast as aeon's or tslearn's. `benchmarks/dtw.py` and `clustering.py` measure
 this.
 
-Start with `simd.py`, the recurrence, and `search.py`, which packs windows for it. `distances.py` is the public function
-for values of any scale. `kmeans.py` clusters windows, and averages each cluster with `barycentre.py`.
+Start with `simd.py`, the recurrence, and `search.py`, which packs windows for it. `nearest.py` picks the least of the
+distances, and `distances.py` is the public function for values of any scale. `kmeans.py` clusters windows, and averages
+each cluster with `barycentre.py`.
 `subsequence.py` searches long series, with the kernel of `scan.py` and the lower bounds of `bounds.py`.
 `cascade.py` has those bounds for one window at a time.
 """

@@ -89,9 +89,8 @@ def _lanes_within(typing_context: Any, values: Any, bound: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         integers = ir.VectorType(ir.IntType(32), _BLOCK)
         block = builder.load(builder.inttoptr(arguments[0], integers.as_pointer()), align=4)
-        first = builder.insert_element(
-            integers(None), builder.trunc(arguments[1], integers.element), integers.element(0)
-        )
+        limit = builder.trunc(arguments[1], integers.element)
+        first = builder.insert_element(integers(None), limit, integers.element(0))
         bounds = builder.shuffle_vector(first, first, integers(None))
         return builder.bitcast(builder.icmp_signed("<=", block, bounds), ir.IntType(_BLOCK))
 

@@ -224,8 +224,8 @@ class Mining(SettingsGroup):
     """How many of the most recurring windows may join a layer's centres as patterns."""
     residual_share: float = Field(0.9, gt=0, le=1)
     """The radius d0 is set so that this share of the windows lies inside it."""
-    residual_size: int = Field(192, ge=16, le=16384)
-    """The most windows in a layer's residual set."""
+    residual_size: int | None = Field(None, ge=16, le=16384)
+    """The most windows in a layer's residual set: 192, or 704 for the unanimous rule, which continues them."""
     prefix_share: float = Field(0.8, ge=0.5, le=0.9)
     """Rho: the share of a window that the unanimous rule matches, the rest being its continuation."""
     theme_rate: float = Field(0.7, gt=0.5, le=1)

@@ -37,7 +37,9 @@ def test_a_window_outside_every_radius_matches_nothing():
     windows = rng.choice([-1, 1], (800, 1)) * ramp + 0.5 * rng.standard_normal((800, 24))
     patterns = patterns_of(windows, clusters=2, motifs=0, residual_size=128)
     assert len(patterns.residual) == 128
-    assert set(patterns.residual_lengths) == {8, 10, 11, 13, 14, 16, 18, 19, 21, 22, 24}
+    assert set(patterns.residual_lengths) == {14, 16}
+    every_length = {8, 10, 11, 13, 14, 16, 18, 19, 21, 22, 24}
+    assert set(patterns_of(windows, clusters=2, motifs=0, rule="unanimous").residual_lengths) == every_length
 
     found, _ = PatternMatcher(patterns).classify(np.array([ramp, 50 * ramp, -ramp, 5 * (-1) ** ramp])[:, None])
     rising, steep, falling, _ = found
@@ -48,7 +50,9 @@ def test_a_window_outside_every_radius_matches_nothing():
 def test_a_continuation_goes_on_as_the_matched_windows_did():
     phases = np.random.default_rng(0).uniform(0, 7, (1500, 1))
     waves = np.sin(phases + np.arange(27) / 3)
-    last, lowest, highest = Continuations(patterns_of(waves[:, :24]), 0.8).predict(waves[:200, None, :24]).T
+    last, lowest, highest = (
+        Continuations(patterns_of(waves[:, :24], rule="unanimous"), 0.8).predict(waves[:200, None, :24]).T
+    )
     assert np.corrcoef(last, waves[:200, 26] - waves[:200, 23])[0, 1] > 0.9
     assert (lowest <= last).all()
     assert (last <= highest).all()
