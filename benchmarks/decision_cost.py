@@ -2,8 +2,8 @@
 
 python benchmarks/decision_cost.py CHECKOUT_OF_0.2.0 DATA
 
-The checkout must have had `make install`. Each release mines its own library with its defaults, and runs in a process of
-its own. A replay is timed from the file to a frame of every close, and a worker on a backlog with two ticks a close.
+The checkout must have had `make install`. Each release mines its own library with its defaults, and runs in a process
+of its own. A replay is timed from the file to a frame of every close, and a worker on a backlog with two ticks a close.
 """
 
 import os
