@@ -22,6 +22,7 @@ from .kafka.batches import OFFSET, Messages
 _MAX_EXTENTS = 24
 _MIN_EXTENT_OFFSETS = 1 << 15
 _EXTENT_OFFSETS_PER_SERIES = 32
+_MAX_NEW_EXTENT_BARS = 1024  # a backfill or an import writes a series' bars one after another
 _MAX_SKIPPED_OFFSETS = 1 << 13  # one fetch brings about as many, so a shorter gap is not worth a new one
 _MAX_KEYS_TO_SEARCH = 8  # with more, searching a fetch's bytes for each costs about as much as going through it
 
@@ -138,7 +139,8 @@ class IndexBuilder:
     def _extend(self, extents: list[Extent], offset: int, head: RecordHead, max_offsets: int) -> None:
         """Only bars begin a new extent by going back in time. Known values do that with each forecast."""
         time_us = cached_to_us(head.time)
-        is_full = not extents or offset - extents[-1].first_offset >= max_offsets
+        last = extents[-1] if extents else None
+        is_full = not last or offset - last.first_offset >= max_offsets or last.count >= _MAX_NEW_EXTENT_BARS
         if is_full or (head.end and time_us < extents[-1].last_us):
             if len(extents) >= 2 * _MAX_EXTENTS:
                 extents[:] = _merged(extents)

@@ -127,3 +127,10 @@ def test_ten_times_the_history_is_no_more_to_read_or_to_store():
         return np.array([count, len(encode_index(index[b"a"]))])
 
     assert (costs(5000) < 1.3 * costs(500)).all()
+
+
+def test_few_of_a_backfilled_series_bars_are_read_though_one_extent_has_room_for_all(monkeypatch):
+    monkeypatch.undo()
+    log = [bar("a", minute, 1.0) for minute in range(20_000)]
+    _, count = read(log, index_of(log, len(log), step=len(log)), len(log), {b"a": BarsWanted(100)})
+    assert count < 2000
