@@ -54,7 +54,7 @@ def test_a_stored_export_carries_on_as_its_app_did(version, broker, tmp_path, ca
     found = [
         {"topic": topic} | record
         for topic in ("decisions", "outcomes")
-        for record in sorted(harness.records(f"pumps.{topic}"), key=lambda record: (record["series"], record["time"]))
+        for record in sorted(harness.records(topic), key=lambda record: (record["series"], record["time"]))
     ]
     expected = read_json_lines(folder / "records.jsonl")
     assert len(found) == len(expected) > 100

@@ -70,7 +70,7 @@ class PartitionHarness:
     def commit(self):
         """Moves the outbox to `topics`, and the changed state to the store."""
         for (topic, number), records in self.partition.outbox.records.items():
-            self.topics[topic.removeprefix("app.")] += [(number, *record) for record in records]
+            self.topics[topic.removeprefix(f"{self.config.app}.")] += [(number, *record) for record in records]
         self.partition.mark_committed(changelog_end=0)
 
     def rebuild(self, layout, *backfilled):
