@@ -208,7 +208,16 @@ class PartitionProgress(_Versioned):
 
     @classmethod
     def read(cls, value: bytes) -> Self:
-        """Returns saved progress of any version, marked with the version that it will be written in."""
+        """Returns saved progress, marked with the version that it will be written in.
+
+        Raises TercetError if a later release wrote it. The header cannot tell, as it keeps its first version.
+        """
+        version = _Versioned.model_validate_json(value).version
+        if version > STATE_VERSION:
+            raise TercetError(
+                f"a later release has written state of version {version}, and this Tercet reads up to {STATE_VERSION}. "
+                "Run that release, or restore an export of this one: see docs/procedures.md"
+            )
         progress = cls.model_validate_json(value)
         progress.version = STATE_VERSION
         return progress

@@ -17,12 +17,13 @@ from streams.producers import MINUTE, assert_bars, ending, harness_of, later_wav
 from streams.scenario import replayed
 
 from tercet.schemas.control import BACKFILL_KEY, MINER_KEY, Backfill, Manifest, MinerReport
+from tercet.schemas.errors import TercetError
 from tercet.schemas.library import Library
 from tercet.schemas.settings import Layout
 from tercet.schemas.time import to_us
 from tercet.streams.bars_topic import BarArchive, encode_bars, encode_event
 from tercet.streams.registry import LibraryRegistry
-from tercet.streams.worker.state_format import STATE_VERSION, StateHeader
+from tercet.streams.worker.state_format import STATE_VERSION, PartitionProgress, StateHeader
 
 HERE = Path(__file__).parent
 LAYOUT = Layout(layers="4m,2m,1m", channels="temp,rain:sum", timezone="Europe/Paris")
@@ -41,6 +42,14 @@ def test_the_state_header_is_read_and_written_as_it_is_stored():
     assert StateHeader.read(key, value, "app.state") == StateHeader(version=1, **fields)
     # The header itself has not changed since version 1. Only the version of the state behind it has.
     assert json.loads(StateHeader(**fields).model_dump_json()) == json.loads(value) | {"version": STATE_VERSION}
+
+
+def test_a_partition_that_a_later_release_has_saved_is_refused(tmp_path):
+    library = Library.load(HERE / "version-1/library.tercet")
+    harness = harness_of(tmp_path, library.layout, library)
+    harness.store.apply([PartitionProgress(version=STATE_VERSION + 1, offset=7).to_record()], 1)
+    with pytest.raises(TercetError, match=f"later release has written state of version {STATE_VERSION + 1}"):
+        harness.restart()
 
 
 def test_the_control_records_are_read():
