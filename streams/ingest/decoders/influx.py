@@ -37,7 +37,7 @@ class InfluxDecoder(MessageDecoder):
                 metric = {
                     "name": point["measurement"],
                     "tags": point["tags"],
-                    "fields": point["fields"],
+                    "fields": dict(reversed(point["fields"].items())),  # the parser gives the last first
                     "timestamp": point["time"],
                 }
                 metrics.append(metric)
