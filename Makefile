@@ -143,6 +143,11 @@ bench-streaming: .venv-quix/installed
 	$(BIN)/python benchmarks/streaming/run.py
 	$(BIN)/python benchmarks/streaming/questions.py
 
+.PHONY: bench-ingest
+bench-ingest: .venv-quix/installed
+	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/ingest/run.py
+
 .venv-quix/installed: | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-quix
 	$(BIN)/uv pip install --quiet --python .venv-quix/bin/python "quixstreams[avro,protobuf]==3.28.1"
