@@ -10,26 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from install.conftest import ROOT, uv
 from jgo.constants import default_jgo_cache, default_maven_repo
 
-ROOT = Path(__file__).parents[2]
 PACKAGES = ("cli", "miner", "models", "readers", "reports", "schemas", "streams")
 WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
-
-
-def uv(*arguments):
-    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
-
-
-@pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    return tmp_path_factory.mktemp("wheel")
-
-
-@pytest.fixture(scope="module")
-def wheel(workspace):
-    uv("build", ROOT, "--out-dir", workspace)
-    return next(workspace.glob("*.whl"))
 
 
 @pytest.fixture(scope="module")
