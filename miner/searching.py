@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
+from ..models.bars import Bars
 from ..models.bars.aggregate import coarsen
 from ..models.history import History
 from ..models.matches.search import Stretch, describe_matches, find_nearest, stretch_at
@@ -70,20 +71,34 @@ class SearchSource(NamedTuple):
         return cls(_read_table(sources, columns, layout, comparison), comparison, layout, columns)
 
     @classmethod
-    def of_history(cls, history: History, layout: Layout, method: Mapping[str, Any], options: Options) -> Self:
-        """Takes the C bars of a layout, and merges them if `method` has a longer step."""
+    def of_parts(
+        cls, parts: Iterable[tuple[list[str], Bars]], layout: Layout, method: Mapping[str, Any], options: Options
+    ) -> Self:
+        """Takes the C bars of a layout, and merges them if `method` has a longer step.
+
+        Each part has the names and the bars of some series, and is let go of once what is compared has been taken.
+        """
         comparison = _comparison(method, layout, options)
-        return cls.of_comparison(history, layout, comparison, options.get(Columns))
+        searched = _searched_layout(layout, comparison)
+        names: list[str] = []
+        kept = [_compared(Bars.none(len(layout.channels)), layout, searched, comparison)]
+        for own_names, bars in parts:
+            kept.append(_compared(bars, layout, searched, comparison))
+            kept[-1].series[:] += len(names)
+            names += own_names
+        bars = Bars.gather(kept.pop() for _ in range(len(kept)))
+        # By name, as a file's are, since a tie goes to the first.
+        bars.series[:] = np.argsort(sorted(range(len(names)), key=names.__getitem__))[bars.series]
+        return cls(
+            SearchTable.of(sorted(names), bars, searched, comparison), comparison, searched, options.get(Columns)
+        )
 
     @classmethod
     def of_comparison(cls, history: History, layout: Layout, comparison: Comparison, columns: Columns) -> Self:
-        """The same, for a comparison that is already made."""
-        finest = layout.layers.finest
-        check_step(comparison, layout)
-        layout = layout.model_copy(update={"layers": Layers(*[(comparison.step,)] * 3)})
-        bars = history.bars if comparison.step == finest else coarsen(history.bars.without_marks(), layout)
-        table = SearchTable.of(list(history.series), compared_bars(bars, layout, comparison), layout, comparison)
-        return cls(table, comparison, layout, columns)
+        """The same, for a history and a comparison that is already made."""
+        searched = _searched_layout(layout, comparison)
+        bars = _compared(history.bars, layout, searched, comparison)
+        return cls(SearchTable.of(list(history.series), bars, searched, comparison), comparison, searched, columns)
 
     def example(self, like: Any) -> tuple[Example, range]:
         """Returns the example that `--like` gives and, if it is a stretch of these series, its bars.
@@ -198,6 +213,17 @@ def _comparison(method: Mapping[str, Any], layout: Layout, options: Options) -> 
         "max_gap": explicit.given.get("max_gap"),
     }
     return validated(Comparison, {**method, **given})
+
+
+def _searched_layout(collected: Layout, comparison: Comparison) -> Layout:
+    check_step(comparison, collected)
+    return collected.model_copy(update={"layers": Layers(*[(comparison.step,)] * 3)})
+
+
+def _compared(bars: Bars, collected: Layout, searched: Layout, comparison: Comparison) -> Bars:
+    if comparison.step != collected.layers.finest:
+        bars = coarsen(bars.without_marks(), searched)
+    return compared_bars(bars, searched, comparison)
 
 
 def _read_table(sources: Sequence[Any], columns: Columns, layout: Layout, comparison: Comparison) -> SearchTable:

@@ -23,11 +23,13 @@ from ..schemas.records import BARS_VERSION
 from ..schemas.settings import Kafka, Layout
 from ..schemas.time import iso, to_us
 from .kafka.admin import connect
+from .kafka.batches import Messages
 from .kafka.consume import ProgressCallback, TopicReader, read_ranges
 from .kafka.produce import home_partition
 from .known_messages import KnownArchive
 
 _RECORDS_PER_CHUNK = 1 << 16
+_EVENT_FIELD = b',"event":"'
 _AwareTime = Annotated[datetime, msgspec.Meta(tz=True)]
 
 _encode = msgspec.json.Encoder().encode  # it writes NaN as null
@@ -221,9 +223,11 @@ class BarArchive:
         """Adds records. Raises TercetError if one is not of a kind and a version that we know."""
         records = decode_records(values, _IncomingRecord)
         while chunk := list(islice(records, _RECORDS_PER_CHUNK)):
-            self.events.update((record.series, record.event, to_us(record.time)) for record in chunk if record.event)
-            self.last_ticks_us.update((record.series, to_us(record.last_tick)) for record in chunk if record.last_tick)
-            for record in chunk:
+            for record in [record for record in chunk if record.event or record.last_tick or record.known]:
+                if record.event:
+                    self.events.add((record.series, record.event, to_us(record.time)))
+                if record.last_tick:
+                    self.last_ticks_us[record.series] = to_us(record.last_tick)
                 if record.known:
                     since = record.issued or record.received
                     since_us = to_us(since) if since else ALWAYS
@@ -237,6 +241,13 @@ class BarArchive:
             self._delete({key.decode(errors="replace") for key in tombstones})
             items = [item for place, item in enumerate(items) if place > tombstones.get(item[0], -1)]
         self.add(value for _, value in items)
+
+    def add_messages(self, messages: Messages) -> None:
+        """Like `add_items`, but it looks at the keys only if there is a tombstone."""
+        if all(values := messages.values()):
+            self.add(values)
+        else:
+            self.add_items(messages.items())
 
     def cut(self, name: str, time_us: int, covariates: list[float]) -> None:
         """Leaves out a series' bars that start by this time. A mark stands for them, with their last covariates."""
@@ -345,10 +356,13 @@ class BarsTopicReader:
 
     def read(self, advance: ProgressCallback | None = None) -> BarArchive:
         """Returns all that the topic holds. It fetches only what is new since the last call."""
-        is_copy = copies_of_events(self.kafka)
+        without_copies = event_copy_filter(self.kafka)
         for number, messages in self._reader.read(advance=advance):
-            items = (item for item in messages.items() if self._keys is None or item[0] in self._keys)
-            self._archive.add_items(item for item in items if not is_copy(number, *item))
+            own = without_copies(number, messages)
+            if self._keys is None:
+                self._archive.add_messages(own)
+            else:
+                self._archive.add_items(item for item in own.items() if item[0] in self._keys)
             self.records_read += len(messages.spans)
         return self._archive
 
@@ -356,7 +370,9 @@ class BarsTopicReader:
         self._archive = BarArchive(self.layout)
 
 
-def read_stored(kafka: Kafka, layout: Layout, ends: Sequence[int] | None = None) -> Iterator[BarArchive]:
+def read_stored(
+    kafka: Kafka, layout: Layout, ends: Sequence[int] | None = None, advance: ProgressCallback | None = None
+) -> Iterator[BarArchive]:
     """Yields what each partition of the bars topic holds up to its end offset, after deletes and replacements.
 
     Each has its own copy of the known values of `*`, and may have one of its events. Every call blocks.
@@ -368,18 +384,22 @@ def read_stored(kafka: Kafka, layout: Layout, ends: Sequence[int] | None = None)
             return
         starts = cluster.start_offsets(topic, info.partitions)
         ends = cluster.end_offsets(topic, info.partitions) if ends is None else ends
-    is_copy = copies_of_events(kafka)
+    without_copies = event_copy_filter(kafka)
+    read = 0
     for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
         archive = BarArchive(layout)
         for _, messages in read_ranges(kafka, topic, {number: range(start, end)}):
-            archive.add_items(item for item in messages.items() if not is_copy(number, *item))
+            archive.add_messages(without_copies(number, messages))
+            read += len(messages.spans)
+            if advance:
+                advance(read, sum(ends) - sum(starts))
         yield archive
 
 
-def copies_of_events(kafka: Kafka) -> Callable[[int, bytes, bytes], bool]:
-    """Returns a test of a partition, key and value. Backfills used to copy each event to partitions of other series.
+def event_copy_filter(kafka: Kafka) -> Callable[[int, Messages], Messages]:
+    """Returns a function that drops, from a partition's messages, the events of other partitions' series.
 
-    A series' tombstone is only in its own partition, so those copies would outlive it.
+    Backfills used to write such copies. A series' tombstone is only in its own partition, so they would outlive it.
     """
     with connect(kafka) as cluster:
         # The state has as many partitions as the ticks, which a miner may not see.
@@ -387,10 +407,16 @@ def copies_of_events(kafka: Kafka) -> Callable[[int, bytes, bytes], bool]:
         ticks, bars = (info.partitions if info else 1 for info in topics)
 
     def is_copy(number: int, key: bytes, value: bytes) -> bool:
-        is_event = value.endswith(b'"}') and b',"event":"' in value
+        is_event = value.endswith(b'"}') and _EVENT_FIELD in value
         return is_event and key != EVERY_SERIES.encode() and home_partition(key, ticks) % bars != number
 
-    return is_copy
+    def without_copies(number: int, messages: Messages) -> Messages:
+        if _EVENT_FIELD not in messages.data:
+            return messages
+        is_dropped = np.fromiter((is_copy(number, *item) for item in messages.items()), bool)
+        return Messages(messages.data, messages.spans[~is_dropped])
+
+    return without_copies
 
 
 def decode_records(values: Iterable[bytes], kind: type[_Head]) -> Iterator[_Head]:

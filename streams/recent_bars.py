@@ -10,7 +10,7 @@ from ..models.events import EVERY_SERIES
 from ..models.history import MIN_SERIES_BARS
 from ..schemas.settings import Kafka, Layout
 from .bars_index import BarsWanted, ReadPlan, SeriesIndex, decode_index, extent_offsets
-from .bars_topic import BarArchive, BarLimit, BarsTopicReader, copies_of_events
+from .bars_topic import BarArchive, BarLimit, BarsTopicReader, event_copy_filter
 from .kafka.admin import TopicInfo, connect
 from .kafka.consume import ProgressCallback, TopicReader, read_ranges
 from .worker.state_format import INDEX_PREFIX, PROGRESS_KEY, PartitionProgress
@@ -64,13 +64,13 @@ class RecentBarsReader(BarsTopicReader):
         ranges = [plan.ranges(*offsets) for plan, *offsets in zip(plans, starts, indexed, ends, strict=True)]
 
         # 2. Read them, a range of each partition at a time.
-        is_copy = copies_of_events(self.kafka)
+        without_copies = event_copy_filter(self.kafka)
         total = sum(len(offsets) for own in ranges for offsets in own)
         read_before = self.records_read
         for together in zip_longest(*ranges, fillvalue=range(0)):
             for number, messages in read_ranges(self.kafka, topic, dict(enumerate(together))):
-                items = (item for item in plans[number].items(messages) if self._keys is None or item[0] in self._keys)
-                self._archive.add_items(item for item in items if not is_copy(number, *item))
+                items = plans[number].items(without_copies(number, messages))
+                self._archive.add_items(item for item in items if self._keys is None or item[0] in self._keys)
                 self.records_read += len(messages.spans)
                 if advance:
                     advance(self.records_read - read_before, total)

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import datetime
@@ -29,6 +30,8 @@ FOLLOWED = ("decisions", "outcomes", *OPTIONAL_TASKS, *STANDALONE_TASKS, "bars",
 
 _UNDATED = ("rejects", "ticks", "libraries")
 """Those whose records have no `time` that can be relied on."""
+
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class Since(NamedTuple):
@@ -142,6 +145,14 @@ def _dated_from(lines: list[bytes], since_us: int) -> list[bytes]:
 
 def _json_lines(messages: Messages, key_prefix: bytes) -> tuple[list[bytes], int | None]:
     """Returns the values as single lines, up to the first that is not JSON, and that one's offset if there is one."""
+    if not key_prefix:
+        # Workers write each record on one line, and checking it takes a quarter of the time of formatting it.
+        values = list(filter(None, messages.values()))
+        joined = b"".join(values)
+        if b"\n" not in joined and b"\r" not in joined:
+            with suppress(msgspec.DecodeError, RecursionError):
+                deque(map(_check_json, values), maxlen=0)
+                return values, None
     lines = []
     for offset, (key, value) in zip(messages.spans[:, OFFSET].tolist(), messages.items(), strict=True):
         if value and (not key_prefix or key.startswith(key_prefix)):

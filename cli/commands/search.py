@@ -49,10 +49,10 @@ def _read_source(arguments: Namespace, options: Options) -> "SearchSource":
     method = {"step": arguments.step, "compare": arguments.compare, "warp": arguments.warp}
     if arguments.files:
         return SearchSource.of_files(arguments.files, method, options)
-    from ..services.watches import read_app_bars
+    from ..services.watches import read_search_source
 
     options.warn_unused(["layers", "timezone", "session_start"], "without a FILE")
-    return SearchSource.of_history(*read_app_bars(options.get(Kafka)), method, options)
+    return read_search_source(options.get(Kafka), method, options)
 
 
 def with_saved_watches(options: Options) -> Options:

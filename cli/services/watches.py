@@ -1,20 +1,22 @@
 """An app's watches, which are records of its libraries topic, and the bars that they are tried on."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from ...miner.searching import SearchSource
 from ...miner.watching import explain_record
 from ...models.history import History
 from ...models.matches.task import check_watch, read_watches
 from ...reports.matches import MatchExplanation
 from ...schemas.control import WATCH_PREFIX
 from ...schemas.errors import TercetError
-from ...schemas.settings import Kafka, Layout
+from ...schemas.settings import Kafka, Layout, Options
 from ...schemas.watches import Watch
-from ...streams.bars_topic import BarsTopicReader
+from ...streams.bars_topic import BarsTopicReader, read_stored
 from ...streams.registry import LibraryRegistry, read_registry, select_libraries
 from ...streams.state_topic import app_layout, collected_layout
+from ..console import progress_if_slow
 from .history import read_topic_history
 
 log = logging.getLogger(__name__)
@@ -22,10 +24,23 @@ log = logging.getLogger(__name__)
 
 def read_app_bars(kafka: Kafka, series: Collection[str] | None = None) -> tuple[History, Layout]:
     """Returns the history in the bars topic, of all series or of these, and the layout of its bars."""
+    layout = _layout_of_bars(kafka)
+    return read_topic_history(BarsTopicReader(kafka, layout, None if series is None else set(series))), layout
+
+
+def read_search_source(kafka: Kafka, method: Mapping[str, Any], options: Options) -> SearchSource:
+    """Reads the bars topic a partition at a time, and keeps only what a search compares."""
+    layout = _layout_of_bars(kafka)
+    with progress_if_slow(f"reading {kafka.app}.bars") as advance:
+        parts = ((archive.names, archive.bars()) for archive in read_stored(kafka, layout, advance=advance))
+        return SearchSource.of_parts(parts, layout, method, options)
+
+
+def _layout_of_bars(kafka: Kafka) -> Layout:
     layout = collected_layout(kafka)
     if layout is None:
         raise TercetError(f"name a FILE, or an --app whose workers have built bars: {kafka.app!r} has none")
-    return read_topic_history(BarsTopicReader(kafka, layout, None if series is None else set(series))), layout
+    return layout
 
 
 def _stored(registry: LibraryRegistry) -> dict[bytes, bytes]:

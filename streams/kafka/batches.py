@@ -74,6 +74,10 @@ class Messages(NamedTuple):
     timestamps_ms: np.ndarray | None = None
     """Each message's Kafka timestamp, in the order of `spans`."""
 
+    def __repr__(self) -> str:
+        # `asyncio.Runner.run` takes the repr of each result, and that of the data costs more than fetching it.
+        return f"<{len(self.spans)} messages>"
+
     @property
     def array(self) -> np.ndarray:
         """`data` as an array of bytes, for kernels."""
@@ -84,6 +88,11 @@ class Messages(NamedTuple):
         data = self.data
         bounds = zip(*self.spans[:, KEY_START:].T.tolist(), strict=True)
         return ((data[key_start:key_end], data[start:end]) for key_start, key_end, start, end in bounds)
+
+    def values(self) -> list[bytes]:
+        """Returns the values alone, with nulls as empty bytes."""
+        data = self.data
+        return [data[start:end] for start, end in zip(*self.spans[:, START:].T.tolist(), strict=True)]
 
     def in_full(self, partition: int) -> Iterator[Message]:
         """Yields each message with its nulls and headers. It is slower than `items`, and only for unpacked batches."""

@@ -73,8 +73,9 @@ def test_keys_values_and_headers_are_those_that_another_client_wrote(app):
     assert app.read("rejects")[2] == {"detail": "", "key": "\x01", "tick": "\\xff"}
 
 
-def test_tail_prints_one_line_a_record_up_to_one_that_is_not_json(app, capsys):
-    write(app, b'{\n "a": "\xc3\xa9\\n"\n}', None, b"{")
+@pytest.mark.parametrize("record", ['{\n "a": "é\\n"\n}', '{"a":"é\\n"}'])
+def test_tail_prints_one_line_a_record_up_to_one_that_is_not_json(app, capsys, record):
+    write(app, record.encode(), None, b"{")
     status, out, err = run(capsys, "tail", "bars", "--exit", *app.flags)
     assert (status, out) == (1, '{"a":"é\\n"}\n')
     assert "offset 2 of" in err

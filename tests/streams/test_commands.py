@@ -63,6 +63,9 @@ def test_feed_worker_and_tail_give_what_replay_gives(empty_app, tmp_path, capsys
     replaying = ["--library", "library.tercet", "--all", "--app", app.kafka.app, *input_flags[:2]]
     replayed = json_lines(run(capsys, "replay", "live.csv", *replaying))
     assert by_series(json_lines(run(capsys, "tail", "--exit", *app.flags))) == by_series(replayed)
+    for step in synthetic.LAYERS.split(",")[1:]:  # the four series are equal, so their order breaks every tie
+        search = ["search", "--like", "1,5,2,7,3", "--step", step]
+        assert json_lines(run(capsys, *search, *app.flags)) == json_lines(run(capsys, *search, "live.csv"))
     without_events = json_lines(run(capsys, "replay", "live.csv", *replaying[:-2]))
     assert without_events != replayed, "the events make no difference, so this shows nothing about them"
     assert sum("event" in record for record in app.read("bars")) == 2 * len(events)
