@@ -39,7 +39,6 @@ CALLS = 100
 LIVE_TICKS = 6
 PARTITIONS = 4
 START_US = (time.time_ns() // 1000 // (8 * MINUTE_US) * 8 - 3 * BARS) * MINUTE_US
-DRAWN_PANEL = "#panel[aria-busy=false]"
 
 
 def wave(minutes: np.ndarray, series: np.ndarray | int) -> np.ndarray:
@@ -144,25 +143,28 @@ class Server:
             time.sleep(interval_s)
 
 
-def time_views(server: Server, page: Page, name: str, when: str) -> None:
+def time_views(server: Server, page: Page, name: str, when: str, bars: int = BARS) -> None:
     def visit(view: str, *selectors: str) -> Callable[[], object]:
         return lambda: [page.goto(server.address + view), *map(page.wait_for_selector, selectors)]
 
     series = f"series?name={name}"
-    like = f"{iso(START_US + (BARS - 40) * MINUTE_US)}..{iso(START_US + (BARS - 10) * MINUTE_US)}"
+    like = f"{iso(START_US + (bars - 40) * MINUTE_US)}..{iso(START_US + (bars - 10) * MINUTE_US)}"
     server.time(f"overview, {when}", visit("", ".sparkline polyline"))
     server.time(f"search of names, {when}", visit("?q=r-77", ".sparkline polyline"))
-    server.time(f"series, {when}", visit(series, "#chart canvas", DRAWN_PANEL))
+    server.time(f"series' chart, {when}", visit(series, "#chart canvas"))
+    server.time(f"then its explanation, {when}", lambda: page.wait_for_selector("#panel figure"))
     server.time(f"question, {when}", visit("question", "#bands"))
-    server.time(f"first matches of a stretch, {when}", visit(f"{series}&like={like}", "#chart canvas", DRAWN_PANEL))
+    server.time(f"first matches of a stretch, {when}", visit(f"{series}&like={like}", "#chart canvas", ".matches"))
 
 
 def measure(app: App, page: Page) -> None:
     port = free_port()
     with running(f"ui --broker {app.kafka.broker} --port {port}") as process:
         server = Server(process, port)
-        server.wait_for("", "<polyline", 0.2)
-        server.report("from the start to an overview with sparklines", server.started)
+        server.wait_for("?q=nothing", "Open alarms", 0.2)
+        server.report("from the start to the app's status and alarms", server.started)
+        server.wait_for("", r'points="[^" ]+ ', 0.2)
+        server.report("from the start to the first sparklines", server.started)
         time_views(server, page, app.names[1], "while reading")
         page.goto("about:blank")
         server.wait_for("?q=nothing", r"(?s)● live.*Open alarms", 0.5)
@@ -171,17 +173,17 @@ def measure(app: App, page: Page) -> None:
         time_views(server, page, app.names[2], "after that")
         server.time("matches in all series", lambda: page.wait_for_selector("#panel:not(:has([data-more]))"))
         page.goto(f"{server.address}series?name={app.names[3]}")
-        page.wait_for_selector("#panel figure")  # a real explanation, so those that were timed were too
 
         def stream() -> None:
             with ThreadPoolExecutor() as thread:  # this one runs Playwright's event loop
-                thread.submit(app.write, "bars", app.bars(range(BARS + LIVE_TICKS, 2 * BARS))).result()
-            end_s = (START_US + 2 * BARS * MINUTE_US) // 1_000_000
+                thread.submit(app.write, "bars", app.bars(range(BARS + LIVE_TICKS, 3 * BARS))).result()
+            end_s = (START_US + 3 * BARS * MINUTE_US) // 1_000_000
             for name in app.names[-8:]:
                 server.wait_for(f"chart?name={name}", f'"last":{end_s}', 1)
 
-        server.time("as many bars again, live, with a page open", stream)
-        time_views(server, page, app.names[4], "after those")
+        server.time("twice as many more bars, live, with a page open", stream)
+        time_views(server, page, app.names[4], "after those", 3 * BARS)
+        print("The cache is full." if "longer than this site keeps" in page.content() else "The cache has room.")
 
 
 def main() -> None:

@@ -126,6 +126,9 @@ class Searches:
         if not (stretch_us := query.stretch_us()):
             raise TercetError("like: a stretch is needed")
         compare = query.choice("compare", list(get_args(Compare)))
+        first_us = source.cache.first_time_us(name)
+        if source.share_read < 1 and not source.problem and (first_us is None or first_us > stretch_us[0]):
+            return {"is_unread": True}  # or only the stretch's end would be the example
         key = (name, *stretch_us, compare)
         with self._lock:
             search = self._unfinished.pop(key, None)

@@ -20,6 +20,7 @@ from tercet.cli.ui.cache import RecordCache
 from tercet.cli.ui.file_source import FileSource
 from tercet.cli.ui.queries import Query
 from tercet.cli.ui.series import chart
+from tercet.cli.ui.server import Site
 from tercet.schemas.settings import Options
 from tercet.schemas.time import MINUTE_US, iso
 from tercet.streams.kafka.produce import produce
@@ -145,6 +146,17 @@ def test_each_column_of_numbers_in_a_file_is_a_series(tmp_path):
     wait_for(lambda: source.share_read == 1)
     assert source.names() == {"flow", "heat"}
     assert "--value=flow,heat" in source.command_words()
+
+
+def test_a_search_waits_until_its_whole_stretch_has_been_read(tmp_path):
+    frame = synthetic.wave(300)
+    source = file_source(frame, tmp_path)
+    site = Site(source)
+    given = {"name": "default", "like": f"{frame['time'][100].isoformat()}..{frame['time'][130].isoformat()}"}
+    assert "data-more" in site.render(site.views["/matches"], given).text
+    source.start()
+    wait_for(lambda: source.share_read == 1)
+    assert "with 30 bars of 1m" in site.render(site.views["/matches"], given).text
 
 
 def test_a_long_chart_is_thinned_and_keeps_its_spikes_and_its_gap(tmp_path):
