@@ -226,7 +226,8 @@ class TickReader:
             if 2 * (earlier.end_us - later.start_us) > later.end_us - later.start_us:
                 raise TercetError(
                     f"{self._tables[later.source].label} covers the same time as {self._tables[earlier.source].label}. "
-                    f"If each file is a series, give --name '{FILE_PLACEHOLDER}'. To mix them, give --merge-rows"
+                    f"If each file is a series, give --name '{FILE_PLACEHOLDER}'. To mix them, give --merge-rows. "
+                    "If one holds an input that is known in advance, name its column with --known"
                 )
 
 

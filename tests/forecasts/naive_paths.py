@@ -117,9 +117,14 @@ def move_to_median(by_age, period, ahead):
 
 
 def filled(known, period):
+    known = np.where(np.abs(known) > 5, np.nan, known)
+    there = np.flatnonzero(~np.isnan(known))
     values = []
     for index, value in enumerate(known):
         before = values[index - period] if index >= period else values[-1] if values else 0.0
+        around = [*there[there < index][-1:], *there[there > index][:1]]
+        if len(around) == 2 and around[1] - around[0] - 1 <= max(period // 4, 1):
+            before = np.interp(index, around, known[around])
         values.append(before if np.isnan(value) else value)
     return np.array(values)
 

@@ -187,6 +187,18 @@ def test_a_spike_does_not_spoil_the_paths_after_it(model, series):
     )
 
 
+@pytest.mark.parametrize("code", [-999.0, 1e30])
+def test_a_sensors_code_in_an_input_counts_as_missing(code):
+    values, inputs = load(0)
+    is_lost = np.random.default_rng(0).random(inputs.shape) < 0.03
+    results = []
+    for mark in (np.nan, code):
+        marked = np.where(is_lost, mark, inputs)
+        fitted = fit({"load": (values[:600], marked[:600])})
+        results.append(follow(fitted, "load", values[:800], marked[:800], first=600)[0].quantiles)
+    np.testing.assert_array_equal(*results)
+
+
 def test_batches_saved_states_and_bars_beyond_the_lookback_change_nothing(model, series):
     values, inputs = series["gappy"]
     values = values[: FITTED + 400]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....schemas.library.paths import ANNUAL_HARMONICS, EFFECT_KNOTS, EFFECT_PHASES, SeriesComponents
 from ....schemas.time import DAY_US, MONTH_US, WEEK_US, YEAR_US, Span
-from .effects import fill_known, running_mean
+from .effects import WILD_INPUT, fill_known, running_mean
 from .transform import choose_compression, compress
 
 FOLDS = 5
@@ -17,6 +17,7 @@ _MOST_SLOTS = 2016
 _NOISE_MARGIN = 2.0
 _OUTLIER = 2.0  # in mean absolute errors
 _FEWEST_YEARS = 1.0
+_FEWEST_MEASURED = 6  # an input with fewer distinct values is a flag or a class, and none of them is wild
 _INTERACTION_PENALTY = 20.0
 
 
@@ -78,6 +79,7 @@ def fit_components(
 
     centres, scales = _input_ranges(inputs)
     standard = ((inputs - centres) / scales)[:, :known]
+    standard[np.abs(standard) > WILD_INPUT] = np.nan
     effects, explained = _fit_effects(scaled, standard, numbers, slots, folds, periods[0] or 1, width)
     rest = scaled - explained
     trend = _centred_mean(rest, width)
@@ -112,6 +114,7 @@ def _input_ranges(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     scales = np.ones(inputs.shape[1])
     for index, column in enumerate(inputs.T):
         if len(seen := column[np.isfinite(column)]):
+            seen = _without_codes(seen)
             low, high = np.quantile(seen, (0.002, 0.998), method="nearest")
             if low == high:
                 low = seen.min()
@@ -119,6 +122,26 @@ def _input_ranges(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             centres[index] = (low + high) / 2
             scales[index] = (high - low) / 2 or abs(high) or 1
     return centres, scales
+
+
+def _without_codes(values: np.ndarray) -> np.ndarray:
+    """Drops the values that a gap, much wider than the range of the rest, parts from the rest.
+
+    >>> _without_codes(np.array([12.0, -999, 15, 14, -999, 11, 13, 9999])).tolist()
+    [12.0, 15.0, 14.0, 11.0, 13.0]
+    """
+    distinct = np.unique(values)
+    if len(distinct) < _FEWEST_MEASURED:
+        return values
+    low = len(distinct) // 4
+    high = len(distinct) - 1 - low
+    while True:  # grows the middle half of the distinct values outwards, which a code's many repeats do not sway
+        reach = (WILD_INPUT - 1) / 2 * (distinct[high] - distinct[low])
+        lower = int(np.searchsorted(distinct, distinct[low] - reach))
+        higher = int(np.searchsorted(distinct, distinct[high] + reach, side="right")) - 1
+        if (lower, higher) == (low, high):
+            return values[(values >= distinct[low]) & (values <= distinct[high])]
+        low, high = lower, higher
 
 
 def _centred_mean(values: np.ndarray, width: int) -> np.ndarray:

@@ -11,6 +11,9 @@ _TERMS = 3
 CORRECTION_ROWS = 3 * _TERMS + 3
 """The rows of `correct_effect`'s scratch space."""
 
+WILD_INPUT = 5.0
+"""An input that is further than this from its centre, in halves of its fitted range, counts as missing."""
+
 _INPUT_MEMORY = 0.85  # from bar to bar: a building is still warm hours after a hot afternoon
 _FARTHEST_INPUT = 1.5  # an effect goes on in a straight line a little beyond the values that it was fitted on
 _FARTHEST_TERM = 3.0
@@ -18,11 +21,29 @@ _WILD_CHANGE = 5.0  # in mean changes
 _SWEEPS = 30
 
 
+@inner_kernel
+def is_usable(value: float, centre: float, scale: float) -> bool:
+    """Whether an input has a value, and that is no sensor's code such as -999."""
+    return abs(value - centre) <= WILD_INPUT * scale
+
+
 @float_kernel
 def fill_known(values: np.ndarray, period: int) -> None:
-    """Replaces each missing value with that of a cycle before, or else the last."""
+    """Interpolates short gaps. Replaces any other missing value with that of a cycle before, or else the last."""
+    longest = max(period // 4, 1)
+    stop = 0
+    is_short = False
     for index in range(len(values)):
-        if not math.isfinite(values[index]):
+        if math.isfinite(values[index]):
+            continue
+        if index >= stop:
+            stop = index + 1
+            while stop < len(values) and not math.isfinite(values[stop]):
+                stop += 1
+            is_short = index > 0 and stop < len(values) and stop - index <= longest
+        if is_short:
+            values[index] = values[index - 1] + (values[stop] - values[index - 1]) / (stop - index + 1)
+        else:
             values[index] = values[index - period] if index >= period else values[index - 1] if index else 0.0
 
 

@@ -16,6 +16,7 @@ from ...bars.windows import BarSeries
 from . import columns as col
 from .analogues import follow_analogues, move_to_median, weigh_analogues
 from .bands import Bands
+from .effects import is_usable
 from .residuals import (
     LATEST_BARS,
     Close,
@@ -173,7 +174,11 @@ def _extract(
             for known in range(len(work.known)):
                 first = linear + col.KNOWN + col.KNOWN_COLUMNS * known
                 _describe_known(work.known[known], length, step, period, row[first:])
-                row[first + col.KNOWN_COLUMNS - 1] = not math.isfinite(given.known_ahead[index, step, known])
+                row[first + col.KNOWN_COLUMNS - 1] = not is_usable(
+                    given.known_ahead[index, step, known],
+                    table.input_centres[seat, known],
+                    table.input_scales[seat, known],
+                )
             features = out.values[index, choice]
             for column in range(len(row)):
                 features[column] = min(max(row[column], -_LARGEST), _LARGEST)
@@ -360,7 +365,7 @@ def _describe_covariate(past: np.ndarray, covariate: int, centre: float, scale: 
     for offset, bars in enumerate((24, 4, 1)):
         total = count = 0.0
         for place in range(max(len(past) - bars, 0), len(past)):
-            if math.isfinite(past[place, covariate]):
+            if is_usable(past[place, covariate], centre, scale):
                 total += past[place, covariate]
                 count += 1
         mean = total / count if count else longer

@@ -9,7 +9,7 @@ import numpy as np
 from ....schemas.library.paths import EFFECT_PHASES, SeriesComponents
 from .analogues import MEDIAN_CYCLES, MOST_ANALOGUES
 from .bands import Bands
-from .effects import CORRECTION_ROWS, add_effect, correct_effect, fill_known, running_mean
+from .effects import CORRECTION_ROWS, add_effect, correct_effect, fill_known, is_usable, running_mean
 from .window import (
     COUNT,
     SPIKES,
@@ -138,9 +138,10 @@ def find_effects(past: np.ndarray, ahead: np.ndarray, close: Close, table: Compo
     for known in range(len(work.known)):
         values = work.known[known, 0, :total]
         centre = table.input_centres[seat, known]
-        factor = 1 / table.input_scales[seat, known]
+        scale = table.input_scales[seat, known]
         for place in range(total):
-            values[place] = ((past[place, known] if place < length else ahead[place - length, known]) - centre) * factor
+            value = past[place, known] if place < length else ahead[place - length, known]
+            values[place] = (value - centre) * (1 / scale) if is_usable(value, centre, scale) else np.nan
         fill_known(values, period)
         running_mean(values, work.known[known, 1])
         for form in range(2):
