@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
+from math import inf
 
 import numpy as np
 
@@ -82,12 +83,17 @@ class EventLog:
 
     def since_us(self, name: str, series: list[str], times_us: np.ndarray) -> np.ndarray:
         """For each series and time, how long before it the event last happened. Infinite if it never has."""
-        elapsed_us = np.full(len(series), np.inf)
-        for row, (own, now_us) in enumerate(zip(series, times_us.tolist(), strict=True)):
-            for owner in (own, EVERY_SERIES):
-                event_times_us = self._times_us.get(owner, {}).get(name, [])
-                if earlier := bisect_left(event_times_us, now_us):
-                    elapsed_us[row] = min(elapsed_us[row], now_us - event_times_us[earlier - 1])
+        by_owner = {owner: self._times_us.get(owner, {}).get(name, ()) for owner in {*series, EVERY_SERIES}}
+
+        def since_own_us(owners: list[str]) -> np.ndarray:
+            rows = zip(map(by_owner.__getitem__, owners), times_us.tolist(), strict=True)
+            return np.array(
+                [now - own[earlier - 1] if (earlier := bisect_left(own, now)) else inf for own, now in rows], float
+            )
+
+        elapsed_us = since_own_us(series)
+        if by_owner[EVERY_SERIES]:
+            return np.minimum(elapsed_us, since_own_us([EVERY_SERIES] * len(series)))
         return elapsed_us
 
     def save(self, series: str) -> bytes:

@@ -26,6 +26,12 @@ _SMALL_IN_A_ROW = 8
 _SETTLING_BARS = round(1 / _RECENT_ERROR_GAIN)
 
 
+class _SteadyRMSProp(optim.RMSProp):
+    """river's own asks a schedule for the rate at every weight, which takes a third of its time."""
+
+    learning_rate = 0.004
+
+
 class Ensemble(base.Regressor):
     """A river regressor whose features are the members' forecasts. Any of them may be missing.
 
@@ -53,7 +59,7 @@ class Ensemble(base.Regressor):
         self.slopes = dict(slopes)
         self.usual_error = usual_error
         self.weights: dict[Any, float] = dict(weights)
-        self._optimizer = optim.RMSProp(lr=0.004, rho=0.98, eps=0.05)
+        self._optimizer = _SteadyRMSProp(rho=0.98, eps=0.05)
         self._optimizer.g2 = self.slopes
         self._last_features: dict[Any, float] | None = None
         """The argument of the last `predict_one`, whose result `learn_one` can reuse."""

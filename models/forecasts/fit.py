@@ -35,6 +35,7 @@ _MANY_SERIES = 100
 _QUICK_BARS_IN_ALL = 2_000_000
 _MIN_QUICK_BARS = 1500
 _MIN_QUICK_HOLDOUT_BARS = 100
+_NEGLIGIBLE_HOLDOUT = 0.05  # of a series' bars. With many series, so few more are not worth a second fit
 _GEP_RUNS_DIVISOR = 3  # the first fit only shows the ensemble how good formulas are, so it makes fewer runs
 
 
@@ -71,16 +72,17 @@ def fit_series(
     grid = grid_of(layout)
     series = [replace_outliers(latest(by_name[name], _MAX_BARS), grid) for name in names]
     has_path = settings.has_path(layout)
-    is_quick = has_path and len(series) > _MANY_SERIES
-    fewest = _MIN_QUICK_HOLDOUT_BARS if is_quick else _MIN_HOLDOUT_BARS
+    is_many = len(series) > _MANY_SERIES
+    fewest = _MIN_QUICK_HOLDOUT_BARS if is_many and has_path else _MIN_HOLDOUT_BARS
     holdout = int(np.clip(_HOLDOUT_BARS_IN_ALL // max(len(series), 1), fewest, _MAX_HOLDOUT_BARS))
     training = [bars[: len(bars) - min(len(bars) // 4, holdout)] for bars in series]
     representatives, shared_index = _choose_representatives(series, settings.forecast_models)
 
     def fit_params(row: int) -> _TwoFits:
-        if is_quick and len(training[row]) >= _MIN_QUICK_BARS:
-            recent = latest(training[row], max(_QUICK_BARS_IN_ALL // len(series), _MIN_QUICK_BARS))
-            return _fit_once(series[row], recent, grid, layout, settings)
+        if is_many and len(training[row]) >= _MIN_QUICK_BARS:
+            most = max(_QUICK_BARS_IN_ALL // len(series), _MIN_QUICK_BARS) if has_path else _MAX_BARS
+            if has_path or holdout <= _NEGLIGIBLE_HOLDOUT * len(series[row]):
+                return _fit_once(series[row], latest(training[row], most), grid, layout, settings)
         whole = fit_series_params(series[row], grid, step, layout.trail, settings.season)
         season = whole.season.bars if whole.season else settings.season
         first = fit_series_params(training[row], grid, step, layout.trail, season, search=False)

@@ -111,10 +111,12 @@ class ForecastState:
         measures["inside" if inside else "outside"] += 1
         measures["promised"] += self._interval.coverage
         measures[ENSEMBLE] += min(error / usual_move, _MAX_COUNTED_ERROR)
-        last = pending.members["last"]
+        members = pending.members
+        last = members["last"]
         # A missing member counts as the last value, so that the sums can be compared.
-        for member in _WITH_PATH if PATH_MEMBER in pending.members else MEMBERS:
-            measures[member] += min(abs(actual - pending.members.get(member, last)) / usual_move, _MAX_COUNTED_ERROR)
+        for member in _WITH_PATH if PATH_MEMBER in members else MEMBERS:
+            moves = abs(actual - members.get(member, last)) / usual_move
+            measures[member] += moves if moves < _MAX_COUNTED_ERROR else _MAX_COUNTED_ERROR
 
     def forecast(
         self,
