@@ -21,6 +21,7 @@ _BACKLOG_WORK_RATIO = 8
 _MIN_BACKLOG_INTERVAL_S = 1.0
 _MAX_BACKLOG_INTERVAL_S = 10.0
 
+_LARGE_CLOSE_BYTES = 128 << 10  # about a hundred decisions, with their outcomes and bars
 _MAX_OUTBOX_BYTES = 32 << 20
 _KEEPALIVE_INTERVAL_S = 3600  # brokers forget a transactional id that goes unused, by default after a week
 
@@ -62,6 +63,7 @@ class CheckpointSchedule:
         self._last_duration_s = 0.0
         self._next_urgent = 0.0
         self._waiting_bytes = 0
+        self._has_waited = False
         self._last_urgent_selection = 0.0
         self._last_keepalive = time.monotonic()
 
@@ -69,7 +71,7 @@ class CheckpointSchedule:
         """Whether it is time for a checkpoint of all partitions."""
         outboxes = [partition.outbox for partition in partitions]
         waiting_bytes = sum(outbox.size_bytes for outbox in outboxes)
-        has_new_records = waiting_bytes > self._waiting_bytes
+        new_bytes = waiting_bytes - self._waiting_bytes
         self._waiting_bytes = waiting_bytes
         if waiting_bytes > _MAX_OUTBOX_BYTES:
             return True
@@ -77,10 +79,15 @@ class CheckpointSchedule:
             interval_s = max(_MIN_BACKLOG_INTERVAL_S, _BACKLOG_WORK_RATIO * self._last_duration_s)
             interval_s = min(interval_s, _MAX_BACKLOG_INTERVAL_S)
         elif any(outbox.is_urgent for outbox in outboxes):
+            # If many series have just closed, but not in every partition, the next fetch is likely to bring the rest.
+            is_partial = new_bytes > _LARGE_CLOSE_BYTES and not all(outbox.is_urgent for outbox in outboxes)
+            if is_partial and not self._has_waited:
+                self._has_waited = True
+                return False
             return time.monotonic() >= self._next_urgent
         elif any(outbox.records for outbox in outboxes):
             # Series close their bars together. Just after they have, a checkpoint is not in the way of a decision.
-            interval_s = _RECORDS_INTERVAL_S if has_new_records else 2 * _RECORDS_INTERVAL_S
+            interval_s = _RECORDS_INTERVAL_S if new_bytes > 0 else 2 * _RECORDS_INTERVAL_S
         else:
             interval_s = _QUIET_INTERVAL_S
         return time.monotonic() - self._last_checkpoint >= interval_s
@@ -104,6 +111,7 @@ class CheckpointSchedule:
         self._last_checkpoint = time.monotonic()
         self._last_duration_s = self._last_checkpoint - started
         self._waiting_bytes = 0
+        self._has_waited = False
         if was_urgent:
             # After a lull, the next may follow at once: the ticks of one close often come in two fetches.
             was_allowed_at = max(self._next_urgent, started - _URGENT_INTERVAL_S)

@@ -101,3 +101,16 @@ def test_bars_are_committed_just_after_a_close_or_within_half_a_second(monkeypat
     assert is_due_at(0.4, new_bytes=100)
     assert not is_due_at(0.45)
     assert is_due_at(0.5)
+
+
+@pytest.mark.parametrize(
+    ("new_bytes", "others_closed", "waits"), [(10**6, False, 1), (10**6, True, 0), (900, False, 0)]
+)
+def test_part_of_a_large_close_waits_one_fetch_for_the_rest(new_bytes, others_closed, waits):
+    schedule = checkpoint.CheckpointSchedule()
+    outboxes = [SimpleNamespace(size_bytes=0, is_urgent=is_urgent) for is_urgent in (True, others_closed)]
+    answers = []
+    for _ in range(2):
+        outboxes[0].size_bytes += new_bytes
+        answers.append(schedule.is_due([SimpleNamespace(outbox=outbox) for outbox in outboxes], in_backlog=False))
+    assert answers == [not waits, True]
