@@ -84,3 +84,15 @@ def test_attributes_tell_pooled_series_apart():
     called = {(call["series"], call["outcome"]) for call in calls(records(later(ticks), library))}
     assert called == {("s0", "up"), ("s1", "down"), ("s2", "up"), ("s3", "down")}
     assert not library.policy.serves_unseen
+
+
+def test_a_library_keeps_more_episodes_only_where_they_help():
+    assert len(mine(synthetic.wave(6000), layers=LAYERS).model.episodes.series) == 512
+
+    # Each of many shapes goes on in its own way, and the networks are kept from seeing them.
+    rng = np.random.default_rng(0)
+    shapes = rng.standard_normal((40, 24))
+    ticks = synthetic.frame(shapes[rng.integers(0, len(shapes), 500)].ravel())
+    blind = {"layers": LAYERS, "without": "recent,seasons,calendar"}
+    assert len(mine(ticks, **blind).model.episodes.series) > 512
+    assert len(mine(ticks, **blind, episodes=700).model.episodes.series) <= 700
