@@ -17,6 +17,7 @@ from tercet.miner.frames import FrameBuilder, forecast_schema
 from tercet.miner.history import read_history
 from tercet.miner.runner import run_task
 from tercet.models.forecasts import ForecastTask
+from tercet.models.forecasts import fit as fitting
 from tercet.models.forecasts.fit import fit_series
 from tercet.models.forecasts.multistep import target_series
 from tercet.models.parallel import SingleProcess
@@ -61,6 +62,17 @@ def test_the_command_prints_each_bar_from_then_on_and_ranks_change_nothing(tmp_p
 def test_without_a_time_it_forecasts_the_bar_after_the_file():
     found = forecast(synthetic.waves(2, 200).to_pandas(), step="2m", **QUICK)
     assert found[["series", "target_time"]].values.tolist() == [["s0", at(200)], ["s1", at(200)]]
+
+
+def test_fitting_once_as_for_many_series_loses_next_to_nothing(monkeypatch):
+    minutes = np.arange(3500)
+    frame = synthetic.frame(20 + 5 * np.sin(minutes * 2 * np.pi / 30) + np.random.default_rng(0).standard_normal(3500))
+    monkeypatch.setattr(fitting, "_HOLDOUT_BARS_IN_ALL", 0)
+    twice = mean_error(scored(frame, at(3100)))
+    monkeypatch.setattr(fitting, "_MANY_SERIES", 0)
+    once = mean_error(scored(frame, at(3100)))
+    assert once != twice
+    assert once == pytest.approx(twice, rel=0.02)
 
 
 def test_no_forecast_sees_its_future():
