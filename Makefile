@@ -96,7 +96,7 @@ bench-commands: install
 	$(BIN)/python benchmarks/kafka_commands.py 100000 1000000 5000000
 	$(BIN)/python benchmarks/transfer.py 1000000 10000000
 
-# DATA is a folder of the public series that docs/figures.md lists.
+# DATA is a folder of the public series that benchmarks/figures/decisions.md lists.
 bench-data: .venv-peers/installed bench-install
 	$(if $(DATA),,$(error give the folder of series, as in: make bench-data DATA=path))
 	$(BIN)/python benchmarks/accuracy.py $(DATA)

@@ -1,7 +1,7 @@
 """A hidden Markov model whose states emit factor-analysed Gaussians (Saul and Rahim, 2000).
 
 The forward and backward passes are the scaled ones of Rabiner (1989). hmmlearn has no factor-analysed emissions, and
-with full covariances it fits 15 to 43 times more slowly and scores 30 to 288 times more slowly (docs/figures.md).
+with full covariances it fits 15 to 43 times more slowly and scores 30 to 288 times more slowly (benchmarks/figures).
 """
 
 from collections.abc import Iterable
