@@ -1,6 +1,6 @@
 """Direction calls on public series, beside gradient boosting, and with the DTW evidence taken away.
 
-python benchmarks/accuracy.py DATA      (benchmarks/figures/decisions.md says where the files in DATA come from)
+python benchmarks/accuracy.py DATA      (figures/decisions.md says where the files in DATA come from)
 """
 
 import sys

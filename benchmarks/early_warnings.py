@@ -1,6 +1,6 @@
 """Warnings on public series at equal false alarms, beside gradient boosting and a plain threshold on the present value.
 
-python benchmarks/early_warnings.py DATA [--more]      (benchmarks/figures/decisions.md says where the files in DATA come from)
+python benchmarks/early_warnings.py DATA [--more]      (figures/decisions.md says where the files in DATA come from)
 """
 
 import sys

@@ -1,6 +1,6 @@
 """What known temperature and holidays do for the direction of Victoria's power demand, 24 hours ahead.
 
-python benchmarks/known.py DATA      (benchmarks/figures/decisions.md says where the files in DATA come from)
+python benchmarks/known.py DATA      (figures/decisions.md says where the files in DATA come from)
 """
 
 import sys
