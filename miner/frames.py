@@ -1,6 +1,6 @@
 """The frames that the Python API returns. Their columns are the same whatever they hold, and their times are UTC."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -45,7 +45,7 @@ class FrameBuilder:
         return frame.with_columns(pl.col("path").struct.with_fields(target_times))
 
 
-def _frame_of(records: Sequence[dict[str, Any]], schema: Schema) -> pl.DataFrame:
+def _frame_of(records: Sequence[dict[str, Any]], schema: Mapping[str, Any]) -> pl.DataFrame:
     """A column at a time, as polars' own readers take three times as long over nested records."""
     return pl.DataFrame({name: _column([each.get(name) for each in records], kind) for name, kind in schema.items()})
 
@@ -56,7 +56,7 @@ def _column(values: list[Any], kind: Any) -> pl.Series:
     if not isinstance(kind, pl.Struct | pl.List) or not any(values):
         return pl.Series(values, dtype=kind)
     if isinstance(kind, pl.Struct):
-        column = _frame_of([each or {} for each in values], dict(kind.to_schema())).to_struct()
+        column = _frame_of([each or {} for each in values], kind.to_schema()).to_struct()
     else:
         lists = [each or () for each in values]
         items = _column(list(chain.from_iterable(lists)), kind.inner)

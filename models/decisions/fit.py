@@ -133,8 +133,12 @@ def _stack_with_fewest_episodes(
     def stack(count: int) -> _Stacked:
         chosen = _sample_episodes(fitters, count)
         episodes = search.make_episodes(fitters, chosen, expected)
-        parts = zip(fitters, networks, search.vote(fitters, chosen, episodes), episodes, themes, strict=True)
-        return _Stacked(episodes, [fitter.stack(*own, theme.out_of_fold) for fitter, *own, theme in parts])
+        votes = search.vote(fitters, chosen, episodes)
+        rules = [
+            fitter.stack(networks[number], votes[number], episodes[number], themes[number].out_of_fold)
+            for number, fitter in enumerate(fitters)
+        ]
+        return _Stacked(episodes, rules)
 
     most = max(fitter.most_episodes for fitter in fitters)
     fullest = stack(most)
