@@ -19,14 +19,14 @@ kernels: install
 	mkdir -p build
 	$(BIN)/tercet mine examples/traffic-export.csv --layers 12h,2h,1h --out build/library.tercet >/dev/null
 
-# Builds the wheel, installs it outside the checkout, and runs the demo from it.
+# Installs Tercet outside the checkout, runs the demo and each extra from there, and upgrades from the last release.
 test-wheel: install
 	$(BIN)/pytest -m wheel tests/install
 
 # The tests, with each dependency at its lower bound.
 test-oldest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
-	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --resolution lowest-direct --editable ".[mpich]"
+	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --resolution lowest-direct --editable ".[mpich,avro,protobuf,otlp,aws]"
 	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --group dev
 	.venv-oldest/bin/pytest $(IN_PARALLEL)
 

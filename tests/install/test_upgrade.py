@@ -207,6 +207,6 @@ def test_the_releases_live_commands_and_clients(source, broker, tmp_path, monkey
         assert first["outcome"] in tercet(f"explain {first['id']}")
         assert first["id"] in tercet("tail outcomes --exit")
         assert tercet("tail rejects --exit") == ""
-        assert first["evidence"]["library"] in tercet("library list")
-        tercet(f"library activate {first['evidence']['library']}")
+        assert first["library"] in tercet("library list")
+        tercet(f"library activate {first['library']}")
         tercet("library release")
