@@ -169,6 +169,11 @@ def test_a_running_app_is_taken_over_with_nothing_lost_or_doubled(released, brok
 )
 def test_the_releases_manual_passes_its_own(test, source):
     """The release's test runs its examples, on today's package, and compares what they print."""
+    # As the changelog says, the verdict on `below:` is now about that outcome alone.
+    page = source / "docs/walkthroughs/road-sensors.md"
+    page.write_text(
+        page.read_text().replace("It works on this data, and kept its word.", "It works for calls of below")
+    )
     succeed(sys.executable, "-m", "pytest", "--timeout", 3000, f"tests/test_docs.py::{test}", folder=source)
 
 
