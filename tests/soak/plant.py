@@ -26,6 +26,27 @@ QUESTIONS = {
     "size": {"outcome": "bands:-3%,3%", "horizon": 4},
     "high": {"outcome": "rises_above:108", "horizon": 3},
 }
+MINING = {
+    "layers": synthetic.LAYERS,
+    "channels": "rain,flow,hum",
+    "questions": QUESTIONS,
+    "episodes": 256,
+    "clusters": 2,
+    "motifs": 0,
+    "event_window": "4m",
+    **dict.fromkeys(OPTIONAL_TASKS, True),
+    "steps": 3,
+    "quantiles": "0.1,0.5,0.9",
+    "label": "state",
+    "regime_window": 8,
+    "regime_samples": 60,
+    "regime_members": "hmm",
+    "scene_channels": "rain,flow",
+    "scene_smoothing": 1,
+    "patterns": 1,
+    "gep_runs": 3,
+    "gep_generations": 10,
+}
 WATCHES = [
     Watch(version=1, name="dip", step="8m", values=[[2], [1], [0], [0], [1], [2]], within=0.5),
     Watch(version=1, name="wet", step="6m", channels=["rain"], values=[[0, 0], [1, 1], [2, 0]], within=0.4),
@@ -53,29 +74,7 @@ def ticks_of(name, scenes, seed, start=synthetic.START):
 def libraries():
     """One for each question."""
     history = pl.concat(ticks_of(name, 10, seed) for seed, name in enumerate(STEADY + TROUBLED))
-    mined = mine(
-        history,
-        layers=synthetic.LAYERS,
-        channels="rain,flow,hum",
-        questions=QUESTIONS,
-        episodes=256,
-        clusters=2,
-        motifs=0,
-        event_window="4m",
-        **dict.fromkeys(OPTIONAL_TASKS, True),
-        steps=3,
-        quantiles="0.1,0.5,0.9",
-        label="state",
-        regime_window=8,
-        regime_samples=60,
-        regime_members="hmm",
-        scene_channels="rain,flow",
-        scene_smoothing=1,
-        patterns=1,
-        gep_runs=3,
-        gep_generations=10,
-    )
-    return list(mined.values())
+    return list(mine(history, **MINING).values())
 
 
 @dataclass

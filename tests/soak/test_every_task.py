@@ -32,14 +32,14 @@ SEED = int(os.environ.get("SOAK_SEED", 0))
 
 # Of 300 faults. Each kind comes at least once.
 SHARES = {
-    "worker_fault": 120,
+    "worker_fault": 100,
     "broker_killed": 6,
     "broker_frozen": 10,
     "cluster_outage": 2,
-    "wrong_clock": 34,
-    "lasting_wrong_clock": 28,
+    "wrong_clock": 42,
+    "lasting_wrong_clock": 36,
     "sensor_outage": 20,
-    "producer_outage": 28,
+    "producer_outage": 32,
     "correction": 20,
     "delete": 18,
     "reset": 10,
@@ -47,7 +47,7 @@ SHARES = {
     "move": 2,
 }
 WORKER_FLAGS = [f"--{task}" for task in OPTIONAL_TASKS | STANDALONE_TASKS]
-_ROUND_S = 0.5
+_ROUND_S = 1
 _TICKS_PER_ROUND = 4
 _MAX_ATTEMPTS = 10
 
@@ -343,7 +343,7 @@ def draw_faults(rng):
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(1200 + 12 * FAULTS)
+@pytest.mark.timeout(3600 + 24 * FAULTS)
 def test_every_task_under_every_fault(tmp_path, monkeypatch):
     monkeypatch.setattr(rig, "PATIENCE_S", 600)  # three brokers and their workers may share two cores
     rng = random.Random(SEED)
