@@ -9,6 +9,7 @@ import json
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 from formats.test_stored_formats import read_json_lines, within_rounding
 from mined import run
@@ -60,6 +61,31 @@ def test_a_stored_export_carries_on_as_its_app_did(version, broker, tmp_path, ca
     assert len(found) == len(expected) > 100
     for record, stored in zip(found, expected, strict=True):
         assert {name: record[name] for name in stored} == within_rounding(stored)
+
+
+def test_an_export_is_written_as_it_is_stored(broker, tmp_path, capsys):
+    """If this fails, the format has changed: raise EXPORT_VERSION and add a folder."""
+    stored = HERE / f"export-{EXPORT_VERSION}" / "export"
+    with App(broker.address, tmp_path, partitions=2) as app:
+        for words in ("import", stored), ("export", tmp_path / "again"):
+            status, _, err = run(capsys, *words, *app.flags)
+            assert status == 0, err
+
+    def contents(folder):
+        tables = {
+            kind: pl.read_parquet(folder / kind / "*.parquet").sort(order)
+            for kind, order in {"bars": ["series", "time"], "ticks": ["key", "text"]}.items()
+        }
+        state = pl.read_parquet(folder / "state" / "*.parquet").filter(pl.col("kind") != "index")
+        tables["state"] = state.sort("partition", "kind", "series", "page")
+        files = [*folder.glob("*/*.jsonl"), *folder.glob("*/*.tercet")]
+        return (
+            {kind: (table.schema, table.to_dicts()) for kind, table in tables.items()},
+            {path.relative_to(folder): sorted(path.read_bytes().splitlines()) for path in files},
+            json.loads((folder / "manifest.json").read_text()).keys(),
+        )
+
+    assert contents(tmp_path / "again") == contents(stored)
 
 
 def test_an_export_that_is_not_whole_is_refused_before_anything_is_written(broker, tmp_path, capsys):
