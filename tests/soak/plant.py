@@ -86,7 +86,7 @@ class Life:
     disturbed_from_us: int = END_OF_DATA_US
     """From then on its records need not be those of a replay of its right ticks."""
     lost: set = field(default_factory=set)
-    """The rows that were never sent."""
+    """The rows that are in no bar."""
 
 
 class Sensor:
@@ -121,6 +121,9 @@ class Sensor:
         return self.frame[[row for life in lives for row in life.rows if row not in life.lost]]
 
     def begin_life(self, cause):
+        """A delete or a reset drops the open bar."""
+        last = self._next_row - 1
+        self.lives[-1].lost.update(range(last - last % TICKS_PER_BAR, self._next_row))
         self.lives.append(Life(cause, range(self._next_row, self._next_row)))
         self._queue_right(_SETTLING_TICKS)
 
