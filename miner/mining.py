@@ -58,7 +58,7 @@ def mine_together(history: History, jobs: Sequence[MiningJob], comm: Communicato
         common = split.training.windows[: np.searchsorted(split.training.windows.time_us, first_holdout_us)]
         input_limits = fit_input_limits(common, history.until(last_mined_us), shared.layout, shared.mining.seed)
         task_models, history = fit_optional_tasks(
-            history, last_mined_us, first_holdout_us, shared, comm, (split.training, split.holdout)
+            history, last_mined_us, first_holdout_us, shared, comm, (split.training, split.holdout, split.tails)
         )
         fitted = _fit(split.training, first_holdout_us, history, jobs, comm)
 
