@@ -89,12 +89,12 @@ def rows(address: str, ticks: int) -> Iterator[tuple[str, str]]:
     worker = subprocess.Popen(command("worker"), stderr=subprocess.DEVNULL)
     try:
         tercet("status --wait")
+        yield "status", tercet("status")  # it fails if no worker is running
     finally:
         worker.terminate()
         worker.wait()
     yield "tail", tercet("tail --exit")
     yield "explain", tercet(f"explain {json.loads(last_line())['id']}")
-    yield "status", tercet("status")
     yield "bars", tercet("bars")
     yield "search", tercet("search --like 1,5,2,7,3,3,8,4")
     yield "watch add", tercet("watch add zigzag --like 1,5,2,7,3,3,8,4 --dry-run")

@@ -1,6 +1,6 @@
 """`tercet mine` on one rank and on two: wall time from start to exit, and the largest process.
 
-python benchmarks/mining.py DATA
+python benchmarks/mining.py DATA [JOB ...]
 """
 
 import os
@@ -36,12 +36,13 @@ def mine(file, options, ranks):
         return MiningRun(time.monotonic() - began, usage.ru_maxrss / 1024, process.stdout.read())
 
 
-def main(folder):
+def main(folder, names):
+    jobs = {name: JOBS[name] for name in names}
     file = folder / "ocean_waves_44007_hourly.csv.gz"
-    for options in JOBS.values():  # compiles
+    for options in jobs.values():  # compiles
         mine(file, f"{options} --until 1996-06-01", ranks=1)
     print("| job | 1 rank, s | 2 ranks, s | speed-up | most MB a rank |\n|---|--:|--:|--:|--:|")
-    for name, options in JOBS.items():
+    for name, options in jobs.items():
         one = mine(file, options, ranks=1)
         two = mine(file, options, ranks=2)
         assert one.library_id == two.library_id
@@ -53,4 +54,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:] or list(JOBS))
