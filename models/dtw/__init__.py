@@ -4,7 +4,7 @@ A point costs the squared Euclidean distance over its channels, which are warped
 within `radius` of the diagonal, and is widened by the difference in length so that the two ends can always meet.
 
 Tercet has its own DTW for speed. It compares 64 pairs at once, one in each SIMD lane, and so gives the same distances
-56 to 122 times as fast as dtaidistance's C code (23 to 58 times without AVX-512). Its k-means is 17 to 25 times as fast
+55 to 137 times as fast as dtaidistance's C code (29 to 60 times without AVX-512). Its k-means is 17 to 25 times as fast
 as dtaidistance's, and over 130 times as fast as aeon's or tslearn's. `benchmarks/dtw.py` and `clustering.py` measure
 this.
 
