@@ -101,7 +101,7 @@ def _partitions(snapshot: Snapshot, offsets: list[int]) -> Iterator[ExportedPart
         yield ExportedPartition(
             offset=own.offset if own else first or 0,
             clock_us=own.clock_us if own else None,
-            indexed=own.indexed if number in snapshot.with_index else 0,
+            indexed=own.indexed if own and number in snapshot.with_index else 0,
             bars_end=snapshot.bar_ends[number % len(snapshot.bar_ends)],
         )
 
