@@ -35,6 +35,7 @@ class Fleet:
 
     def terminate(self, worker):
         worker.process.terminate()
+        worker.log_start = len(worker.log)  # so that its next fault waits until it has joined again
 
     def wipe(self, worker):
         worker.kill()
