@@ -95,6 +95,8 @@ bench-commands: install
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/kafka_commands.py 100000 1000000 5000000
 	$(BIN)/python benchmarks/transfer.py 1000000 10000000
+	$(BIN)/python benchmarks/series.py gone 100000
+	$(BIN)/python benchmarks/series.py years 15 150
 
 # DATA is a folder of the public series that benchmarks/figures/decisions.md lists.
 bench-data: .venv-peers/installed bench-install
