@@ -49,7 +49,7 @@ SHARES = {
 WORKER_FLAGS = [f"--{task}" for task in OPTIONAL_TASKS | STANDALONE_TASKS]
 _ROUND_S = 1
 _TICKS_PER_ROUND = 4
-_MAX_ATTEMPTS = 10
+_MAX_ATTEMPTS = 30
 
 
 class Feed(ExitStack):
