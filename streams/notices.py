@@ -27,7 +27,8 @@ def change_series(registry: KafkaRegistry, action: Literal["delete", "reset"], n
     """Deletes or resets series. Returns False if no worker is running: the first to start will then do it."""
     kafka = registry.kafka
     with connect(kafka) as cluster:
-        _wait_for_earlier_ticks(cluster)
+        wait_for_earlier_ticks(cluster)
+        _warn_of_stopped_relays(cluster)
         ticks = cluster.ensure_topics()[cluster.topics.ticks]
         state_ends = cluster.end_offsets(cluster.topics.state, ticks.partitions)
         notice = SeriesChange(
@@ -83,16 +84,20 @@ def rebuild_backfilled(registry: KafkaRegistry) -> bool:
         return _wait_for_partitions(cluster, state_ends, markers)
 
 
-def _wait_for_earlier_ticks(cluster: Cluster) -> None:
+def wait_for_earlier_ticks(cluster: Cluster) -> None:
     """A tick that is still with a relay, or in another series' partition, would be counted after the change.
 
     Any other unread tick would give a deleted series records that are newer than its deletion, and so are shown.
     """
+    cluster.count_tick_partitions()  # raises if there is no such app
     if cluster.group_members(cluster.kafka.app):
         if not wait_until_caught_up(cluster.kafka, None, lambda *_: None):
             raise TercetError(f"nothing was changed, as the workers have made no progress for {PATIENCE}")
     elif cluster.lag():
         raise TercetError("nothing was changed, as unread ticks must come first and no worker is running: start one")
+
+
+def _warn_of_stopped_relays(cluster: Cluster) -> None:
     now_us = time.time_ns() // 1000
     for relay in read_relay_positions(cluster):
         if relay.lag and not relay.is_alive(now_us):

@@ -1,8 +1,10 @@
 """The procedures that correct, reset and delete series."""
 
 import json
+import signal
 from contextlib import suppress
 from itertools import chain
+from threading import Timer
 
 import polars as pl
 import synthetic
@@ -138,6 +140,17 @@ def test_a_delete_with_no_worker_waits_for_one_unless_unread_ticks_could_undo_it
     worker.wait_for(lambda: "has applied a delete" in worker.log)
     assert json.loads(command("series", "list", "--json")[1])["series"] == kept.decode()
     assert {bar["series"] for bar in app.read("bars")} == {kept.decode()}
+
+
+def test_a_delete_finds_a_series_whose_ticks_are_unread(app, capsys):
+    worker = app.worker("--layers", synthetic.LAYERS, "--session-timeout", "30s")
+    app.send([(b"order-1", {"time": at(0), "value": 1})])
+    app.catch_up()
+    worker.process.send_signal(signal.SIGSTOP)
+    app.send([(b"order-2", {"time": at(0), "value": 1})])
+    Timer(2, worker.process.send_signal, [signal.SIGCONT]).start()
+    assert "order-2" in run(capsys, "series", "delete", "order-*", "--yes", *app.flags)[2]
+    assert "order" not in run(capsys, "series", "list", *app.flags)[1]
 
 
 def test_an_erasure_request(app, broker, capsys):
