@@ -379,7 +379,7 @@ def read_stored(
     """
     with connect(kafka) as cluster:
         topic = cluster.topics.bars
-        info = cluster.describe().get(topic)
+        info = cluster.describe([topic]).get(topic)
         if not info:
             return
         starts = cluster.start_offsets(topic, info.partitions)
