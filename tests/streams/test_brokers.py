@@ -15,6 +15,7 @@ from tercet.streams.kafka.fetch import Fetcher
 from tercet.streams.kafka.produce import send_batches, transactional_producer
 from tercet.streams.registry import publish
 from tercet.streams.worker.partition import PartitionConfig
+from tercet.streams.worker.state_format import unpack
 
 UNUSUAL_DEFAULTS = {
     "auto.create.topics.enable": "true",
@@ -59,7 +60,7 @@ def test_the_largest_records_fit_a_broker_with_default_limits(empty_app, tmp_pat
         harness = PartitionHarness(tmp_path / str(number), PartitionConfig("app", layout, 0, 1, 9, abstentions=False))
         held = b'{"time":9e8,"value":1}'.ljust(MAX_MESSAGE_BYTES)
         harness.take((name, {"time": 0, "value": 1}), (name, {"time": 60, "value": 1}), (name, held))
-        records += harness.store.scan(b"")
+        records += [(key, unpack(value)) for key, value in harness.store.scan(b"")]  # as an older series has them
     records.append((name, held))  # as it is when forwarded
     assert sum(len(value) > 500_000 for _, value in records) >= 8
 
