@@ -122,6 +122,13 @@ bench-data: .venv-peers/installed bench-install
 bench-install: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench
 
+.PHONY: bench-release
+# OLD is a checkout of release 0.2.0 that has had `make install`.
+bench-release: install
+	$(if $(and $(OLD),$(DATA)),,$(error give both folders, as in: make bench-release OLD=checkout DATA=path))
+	$(BIN)/python benchmarks/decision_cost.py $(OLD) $(DATA)
+	$(BIN)/python benchmarks/optional_tasks.py $(OLD)/.venv/bin/python
+
 .PHONY: bench-search
 # With DATA, the search is timed on real series too.
 bench-search: .venv-ucr/installed
