@@ -255,6 +255,9 @@ def test_each_role_has_enough_acls_and_uses_them_all(tenant, broker):
     assert unused.pop("importer") == {Acl("Read", "topic", f"{copy}.{kind}") for kind in ("bars", "relays")}
     assert not any(unused.values()), unused
 
+    tenant.log_in("oauth", oauth_client_id=f"{tenant.app}-worker")
+    with running_worker():  # or the unread ticks would stop a delete before its rights did
+        tenant.run("status", "--wait")
     for role, command in (
         ("relay", ["library", "publish", "first.tercet", "--force"]),
         ("worker", ["library", "activate", library.id]),
