@@ -49,9 +49,9 @@ METHODS = [
 
 
 @contextmanager
-def running_worker(layers=synthetic.LAYERS):
+def running_worker(layers=synthetic.LAYERS, folder="worker"):
     """Yields a worker that is ready, and checks that it shows no secret and logs no error."""
-    worker = Worker([*TERCET, "worker", "--all", "--layers", layers, "--idle", "1h"], Path.cwd() / "worker")
+    worker = Worker([*TERCET, "worker", "--all", "--layers", layers, "--idle", "1h"], Path.cwd() / folder)
     try:
         worker.wait_for(worker.is_ready)
         yield worker
@@ -256,7 +256,7 @@ def test_each_role_has_enough_acls_and_uses_them_all(tenant, broker):
     assert not any(unused.values()), unused
 
     tenant.log_in("oauth", oauth_client_id=f"{tenant.app}-worker")
-    with running_worker():  # or the unread ticks would stop a delete before its rights did
+    with running_worker(folder="again"):  # or the unread ticks would stop a delete before its rights did
         tenant.run("status", "--wait")
     for role, command in (
         ("relay", ["library", "publish", "first.tercet", "--force"]),
