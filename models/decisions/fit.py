@@ -36,7 +36,8 @@ from .unanimous import LayerVoters, fit_unanimous
 _ROWS_PER_CHUNK = 512  # of work for a rank
 
 _FEWEST_EPISODES = 512
-# More episodes are kept only if fewer raise the log loss by this share of it, and by so many standard errors.
+# More episodes are kept only if fewer raise the log loss by this share of it or of its gain on the base rates, and by
+# so many standard errors.
 _TOLERATED_LOSS = 0.01
 _STANDARD_ERRORS = 2
 
@@ -336,10 +337,14 @@ class _ModelFitter:
 
     def is_worse(self, probabilities: np.ndarray, others: np.ndarray) -> bool:
         """Returns whether some out-of-fold probabilities have a log loss that is clearly above that of the others."""
-        losses, other_losses = (-np.log((each * self.one_hot).sum(axis=1) + 1e-6) for each in (probabilities, others))
+        losses, other_losses, base_losses = (
+            -np.log((each * self.one_hot).sum(axis=1) + 1e-6) for each in (probabilities, others, self.base_rates)
+        )
         excess = losses - other_losses
         error = excess.std() / np.sqrt(independent_count(self.outcomes.time_us, self.outcomes.until_us))
-        return bool(excess.mean() > max(_TOLERATED_LOSS * other_losses.mean(), _STANDARD_ERRORS * error))
+        # A rare shape in noise moves the loss very little, though it is all the skill that there is.
+        scale = min(other_losses.mean(), base_losses.mean() - other_losses.mean())
+        return bool(excess.mean() > max(_TOLERATED_LOSS * scale, _STANDARD_ERRORS * error))
 
     def fit_unanimous_rule(self, search: _JointSearch, patterns: list[Patterns], first_row: int) -> Joint:
         """Measures the layers' votes on the examples from `first_row` on. The search has no other question's."""

@@ -41,7 +41,7 @@ def test_a_worker_equals_replay_across_a_backfill_and_a_kill_and_the_miner_learn
         is_early = pl.col("time") < VALUES["time"][220]
         history = VALUES[:200], FORECASTS.filter(is_early), SHARED.filter(is_early)
         assert "200 bars and 770 known values" in feed(*history, flags=["--backfill"])
-        assert "Backfilled 0 bars. " in feed(*history, flags=["--backfill"])
+        assert "Backfilled 0 bars, so nothing has changed" in feed(*history, flags=["--backfill"])
         feed(SHARED.filter(~is_early))
         feed(VALUES[200:700], FORECASTS.filter(~is_early), flags=["--keep-open"])
         worker.kill()
