@@ -44,7 +44,6 @@ def test_no_right_tick_is_lost_and_later_records_match_replay(app, library, caps
         assert status == 0, stderr
 
     feed(with_a_mistyped_year(frames["backfilled"][:901]), "--backfill")
-    worker.wait_for(lambda: worker.log.count("has built its windows") == app.partitions)
     feed(frames["backfilled"][899:])  # two ticks overlap
     feed(frames["split"][:901])
     feed(frames["split"][901:])
