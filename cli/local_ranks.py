@@ -8,6 +8,7 @@ output streams, and one end of a socket pair.
 
 import filecmp
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -24,6 +25,8 @@ _OUTPUT_STREAMS = (1, 2)
 _SEVERAL_HOSTS_VARIABLES = ("SLURM_JOB_ID", "PBS_NODEFILE", "LSB_JOBID", "PE_HOSTFILE", "HYDRA_HOST_FILE")
 _SHARED_MEMORY_ONLY = {"UCX_TLS": "self,sm"}  # or each rank would listen for TCP
 _FINISHED = b"."
+_POLL_INTERVAL_S = 0.05
+_EXIT_TIMEOUT_S = 10
 
 
 def find_gforker(mpiexec: str) -> str | None:
@@ -37,6 +40,8 @@ def find_gforker(mpiexec: str) -> str | None:
 
 def run_ranks(command: list[str], environment: dict[str, str]) -> NoReturn:
     """Runs gforker's command line, and exits as the ranks do. However this process ends, they end with it."""
+    import psutil  # every command imports this file
+
     ours, theirs = socket.socketpair()
     descriptors = [theirs.detach(), *map(os.dup, _OUTPUT_STREAMS)]
     for descriptor in descriptors:
@@ -49,19 +54,25 @@ def run_ranks(command: list[str], environment: dict[str, str]) -> NoReturn:
         start_new_session=True,  # so that Ctrl-C reaches only this process, and gforker prints no complaint
     )
     try:
-        status = launcher.wait()
-    except BaseException:
+        # gforker lingers for two seconds after its ranks, so the first rank's report ends the wait too.
+        while launcher.poll() is None and not _has_finished(ours, _POLL_INTERVAL_S):
+            pass
+        if launcher.returncode is None:  # a rank removes its shared memory as it exits
+            psutil.wait_procs(psutil.Process(launcher.pid).children(), _EXIT_TIMEOUT_S)
+    finally:
         with suppress(ProcessLookupError):
             os.killpg(launcher.pid, signal.SIGKILL)
-        launcher.wait()
-        raise
+        status = launcher.wait()
+    if _has_finished(ours, 0):
+        sys.exit(0)
     if status > 0:
         sys.exit(status)
-    ours.setblocking(False)
-    with suppress(BlockingIOError):
-        if ours.recv(1) == _FINISHED:
-            sys.exit(0)
     raise TercetError("a rank was killed, most often for lack of memory: give it more, or use fewer --ranks")
+
+
+def _has_finished(channel: socket.socket, timeout_s: float) -> bool:
+    """Whether the first rank has reported. The other end stays open in this process, so nothing else can be read."""
+    return bool(select.select([channel], [], [], timeout_s)[0])
 
 
 def join_parent() -> None:
@@ -78,6 +89,7 @@ def join_parent() -> None:
 def report_finished() -> None:
     """On a rank that `run_ranks` started, tells that process that the work is done."""
     if descriptors := _inherited_descriptors():
+        sys.stdout.flush()
         os.write(descriptors[0], _FINISHED)
 
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import termios
+from pathlib import Path
 
 import psutil
 import pytest
@@ -126,6 +127,20 @@ def test_a_looping_miner_has_no_port_and_ends_whole(victim, signal_number, statu
                 command.kill()
     assert ("a rank was killed" in logged) == (victim == "rank")
     assert "BAD TERMINATION" not in logged
+
+
+def test_a_finished_job_leaves_no_process_and_no_shared_memory(tmp_path):
+    synthetic.wave().write_csv(tmp_path / "ticks.csv")
+    argv = [*TERCET, *MINE, "--ranks", "2"]
+    command = psutil.Popen(argv, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    next(line for line in command.stderr if "finding the patterns" in line)
+    started = command.children(recursive=True)
+    shared = {each.path for process in started for each in process.memory_maps() if each.path.startswith("/dev/shm/")}
+    command.communicate()
+    assert command.returncode == 0
+    assert shared
+    assert not any(Path(path).exists() for path in shared)
+    assert not any(process.is_running() for process in started)
 
 
 def test_a_rank_that_leaves_ends_the_job():
