@@ -36,9 +36,9 @@ from .unanimous import LayerVoters, fit_unanimous
 _ROWS_PER_CHUNK = 512  # of work for a rank
 
 _FEWEST_EPISODES = 512
-# More episodes are kept only if fewer raise the log loss by this share of it or of its gain on the base rates, and by
-# so many standard errors.
-_TOLERATED_LOSS = 0.01
+# More episodes are kept only if fewer raise the log loss by one of these shares, and by so many standard errors.
+_TOLERATED_LOSS = 0.01  # of the loss
+_TOLERATED_SKILL = 0.02  # of its gain on the base rates
 _STANDARD_ERRORS = 2
 
 _MAX_SAMPLED_CLOSES = 20_000
@@ -343,8 +343,9 @@ class _ModelFitter:
         excess = losses - other_losses
         error = excess.std() / np.sqrt(independent_count(self.outcomes.time_us, self.outcomes.until_us))
         # A rare shape in noise moves the loss very little, though it is all the skill that there is.
-        scale = min(other_losses.mean(), base_losses.mean() - other_losses.mean())
-        return bool(excess.mean() > max(_TOLERATED_LOSS * scale, _STANDARD_ERRORS * error))
+        skill = base_losses.mean() - other_losses.mean()
+        tolerated = min(_TOLERATED_LOSS * other_losses.mean(), _TOLERATED_SKILL * skill)
+        return bool(excess.mean() > max(tolerated, _STANDARD_ERRORS * error))
 
     def fit_unanimous_rule(self, search: _JointSearch, patterns: list[Patterns], first_row: int) -> Joint:
         """Measures the layers' votes on the examples from `first_row` on. The search has no other question's."""
