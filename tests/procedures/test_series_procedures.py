@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from contextlib import suppress
 from itertools import chain
 from threading import Timer
@@ -86,6 +87,7 @@ def test_a_dead_sensor(app, capsys):
     producer.send(until=200)
     app.catch_up()
     earlier = [each for each in app.read("decisions") if each["series"] == "s0" and '"s2"' in json.dumps(each)]
+    time.sleep(1)  # the silence that the first step asks for
     with Procedure("A dead sensor", app) as procedure, producer.running(until=400):
         listed = procedure.step(SILENCE="1s")
         assert "Reset s1." in procedure.step(SERIES="s1")
