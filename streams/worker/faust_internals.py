@@ -8,6 +8,7 @@ RocksDB database for each partition. Three of its usual jobs are taken from it h
 - Recovery, because it hangs on a changelog that ends in a transaction marker.
 """
 
+import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -47,10 +48,24 @@ class BatchApp(faust.App):
         return []
 
 
+class ConsumerThread(aiokafka_driver.AIOKafkaConsumerThread):
+    """The thread that keeps the worker in its group. It stops cleanly while a broker is away too."""
+
+    async def on_thread_stop(self) -> None:
+        try:
+            await super().on_thread_stop()
+        except asyncio.CancelledError:  # aiokafka cancels a fetch that is waiting to retry, and lets that escape
+            if self._consumer is not None:
+                await self._consumer._client.close()
+
+
 class BatchConsumer(aiokafka_driver.Consumer):
     """A consumer that joins the group as usual, but takes its events from the app's `event_source`."""
 
     app: BatchApp
+
+    def _new_consumer_thread(self) -> ConsumerThread:
+        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
         """Yields at most one event, whose value is a whole batch."""

@@ -1,8 +1,10 @@
 """What the worker assumes of the insides of Faust and aiokafka. A failure here means that an upgrade moved one."""
 
+import asyncio
 import inspect
 
 import pytest
+from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.protocol.fetch import FetchRequest, FetchResponse_v5, FetchResponse_v11
 from faust import App
@@ -69,3 +71,16 @@ def test_the_order_of_the_fields_of_a_fetch():
     for response in FetchResponse_v5, FetchResponse_v11:
         names = response.SCHEMA.fields[-1].array_of.fields[-1].array_of.names
         assert (names[3], names[5], names[-1]) == ("last_stable_offset", "aborted_transactions", "message_set")
+
+
+def test_the_consumers_thread_stops_while_a_fetch_is_waiting_to_retry(app):
+    async def stop():
+        consumer = AIOKafkaConsumer(bootstrap_servers=app.kafka.broker)
+        await consumer.start()
+        consumer._fetcher._pending_tasks.add(asyncio.create_task(asyncio.sleep(60)))
+        thread = faust_internals.BatchApp("app", broker=f"{faust_internals.URL_SCHEME}://unused").consumer._thread
+        thread._consumer = consumer
+        await thread.on_thread_stop()
+        return consumer._client._sync_task
+
+    assert asyncio.run(stop()) is None
