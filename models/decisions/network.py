@@ -17,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 
 from ..backpropagation import layer_views
-from ..dtw.simd import address, intrinsic
+from ..dtw.simd import address, broadcast, intrinsic
 from ..jit import kernel
 from ..parallel import Communicator
 from ..validation import PurgedFolds
@@ -83,9 +83,8 @@ def _dense_row(typing_context: Any, values: Any, count: Any, matrix: Any, relu: 
             return builder.load(builder.bitcast(first, units.as_pointer()), align=4)
 
         def term(row: ir.Value) -> ir.Value:
-            value = builder.insert_element(units(None), builder.load(builder.gep(values, [row])), index(0))
-            lanes = ir.VectorType(ir.IntType(32), len(width))(None)
-            return builder.fmul(builder.shuffle_vector(value, value, lanes), weights_of(row))
+            value = builder.load(builder.gep(values, [row]))
+            return builder.fmul(broadcast(builder, value, len(width)), weights_of(row))
 
         sums = cgutils.alloca_once_value(builder, weights_of(count))
         in_fours = builder.and_(count, index(-4))

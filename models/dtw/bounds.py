@@ -18,7 +18,7 @@ from numba import types
 from numba.core import cgutils
 
 from ..jit import kernel
-from .simd import intrinsic
+from .simd import broadcast, intrinsic
 
 BOUND_LANES = 32  # few enough that the sums, scales and shifts all stay in AVX2's registers
 _POINTS_PER_CHECK = 4
@@ -110,8 +110,7 @@ class _BoundEmitter:
         return self.builder.inttoptr(start, _FLOATS.as_pointer())
 
     def broadcast(self, value: ir.Value) -> ir.Value:
-        first_lane = ir.VectorType(ir.IntType(32), BOUND_LANES)(None)
-        return self.builder.shuffle_vector(self.builder.insert_element(_ZERO, value, _index(0)), _ZERO, first_lane)
+        return broadcast(self.builder, value, BOUND_LANES)
 
     def larger(self, one: ir.Value, other: ir.Value) -> ir.Value:
         """If either is NaN, this gives `other`, as `smaller` does."""

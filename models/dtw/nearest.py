@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from ..jit import compiled, kernel
-from .simd import address, intrinsic
+from .simd import address, broadcast, intrinsic
 
 _BLOCK = 64  # columns are compared this many at a time, each giving one bit of a word
 _SPARE = 4  # ranking a few keys more is cheaper than another step of bisection
@@ -89,9 +89,7 @@ def _lanes_within(typing_context: Any, values: Any, bound: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         integers = ir.VectorType(ir.IntType(32), _BLOCK)
         block = builder.load(builder.inttoptr(arguments[0], integers.as_pointer()), align=4)
-        limit = builder.trunc(arguments[1], integers.element)
-        first = builder.insert_element(integers(None), limit, integers.element(0))
-        bounds = builder.shuffle_vector(first, first, integers(None))
+        bounds = broadcast(builder, builder.trunc(arguments[1], integers.element), _BLOCK)
         return builder.bitcast(builder.icmp_signed("<=", block, bounds), ir.IntType(_BLOCK))
 
     return types.int64(types.intp, types.int64), emit

@@ -30,7 +30,7 @@ def aligned_floats(count: int) -> np.ndarray:
 
 def broadcast(builder: ir.IRBuilder, value: ir.Value, lanes: int = LANES) -> ir.Value:
     """Emits a vector with `value` in every lane."""
-    zero = ir.VectorType(ir.FloatType(), lanes)(None)
+    zero = ir.VectorType(value.type, lanes)(None)
     first_lane = ir.VectorType(ir.IntType(32), lanes)(None)
     return builder.shuffle_vector(builder.insert_element(zero, value, _index(0)), zero, first_lane)
 

@@ -13,13 +13,12 @@ from numba import types
 from numba.core import cgutils
 
 from ....schemas.library.paths import TILE_WIDTH
-from ...dtw.simd import address, intrinsic
+from ...dtw.simd import address, broadcast, intrinsic
 from ...jit import kernel
 
 _TILE_ROWS = 6  # twelve of AVX2's sixteen registers
 _ROWS_AT_ONCE = 16 * _TILE_ROWS  # keeps the activations in the cache
 _VECTOR = ir.VectorType(ir.FloatType(), TILE_WIDTH)
-_ZERO = _VECTOR([0.0] * TILE_WIDTH)
 _index = cgutils.intp_t
 
 
@@ -81,8 +80,7 @@ def _tile(typing_context: Any, inputs: Any, weights: Any, sums: Any, shape: Any,
             return builder.bitcast(builder.gep(matrix, [builder.mul(row, width)]), _VECTOR.as_pointer())
 
         def repeated(value: ir.Value) -> ir.Value:
-            first_lanes = ir.VectorType(ir.IntType(32), TILE_WIDTH)(None)
-            return builder.shuffle_vector(builder.insert_element(_ZERO, value, _index(0)), _ZERO, first_lanes)
+            return broadcast(builder, value, TILE_WIDTH)
 
         bias = builder.load(row_of(weights, depth), align=4)
         totals = [cgutils.alloca_once_value(builder, bias) for _ in range(_TILE_ROWS)]
