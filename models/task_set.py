@@ -32,7 +32,7 @@ _MOST_ROUTES = 1 << 18
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _garbage_collection_paused() -> Iterator[None]:
     """Records are many small containers with no cycles. Searching them for some took a fifth of a replay's time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -102,7 +102,7 @@ class TaskSet:
     def decisions(self) -> QuestionSet:
         return cast(QuestionSet, self.tasks[DECISIONS])
 
-    @_collector_paused()
+    @_garbage_collection_paused()
     def step(self, windows: WindowBatch, series: list[str], state: EngineState, app: str, abstentions: bool) -> Outputs:
         """Runs each task on these closes, whose series are named row by row."""
         outputs = {}
