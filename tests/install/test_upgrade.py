@@ -10,7 +10,7 @@ import pytest
 import synthetic
 from formats.test_stored_formats import ADDED_SINCE, TOPICS, within_rounding, without
 from install.conftest import ROOT, uv
-from loop.test_tasks import PLAIN, future, history, messages
+from loop.test_tasks import PLAIN, TASK_SETTINGS, future, history, messages
 from mined import later
 from streams.rig import TERCET, App, Worker, parts, wait_for
 from streams.scenario import assert_same, by_series
@@ -27,15 +27,7 @@ FOLDER = ROOT / "build" / f"release-{RELEASE}"  # kept, with its compiled kernel
 TASKS = ("forecasts", "regimes", "scenes")
 MINING = PLAIN | {
     "horizon": 3,
-    "label": "state",
-    "regime_window": 8,
-    "regime_samples": 60,
-    "regime_members": "hmm",
-    "scene_channels": "rain,flow",
-    "scene_smoothing": 1,
-    "patterns": 1,
-    "gep_runs": 3,
-    "gep_generations": 10,
+    **TASK_SETTINGS,
     "min_confidence": 0.55,
 }
 

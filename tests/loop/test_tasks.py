@@ -28,6 +28,18 @@ PLAIN = {
     "motifs": 0,
     "event_window": "1m",
 }
+TASK_SETTINGS = {
+    "label": "state",
+    "regime_window": 8,
+    "regime_samples": 60,
+    "regime_members": "hmm",
+    "scene_channels": "rain,flow",
+    "scene_smoothing": 1,
+    "patterns": 1,
+    "gep_runs": 3,
+    "gep_generations": 10,
+}
+"""For small forecasts, regimes and scenes of a `planted` series."""
 
 
 def planted(events, seed, name, start=synthetic.START):
@@ -58,20 +70,7 @@ def history():
 
 @cache
 def library():
-    return mine(
-        history(),
-        **PLAIN,
-        **dict.fromkeys(OPTIONAL_TASKS, True),
-        label="state",
-        regime_window=8,
-        regime_samples=60,
-        regime_members="hmm",
-        scene_channels="rain,flow",
-        scene_smoothing=1,
-        patterns=1,
-        gep_runs=3,
-        gep_generations=10,
-    )
+    return mine(history(), **PLAIN, **dict.fromkeys(OPTIONAL_TASKS, True), **TASK_SETTINGS)
 
 
 def future(events=8):

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 import synthetic
-from loop.test_tasks import planted
+from loop.test_tasks import TASK_SETTINGS, planted
 from streams.producers import DAY, HOUR, SECOND, WRONG, YEAR
 
 from tercet.miner import mine
@@ -37,15 +37,7 @@ MINING = {
     **dict.fromkeys(OPTIONAL_TASKS, True),
     "steps": 3,
     "quantiles": "0.1,0.5,0.9",
-    "label": "state",
-    "regime_window": 8,
-    "regime_samples": 60,
-    "regime_members": "hmm",
-    "scene_channels": "rain,flow",
-    "scene_smoothing": 1,
-    "patterns": 1,
-    "gep_runs": 3,
-    "gep_generations": 10,
+    **TASK_SETTINGS,
 }
 WATCHES = [
     Watch(version=1, name="dip", step="8m", values=[[2], [1], [0], [0], [1], [2]], within=0.5),
