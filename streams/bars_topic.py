@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
-from itertools import chain, compress, islice, repeat
+from itertools import compress, islice, repeat
 from operator import attrgetter
 from typing import Annotated, NamedTuple, Self, TypeVar
 
@@ -22,6 +22,8 @@ from ..schemas.errors import TercetError
 from ..schemas.records import BARS_VERSION
 from ..schemas.settings import Kafka, Layout
 from ..schemas.time import iso, to_us
+from .decode import with_keys
+from .decode.bar_scanner import UNREAD, scan_bars
 from .kafka.admin import connect
 from .kafka.batches import Messages
 from .kafka.consume import ProgressCallback, TopicReader, read_ranges
@@ -221,18 +223,9 @@ class BarArchive:
 
     def add(self, values: Iterable[bytes]) -> None:
         """Adds records. Raises TercetError if one is not of a kind and a version that we know."""
-        records = decode_records(values, _IncomingRecord)
-        while chunk := list(islice(records, _RECORDS_PER_CHUNK)):
-            for record in [record for record in chunk if record.event or record.last_tick or record.known]:
-                if record.event:
-                    self.events.add((record.series, record.event, to_us(record.time)))
-                if record.last_tick:
-                    self.last_ticks_us[record.series] = to_us(record.last_tick)
-                if record.known:
-                    since = record.issued or record.received
-                    since_us = to_us(since) if since else ALWAYS
-                    self.known.add(record.series, to_us(record.time), record.known, since_us, bool(record.issued))
-            self._append(self._to_arrays([record for record in chunk if record.end]))
+        values = iter(values)
+        while chunk := list(islice(values, _RECORDS_PER_CHUNK)):
+            self._add_records(Messages.of_values(chunk))
 
     def add_items(self, items: Iterable[tuple[bytes, bytes]]) -> None:
         """Like `add`, for keys and values, among which there may be tombstones."""
@@ -244,10 +237,24 @@ class BarArchive:
 
     def add_messages(self, messages: Messages) -> None:
         """Like `add_items`, but it looks at the keys only if there is a tombstone."""
-        if all(values := messages.values()):
-            self.add(values)
-        else:
+        if not messages.has_value.all():
             self.add_items(messages.items())
+        elif len(messages.spans):
+            self._add_records(messages)
+
+    def add_bars(self, names: Iterable[str], bars: Bars) -> None:
+        """Adds the bars of records that are already decoded. Their series index `names`."""
+        indexes = self._series_indexes
+        numbers = np.array([indexes.setdefault(name, len(indexes)) for name in names], np.int64)
+        bars = replace(bars, series=numbers[bars.series])
+        is_kept = bars.end_us <= self._until_us
+        if self.cuts_us and len(bars):
+            cuts_us = np.fromiter(map(self.cuts_us.get, indexes, repeat(NEVER)), np.int64)
+            is_kept &= bars.start_us > cuts_us[bars.series]
+        self._chunks.append(bars if is_kept.all() else bars[is_kept])
+        self._is_compact = False
+        if self._limit and sum(map(len, self._chunks)) > 2 * len(self._chunks[0]) + _RECORDS_PER_CHUNK:
+            self._compact()
 
     def cut(self, name: str, time_us: int, covariates: list[float]) -> None:
         """Leaves out a series' bars that start by this time. A mark stands for them, with their last covariates."""
@@ -290,15 +297,18 @@ class BarArchive:
         self._chunks = [bars]
         self._is_compact = False
 
-    def _append(self, bars: Bars) -> None:
-        is_kept = bars.end_us <= self._until_us
-        if self.cuts_us and len(bars):
-            cuts_us = np.fromiter(map(self.cuts_us.get, self._series_indexes, repeat(NEVER)), np.int64)
-            is_kept &= bars.start_us > cuts_us[bars.series]
-        self._chunks.append(bars if is_kept.all() else bars[is_kept])
-        self._is_compact = False
-        if self._limit and sum(map(len, self._chunks)) > 2 * len(self._chunks[0]) + _RECORDS_PER_CHUNK:
-            self._compact()
+    def _add_records(self, messages: Messages) -> None:
+        names, bars, unusual = decode_bars(messages, self._covariates)
+        for record in unusual.values():
+            if record.event:
+                self.events.add((record.series, record.event, to_us(record.time)))
+            if record.last_tick:
+                self.last_ticks_us[record.series] = to_us(record.last_tick)
+            if record.known:
+                since = record.issued or record.received
+                since_us = to_us(since) if since else ALWAYS
+                self.known.add(record.series, to_us(record.time), record.known, since_us, bool(record.issued))
+        self.add_bars(names, bars[bars.series != UNREAD] if unusual else bars)
 
     def _delete(self, names: Collection[str]) -> None:
         self.events = {event for event in self.events if event[0] not in names}
@@ -323,19 +333,6 @@ class BarArchive:
             self.is_truncated |= len(self._chunks[0]) < count
         self._is_compact = True
 
-    def _to_arrays(self, records: list[_IncomingRecord]) -> Bars:
-        indexes = self._series_indexes
-        count = len(records)
-        series = np.fromiter((indexes.setdefault(bar.series, len(indexes)) for bar in records), np.int64, count)
-        start_us = np.fromiter(map(cached_to_us, map(attrgetter("time"), records)), np.int64, count)
-        end_us = np.fromiter(map(cached_to_us, map(attrgetter("end"), records)), np.int64, count)
-        values = np.empty((count, FIRST_COVARIATE + len(self._covariates)))
-        target_values = np.fromiter(chain.from_iterable(map(_target_values, records)), float)  # None becomes NaN
-        values[:, :FIRST_COVARIATE] = target_values.reshape(count, FIRST_COVARIATE)
-        for column, name in enumerate(self._covariates, FIRST_COVARIATE):
-            values[:, column] = [bar.channels.get(name) if bar.channels else None for bar in records]
-        return Bars(series, start_us, end_us, values)
-
 
 class BarsTopicReader:
     """Reads an app's bars topic, or just the series that `only` names, into a `BarArchive`. Every call blocks."""
@@ -358,13 +355,12 @@ class BarsTopicReader:
         """Returns all that the topic holds. It fetches only what is new since the last call."""
         without_copies = event_copy_filter(self.kafka)
         for number, messages in self._reader.read(advance=advance):
-            own = without_copies(number, messages)
-            if self._keys is None:
-                self._archive.add_messages(own)
-            else:
-                self._archive.add_items(item for item in own.items() if item[0] in self._keys)
+            self._add(without_copies(number, messages))
             self.records_read += len(messages.spans)
         return self._archive
+
+    def _add(self, messages: Messages) -> None:
+        self._archive.add_messages(messages if self._keys is None else with_keys(messages, self._keys.__contains__))
 
     def _reset(self) -> None:
         self._archive = BarArchive(self.layout)
@@ -414,9 +410,38 @@ def event_copy_filter(kafka: Kafka) -> Callable[[int, Messages], Messages]:
         if _EVENT_FIELD not in messages.data:
             return messages
         is_dropped = np.fromiter((is_copy(number, *item) for item in messages.items()), bool)
-        return Messages(messages.data, messages.spans[~is_dropped])
+        return messages.take(~is_dropped)
 
     return without_copies
+
+
+class DecodedRecords(NamedTuple):
+    """Some records of the bars topic."""
+
+    names: list[str]
+    bars: Bars
+    """A row for each record. Its series indexes `names`, or is UNREAD if it is no bar."""
+    unusual: dict[int, _IncomingRecord]
+    """By row, those that the scanner left. They include all inputs, and all bars that have a `last_tick`."""
+
+
+def decode_bars(messages: Messages, covariates: list[str]) -> DecodedRecords:
+    """Decodes messages, none of which is a tombstone. Raises TercetError as `decode_records` does."""
+    names, bars = scan_bars(messages, covariates)
+    unread = np.flatnonzero(bars.series == UNREAD)
+    records = decode_records(messages.take(unread).values(), _IncomingRecord)
+    unusual = dict(zip(unread.tolist(), records, strict=True))
+    if rows := [row for row, record in unusual.items() if record.end]:
+        own = [unusual[row] for row in rows]
+        indexes = {name: index for index, name in enumerate(names)}
+        bars.series[rows] = [indexes.setdefault(bar.series, len(indexes)) for bar in own]
+        bars.start_us[rows] = list(map(cached_to_us, map(attrgetter("time"), own)))
+        bars.end_us[rows] = list(map(cached_to_us, map(attrgetter("end"), own)))
+        bars.values[rows, :FIRST_COVARIATE] = np.array(list(map(_target_values, own)), float)  # None becomes NaN
+        for column, name in enumerate(covariates, FIRST_COVARIATE):
+            bars.values[rows, column] = np.array([(bar.channels or {}).get(name) for bar in own], float)
+        names = list(indexes)
+    return DecodedRecords(names, bars, unusual)
 
 
 def decode_records(values: Iterable[bytes], kind: type[_Head]) -> Iterator[_Head]:

@@ -10,7 +10,6 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 import msgspec
-import numpy as np
 
 from ..schemas.control import MANIFEST_PREFIX
 from ..schemas.errors import TercetError
@@ -18,6 +17,7 @@ from ..schemas.settings import Kafka
 from ..schemas.settings.mining import DEFAULT_QUESTION
 from ..schemas.tasks import DECISIONS, OPTIONAL_TASKS, STANDALONE_TASKS
 from ..schemas.time import MILLISECOND_US, Span, parse_time, to_us
+from .decode import with_keys
 from .deletions import Deletions
 from .kafka.admin import connect
 from .kafka.batches import OFFSET, Message, Messages
@@ -89,11 +89,15 @@ def follow_lines(
             skip_to = cluster.offsets_at(reader.topic, partitions, since.time_us // MILLISECOND_US)
     key_prefix = MANIFEST_PREFIX if kind == "libraries" else b""
     pattern = re.compile("|".join(rf"{re.escape(name)}\Z|{fnmatch.translate(name)}" for name in series))
+
+    def is_wanted(key: bytes) -> bool:
+        return bool(pattern.match(key.decode(errors="replace")))
+
     deletions = Deletions.of(read_registry(kafka)) if from_start and kind != "libraries" else Deletions()
     with closing(reader.read(until, from_start, skip_to=skip_to)) as fetches:
         for partition, fetched in fetches:
             messages = deletions.visible(fetched)
-            messages = _with_keys(messages, pattern) if series else messages
+            messages = with_keys(messages, is_wanted) if series else messages
             if kind in ("rejects", "ticks"):  # producers may have written anything
                 yield [_wrap_as_json(message, kind == "rejects") for message in messages.in_full(partition)]
                 continue
@@ -119,12 +123,6 @@ def read_messages(kafka: Kafka, kind: str, until: Callable[[], bool]) -> Iterato
     """Yields each committed message of the topic `<app>.<kind>` as it was written, with its key and headers."""
     for partition, messages in TopicReader(kafka, kind).read(until):
         yield from messages.in_full(partition)
-
-
-def _with_keys(messages: Messages, pattern: re.Pattern[str]) -> Messages:
-    keys = [key for key, _ in messages.items()]
-    wanted = {key for key in set(keys) if pattern.match(key.decode(errors="replace"))}
-    return Messages(messages.data, messages.spans[np.fromiter(map(wanted.__contains__, keys), bool)])
 
 
 def _redacted(line: bytes, deletions: Deletions) -> bytes:

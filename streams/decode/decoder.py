@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -169,7 +170,7 @@ class TickDecoder:
                 return replace(self.decode(earlier), stopped_at=stop_offset)
 
         name_spans[unread] = 0
-        names, hashes, series = _distinct_names(raw.data, name_spans)
+        names, hashes, series = distinct_names(raw.data, name_spans)
         decoded = DecodedTicks(raw, names, hashes, series, time_us, values)
         if b"" in names:
             series[series == names.index(b"")] = decoded.index_of(DEFAULT_SERIES.encode())
@@ -382,7 +383,19 @@ def name_hash(name: bytes) -> int:
     return _murmur2(np.frombuffer(name, np.uint8))
 
 
-def _distinct_names(data: bytes, name_spans: np.ndarray) -> tuple[list[bytes], np.ndarray, np.ndarray]:
+def distinct_keys(messages: Messages) -> tuple[list[bytes], np.ndarray]:
+    """Returns the distinct keys, with null as empty bytes, and each message's index among them."""
+    keys, _, indexes = distinct_names(messages.data, np.maximum(messages.spans[:, KEY_START : KEY_END + 1], 0))
+    return keys, indexes
+
+
+def with_keys(messages: Messages, is_wanted: Callable[[bytes], object]) -> Messages:
+    """Returns the messages whose keys are wanted. It asks once about each key."""
+    keys, indexes = distinct_keys(messages)
+    return messages.take(np.fromiter(map(is_wanted, keys), bool, len(keys))[indexes])
+
+
+def distinct_names(data: bytes, name_spans: np.ndarray) -> tuple[list[bytes], np.ndarray, np.ndarray]:
     """Returns the distinct names, their hashes, and each span's index among them, without an object for each span."""
     slots = np.full(1 << (2 * len(name_spans)).bit_length(), -1, np.int32)
     distinct = np.empty((len(name_spans), 3), np.int64)

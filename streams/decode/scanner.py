@@ -6,8 +6,8 @@ It accepts only what the schema would read in the same way, and leaves anything 
 Why not a JSON library: decoding a tick into columns takes 0.07 µs with this scanner, 0.27 µs with msgspec, and 4.7 µs
 with the pydantic schema (an ISO time and one value, on one core of an AMD EPYC).
 
-Each reading function starts at `at`, stays short of `end`, and returns the position where it stopped, or _FAILED.
-_FAILED may be passed on as a position: all that follows then fails too.
+Each reading function starts at `at`, stays short of `end`, and returns the position where it stopped, or FAILED.
+FAILED may be passed on as a position: all that follows then fails too.
 """
 
 from typing import Any
@@ -41,17 +41,17 @@ _COLON, _PLUS, _MINUS, _DOT, _ZERO = b":+-.0"
 _SPACE, _TAB, _NEWLINE, _RETURN = b" \t\n\r"
 _E, _T, _Z = b"eTZ"
 _LOWER_CASE_BIT = 0x20
-_MAX_ASCII = 0x7F
+MAX_ASCII = 0x7F
 _MAX_BYTE = 0xFF
 
-_NULL = np.frombuffer(b"null", np.uint8)
+NULL = np.frombuffer(b"null", np.uint8)
 _TRUE = np.frombuffer(b"true", np.uint8)
 _FALSE = np.frombuffer(b"false", np.uint8)
 _NAN = np.frombuffer(b"NaN", np.uint8)
 _QUOTED_NAN = np.frombuffer(b'"NaN"', np.uint8)
 _EMPTY_STRING = np.frombuffer(b'""', np.uint8)
 
-_FAILED = -1
+FAILED = -1
 
 # The rows of `field_table`. The covariates follow `value`, in the order of the channels.
 _FIELDS = ("time", "series", "event", "heartbeat", "copied", "value")
@@ -78,10 +78,14 @@ _UNSURE_US = 2**62  # far out of range, so that the schema reads the tick
 
 
 def field_table(covariates: list[str]) -> np.ndarray:
-    """Returns the fields that `scan` knows. Each row has the length of a field's name, and then its bytes."""
-    names = [name.encode() for name in (*_FIELDS, *covariates)]
-    width = max(map(len, names))
-    return np.array([[len(name), *name.ljust(width)] for name in names], np.int64)
+    """Returns the fields that `scan` knows."""
+    return word_table([name.encode() for name in (*_FIELDS, *covariates)])
+
+
+def word_table(words: list[bytes]) -> np.ndarray:
+    """Returns words in a form that a kernel can take. Each row has the length of a word, and then its bytes."""
+    width = max(map(len, words))
+    return np.array([[len(word), *word.ljust(width)] for word in words], np.int64)
 
 
 @kernel
@@ -120,7 +124,7 @@ def _read_tick(
     has_value = False
     while byte_at(data, at, end) == separator:
         key_start = skip_space(data, at + 1, end)
-        at = _skip_string(data, key_start, end, _MAX_ASCII)
+        at = skip_string(data, key_start, end, MAX_ASCII)
         field = _find_field(data, key_start + 1, at - 1, fields)
         at = skip_space(data, at, end)
         is_repeated = field != _UNKNOWN_FIELD and (seen_bits >> field) & 1 == 1
@@ -133,10 +137,10 @@ def _read_tick(
         elif field == _TIME:
             at, time_us, is_local = _read_time(data, at, end)
         elif field == _SERIES:
-            at = _read_name(data, at, end, name_span)
+            at = read_name(data, at, end, name_span)
         elif field >= _VALUE:
             stop, value = _read_value(data, at, end)
-            if stop == _FAILED and field > _VALUE:  # only a covariate may be missing
+            if stop == FAILED and field > _VALUE:  # only a covariate may be missing
                 stop = _skip_missing(data, at, end)
                 value = np.nan
             at = stop
@@ -159,44 +163,44 @@ def _read_tick(
 def _find_field(data: np.ndarray, start: int, end: int, fields: np.ndarray) -> int:
     length = end - start
     for field in range(len(fields)):
-        if fields[field, 0] == length and _starts_with(data, start, end, fields[field, 1 : 1 + length]):
+        if fields[field, 0] == length and starts_with(data, start, end, fields[field, 1 : 1 + length]):
             return field
     return _UNKNOWN_FIELD
 
 
 @inlined
-def _read_name(data: np.ndarray, at: int, end: int, name_span: np.ndarray) -> int:
+def read_name(data: np.ndarray, at: int, end: int, name_span: np.ndarray) -> int:
     """Reads a string that is not empty, and stores where its text lies."""
-    stop = _skip_string(data, at, end, _MAX_BYTE)
+    stop = skip_string(data, at, end, _MAX_BYTE)
     name_span[NAME_START] = at + 1
     name_span[NAME_END] = stop - 1
-    return stop if name_span[NAME_END] > name_span[NAME_START] else _FAILED
+    return stop if name_span[NAME_END] > name_span[NAME_START] else FAILED
 
 
 @inlined
 def _read_time(data: np.ndarray, at: int, end: int) -> tuple[int, int, bool]:
     """Reads ISO 8601 or a number, which may be quoted. Also returns its microseconds, and whether they are local."""
     is_quoted = byte_at(data, at, end) == QUOTE
-    stop, time_us, is_local = _read_iso(data, at + 1, end) if is_quoted else (_FAILED, 0, False)
-    if stop == _FAILED:
-        stop, number, integer = _read_number(data, at + is_quoted, end)
+    stop, time_us, is_local = read_iso(data, at + 1, end) if is_quoted else (FAILED, 0, False)
+    if stop == FAILED:
+        stop, number, integer = read_number(data, at + is_quoted, end)
         time_us, is_local = _number_as_time(number, integer)
     if is_quoted:
-        stop = _skip_quote(data, stop, end)
+        stop = skip_quote(data, stop, end)
     return stop, time_us, is_local
 
 
 @inlined
 def _read_value(data: np.ndarray, at: int, end: int) -> tuple[int, float]:
     """Reads a number, which may be quoted, or null as NaN."""
-    if _starts_with(data, at, end, _NULL):
-        return at + len(_NULL), np.nan
+    if starts_with(data, at, end, NULL):
+        return at + len(NULL), np.nan
     is_quoted = byte_at(data, at, end) == QUOTE
-    at, number, _ = _read_number(data, at + is_quoted, end)
+    at, number, _ = read_number(data, at + is_quoted, end)
     if abs(number) > MAX_MAGNITUDE:
-        return _FAILED, number
+        return FAILED, number
     if is_quoted:
-        at = _skip_quote(data, at, end)
+        at = skip_quote(data, at, end)
     return at, number
 
 
@@ -204,9 +208,9 @@ def _read_value(data: np.ndarray, at: int, end: int) -> tuple[int, float]:
 def _skip_missing(data: np.ndarray, at: int, end: int) -> int:
     """Skips the usual spellings of a covariate that has no value."""
     for word in (_NAN, _QUOTED_NAN, _EMPTY_STRING):
-        if _starts_with(data, at, end, word):
+        if starts_with(data, at, end, word):
             return at + len(word)
-    return _FAILED
+    return FAILED
 
 
 # JSON's literals
@@ -214,7 +218,7 @@ def _skip_missing(data: np.ndarray, at: int, end: int) -> int:
 
 @inlined
 def byte_at(data: np.ndarray, at: int, end: int) -> int:
-    """Returns the byte at a position or, if that is _FAILED or out of bounds, 0, which is nowhere valid in JSON."""
+    """Returns the byte at a position or, if that is FAILED or out of bounds, 0, which is nowhere valid in JSON."""
     return data[at] if 0 <= at < end else 0
 
 
@@ -227,7 +231,7 @@ def skip_space(data: np.ndarray, at: int, end: int) -> int:
 
 
 @inlined
-def _starts_with(data: np.ndarray, at: int, end: int, word: np.ndarray) -> bool:
+def starts_with(data: np.ndarray, at: int, end: int, word: np.ndarray) -> bool:
     index = 0
     while index < len(word) and byte_at(data, at + index, end) == word[index]:
         index += 1
@@ -235,32 +239,32 @@ def _starts_with(data: np.ndarray, at: int, end: int, word: np.ndarray) -> bool:
 
 
 @inlined
-def _skip_quote(data: np.ndarray, at: int, end: int) -> int:
-    return at + 1 if byte_at(data, at, end) == QUOTE else _FAILED
+def skip_quote(data: np.ndarray, at: int, end: int) -> int:
+    return at + 1 if byte_at(data, at, end) == QUOTE else FAILED
 
 
 @inlined
-def _skip_string(data: np.ndarray, at: int, end: int, max_byte: int) -> int:
+def skip_string(data: np.ndarray, at: int, end: int, max_byte: int) -> int:
     """Skips a string that has no escapes, and no byte above `max_byte`."""
     if byte_at(data, at, end) != QUOTE:
-        return _FAILED
+        return FAILED
     while True:
         at += 1
         byte = byte_at(data, at, end)
         if byte == QUOTE:
             return at + 1
         if byte < _SPACE or byte == BACKSLASH or byte > max_byte:
-            return _FAILED
+            return FAILED
 
 
 @kernel
 def _skip_scalar(data: np.ndarray, at: int, end: int) -> int:
     if byte_at(data, at, end) == QUOTE:
-        return _skip_string(data, at, end, _MAX_ASCII)
-    for word in (_NULL, _TRUE, _FALSE, _NAN):
-        if _starts_with(data, at, end, word):
+        return skip_string(data, at, end, MAX_ASCII)
+    for word in (NULL, _TRUE, _FALSE, _NAN):
+        if starts_with(data, at, end, word):
             return at + len(word)
-    return _read_number(data, at, end)[0]
+    return read_number(data, at, end)[0]
 
 
 @inlined
@@ -270,19 +274,19 @@ def _read_digits(data: np.ndarray, at: int, end: int, integer: int) -> tuple[int
     while _ZERO <= byte_at(data, at, end) <= _ZERO + 9:
         integer = integer * 10 + (data[at] - _ZERO) if 0 <= integer <= _MAX_BEFORE_DIGIT else -1
         at += 1
-    return at if at > first else _FAILED, integer
+    return at if at > first else FAILED, integer
 
 
 @inlined
-def _read_number(data: np.ndarray, at: int, end: int) -> tuple[int, float, int]:
+def read_number(data: np.ndarray, at: int, end: int) -> tuple[int, float, int]:
     """Reads a number, rounded correctly. Also returns its exact magnitude if it is written as an integer, else -1."""
     start = at
     is_negative = byte_at(data, at, end) == _MINUS
     first_digit = at + is_negative
     at, mantissa = _read_digits(data, first_digit, end, np.int64(0))
     has_leading_zero = at > first_digit + 1 and data[first_digit] == _ZERO
-    if at == _FAILED or has_leading_zero:
-        return _FAILED, 0.0, -1
+    if at == FAILED or has_leading_zero:
+        return FAILED, 0.0, -1
     integer_end = at
     decimals = 0
     if byte_at(data, at, end) == _DOT:
@@ -292,8 +296,8 @@ def _read_number(data: np.ndarray, at: int, end: int) -> tuple[int, float, int]:
     if has_exponent:
         has_sign = byte_at(data, at + 1, end) in (_PLUS, _MINUS)
         at, _ = _read_digits(data, at + 1 + has_sign, end, np.int64(0))
-    if at == _FAILED or at >= end or at - start > _MAX_NUMBER_BYTES:  # `strtod` needs a byte after the number
-        return _FAILED, 0.0, -1
+    if at == FAILED or at >= end or at - start > _MAX_NUMBER_BYTES:  # `strtod` needs a byte after the number
+        return FAILED, 0.0, -1
 
     if 0 <= mantissa < 2**53 and decimals < len(_EXACT_POWERS_OF_TEN) and not has_exponent:
         # Clinger's fast path: both operands are exact, so the division rounds once.
@@ -307,10 +311,10 @@ def _read_number(data: np.ndarray, at: int, end: int) -> tuple[int, float, int]:
 
 
 @inlined
-def _read_iso(data: np.ndarray, at: int, end: int) -> tuple[int, int, bool]:
+def read_iso(data: np.ndarray, at: int, end: int) -> tuple[int, int, bool]:
     """Reads `2018-03-01T06:00:00`, with any fraction and zone. Also returns its µs, and whether they are local."""
     if at + 19 >= end or data[at + 4] != _MINUS or data[at + 7] != _MINUS or data[at + 10] not in (_T, _SPACE):
-        return _FAILED, 0, False
+        return FAILED, 0, False
     year = _two_digits(data, at) * 100 + _two_digits(data, at + 2)
     month = _two_digits(data, at + 5)
     day = _two_digits(data, at + 8)
@@ -319,15 +323,15 @@ def _read_iso(data: np.ndarray, at: int, end: int) -> tuple[int, int, bool]:
     second = _two_digits(data, at + 17)
     time_us, is_valid = _civil_to_us(year, month, day, hour, minute, second)
     if not (is_valid and data[at + 13] == _COLON and data[at + 16] == _COLON):
-        return _FAILED, 0, False
+        return FAILED, 0, False
     at += 19
 
     if data[at] == _DOT:
         first_digit = at + 1
         at, fraction = _read_digits(data, first_digit, end, np.int64(0))
         digits = at - first_digit
-        if at == _FAILED or digits > 9:
-            return _FAILED, 0, False
+        if at == FAILED or digits > 9:
+            return FAILED, 0, False
         nanoseconds = fraction * np.int64(_EXACT_POWERS_OF_TEN[9 - digits])
         time_us += nanoseconds // 1000
 
@@ -336,7 +340,7 @@ def _read_iso(data: np.ndarray, at: int, end: int) -> tuple[int, int, bool]:
         hours = _two_digits(data, at + 1)
         minutes = _two_digits(data, at + 4)
         if not (0 <= hours < 24 and 0 <= minutes < 60):
-            return _FAILED, 0, False
+            return FAILED, 0, False
         offset_us = (hours * 60 + minutes) * (MINUTE_US if zone == _PLUS else -MINUTE_US)
         return at + 6, time_us - offset_us, False
     is_utc = zone == _Z
@@ -353,7 +357,7 @@ def _two_digits(data: np.ndarray, at: int) -> int:
 
 @inlined
 def _number_as_time(number: float, integer: int) -> tuple[int, bool]:
-    """Converts a result of `_read_number` to microseconds, and says whether they are local.
+    """Converts a result of `read_number` to microseconds, and says whether they are local.
 
     It follows `schemas.time.compact_time` and `epoch_unit_us`, and returns a time that is out of range if unsure.
     """

@@ -7,7 +7,7 @@ Why not aiokafka's reader: it makes Python objects for each record, which takes 
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import cramjam
 import numpy as np
@@ -74,6 +74,14 @@ class Messages(NamedTuple):
     timestamps_ms: np.ndarray | None = None
     """Each message's Kafka timestamp, in the order of `spans`."""
 
+    @classmethod
+    def of_values(cls, values: Sequence[bytes]) -> Self:
+        """Returns messages that have these values, no keys, and offsets from 0."""
+        lengths = np.fromiter(map(len, values), np.int64, len(values))
+        ends = np.cumsum(lengths)
+        no_keys = np.full((len(values), 2), -1)
+        return cls(b"".join(values), np.column_stack([np.arange(len(values)), no_keys, ends - lengths, ends]))
+
     def __repr__(self) -> str:
         # `asyncio.Runner.run` takes the repr of each result, and that of the data costs more than fetching it.
         return f"<{len(self.spans)} messages>"
@@ -82,6 +90,15 @@ class Messages(NamedTuple):
     def array(self) -> np.ndarray:
         """`data` as an array of bytes, for kernels."""
         return np.frombuffer(self.data, np.uint8)
+
+    @property
+    def has_value(self) -> np.ndarray:
+        """Whether each message's value is neither null nor empty."""
+        return self.spans[:, END] > self.spans[:, START]
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Returns some of the messages, without their timestamps. They share the data."""
+        return type(self)(self.data, self.spans[rows])
 
     def items(self) -> Iterator[tuple[bytes, bytes]]:
         """Yields keys and values, with nulls as empty bytes."""

@@ -1,27 +1,32 @@
 """Reads a whole bars topic series by series, in memory that grows only with the longest series."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from struct import Struct
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 from rocksdict import Rdict, WriteBatch
 
-from ..bars_topic import BarArchive
+from ...models.bars import FOREVER, NEVER, Bars
+from ...models.bars.tables import FIRST_COVARIATE
+from ...models.task import adjacent_slices
+from ...schemas.time import to_us
+from ..bars_topic import BarArchive, decode_bars
+from ..decode import distinct_keys
+from ..decode.bar_scanner import UNREAD
 from ..kafka.admin import Cluster
-from ..kafka.batches import OFFSET
+from ..kafka.batches import OFFSET, Messages
 from ..kafka.consume import ProgressCallback, read_ranges
 from .snapshot import Snapshot, scratch_database
 
 _RECORDS_PER_PART = 1 << 18
 # A key of the scratch database is a flag for `since_reset`, the series' key, and this suffix.
-_KEY_SUFFIX = Struct(">BIQ")  # a separator, the partition and the fetch's number
+_KEY_SUFFIX = Struct(">BIQ")  # a separator, the partition and the run's number
 _SEPARATOR = 0xFF  # no name has this byte, so a series' keys are adjacent
-
-_decode_values = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
 class HistoryPart(NamedTuple):
@@ -33,60 +38,132 @@ class HistoryPart(NamedTuple):
     since_reset: bool
 
 
+class _SeriesRun(msgspec.Struct, array_like=True):
+    """What a run of one partition's records has of one series. It is a value of the scratch database."""
+
+    bars: bytearray = msgspec.field(default_factory=bytearray)
+    """Rows of `_SeriesSorter.bar_type`."""
+    inputs: list[bytes] = []
+    last_tick_us: int = NEVER
+
+
+_decode_run = msgspec.msgpack.Decoder(_SeriesRun).decode
+
+
 def read_history_parts(
     cluster: Cluster, snapshot: Snapshot, scratch: Path, advance: ProgressCallback
 ) -> Iterator[HistoryPart]:
     """Yields the topic at the snapshot, without what was deleted, replaced or retracted. It sorts in `scratch`."""
     layout = snapshot.header.layout
+    topic = cluster.topics.bars
+    ranges = list(map(range, cluster.start_offsets(topic, len(snapshot.bar_ends)), snapshot.bar_ends))
     with scratch_database(scratch / "bars") as database:
-        deleted_before = _sort_by_series(cluster, snapshot.bar_ends, snapshot.reset_offsets, database, advance)
+        sorter = _SeriesSorter(database, snapshot)
+        read = 0
+        for partition, offsets in enumerate(ranges):
+            for _, messages in read_ranges(cluster.kafka, topic, {partition: offsets}):
+                sorter.add(partition, messages)
+                read += len(messages.spans)
+                advance(read, sum(map(len, ranges)))
+            sorter.end_run(partition)
+
         part = HistoryPart(BarArchive(layout), [], since_reset=False)
         records = 0
-        for flagged, entries in groupby(_scan(database), lambda entry: entry[0][: -_KEY_SUFFIX.size]):
-            since_reset = bool(flagged[0])
+        for since_reset, name, runs in sorter.series():
             if records >= _RECORDS_PER_PART or since_reset != part.since_reset:
                 yield part
                 part = HistoryPart(BarArchive(layout), [], since_reset)
                 records = 0
-            inputs: dict[bytes, None] = {}
-            bars: list[bytes] = []
-            for key, saved in entries:
-                _, partition, fetch = _KEY_SUFFIX.unpack(key[-_KEY_SUFFIX.size :])
-                if fetch >= deleted_before.get((flagged[1:], partition), 0):
-                    records += _split(saved, bars, inputs)
-                if len(bars) >= _RECORDS_PER_PART:
-                    part.bars.add(bars)
-                    bars = []
-            part.bars.add(bars)
+            rows = np.frombuffer(b"".join(run.bars for run in runs), sorter.bar_type)
+            if len(rows):
+                series = np.zeros(len(rows), np.int64)
+                part.bars.add_bars([name], Bars(series, rows["start_us"], rows["end_us"], rows["values"]))
+            if last_ticks_us := [run.last_tick_us for run in runs if run.last_tick_us != NEVER]:
+                part.bars.last_ticks_us[name] = last_ticks_us[-1]
+            inputs = _without_copies([record for run in runs for record in run.inputs])
             part.inputs.extend(inputs)
+            records += len(rows) + len(inputs)
         yield part
 
 
-def _sort_by_series(
-    cluster: Cluster, ends: list[int], reset_offsets: Mapping[bytes, int], database: Rdict, advance: ProgressCallback
-) -> dict[tuple[bytes, int], int]:
-    """Stores each fetch's values by key. Returns, by key and partition, the number of the last fetch to delete it."""
-    topic = cluster.topics.bars
-    ranges = dict(enumerate(map(range, cluster.start_offsets(topic, len(ends)), ends)))
-    deleted_before = {}
-    for fetch, (partition, messages) in enumerate(read_ranges(cluster.kafka, topic, ranges, advance)):
-        earlier = defaultdict[bytes, list[bytes]](list)
-        since_reset = defaultdict(list)
-        for offset, (key, value) in zip(messages.spans[:, OFFSET].tolist(), messages.items(), strict=True):
-            if not value:  # any reset came after this, as a deletion leaves no trace of one
-                earlier.pop(key, None)
-                deleted_before[key, partition] = fetch
-            elif key in reset_offsets and offset >= reset_offsets[key]:
-                since_reset[key].append(value)
-            else:
-                earlier[key].append(value)
+class _SeriesSorter:
+    """Sorts the bars topic by series on disk. It groups a run of records in memory, and stores each series' share."""
+
+    def __init__(self, database: Rdict, snapshot: Snapshot) -> None:
+        self._database = database
+        self._reset_offsets = snapshot.reset_offsets
+        self._covariates = [channel.name for channel in snapshot.header.layout.channels]
+        columns = FIRST_COVARIATE + len(self._covariates)
+        self.bar_type = np.dtype([("start_us", np.int64), ("end_us", np.int64), ("values", float, columns)])
+        self._run = defaultdict[tuple[bool, bytes], _SeriesRun](_SeriesRun)
+        """By `since_reset` and key."""
+        self._run_number = 0
+        self._run_records = 0
+        self._deleted_before: dict[tuple[bytes, int], int] = {}
+        """By key and partition, the number of the last run to delete it."""
+
+    def add(self, partition: int, messages: Messages) -> None:
+        """Takes a partition's next messages."""
+        # 1. Apply the tombstones. Any reset came after them, as a deletion leaves no trace of one.
+        keys, indexes = distinct_keys(messages)
+        last_tombstones = np.full(len(keys), -1)
+        for row in np.flatnonzero(~messages.has_value).tolist():
+            last_tombstones[indexes[row]] = row
+            self._run.pop((False, keys[indexes[row]]), None)
+            self._deleted_before[keys[indexes[row]], partition] = self._run_number
+        is_kept = np.arange(len(indexes)) > last_tombstones[indexes]
+        messages = messages.take(is_kept)
+        indexes = indexes[is_kept]
+
+        # 2. Add the other records to their series' shares of the run.
+        reset_offsets = np.array([self._reset_offsets.get(key, FOREVER) for key in keys], np.int64)
+        since_reset = messages.spans[:, OFFSET] >= reset_offsets[indexes]
+        _, bars, unusual = decode_bars(messages, self._covariates)
+        for row, record in unusual.items():
+            own = self._run[bool(since_reset[row]), keys[indexes[row]]]
+            if record.event or record.known is not None:
+                own.inputs += messages.take(np.array([row])).values()
+            elif record.last_tick:
+                own.last_tick_us = to_us(record.last_tick)
+        for flag in (False, True):
+            rows = np.flatnonzero((bars.series != UNREAD) & (since_reset == flag))
+            for index, packed in self._pack_by_key(bars[rows], indexes[rows]):
+                self._run[flag, keys[index]].bars += packed
+
+        self._run_records += len(messages.spans)
+        if self._run_records >= _RECORDS_PER_PART:
+            self.end_run(partition)
+
+    def end_run(self, partition: int) -> None:
+        """Stores what it holds, which is all from this partition."""
         batch = WriteBatch(raw_mode=True)
-        suffix = _KEY_SUFFIX.pack(_SEPARATOR, partition, fetch)
-        for flag, by_key in (b"\0", earlier), (b"\1", since_reset):
-            for key, values in by_key.items():
-                batch.put(flag + key + suffix, msgspec.msgpack.encode(values))
-        database.write(batch)
-    return deleted_before
+        suffix = _KEY_SUFFIX.pack(_SEPARATOR, partition, self._run_number)
+        for (since_reset, key), run in self._run.items():
+            batch.put(bytes([since_reset]) + key + suffix, msgspec.msgpack.encode(run))
+        self._database.write(batch)
+        self._run.clear()
+        self._run_number += 1
+        self._run_records = 0
+
+    def series(self) -> Iterator[tuple[bool, str, list[_SeriesRun]]]:
+        """Yields `since_reset`, a series' name, and its runs in the order of each partition."""
+        for flagged, entries in groupby(_scan(self._database), lambda entry: entry[0][: -_KEY_SUFFIX.size]):
+            runs = []
+            for key, saved in entries:
+                _, partition, number = _KEY_SUFFIX.unpack(key[-_KEY_SUFFIX.size :])
+                if number >= self._deleted_before.get((flagged[1:], partition), 0):
+                    runs.append(_decode_run(saved))
+            yield bool(flagged[0]), flagged[1:].decode(errors="replace"), runs
+
+    def _pack_by_key(self, bars: Bars, indexes: np.ndarray) -> Iterator[tuple[int, bytes]]:
+        """Yields each of the indexes once, with the bytes of its bars in their order."""
+        rows = np.empty(len(bars), self.bar_type)
+        for column in ("start_us", "end_us", "values"):
+            rows[column] = getattr(bars, column)
+        packed = rows[np.argsort(indexes, kind="stable")].tobytes()
+        distinct, counts = np.unique(indexes, return_counts=True)
+        for index, span in zip(distinct.tolist(), adjacent_slices((counts * rows.itemsize).tolist()), strict=True):
+            yield index, packed[span]
 
 
 def _scan(database: Rdict) -> Iterator[tuple[bytes, bytes]]:
@@ -99,24 +176,7 @@ def _scan(database: Rdict) -> Iterator[tuple[bytes, bytes]]:
     cursor.status()
 
 
-def _split(saved: bytes, bars: list[bytes], inputs: dict[bytes, None]) -> int:
-    """Adds each of a fetch's records to the bars or to the inputs, and returns their number.
-
-    Several partitions may have a copy of one input. It is kept in the place of its last, as a later value counts.
-    """
-    values = _decode_values(saved)
-    if not _has_input(saved):
-        bars += values
-        return len(values)
-    for value in values:
-        if _has_input(value):
-            record = value.replace(b',"backfilled":true', b"")
-            inputs.pop(record, None)
-            inputs[record] = None
-        else:
-            bars.append(value)
-    return len(values)
-
-
-def _has_input(text: bytes) -> bool:
-    return b'"known":{' in text or b'"event":"' in text  # in a name, the quotes would be escaped
+def _without_copies(inputs: list[bytes]) -> list[bytes]:
+    """Several partitions may have a copy of one input. It is kept in the place of its last, as a later value counts."""
+    newest_first = dict.fromkeys(record.replace(b',"backfilled":true', b"") for record in reversed(inputs))
+    return list(reversed(newest_first))

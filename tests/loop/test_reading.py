@@ -14,7 +14,7 @@ from tercet.cli.services.history import read_topic_history
 from tercet.readers import read_bars
 from tercet.schemas.errors import TercetError
 from tercet.schemas.settings import Columns, Layout
-from tercet.streams.bars_topic import BarArchive, BarsTopicReader, encode_bars
+from tercet.streams.bars_topic import BarsTopicReader, encode_bars
 from tercet.streams.kafka import consume as reading
 from tercet.streams.kafka.consume import TopicReader
 from tercet.streams.kafka.produce import produce
@@ -29,15 +29,12 @@ def delete_before(app, offset):
     app.admin.delete_records({TopicPartition(app.topics.bars, 0): offset})
 
 
-def test_the_bars_reader_fetches_only_new_records_and_drops_deleted_ones(app, monkeypatch):
+def test_the_bars_reader_fetches_only_new_records_and_drops_deleted_ones(app):
     layout = Layout(layers=synthetic.LAYERS)
-    added = []
-    add = BarArchive.add
     bars = read_bars([synthetic.wave(30)], Columns(), layout).bars.without_marks()
     bars.series[:15] = 1  # the later name is met first, so the history numbers the series anew
     records = encode_bars(bars, ["a", "b"], layout)
     reader = BarsTopicReader(app.kafka, layout)
-    monkeypatch.setattr(BarArchive, "add", lambda archive, values: add(archive, (added.append(v) or v for v in values)))
 
     def assert_holds(rows):
         history = read_topic_history(reader)
@@ -49,7 +46,7 @@ def test_the_bars_reader_fetches_only_new_records_and_drops_deleted_ones(app, mo
     write(app, *records[:10])
     assert_holds(slice(20))
     assert_holds(slice(20))
-    assert len(added) == 20
+    assert reader.records_read == 20
     delete_before(app, 10)
     assert_holds(slice(10))
     app.recreate(app.topics.bars)
