@@ -287,9 +287,9 @@ def _warp(query: Query, space: Workspace, packed: int, found: Nearest) -> None:
     points = address(space.query, 0)
     block = address(space.block, 0)
     if channels == 1:
-        warp_block(points, block, sizes, address(space.band, 0), address(space.squared, 0), (), (0,))
+        warp_block(points, block, sizes, address(space.band, 0), address(space.squared, 0), (), (0,), ())
     else:
-        warp_block(points, block, sizes, address(space.band, 0), address(space.squared, 0), (), ())
+        warp_block(points, block, sizes, address(space.band, 0), address(space.squared, 0), (), (), ())
     for lane in range(packed):
         if space.squared[lane] <= found.progress[LIMIT]:
             _keep(space.packed[lane], space.squared[lane], 2 * length - 1, found)

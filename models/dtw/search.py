@@ -37,6 +37,7 @@ class Candidates:
         self.packing = pack(windows, checked_lengths(lengths, windows))
         if not np.isfinite(self.packing.values).all():
             raise ValueError("candidates hold NaN or infinity")
+        self._lengths = set(self.packing.blocks[:, 0].tolist())
         self._fixed_channels = (0,) * self._channels if self._channels <= _MOST_FIXED_CHANNELS else ()
 
     def __len__(self) -> int:
@@ -55,6 +56,7 @@ class Candidates:
             out = np.empty(shape, np.float32)
         elif out.shape != shape or out.dtype != np.float32 or not out.flags.carray:
             raise ValueError(f"out must be a writable, contiguous float32 array shaped {shape}")
+        fixed_radius = (0,) * radius if radius <= _LARGEST_FIXED_RADIUS else ()
         all_finite = _match(
             windows,
             _FULL_LENGTH if lengths is None else checked_lengths(lengths, windows),
@@ -62,12 +64,18 @@ class Candidates:
             radius,
             np.empty((2 * radius + max(longest, self._longest) + 3) * LANES, np.float32),
             out,
-            (0,) * radius if radius <= _LARGEST_FIXED_RADIUS else (),
+            fixed_radius,
             self._fixed_channels,
+            self._fixed_surplus(longest, fixed_radius),
         )
         if not all_finite:
             raise ValueError("queries hold NaN or infinity")
         return out
+
+    def _fixed_surplus(self, query_length: int, fixed_radius: tuple[int, ...]) -> tuple[int, ...]:
+        """The least difference in length, if it is about the radius, as for the residual windows of a pattern."""
+        surplus = min((abs(length - query_length) for length in self._lengths if length != query_length), default=0)
+        return (0,) * surplus if fixed_radius and abs(surplus - len(fixed_radius)) <= 1 else ()
 
 
 @compiled_with(nogil=True)
@@ -82,6 +90,7 @@ def _match(
     out: np.ndarray,
     fixed_radius: tuple[int, ...],
     fixed_channels: tuple[int, ...],
+    fixed_surplus: tuple[int, ...],
 ) -> bool:
     """Fills `out`, or returns False if a query is not finite. `scratch` holds one block's results, then the band."""
     count, longest, channels = queries.shape
@@ -106,10 +115,7 @@ def _match(
             block_address = address(packed, start)
             result = address(out, query * out.shape[1] + first) if in_place else address(scratch, 0)
             sizes = (rows, columns, channels, radius)
-            if len(fixed_radius) and rows == columns:
-                warp_block(query_address, block_address, sizes, band, result, fixed_radius, fixed_channels)
-            else:
-                warp_block(query_address, block_address, sizes, band, result, (), fixed_channels)
+            warp_block(query_address, block_address, sizes, band, result, fixed_radius, fixed_channels, fixed_surplus)
             if not in_place:
                 for lane in range(used):
                     out[query, np.uintp(members[block, lane])] = scratch[lane]

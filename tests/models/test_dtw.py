@@ -138,6 +138,19 @@ def test_windows_of_unequal_lengths_equal_the_twin(channels, radius):
     np.testing.assert_allclose(Candidates(values, lengths).squared(queries, radius, query_lengths), expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("channels", "radius", "surplus"), [(1, 1, 1), (1, 2, 2), (1, 2, 3), (3, 2, 2)])
+def test_windows_a_little_longer_or_shorter_have_the_bits_of_the_general_form(channels, radius, surplus):
+    for length in range(surplus + 1, 13):
+        queries = walks(1, 3, length, channels)
+        candidates = walks(2, 70, length + surplus, channels)
+        lengths = length + surplus * (np.arange(70) % 3 - 1)
+        found = Candidates(candidates, lengths).squared(queries, radius)
+        np.testing.assert_allclose(found, squared_matrix(queries, trimmed(candidates, lengths), radius), rtol=1e-4)
+        # Queries that are padded far beyond every candidate give no surplus to compile for.
+        padded = np.pad(queries, [(0, 0), (0, 9), (0, 0)])
+        np.testing.assert_equal(found, Candidates(candidates, lengths).squared(padded, radius, [length] * 3))
+
+
 @pytest.mark.parametrize(("channels", "radius"), [(1, 1), (3, 2), (1, 6)])
 def test_a_pair_has_the_same_bits_in_any_batch(channels, radius):
     values, lengths = ragged(3, 300, channels)

@@ -13,13 +13,18 @@ SCRIPT = """
 import pickle, sys
 import numpy as np
 from numba.core import event
-from tercet.models.dtw import distances
+from tercet.models.dtw import Candidates, distances
 from tercet.models.dtw.kmeans import cluster
 
 random = np.random.default_rng(0)
 values, lengths = random.standard_normal((100, 9, 3)), random.integers(7, 10, 100)
 with event.install_recorder("numba:compile") as compilations:
-    found = distances(values[:3], values, 2), cluster(values, lengths, 1, 2, seed=0).centres
+    # One channel has a form of its own without AVX-512. Each length ends its last tile in another place.
+    long = random.standard_normal((100, 21))
+    matrices = [distances(values[:3], values, 2)] + [
+        Candidates(long, length + 2 * (lengths - 8)).squared(long[:3, :length], 2) for length in range(3, 20)
+    ]
+    found = np.array(matrices), cluster(values, lengths, 1, 2, seed=0).centres
 pickle.dump((*found, len(compilations.buffer)), sys.stdout.buffer)
 """
 
