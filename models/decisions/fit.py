@@ -73,11 +73,12 @@ def fit_models(
     `shared_until_us`. The first question has the settings of those. One under the unanimous rule must come alone.
     """
     _, shared = questions[0]
+    comm.progress.stage("measuring the examples' features")
     search = _JointSearch(examples, shared_until_us, layout, comm)
     fitters = []
     for number, (question, mining) in enumerate(questions):
         windows = search.windows[examples.picker(number)]
-        inputs = InputBuilder(examples.of(number), windows, layout, question, mining).build(history)
+        inputs = InputBuilder(examples.of(number), windows, layout, question, mining).build(history, comm)
         fitters.append(_ModelFitter(examples.labels[number], inputs, question, mining, comm))
 
     # 1. Patterns, and the themes that they form.

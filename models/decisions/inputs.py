@@ -14,6 +14,7 @@ from ...schemas.time import DAY_US, WEEK_US, YEAR_US
 from ..bars.normalise import NormalisedWindows, quantise
 from ..bars.windows import WindowBatch
 from ..history import History
+from ..parallel import Communicator
 from .features import FeatureExtractor, Features, find_cycles, recent_features
 from .known_features import KnownFeatures
 from .levels import resolve_levels
@@ -64,12 +65,12 @@ class InputBuilder:
         moves = examples.outcomes.move / windows.unit[:, 0] / np.sqrt(question.horizon)
         self._moves = quantise(np.arcsinh(2 * moves)).astype(float)
 
-    def build(self, history: History) -> ModelInputs:
+    def build(self, history: History, comm: Communicator) -> ModelInputs:
         if not is_default(self._question.name):
             # A series has one state for each optional task, so those events could come from another question's model.
             prefixes = tuple(spec.event_prefix for spec in OPTIONAL_TASKS.values() if spec.event_prefix)
             history = replace(history, events=[event for event in history.events if not event[1].startswith(prefixes)])
-        return self.extract(self._choose_context(history), history)
+        return self.extract(self._choose_context(history), history, comm)
 
     def _choose_context(self, history: History) -> Context:
         """Which seasons, events and attributes to use. A season counts only if the examples go all the way round it."""
@@ -95,19 +96,22 @@ class InputBuilder:
             levels=resolve_levels(history, self._question, self._mining.levels),
         )
 
-    def extract(self, context: Context, history: History) -> ModelInputs:
+    def extract(self, context: Context, history: History, comm: Communicator) -> ModelInputs:
         """Like `build`, in a context that is already chosen."""
         without = self._mining.without if self._mining.rule == "weighted" else ()
         extractor = FeatureExtractor(self._layout, self._question, context, without)
         events = history.event_log()
-        parts = []
-        for rows in _row_passes(len(self._examples)):
+        passes = _row_passes(len(self._examples))
+
+        def extract_pass(number: int) -> Features:
+            rows = passes[number]
             series = self._examples.series[rows].tolist()
             batch = self._examples.windows[rows]
             windows = self._windows[rows]
             recent = recent_features(batch, windows, self._layout)
-            parts.append(extractor.extract(batch, windows, recent, series, events, history.series, history.known))
-        return ModelInputs(context, Features.join(parts), self._moves)
+            return extractor.extract(batch, windows, recent, series, events, history.series, history.known)
+
+        return ModelInputs(context, Features.join(comm.parallel_map(extract_pass, len(passes))), self._moves)
 
 
 def _main_stretch(times_us: np.ndarray) -> slice:

@@ -33,8 +33,9 @@ def refit_networks(
     rule = model.rule
     if not isinstance(rule, StackingModel):
         return model
+    comm.progress.stage("training the networks on the holdout too")
     windows = normalise_in_passes(holdout.windows, layout)
-    latest = InputBuilder(holdout, windows, layout, question, mining).extract(model.context, history)
+    latest = InputBuilder(holdout, windows, layout, question, mining).extract(model.context, history, comm)
     inputs = np.concatenate([fitted.inputs.features.inputs, latest.features.inputs])
     centred = hide_at_random(inputs, used_known_count(model.context, mining), mining.seed) - rule.centre
     moves = np.concatenate([fitted.inputs.moves, latest.moves])
@@ -46,7 +47,6 @@ def refit_networks(
         rows = np.flatnonzero(np.concatenate([folds.training(fold), np.ones(len(holdout), bool)]))
         return train(centred, one_hot, moves, rows, rule.sparsity, mining.seed + fold)
 
-    comm.progress.stage("training the networks on the holdout too")
     networks = assemble(comm.parallel_map(train_without, folds.count), len(rule.centre), classes)
     refitted = rule.model_copy(update={"networks": networks, "tested_networks": rule.networks})
     return model.model_copy(update={"rule": refitted})

@@ -50,15 +50,18 @@ def fit_stacking(evidence: np.ndarray, one_hot: np.ndarray, row_weight: float) -
     """
     from scipy.optimize import minimize  # slow to import, and only mining needs it
 
-    count, pieces, classes = evidence.shape
-    design = np.concatenate([evidence, np.broadcast_to(np.eye(classes), (count, classes, classes))], axis=1)
-    design = np.ascontiguousarray(design.transpose(0, 2, 1))
+    _, pieces, classes = evidence.shape
+    # The examples run along the last axis, as numpy is slow to reduce along one of two or three outcomes.
+    design = np.ascontiguousarray(evidence.reshape(len(evidence), -1).T).reshape(pieces, -1)
+    actual = np.ascontiguousarray(one_hot.T)
     penalties = np.r_[_NETWORK_PENALTY, np.full(pieces - 1, _DTW_PENALTY), np.full(classes, _BIAS_PENALTY)]
 
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        probabilities = softmax(design @ parameters)
-        log_loss = -np.log((probabilities * one_hot).sum(axis=1) + 1e-300).sum()
-        gradient = (probabilities - one_hot).ravel() @ design.reshape(-1, len(parameters))
+        scores = (parameters[:pieces] @ design).reshape(actual.shape) + parameters[pieces:, None]
+        probabilities = softmax(scores.T).T
+        log_loss = -np.log((probabilities * actual).sum(axis=0) + 1e-300).sum()
+        errors = probabilities - actual
+        gradient = np.r_[design @ errors.ravel(), errors.sum(axis=1)]
         return row_weight * log_loss + penalties @ parameters**2 / 2, row_weight * gradient + penalties * parameters
 
     bounds = [(0, None)] * pieces + [(None, None)] * classes
