@@ -134,7 +134,7 @@ def topics():
         ),
         "relays": (
             ["send", "receive"],
-            "How far each relay has got whose source is on another cluster.",
+            "How far each relay has got in its source.",
             {"Position": binary_message("Internal. `tercet status` shows it.")},
         ),
     }

@@ -32,7 +32,7 @@ class AppShape(NamedTuple):
     @property
     def optional_topics(self) -> list[str]:
         """The kinds of topic that it has beyond those of every app."""
-        return [*self.tasks, *([POSITIONS] if any(relay.is_remote for relay in self.relays) else [])]
+        return [*self.tasks, *([POSITIONS] if self.relays else [])]
 
     @property
     def positions_topics(self) -> list[str]:
@@ -56,15 +56,19 @@ def worker_acls(app: str, partitions: int, tasks: Sequence[str] = ()) -> list[Ac
 
 
 def relay_acls(app: str, source: RelaySource) -> list[Acl]:
-    """Returns the ACLs that one relay needs on the app's cluster. On another, it needs only Read on its topic."""
+    """Returns the ACLs on the app's cluster without which a relay does not start. On another, it needs only Read."""
     topics = Topics.of(app)
     name = source.id_in(app)
     if source.is_remote:
-        positions = f"{app}.{POSITIONS}"
-        reading = [Acl(operation, "topic", positions) for operation in ("Read", "Write", "DescribeConfigs")]
+        reading = position_acls(app)
     else:
         reading = [Acl("Read", "topic", source.topic), Acl("Read", "group", name)]
     return [*reading, *_on_topics("Write", topics.ticks, topics.rejects), Acl("Write", "transactional-id", name)]
+
+
+def position_acls(app: str) -> list[Acl]:
+    """Returns a relay's ACLs on the topic of positions."""
+    return [Acl(operation, "topic", f"{app}.{POSITIONS}") for operation in ("Read", "Write", "DescribeConfigs")]
 
 
 def _worker(shape: AppShape) -> list[Acl]:
@@ -83,7 +87,7 @@ def _miner(shape: AppShape) -> list[Acl]:
 
 
 def _relay(shape: AppShape) -> list[Acl]:
-    return [acl for source in shape.relays for acl in relay_acls(shape.app, source)]
+    return [acl for source in shape.relays for acl in relay_acls(shape.app, source) + position_acls(shape.app)]
 
 
 def _feeder(shape: AppShape) -> list[Acl]:
@@ -141,7 +145,7 @@ def role_acls(shape: AppShape, role: str | None) -> list[Acl]:
 
     >>> shape = AppShape("load", partitions=1, relays=[RelaySource("meters")])
     >>> [acl.name for acl in role_acls(shape, "relay") if acl.operation == "Write"]
-    ['load.ticks', 'load.rejects', 'load-ingest-meters']
+    ['load.ticks', 'load.rejects', 'load-ingest-meters', 'load.relays']
     """
     if role:
         return _without_repeats(ROLES[role](shape))

@@ -11,7 +11,7 @@ DEFAULT_PARTITIONS = 4
 MAX_REPLICAS = 3
 
 POSITIONS = "relays"
-"""The kind of topic in which relays keep their positions, if their source is on another cluster."""
+"""The kind of topic in which relays keep their positions."""
 
 UNPARTITIONED = ("libraries", POSITIONS)
 """The kinds of topic that have one partition, to keep them in order."""

@@ -10,7 +10,7 @@ from kafka.errors import AuthorizationError
 from ..schemas.time import MILLISECOND_US, SECOND_US
 from .ingest.positions import CommitMetadata
 from .kafka.admin import Cluster
-from .remote_positions import RemotePosition, read_remote_positions
+from .stored_positions import StoredPosition, read_stored_positions
 
 _SILENCE_LIMIT_US = 30 * SECOND_US  # several of a running relay's commits
 
@@ -31,7 +31,7 @@ class RelayPosition(NamedTuple):
     from_us: int | None
     """The `--from` of its first run."""
     source_broker: str | None = None
-    """Where its source is, if on another cluster. Its lag is then what it last saw itself."""
+    """Where its source is, if no group has its offsets. Any lag is then what it last saw itself."""
 
     def is_alive(self, now_us: int) -> bool | None:
         """Whether it has committed as lately as a running relay would have. None if it does not say."""
@@ -45,22 +45,20 @@ def read_relay_positions(cluster: Cluster) -> list[RelayPosition]:
     for group in cluster.groups(prefix):
         with suppress(AuthorizationError):
             positions += _positions_of(cluster, group, group.removeprefix(prefix))
-    remote = read_remote_positions(cluster)
-    positions = [
-        each for each in positions if each.name not in remote or remote[each.name].time_us < (each.seen_us or 0)
-    ]
-    for name in remote.keys() - {each.name for each in positions}:
-        positions.append(_remote_position(name, remote[name]))
+    stored = read_stored_positions(cluster)
+    positions = [each for each in positions if each.name not in stored or stored[each.name].in_group]
+    for name in stored.keys() - {each.name for each in positions}:
+        positions.append(_from_record(name, stored[name]))
     return sorted(positions)
 
 
-def _remote_position(name: str, stored: RemotePosition) -> RelayPosition:
+def _from_record(name: str, stored: StoredPosition) -> RelayPosition:
     return RelayPosition(
         name=name,
         topic=stored.topic,
         topic_id=stored.topic_id,
         offsets=stored.offsets,
-        lag=stored.lag,
+        lag=None if stored.in_group else stored.lag,  # deleting its group is the way to retire such a relay
         seen_us=stored.time_us,
         silence_limit_us=_SILENCE_LIMIT_US,
         from_us=stored.from_us,

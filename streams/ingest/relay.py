@@ -29,7 +29,7 @@ from .extract import FORWARDED, TicksPartition
 from .formats import KEY
 from .merge import MergedBatch, PartitionBuffer, PartitionMerger
 from .metrics import RelayMetrics
-from .positions import Position, position_store
+from .positions import Position, PositionStore
 from .progress import RelayProgress
 from .source import SourceTopic, Start
 from .translate import NO_TICKS, MessageTranslator, RejectedMessage, RelayedTicks
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 _IDLE_WAIT_MS = 100
 _PARTITION_CHECK_INTERVAL_S = 5
-_RECOMMIT_INTERVAL_S = 10  # so that `status` sees an idle relay is alive, and brokers do not forget its offsets
+_RECOMMIT_INTERVAL_S = 10  # so that `status` sees an idle relay is alive
 _OPEN_TRANSACTION_S = 90  # Kafka aborts what a killed relay left open after a minute, and looks every 10 s
 _REGISTRY_RETRY_INTERVAL_S = 1
 _ACTIVITY = "relaying"  # for the watchdog's message
@@ -102,7 +102,7 @@ class _RelayLoop:
         self._translator = translator
         self._metrics = metrics
         self._topic_info = cluster.ensure_topics()
-        self._positions = position_store(cluster, source)
+        self._positions = PositionStore(cluster, source)
         self._watchdog = Watchdog(stall_timeout_s)
         self._budget = TransactionBudget(stall_timeout_s)
         self._progress = RelayProgress(source.topic, translator)

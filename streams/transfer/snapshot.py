@@ -25,8 +25,8 @@ from ..kafka.consume import ProgressCallback, read_ranges
 from ..kafka.groups import settled_offsets
 from ..registry import LibraryRegistry, read_registry
 from ..relay_positions import read_relay_positions
-from ..remote_positions import read_remote_positions
 from ..state_topic import read_header
+from ..stored_positions import read_stored_positions
 from ..worker.state_format import HEADER_PREFIX, INDEX_PREFIX, PROGRESS_KEY, PartitionProgress, StateHeader, change_key
 from ..worker.store import StateStore
 
@@ -172,8 +172,8 @@ def _ticks_and_relays(cluster: Cluster, partitions: int) -> tuple[list[int], lis
         return cluster.stable_offsets(ticks, partitions), []
 
     local = [relay for relay in relays if not relay.source_broker]
-    remote_topic = f"{kafka.app}.{POSITIONS}"
-    remote_partitions = int(len(local) < len(relays))
+    positions_topic = f"{kafka.app}.{POSITIONS}"
+    positions_partitions = int(len(local) < len(relays))
     with ExitStack() as clients:
         readers = {}
         for relay in local:
@@ -182,17 +182,17 @@ def _ticks_and_relays(cluster: Cluster, partitions: int) -> tuple[list[int], lis
             readers[relay.name] = clients.enter_context(reader)
         for _ in _attempts(f"the relays never pause, or a transaction stays open in {ticks}: stop the relays"):
             offsets = {name: read() for name, read in readers.items()}
-            remote_ends = cluster.stable_offsets(remote_topic, remote_partitions)
+            positions_ends = cluster.stable_offsets(positions_topic, positions_partitions)
             ends = cluster.end_offsets(ticks, partitions)
             if (
                 all(map(ge, cluster.stable_offsets(ticks, partitions), ends))
-                and cluster.end_offsets(remote_topic, remote_partitions) == remote_ends
+                and cluster.end_offsets(positions_topic, positions_partitions) == positions_ends
                 and all(read() == offsets[name] for name, read in readers.items())
             ):
                 break
-    if remote_ends:
-        remote = read_remote_positions(cluster, remote_ends[0])
-        offsets = {name: position.offsets for name, position in remote.items()} | offsets
+    if positions_ends:
+        stored = read_stored_positions(cluster, positions_ends[0])
+        offsets = {name: position.offsets for name, position in stored.items()} | offsets
     return ends, [
         ExportedRelay(
             name=relay.name,

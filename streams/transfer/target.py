@@ -14,7 +14,6 @@ from contextlib import closing, suppress
 from itertools import chain, repeat
 from typing import NamedTuple
 
-import msgspec
 from aiokafka import TopicPartition
 
 from ...models.events import EVERY_SERIES
@@ -25,7 +24,7 @@ from ...schemas.roles import RelaySource
 from ...schemas.settings import Layout
 from ...schemas.time import MINUTE_US, Span, to_us
 from ...schemas.topics import POSITIONS
-from ..ingest.positions import CommitMetadata
+from ..ingest.positions import group_commits
 from ..kafka.admin import Cluster, connect
 from ..kafka.client import event_loop
 from ..kafka.consume import TopicReader, read_ranges
@@ -41,7 +40,7 @@ from ..kafka.produce import (
 )
 from ..registry import LibraryRegistry, read_registry
 from ..relay_positions import read_relay_positions
-from ..remote_positions import POSITIONS_PARTITION, RemotePosition
+from ..stored_positions import POSITIONS_PARTITION, StoredPosition
 from ..worker.state_format import HEADER_PARTITION, HEADER_PREFIX, PartitionProgress, StateHeader, change_key
 from .series_state import CURRENT_HOLES, StatePlacer, StateRow
 from .unread import UnreadTick, route_unread
@@ -157,7 +156,7 @@ class ImportTarget:
         """Lets the workers start. Returns the relays whose positions it has set."""
         self._check_ticks()  # producers may have begun meanwhile
         handovers = [] if "ticks" in self.kept else list(self._handovers())
-        if any(each.is_remote for each in handovers):
+        if handovers:
             with connect(self._kafka, [POSITIONS]) as cluster:
                 cluster.ensure_topics()
         with event_loop(self._kafka) as loop:
@@ -307,22 +306,20 @@ class ImportTarget:
 
     async def _hand_over(self, producer: Producer, handover: RelayHandover) -> None:
         relay = handover.relay
-        seen_us = to_us(self._manifest.time)
-        if handover.is_remote:
-            position = RemotePosition(
-                relay.topic, relay.topic_id, relay.broker, relay.offsets, relay.offsets, seen_us, relay.from_us
-            )
-            topic = f"{self._kafka.app}.{POSITIONS}"
-            await _send(producer, topic, POSITIONS_PARTITION, [position.to_record(relay.name)])
-            return
-        offsets = {
-            TopicPartition(relay.topic, number): (
-                offset,
-                msgspec.json.encode(CommitMetadata(seen_us // 1000, offset, relay.from_us)).decode(),
-            )
-            for number, offset in enumerate(relay.offsets)
-        }
-        await producer.send_offsets_to_transaction(offsets, RelaySource(relay.topic, relay.name).id_in(self._kafka.app))
+        position = StoredPosition(
+            topic=relay.topic,
+            topic_id=relay.topic_id,
+            broker=relay.broker,
+            offsets=relay.offsets,
+            ends=relay.offsets,
+            time_us=to_us(self._manifest.time),
+            from_us=relay.from_us,
+            in_group=not handover.is_remote,
+        )
+        await _send(producer, f"{self._kafka.app}.{POSITIONS}", POSITIONS_PARTITION, [position.to_record(relay.name)])
+        if position.in_group:
+            group = RelaySource(relay.topic, relay.name).id_in(self._kafka.app)
+            await producer.send_offsets_to_transaction(group_commits(position), group)
 
 
 async def _send(producer: Producer, topic: str, partition: int, records: list[ProducerRecord]) -> None:

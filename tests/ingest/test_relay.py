@@ -5,14 +5,16 @@ from contextlib import closing
 from itertools import islice
 from urllib.request import ProxyHandler, build_opener
 
+import pytest
 from ingest.conftest import TIMEOUT_S
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from tercet.streams.broker import free_port
 from tercet.streams.ingest import progress
 from tercet.streams.kafka import fetch
 from tercet.streams.kafka.produce import produce
+from tercet.streams.relay_positions import read_relay_positions
 from tercet.streams.tail import follow
 
 MS = 1705138200000
@@ -88,6 +90,16 @@ def by_series(count, first=0):
     return {f"S{series}": [n for n in range(first, count) if n % 5 == series] for series in range(5)}
 
 
+def group_of(harness):
+    return f"{harness.kafka.app}-ingest-{harness.topic}"
+
+
+def forget_group(harness):
+    """Does what brokers do once a relay has been stopped for `offsets.retention.minutes`."""
+    harness.cluster.admin.delete_groups([group_of(harness)])
+    assert not harness.cluster.group_offsets(group_of(harness), harness.topic, 3)
+
+
 def get(port, path):
     with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as page:
         return page.read().decode()
@@ -137,11 +149,14 @@ def test_an_unkeyed_backlog_arrives_keyed_in_order_and_once(harness):
     assert (reject["tick"], reject["reason"], reject["source"]) == ("{broken", "malformed", f"{harness.topic}/0/129")
 
 
-def test_kill_9_on_either_side_of_a_commit_loses_and_repeats_nothing(harness):
+@pytest.mark.parametrize("is_forgotten", [False, True])
+def test_kill_9_on_either_side_of_a_commit_loses_and_repeats_nothing(harness, is_forgotten):
     for first in range(0, 1200, 100):  # a batch each, so that there are many fetches and transactions
         harness.write([*map(trade, range(first, first + 100)), b"bad %d" % first])
     for moment in ("after", "before"):
         assert harness.start(*FIELDS, program=("-c", KILLED_AT_COMMIT, moment)).wait(TIMEOUT_S) == -9
+        if is_forgotten and moment == "after":
+            forget_group(harness)
     assert "Relayed 0 " not in harness.relay(*FIELDS)
     assert harness.ticks() == by_series(1200)
     settings = {"bootstrap_servers": harness.kafka.broker, "auto_offset_reset": "earliest"}
@@ -149,6 +164,32 @@ def test_kill_9_on_either_side_of_a_commit_loses_and_repeats_nothing(harness):
         assert len(list(islice(uncommitted, 1201))) == 1201  # so some were aborted
     rejects = [reject["tick"] for reject in follow(harness.kafka, "rejects", lambda: True)]
     assert sorted(rejects) == sorted(f"bad {first}" for first in range(0, 1200, 100))
+
+
+def test_a_relay_keeps_its_place_once_kafka_has_forgotten_its_group(harness):
+    harness.write(map(trade, range(10)))
+    harness.relay(*FIELDS)
+    for first, flags in ((10, ()), (20, ("--new",))):
+        forget_group(harness)
+        assert [(relay.topic, relay.lag) for relay in read_relay_positions(harness.cluster)] == [(harness.topic, None)]
+        harness.write(map(trade, range(first, first + 10)))
+        assert "from where it stopped" in harness.relay(*FIELDS, *flags)
+        assert harness.ticks() == by_series(first + 10)
+
+
+def test_offsets_that_are_set_with_kafkas_tools_come_before_the_stored_ones(harness):
+    harness.write(map(trade, range(7)))
+    harness.relay(*FIELDS)
+    forget_group(harness)
+    harness.cluster.admin.alter_group_offsets(group_of(harness), {TopicPartition(harness.topic, 1): OffsetAndMetadata(0)})
+    assert "Relayed 2 ticks" in harness.relay(*FIELDS)
+
+
+def test_a_relay_keeps_its_place_when_source_broker_comes_and_goes(harness):
+    for first, flags in ((0, ()), (10, ("--source-broker", harness.kafka.broker)), (20, ()), (30, ())):
+        harness.write(map(trade, range(first, first + 10)))
+        assert "Relayed 10 ticks" in harness.relay(*FIELDS, *flags)
+    assert harness.ticks() == by_series(40)
 
 
 def test_a_second_relay_fences_the_first_and_stops_on_sigterm(harness):

@@ -107,6 +107,7 @@ def test_a_running_app_carries_on_with_more_partitions_and_a_new_channel(app, ca
     assert "already been imported" in run(capsys, *command)[2]
     assert "already has state" in run(capsys, "import", "out", *app.flags)[2]
 
+    new.cluster.admin.delete_groups([f"{new.kafka.app}-ingest-{source}"])  # as if a week had passed
     assert run(capsys, "ingest", source, "--channels", "heat", "--exit", *new.flags)[0] == 0
     new.send([(name.encode(), {"time": iso(END_OF_DATA_US), "heartbeat": True}) for name in NAMES])
     new.catch_up()
@@ -143,12 +144,15 @@ def test_a_running_app_carries_on_with_more_partitions_and_a_new_channel(app, ca
     unread = [(name.encode(), {"time": 1_700_000_000 + n, "value": n}) for n in range(3) for name in "abcdef"]
     app.send(unread[:6])
     app.send([*unread[6:], (b"*", HOLIDAY), (b"junk", b"{")], crc32_partition)
+    assert run(capsys, "ingest", source, "--exit", *app.flags)[0] == 0  # ends any transaction that the kill left open
+    app.cluster.admin.delete_groups([f"{app.kafka.app}-ingest-{source}"])
     assert "20 unread ticks" in run(capsys, "export", "stopped", *app.flags)[2]
     third = app.enter_context(App(app.kafka.broker, tmp_path, partitions=2))
     produce(third.kafka, third.topics.ticks, [(0, b"a", b"{}")])
     assert "must come before" in run(capsys, "import", "stopped", *third.flags)[2]
     third.recreate(third.topics.ticks)
     assert run(capsys, "import", "stopped", *third.flags)[0] == 0
+    assert "from where it stopped.\nRelayed 0 ticks" in run(capsys, "ingest", source, "--exit", *third.flags)[2]
     carried = list(read_messages(third.kafka, "ticks", lambda: True))
     assert len(carried) == 20
     for name in "abcdef":

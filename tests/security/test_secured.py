@@ -85,7 +85,9 @@ def test_each_client_library_logs_in_by_each_method(tenant, method):
     tenant.provision([topic for topic in plan["topics"] if topic["name"].endswith(("ticks", "rejects"))], plan["acls"])
     write(tenant.broker.address, tenant.source, b'{"time": 60, "value": 7}')
     tenant.log_in(method)
-    tenant.succeed("ingest", tenant.source, "--exit")
+    status, _, err = tenant.run("ingest", tenant.source, "--exit")
+    assert status == 0, err
+    assert "Kafka will forget this relay's position" in err  # as it may not create the topic of positions
     with admin.connect(current_settings()) as cluster:
         assert cluster.group_offsets(f"{tenant.app}-ingest-{tenant.source}", tenant.source, 1) == {0: 1}
     assert tenant.source in asyncio.run(see_as_faust_would())

@@ -1,7 +1,7 @@
-"""The topic `<app>.relays`: how far each relay has got whose source is on another cluster.
+"""The topic `<app>.relays`: how far each relay has got.
 
-Kafka keeps a group's offsets only for topics of its own cluster, and a transaction cannot span two. So such a relay
-writes its offsets as a record, in the transaction that holds its ticks. Kafka Connect's sources do the same (KIP-618).
+Kafka keeps a group's offsets only for topics of its own cluster, and by default only for a week. So a relay writes its
+offsets as a record, in the transaction that holds its ticks. Kafka Connect's sources do the same (KIP-618).
 """
 
 import msgspec
@@ -15,7 +15,7 @@ from .kafka.produce import ProducerRecord
 POSITIONS_PARTITION = 0
 
 
-class RemotePosition(msgspec.Struct, omit_defaults=True):
+class StoredPosition(msgspec.Struct, omit_defaults=True):
     """One relay's place in its source. The record's key is the relay's name."""
 
     topic: str
@@ -30,6 +30,8 @@ class RemotePosition(msgspec.Struct, omit_defaults=True):
     """When this was written. A running relay writes every few seconds."""
     from_us: int | None = None
     """The `--from` of its first run."""
+    in_group: bool = False
+    """The same transaction gave its consumer group these offsets, as the source is on the app's cluster."""
 
     @property
     def lag(self) -> int:
@@ -41,10 +43,10 @@ class RemotePosition(msgspec.Struct, omit_defaults=True):
         return name.encode(), msgspec.json.encode(self), ()
 
 
-def read_remote_positions(
+def read_stored_positions(
     cluster: Cluster, end: int | None = None, only: str | None = None
-) -> dict[str, RemotePosition]:
-    """Returns the position of each such relay by its name, or of `only` one. Blocks.
+) -> dict[str, StoredPosition]:
+    """Returns the position of each relay by its name, or of `only` one. Blocks.
 
     It reads up to the offset `end`, and waits for the transactions before that. By default it stops at the first that
     is open. There are no positions if this login may not see the topic.
@@ -63,7 +65,7 @@ def read_remote_positions(
         name = key.decode(errors="replace")
         if value and only in (None, name):
             try:
-                positions[name] = msgspec.json.decode(value, type=RemotePosition)
+                positions[name] = msgspec.json.decode(value, type=StoredPosition)
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 raise TercetError(f"the record {name!r} of {topic} is not a relay's position") from None
     return positions
