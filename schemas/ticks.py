@@ -182,6 +182,7 @@ class RejectReason(StrEnum):
     MALFORMED = "malformed"
     BAD_TIME = "bad_time"
     BAD_VALUE = "bad_value"
+    NO_VALUE_FIELD = "no_value_field"
     BAD_NAME = "bad_name"
     TOO_LARGE = "too_large"
     UNKEYED = "unkeyed"

@@ -107,6 +107,13 @@ groups:
 
   - name: tercet-relays
     rules:
+      - record: relay:tercet_rows_without_value:increase1h
+        expr: |
+          sum by (job, relay) (
+            increase(tercet_relay_skipped_total{reason="valueless"}[1h])
+            or increase(tercet_relay_covariate_only_ticks_total[1h])
+          )
+
       - alert: TercetRelayDown
         # One that has answered today, under any address, and then one that never has. Only the first has a name.
         expr: |
@@ -161,6 +168,27 @@ groups:
         annotations:
           summary: A relay reads messages, and finds no tick in them.
           runbook: docs/runbook.md#tercetrelayfindsnoticks
+          page: http://127.0.0.1:8050/
+
+      - alert: TercetRelayMissesValues
+        # Any such reject, even before the first scrape. Or else far more rows lack a value than did the day before.
+        expr: |
+          group by (job, relay) (
+            increase(tercet_relay_rejects_total{reason="no_value_field"}[1h]) > 0
+            or
+            tercet_relay_rejects_total{reason="no_value_field"} > 0
+              and on (job, instance) time() - process_start_time_seconds < 3600
+          )
+          or
+          group by (job, relay) (
+            relay:tercet_rows_without_value:increase1h
+              > 10 + 2 * max_over_time(relay:tercet_rows_without_value:increase1h[1d] offset 6h)
+            and relay:tercet_rows_without_value:increase1h offset 1d
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Some of a relay's messages have lost their value, as when a producer renames its field.
+          runbook: docs/runbook.md#tercetrelaymissesvalues
           page: http://127.0.0.1:8050/
 
       - alert: TercetRelayLagging

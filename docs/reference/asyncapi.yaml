@@ -228,6 +228,7 @@ channels:
               - malformed
               - bad_time
               - bad_value
+              - no_value_field
               - bad_name
               - too_large
               - unkeyed
@@ -309,7 +310,7 @@ channels:
       segment.ms: '600000'
   relays:
     address: '{app}.relays'
-    description: How far each relay has got whose source is on another cluster.
+    description: How far each relay has got in its source.
     parameters:
       app:
         default: tercet

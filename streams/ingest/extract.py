@@ -1,5 +1,6 @@
 """Finds the ticks in a message of the source topic, by the paths and filters that the user has given."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -32,6 +33,7 @@ from .formats import (
     is_from_debezium,
     iso_date,
     leaf_paths,
+    leaves,
     parse_header,
     parse_json,
     parse_key,
@@ -49,8 +51,10 @@ _MIN_AMBIGUOUS_TIME = 1000  # no table has its dates in 1970 to 1972
 _MAX_AMBIGUOUS_TIME = DAY_US // SECOND_US
 _UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 _MAX_TIME_EXPONENT = 30
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _MAX_FIELDS_SHOWN = 40
 _MAX_DETAIL_CHARACTERS = 300
+_OUTER_PATHS = ("payload.", "source.", "@")  # those of an envelope or of the record, and not of the row itself
 _FIELDS_ALWAYS_READ = ("series", "known", "issued", "timestamp", *FLATTENING_FIELDS)
 
 
@@ -171,7 +175,11 @@ class TickExtractor:
             if known and "value" not in tick:  # a row of the future is no tick
                 tick = {name: value for name, value in tick.items() if name == "time" or name not in known["known"]}
             if len(tick) == 1 and not known:
-                self._skip(VALUELESS, row)
+                if renamed := self._renamed_value(row, time):
+                    self._last_skipped = row
+                    extracted.append((renamed, tick))
+                else:
+                    self._skip(VALUELESS, row)
                 continue
             if origin and _is_forwarded(row, key, origin):
                 self._skip(FORWARDED, row)
@@ -197,18 +205,16 @@ class TickExtractor:
 
     def fields_seen(self) -> list[str]:
         """Returns the paths in the last row that was skipped, to show a user who has mistyped one."""
-        paths = [path for path in leaf_paths(self._last_skipped) if not path.startswith(("payload.", "source.", "@"))]
+        paths = [path for path in leaf_paths(self._last_skipped) if not path.startswith(_OUTER_PATHS)]
         return paths[:_MAX_FIELDS_SHOWN]
 
     def lacks_value(self, parsed: Any) -> str | None:
         """Returns the value's path if a message has no such field, not even an empty one."""
-        wanted = f"{self._value_path}."
         with suppress(InvalidTick):
             skipped = self.skipped.copy()
             rows = self.rows(parsed)
             self.skipped = skipped
-            paths = [f"{path}." for row in rows[:1] for path in leaf_paths(row)]
-            if self._value_path and rows and not wanted.startswith(("@", *paths)):
+            if rows and self._lacks_value_field(rows[0]):
                 return self._value_path
         return None
 
@@ -245,6 +251,26 @@ class TickExtractor:
             if matches is negated:
                 return False
         return True
+
+    def _lacks_value_field(self, row: Row) -> bool:
+        paths = (f"{path}." for path in leaf_paths(row))
+        return self._value_path is not None and not f"{self._value_path}.".startswith(("@", *paths))
+
+    def _renamed_value(self, row: Row, time: Any) -> InvalidTick | None:
+        """Returns an error if a row is a tick in all but the name of its value. A topic of metrics has many such."""
+        if time is None or MEASUREMENT in row or any(get(row) is None for get in self._series_getters):
+            return None
+        unread = [
+            path
+            for path, value in leaves(row)
+            if _is_number(value) and not path.startswith(_OUTER_PATHS) and path.split(".")[-1] not in self._field_names
+        ]
+        if not (unread or self.decoder.omits_fields) or not self._lacks_value_field(row):
+            return None
+        detail = f"it has no field {self._value_path!r}, which its producer may have renamed"
+        if unread and not self.decoder.omits_fields:
+            detail += f" to {' or '.join(map(repr, unread))}"[:_MAX_DETAIL_CHARACTERS]
+        return InvalidTick(RejectReason.NO_VALUE_FIELD, f"{detail}. If it is no tick, leave it out with --where")
 
     def _known_in(self, row: Row) -> Row | None:
         """Returns the fields `known` and `issued`, if the row has known values at their paths or under `known`."""
@@ -305,6 +331,13 @@ def record_fields(messages: Messages, with_headers: bool) -> list[Row]:
         for record, message in zip(records, messages.in_full(0), strict=True):
             record[HEADER] = {name: parse_header(value) for name, value in message.headers}
     return records
+
+
+def _is_number(value: Any) -> bool:
+    """Whether it is a number, or the text of one."""
+    if type(value) is str:
+        return bool(_NUMBER.fullmatch(value))
+    return type(value) in (int, float)
 
 
 def _time_or_record_time(row: Row) -> Any:

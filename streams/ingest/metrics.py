@@ -12,6 +12,9 @@ from .merge import MergedBatch
 _SKIP_REASONS = {DELETED: "deleted", FILTERED: "filtered", VALUELESS: "valueless", FORWARDED: "forwarded"}
 
 TICKS = Counter("tercet_relay_ticks_total", "Ticks written to the ticks topic.", ["relay"])
+COVARIATE_ONLY = Counter(
+    "tercet_relay_covariate_only_ticks_total", "Those of the ticks that have a covariate and no value.", ["relay"]
+)
 REJECTS = Counter(
     "tercet_relay_rejects_total",
     "Messages sent to the rejects topic. A worker's tercet_rejects_total does not count them.",
@@ -45,10 +48,11 @@ class RelayMetrics:
     def __init__(self, relay: str) -> None:
         self._relay = relay
         self._skipped = dict.fromkeys(_SKIP_REASONS, 0)
+        self._covariate_only = 0
         self.can_fetch = False
         self._is_waiting_for_registry = False
         # Each sample starts at 0, so that a rate sees its first increment.
-        for metric in (TICKS, LOST, LAG, WAITING_FOR_REGISTRY, WAITING_FOR_TICKS):
+        for metric in (TICKS, COVARIATE_ONLY, LOST, LAG, WAITING_FOR_REGISTRY, WAITING_FOR_TICKS):
             metric.labels(relay)
         for counter, reasons in ((REJECTS, list(RejectReason)), (SKIPPED, _SKIP_REASONS.values())):
             for reason in reasons:
@@ -60,9 +64,11 @@ class RelayMetrics:
         """Whether it can read its source, and decode what it reads."""
         return self.can_fetch and not self._is_waiting_for_registry
 
-    def count_commit(self, batch: MergedBatch, skipped: Mapping[str, int]) -> None:
-        """Counts a committed batch. `skipped` has the totals of this run."""
+    def count_commit(self, batch: MergedBatch, skipped: Mapping[str, int], covariate_only: int) -> None:
+        """Counts a committed batch. The other two are the totals of this run."""
         TICKS.labels(self._relay).inc(len(batch.ticks))
+        COVARIATE_ONLY.labels(self._relay).inc(covariate_only - self._covariate_only)
+        self._covariate_only = covariate_only
         for reject in chain.from_iterable(batch.rejects):
             REJECTS.labels(self._relay, reject.reason).inc()
         for reason, total in skipped.items():

@@ -38,10 +38,13 @@ class RelayProgress:
     @property
     def is_waiting_for_ticks(self) -> bool:
         """Whether a new relay has left out every message, or a schema without the value has replaced the ticks."""
-        skipped = self._extractor.skipped
         if not (self.has_committed or self.ticks_found):
-            return bool(self._rejected or skipped.total())
-        return self._translator.has_valueless_schema and skipped[VALUELESS] > self._valueless_at_last_tick
+            return bool(self._rejected or self._extractor.skipped.total())
+        return self._translator.has_valueless_schema and self._valueless > self._valueless_at_last_tick
+
+    @property
+    def _valueless(self) -> int:
+        return self._extractor.skipped[VALUELESS] + self._rejected[RejectReason.NO_VALUE_FIELD]
 
     def warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned_of:
@@ -51,8 +54,6 @@ class RelayProgress:
     def record_fetch(self, partition: int, ticks: int, rejects: list[RejectedMessage], unread: int) -> None:
         """Counts a fetch. Logs progress while there is a backlog, and the first reject of each reason."""
         self.ticks_found += ticks
-        if ticks:
-            self._valueless_at_last_tick = self._extractor.skipped[VALUELESS]
         self._unread[partition] = max(unread, 0)
         now = time.monotonic()
         if not any(self._unread.values()):
@@ -67,6 +68,8 @@ class RelayProgress:
                 is_written = self._writes_rejects and (self.has_committed or self.ticks_found)
                 pointer = " `tercet tail rejects` shows all such messages." if is_written else ""
                 log.warning(f"{source} is rejected as {reject.reason} ({reject.detail}).{pointer}")
+        if ticks:
+            self._valueless_at_last_tick = self._valueless
         if rejects:
             self._last_detail = rejects[-1].detail
 

@@ -295,7 +295,7 @@ class _RelayLoop:
         self._committed = offsets
         self._committed_at = time.monotonic()
         self._progress.ticks_relayed += len(batch.ticks)
-        self._metrics.count_commit(batch, self._translator.extractor.skipped)
+        self._metrics.count_commit(batch, self._translator.extractor.skipped, self._translator.covariate_only_ticks)
         self._update_lag()
 
     async def _send_ticks(self, ticks: RelayedTicks) -> list[asyncio.Future]:

@@ -83,6 +83,8 @@ class MessageTranslator:
         self._has_found_ticks = False
         self.has_valueless_schema = False
         """Whether it has met a registry's schema that lacks the value's field."""
+        self.covariate_only_ticks = 0
+        """How many of its ticks have had a covariate and no value."""
         self.other_format: RecognisedFormat | None = None
         """What the last message that gave no tick looks like, if that is not what was asked for."""
 
@@ -129,6 +131,8 @@ class MessageTranslator:
             keys=np.fromiter(keys, object, len(texts)),
             texts=np.fromiter(texts, object, len(texts)),
         )
+        is_missing = np.isnan(decoded.values)
+        self.covariate_only_ticks += int((is_valid & is_missing[:, 0] & ~is_missing[:, 1:].all(axis=1)).sum())
         self._warn_of_new_schemas()
         if not self._has_found_ticks and is_valid.any():
             self._has_found_ticks = True

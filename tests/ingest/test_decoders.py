@@ -223,6 +223,15 @@ def test_protobuf_types(registry):
     assert ticks(*messages, **settings, time="local", where=["quality=GOOD", "day=2024-01-13"]) == [TICK]
 
 
+def test_protobuf_whose_value_is_renamed_is_rejected_beside_the_older_schemas_ticks(registry):
+    source = 'syntax = "proto3"; message Reading { string series = 1; string time = 2; double value = 3; }'
+    body = proto_class(source, "Reading")(series="a", time=ISO, value=1.5).SerializeToString()
+    old, new = (registry.register("t", each, "PROTOBUF") for each in (source, source.replace("value", "kph")))
+    found, rejects = relayed(new + b"\0" + body, old + b"\0" + body, registry=registry.url)
+    assert found == [TICK]
+    assert [(offset, reason) for offset, reason, _ in rejects] == [(0, "no_value_field")]
+
+
 def test_protobuf_by_confluents_serializer(registry):
     """It registers descriptors, and not source."""
     batch = confluent(registry.url, "t", proto_class(READING_PROTO, "Batch", place=PLACE_PROTO))

@@ -225,3 +225,24 @@ def test_a_bad_message_is_rejected_and_affects_no_other(message, reason):
     good = {"s": "a", "time": MS, "value": 1}
     found, (reject,) = translate(good, message, good, series="s")
     assert (len(found), reject.offset, reject.reason) == (2, 1, reason)
+
+
+@pytest.mark.parametrize(
+    ("message", "is_rejected"),
+    [
+        ({"s": "X", "T": MS, "price": 2}, True),
+        ({"s": "X", "T": MS, "price": "2.5e1"}, True),
+        ({"s": "X", "T": MS, "p2": {"usd": 2}}, True),
+        ({"s": "X", "T": MS, "p": None, "q": 2}, False),
+        ({"s": "X", "T": MS, "e": "heartbeat", "up": True}, False),
+        ({"T": MS, "sequence": 2}, False),
+        ({"s": "X", "sequence": 2}, False),
+    ],
+)
+def test_a_tick_whose_value_has_another_name_is_rejected_and_not_skipped(message, is_rejected):
+    fields = {"time": "T", "value": "p", "series": "s"}
+    good = {"s": "Y", "T": MS, "p": 1}
+    ticks, rejects = translate(message, good, **fields)
+    assert ticks == [("Y", US, 1)]
+    assert [(json.loads(each.message), each.reason) for each in rejects] == [(message, "no_value_field")] * is_rejected
+    assert translate(message, good, **fields, where=["p!=null"]) == (ticks, [])

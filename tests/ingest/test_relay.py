@@ -181,7 +181,9 @@ def test_offsets_that_are_set_with_kafkas_tools_come_before_the_stored_ones(harn
     harness.write(map(trade, range(7)))
     harness.relay(*FIELDS)
     forget_group(harness)
-    harness.cluster.admin.alter_group_offsets(group_of(harness), {TopicPartition(harness.topic, 1): OffsetAndMetadata(0)})
+    harness.cluster.admin.alter_group_offsets(
+        group_of(harness), {TopicPartition(harness.topic, 1): OffsetAndMetadata(0)}
+    )
     assert "Relayed 2 ticks" in harness.relay(*FIELDS)
 
 
@@ -266,3 +268,23 @@ def test_a_topic_that_cannot_be_relayed_is_named(harness):
     for topic, message in (("absent", "no topic 'absent'"), (harness.cluster.topics.ticks, "the app's own")):
         harness.arguments[1] = topic
         assert message in harness.relay(status=1)
+
+
+def test_ticks_whose_value_was_renamed_are_kept_counted_and_recovered(harness):
+    """One of five producers renames its field. The runbook's second relay then brings just its ticks."""
+    messages = [trade(n).replace(b'"p"', b'"price"') if n >= 50 and n % 5 == 0 else trade(n) for n in range(100)]
+    harness.write(messages)
+    port = free_port()
+    assert "may have renamed to 'price'" in harness.relay(*FIELDS, "--metrics-port", str(port))
+    assert scrape(port, harness.topic)["rejects_total", "no_value_field"] == 10
+    rejects = [reject["tick"].encode() for reject in follow(harness.kafka, "rejects", lambda: True)]
+    assert sorted(rejects) == messages[50::5]
+    harness.relay("--time", "T", "--series", "s", "--relay", "price", "--value", "price", "--where", "price!=null")
+    assert harness.ticks() == by_series(100)
+
+
+def test_ticks_that_keep_only_a_covariate_are_counted(harness):
+    harness.write(json.dumps({"s": "S", "T": MS + n, "q": 1, "price" if n else "p": n}).encode() for n in range(4))
+    port = free_port()
+    harness.relay(*FIELDS, "--channels", "q", "--metrics-port", str(port))
+    assert scrape(port, harness.topic)["covariate_only_ticks_total", None] == 3

@@ -75,7 +75,7 @@ def current_settings():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_each_client_library_logs_in_by_each_method(tenant, method):
+def test_each_client_library_logs_in_by_each_method(tenant, method, caplog):
     async def see_as_faust_would():
         login = credentials_to_aiokafka_auth(faust_credentials(current_settings()))
         async with AIOKafkaConsumer(bootstrap_servers=current_settings().broker, **login) as consumer:
@@ -85,9 +85,9 @@ def test_each_client_library_logs_in_by_each_method(tenant, method):
     tenant.provision([topic for topic in plan["topics"] if topic["name"].endswith(("ticks", "rejects"))], plan["acls"])
     write(tenant.broker.address, tenant.source, b'{"time": 60, "value": 7}')
     tenant.log_in(method)
-    status, _, err = tenant.run("ingest", tenant.source, "--exit")
-    assert status == 0, err
-    assert "Kafka will forget this relay's position" in err  # as it may not create the topic of positions
+    tenant.succeed("ingest", tenant.source, "--exit")
+    may_create_topics = f"{tenant.app}.relays" in tenant.admin.list_topics()
+    assert ("Kafka will forget this relay's position" in caplog.text) != may_create_topics
     with admin.connect(current_settings()) as cluster:
         assert cluster.group_offsets(f"{tenant.app}-ingest-{tenant.source}", tenant.source, 1) == {0: 1}
     assert tenant.source in asyncio.run(see_as_faust_would())
@@ -360,7 +360,7 @@ def test_create_makes_what_the_plan_says(tenant):
     with pytest.raises(NotAllowed, match="InvalidPartitions"):
         create_topic(tenant.admin, tenant.app, 0, 1, {})
     for _ in range(2):
-        tenant.succeed("topics", "create")
+        tenant.succeed("topics", "create", "--ingest", tenant.source)
     tenant.succeed("topics", "check")
     planned = {topic["name"]: topic["partitions"] for topic in tenant.plan()["topics"]}
     assert {t["name"]: len(t["partitions"]) for t in tenant.admin.describe_topics(list(planned))} == planned

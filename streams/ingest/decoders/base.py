@@ -33,6 +33,8 @@ class MessageDecoder:
     """Whether a row with no time takes its record's timestamp."""
     keys_name_series = False
     """Whether a message's key names its series, if no flag does."""
+    omits_fields = False
+    """Whether `narrow` may hide the new name of a field that a producer has renamed."""
 
     def parse(self, message: bytes) -> Any:
         """Returns what JSON can hold, with times in ISO 8601, or None for a tombstone. It does no I/O.

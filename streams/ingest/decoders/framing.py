@@ -137,6 +137,8 @@ def _as_row(parsed: Any) -> Any:
 class RegistryDecoder(MessageDecoder):
     """Decodes each message that has a schema's id by that schema, and leaves the others to `unframed`."""
 
+    omits_fields = True
+
     def __init__(self, registry: SchemaRegistry, unframed: MessageDecoder) -> None:
         self._registry = registry
         self._unframed = unframed
