@@ -189,8 +189,9 @@ def setting_row(name):
 def metrics_page():
     """Returns the page of the worker's and the relay's metrics."""
     page = f"# Metrics\n\n{NOTICE} A worker or a relay serves its own at `/metrics` on its `--metrics-port`.\n"
+    kinds = (MetricWrapperBase, metrics.BatchHistogram)
     for title, module, others in (("Workers", metrics, metrics.TASK_COUNTERS), ("Relays", relay_metrics, [])):
-        instruments = [metric for metric in vars(module).values() if isinstance(metric, MetricWrapperBase)]
+        instruments = [metric for metric in vars(module).values() if isinstance(metric, kinds)]
         rows = map(metric_row, dict.fromkeys([*instruments, *others]))
         page += f"\n## {title}\n\n" + table(["metric", "type", "labels", "meaning"], rows)
     return page
@@ -199,7 +200,7 @@ def metrics_page():
 def metric_row(metric):
     [family] = metric.collect()
     labels = []
-    for label in metric._labelnames:  # a label that has no values yet is in no sample
+    for label in getattr(metric, "_labelnames", ()):  # a label that has no values yet is in no sample
         values = ", ".join(dict.fromkeys(f"`{sample.labels[label]}`" for sample in family.samples))
         labels.append(f"`{label}`" + (f": {values}" if values else ""))
     return (

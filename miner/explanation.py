@@ -67,12 +67,13 @@ def _find_decision(
     writers = [(library, HeaderWriter(layout, library.question, library.id)) for library in libraries]
     batches = [np.column_stack([each.series, each.time_us]) for each in history.closes(layout, windows=False)]
     for batch in reversed(batches):
-        for number, time_us in batch.tolist():
-            series = names[number]
-            matching = [library for library, writer in writers if writer.id_of(app, series, time_us) == decision_id]
-            if matching:
-                by_glob = {library.policy.serves: library for library in matching}
-                return by_glob[most_specific(list(by_glob), series)], series, time_us
+        series = [names[number] for number in batch[:, 0].tolist()]
+        times_us = batch[:, 1].tolist()
+        ids = [(library, writer.ids(app, series, times_us)) for library, writer in writers]
+        if matching := [(library, own.index(decision_id)) for library, own in ids if decision_id in own]:
+            _, row = matching[0]
+            by_glob = {library.policy.serves: library for library, _ in matching}
+            return by_glob[most_specific(list(by_glob), series[row])], series[row], times_us[row]
     raise TercetError(
         f"no decision has the id {decision_id!r}. An id depends on the --app ({app}), the series' name, the question "
         "and the time"

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..models.bars.windows import EVERY_CLOSE, WindowBatch
+from ..models.decisions.following import SeriesRows
 from ..models.decisions.monitor import OutcomeTracker
 from ..models.decisions.outcomes import Closes
 from ..models.decisions.policy import Decisions
@@ -306,17 +307,14 @@ class _TracingTask(Task):
 
         decided = self._task.predict(windows, series, batch.events, batch.known, predict_all=True)
         if self._tracker is not None:
-            decided = self._task.recalibrate(windows, series.tolist(), decided, self._tracker)
-        reasons = decided.reasons.tolist()
-        if self._tracker is not None:
-            calls = self._task.open_calls(windows, series.tolist(), decided, ids={})
-            calls = {index: call for index, call in calls.items() if rows[index] >= 0}
-            self._tracker.update(windows, series.tolist(), self._step, reasons, calls, self._task.name)
+            series_rows = SeriesRows.of(series.tolist())
+            decided = self._task.recalibrate(windows, series_rows, decided, self._tracker)
+            calls = self._task.open_calls(windows, series_rows, decided)
+            calls = calls[rows[calls.row] >= 0]
+            self._tracker.update(windows, series_rows, self._step, decided.reasons, calls, self._task.name)
 
         is_asked_for = rows[decided.predicted] >= 0
         kept = decided.predicted[is_asked_for]
-        trace = DecisionTrace(
-            np.array(reasons)[kept], decided.prediction[is_asked_for], decided.decisions[is_asked_for]
-        )
+        trace = DecisionTrace(decided.reasons[kept], decided.prediction[is_asked_for], decided.decisions[is_asked_for])
         self.traced.append((rows[kept], trace))
         return TaskOutput()

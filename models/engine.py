@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
@@ -190,7 +190,12 @@ class Engine:
         """Leaves out the closes that have had their records. The tasks learn, silently, from those that were early."""
         early: dict[str, int] = {}
         repeated = []
-        for row, (name, time_us) in enumerate(zip(self._names_of(windows), windows.time_us.tolist(), strict=True)):
+        names = self._names_of(windows)
+        times_us = windows.time_us.tolist()
+        doubtful = self.state.may_have_published(set(names), min(times_us))
+        for row in compress(range(len(names)), map(doubtful.__contains__, names)):
+            name = names[row]
+            time_us = times_us[row]
             if name in self.state.early_closes and name not in early:
                 self._settle_early_close(name, time_us)
                 if self.state.early_close_us(name) == time_us:

@@ -7,7 +7,8 @@ from typing import Any, Self, cast
 import msgspec
 
 from ..schemas.tasks import DECISIONS, STANDALONE_TASKS, TASKS
-from .decisions.monitor import MonitorState, OpenCall, OutcomeTracker
+from .decisions.following import OpenCall
+from .decisions.monitor import MonitorState, OutcomeTracker
 from .events import EVERY_SERIES, EventLog
 from .known.log import KnownLog
 from .task import KeyedState
@@ -97,6 +98,12 @@ class EngineState:
         """Whether this was the series' latest final close. Only a rewind brings it again."""
         monitor = self.outcome_tracker.states.get(series)
         return monitor is not None and monitor.time_us == time_us and monitor.age > 0
+
+    def may_have_published(self, series: set[str], from_us: int) -> set[str]:
+        """Those of the series that have an early close, or a final one at this time or later."""
+        monitors = self.outcome_tracker.states
+        early = self.early_closes.states
+        return {name for name in series if name in early or (name in monitors and monitors[name].time_us >= from_us)}
 
     def early_close_us(self, series: str) -> int | None:
         """The time of the series' early close, if its bar is not yet final."""

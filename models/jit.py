@@ -218,5 +218,8 @@ compiled = compiled_with()
 kernel = compiled_with(_nrt=False)
 """For a kernel that allocates nothing. Counting references to its arrays would cost more than its work."""
 
+vectorised = compiled_with(_nrt=False, error_model="numpy")
+"""The same, but with no check for division by zero, which would keep a loop that divides from using SIMD."""
+
 inlined = compiled_with(_nrt=False, forceinline=True)
-"""The same, for a step that runs on every tick: numba passes each array to a call as a dozen words."""
+"""A `kernel` for a step that runs on every tick: numba passes each array to a call as a dozen words."""

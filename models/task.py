@@ -3,11 +3,15 @@
 `schemas/tasks.py` has the table of tasks.
 """
 
+import gc
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, SupportsBytes, TypeVar
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol, SupportsBytes, TypeVar
 
+import msgspec
 import numpy as np
 
 from ..schemas.library.base import TaskModel
@@ -19,6 +23,10 @@ from .known.log import KnownLog
 from .parallel import Communicator
 
 SeriesState = TypeVar("SeriesState", bound=SupportsBytes)
+RecordKind = Literal["records", "outcomes"]
+
+encode_json = msgspec.json.Encoder().encode
+_decode_json = msgspec.json.Decoder().decode
 
 
 class KeyedState:
@@ -87,6 +95,13 @@ class TaskInput:
         return self.windows.lookbacks
 
 
+class JsonRecords(NamedTuple):
+    """Encoded records, and the series of each."""
+
+    series: list[str]
+    texts: list[bytes]
+
+
 @dataclass
 class TaskOutput:
     """What a task makes of one batch."""
@@ -103,6 +118,47 @@ class TaskOutput:
     """Amounts for the counters of the task's row in the table."""
     measures_by_question: dict[str, Mapping[str, float]] = field(default_factory=dict)
     """The same for decisions, whose counters have the question as a label."""
+
+    def as_json(self, kind: RecordKind) -> JsonRecords:
+        """Returns the records or the outcomes, encoded."""
+        records = getattr(self, kind)
+        return JsonRecords([record["series"] for record in records], list(map(encode_json, records)))
+
+
+class JsonOutput(TaskOutput):
+    """The output of a task that writes JSON itself. A worker sends that as it is, so it is decoded only on demand."""
+
+    def __init__(self, records: JsonRecords, outcomes: JsonRecords) -> None:
+        super().__init__()
+        del self.records, self.outcomes
+        self._json = {"records": records, "outcomes": outcomes}
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        return self._decode("records")
+
+    @cached_property
+    def outcomes(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        return self._decode("outcomes")
+
+    def as_json(self, kind: RecordKind) -> JsonRecords:
+        return super().as_json(kind) if kind in vars(self) else self._json[kind]  # decoded ones may have been changed
+
+    def _decode(self, kind: RecordKind) -> list[dict[str, Any]]:
+        with garbage_collection_paused():
+            return list(map(_decode_json, self._json[kind].texts))
+
+
+@contextmanager
+def garbage_collection_paused() -> Iterator[None]:
+    """Records are many small containers with no cycles. Searching them for some took a fifth of a replay's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Task(Protocol):

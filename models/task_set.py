@@ -1,9 +1,7 @@
 """The tasks of one library, and the routing of series among the libraries of several globs and questions."""
 
-import gc
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
@@ -23,24 +21,12 @@ from .bars.windows import WindowBatch, WindowStore
 from .decisions.questions import QuestionSet, SearchMaker
 from .decisions.task import DecisionTask, SharedSearch
 from .engine_state import EngineState
-from .task import Task, TaskInput, TaskOutput, adjacent_slices
+from .task import Task, TaskInput, TaskOutput, adjacent_slices, garbage_collection_paused
 
 Outputs = dict[str, TaskOutput]
 """What the tasks make of one batch, by task."""
 
 _MOST_ROUTES = 1 << 18
-
-
-@contextmanager
-def _garbage_collection_paused() -> Iterator[None]:
-    """Records are many small containers with no cycles. Searching them for some took a fifth of a replay's time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class TaskSet:
@@ -102,7 +88,7 @@ class TaskSet:
     def decisions(self) -> QuestionSet:
         return cast(QuestionSet, self.tasks[DECISIONS])
 
-    @_garbage_collection_paused()
+    @garbage_collection_paused()
     def step(self, windows: WindowBatch, series: list[str], state: EngineState, app: str, abstentions: bool) -> Outputs:
         """Runs each task on these closes, whose series are named row by row."""
         outputs = {}

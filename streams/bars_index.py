@@ -6,6 +6,7 @@ entry does not grow with the series' age.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import pairwise
 from math import isnan, nan
 from operator import attrgetter
 from typing import NamedTuple
@@ -14,10 +15,13 @@ import msgspec
 import numpy as np
 
 from ..models.bars import FOREVER, NEVER
-from ..models.bars.tables import COUNT
+from ..models.bars.tables import COUNT, FIRST_COVARIATE, SeriesArrays
+from ..models.jit import kernel
 from ..schemas.settings import Layout
-from .bars_topic import BarArchive, RecordHead, cached_to_us, decode_records
-from .kafka.batches import OFFSET, Messages
+from .bars_topic import BarArchive, cached_to_us, decode_bars
+from .decode.bar_scanner import BACKFILLED, CORRECTED, UNREAD
+from .decode.decoder import distinct_names
+from .kafka.batches import KEY_END, KEY_START, OFFSET, Messages
 
 _MAX_EXTENTS = 24
 _MIN_EXTENT_OFFSETS = 1 << 15
@@ -25,6 +29,11 @@ _EXTENT_OFFSETS_PER_SERIES = 32
 _MAX_NEW_EXTENT_BARS = 1024  # a backfill or an import writes a series' bars one after another
 _MAX_SKIPPED_OFFSETS = 1 << 13  # one fetch brings about as many, so a shorter gap is not worth a new one
 _MAX_KEYS_TO_SEARCH = 8  # with more, searching a fetch's bytes for each costs about as much as going through it
+
+_FOREIGN = -1
+_KINDS = 2  # bars and inputs
+_COLUMNS = 5
+_FIRST_OFFSET, _END_OFFSET, _FIRST_US, _LAST_US, _COUNT = range(_COLUMNS)  # the integers of an `Extent`
 
 
 class Extent(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -74,7 +83,7 @@ class IndexBuilder:
     def __init__(self, layout: Layout, is_own: Callable[[bytes], bool], is_all_backfilled: bool = False) -> None:
         """Only keys that are `is_own` count. With `is_all_backfilled`, records need no mark of a backfill."""
         self.added: dict[bytes, SeriesIndex] = {}
-        """The new extents of each series."""
+        """The new extents of each series, but for its newest."""
         self.backfilled: set[bytes] = set()
         """The series that a backfill has written bars for."""
         self.corrected: set[bytes] = set()
@@ -84,33 +93,23 @@ class IndexBuilder:
         self._covariates = [channel.name for channel in layout.channels]
         self._is_own = is_own
         self._is_all_backfilled = is_all_backfilled
-        self._foreign: set[bytes] = set()
         self._deleted: set[bytes] = set()
+        self._rows: dict[bytes, int] = {}
+        """Each key's row of `_open`, or _FOREIGN."""
+        self._keys: list[bytes] = []
+        self._open = SeriesArrays(np.zeros((_KINDS, _COLUMNS)), np.full((_KINDS, len(self._covariates)), nan))
+        """Each series' newest extent of bars and of inputs, which are not in `added`. One that ends at 0 is none."""
 
     def add(self, messages: Messages) -> None:
         """Takes the partition's next records. Raises TercetError if one is not of a kind that we know."""
-        items = list(messages.items())
-        heads = decode_records((value for _, value in items), RecordHead)
         max_offsets = extent_offsets(len(self.added))
-        inputs: list[tuple[bytes, bytes]] = []
-        for offset, (key, value) in zip(messages.spans[:, OFFSET].tolist(), items, strict=True):
-            if not value:
-                self._delete(key)
-                inputs.append((key, value))
-                continue
-            head = next(heads)
-            index = self.added.get(key) or self._start(key)
-            if index is None:
-                continue
-            self._extend(index.bars if head.end else index.inputs, offset, head, max_offsets)
-            if head.backfilled or self._is_all_backfilled:
-                if head.end:
-                    self.backfilled.add(key)
-                else:
-                    inputs.append((key, value))
-                if head.corrected:
-                    self.corrected.add(key)
-        self.inputs.add_items(inputs)
+        borders = np.flatnonzero(np.diff(messages.has_value, prepend=-1, append=-1)).tolist()
+        for first, stop in pairwise(borders):
+            run = Messages(messages.data, messages.spans[first:stop])
+            if run.has_value[0]:
+                self._add_records(run, max_offsets)
+            else:
+                self._add_tombstones(list(run.items()))
 
     def changed_keys(self) -> set[bytes]:
         """Returns the series whose entries differ from the stored ones."""
@@ -121,42 +120,106 @@ class IndexBuilder:
         if key in self._deleted:
             stored = SeriesIndex()
         added = self.added.get(key) or SeriesIndex()
-        return SeriesIndex(
-            _merged(stored.bars + added.bars), _merged(stored.inputs + added.inputs), stored.reset_offset
-        )
+        bars = stored.bars + added.bars
+        inputs = stored.inputs + added.inputs
+        if key in self.added:
+            row = self._rows[key]
+            newest = zip((bars, inputs), self._open.integers[row].tolist(), self._open.reals[row].tolist(), strict=True)
+            for extents, integers, covariates in newest:
+                if integers[_END_OFFSET]:
+                    extents.append(Extent(*integers, covariates))  # type: ignore[call-arg]
+        return SeriesIndex(_merged(bars), _merged(inputs), stored.reset_offset)
 
-    def _start(self, key: bytes) -> SeriesIndex | None:
-        if key in self._foreign or not self._is_own(key):
-            self._foreign.add(key)
-            return None
-        return self.added.setdefault(key, SeriesIndex())
+    def _add_records(self, messages: Messages, max_offsets: int) -> None:
+        _, bars, flags, unusual = decode_bars(messages, self._covariates)
+        is_input = bars.series == UNREAD
+        for row in np.flatnonzero(is_input).tolist():
+            bars.start_us[row] = cached_to_us(unusual[row].time)
+        keys, _, owners = distinct_names(messages.data, messages.spans[:, [KEY_START, KEY_END]].copy())
+        rows = np.array([self._rows[key] if key in self.added else self._start(key) for key in keys])[owners]
 
-    def _delete(self, key: bytes) -> None:
-        self._deleted.add(key)
-        self.added.pop(key, None)
-        self.backfilled.discard(key)
-
-    def _extend(self, extents: list[Extent], offset: int, head: RecordHead, max_offsets: int) -> None:
-        """Only bars begin a new extent by going back in time. Known values do that with each forecast."""
-        time_us = cached_to_us(head.time)
-        last = extents[-1] if extents else None
-        is_full = not last or offset - last.first_offset >= max_offsets or last.count >= _MAX_NEW_EXTENT_BARS
-        if is_full or (head.end and time_us < extents[-1].last_us):
+        # 1. Extend the series' newest extents, and put away those that have ended.
+        records = _Records(rows, is_input, messages.spans[:, OFFSET].copy(), bars.start_us, bars.values)
+        ended = _Ended(np.zeros((len(rows), _COLUMNS), np.int64), np.empty((len(rows), len(self._covariates))))
+        _extend(records, max_offsets, self._open.integers, self._open.reals, ended)
+        for record in np.flatnonzero(ended.integers[:, _END_OFFSET]).tolist():
+            index = self.added[self._keys[rows[record]]]
+            extents = index.inputs if is_input[record] else index.bars
+            extents.append(Extent(*ended.integers[record].tolist(), ended.covariates[record].tolist()))  # type: ignore[call-arg]
             if len(extents) >= 2 * _MAX_EXTENTS:
                 extents[:] = _merged(extents)
-            extents.append(Extent(offset, offset, time_us, NEVER, 0, [nan] * len(self._covariates)))
-        extent = extents[-1]
-        extent.end_offset = offset + 1
-        if head.count and time_us != extent.last_us:  # an amended bar is written again
-            extent.count += 1
-        if time_us < extent.first_us:
-            extent.first_us = time_us
-        elif time_us > extent.last_us:
-            extent.last_us = time_us
-        if head.channels:
-            for column, name in enumerate(self._covariates):
-                if (value := head.channels.get(name)) is not None:
-                    extent.covariates[column] = value
+
+        # 2. Note what backfills have written.
+        is_backfilled = (flags[:, BACKFILLED] | self._is_all_backfilled) & (rows != _FOREIGN)
+        if is_backfilled.any():
+            self.backfilled.update(keys[owner] for owner in np.unique(owners[is_backfilled & ~is_input]))
+            self.corrected.update(keys[owner] for owner in np.unique(owners[is_backfilled & flags[:, CORRECTED]]))
+            self.inputs.add_messages(messages.take(is_backfilled & is_input))
+
+    def _start(self, key: bytes) -> int:
+        if key not in self._rows:
+            self._rows[key] = len(self._keys) if self._is_own(key) else _FOREIGN
+            self._keys += [key] * (self._rows[key] != _FOREIGN)
+        if (row := self._rows[key]) != _FOREIGN:
+            self._open.reset(row)
+            self.added[key] = SeriesIndex()
+        return row
+
+    def _add_tombstones(self, items: list[tuple[bytes, bytes]]) -> None:
+        for key, _ in items:
+            self._deleted.add(key)
+            self.added.pop(key, None)
+            self.backfilled.discard(key)
+        self.inputs.add_items(items)
+
+
+class _Records(NamedTuple):
+    """Consecutive records, as the index sees them."""
+
+    rows: np.ndarray
+    """Each one's series, or _FOREIGN."""
+    is_input: np.ndarray
+    offsets: np.ndarray
+    times_us: np.ndarray
+    values: np.ndarray
+    """Those of `Bars`. An input has none."""
+
+
+class _Ended(NamedTuple):
+    """For each record that begins an extent, the one before it."""
+
+    integers: np.ndarray
+    covariates: np.ndarray
+
+
+@kernel
+def _extend(records: _Records, max_offsets: int, integers: np.ndarray, reals: np.ndarray, ended: _Ended) -> None:
+    """Only bars begin a new extent by going back in time. Known values do that with each forecast."""
+    for record, row in enumerate(records.rows):
+        if row == _FOREIGN:
+            continue
+        is_bar = not records.is_input[record]
+        offset = records.offsets[record]
+        time_us = records.times_us[record]
+        extent = integers[row, 0 if is_bar else 1]
+        covariates = reals[row, 0 if is_bar else 1]
+        is_full = offset - extent[_FIRST_OFFSET] >= max_offsets or extent[_COUNT] >= _MAX_NEW_EXTENT_BARS
+        if is_full or not extent[_END_OFFSET] or (is_bar and time_us < extent[_LAST_US]):
+            for column, value in enumerate((offset, offset, time_us, NEVER, 0)):
+                ended.integers[record, column] = extent[column]
+                extent[column] = value
+            for column in range(len(covariates)):
+                ended.covariates[record, column] = covariates[column]
+                covariates[column] = nan
+        if is_bar:
+            values = records.values[record]
+            extent[_COUNT] += values[COUNT] != 0 and time_us != extent[_LAST_US]  # an amended bar is written again
+            for column in range(len(covariates)):
+                if not isnan(values[FIRST_COVARIATE + column]):
+                    covariates[column] = values[FIRST_COVARIATE + column]
+        extent[_END_OFFSET] = offset + 1
+        extent[_FIRST_US] = min(extent[_FIRST_US], time_us)
+        extent[_LAST_US] = max(extent[_LAST_US], time_us)
 
 
 def _merged(extents: list[Extent]) -> list[Extent]:

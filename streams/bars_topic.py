@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import compress, islice, repeat
 from operator import attrgetter
-from typing import Annotated, NamedTuple, Self, TypeVar
+from typing import Annotated, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -18,12 +18,13 @@ from ..models.bars import FOREVER, NEVER, Bars
 from ..models.bars.tables import COUNT, FIRST_COVARIATE, MEAN
 from ..models.events import EVERY_SERIES
 from ..models.known.log import ALWAYS
+from ..models.times import iso_times
 from ..schemas.errors import TercetError
 from ..schemas.records import BARS_VERSION
 from ..schemas.settings import Kafka, Layout
 from ..schemas.time import iso, to_us
 from .decode import with_keys
-from .decode.bar_scanner import UNREAD, scan_bars
+from .decode.bar_scanner import BACKFILLED, CORRECTED, UNREAD, scan_bars
 from .kafka.admin import connect
 from .kafka.batches import Messages
 from .kafka.consume import ProgressCallback, TopicReader, read_ranges
@@ -59,8 +60,8 @@ class _OutgoingBar(msgspec.Struct, gc=False, omit_defaults=True):
     retracted: bool = False
 
 
-class RecordHead(msgspec.Struct, gc=False, kw_only=True):
-    """What the index needs of a record. It is a bar if it has `end`."""
+class _IncomingRecord(msgspec.Struct, gc=False, kw_only=True):
+    """A record that is read back: a bar, which has `end`, an `event`, or `known` values."""
 
     version: Annotated[int, msgspec.Meta(le=BARS_VERSION)]
     time: _AwareTime
@@ -69,11 +70,6 @@ class RecordHead(msgspec.Struct, gc=False, kw_only=True):
     channels: dict[str, float | None] | None = None
     backfilled: bool = False
     corrected: bool = False
-
-
-class _IncomingRecord(RecordHead, kw_only=True):
-    """A record that is read back: a bar, an `event`, or `known` values."""
-
     series: str
     event: str | None = None
     mean: float | None = None
@@ -85,9 +81,6 @@ class _IncomingRecord(RecordHead, kw_only=True):
     known: dict[str, float | None] | None = None
     issued: _AwareTime | None = None
     received: _AwareTime | None = None
-
-
-_Head = TypeVar("_Head", bound=RecordHead)
 
 
 # Writing
@@ -138,18 +131,6 @@ def mark_backfilled(record: bytes, is_correction: bool = False) -> bytes:
     b'{"version":1,"backfilled":true}'
     """
     return record[:-1] + (b',"backfilled":true,"corrected":true}' if is_correction else b',"backfilled":true}')
-
-
-def iso_times(times_us: np.ndarray) -> list[str]:
-    """Formats a whole array of times as `iso` formats one.
-
-    >>> iso_times(np.array([0, 1_500_000]))
-    ['1970-01-01T00:00:00Z', '1970-01-01T00:00:01.500000Z']
-    """
-    distinct_us, indexes = np.unique(times_us, return_inverse=True)  # many series share a time
-    texts = np.datetime_as_string(distinct_us.astype("datetime64[us]"), timezone="UTC").tolist()
-    texts = [text.replace(".000000", "") for text in texts]
-    return list(map(texts.__getitem__, indexes.tolist()))
 
 
 def _to_structs(bars: Bars, names: list[str], layout: Layout) -> list[_OutgoingBar]:
@@ -298,7 +279,7 @@ class BarArchive:
         self._is_compact = False
 
     def _add_records(self, messages: Messages) -> None:
-        names, bars, unusual = decode_bars(messages, self._covariates)
+        names, bars, _, unusual = decode_bars(messages, self._covariates)
         for record in unusual.values():
             if record.event:
                 self.events.add((record.series, record.event, to_us(record.time)))
@@ -421,16 +402,20 @@ class DecodedRecords(NamedTuple):
     names: list[str]
     bars: Bars
     """A row for each record. Its series indexes `names`, or is UNREAD if it is no bar."""
+    flags: np.ndarray
+    """Whether each record is BACKFILLED, and whether it is CORRECTED, in those columns."""
     unusual: dict[int, _IncomingRecord]
     """By row, those that the scanner left. They include all inputs, and all bars that have a `last_tick`."""
 
 
 def decode_bars(messages: Messages, covariates: list[str]) -> DecodedRecords:
     """Decodes messages, none of which is a tombstone. Raises TercetError as `decode_records` does."""
-    names, bars = scan_bars(messages, covariates)
+    names, bars, flags = scan_bars(messages, covariates)
     unread = np.flatnonzero(bars.series == UNREAD)
-    records = decode_records(messages.take(unread).values(), _IncomingRecord)
+    records = decode_records(messages.take(unread).values())
     unusual = dict(zip(unread.tolist(), records, strict=True))
+    flags[unread, BACKFILLED] = [record.backfilled for record in unusual.values()]
+    flags[unread, CORRECTED] = [record.corrected for record in unusual.values()]
     if rows := [row for row, record in unusual.items() if record.end]:
         own = [unusual[row] for row in rows]
         indexes = {name: index for index, name in enumerate(names)}
@@ -441,13 +426,13 @@ def decode_bars(messages: Messages, covariates: list[str]) -> DecodedRecords:
         for column, name in enumerate(covariates, FIRST_COVARIATE):
             bars.values[rows, column] = np.array([(bar.channels or {}).get(name) for bar in own], float)
         names = list(indexes)
-    return DecodedRecords(names, bars, unusual)
+    return DecodedRecords(names, bars, flags, unusual)
 
 
-def decode_records(values: Iterable[bytes], kind: type[_Head]) -> Iterator[_Head]:
+def decode_records(values: Iterable[bytes]) -> Iterator[_IncomingRecord]:
     """Yields each value but the tombstones. Raises TercetError if one is not of a kind and a version that we know."""
     try:
-        yield from map(msgspec.json.Decoder(kind).decode, filter(None, values))
+        yield from map(msgspec.json.Decoder(_IncomingRecord).decode, filter(None, values))
     except msgspec.DecodeError as error:
         raise TercetError(f"the bars topic holds a record that this Tercet did not write: {error}") from None
 

@@ -16,11 +16,11 @@ from msgspec.json import encode
 from ..models.bars import FOREVER, Ticks
 from ..models.events import EVERY_SERIES
 from ..models.known.log import KnownLog
+from ..models.times import iso_times
 from ..schemas.errors import TercetError, list_names
 from ..schemas.settings import Feed, Kafka
 from ..schemas.ticks import MAX_KNOWN_VALUES, MAX_NAME_BYTES
 from ..schemas.time import DAY_US, END_OF_DATA_US, SECOND_US, iso
-from .bars_topic import iso_times
 from .kafka.admin import connect
 from .kafka.produce import ProducerRecord, home_partition, topic_writer
 from .known_messages import KnownMessage, schedule_messages

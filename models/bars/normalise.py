@@ -1,12 +1,14 @@
 """Normalises windows, so that what is compared is their shape and not the series' level or scale."""
 
 from dataclasses import dataclass
+from math import isnan, sqrt
 from typing import Self
 
 import numpy as np
 
 from ...schemas.library.base import FIXED_POINT
 from ...schemas.settings import Layout
+from ..jit import inlined, vectorised
 from .rings import B_RING
 from .tables import ArrayTable
 from .windows import WindowBatch, b_scale, finest_scale
@@ -34,18 +36,13 @@ class NormalisedWindows(ArrayTable):
     @classmethod
     def of(cls, batch: WindowBatch, layout: Layout) -> Self:
         """Normalises each row of a batch on its own values."""
-        points = _pad_start(batch.points.transpose(0, 1, 3, 2))
-        closes = _pad_start(batch.closes)
-        latest = points[:, finest_scale(layout), :, -1].copy()
-        latest[:, 0] = batch.reference
-        points = np.nan_to_num(points - latest[:, None, :, None], copy=False)
-        closes = closes - latest[:, :1, None]
-        steps = np.diff(points[:, b_scale(layout)])
-        steps[:, 0] = np.diff(closes[:, B_RING])
-        # The other terms serve a series whose closes stand still, and one that is constant but for rounding.
-        unit = root_mean_square(steps) + 0.05 * points.std(axis=3).max(axis=1)
-        unit = np.maximum(unit, np.maximum(1e-11 * np.abs(np.nan_to_num(latest)), 1e-150))
-        return cls(points / unit[:, None, :, None], closes / unit[:, :1, None], latest, unit)
+        rows, scales, points, channels = batch.points.shape
+        windows = cls(
+            np.empty((rows, scales, channels, points)), np.empty(batch.closes.shape), *np.empty((2, rows, channels))
+        )
+        raw = map(np.ascontiguousarray, (batch.points, batch.closes, batch.reference))
+        _normalise(*raw, finest_scale(layout), b_scale(layout), *vars(windows).values())
+        return windows
 
     def layer(self, layout: Layout, name: str) -> np.ndarray:
         """Returns one layer as (rows, columns, points): a column for each channel of each scale, the target first."""
@@ -60,12 +57,12 @@ def standardised(columns: np.ndarray) -> np.ndarray:
     >>> standardised(np.array([[[10.0, 30.0, 10.0, 30.0]]])).ravel().tolist()
     [-1.0, 1.0, -1.0, 1.0]
     """
-    return _for_dtw((columns - columns.mean(axis=2, keepdims=True)) / amplitude(columns)[:, :, None])
+    return _for_dtw(columns, centred=True)
 
 
 def anchored(columns: np.ndarray) -> np.ndarray:
     """Like `standardised`, but keeps 0 at the latest value, so that a window also shows where that value stands."""
-    return _for_dtw(columns / np.maximum(root_mean_square(columns), _MIN_AMPLITUDE)[:, :, None])
+    return _for_dtw(columns, centred=False)
 
 
 def amplitude(columns: np.ndarray) -> np.ndarray:
@@ -73,15 +70,11 @@ def amplitude(columns: np.ndarray) -> np.ndarray:
     return np.maximum(columns.std(axis=2), _MIN_AMPLITUDE)
 
 
-def root_mean_square(values: np.ndarray) -> np.ndarray:
-    """Returns the root mean square along the last axis."""
-    return np.sqrt(np.square(values).mean(axis=-1))
-
-
 def quantise(values: np.ndarray) -> np.ndarray:
     """Rounds to the library's fixed point. That drops the last bits, in which a rescaled series or a CPU may differ."""
-    rounded = np.rint(np.clip(values, -_MAX_QUANTISED, _MAX_QUANTISED) * FIXED_POINT) / FIXED_POINT
-    return rounded.astype(np.float32) + 0  # the addition turns -0.0 into 0.0
+    rounded = np.empty(values.shape, np.float32)
+    _quantise(np.ascontiguousarray(values, float).ravel(), rounded.ravel())
+    return rounded
 
 
 def band_radius(length: int) -> int:
@@ -89,20 +82,121 @@ def band_radius(length: int) -> int:
     return max(1, round(length / 10))
 
 
-def _column_weights(columns: int) -> np.ndarray:
-    """Weights under which all the other columns together count as much as the target."""
-    return np.r_[1, np.full(columns - 1, max(columns - 1, 1) ** -0.5)]
+@inlined
+def extremes_of(values: np.ndarray) -> tuple[float, float]:
+    """With an array's own `min` and `max`, loading a kernel from the cache would import numba's compiler."""
+    low = high = values[0]
+    for value in values:
+        low = min(low, value)
+        high = max(high, value)
+    return low, high
 
 
-def _for_dtw(columns: np.ndarray) -> np.ndarray:
-    weighted = columns * _column_weights(columns.shape[1])[:, None]
-    return np.ascontiguousarray(quantise(weighted).transpose(0, 2, 1))
+@inlined
+def mean_of(values: np.ndarray) -> float:
+    total = 0.0
+    for value in values:
+        total += value
+    return total / len(values)
 
 
-def _pad_start(windows: np.ndarray) -> np.ndarray:
-    """Replaces the NaN before each window's oldest point by that point."""
-    missing = np.isnan(windows)
-    if not missing.any():
-        return np.ascontiguousarray(windows)
-    oldest = np.take_along_axis(windows, missing.argmin(axis=-1)[..., None], axis=-1)
-    return np.ascontiguousarray(np.where(missing, oldest, windows))
+@inlined
+def deviation_from(centre: float, values: np.ndarray) -> float:
+    """Returns the root mean square of the values' differences from a centre."""
+    total = 0.0
+    for value in values:
+        total += (value - centre) * (value - centre)
+    return sqrt(total / len(values))
+
+
+@inlined
+def typical_step(values: np.ndarray) -> float:
+    """Returns the root mean square of the steps between neighbouring values."""
+    total = 0.0
+    for index in range(len(values) - 1):
+        step = values[index + 1] - values[index]
+        total += step * step
+    return sqrt(total / (len(values) - 1))
+
+
+@vectorised
+def _normalise(
+    raw_points: np.ndarray,
+    raw_closes: np.ndarray,
+    references: np.ndarray,
+    finest: int,
+    b: int,
+    all_points: np.ndarray,
+    all_closes: np.ndarray,
+    latests: np.ndarray,
+    units: np.ndarray,
+) -> None:
+    rows, scales, channels, length = all_points.shape
+    for row in range(rows):
+        closes = all_closes[row]
+        for ring in range(len(closes)):
+            _measure_from(references[row], raw_closes[row, ring], closes[ring])
+        for channel in range(channels):
+            latest = raw_points[row, finest, length - 1, channel] if channel else references[row]
+            widest = 0.0
+            for scale in range(scales):
+                points = all_points[row, scale, channel]
+                _measure_from(latest, raw_points[row, scale, :, channel], points)
+                widest = max(widest, deviation_from(mean_of(points), points))
+            # The other terms serve a series whose closes stand still, and one that is constant but for rounding.
+            unit = typical_step(all_points[row, b, channel] if channel else closes[B_RING]) + 0.05 * widest
+            unit = max(unit, 1e-150, 0.0 if isnan(latest) else 1e-11 * abs(latest))
+            for scale in range(scales):
+                for index in range(length):
+                    all_points[row, scale, channel, index] /= unit
+            latests[row, channel] = latest
+            units[row, channel] = unit
+        unit = units[row, 0]
+        for ring in range(len(closes)):
+            for index in range(length):
+                closes[ring, index] /= unit
+
+
+@inlined
+def _measure_from(latest: float, window: np.ndarray, moves: np.ndarray) -> None:
+    """Fills in `moves`. NaN counts as the window's oldest point and, if it has none, as `latest`."""
+    oldest = 0.0
+    for value in window:
+        if not isnan(value - latest):
+            oldest = value - latest
+            break
+    for index in range(len(window)):
+        move = window[index] - latest
+        moves[index] = oldest if isnan(move) else move
+
+
+def _for_dtw(columns: np.ndarray, centred: bool) -> np.ndarray:
+    count, width, length = columns.shape
+    windows = np.empty((count, length, width), np.float32)
+    # All the other columns together count as much as the target.
+    _scale(np.ascontiguousarray(columns, float), centred, max(width - 1, 1) ** -0.5, windows)
+    return windows
+
+
+@vectorised
+def _scale(columns: np.ndarray, centred: bool, other_weight: float, windows: np.ndarray) -> None:
+    for row in range(len(columns)):
+        for column in range(columns.shape[1]):
+            values = columns[row, column]
+            centre = mean_of(values) if centred else 0.0
+            size = max(deviation_from(centre, values), _MIN_AMPLITUDE)
+            weight = other_weight if column else 1.0
+            for index in range(len(values)):
+                windows[row, index, column] = _quantised((values[index] - centre) / size * weight)
+
+
+@vectorised
+def _quantise(values: np.ndarray, rounded: np.ndarray) -> None:
+    for index in range(len(values)):
+        rounded[index] = _quantised(values[index])
+
+
+@inlined
+def _quantised(value: float) -> float:
+    clipped = _MAX_QUANTISED if value > _MAX_QUANTISED else -_MAX_QUANTISED if value < -_MAX_QUANTISED else value
+    return np.rint(clipped * FIXED_POINT) * (1 / FIXED_POINT) + 0.0  # the addition turns -0.0 into 0.0

@@ -1,7 +1,9 @@
 """Columnar containers for the ticks, bars and state of many series, in a form that kernels can loop over."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from math import prod
 from typing import Any, Self
 
@@ -132,6 +134,19 @@ class SeriesArrays:
     def load(self, row: int, saved: bytes) -> None:
         """Restores one series. Raises ValueError if the bytes were saved under another layout."""
         fill_from(saved, self.integers[row], self.reals[row])
+
+
+def factorise(names: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """Returns the distinct names in the order of their first use, and each name's index among them.
+
+    >>> factorise(["south", "north", "south"])
+    (['south', 'north'], array([0, 1, 0]))
+    """
+    if names and names[0] == names[-1] and names.count(names[0]) == len(names):  # the usual case for questions
+        return [names[0]], np.zeros(len(names), np.int64)
+    numbers = defaultdict[str, int](count().__next__)
+    indexes = np.fromiter(map(numbers.__getitem__, names), np.int64, len(names))
+    return list(numbers), indexes
 
 
 def as_words(*arrays: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@
    `known_features` and `network`, and combines them by `stacking` or by the `unanimous` rule.
 3. `recalibration` corrects the probabilities by the series' own outcomes.
 4. `policy` turns the probabilities into a call or an abstention, and `records` writes that down.
-5. `monitor` follows each call to its outcome, and withholds a series' calls once they stop coming true.
+5. `following` takes each call to its outcome. `monitor` scores it, and withholds a series' calls while the test in
+   `drift` finds that they have stopped coming true.
 
 `fit.py` learns the model from examples, which `outcomes` labels and `joint` shares among questions. `fallbacks` has
 the weights for a missing known input.

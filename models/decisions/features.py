@@ -5,6 +5,7 @@ Stored models are applied to these columns, so their order and arithmetic are pa
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from math import isnan, log, tanh
 
 import numpy as np
 
@@ -12,18 +13,23 @@ from ...schemas.library import Context
 from ...schemas.settings import Layout, Question
 from ...schemas.time import DAY_US, WEEK_US, YEAR_US
 from ..bars.grid import clock_zone, local_us, make_grid
-from ..bars.normalise import NormalisedWindows, quantise, root_mean_square
+from ..bars.normalise import NormalisedWindows, deviation_from, extremes_of, mean_of, quantise, typical_step
 from ..bars.rings import B_RING, C_RING
 from ..bars.tables import HIGH, LOW, ArrayTable
 from ..bars.windows import WindowBatch, b_scale
 from ..events import EventLog
+from ..jit import vectorised
 from ..known.log import KnownLog
 from .known_features import KnownFeatures
 from .levels import levels_of
 from .outcomes import boundary_moves
 
 _SEASONS_BACK = 7
+_SEASON_MEASURES = 4
 _RECENT_POINTS = 16
+_RECENT_C_MOVES = 12
+_LEVELS = 6
+_VOLATILITIES = 4
 _COVARIATE_POINTS = 6
 _GAP_LAGS = np.array([1, 3, 7])  # in B bars
 _THURSDAY = 3  # the weekday of the epoch
@@ -103,19 +109,14 @@ class FeatureExtractor:
 
     def _join_columns(self, by_kind: dict[str, list[np.ndarray]]) -> np.ndarray:
         columns = [column for kind, group in by_kind.items() if kind not in self._without for column in group]
-        return np.ascontiguousarray(quantise(np.column_stack(columns)))
+        return quantise(np.column_stack(columns))
 
     def _seasons(self, batch: WindowBatch, windows: NormalisedWindows) -> np.ndarray:
         """How the series moved into and out of this time of earlier days, or weeks, or years."""
         values = (batch.lagged - windows.latest[:, :1]) / windows.unit[:, :1]
-        before = values[:, 0::3]
-        then = values[:, 1::3]
-        after = values[:, 2::3]
-        moves_in = then - before
-        moves_out = after - then
-        measures = np.stack([moves_out, np.tanh(10 * moves_out), moves_in, then], axis=1)
-        means = np.nansum(measures, axis=2) / np.maximum((~np.isnan(measures)).sum(axis=2), 1)
-        return np.arcsinh(np.nan_to_num(np.column_stack([moves_out, moves_in[:, [0, -1]], then[:, [0, -1]], means])))
+        columns = np.empty((len(values), values.shape[1] // 3 + 2 * _SEASON_MEASURES))
+        _describe_seasons(np.ascontiguousarray(values), columns)
+        return np.arcsinh(columns, out=columns)
 
     def _gaps(self, batch: WindowBatch) -> np.ndarray:
         """How much longer than usual the latest bars took, since bars without ticks are skipped."""
@@ -174,18 +175,87 @@ def recent_features(batch: WindowBatch, windows: NormalisedWindows, layout: Layo
 
     They are the same for every question.
     """
-    target = windows.points[:, :, 0]
-    b = b_scale(layout)
-    a_and_b = target[:, [0, b]]
-    moves = np.diff(windows.closes)
-    b_moves = moves[:, B_RING]
-    c_moves = moves[:, C_RING]
-    points = [target[:, scale, 0 if scale == b else -_RECENT_POINTS :] for scale in range(target.shape[1])]
-    levels = np.column_stack([*points, a_and_b.min(axis=2), a_and_b.max(axis=2), a_and_b.mean(axis=2)]) / 2
+    rows, scales, _, length = windows.points.shape
+    points = length + (scales - 1) * min(length, _RECENT_POINTS)
+    moves = length - 1 + min(length - 1, _RECENT_C_MOVES)
     extremes = (batch.bar[:, [HIGH, LOW]] - windows.latest[:, :1]) / windows.unit[:, :1]
-    volatility = [a_and_b[:, 0].std(axis=1), root_mean_square(c_moves), root_mean_square(moves[:, :, -4:])]
-    moves_and_levels = np.arcsinh(np.column_stack([levels, b_moves, 2 * c_moves[:, -12:], extremes]))
-    return np.hstack([moves_and_levels, np.log(np.column_stack(volatility) + 0.05)])
+    columns = np.empty((rows, points + _LEVELS + moves + extremes.shape[1] + _VOLATILITIES))
+    arrays = map(np.ascontiguousarray, (windows.points, windows.closes, extremes))
+    _describe_recent(*arrays, b_scale(layout), columns)
+    np.arcsinh(columns[:, :-_VOLATILITIES], out=columns[:, :-_VOLATILITIES])  # numpy's uses SIMD, and numba's does not
+    return columns
+
+
+@vectorised
+def _describe_recent(
+    points: np.ndarray, all_closes: np.ndarray, extremes: np.ndarray, b: int, all_columns: np.ndarray
+) -> None:
+    rows, scales, _, length = points.shape
+    for row in range(rows):
+        columns = all_columns[row]
+        at = 0
+        for scale in range(scales):
+            recent = points[row, scale, 0, 0 if scale == b else max(length - _RECENT_POINTS, 0) :]
+            own = columns[at:]
+            for index in range(len(recent)):
+                own[index] = recent[index] / 2
+            at += len(recent)
+        for place, scale in enumerate((0, b)):
+            low, high = extremes_of(points[row, scale, 0])
+            columns[at + place] = low / 2
+            columns[at + 2 + place] = high / 2
+            columns[at + 4 + place] = mean_of(points[row, scale, 0]) / 2
+        at += _LEVELS
+
+        b_closes = all_closes[row, B_RING]
+        c_closes = all_closes[row, C_RING]
+        for closes, factor in ((b_closes, 1), (c_closes[-1 - _RECENT_C_MOVES :], 2)):
+            own = columns[at:]
+            for index in range(len(closes) - 1):
+                own[index] = factor * (closes[index + 1] - closes[index])
+            at += len(closes) - 1
+        columns[at] = extremes[row, 0]
+        columns[at + 1] = extremes[row, 1]
+
+        a_window = points[row, 0, 0]
+        volatilities = (
+            deviation_from(mean_of(a_window), a_window),
+            typical_step(c_closes),
+            typical_step(b_closes[-5:]),
+            typical_step(c_closes[-5:]),
+        )
+        for index, volatility in enumerate(volatilities):
+            columns[at + 2 + index] = log(volatility + 0.05)
+
+
+@vectorised
+def _describe_seasons(lagged: np.ndarray, all_columns: np.ndarray) -> None:
+    """Fills in each season's move out; the move in and the value then, of the first and the last; and four means.
+
+    Those are of the moves out, their signs, the moves in and the values then. What is unknown counts as 0.
+    """
+    seasons = lagged.shape[1] // 3
+    for row in range(len(lagged)):
+        before = lagged[row, 0::3]
+        then = lagged[row, 1::3]
+        after = lagged[row, 2::3]
+        columns = all_columns[row]
+        for season in range(seasons):
+            columns[season] = after[season] - then[season]
+        for place, season in enumerate((0, seasons - 1)):
+            columns[seasons + place] = then[season] - before[season]
+            columns[seasons + 2 + place] = then[season]
+        for measure in range(_SEASON_MEASURES):
+            total = 0.0
+            known = 0
+            for season in range(seasons):
+                value = (columns[season], columns[season], then[season] - before[season], then[season])[measure]
+                if not isnan(value):
+                    total += tanh(10 * value) if measure == 1 else value
+                    known += 1
+            columns[seasons + _SEASON_MEASURES + measure] = total / max(known, 1)
+        for index in range(len(columns)):
+            columns[index] = 0.0 if isnan(columns[index]) else columns[index]
 
 
 def _fourier_terms(times_us: np.ndarray, periods_us: Sequence[float]) -> np.ndarray:

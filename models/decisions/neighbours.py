@@ -14,7 +14,7 @@ from ..bars.normalise import anchored, band_radius
 from ..bars.tables import ArrayTable
 from ..dtw import Candidates
 from ..dtw.nearest import nearest
-from ..jit import compiled
+from ..jit import compiled, inlined
 from ..parallel import ParallelMap
 
 _A, _B, _C, _ALL_LAYERS, _WITH_CONTEXT = range(len(VIEWS))
@@ -22,6 +22,7 @@ _LAYERS = 3
 _LAYER_WEIGHTS = (0.3, 1.0, 1.0)  # A moves too slowly to say as much about the next few B bars
 _EPISODES_SHOWN = 3
 _MAX_DEPTH_FACTOR = 2
+_EXACT_SUMS = 2.0**40  # multiples of its inverse add up to the same in any order
 _DISTANCES_PER_PASS = 1 << 15  # in each view, so that all five stay in the CPU's cache
 
 # What validation chooses among, and on how many examples.
@@ -64,7 +65,8 @@ class _Voters(NamedTuple):
         contexts[:, members] = episodes.contexts.T
         one_hot = np.eye(episodes.surprises.shape[1], dtype=np.float32)[episodes.outcomes]
         neighbours = np.minimum(episodes.neighbours, len(members))
-        return cls(members, own_numbers, contexts, np.hstack([one_hot, episodes.surprises]), neighbours)
+        surprises = np.rint(episodes.surprises * _EXACT_SUMS) / _EXACT_SUMS
+        return cls(members, own_numbers, contexts, np.hstack([one_hot, surprises]), neighbours)
 
 
 class DtwNeighbours:
@@ -85,6 +87,10 @@ class DtwNeighbours:
         # How many of the pool are ranked in each shared view: enough that each question seldom finds too few.
         depths = [_ranking_depth(each.neighbours, len(each.members) / self._size) for each in self._voters]
         self._depths = np.max(depths, axis=0).clip(_EPISODES_SHOWN).clip(max=self._size)
+        # The order of the nearest matters only if some of those ranked must be left out.
+        self._needs_order = any(
+            len(each.members) < self._size or (each.neighbours != self._depths).any() for each in self._voters
+        )
 
     def vote(
         self, layers: Sequence[np.ndarray], contexts: Sequence[np.ndarray], excluded: np.ndarray | None = None
@@ -116,11 +122,12 @@ class DtwNeighbours:
                     distances[:_LAYERS, row, start:stop] = np.inf
             _combine_layers(distances, self._weights, size)
             for view in range(_WITH_CONTEXT):
-                ranked[view, :size, : depths[view]] = nearest(distances[view, :size], depths[view])
+                ranked[view, :size, : depths[view]] = nearest(distances[view, :size], depths[view], self._needs_order)
             # 2. Each question's view with its own context, and its votes.
             for voters, own_contexts, own_means, own_closest in questions:
                 _add_context(distances, own_contexts[rows], voters.contexts)
-                found = nearest(distances[_WITH_CONTEXT, :size], max(voters.neighbours[_WITH_CONTEXT], _EPISODES_SHOWN))
+                wanted = max(voters.neighbours[_WITH_CONTEXT], _EPISODES_SHOWN)
+                found = nearest(distances[_WITH_CONTEXT, :size], wanted, self._needs_order)
                 depths[_WITH_CONTEXT] = found.shape[1]
                 ranked[_WITH_CONTEXT, :size, : found.shape[1]] = found
                 episodes = (voters.members, voters.own_numbers, voters.labels, voters.neighbours)
@@ -217,27 +224,35 @@ def _average_labels(
     `ranked` has the nearest `depths` of the pool. If too few of those are the question's, all of its own are searched.
     """
     chosen = np.empty(max(max(neighbours), _EPISODES_SHOWN), np.int64)  # `.max()` would load numba's compiler
+    places = np.empty(len(chosen), np.int64)
     for row in range(len(means)):
         for view in range(len(neighbours)):
             wanted = max(neighbours[view], closest.shape[1])
             found = 0
             for rank in range(depths[view]):
-                episode = own_numbers[ranked[view, row, rank]]
+                episode = own_numbers[np.uintp(ranked[view, row, rank])]
                 if episode >= 0 and found < wanted:
-                    chosen[found] = episode
+                    chosen[np.uintp(found)] = episode
                     found += 1
             if found < wanted:
                 _nearest_members(distances[view, row], members, chosen[:wanted])
-            for column in range(labels.shape[1]):
-                total = 0.0
+            outcomes = labels.shape[1] // 2
+            for outcome in range(outcomes):
+                share = surprise = 0.0
                 for rank in range(neighbours[view]):
-                    total += labels[chosen[rank], column]
-                means[row, view, column] = total / neighbours[view]
-        for rank in range(closest.shape[1]):  # `chosen` is now of the last view
-            closest[row, rank] = chosen[rank]
+                    label = labels[np.uintp(chosen[rank])]
+                    share += label[np.uintp(outcome)]
+                    surprise += label[np.uintp(outcomes + outcome)]
+                means[row, view, outcome] = share / neighbours[view]
+                means[row, view, outcomes + outcome] = surprise / neighbours[view]
+        for rank in range(wanted):  # `chosen` is now of the last view
+            places[rank] = members[np.uintp(chosen[rank])]
+        _nearest_members(distances[_WITH_CONTEXT, row], places[:wanted], closest[row])
+        for rank in range(closest.shape[1]):
+            closest[row, rank] = chosen[closest[row, rank]]
 
 
-@compiled
+@inlined
 def _nearest_members(distances: np.ndarray, members: np.ndarray, chosen: np.ndarray) -> None:
     """Fills `chosen` with the numbers of the nearest members, by insertion. Ties go to the first."""
     last = len(chosen) - 1

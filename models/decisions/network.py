@@ -17,12 +17,13 @@ from numba import types
 from numba.core import cgutils
 
 from ..backpropagation import layer_views
-from ..dtw.simd import address, broadcast, intrinsic
-from ..jit import kernel
+from ..dtw.simd import address, broadcast, has_avx512, intrinsic
+from ..jit import inlined, kernel
 from ..parallel import Communicator
 from ..validation import PurgedFolds
 from .training import layer_shapes, train
 
+_ROWS_TOGETHER = 4
 _SPARSITIES = (0.02, 0.06, 0.15, 0.3)
 _FEW_EXAMPLES = 8000  # below this, one fold is too noisy to choose the sparsity by, and two are cheap
 
@@ -58,47 +59,77 @@ def _dense(inputs: np.ndarray, weights: np.ndarray, relu: bool, outputs: np.ndar
     for member in range(members):
         matrix = address(weights, member * (input_count + 1) * units)
         source = min(member, sources - 1)  # the first layer's inputs are shared
-        for row in range(rows):
-            values = address(inputs, (row * sources + source) * input_count)
-            _dense_row(values, input_count, matrix, relu, address(outputs, (row * members + member) * units), width)
+        for first in range(0, rows, _ROWS_TOGETHER):
+            # Beyond the last row, that row is done again.
+            own = (first, min(first + 1, rows - 1), min(first + 2, rows - 1), min(first + 3, rows - 1))
+            values = _addresses(inputs, own, sources, source)
+            _dense_rows(values, input_count, matrix, relu, _addresses(outputs, own, members, member), width)
+
+
+@inlined
+def _addresses(array: np.ndarray, rows: tuple[int, int, int, int], members: int, member: int) -> tuple[int, ...]:
+    """Where each of these rows of (rows, members, units) begins, for one member."""
+    units = array.shape[2]
+    return (
+        address(array, (rows[0] * members + member) * units),
+        address(array, (rows[1] * members + member) * units),
+        address(array, (rows[2] * members + member) * units),
+        address(array, (rows[3] * members + member) * units),
+    )
 
 
 @intrinsic
-def _dense_row(typing_context: Any, values: Any, count: Any, matrix: Any, relu: Any, out: Any, width: Any) -> Any:
-    """Multiplies `count` values by a matrix whose last row is the bias. The three arrays are given by their addresses.
+def _dense_rows(typing_context: Any, rows: Any, count: Any, matrix: Any, relu: Any, outs: Any, width: Any) -> Any:
+    """Multiplies several rows of `count` values by a matrix whose last row is the bias. Arrays are given by address.
 
-    Each unit's sum stays in a SIMD lane, which is three times as fast as what numba makes of the loops. The terms are
-    added in one order on every processor, however many rows come together.
+    Each unit's sum stays in a SIMD lane, and the rows share each load of the weights. The terms are added in one order
+    on every processor, however many rows come together.
     """
-    units = ir.VectorType(ir.FloatType(), len(width))
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        values, count, matrix, relu, out, _ = arguments
-        values = builder.inttoptr(values, ir.FloatType().as_pointer())
-        matrix = builder.inttoptr(matrix, ir.FloatType().as_pointer())
+        rows, count, matrix, relu, outs, _ = arguments
+        floats = ir.FloatType().as_pointer()
+        rows, outs = (
+            [builder.inttoptr(each, floats) for each in cgutils.unpack_tuple(builder, addresses)]
+            for addresses in (rows, outs)
+        )
+        matrix = builder.inttoptr(matrix, floats)
         index = cgutils.intp_t
 
-        def weights_of(row: ir.Value) -> ir.Value:
-            first = builder.gep(matrix, [builder.mul(row, index(len(width)))])
-            return builder.load(builder.bitcast(first, units.as_pointer()), align=4)
+        def emit_units(first: int, lanes: int) -> None:
+            units = ir.VectorType(ir.FloatType(), lanes)
 
-        def term(row: ir.Value) -> ir.Value:
-            value = builder.load(builder.gep(values, [row]))
-            return builder.fmul(broadcast(builder, value, len(width)), weights_of(row))
+            def at_first(array: ir.Value, offset: ir.Value) -> ir.Value:
+                return builder.bitcast(builder.gep(array, [builder.add(offset, index(first))]), units.as_pointer())
 
-        sums = cgutils.alloca_once_value(builder, weights_of(count))
-        in_fours = builder.and_(count, index(-4))
-        with cgutils.for_range_slice(builder, index(0), in_fours, index(4)) as (row, _):
-            first, second, third, fourth = (term(builder.add(row, index(offset))) for offset in range(4))
-            terms = builder.fadd(builder.fadd(first, second), builder.fadd(third, fourth))
-            builder.store(builder.fadd(builder.load(sums), terms), sums)
-        with cgutils.for_range(builder, count, start=in_fours) as loop:
-            builder.store(builder.fadd(builder.load(sums), term(loop.index)), sums)
-        result = builder.load(sums)
-        rectified = builder.select(builder.fcmp_ordered("<", result, units(None)), units(None), result)
-        builder.store(builder.select(relu, rectified, result), builder.inttoptr(out, units.as_pointer()), align=4)
+            def weights_of(column: ir.Value) -> ir.Value:
+                return builder.load(at_first(matrix, builder.mul(column, index(len(width)))), align=4)
 
-    return types.void(values, count, matrix, relu, out, width), emit
+            def add_terms(columns: list[ir.Value]) -> None:
+                weights = list(map(weights_of, columns))
+                for row, total in zip(rows, sums, strict=True):
+                    values = (broadcast(builder, builder.load(builder.gep(row, [each])), lanes) for each in columns)
+                    terms = list(map(builder.fmul, values, weights))
+                    while terms[1:]:
+                        terms = list(map(builder.fadd, terms[::2], terms[1::2]))
+                    builder.store(builder.fadd(builder.load(total), terms[0]), total)
+
+            sums = [cgutils.alloca_once_value(builder, weights_of(count)) for _ in rows]
+            in_fours = builder.and_(count, index(-4))
+            with cgutils.for_range_slice(builder, index(0), in_fours, index(4)) as (column, _):
+                add_terms([builder.add(column, index(offset)) for offset in range(4)])
+            with cgutils.for_range(builder, count, start=in_fours) as loop:
+                add_terms([loop.index])
+            for total, out in zip(sums, outs, strict=True):
+                result = builder.load(total)
+                rectified = builder.select(builder.fcmp_ordered("<", result, units(None)), units(None), result)
+                builder.store(builder.select(relu, rectified, result), at_first(out, index(0)), align=4)
+
+        most_lanes = 32 if has_avx512(context) else 16  # so that the sums and the weights stay in registers
+        for first in range(0, len(width), most_lanes):
+            emit_units(first, min(most_lanes, len(width) - first))
+
+    return types.void(rows, count, matrix, relu, outs, width), emit
 
 
 class FittedNetworks(NamedTuple):

@@ -1,6 +1,6 @@
 """Labels B closes with what followed them, in the terms of a question.
 
-This is the offline form, over a whole history. `monitor.py` applies the same rules to live calls, a bar at a time.
+This is the offline form, over a whole history. `following.py` applies the same rules to live calls, a bar at a time.
 """
 
 from dataclasses import dataclass

@@ -10,12 +10,13 @@ import numpy as np
 
 from ...schemas.library import Patterns
 from ...schemas.settings import Layout, Mining
-from ..bars.normalise import band_radius, quantise, standardised
+from ..bars.normalise import band_radius, extremes_of, quantise, standardised
 from ..bars.tables import ArrayTable
 from ..dtw import Candidates
 from ..dtw.kmeans import cluster
 from ..dtw.nearest import nearest
 from ..dtw.simd import LANES
+from ..jit import kernel
 from ..parallel import ParallelMap, map_chunks
 
 NO_MATCH = -1
@@ -66,14 +67,30 @@ class PatternMatcher:
         """
         windows = standardised(columns[:, :, -self.length :])
         votes = self._patterns.residual_patterns[nearest(self._residual.distances(windows), RESIDUAL_NEIGHBOURS)]
-        support = (votes[:, :, None] == votes[:, None, :]).sum(axis=2)
-        rows = np.arange(len(votes))
-        winners = votes[rows, support.argmax(axis=1)]  # a tie goes to the nearest
-        distances = self._shapes.distances(windows)
-        min_distances = distances.min(axis=1)
-        is_inside = min_distances <= self._patterns.radius
-        squared = np.where(is_inside, distances[rows, winners], min_distances)
-        return np.where(is_inside, winners, NO_MATCH), np.sqrt(squared)
+        winners = np.empty(len(votes), np.int64)
+        squared = np.empty(len(votes), np.float32)
+        radius = np.float32(self._patterns.radius)
+        _count_votes(votes.astype(np.int64), self._shapes.distances(windows), radius, winners, squared)
+        return winners, np.sqrt(squared)
+
+
+@kernel
+def _count_votes(
+    votes: np.ndarray, distances: np.ndarray, radius: float, winners: np.ndarray, winning_distances: np.ndarray
+) -> None:
+    """`votes` is (rows, neighbours), and a tie goes to the nearest. `distances` is (rows, patterns)."""
+    for row in range(len(votes)):
+        winner = NO_MATCH
+        most_support = 0
+        for vote in votes[row]:
+            support = 0
+            for other in votes[row]:
+                support += other == vote
+            winner = vote if support > most_support else winner
+            most_support = max(support, most_support)
+        least, _ = extremes_of(distances[row])
+        winners[row] = winner if least <= radius else NO_MATCH
+        winning_distances[row] = distances[row, winner] if least <= radius else least
 
 
 @dataclass(frozen=True)

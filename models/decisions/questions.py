@@ -11,9 +11,10 @@ from ...schemas.settings import Layout
 from ...schemas.settings.mining import question_order
 from ..bars.windows import NO_LAGS
 from ..task import Task, TaskInput, TaskOutput, adjacent_slices
+from .following import SeriesRows
 from .monitor import OutcomeTracker
 from .predictor import share_a_search
-from .task import Answers, BatchDecisions, DecisionTask, SharedSearch, join_answers
+from .task import Answers, BatchDecisions, DecisionTask, SharedSearch, join_answers, outcomes_of
 
 Item = TypeVar("Item")
 SearchMaker = Callable[[tuple[DecisionTask, ...]], SharedSearch]
@@ -44,10 +45,12 @@ class QuestionSet(Task):
             results = search.predict(windows, series, batch.events, batch.known, batch.abstentions)
             decided.update(zip((task.name for task in search.tasks), results, strict=True))
 
-        answers = {name: task.answer(batch, state, decided.get(name)) for name, task in self.tasks.items()}
-        for name, outcomes in state.update_retired(batch.windows, batch.series, self._step, self.tasks).items():
-            if outcomes:
-                answers[name] = Answers({}, outcomes, Counter())
+        rows = SeriesRows.of(batch.series)
+        answers = {name: task.answer(batch, rows, state, decided.get(name)) for name, task in self.tasks.items()}
+        for name, followed in state.update_retired(batch.windows, rows, self._step, self.tasks).items():
+            outcomes, measures = outcomes_of(followed, series, self._step)
+            if measures:
+                answers[name] = Answers([], outcomes, Counter(), measures)
         return join_answers({name: answers[name] for name in sorted(answers, key=question_order)})
 
     def warm_up(self, batch: TaskInput) -> None:

@@ -5,14 +5,18 @@ probability of one outcome, the likeliest or else the crossing, is mapped by `sl
 outcomes share what is left. A series whose outcomes agree with the model is left exactly as it is.
 """
 
+from collections.abc import Sequence
 from math import exp, log
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ...schemas.records import MAX_CONFIDENCE
-from .outcomes import CROSSED
+from ..jit import inlined, kernel
+from .drift import HAS_DRIFTED, add_evidence, drift_evidence
+from .following import FollowedCalls, OpenCall
+from .outcomes import CROSSED, VOID
 
 NEUTRAL = (1.0, 0.0)
 """The slope and bias that change nothing."""
@@ -28,61 +32,113 @@ _SURE = 0.99
 _SURE_SAMPLING_RATE = 1 / 8
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
+_SLOPE, _BIAS, _SLOPE_INFORMATION, _SHARED_INFORMATION, _BIAS_INFORMATION, _DRIFT = range(6)
+Scaler = tuple[float, float, float, float, float, float, float]
+"""A series' slope and bias, the Fisher information of the outcomes that it remembers, and a drift test of the model."""
+NEW_SCALER: Scaler = (*NEUTRAL, 0.0, 0.0, 0.0, 0.0, 0.0)
 
-class PlattScaler(Struct, array_like=True):
-    """A logistic regression of two parameters, learnt by Newton steps that forget.
+
+class Recalibration(Struct, array_like=True):
+    """One series' scaler, and the predictions that it is waiting to learn from.
 
     It is stored as a MessagePack array, so the order of its fields is part of the state's format.
-
-    >>> scaler = PlattScaler()
-    >>> for hit in [True, True, False] * 300:  # stated at 90%, and right two times in three
-    ...     scaler.update(0.9, hit, overlap=1)
-    >>> rescale(np.array([[0.9, 0.1]]), PlattScaling(np.array([scaler.parameters()]))).round(1)
-    array([[0.7, 0.3]])
     """
 
-    slope: float = 1.0
-    bias: float = 0.0
-    slope_information: float = 0.0
-    shared_information: float = 0.0
-    bias_information: float = 0.0
-    """These three are the Fisher information of the outcomes that it remembers."""
+    question: str
+    """As JSON. The scaler outlives a library, but not its question."""
+    scaler: Scaler = NEW_SCALER
+    time_us: int = 0
+    age: int = 0
+    calls: list[OpenCall] = field(default_factory=list)
+    """Each has the model's own probability as its confidence, whether or not that was enough for a call."""
 
-    def parameters(self) -> tuple[float, float]:
-        """The slope and bias to apply: shrunk toward neutral by what chance explains."""
-        excess = self.slope - 1
-        bias = self.bias
-        wald = (self.slope_information + _PRIOR_PRECISION) * excess**2 + 2 * self.shared_information * excess * bias
-        wald += (self.bias_information + _PRIOR_PRECISION) * bias**2
-        if wald <= _CHANCE_WALD:
-            return NEUTRAL
-        kept = 1 - (_CHANCE_WALD / wald) ** 2
-        return 1 + kept * excess, kept * bias
 
-    def update(self, probability: float, happened: bool, overlap: int) -> None:
-        """Learns from the model's own probability of one outcome. Samples' horizons lie `overlap` deep."""
-        weight = 1 / overlap
-        forgotten = weight / _MEMORY
-        probability = min(max(probability, 1 - MAX_CONFIDENCE), MAX_CONFIDENCE)
-        log_odds = log(probability / (1 - probability))
-        rescaled = 1 / (1 + exp(-self.slope * log_odds - self.bias))
+def learn(states: Sequence[Recalibration], owners: np.ndarray, samples: FollowedCalls, horizon: int) -> np.ndarray:
+    """Teaches the states' scalers the samples that have ended. `owners` has each row's index into the states.
 
-        curvature = weight * rescaled * (1 - rescaled)
-        self.slope_information += curvature * log_odds**2 - forgotten * self.slope_information
-        self.shared_information += curvature * log_odds - forgotten * self.shared_information
-        self.bias_information += curvature - forgotten * self.bias_information
+    Returns each row's slope and bias, as learnt from the samples that had ended by then.
+    """
+    scalers = np.array([state.scaler for state in states]).reshape(-1, len(NEW_SCALER))
+    scored = samples.ended[samples.actual[samples.ended] != VOID]
+    calls = samples.calls
+    columns = (samples.ends, samples.actual == calls.outcome, calls.confidence, calls.base_rate)
+    parameters = np.empty((len(owners), 2))
+    learn_in_order(scalers, owners, *(column[scored] for column in columns), min(horizon, MAX_OVERLAP), parameters)
+    for state, scaler in zip(states, zip(*scalers.T.tolist(), strict=True), strict=True):
+        state.scaler = scaler
+    return parameters
 
-        # What is forgotten is replaced by the prior, which draws the parameters back to neutral.
-        error = weight * (happened - rescaled)
-        slope_gradient = error * log_odds - forgotten * _PRIOR_PRECISION * (self.slope - 1)
-        bias_gradient = error - forgotten * _PRIOR_PRECISION * self.bias
-        slope_precision = self.slope_information + _PRIOR_PRECISION
-        bias_precision = self.bias_information + _PRIOR_PRECISION
-        shared = self.shared_information
-        determinant = slope_precision * bias_precision - shared**2
-        self.slope += (bias_precision * slope_gradient - shared * bias_gradient) / determinant
-        self.bias += (slope_precision * bias_gradient - shared * slope_gradient) / determinant
-        self.slope = max(self.slope, _MIN_SLOPE)
+
+@kernel
+def learn_in_order(
+    scalers: np.ndarray,
+    owners: np.ndarray,
+    ends: np.ndarray,
+    hits: np.ndarray,
+    probabilities: np.ndarray,
+    base_rates: np.ndarray,
+    overlap: int,
+    parameters: np.ndarray,
+) -> None:
+    """Learns from each sample at the row where it `ends`, and fills in each row's `parameters`.
+
+    If the model has stopped working, the scaler starts afresh once it works again. Otherwise low confidence would hide
+    the drift from the alerts, and last long after it.
+    """
+    sample = 0
+    for row in range(len(owners)):
+        scaler = scalers[owners[row]]
+        drift = scaler[_DRIFT:]
+        while sample < len(ends) and ends[sample] == row:
+            add_evidence(drift, drift_evidence(hits[sample], probabilities[sample], base_rates[sample], overlap))
+            if drift[HAS_DRIFTED]:
+                scaler[:_DRIFT] = 0
+                scaler[_SLOPE] = 1
+            else:
+                _newton_step(scaler, probabilities[sample], hits[sample], overlap)
+            sample += 1
+        parameters[row, 0], parameters[row, 1] = _shrunk(scaler)
+
+
+@inlined
+def _shrunk(scaler: np.ndarray) -> tuple[float, float]:
+    """The slope and bias to apply: shrunk toward neutral by what chance explains."""
+    excess = scaler[_SLOPE] - 1
+    bias = scaler[_BIAS]
+    wald = (scaler[_SLOPE_INFORMATION] + _PRIOR_PRECISION) * excess**2 + 2 * scaler[_SHARED_INFORMATION] * excess * bias
+    wald += (scaler[_BIAS_INFORMATION] + _PRIOR_PRECISION) * bias**2
+    if wald <= _CHANCE_WALD:
+        return NEUTRAL
+    kept = 1 - (_CHANCE_WALD / wald) ** 2
+    return 1 + kept * excess, kept * bias
+
+
+@inlined
+def _newton_step(scaler: np.ndarray, probability: float, happened: bool, overlap: int) -> None:
+    """One step of a logistic regression that forgets, on the model's own probability of one outcome."""
+    slope = scaler[_SLOPE]
+    bias = scaler[_BIAS]
+    weight = 1 / overlap
+    forgotten = weight / _MEMORY
+    probability = min(max(probability, 1 - MAX_CONFIDENCE), MAX_CONFIDENCE)
+    log_odds = log(probability / (1 - probability))
+    rescaled = 1 / (1 + exp(-slope * log_odds - bias))
+
+    curvature = weight * rescaled * (1 - rescaled)
+    scaler[_SLOPE_INFORMATION] += curvature * log_odds**2 - forgotten * scaler[_SLOPE_INFORMATION]
+    scaler[_SHARED_INFORMATION] += curvature * log_odds - forgotten * scaler[_SHARED_INFORMATION]
+    scaler[_BIAS_INFORMATION] += curvature - forgotten * scaler[_BIAS_INFORMATION]
+
+    # What is forgotten is replaced by the prior, which draws the parameters back to neutral.
+    error = weight * (happened - rescaled)
+    slope_gradient = error * log_odds - forgotten * _PRIOR_PRECISION * (slope - 1)
+    bias_gradient = error - forgotten * _PRIOR_PRECISION * bias
+    slope_precision = scaler[_SLOPE_INFORMATION] + _PRIOR_PRECISION
+    bias_precision = scaler[_BIAS_INFORMATION] + _PRIOR_PRECISION
+    shared = scaler[_SHARED_INFORMATION]
+    determinant = slope_precision * bias_precision - shared**2
+    scaler[_SLOPE] = max(slope + (bias_precision * slope_gradient - shared * bias_gradient) / determinant, _MIN_SLOPE)
+    scaler[_BIAS] = bias + (slope_precision * bias_gradient - shared * slope_gradient) / determinant
 
 
 def is_sampled(times_us: np.ndarray, probabilities: np.ndarray, horizon: int) -> np.ndarray:

@@ -1,20 +1,24 @@
-"""Writes decision records, as dictionaries that are ready for JSON. `schemas.records.Decision` defines their fields."""
+"""Writes decisions and outcomes as JSON, a column at a time. `schemas.records` defines their fields."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from math import isnan
+from itertools import repeat
 from typing import Any
 
 import numpy as np
+from msgspec import Raw, Struct, defstruct
 
 from ...schemas.library import Library
 from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout, Question
 from ...schemas.settings.layout import LAYER_NAMES
 from ...schemas.settings.mining import is_default
-from ...schemas.time import iso
 from ..bars.grid import ends_after, grid_of
+from ..task import encode_json
+from ..times import iso_times
+from .following import FollowedCalls, nan_to_none, parse_question
+from .outcomes import VOID
 from .policy import DIGITS, Decisions
 from .predictor import Prediction
 from .themes import pattern_name
@@ -22,9 +26,60 @@ from .themes import pattern_name
 RecordDict = dict[str, Any]
 
 _DISTANCE_DIGITS = 3
+_KINDS = np.array(["abstain", "joint", "theme"], object)
 
-format_time = lru_cache(4096)(iso)
-"""Many series close at one time, and each question and outcome names that time again."""
+
+class _Layer(Struct, gc=False):
+    pattern: str | None
+    distance: float
+    vote: str
+
+
+_Layers = defstruct("_Layers", LAYER_NAMES, gc=False)
+
+
+class _Evidence(Struct, gc=False):
+    theme: str | None
+    layers: Struct
+    episodes: list[Raw]
+
+
+class _Decision(Struct, gc=False, omit_defaults=True):
+    version: int
+    id: str
+    series: str
+    question: str
+    asked: str | None
+    time: str
+    step: str
+    horizon: int
+    target_time: str
+    kind: str
+    reference: float
+    library: str | None
+    reason: str = ""
+    alarm: str = ""
+    outcome: str | None = None
+    confidence: float | None = None
+    base_rate: float | None = None
+    probabilities: Struct | None = None
+    evidence: _Evidence | None = None
+
+
+class _Outcome(Struct, gc=False):
+    version: int
+    id: str
+    series: str
+    question: str
+    asked: str
+    time: str
+    called: str
+    confidence: float
+    void: bool
+    actual: str | None
+    hit: bool | None
+    move: float
+    """NaN is written as null."""
 
 
 class HeaderWriter:
@@ -45,35 +100,47 @@ class HeaderWriter:
         self._asked = question.spelled_out(self._step) if library_id else None
         self._asked_by_series = {name: question.spelled_out(self._step, level) for name, level in levels.items()}
 
-    def id_of(self, app: str, series: str, time_us: int) -> str:
-        """Returns a decision's id. It does not depend on the library, so that every worker and replay agree on it."""
-        return blake2b(f"{app} {self._question} {time_us} {series}".encode(), digest_size=12).hexdigest()
+    def ids(self, app: str, series: Iterable[str], times_us: Iterable[int]) -> list[str]:
+        """Returns decisions' ids. They do not depend on the library, so that every worker and replay agree on them."""
+        common = blake2b(f"{app} {self._question} ".encode(), digest_size=12)
+        ids = []
+        for name, time_us in zip(series, times_us, strict=True):
+            digest = common.copy()
+            digest.update(f"{time_us} {name}".encode())
+            ids.append(digest.hexdigest())
+        return ids
 
     def targets(self, times_us: np.ndarray) -> np.ndarray:
         """Returns the earliest end of the horizon of a decision at each time."""
         return ends_after(self._grid, times_us, self._horizon)
 
-    def write(self, app: str, series: Sequence[str], times_us: np.ndarray, references: np.ndarray) -> list[RecordDict]:
-        """Returns an abstention for each close, to which the caller adds a reason or a call."""
-        times = times_us.tolist()
-        targets = self.targets(times_us).tolist()
-        return [
-            {
-                "version": RECORD_VERSION,
-                "id": self.id_of(app, name, time_us),
-                "series": name,
-                "question": self._name,
-                "asked": self._asked_by_series.get(name, self._asked),
-                "time": format_time(time_us),
-                "step": self._step,
-                "horizon": self._horizon,
-                "target_time": format_time(target_us),
-                "kind": "abstain",
-                "reference": reference,
-                "library": self._library_id,
-            }
-            for name, time_us, target_us, reference in zip(series, times, targets, references.tolist(), strict=True)
-        ]
+    def write(
+        self,
+        ids: Iterable[str],
+        series: Sequence[str],
+        times_us: np.ndarray,
+        references: np.ndarray,
+        kinds: Iterable[str],
+        *other_columns: Iterable[object],
+    ) -> list[bytes]:
+        """Returns a decision for each close. `other_columns` are its fields from `reason` on, as far as it has them."""
+        decisions = map(
+            _Decision,
+            repeat(RECORD_VERSION),
+            ids,
+            series,
+            repeat(self._name),
+            map(self._asked_by_series.get, series, repeat(self._asked)),
+            iso_times(times_us),
+            repeat(self._step),
+            repeat(self._horizon),
+            iso_times(self.targets(times_us)),
+            kinds,
+            references.tolist(),
+            repeat(self._library_id),
+            *other_columns,
+        )
+        return list(map(encode_json, decisions))
 
 
 class EvidenceWriter:
@@ -82,16 +149,20 @@ class EvidenceWriter:
     def __init__(self, library: Library) -> None:
         model = library.model
         self._episodes = model.episodes
-        self._classes = library.question.outcome.classes
+        classes = library.question.outcome.classes
         self._series = list(library.series)
-        self._base_rates = np.round(model.base_rates, DIGITS).tolist()
-        # NO_THEME and NO_MATCH are -1, so they pick the None at the end of each list.
-        self._theme_names = [*(theme.name for theme in model.themes), None]
+        # An index of -1, which NO_THEME and NO_MATCH are too, picks the None at the end of each of these.
+        self._classes = _or_none(classes)
+        self._base_rates = _or_none(np.round(model.base_rates, DIGITS).tolist())
+        self._theme_names = _or_none(theme.name for theme in model.themes)
         self._pattern_names = [
-            [*(pattern_name(layer, index) for index in range(len(patterns.shapes))), None]
+            _or_none(pattern_name(layer, index) for index in range(len(patterns.shapes)))
             for layer, patterns in zip(LAYER_NAMES, model.layers, strict=True)
         ]
-        self._episode_records: dict[int, RecordDict] = {}
+        fields = {f"outcome_{index}": name for index, name in enumerate(classes)}
+        self._probabilities = defstruct("_Probabilities", list(fields), rename=fields, gc=False)
+        self._episode_texts = np.empty(len(model.episodes.series), object)
+        self._is_described = np.zeros(len(self._episode_texts), bool)
         self.hidden_episodes: set[int] = set()
         """Those that are left out of the evidence. They still vote."""
 
@@ -100,47 +171,86 @@ class EvidenceWriter:
         numbers = [number for number, name in enumerate(self._series) if name in names]
         self.hidden_episodes = set(np.flatnonzero(np.isin(self._episodes.series, numbers)).tolist())
 
-    def write(
-        self, records: Sequence[RecordDict], prediction: Prediction, decisions: Decisions, is_call: np.ndarray
-    ) -> None:
-        """Adds the fields of each row to its record."""
-        classes = self._classes
-        columns = (is_call, decisions.by_theme, decisions.outcome, decisions.probabilities)
-        rows = zip(records, *(column.tolist() for column in columns), self._evidence(prediction), strict=True)
-        for record, called, by_theme, outcome, probabilities, evidence in rows:
-            if called:
-                record["kind"] = "theme" if by_theme else "joint"
-                record["outcome"] = classes[outcome]
-                record["confidence"] = probabilities[outcome]
-                record["base_rate"] = self._base_rates[outcome]
-            if not isnan(probabilities[0]):
-                record["probabilities"] = dict(zip(classes, probabilities, strict=True))
-            record["evidence"] = evidence
+    def columns(self, prediction: Prediction, decisions: Decisions, is_call: np.ndarray) -> list[Iterable[Any]]:
+        """Returns each row's kind, and then its fields from `outcome` on."""
+        called = np.where(is_call, decisions.outcome, -1)
+        probabilities: list[Struct | None] = list(map(self._probabilities, *decisions.probabilities.T.tolist()))
+        for row in np.flatnonzero(np.isnan(decisions.probabilities[:, 0])).tolist():
+            probabilities[row] = None
+        return [
+            _KINDS[is_call * (1 + decisions.by_theme)].tolist(),
+            self._classes[called].tolist(),
+            nan_to_none(np.where(is_call, decisions.confidence, np.nan)).tolist(),
+            self._base_rates[called].tolist(),
+            probabilities,
+            self._evidence(prediction),
+        ]
 
-    def _evidence(self, prediction: Prediction) -> Iterator[RecordDict]:
-        classes = self._classes
-        a_names, b_names, c_names = self._pattern_names
-        shown = self._episode_records
-        self._describe_episodes(list(set(prediction.episodes.ravel().tolist()) - shown.keys()))
-        rounded_distances = np.round(prediction.distances.astype(float), _DISTANCE_DIGITS)
-        columns = (prediction.theme, prediction.patterns, rounded_distances, prediction.votes, prediction.episodes)
-        for theme, patterns, distances, votes, episodes in zip(*(column.tolist() for column in columns), strict=True):
-            yield {
-                "theme": self._theme_names[theme],
-                "layers": {
-                    "A": {"pattern": a_names[patterns[0]], "distance": distances[0], "vote": classes[votes[0]]},
-                    "B": {"pattern": b_names[patterns[1]], "distance": distances[1], "vote": classes[votes[1]]},
-                    "C": {"pattern": c_names[patterns[2]], "distance": distances[2], "vote": classes[votes[2]]},
-                },
-                "episodes": [shown[index].copy() for index in episodes if index not in self.hidden_episodes],
-            }
+    def _evidence(self, prediction: Prediction) -> Iterable[_Evidence]:
+        distances = np.round(prediction.distances.astype(float), _DISTANCE_DIGITS).T.tolist()
+        votes = self._classes[prediction.votes.T].tolist()
+        layers = [
+            map(_Layer, names[prediction.patterns[:, layer]].tolist(), distances[layer], votes[layer])
+            for layer, names in enumerate(self._pattern_names)
+        ]
+        themes = self._theme_names[prediction.theme].tolist()
+        return map(_Evidence, themes, map(_Layers, *layers), self._episodes_shown(prediction.episodes))
 
-    def _describe_episodes(self, indices: list[int]) -> None:
+    def _episodes_shown(self, nearest: np.ndarray) -> Iterable[list[Raw]]:
+        self._describe_episodes(np.unique(nearest[~self._is_described[nearest]]))
+        texts = self._episode_texts
+        if self.hidden_episodes:
+            return ([texts[index] for index in row if index not in self.hidden_episodes] for row in nearest.tolist())
+        return texts[nearest].tolist()
+
+    def _describe_episodes(self, indices: np.ndarray) -> None:
         episodes = self._episodes
-        columns = (column[indices].tolist() for column in (episodes.series, episodes.times_us, episodes.outcomes))
-        for index, series, time_us, outcome in zip(indices, *columns, strict=True):
-            self._episode_records[index] = {
-                "series": self._series[series],
-                "time": format_time(time_us),
-                "outcome": self._classes[outcome],
-            }
+        columns = (indices, episodes.series[indices], self._classes[episodes.outcomes[indices]])
+        rows = zip(*map(np.ndarray.tolist, columns), iso_times(episodes.times_us[indices]), strict=True)
+        for index, series, outcome, time in rows:
+            episode = {"series": self._series[series], "time": time, "outcome": outcome}
+            self._episode_texts[index] = Raw(encode_json(episode))
+        self._is_described[indices] = True
+
+
+def write_outcomes(followed: FollowedCalls, chosen: np.ndarray, series: Sequence[str], step: str) -> list[bytes]:
+    """Returns the outcome of each chosen call, which has ended. `series` has the name of each one's.
+
+    `step` stands in for that of a call which lost its own when it was made void.
+    """
+    calls = followed.calls[chosen]
+    asks = followed.asks[chosen]
+    actual = followed.actual[chosen]
+    names = np.array([question.name for question in followed.questions], object)
+    called = np.empty(len(calls), object)
+    happened = np.empty(len(calls), object)
+    for number, question in enumerate(followed.questions):
+        classes = _or_none(question.outcome.classes)
+        own = asks == number
+        called[own] = classes[calls.outcome[own]]
+        happened[own] = classes[actual[own]]
+    outcomes = map(
+        _Outcome,
+        repeat(RECORD_VERSION),
+        calls.id.tolist(),
+        series,
+        names[asks].tolist(),
+        map(_spell_out, calls.question.tolist(), calls.step.tolist(), repeat(step), nan_to_none(calls.level).tolist()),
+        iso_times(calls.time_us),
+        called.tolist(),
+        calls.confidence.tolist(),
+        (actual == VOID).tolist(),
+        happened.tolist(),
+        np.where(actual == VOID, np.array(None), actual == calls.outcome).tolist(),
+        (calls.reached - calls.entry).tolist(),
+    )
+    return list(map(encode_json, outcomes))
+
+
+@lru_cache(1 << 14)
+def _spell_out(question: str, own_step: str, step: str, level: float | None) -> str:
+    return parse_question(question).spelled_out(own_step or step, level)
+
+
+def _or_none(values: Iterable[object]) -> np.ndarray:
+    return np.array([*values, None], object)

@@ -1,6 +1,7 @@
 """Flags the closes whose input is unlike anything that was mined, and fits the limits by which it does so."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...schemas.library.decisions import UNEVENNESS_MEASURES, UNLIMITED
 from ...schemas.settings import Layout
 from ..bars.rings import B_RING
 from ..bars.windows import WindowBatch, b_scale, finest_scale
+from ..jit import kernel
 from .unevenness import JUMP, MIN_POINTS, SHIFT, SLOW_BURST, SLOW_SPIKE, SPIKE, despike_and_measure, measure_window
 
 _SPIKES = [SPIKE, SLOW_SPIKE]
@@ -83,7 +85,7 @@ class InputScreen:
 
     def screen(self, batch: WindowBatch, series: Sequence[str]) -> np.ndarray:
         """Replaces wild values in place, and returns which rows are unfamiliar all the same."""
-        rows = np.array([self._rows.get(name, _OTHER_SERIES) for name in series], np.intp)
+        rows = np.fromiter(map(self._rows.get, series, repeat(_OTHER_SERIES)), np.intp, len(series))
         is_uneven = self._is_uneven(batch, rows, strict=False)
         if is_uneven.any():
             # A value can be too mild to count as wild, and still be all that makes its windows uneven.
@@ -123,8 +125,22 @@ class InputScreen:
 
 def window_widths(batch: WindowBatch, layout: Layout) -> np.ndarray:
     """Returns (rows, channels): the range of the first scales of A and of B together."""
-    windows = batch.points[:, [0, b_scale(layout)]]
-    return np.fmax.reduce(windows, axis=(1, 2)) - np.fmin.reduce(windows, axis=(1, 2))
+    widths = np.empty((len(batch), batch.points.shape[3]))
+    _measure_widths(np.ascontiguousarray(batch.points), b_scale(layout), widths)
+    return widths
+
+
+@kernel
+def _measure_widths(points: np.ndarray, b: int, widths: np.ndarray) -> None:
+    for row in range(len(points)):
+        for channel in range(points.shape[3]):
+            low = np.inf
+            high = -np.inf
+            for index in range(points.shape[2]):
+                for value in (points[row, 0, index, channel], points[row, b, index, channel]):
+                    low = value if value < low else low  # these pass over NaN
+                    high = value if value > high else high
+            widths[row, channel] = high - low if low <= high else np.nan
 
 
 def fit_unevenness_limits(batch: WindowBatch, layout: Layout) -> np.ndarray:

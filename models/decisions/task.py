@@ -1,11 +1,11 @@
 """The decisions task: at each B close, call the outcome of the question or say why not."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property, reduce
 from itertools import repeat
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,20 +13,20 @@ import numpy as np
 from ...schemas.library import Library
 from ...schemas.settings import Layout, Question
 from ...schemas.settings.mining import DEFAULT_QUESTION
+from ..bars.tables import factorise
 from ..bars.windows import WindowBatch
 from ..events import EventLog
 from ..known.log import KnownLog
-from ..task import Task, TaskInput, TaskOutput
+from ..task import JsonOutput, JsonRecords, Task, TaskInput, TaskOutput
+from .following import Calls, FollowedCalls, SeriesRows
 from .levels import levels_of
-from .monitor import OpenCall, OutcomesByRow, OutcomeTracker
-from .outcomes import is_already_there
+from .monitor import OutcomeTracker
+from .outcomes import VOID, is_already_there
 from .policy import Decisions, apply_policy
 from .predictor import Prediction, Predictor, QuestionModel
 from .recalibration import PlattScaling, is_sampled, scaled_outcomes
-from .records import EvidenceWriter, HeaderWriter, RecordDict
+from .records import EvidenceWriter, HeaderWriter, write_outcomes
 from .screening import InputScreen
-
-_RESULTS = {True: "hit", False: "miss", None: "void"}
 
 
 class BatchDecisions(NamedTuple):
@@ -42,12 +42,20 @@ class BatchDecisions(NamedTuple):
     """The `reasons` that hold whatever the probabilities are."""
 
 
-class Answers(NamedTuple):
-    """One question's output for a batch, by the rows of its closes."""
+class RecordsByRow(NamedTuple):
+    """Encoded records, and the close of each, in rising order."""
 
-    records: dict[int, RecordDict]
-    outcomes: OutcomesByRow
+    rows: np.ndarray
+    records: JsonRecords
+
+
+class Answers(NamedTuple):
+    """One question's output for a batch."""
+
+    decisions: list[RecordsByRow]
+    outcomes: RecordsByRow
     skipped: Counter[str]
+    measures: dict[str, float]
 
 
 class DecisionTask(Task):
@@ -77,35 +85,53 @@ class DecisionTask(Task):
         decided = (
             self.predict(batch.windows, series, batch.events, batch.known, batch.abstentions) if self.library else None
         )
-        return join_answers({self.name: self.answer(batch, state, decided)})
+        return join_answers({self.name: self.answer(batch, SeriesRows.of(batch.series), state, decided)})
 
-    def answer(self, batch: TaskInput, state: OutcomeTracker, decided: BatchDecisions | None) -> Answers:
+    def answer(
+        self, batch: TaskInput, rows: SeriesRows, state: OutcomeTracker, decided: BatchDecisions | None
+    ) -> Answers:
         """Turns what `predict` gave into records, and follows the calls."""
         windows = batch.windows
         series = np.array(batch.series, object)
 
-        # 1. Recalibrate, and start a record for each close that may get one.
-        decided = self.recalibrate(windows, batch.series, decided, state) if decided else None
-        reasons = decided.reasons.tolist() if decided else ["no_library"] * len(windows)
-        rows = np.array([row for row, reason in enumerate(reasons) if batch.abstentions or not reason], np.intp)
-        headers = self.headers.write(batch.app, series[rows].tolist(), windows.time_us[rows], windows.reference[rows])
-        records = dict(zip(rows.tolist(), headers, strict=True))
+        # 1. Recalibrate, and give an id to each close that may get a record.
+        decided = self.recalibrate(windows, rows, decided, state) if decided else None
+        reasons = decided.reasons.copy() if decided else np.full(len(windows), "no_library")
+        ids = _repeated("", len(windows))
+        named = slice(None) if batch.abstentions else np.flatnonzero(reasons == "")
+        ids[named] = self.headers.ids(batch.app, series[named].tolist(), windows.time_us[named].tolist())
 
         # 2. Score the calls whose horizon has ended. A series that has drifted turns its new call into an abstention.
-        ids = {row: record["id"] for row, record in records.items()}
-        calls = self.open_calls(windows, batch.series, decided, ids) if decided else {}
-        outcomes = state.update(windows, batch.series, self._step, reasons, calls, self.name)
+        calls = self.open_calls(windows, rows, decided, ids) if decided else Calls.of([])
+        followed = state.update(windows, rows, self._step, reasons, calls, self.name)
 
-        # 3. Finish the records.
-        for row, record in records.items():
-            if reasons[row]:
-                record["reason"] = reasons[row]
-            elif calls[row].alarm:
-                record["alarm"] = calls[row].alarm
+        # 3. Write the records.
+        is_call = reasons == ""
+        skipped = Counter(reasons[~is_call].tolist())
+        outcomes, measures = outcomes_of(followed, series, self._step)
+
+        def write(chosen: np.ndarray, kinds: Iterable[str], *others: Iterable[object]) -> RecordsByRow:
+            names = series[chosen].tolist()
+            heads = (ids[chosen].tolist(), names, windows.time_us[chosen], windows.reference[chosen])
+            texts = self.headers.write(*heads, kinds, reasons[chosen].tolist(), *others)
+            return RecordsByRow(chosen, JsonRecords(names, texts))
+
+        decisions = []
         if decided:
-            self._add_evidence(records, decided, reasons, batch.abstentions)
-        published = {row: record for row, record in records.items() if batch.abstentions or not reasons[row]}
-        return Answers(published, outcomes, Counter(filter(None, reasons)))
+            is_shown = is_call[decided.predicted] | batch.abstentions
+            shown = decided.predicted[is_shown]
+            alarms = _repeated("", len(windows) + 1)  # the last takes those of calls from earlier batches
+            alarms[followed.calls.row] = followed.calls.alarm
+            kinds, *others = self._evidence.columns(
+                decided.prediction[is_shown], decided.decisions[is_shown], is_call[shown]
+            )
+            decisions.append(write(shown, kinds, alarms[shown].tolist(), *others))
+            themes = np.count_nonzero(decided.decisions.by_theme & is_call[decided.predicted])
+            measures |= +Counter(theme=int(themes), joint=int(np.count_nonzero(is_call) - themes))
+        if batch.abstentions:
+            unpredicted = np.delete(np.arange(len(windows)), decided.predicted if decided else [])
+            decisions.append(write(unpredicted, repeat("abstain")))
+        return Answers(decisions, outcomes, skipped, {**skipped, **measures})
 
     def hide_series(self, names: Collection[str]) -> set[int]:
         """Keeps the names of these deleted series out of the evidence. Returns the rows of their episodes."""
@@ -135,11 +161,11 @@ class DecisionTask(Task):
         assert library
         is_full = windows.depth >= library.model.window
         is_proven = np.array(library.policy.proven)
-        by_series = {name: self._refusal(library, name) for name in set(series)}
-        refusals = np.array([by_series[name] for name in series], "U20")
+        names, owners = factorise(series.tolist())
+        refusals = np.array([self._refusal(library, name) for name in names], "U20")[owners]
         own_periods = library.mined_until_by_series_us
-        mined_until_us = np.array([own_periods.get(name, library.mined_until_us) for name in series], np.int64)
-        levels = levels_of(series, library.question, library.model.context.levels)
+        mined_until_us = np.array([own_periods.get(name, library.mined_until_us) for name in names], np.int64)[owners]
+        levels = levels_of(names, library.question, library.model.context.levels)[owners]
         has_no_level = np.isnan(levels) & library.question.outcome.is_crossing
         is_there = is_already_there(library.question, windows.reference, levels)
         is_unknown = (refusals == "unknown_series") | has_no_level
@@ -158,7 +184,7 @@ class DecisionTask(Task):
         return self._apply_policy(reasons, rows, prediction)
 
     def recalibrate(
-        self, windows: WindowBatch, series: Sequence[str], decided: BatchDecisions, state: OutcomeTracker
+        self, windows: WindowBatch, series: SeriesRows, decided: BatchDecisions, state: OutcomeTracker
     ) -> BatchDecisions:
         """Decides again with what each series has learnt from its own outcomes, and gives it more to learn from."""
         assert self.library
@@ -171,7 +197,7 @@ class DecisionTask(Task):
         # Refused closes are predicted only for their records, which must change nothing.
         is_usable = (decided.refusals[rows] == "") & ~np.isnan(probabilities)
         picked = is_usable & is_sampled(windows.time_us[rows], probabilities, question.horizon)
-        samples = self._follow(windows, series, rows[picked], outcomes[picked], probabilities[picked], ids={})
+        samples = self._follow(windows, series, rows[picked], outcomes[picked], probabilities[picked])
         parameters = state.recalibrate(windows, series, self._step, samples, self._question_json)
         scaling = PlattScaling(parameters[rows], question.outcome.is_crossing)
         if scaling.is_neutral.all():
@@ -179,12 +205,14 @@ class DecisionTask(Task):
         return self._apply_policy(decided.refusals, rows, decided.prediction, scaling)
 
     def open_calls(
-        self, windows: WindowBatch, series: Sequence[str], decided: BatchDecisions, ids: Mapping[int, str]
-    ) -> dict[int, OpenCall]:
-        """The calls to follow to their outcomes, by row. One without an id gets no outcome record."""
+        self, windows: WindowBatch, series: SeriesRows, decided: BatchDecisions, ids: np.ndarray | None = None
+    ) -> Calls:
+        """The calls to follow to their outcomes. `ids` is by row, and without it they get no outcome record."""
         is_call = decided.reasons[decided.predicted] == ""
-        decisions = decided.decisions[is_call]
-        return self._follow(windows, series, decided.predicted[is_call], decisions.outcome, decisions.confidence, ids)
+        decisions = decided.decisions
+        rows = decided.predicted[is_call]
+        calls = self._follow(windows, series, rows, decisions.outcome[is_call], decisions.confidence[is_call])
+        return calls if ids is None else replace(calls, id=ids[rows])
 
     def _apply_policy(
         self, refusals: np.ndarray, rows: np.ndarray, prediction: Prediction, scaling: PlattScaling | None = None
@@ -200,42 +228,33 @@ class DecisionTask(Task):
     def _follow(
         self,
         windows: WindowBatch,
-        series: Sequence[str],
+        series: SeriesRows,
         rows: np.ndarray,
         outcomes: np.ndarray,
         probabilities: np.ndarray,
-        ids: Mapping[int, str],
-    ) -> dict[int, OpenCall]:
+    ) -> Calls:
         """An open call for each of these rows, of the outcome and at the probability that are given for it."""
         assert self.library
-        base_rates = self.library.model.base_rates
-        question = self._question_json
-        own_levels = self.library.model.context.levels
+        model = self.library.model
+        count = len(rows)
         times_us = windows.time_us[rows]
-        numbers = rows.tolist()
-        columns = (outcomes, probabilities, np.take(base_rates, outcomes), windows.reference[rows])
-        opened = map(
-            OpenCall,
-            map(ids.get, numbers, repeat("")),
-            times_us.tolist(),
-            self.headers.targets(times_us).tolist(),
-            repeat(self._step),
-            repeat(question),
-            *map(np.ndarray.tolist, columns),
+        return Calls(
+            row=rows,
+            id=_repeated("", count),
+            time_us=times_us,
+            target_us=self.headers.targets(times_us),
+            step=_repeated(self._step, count),
+            question=_repeated(self._question_json, count),
+            outcome=outcomes,
+            confidence=probabilities,
+            base_rate=np.take(model.base_rates, outcomes),
+            entry=windows.reference[rows],
+            bars=np.zeros(count, np.int64),
+            reached=np.full(count, np.nan),
+            feeds_drift=np.ones(count, bool),
+            level=np.array(list(map(model.context.levels.get, series.names, repeat(np.nan))))[series.owners[rows]],
+            alarm=_repeated("", count),
         )
-        calls = dict(zip(numbers, opened, strict=True))
-        if own_levels:
-            for row, call in calls.items():
-                call.level = own_levels.get(series[row])
-        return calls
-
-    def _add_evidence(
-        self, records: Mapping[int, RecordDict], decided: BatchDecisions, reasons: list[str], abstentions: bool
-    ) -> None:
-        is_call = np.array([not reasons[row] for row in decided.predicted.tolist()], bool)
-        is_shown = is_call | abstentions
-        shown = [records[row] for row in decided.predicted[is_shown].tolist()]
-        self._evidence.write(shown, decided.prediction[is_shown], decided.decisions[is_shown], is_call[is_shown])
 
     def _refusal(self, library: Library, series: str) -> str:
         """Why the library makes no calls at all for this series, or ""."""
@@ -270,23 +289,44 @@ class SharedSearch:
         ]
 
 
+def outcomes_of(followed: FollowedCalls, series: np.ndarray, step: str) -> tuple[RecordsByRow, dict[str, float]]:
+    """Returns the outcome records of the published calls that have ended, and their measures. `series` is by row."""
+    chosen = followed.ended[followed.calls.id[followed.ended].astype(bool)]
+    rows = followed.ends[chosen]
+    names = series[rows].tolist()
+    scored = chosen[followed.actual[chosen] != VOID]
+    hits = int(np.count_nonzero(followed.actual[scored] == followed.calls.outcome[scored]))
+    measures = {
+        "hit": hits,
+        "miss": len(scored) - hits,
+        "void": len(chosen) - len(scored),
+        "promised": float(followed.calls.confidence[scored].sum()),
+    }
+    records = JsonRecords(names, write_outcomes(followed, chosen, names, step))
+    return RecordsByRow(rows, records), {name: amount for name, amount in measures.items() if amount}
+
+
 def join_answers(by_question: Mapping[str, Answers]) -> TaskOutput:
     """Returns the output of all questions: in order of the closes and, within a close, of the questions."""
-    records = [pair for answers in by_question.values() for pair in answers.records.items()]
-    outcomes = [pair for answers in by_question.values() for pair in answers.outcomes.items()]
-    output = TaskOutput(
-        records=[record for _, record in sorted(records, key=itemgetter(0))],
-        outcomes=[outcome for _, ended in sorted(outcomes, key=itemgetter(0)) for outcome in ended],
+    output = JsonOutput(
+        records=_merge([part for answers in by_question.values() for part in answers.decisions]),
+        outcomes=_merge([answers.outcomes for answers in by_question.values()]),
     )
     for question, answers in by_question.items():
         output.skipped += answers.skipped
-        output.measures_by_question[question] = _measures_of(answers)
+        output.measures_by_question[question] = answers.measures
     return output
 
 
-def _measures_of(answers: Answers) -> dict[str, float]:
-    outcomes = [outcome for ended in answers.outcomes.values() for outcome in ended]
-    kinds = Counter(record["kind"] for record in answers.records.values() if record["kind"] != "abstain")
-    results = Counter(_RESULTS[outcome["hit"]] for outcome in outcomes)
-    confidences = [outcome["confidence"] for outcome in outcomes if not outcome["void"]]
-    return {**answers.skipped, **kinds, **results} | ({"promised": sum(confidences)} if confidences else {})
+def _merge(parts: Sequence[RecordsByRow]) -> JsonRecords:
+    if len(parts) < 2:
+        return parts[0].records if parts else JsonRecords([], [])
+    order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable").tolist()
+    series = [name for part in parts for name in part.records.series]
+    texts = [text for part in parts for text in part.records.texts]
+    return JsonRecords([series[index] for index in order], [texts[index] for index in order])
+
+
+def _repeated(text: str, count: int) -> np.ndarray:
+    """`np.full` would make a new string for each item."""
+    return np.array([text], object).repeat(count)

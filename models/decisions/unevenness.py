@@ -11,6 +11,7 @@ import numpy as np
 
 from ...schemas.library.decisions import UNEVENNESS_MEASURES, UNLIMITED
 from ...schemas.settings import Layout
+from ..bars.normalise import extremes_of
 from ..bars.windows import WindowBatch, b_scale
 from ..jit import kernel
 
@@ -92,8 +93,8 @@ def _despike_and_measure(
 def _measure_changes(a_window: np.ndarray, b_window: np.ndarray, largest: np.ndarray, measures: np.ndarray) -> float:
     """Fills in every measure but the two of spikes. Returns the range of both windows together."""
     b_step = _ordinary_step(b_window, largest)
-    a_low, a_high = _extremes(a_window)
-    b_low, b_high = _extremes(b_window)
+    a_low, a_high = extremes_of(a_window)
+    b_low, b_high = extremes_of(b_window)
     b_range = b_high - b_low
     joint_range = max(a_high, b_high) - min(a_low, b_low)
     measures[JUMP] = _ratio(largest[0], b_step)
@@ -177,18 +178,8 @@ def _first_known(window: np.ndarray) -> int:
 
 @kernel
 def _range(values: np.ndarray) -> float:
-    low, high = _extremes(values)
+    low, high = extremes_of(values)
     return high - low
-
-
-@kernel
-def _extremes(values: np.ndarray) -> tuple[float, float]:
-    # With the array's own `min` and `max`, loading this kernel from the cache would import numba's compiler.
-    low = high = values[0]
-    for value in values:
-        low = min(low, value)
-        high = max(high, value)
-    return low, high
 
 
 @kernel

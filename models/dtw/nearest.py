@@ -11,50 +11,67 @@ from .simd import address, broadcast, intrinsic
 
 _BLOCK = 64  # columns are compared this many at a time, each giving one bit of a word
 _SPARE = 4  # ranking a few keys more is cheaper than another step of bisection
+_ONE = int(np.float32(1).view(np.int32))
+_BELOW_ALL = -1
+_ABOVE_ALL = 2**31 - 2  # the bits of a NaN
+_GUESSES = 12  # then the search only bisects, which is sure to end
+_FIRST_STRIDE = 1 << 22  # half a doubling of the distance
 
 
-def nearest(distances: np.ndarray, count: int) -> np.ndarray:
+def nearest(distances: np.ndarray, count: int, in_order: bool = True) -> np.ndarray:
     """Returns the columns of the least `count` distances in each row, in order. Ties go to the first column.
 
-    The distances are compared as float32, and none may be negative.
+    The distances are compared as float32, and none may be negative. Unless `in_order`, the same columns come in their
+    own order, in half the time.
 
     >>> nearest(np.array([[4.0, 1.0, 3.0, 1.0]]), 3).tolist()
     [[1, 3, 2]]
     """
     found = np.empty((len(distances), min(count, distances.shape[1])), np.int64)
     # Such floats are in the same order as their bits, among which a bisection always ends.
-    _select(np.ascontiguousarray(distances, np.float32).view(np.int32), found)
+    _select(np.ascontiguousarray(distances, np.float32).view(np.int32), in_order, found)
     return found
 
 
 @compiled
-def _select(distances: np.ndarray, found: np.ndarray) -> None:
-    """Bisects for a bound that just enough distances are within, and ranks those by distance and then by column."""
+def _select(distances: np.ndarray, in_order: bool, found: np.ndarray) -> None:
+    """Seeks a bound that just enough distances are within, and ranks those by distance and then by column."""
     columns = distances.shape[1]
     count = found.shape[1]
     blocks = -(-columns // _BLOCK)
     row = np.empty(blocks * _BLOCK, np.int32)
-    row[:] = 2**31 - 1
+    row[:] = _ABOVE_ALL + 1
     keys = np.empty(len(row), np.int64)
+    most = count + _SPARE if in_order else count
+    guesses = _GUESSES if blocks > 1 else 0  # one block is counted sooner than a guess is worked out
+    high = np.int64(_ONE)
     for index in range(len(distances)):
         for column in range(columns):
             row[column] = distances[index, column]
 
-        low = np.int64(-1)
-        high = np.int64(2**31 - 1)
+        # The last row's bound is the first guess. Strides double until they enclose the bound, which is interpolated.
+        middle = high
+        stride = _FIRST_STRIDE
+        low = np.int64(_BELOW_ALL)
+        high = np.int64(_ABOVE_ALL)
         within_low = 0
         within_high = columns
-        while within_high > count + _SPARE and high - low > 1:
-            middle = (low + high) // 2
+        steps = 0
+        while within_high > most and high - low > 1:
+            middle = min(max(middle, low + 1), high - 1) if steps < guesses else (low + high) // 2
+            steps += 1
             within = 0
             for block in range(blocks):
                 within += _count_bits(_lanes_within(address(row, block * _BLOCK), middle))
-            if within >= count:
-                high = middle
-                within_high = within
-            else:
-                low = middle
-                within_low = within
+            is_enough = within >= count
+            high = middle if is_enough else high
+            within_high = within if is_enough else within_high
+            low = low if is_enough else middle
+            within_low = within_low if is_enough else within
+            share = ((count + most) / 2 - within_low + 0.25) / (within_high - within_low + 0.5)
+            middle = low + np.int64(share * (high - low))
+            middle = high - stride if low == _BELOW_ALL else low + stride if high == _ABOVE_ALL else middle
+            stride *= 2 if steps < guesses else 1
 
         kept = 0
         ties_left = count - within_low  # any number of distances may equal the bound
@@ -67,7 +84,11 @@ def _select(distances: np.ndarray, found: np.ndarray) -> None:
                 keys[np.uintp(kept)] = distance << 32 | column
                 ties_left -= distance == high
                 kept += (distance < high) | (ties_left >= 0)
-        _rank(keys, kept, found[index])
+        if in_order:
+            _rank(keys, kept, found[index])
+        else:
+            for place in range(count):
+                found[index, place] = keys[place] & 0xFFFFFFFF
 
 
 @kernel

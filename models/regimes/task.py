@@ -7,8 +7,8 @@ from ...schemas.records import RECORD_VERSION
 from ...schemas.settings import Layout
 from ...schemas.settings.tasks import channel_names
 from ..bars.tables import FIRST_CHANNEL
-from ..decisions.records import format_time
 from ..task import KeyedState, Task, TaskInput, TaskOutput
+from ..times import format_time
 from .classifier import Labeller
 from .windows import RaggedWindows, WindowCutter
 

@@ -32,22 +32,27 @@ from .scanner import (
 
 UNREAD = -1
 """The series of a row whose record was not read."""
+BACKFILLED, CORRECTED = 1, 2
+"""Columns of a record's flags."""
 
 _OPENING = np.frombuffer(b'{"version":%d,"series":' % BARS_VERSION, np.uint8)
 _TIME = np.frombuffer(b',"time":"', np.uint8)
 _END = np.frombuffer(b',"end":"', np.uint8)
 _STEP = np.frombuffer(b',"step":', np.uint8)
-_BY_HEARTBEAT = np.frombuffer(b',"closed_by_heartbeat":true', np.uint8)
-_BACKFILLED = np.frombuffer(b',"backfilled":true', np.uint8)
-_CORRECTED = np.frombuffer(b',"corrected":true', np.uint8)
+_FLAGS = tuple(
+    np.frombuffer(b',"%s":true' % name, np.uint8) for name in (b"closed_by_heartbeat", b"backfilled", b"corrected")
+)
 _TARGET_LABELS = [b',"count":', b',"mean":', b',"open":', b',"high":', b',"low":', b',"close":']
 _MINUS = ord("-")
 _WHOLE_SECONDS_BYTES = len("2018-03-01T06:00:00Z")
 _MICROSECONDS_BYTES = len("2018-03-01T06:00:00.000001Z")
 
 
-def scan_bars(messages: Messages, covariates: list[str]) -> tuple[list[str], Bars]:
-    """Returns the names of the series, and a row for each message. Its series indexes the names, or is UNREAD."""
+def scan_bars(messages: Messages, covariates: list[str]) -> tuple[list[str], Bars, np.ndarray]:
+    """Returns the names of the series, and a bar and its flags for each message.
+
+    A bar's series indexes the names, or is UNREAD.
+    """
     labels = _TARGET_LABELS + [
         (b"," if column else b',"channels":{') + msgspec.json.encode(name) + b":"
         for column, name in enumerate(covariates)
@@ -57,9 +62,11 @@ def scan_bars(messages: Messages, covariates: list[str]) -> tuple[list[str], Bar
     bars = Bars(np.full(count, UNREAD), starts_us, ends_us, np.empty((count, len(labels))))
     is_read = np.empty(count, bool)
     name_spans = np.empty((count, 2), np.int64)
-    _scan(messages.array, messages.spans, word_table(labels), is_read, name_spans, starts_us, ends_us, bars.values)
+    flags = np.zeros((count, len(_FLAGS)), bool)
+    outputs = (is_read, name_spans, bars.start_us, bars.end_us, bars.values, flags)
+    _scan(messages.array, messages.spans, word_table(labels), *outputs)
     names, _, bars.series[is_read] = distinct_names(messages.data, name_spans[is_read])
-    return [name.decode(errors="replace") for name in names], bars
+    return [name.decode(errors="replace") for name in names], bars, flags
 
 
 @kernel
@@ -72,6 +79,7 @@ def _scan(
     starts_us: np.ndarray,
     ends_us: np.ndarray,
     values: np.ndarray,
+    flags: np.ndarray,
 ) -> None:
     """`labels` has the text that comes before each column of `values`."""
     for row in range(len(spans)):
@@ -85,8 +93,10 @@ def _scan(
             at, values[row, column] = _read_value(data, at, end, column == COUNT)
         if len(labels) > FIRST_COVARIATE:
             at = at + 1 if byte_at(data, at, end) == CLOSE_OBJECT else FAILED
-        for flag in (_BY_HEARTBEAT, _BACKFILLED, _CORRECTED):
-            at = max(at, _skip(data, at, end, flag))
+        for column, flag in enumerate(_FLAGS):
+            after = _skip(data, at, end, flag)
+            flags[row, column] = after != FAILED
+            at = max(at, after)
         is_read[row] = at + 1 == end and byte_at(data, at, end) == CLOSE_OBJECT
 
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -16,7 +17,8 @@ from ...schemas.settings import Kafka
 from ...schemas.time import MINUTE_US, Span
 from .client import BROKER_TIMEOUT_S, client_settings, event_loop, obey_throttling, throttling
 
-ProducerRecord = tuple[bytes | None, bytes | None, Sequence[tuple[str, bytes]]]
+Headers = Sequence[tuple[str, bytes]]
+ProducerRecord = tuple[bytes | None, bytes | None, Headers]
 """A key, a value and headers."""
 
 TopicWriter = Callable[[Mapping[int, Iterable[ProducerRecord]]], None]
@@ -126,14 +128,32 @@ async def send_batches(
     # Once aiokafka has had to look one topic up, it forgets the leaders of all that it was not told to follow.
     await producer.client.add_topic(topic)
     now_ms = time.time_ns() // 1_000_000  # not the event time, by which old history would expire at once
-    acks = []
-    batch = producer.create_batch()
-    for key, value, headers in records:
-        while batch.append(timestamp=now_ms, key=key, value=value, headers=headers or None) is None:  # it is full
-            acks.append(await producer.send_batch(batch, topic, partition=partition))
-            batch = producer.create_batch()
-    acks.append(await producer.send_batch(batch, topic, partition=partition))
+    acks: list[asyncio.Future] = []
+    records = iter(records)
+    left_over: list[ProducerRecord] = []
+    while left_over or not acks:
+        batch = producer.create_batch()
+        left_over = _fill(batch, now_ms, chain(left_over, records))
+        acks.append(await producer.send_batch(batch, topic, partition=partition))
     return acks, batch.record_count()
+
+
+def _fill(batch: BatchBuilder, timestamp_ms: int, records: Iterable[ProducerRecord]) -> list[ProducerRecord]:
+    """Fills an empty batch, and returns the record that did not fit, if any.
+
+    It calls aiokafka's private compiled builder, as the public wrapper takes twice as long as the work.
+    """
+    append = batch._builder.append
+    no_headers: Headers = []
+    count = 0
+    left_over = []
+    for key, value, headers in records:
+        if append(count, timestamp_ms, key, value, headers or no_headers) is None:
+            left_over.append((key, value, headers))
+            break
+        count += 1
+    batch._relative_offset = count
+    return left_over
 
 
 @contextmanager

@@ -118,7 +118,7 @@ class _SeriesSorter:
         # 2. Add the other records to their series' shares of the run.
         reset_offsets = np.array([self._reset_offsets.get(key, FOREVER) for key in keys], np.int64)
         since_reset = messages.spans[:, OFFSET] >= reset_offsets[indexes]
-        _, bars, unusual = decode_bars(messages, self._covariates)
+        _, bars, _, unusual = decode_bars(messages, self._covariates)
         for row, record in unusual.items():
             own = self._run[bool(since_reset[row]), keys[indexes[row]]]
             if record.event or record.known is not None:

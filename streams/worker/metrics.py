@@ -8,11 +8,10 @@ from functools import cache
 from heapq import nlargest, nsmallest
 from typing import NamedTuple
 
-from prometheus_client import (
-    Counter,
-    Gauge,
-    Histogram,
-)
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from ...schemas.settings.mining import DEFAULT_QUESTION
 from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS, STANDALONE_TASKS, TASKS
@@ -22,6 +21,27 @@ from .state_format import Rejections
 _MAX_REPORTED_SERIES = 100
 _MAX_LISTED_ALARMS = 1000
 _SWITCHED_TASKS = OPTIONAL_TASKS | STANDALONE_TASKS
+
+
+class BatchHistogram(Collector):
+    """A histogram that takes many equal values at once. prometheus-client's takes a microsecond for each."""
+
+    def __init__(self, name: str, description: str) -> None:
+        self._name = name
+        self._description = description
+        self._totals = (0.0, [0] * len(Histogram.DEFAULT_BUCKETS))
+        """The sum, and the cumulative counts. They are replaced together, as a scrape reads them in its own thread."""
+        REGISTRY.register(self)
+
+    def observe(self, value: float, times: int) -> None:
+        total, counts = self._totals
+        buckets = zip(counts, Histogram.DEFAULT_BUCKETS, strict=True)
+        self._totals = (total + times * value, [count + times * (value <= bound) for count, bound in buckets])
+
+    def collect(self) -> Iterable[HistogramMetricFamily]:
+        total, counts = self._totals
+        buckets = list(zip(map(floatToGoString, Histogram.DEFAULT_BUCKETS), counts, strict=True))
+        return [HistogramMetricFamily(self._name, self._description, buckets, total)]
 
 
 def _counter(name: str, description: str, label: str, values: Iterable[str]) -> Counter:
@@ -85,7 +105,7 @@ DECISION_COUNTERS = {
     for spec in TASKS[DECISIONS].counters
 }
 TASK_COUNTERS += DECISION_COUNTERS.values()
-LATENCY = Histogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
+LATENCY = BatchHistogram("tercet_decision_latency_seconds", "From reading a closing tick to committing its decision.")
 
 # The worker
 LAG = Gauge("tercet_lag_messages", "Offsets that this worker's partitions have yet to read.")

@@ -2,15 +2,14 @@
 
 import time
 from collections import defaultdict
-from itertools import repeat
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import msgspec
 import numpy as np
 from prometheus_client import Counter
 
 from ...models.bars import Bars
 from ...models.events import EVERY_SERIES
+from ...models.task import JsonRecords, encode_json
 from ...models.task_set import Outputs
 from ...schemas.settings import Layout
 from ...schemas.tasks import DECISIONS
@@ -18,13 +17,32 @@ from ...schemas.ticks import RejectReason, reject_record
 from ...schemas.time import iso
 from ...schemas.topics import Topics
 from ..bars_topic import encode_bars, encode_event, encode_retractions
-from ..kafka.produce import ProducerRecord
+from ..kafka.produce import Headers, ProducerRecord
 from . import metrics
 from .intake import RawTick
 
 _REJECT_HEADER_BYTES = 500  # an allowance: the headers weigh more than most ticks
+_CALLS = ("theme", "joint")
 
-_encode_json = msgspec.json.Encoder().encode
+
+class RecordBuffer:
+    """Records in columns. A tuple for each would take longer to make and to collect than the record takes to send."""
+
+    def __init__(self) -> None:
+        self._keys: list[bytes | None] = []
+        self._values: list[bytes | None] = []
+        self._headers: list[Headers] = []
+
+    def add(self, keys: Sequence[bytes | None], values: Sequence[bytes | None], headers: Headers = ()) -> None:
+        self._keys += keys
+        self._values += values
+        self._headers += [headers] * len(keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[ProducerRecord]:
+        return zip(self._keys, self._values, self._headers, strict=True)
 
 
 class Outbox:
@@ -34,7 +52,7 @@ class Outbox:
     """
 
     def __init__(self, app: str, number: int) -> None:
-        self.records: defaultdict[tuple[str, int], list[ProducerRecord]] = defaultdict(list)
+        self.records: defaultdict[tuple[str, int], RecordBuffer] = defaultdict(RecordBuffer)
         """By topic and partition."""
         self.counts: defaultdict[Counter, float] = defaultdict(float)
         self.size_bytes = 0
@@ -71,12 +89,12 @@ class Outbox:
     def add_tombstones(self, keys: list[bytes]) -> None:
         """Adds the records that delete these series' bars, events and known values."""
         if keys:
-            self.records[self._topics.bars, self._number] += ((key, None, ()) for key in keys)
+            self.records[self._topics.bars, self._number].add(keys, [None] * len(keys))
 
     @property
-    def bars(self) -> list[ProducerRecord]:
+    def bars(self) -> RecordBuffer:
         """The buffered records of the bars topic."""
-        return self.records.get((self._topics.bars, self._number), [])
+        return self.records.get((self._topics.bars, self._number), RecordBuffer())
 
     def unsent_bars(self, keys: list[bytes]) -> dict[bytes, list[bytes]]:
         """Returns the values of those records that have each of these keys."""
@@ -96,13 +114,13 @@ class Outbox:
     def add_heartbeats(self, heartbeats: list[tuple[bytes, int]]) -> None:
         """Adds a heartbeat to this partition for each key and time."""
         keys = [key for key, _ in heartbeats]
-        messages = [_encode_json({"time": iso(time_us), "heartbeat": True}) for _, time_us in heartbeats]
+        messages = [encode_json({"time": iso(time_us), "heartbeat": True}) for _, time_us in heartbeats]
         self.add_ticks(self._number, keys, messages)
         self.counts[metrics.HEARTBEATS] += len(heartbeats)
 
     def add_event_copies(self, name: str, time_us: int, partitions: int) -> None:
         """Copies an event of every series to each other partition, marked so that it is not copied again."""
-        self.add_copies(_encode_json({"time": iso(time_us), "event": name, "copied": True}), partitions)
+        self.add_copies(encode_json({"time": iso(time_us), "event": name, "copied": True}), partitions)
 
     def add_copies(self, message: bytes, partitions: int) -> None:
         """Adds a message of the series `*` to each other partition."""
@@ -115,9 +133,10 @@ class Outbox:
     def add_outputs(self, outputs: Outputs, read_at: float) -> None:
         """Adds the tasks' records and counts. `read_at` is when their ticks were read, on the monotonic clock."""
         for task, output in outputs.items():
-            self._add_records(task, output.records)
-            self._add_records("outcomes", output.outcomes)
-            self.is_urgent |= bool(output.records)
+            records = output.as_json("records")
+            self._add_records(task, records)
+            self._add_records("outcomes", output.as_json("outcomes"))
+            self.is_urgent |= bool(records.texts)
             for question, measures in output.measures_by_question.items():
                 for measure, amount in measures.items():
                     self.counts[metrics.question_measures(question)[measure]] += amount
@@ -127,17 +146,17 @@ class Outbox:
                 for record in output.records:
                     self.counts[counter.labels(record[field])] += 1
             if task != DECISIONS:
-                self.counts[metrics.TASK_RECORDS.labels(task)] += len(output.records)
+                self.counts[metrics.TASK_RECORDS.labels(task)] += len(records.texts)
                 for reason, count in output.skipped.items():
                     self.counts[metrics.TASK_SKIPS.labels(task, reason)] += count
-            elif calls := sum(record["kind"] != "abstain" for record in output.records):
-                self._calls.append((read_at, calls))
+            elif calls := sum(own.get(kind, 0) for own in output.measures_by_question.values() for kind in _CALLS):
+                self._calls.append((read_at, int(calls)))
 
     def add_reject(self, raw: RawTick, reason: RejectReason, detail: str, ticks: int = 1) -> None:
         """Adds one record to the rejects, which stands for so many `ticks`."""
         source = f"{self._topics.ticks}/{self._number}/{raw.offset}"
         key, value, headers = reject_record(raw.key, raw.text, reason, detail, source)
-        self.records[self._topics.rejects, self._number].append((key, value, headers))
+        self.records[self._topics.rejects, self._number].add([key], [value], headers)
         self.size_bytes += len(value) + _REJECT_HEADER_BYTES
         self.counts[metrics.REJECTS.labels(reason)] += ticks
 
@@ -155,16 +174,13 @@ class Outbox:
         for counter, count in self.counts.items():
             counter.inc(count)
         for read_at, calls in self._calls:
-            latency_s = time.monotonic() - read_at
-            for _ in range(calls):
-                metrics.LATENCY.observe(latency_s)
+            metrics.LATENCY.observe(time.monotonic() - read_at, calls)
         metrics.LAST_COMMIT.set_to_current_time()
 
-    def _add_records(self, kind: str, records: list[dict[str, Any]]) -> None:
-        keys = [record["series"].encode() for record in records]
-        self._add(f"{self._app}.{kind}", self._number, keys, list(map(_encode_json, records)))
+    def _add_records(self, kind: str, records: JsonRecords) -> None:
+        self._add(f"{self._app}.{kind}", self._number, list(map(str.encode, records.series)), records.texts)
 
     def _add(self, topic: str, partition: int, keys: list[bytes], values: list[bytes]) -> None:
         if keys:
-            self.records[topic, partition] += zip(keys, values, repeat(()))
+            self.records[topic, partition].add(keys, values)
             self.size_bytes += sum(map(len, values))

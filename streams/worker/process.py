@@ -20,6 +20,8 @@ import rocksdict
 from ...schemas.errors import TercetError
 from ...schemas.roles import worker_acls
 from ...schemas.settings import Arrival, Kafka, Layout, Options, Running, TaskSwitches, tasks_switched_on
+from ..bars_index import IndexBuilder
+from ..bars_topic import encode_event
 from ..endpoints import serve
 from ..folder_lock import try_lock
 from ..kafka.admin import Cluster, TopicInfo, connect, require_acls
@@ -175,6 +177,8 @@ def warm_up_kernels(config: PartitionConfig) -> None:
         partition = Partition(replace(config, partitions=2), 0, StateStore(database))
         next(partition.process(fetched, partition.empty_router, now_us=0), None)
         partition.send_heartbeats(cutoff_us=0)
+    event = Messages.of_values([encode_event("a", "made up", time_us=0)])
+    IndexBuilder(config.layout, partition.is_own).add(event)
 
 
 async def _watch_faust(app: faust.App, starting: asyncio.Task) -> NoReturn:

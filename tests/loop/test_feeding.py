@@ -15,11 +15,11 @@ from mined import run
 
 from tercet.cli import console
 from tercet.models.bars import Ticks
+from tercet.models.times import iso_times
 from tercet.readers import ticks as sorting
 from tercet.schemas.errors import TercetError
 from tercet.schemas.time import EARLIEST_US, END_OF_DATA_US, iso, to_us
 from tercet.streams import feed
-from tercet.streams.bars_topic import iso_times
 from tercet.streams.kafka import produce as producing
 from tercet.streams.kafka.produce import home_partition, produce
 from tercet.streams.tail import read_messages

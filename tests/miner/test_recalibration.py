@@ -8,7 +8,15 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from tercet.miner import explain
-from tercet.models.decisions.recalibration import MAX_OVERLAP, NEUTRAL, PlattScaler, PlattScaling, is_sampled, rescale
+from tercet.models.decisions.recalibration import (
+    MAX_OVERLAP,
+    NEUTRAL,
+    NEW_SCALER,
+    PlattScaling,
+    is_sampled,
+    learn_in_order,
+    rescale,
+)
 from tercet.schemas.time import HOUR_US
 
 
@@ -52,14 +60,20 @@ def test_a_series_like_the_mined_one_is_changed_little():
     assert np.mean(np.abs(changes)) < 0.02  # so small a library is itself two or three points off
 
 
+def learnt(probabilities, happened):
+    """One series' own slope and bias after these outcomes, and those that were applied after each."""
+    scalers = np.array([NEW_SCALER])
+    rows = np.arange(len(happened))
+    applied = np.empty((len(rows), 2))
+    learn_in_order(scalers, 0 * rows, rows, happened, probabilities, probabilities, 1, applied)  # no skill, so no drift
+    return scalers[0, :2], applied
+
+
 def test_probabilities_that_come_true_are_mostly_left_as_they_are():
     rng = np.random.default_rng(0)
-    scaler = PlattScaler()
-    is_neutral = []
-    for probability in rng.uniform(0.55, 0.95, 20_000).tolist():
-        scaler.update(probability, rng.random() < probability, overlap=1)
-        is_neutral.append(scaler.parameters() == NEUTRAL)
-    assert np.mean(is_neutral) > 0.7
+    probabilities = rng.uniform(0.55, 0.95, 20_000)
+    _, applied = learnt(probabilities, rng.random(20_000) < probabilities)
+    assert PlattScaling(applied).is_neutral.mean() > 0.7
 
 
 @pytest.mark.parametrize(("slope", "bias", "centre"), [(0.6, 0, 1.5), (1.5, 0.2, 1), (1, -0.7, -2)])
@@ -67,9 +81,7 @@ def test_the_online_steps_come_near_a_batch_logistic_regression(slope, bias, cen
     rng = np.random.default_rng(0)
     log_odds = rng.normal(centre, 1, 3000)
     happened = rng.random(3000) < expit(slope * log_odds + bias)
-    scaler = PlattScaler()
-    for probability, outcome in zip(expit(log_odds).tolist(), happened.tolist(), strict=True):
-        scaler.update(probability, outcome, overlap=1)
+    (online_slope, online_bias), _ = learnt(expit(log_odds), happened)
 
     weights = (1 - 1 / 500) ** np.arange(3000)[::-1]
     signs = np.where(happened, 1, -1)
@@ -79,7 +91,7 @@ def test_the_online_steps_come_near_a_batch_logistic_regression(slope, bias, cen
         return weights @ np.logaddexp(0, -signs * (both[0] * log_odds + both[1])) + prior
 
     fitted = minimize(loss, NEUTRAL).x
-    online = expit(scaler.slope * log_odds + scaler.bias)
+    online = expit(online_slope * log_odds + online_bias)
     assert np.abs(online - expit(fitted[0] * log_odds + fitted[1])).mean() < 0.015
 
 

@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 import synthetic
 from mined import later, records, wave_library
+from naive_monitor import NaiveDrift
 
 from tercet.miner import backtest, walk_forward
 from tercet.miner.dataset import Dataset
 from tercet.miner.runner import Runner, read_history_for, replay_sources
-from tercet.models.decisions.monitor import DriftDetector
 from tercet.models.decisions.outcomes import VOID
 from tercet.models.task_set import TaskSet, most_specific
 from tercet.schemas.records import Outcome
@@ -70,7 +70,7 @@ def naive_drifted(run):
     """Whether the drift rule withholds each close's call, worked out from the labelled outcomes of one series."""
     outcomes = run.examples.outcomes
     libraries_in_force = np.searchsorted([library.mined_until_us for library in run.libraries], outcomes.time_us) - 1
-    detector = DriftDetector()
+    detector = NaiveDrift()
     open_rows = deque()
     drifted = np.zeros(len(outcomes), bool)
     for row in np.flatnonzero(np.isin(run.reasons, ["", "drifted"])):
@@ -92,30 +92,6 @@ def test_a_backtest_follows_its_calls_across_libraries_and_sampled_stretches(max
     run = backtest(ticks, layers=synthetic.LAYERS, split=ticks["time"][2000], horizon=3, refits=2, episodes=256).run
     assert "drifted" in run.reasons
     np.testing.assert_equal(run.reasons == "drifted", naive_drifted(run))
-
-
-@pytest.mark.parametrize("horizon", [1, 5])
-def test_calibrated_calls_raise_few_alarms_even_when_they_overlap(horizon):
-    rng = np.random.default_rng(0)
-    drift = DriftDetector()
-    alarms = 0
-    stated = rng.uniform(0.7, 0.99, 20_000)
-    hits = rng.random(20_000) < stated
-    for hit, confidence in zip(hits.repeat(horizon).tolist(), stated.repeat(horizon).tolist(), strict=True):
-        before = drift.has_drifted(0)
-        drift.update(0, hit, confidence, 0.5, horizon)
-        alarms += drift.has_drifted(0) > before
-    assert alarms <= 1
-
-
-def test_a_common_outcomes_hits_do_not_hide_a_rare_ones_misses():
-    drift = DriftDetector()
-    for _ in range(10):
-        drift.update(0, False, 0.9, 0.03, 1)
-        for _ in range(200):
-            drift.update(1, True, 0.999, 0.97, 1)
-    assert drift.has_drifted(0)
-    assert not drift.has_drifted(1)
 
 
 @pytest.mark.parametrize(

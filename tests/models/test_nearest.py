@@ -17,4 +17,7 @@ def test_it_equals_a_stable_sort(columns, count):
         10.0 ** rng.uniform(-30, 30, columns),
     ]
     distances = np.array(rows, np.float32)
-    assert (nearest(distances, count) == np.argsort(distances, axis=1, kind="stable")[:, :count]).all()
+    distances = distances[rng.integers(len(rows), size=30)]  # each row's search starts from the one before
+    expected = np.argsort(distances, axis=1, kind="stable")[:, :count]
+    assert (nearest(distances, count) == expected).all()
+    assert (nearest(distances, count, in_order=False) == np.sort(expected)).all()

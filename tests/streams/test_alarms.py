@@ -6,10 +6,9 @@ from itertools import pairwise
 import pytest
 import synthetic
 from mined import later, records, warning_library, wave_library
-from prometheus_client import REGISTRY
+from prometheus_client import REGISTRY, CollectorRegistry, Histogram
 from streams.harness import CONFIG, NOW_US, PartitionHarness
 
-from tercet.models.decisions.monitor import DriftDetector
 from tercet.models.task_set import TaskSet
 from tercet.schemas.library import Library
 from tercet.schemas.time import MINUTE_US
@@ -102,14 +101,6 @@ def test_the_alarm_of_a_silent_series_outlasts_its_eviction_and_lapses_after_the
     assert open_alarms(harness, NOW_US + 8 * MINUTE_US) == []
 
 
-def test_crossings_that_come_unforeseen_do_not_withhold_warnings():
-    drift = DriftDetector()
-    for _ in range(20):
-        drift.update(outcome=1, hit=False, confidence=0.999, base_rate=0.9, horizon=1)
-    assert drift.has_drifted(1)
-    assert not drift.has_drifted(0, alone=True)
-
-
 def test_the_gauge_has_a_cap_and_no_listed_alarm_loses_its_place():
     def is_listed(series):
         return REGISTRY.get_sample_value("tercet_alarm_open", {"question": "jam", "series": series}) == 1
@@ -121,3 +112,15 @@ def test_the_gauge_has_a_cap_and_no_listed_alarm_loses_its_place():
     metrics.set_open_alarms([])
     assert not is_listed("s0000")
     assert REGISTRY.get_sample_value("tercet_alarms_over_cap") == 0
+
+
+def test_the_histogram_of_latency_counts_as_prometheus_own_would(monkeypatch):
+    monkeypatch.setattr(metrics, "REGISTRY", CollectorRegistry())
+    ours = metrics.BatchHistogram("latency", "")
+    theirs = Histogram("latency", "", registry=None)
+    for value, times in (0.25, 3), (0.0625, 2), (99.0, 1):
+        ours.observe(value, times)
+        for _ in range(times):
+            theirs.observe(value)
+    expected = [sample for sample in theirs.collect()[0].samples if sample.name != "latency_created"]
+    assert ours.collect()[0].samples == expected

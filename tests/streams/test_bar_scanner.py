@@ -8,8 +8,8 @@ import pytest
 from tercet.models.bars import NEVER, Bars
 from tercet.schemas.settings import Layout
 from tercet.schemas.time import MINUTE_US, to_us
-from tercet.streams.bars_topic import _IncomingRecord, decode_bars, decode_records, encode_bars, mark_backfilled
-from tercet.streams.decode.bar_scanner import UNREAD, scan_bars
+from tercet.streams.bars_topic import decode_bars, decode_records, encode_bars, mark_backfilled
+from tercet.streams.decode.bar_scanner import BACKFILLED, CORRECTED, UNREAD, scan_bars
 from tercet.streams.kafka.batches import Messages
 
 NAMES = ["north", "süd", "a b/c"]
@@ -38,12 +38,13 @@ def exact(values):
 @pytest.mark.parametrize("covariates", [[], ["heat", "wärme"]])
 def test_it_reads_all_that_workers_write_to_the_bit(covariates):
     bars, _, records = written(covariates)
-    names, scanned = scan_bars(Messages.of_values(records), covariates)
+    names, scanned, flags = scan_bars(Messages.of_values(records), covariates)
     assert UNREAD not in scanned.series
     assert [names[number] for number in scanned.series] == [NAMES[number] for number in bars.series]
     assert (scanned.start_us == bars.start_us).all()
     assert (scanned.end_us == bars.end_us).all()
     assert exact(scanned.values.ravel()) == exact(bars.values.ravel())
+    assert flags[:, BACKFILLED].tolist() == [b"backfilled" in record for record in records]
     assert "-0.0" in exact(bars.values.ravel())
 
 
@@ -56,12 +57,13 @@ def test_what_it_reads_of_damaged_records_is_what_msgspec_reads(covariates):
         at = chance.randrange(len(record) + 1)
         damaged.append(record[:at] + chance.choice(pieces) + record[at + chance.choice([0, 1, 1, 4, 300]) :])
     damaged = [text for text in damaged if text.decode(errors="ignore").encode() == text]
-    names, scanned = scan_bars(Messages.of_values(damaged), covariates)
+    names, scanned, flags = scan_bars(Messages.of_values(damaged), covariates)
     rows = np.flatnonzero(scanned.series != UNREAD)
     assert 1000 < len(rows) < len(damaged) / 2
-    for row, bar in zip(rows, decode_records((damaged[row] for row in rows), _IncomingRecord), strict=True):
+    for row, bar in zip(rows, decode_records(damaged[row] for row in rows), strict=True):
         assert names[scanned.series[row]] == bar.series
         assert (scanned.start_us[row], scanned.end_us[row]) == (to_us(bar.time), to_us(bar.end))
+        assert flags[row, [BACKFILLED, CORRECTED]].tolist() == [bar.backfilled, bar.corrected]
         values = [bar.count, bar.mean, bar.open, bar.high, bar.low, bar.close, *(bar.channels or {}).values()]
         assert exact(scanned.values[row]) == exact(values)
 
