@@ -433,8 +433,16 @@ def decode_records(values: Iterable[bytes]) -> Iterator[_IncomingRecord]:
     """Yields each value but the tombstones. Raises TercetError if one is not of a kind and a version that we know."""
     try:
         yield from map(msgspec.json.Decoder(_IncomingRecord).decode, filter(None, values))
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise TercetError(f"the bars topic holds a record that this Tercet did not write: {error}") from None
+
+
+def is_record(value: bytes) -> bool:
+    """Returns whether `decode_bars` can read a value."""
+    try:
+        return bool(list(decode_records([value])))
+    except TercetError:
+        return False
 
 
 def _current_rows(bars: Bars) -> np.ndarray:

@@ -1,14 +1,16 @@
-"""The records that the site shows, as their JSON, by kind and series, in a temporary SQLite database.
+"""The records that the site shows, by kind and series, in a temporary SQLite database.
 
-Kafka cannot be asked for one series, and a long history does not fit in memory. Records are decoded only when a view
-needs them. SQLite unlinks the file as it opens it, so nothing is left however the process ends.
+Kafka cannot be asked for one series, and a long history does not fit in memory. Bars are kept as numbers. Other records
+are kept as JSON, and decoded only when a view needs them. SQLite unlinks the file as it opens it, so nothing is left
+however the process ends.
 """
 
 import os
 import shutil
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import datetime
 from functools import lru_cache
@@ -18,16 +20,19 @@ import cramjam
 import msgspec
 import numpy as np
 
+from ...models.bars import Bars
+from ...models.bars.tables import FIRST_COVARIATE
 from ...schemas.errors import TercetError
 from ...schemas.time import EARLIEST_US, LATEST_US, to_us
+from ...streams.packed_bars import pack_by_series, row_type, unpack
 
 MAX_BYTES = 2 << 30
 INPUTS = "inputs"
 """The kind of the bars topic's other records: events and known values."""
-MEAN_ROW = np.dtype([("start_us", np.int64), ("end_us", np.int64), ("count", float), ("mean", float)])
-"""What a search needs of a bar. It is kept beside the JSON, which takes thirty times as long to decode as to search."""
 
 _LINES_PER_CHUNK = 512
+_SMALL_CHUNK_BARS = 256
+_CHUNKS_PER_MERGE = 8
 _EVICTED_SHARE = 0.02
 _SEPARATOR = b"\0"  # JSON may hold a line break, but not this
 _SCHEMA = """
@@ -39,8 +44,7 @@ CREATE TABLE chunks (
     kind TEXT, series TEXT,
     position INTEGER,        -- orders a series' chunks as they were written
     first_us INTEGER, last_us INTEGER, count INTEGER,
-    means BLOB,              -- of bars: rows of MEAN_ROW
-    lines BLOB               -- compressed
+    data BLOB                -- rows of `packed_bars`, or compressed lines
 );
 CREATE INDEX by_series ON chunks (kind, series, last_us, first_us);
 CREATE INDEX latest_anomalies ON chunks (last_us) WHERE kind = 'anomalies';
@@ -48,12 +52,9 @@ CREATE INDEX latest_anomalies ON chunks (last_us) WHERE kind = 'anomalies';
 
 
 class _Head(msgspec.Struct, gc=False):
-    """What is read of a record as it is stored. Only a bar has all of it."""
+    """What is read of a record as it is stored."""
 
     time: str
-    end: str | None = None
-    count: int = 0
-    mean: float | None = None
 
 
 class _Chunk(NamedTuple):
@@ -64,15 +65,14 @@ class _Chunk(NamedTuple):
     first_us: int
     last_us: int
     size: int
-    means: bytes
-    lines: bytes
+    data: bytes | memoryview
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
 
 
 class RecordCache:
-    """Holds up to `max_bytes` of compressed records, and then forgets those written first. Threads may share it.
+    """Holds up to `max_bytes` of records, and then forgets those written first. Threads may share it.
 
     >>> cache = RecordCache()
     >>> cache.add("decisions", {"north": [b'{"time":"1970-01-01T00:01:00Z"}', b"no record"]}, position=0)
@@ -87,6 +87,8 @@ class RecordCache:
         self._max_bytes = min(max_bytes, _free_bytes() // 2)
         self._least_id = 0
         self._next_id = 0
+        self._small_chunks = defaultdict[tuple[str, bool], list[int]](list)
+        """By series and `is_new`, the ids of the small chunks of bars that were added last."""
         self.names: frozenset[str] = frozenset()
         """The series that have bars."""
         self.is_full = False
@@ -95,6 +97,42 @@ class RecordCache:
     def add(self, kind: str, by_series: Mapping[str, list[bytes]], position: int, is_new: bool = True) -> None:
         """Stores records. Unless they are new, they were written before all that it has. Other text is left out."""
         chunks = [chunk for series, lines in by_series.items() for chunk in _chunks_of(kind, series, lines)]
+        self._insert(chunks, position, is_new)
+
+    def add_bars(self, names: Sequence[str], bars: Bars, position: int, is_new: bool = True) -> None:
+        """Like `add`, for bars whose series index `names`."""
+        numbered = self._insert(list(_bar_chunks(names, bars)), position, is_new)
+        for number, chunk in numbered if is_new else reversed(numbered):
+            run = self._small_chunks[chunk.series, is_new]
+            run.append(number)
+            if chunk.size >= _SMALL_CHUNK_BARS:
+                run.clear()
+            elif len(run) == _CHUNKS_PER_MERGE:
+                run[:] = self._merge(run)
+
+    def _merge(self, ids: list[int]) -> list[int]:
+        """Makes one of a series' adjacent chunks of bars, and returns its id if it is still small.
+
+        A block of thousands of series has only a few bars of each, and reading costs more by the chunk than by the bar.
+        """
+        chosen = f"chunks WHERE id IN ({','.join('?' * len(ids))})"
+        with self._lock, self._database:
+            query = f"SELECT position, id, first_us, last_us, count, data FROM {chosen}"
+            rows = sorted(self._database.execute(query, ids))
+            if len({len(data) // count for *_, count, data in rows}) != 1:  # evicted, or of several layouts
+                return []
+            _, kept, firsts_us, lasts_us, counts, data = zip(*rows, strict=True)
+            self._database.execute(f"DELETE FROM {chosen} AND id != ?", (*ids, kept[-1]))
+            self._database.execute(
+                "UPDATE chunks SET first_us = ?, last_us = ?, count = ?, data = ? WHERE id = ?",
+                (min(firsts_us), max(lasts_us), sum(counts), b"".join(data), kept[-1]),
+            )
+        return [kept[-1]] if sum(counts) < _SMALL_CHUNK_BARS else []
+
+    def _insert(self, chunks: list[_Chunk], position: int, is_new: bool) -> list[tuple[int, _Chunk]]:
+        """Returns the chunks that were stored, each after its id."""
+        if self.is_full and not is_new:  # they would reuse evicted ids, which `_small_chunks` may still have
+            return []
         with self._lock, self._database:
             if is_new:
                 first_id = self._next_id
@@ -102,15 +140,17 @@ class RecordCache:
             else:
                 self._least_id -= len(chunks)
                 first_id = self._least_id
+            numbered = list(enumerate(chunks, first_id))
             self._database.executemany(
-                "INSERT INTO chunks (id, position, kind, series, first_us, last_us, count, means, lines) "
-                "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                [(number, position, *chunk) for number, chunk in enumerate(chunks, first_id)],
+                "INSERT INTO chunks (id, position, kind, series, first_us, last_us, count, data) "
+                "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                [(number, position, *chunk) for number, chunk in numbered],
             )
             if new_names := {chunk.series for chunk in chunks if chunk.kind == "bars"} - self.names:
                 self.names |= new_names
             while self._size_bytes() > self._max_bytes and self._least_id < self._next_id:
                 self._evict()
+        return numbered
 
     def lines(
         self, kind: str, series: str, limit: int, start_us: int = EARLIEST_US, end_us: int = LATEST_US
@@ -119,35 +159,42 @@ class RecordCache:
 
         Whole chunks are returned, so there may be some more, and some outside that time.
         """
-        return [
-            line for lines in self._select("lines", kind, series, limit, start_us, end_us) for line in _unpack(lines)
-        ]
+        return [line for _, data in self._select(kind, series, limit, start_us, end_us) for line in _unpack(data)]
 
-    def means(self, series: str, limit: int, end_us: int = LATEST_US) -> np.ndarray:
-        """Like `lines` for a series' bars, as rows of `MEAN_ROW`."""
-        return np.frombuffer(b"".join(self._select("means", "bars", series, limit, EARLIEST_US, end_us)), MEAN_ROW)
+    def bars(
+        self, names: Iterable[str], covariates: int, limit: int, start_us: int = EARLIEST_US, end_us: int = LATEST_US
+    ) -> Bars:
+        """Like `lines`, for the bars of these series, which are numbered in that order.
 
-    def _select(self, column: str, kind: str, series: str, limit: int, start_us: int, end_us: int) -> list[bytes]:
+        Any with another number of covariates are left out. They are about to be read again, under the new layout.
+        """
+        columns = FIRST_COVARIATE + covariates
+        row_bytes = row_type(columns).itemsize
+        selected = (self._select("bars", name, limit, start_us, end_us) for name in names)
+        return unpack([[data for count, data in own if len(data) == count * row_bytes] for own in selected], columns)
+
+    def _select(self, kind: str, series: str, limit: int, start_us: int, end_us: int) -> list[tuple[int, bytes]]:
+        """Returns each chunk's number of records, and its data."""
         query = (
-            f"SELECT position, id, first_us, last_us, count, {column} FROM chunks "
+            "SELECT position, id, first_us, last_us, count, data FROM chunks "
             "WHERE kind = ? AND series = ? AND last_us >= ? AND first_us <= ? ORDER BY last_us DESC"
         )
         taken = []
         total = 0
         earliest_us = end_us
         with self._lock, closing(self._database.execute(query, (kind, series, start_us, end_us))) as rows:
-            for position, number, first_us, last_us, count, blob in rows:
+            for position, number, first_us, last_us, count, data in rows:
                 # A chunk that overlaps those taken may correct them.
                 if total >= limit and (last_us <= earliest_us or total >= 2 * limit + _LINES_PER_CHUNK):
                     break
-                taken.append((position, number, blob))
+                taken.append((position, number, count, data))
                 total += count if last_us <= end_us else 0
                 earliest_us = min(earliest_us, first_us)
-        return [blob for *_, blob in sorted(taken)]
+        return [chunk[2:] for chunk in sorted(taken)]
 
     def latest_anomalies(self, limit: int) -> list[bytes]:
         """Returns records that include the latest `limit` anomalies of all series."""
-        query = "SELECT lines FROM chunks INDEXED BY latest_anomalies WHERE kind = 'anomalies' ORDER BY last_us DESC"
+        query = "SELECT data FROM chunks INDEXED BY latest_anomalies WHERE kind = 'anomalies' ORDER BY last_us DESC"
         with self._lock:
             rows = self._database.execute(f"{query} LIMIT ?", (limit,)).fetchall()
         return [line for (lines,) in rows for line in _unpack(lines)[-limit:]]
@@ -165,6 +212,7 @@ class RecordCache:
             self._database.execute("DELETE FROM chunks WHERE kind = ?", (kind,))
             if kind == "bars":
                 self._database.execute("DELETE FROM chunks WHERE kind = ?", (INPUTS,))
+                self._small_chunks.clear()
                 self.names = frozenset()
                 self.is_full = False
 
@@ -191,27 +239,33 @@ def _free_bytes() -> int:
     raise TercetError("the site needs a folder that it can write to: name one in TMPDIR")
 
 
+def _bar_chunks(names: Sequence[str], bars: Bars) -> Iterator[_Chunk]:
+    series, rows = pack_by_series(bars)
+    firsts = np.flatnonzero((np.arange(len(series)) - series.searchsorted(series)) % _LINES_PER_CHUNK == 0)
+    packed = rows.view(np.uint8).data
+    columns = (
+        series[firsts],
+        np.minimum.reduceat(rows["start_us"], firsts),
+        np.maximum.reduceat(rows["start_us"], firsts),
+        np.diff(firsts, append=len(rows)),
+        firsts * rows.itemsize,
+    )
+    for number, first_us, last_us, count, start in zip(*(column.tolist() for column in columns), strict=True):
+        yield _Chunk("bars", names[number], first_us, last_us, count, packed[start : start + count * rows.itemsize])
+
+
 def _chunks_of(kind: str, series: str, all_lines: list[bytes]) -> Iterator[_Chunk]:
     for first in range(0, len(all_lines), _LINES_PER_CHUNK):
-        lines, rows = _readable(all_lines[first : first + _LINES_PER_CHUNK])
-        if not lines:
-            continue
-        times_us, ends_us, _, _ = zip(*rows, strict=True)
-        if kind == "bars" and None in ends_us:
-            pairs = list(zip(lines, ends_us, strict=True))
-            yield from _chunks_of(INPUTS, series, [line for line, end_us in pairs if end_us is None])
-            yield from _chunks_of(kind, series, [line for line, end_us in pairs if end_us is not None])
-        else:
-            means = np.array(rows, MEAN_ROW).tobytes() if kind == "bars" else b""  # None becomes NaN
+        lines, times_us = _readable(all_lines[first : first + _LINES_PER_CHUNK])
+        if lines:
             packed = bytes(cramjam.zstd.compress(_SEPARATOR.join(lines), level=1))
-            yield _Chunk(kind, series, min(times_us), max(times_us), len(lines), means, packed)
+            yield _Chunk(kind, series, min(times_us), max(times_us), len(lines), packed)
 
 
-def _readable(lines: list[bytes]) -> tuple[list[bytes], list[tuple[int, int | None, int, float | None]]]:
-    """Those of the lines that are records with a time, and the numbers of each one's `_Head`."""
+def _readable(lines: list[bytes]) -> tuple[list[bytes], list[int]]:
+    """Those of the lines that are records with a time, and their times."""
     with suppress(msgspec.DecodeError, ValueError):
-        heads = map(_decode_head, lines)
-        return lines, [(_parse_us(it.time), _parse_us(it.end) if it.end else None, it.count, it.mean) for it in heads]
+        return lines, [_parse_us(head.time) for head in map(_decode_head, lines)]
     return _readable([line for line in lines if _readable([line])[0]]) if lines[1:] else ([], [])
 
 

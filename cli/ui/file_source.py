@@ -25,8 +25,9 @@ from ...schemas.library import Library
 from ...schemas.settings import Columns, Extras, Kafka, Layout, Options
 from ...schemas.settings.base import flag
 from ...schemas.settings.tasks import Watching
-from ...streams.bars_topic import encode_bars, encode_event
+from ...streams.bars_topic import encode_event
 from ...streams.known_messages import messages_of
+from .cache import INPUTS
 from .source import Source, time_of
 
 log = logging.getLogger(__name__)
@@ -100,16 +101,13 @@ class FileSource(Source):
         names = list(history.series)
         for first in range(0, len(history.bars), _BARS_PER_BATCH):
             bars = history.bars[first : first + _BARS_PER_BATCH].without_marks()
-            by_series = defaultdict(list)
-            for number, line in zip(bars.series.tolist(), encode_bars(bars, names, self.layout), strict=True):
-                by_series[names[number]].append(line)
-            self.store("bars", by_series, next(self._positions))
+            self.cache.add_bars(names, bars, next(self._positions))
         inputs = defaultdict(list)
         for series, name, time_us in history.events:
             inputs[series].append(encode_event(series, name, time_us))
         for message in messages_of(history.known):
             inputs[message.series].append(message.for_bars())
-        self.store("bars", inputs, next(self._positions))
+        self.store(INPUTS, inputs, next(self._positions))
 
     def _store_records(self, history: History) -> None:
         waiting = defaultdict[str, list[RecordDict]](list)

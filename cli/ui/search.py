@@ -13,12 +13,11 @@ import numpy as np
 
 from ...miner.searching import SearchLimits, SearchSource, validated
 from ...models.bars import Bars
-from ...models.bars.tables import COUNT, FIRST_COVARIATE, MEAN
 from ...models.history import History
 from ...reports.matches import SearchResult
 from ...schemas.errors import TercetError
 from ...schemas.settings import Columns
-from ...schemas.time import iso
+from ...schemas.time import LATEST_US, iso
 from ...schemas.watches import Compare, Comparison
 from ...streams.bars_topic import BarArchive
 from .explanations import match_plots
@@ -39,12 +38,12 @@ class _Search:
 
     def __init__(self, source: Source, name: str, start_us: int, end_us: int, compare: str) -> None:
         self._source = source
-        rows = source.cache.means(name, _MAX_BARS)
-        self.is_cut = len(rows) >= _MAX_BARS
+        bars = _stored_bars(source, name)
+        self.is_cut = len(bars) >= _MAX_BARS
         """Whether some series has more bars than were searched."""
-        if self.is_cut and rows["start_us"].min() > start_us:
-            rows = source.cache.means(name, _MAX_BARS, end_us)
-        own = _history_of(source, {name: rows})
+        if self.is_cut and bars.start_us.min() > start_us:
+            bars = _stored_bars(source, name, end_us)
+        own = _history_of(source, {name: bars})
         self._comparison = _comparison(source, own, start_us, end_us, compare)
         self.result = self._search_in(own, f"{name}@{iso(start_us)}..{iso(end_us)}", np.inf)
         self._comparison = self._comparison.model_copy(update={"max_gap": self.result.example.max_gap})
@@ -66,7 +65,7 @@ class _Search:
         total = 0
         while self.waiting and total < _BARS_PER_GROUP:
             name = self.waiting.pop()
-            by_series[name] = self._source.cache.means(name, _MAX_BARS)
+            by_series[name] = _stored_bars(self._source, name)
             self.is_cut |= len(by_series[name]) >= _MAX_BARS
             total += len(by_series[name])
         return _history_of(self._source, by_series)
@@ -89,18 +88,20 @@ class _Search:
         )
 
 
-def _history_of(source: Source, means: dict[str, np.ndarray]) -> History:
-    """A history that has only each bar's count and mean, from each series' `RecordCache.means`."""
+def _stored_bars(source: Source, name: str, end_us: int = LATEST_US) -> Bars:
     if source.layout is None:
         raise TercetError("no worker has built bars yet")
-    rows = np.concatenate(list(means.values()))
-    series = np.repeat(np.arange(len(means)), list(map(len, means.values())))
-    values = np.full((len(rows), FIRST_COVARIATE + len(source.layout.channels)), np.nan)
-    values[:, COUNT] = rows["count"]
-    values[:, MEAN] = rows["mean"]
-    archive = BarArchive(source.layout)  # it applies corrections
-    archive.share(means, Bars(series, rows["start_us"], rows["end_us"], values))
-    return History.of(archive.names, archive.bars(), events=[])
+    return source.cache.bars([name], len(source.layout.channels), _MAX_BARS, end_us=end_us)
+
+
+def _history_of(source: Source, by_series: dict[str, Bars]) -> History:
+    """A history of stored bars, with corrections applied. It stays in order of series, which a search needs."""
+    assert source.layout
+    bars = Bars.join(list(by_series.values()))
+    bars.series[:] = np.repeat(np.arange(len(by_series)), list(map(len, by_series.values())))
+    archive = BarArchive(source.layout)
+    archive.share(by_series, bars)
+    return History({name: [] for name in by_series}, named=True, events=[], bars=archive.bars())
 
 
 def _comparison(source: Source, history: History, start_us: int, end_us: int, compare: str) -> Comparison:

@@ -6,9 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import compress
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ...models.decisions.levels import levels_of
 from ...models.decisions.records import RecordDict
@@ -86,7 +88,7 @@ class Source(ABC):
         """Asks for this series' history to be read before that of others."""
 
     def store(self, kind: str, by_series: Mapping[str, list[bytes]], position: int, is_new: bool = True) -> None:
-        """Takes records of one topic. The arguments are those of `RecordCache.add`."""
+        """Takes records of one kind, other than bars. The arguments are those of `RecordCache.add`."""
         self.cache.add(kind, by_series, position, is_new)
         if kind == "outcomes":
             self.outcomes.add(line for lines in by_series.values() for line in lines)
@@ -146,7 +148,9 @@ class Source(ABC):
         if with_inputs:
             for name in (*names, EVERY_SERIES):
                 archive.add(self.cache.lines(INPUTS, name, _MAX_INPUTS))
-        archive.add(line for name in names for line in self.cache.lines("bars", name, limit, start_us, end_us))
+        bars = self.cache.bars(names, len(self.layout.channels), limit, start_us, end_us)
+        has_bars = np.bincount(bars.series, minlength=len(names)) > 0
+        archive.add_bars(compress(names, has_bars), replace(bars, series=(np.cumsum(has_bars) - 1)[bars.series]))
         history = History.of(archive.names, archive.bars(), sorted(archive.events))
         return replace(history, known=archive.known.log())
 

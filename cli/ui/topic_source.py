@@ -6,19 +6,27 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
 
 from ...models.task_set import TaskSet
 from ...schemas.control import SeriesChange
 from ...schemas.errors import TercetError
 from ...schemas.library import Library
 from ...schemas.settings import Kafka
+from ...streams.bars_topic import decode_bars, is_record
+from ...streams.decode import join_messages
+from ...streams.decode.bar_scanner import UNREAD
 from ...streams.deletions import Deletions
+from ...streams.kafka.batches import Messages
 from ...streams.newest_first import Block, NewestFirstReader
 from ...streams.registry import KafkaRegistry, select_libraries
 from ...streams.state_topic import collected_layout
 from ..services.library_list import library_entries
 from ..services.status import StatusReader
 from ..services.watches import watches_of
+from .cache import INPUTS
 from .source import KINDS, Source
 
 log = logging.getLogger(__name__)
@@ -28,6 +36,13 @@ _IDLE_SHARE = 10
 """A poll waits this many times as long as it took, so that a large app's status takes a small share of a core."""
 _MAX_POLL_S = 20
 _LIBRARIES_CACHED = 4
+
+
+class _ReadingBasis(NamedTuple):
+    """What the cache's contents depend on, besides the topics."""
+
+    delete_notices: list[SeriesChange]
+    covariates: list[str]
 
 
 class TopicSource(Source):
@@ -43,11 +58,11 @@ class TopicSource(Source):
         self._has_libraries = threading.Event()
         self._status_reader = StatusReader(kafka)
         self._reader = self._new_reader()
-        self._delete_notices: list[SeriesChange] = []
-        self._read_under: list[SeriesChange] = []
-        """The notices that were known when the reader began."""
+        self._basis = _ReadingBasis([], [])
+        self._read_under = self._basis
+        """That which was known when the reader began."""
         self._failures: dict[str, str] = {}
-        """The latest error of each thread, or "" once it has succeeded again."""
+        """The latest error of each thread, or "" once it has succeeded again, and that of any unreadable bar."""
         self._stored_library = lru_cache(_LIBRARIES_CACHED)(self._registry.get)
 
     def start(self) -> None:
@@ -75,6 +90,10 @@ class TopicSource(Source):
         given = self._kafka.model_dump(include={"broker", "app"}, exclude_defaults=True)
         return [word for name, value in given.items() for word in (f"--{name}", value)]
 
+    def forget(self, kind: str) -> None:
+        super().forget(kind)
+        self._failures.pop(kind, None)
+
     def prefer(self, series: str) -> None:
         self._reader.preferred_series = series
 
@@ -100,23 +119,39 @@ class TopicSource(Source):
         return NewestFirstReader(self._kafka, KINDS, self._take, self.forget)
 
     def _follow_records(self) -> None:
-        """Returns when the site stops, or when a series is deleted. All is then read again, without that series."""
+        """Returns when the site stops, or when the basis changes. All is then read again."""
         self._has_libraries.wait()  # their topic says which series are deleted
-        if self._read_under != self._delete_notices:
-            self._read_under = self._delete_notices
+        if self._read_under != self._basis:
+            self._read_under = self._basis
             self._reader = self._new_reader()
             for kind in KINDS:
                 self.forget(kind)
-        self._reader.run(until=lambda: self.stopping.is_set() or self._read_under != self._delete_notices)
+        self._reader.run(until=lambda: self.stopping.is_set() or self._read_under != self._basis)
 
     def _take(self, block: Block) -> None:
+        messages = join_messages(list(map(self.deletions.visible, block.fetches)))
+        kind = block.kind
+        if kind == "bars":
+            messages = self._take_bars(messages.take(messages.has_value), block)
+            kind = INPUTS
         by_key = defaultdict(list)
-        for messages in block.fetches:
-            for key, value in self.deletions.visible(messages).items():
-                by_key[key].append(value)
+        for key, value in messages.items():
+            by_key[key].append(value)
         by_series = {key.decode(errors="replace"): values for key, values in by_key.items()}
-        self.store(block.kind, by_series, block.first_offset, block.is_new)
+        self.store(kind, by_series, block.first_offset, block.is_new)
         self._reader.wants_older = not self.cache.is_full
+
+    def _take_bars(self, messages: Messages, block: Block) -> Messages:
+        """Stores the bars, and returns the other records."""
+        try:
+            names, bars, *_ = decode_bars(messages, self._read_under.covariates)
+        except TercetError as error:
+            self._failures["bars"] = str(error)
+            messages = messages.take(np.array(list(map(is_record, messages.values())), bool))
+            names, bars, *_ = decode_bars(messages, self._read_under.covariates)
+        is_bar = bars.series != UNREAD
+        self.cache.add_bars(names, bars[is_bar], block.first_offset, block.is_new)
+        return messages.take(~is_bar)
 
     # Libraries and status
 
@@ -132,7 +167,10 @@ class TopicSource(Source):
         self.layout = layout
         self.active = selection.active
         self.deletions = Deletions.of(registry)
-        self._delete_notices = [change for change in registry.series_changes() if change.action == "delete"]
+        self._basis = _ReadingBasis(
+            delete_notices=[change for change in registry.series_changes() if change.action == "delete"],
+            covariates=[channel.name for channel in layout.channels] if layout else [],
+        )
         self._has_libraries.set()
         self.watches = watches_of(registry, layout)[0]
         self.published = library_entries(registry, selection)

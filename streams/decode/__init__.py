@@ -4,6 +4,6 @@
 `bar_scanner` reads the bars topic with the same steps.
 """
 
-from .decoder import DecodedTicks, TickDecoder, distinct_keys, with_keys
+from .decoder import DecodedTicks, TickDecoder, distinct_keys, join_messages, with_keys
 
-__all__ = ["DecodedTicks", "TickDecoder", "distinct_keys", "with_keys"]
+__all__ = ["DecodedTicks", "TickDecoder", "distinct_keys", "join_messages", "with_keys"]

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -381,6 +381,18 @@ def _join(
 def name_hash(name: bytes) -> int:
     """Returns the hash whose remainder by the number of partitions is the series' home partition."""
     return _murmur2(np.frombuffer(name, np.uint8))
+
+
+def join_messages(fetches: Sequence[Messages]) -> Messages:
+    """Returns the messages of several fetches as one, without timestamps, so that work on each key is done once."""
+    spans = [np.empty((0, END + 1), np.int64)]
+    size = 0
+    for messages in fetches:
+        spans.append(messages.spans.copy())
+        places = spans[-1][:, KEY_START:]
+        places += size * (places >= 0)  # a null key has no place
+        size += len(messages.data)
+    return Messages(b"".join(messages.data for messages in fetches), np.concatenate(spans))
 
 
 def distinct_keys(messages: Messages) -> tuple[list[bytes], np.ndarray]:

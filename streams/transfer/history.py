@@ -1,7 +1,8 @@
 """Reads a whole bars topic series by series, in memory that grows only with the longest series."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from struct import Struct
@@ -11,19 +12,21 @@ import msgspec
 import numpy as np
 from rocksdict import Rdict, WriteBatch
 
-from ...models.bars import FOREVER, NEVER, Bars
+from ...models.bars import FOREVER, NEVER
 from ...models.bars.tables import FIRST_COVARIATE
 from ...models.task import adjacent_slices
 from ...schemas.time import to_us
 from ..bars_topic import BarArchive, decode_bars
-from ..decode import distinct_keys
+from ..decode import distinct_keys, join_messages
 from ..decode.bar_scanner import UNREAD
 from ..kafka.admin import Cluster
 from ..kafka.batches import OFFSET, Messages
 from ..kafka.consume import ProgressCallback, read_ranges
+from ..packed_bars import pack_by_series, unpack
 from .snapshot import Snapshot, scratch_database
 
 _RECORDS_PER_PART = 1 << 18
+_BYTES_PER_BLOCK = 12 << 20
 # A key of the scratch database is a flag for `since_reset`, the series' key, and this suffix.
 _KEY_SUFFIX = Struct(">BIQ")  # a separator, the partition and the run's number
 _SEPARATOR = 0xFF  # no name has this byte, so a series' keys are adjacent
@@ -42,7 +45,7 @@ class _SeriesRun(msgspec.Struct, array_like=True):
     """What a run of one partition's records has of one series. It is a value of the scratch database."""
 
     bars: bytearray = msgspec.field(default_factory=bytearray)
-    """Rows of `_SeriesSorter.bar_type`."""
+    """Rows of `packed_bars`."""
     inputs: list[bytes] = []
     last_tick_us: int = NEVER
 
@@ -61,7 +64,7 @@ def read_history_parts(
         sorter = _SeriesSorter(database, snapshot)
         read = 0
         for partition, offsets in enumerate(ranges):
-            for _, messages in read_ranges(cluster.kafka, topic, {partition: offsets}):
+            for messages in _in_blocks(read_ranges(cluster.kafka, topic, {partition: offsets})):
                 sorter.add(partition, messages)
                 read += len(messages.spans)
                 advance(read, sum(map(len, ranges)))
@@ -74,16 +77,26 @@ def read_history_parts(
                 yield part
                 part = HistoryPart(BarArchive(layout), [], since_reset)
                 records = 0
-            rows = np.frombuffer(b"".join(run.bars for run in runs), sorter.bar_type)
-            if len(rows):
-                series = np.zeros(len(rows), np.int64)
-                part.bars.add_bars([name], Bars(series, rows["start_us"], rows["end_us"], rows["values"]))
+            bars = unpack([[run.bars for run in runs]], FIRST_COVARIATE + len(layout.channels))
+            if len(bars):
+                part.bars.add_bars([name], bars)
             if last_ticks_us := [run.last_tick_us for run in runs if run.last_tick_us != NEVER]:
                 part.bars.last_ticks_us[name] = last_ticks_us[-1]
             inputs = _without_copies([record for run in runs for record in run.inputs])
             part.inputs.extend(inputs)
-            records += len(rows) + len(inputs)
+            records += len(bars) + len(inputs)
         yield part
+
+
+def _in_blocks(fetches: Iterable[tuple[int, Messages]]) -> Iterator[Messages]:
+    """Joins fetches. One alone has only a few bars of each series, if there are thousands."""
+    waiting = []
+    for _, messages in fetches:
+        waiting.append(messages)
+        if sum(len(each.data) for each in waiting) >= _BYTES_PER_BLOCK:
+            yield join_messages(waiting)
+            waiting = []
+    yield join_messages(waiting)
 
 
 class _SeriesSorter:
@@ -93,8 +106,6 @@ class _SeriesSorter:
         self._database = database
         self._reset_offsets = snapshot.reset_offsets
         self._covariates = [channel.name for channel in snapshot.header.layout.channels]
-        columns = FIRST_COVARIATE + len(self._covariates)
-        self.bar_type = np.dtype([("start_us", np.int64), ("end_us", np.int64), ("values", float, columns)])
         self._run = defaultdict[tuple[bool, bytes], _SeriesRun](_SeriesRun)
         """By `since_reset` and key."""
         self._run_number = 0
@@ -126,9 +137,12 @@ class _SeriesSorter:
             elif record.last_tick:
                 own.last_tick_us = to_us(record.last_tick)
         for flag in (False, True):
-            rows = np.flatnonzero((bars.series != UNREAD) & (since_reset == flag))
-            for index, packed in self._pack_by_key(bars[rows], indexes[rows]):
-                self._run[flag, keys[index]].bars += packed
+            is_own = (bars.series != UNREAD) & (since_reset == flag)
+            series, rows = pack_by_series(replace(bars, series=indexes)[is_own])
+            packed = rows.view(np.uint8).data
+            distinct, counts = np.unique(series, return_counts=True)
+            for index, span in zip(distinct.tolist(), adjacent_slices((counts * rows.itemsize).tolist()), strict=True):
+                self._run[flag, keys[index]].bars += packed[span]
 
         self._run_records += len(messages.spans)
         if self._run_records >= _RECORDS_PER_PART:
@@ -154,16 +168,6 @@ class _SeriesSorter:
                 if number >= self._deleted_before.get((flagged[1:], partition), 0):
                     runs.append(_decode_run(saved))
             yield bool(flagged[0]), flagged[1:].decode(errors="replace"), runs
-
-    def _pack_by_key(self, bars: Bars, indexes: np.ndarray) -> Iterator[tuple[int, bytes]]:
-        """Yields each of the indexes once, with the bytes of its bars in their order."""
-        rows = np.empty(len(bars), self.bar_type)
-        for column in ("start_us", "end_us", "values"):
-            rows[column] = getattr(bars, column)
-        packed = rows[np.argsort(indexes, kind="stable")].tobytes()
-        distinct, counts = np.unique(indexes, return_counts=True)
-        for index, span in zip(distinct.tolist(), adjacent_slices((counts * rows.itemsize).tolist()), strict=True):
-            yield index, packed[span]
 
 
 def _scan(database: Rdict) -> Iterator[tuple[bytes, bytes]]:

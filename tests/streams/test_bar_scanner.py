@@ -9,6 +9,7 @@ from tercet.models.bars import NEVER, Bars
 from tercet.schemas.settings import Layout
 from tercet.schemas.time import MINUTE_US, to_us
 from tercet.streams.bars_topic import decode_bars, decode_records, encode_bars, mark_backfilled
+from tercet.streams.decode import join_messages
 from tercet.streams.decode.bar_scanner import BACKFILLED, CORRECTED, UNREAD, scan_bars
 from tercet.streams.kafka.batches import Messages
 
@@ -66,6 +67,12 @@ def test_what_it_reads_of_damaged_records_is_what_msgspec_reads(covariates):
         assert flags[row, [BACKFILLED, CORRECTED]].tolist() == [bar.backfilled, bar.corrected]
         values = [bar.count, bar.mean, bar.open, bar.high, bar.low, bar.close, *(bar.channels or {}).values()]
         assert exact(scanned.values[row]) == exact(values)
+
+
+def test_joined_fetches_keep_their_keys_and_values():
+    fetches = [Messages.of_values([b"a", b""]), Messages(b"north21.5", np.array([[7, 0, 5, 5, 9]]))] * 2
+    assert list(join_messages(fetches).items()) == [item for messages in fetches for item in messages.items()]
+    assert join_messages([]).values() == []
 
 
 def test_records_of_other_spellings_keep_their_places():

@@ -1,7 +1,6 @@
 """What the site is made of: who may see it, its reader of topics, its cache, and its thinning of long charts."""
 
 import json
-import os
 from base64 import b64encode
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
@@ -16,13 +15,16 @@ from ui.sites import site_of
 
 from tercet.cli.ui import outcomes
 from tercet.cli.ui.access import TOKEN_VARIABLE, Access
-from tercet.cli.ui.cache import RecordCache
+from tercet.cli.ui.cache import INPUTS, RecordCache
 from tercet.cli.ui.file_source import FileSource
 from tercet.cli.ui.queries import Query
 from tercet.cli.ui.series import chart
 from tercet.cli.ui.server import Site
-from tercet.schemas.settings import Options
+from tercet.cli.ui.topic_source import TopicSource
+from tercet.models.bars import Bars
+from tercet.schemas.settings import Layout, Options
 from tercet.schemas.time import MINUTE_US, iso
+from tercet.streams.bars_topic import encode_bars, encode_event
 from tercet.streams.kafka.produce import produce
 from tercet.streams.newest_first import NewestFirstReader
 
@@ -102,28 +104,62 @@ def test_the_reader_gives_each_message_once_and_the_newest_first(broker, tmp_pat
         assert resets == ["bars"]
 
 
-def bar(minute, text=""):
-    return json.dumps({"time": iso(minute * MINUTE_US), "end": iso((minute + 1) * MINUTE_US), "text": text}).encode()
+def bars(minutes, value=1.0, covariates=0):
+    starts_us = np.array(minutes) * MINUTE_US
+    values = np.full((len(starts_us), 6 + covariates), value)
+    return Bars(np.zeros(len(starts_us), int), starts_us, starts_us + MINUTE_US, values)
 
 
 def test_the_cache_gives_corrections_in_order_and_forgets_the_oldest_when_full():
     cache = RecordCache(max_bytes=1 << 20)
-    cache.add("bars", {"north": [bar(minute) for minute in range(2000, 3000)]}, position=1)
-    cache.add("bars", {"north": [bar(2990, "corrected"), *map(bar, range(600))]}, position=2)
-    cache.add("bars", {"gone": [bar(0)]}, position=0, is_new=False)
-    latest = cache.lines("bars", "north", limit=20)
-    assert latest.index(bar(2990)) < latest.index(bar(2990, "corrected"))
+    cache.add_bars(["north"], bars(range(2000, 3000)), position=1)
+    cache.add_bars(["north"], bars([2990, *range(600)], value=2.0), position=2)
+    cache.add_bars(["gone"], bars([0], covariates=1), position=0, is_new=False)
+    latest = cache.bars(["north"], 0, limit=20)
+    assert latest.values[latest.start_us == 2990 * MINUTE_US, 0].tolist() == [1, 2]
     assert len(latest) < 1600
-    assert bar(2100) in cache.lines("bars", "north", 20, end_us=2100 * MINUTE_US)
+    assert 2100 * MINUTE_US in cache.bars(["north"], 0, 20, end_us=2100 * MINUTE_US).start_us
     assert cache.names == {"north", "gone"}
+    assert set(cache.bars(["gone", "north"], 0, limit=20).series) == {1}
+    assert len(cache.bars(["gone", "north"], 1, limit=20)) == 1
 
     for minute in range(3000, 4000):
-        cache.add("bars", {"north": [bar(minute, os.urandom(2000).hex())]}, position=minute)
-    kept = [json.loads(line)["time"] for line in cache.lines("bars", "north", limit=10_000)]
-    assert 200 < len(kept) < 520
-    assert kept == [iso(minute * MINUTE_US) for minute in range(4000 - len(kept), 4000)]
+        cache.add_bars(["north"], bars([minute], covariates=250), position=minute)
+    kept = (cache.bars(["north"], 250, limit=10_000).start_us // MINUTE_US).tolist()
+    assert 200 < len(kept) < 780
+    assert kept == list(range(4000 - len(kept), 4000))
     assert cache.is_full
+    cache.add_bars(["older"], bars([0]), position=-1, is_new=False)
     assert cache.names == {"north"}
+
+
+def test_merged_chunks_keep_the_order_of_the_topic():
+    rng = np.random.default_rng(0)
+    blocks = [
+        bars(rng.integers(900, size=rng.choice([1, 40, 600], p=[0.6, 0.35, 0.05])), value) for value in range(200)
+    ]
+    cache = RecordCache()
+    for older, newer in zip(range(99, -1, -1), range(100, 200), strict=True):
+        cache.add_bars(["north"], blocks[older], older, is_new=False)
+        cache.add_bars(["north"], blocks[newer], newer)
+    np.testing.assert_equal(vars(cache.bars(["north"], 0, limit=10**6)), vars(Bars.join(blocks)))
+    assert len(cache._select("bars", "north", 10**6, 0, 900 * MINUTE_US)) < 120
+
+
+def test_a_foreign_record_among_the_bars_is_reported_and_hides_no_other(broker, tmp_path):
+    layout = Layout(layers="4m,2m,1m")
+    records = [*encode_bars(bars([0, 1]), ["north"], layout), b"\xff", None, encode_event("north", "rain", 0)]
+    with App(broker.address, tmp_path, partitions=1) as app:
+        produce(app.kafka, app.topics.bars, [(0, b"north", record) for record in records])
+        source = TopicSource(app.kafka)
+        source.start()
+        try:
+            wait_for(lambda: source.cache.lines(INPUTS, "north", 9))
+        finally:
+            source.stopping.set()
+    assert source.cache.lines(INPUTS, "north", 9) == records[-1:]
+    assert source.cache.bars(["north"], 0, 9).start_us.tolist() == [0, MINUTE_US]
+    assert "this Tercet did not write" in source.problem
 
 
 def test_only_the_latest_outcomes_are_kept(monkeypatch):
