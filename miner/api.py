@@ -35,6 +35,7 @@ from .keywords import FilePath, Frame, Libraries, Names, QuestionTables, Source,
 
 if TYPE_CHECKING:
     from ..models.parallel import Communicator
+    from ..models.task import RecordKind
     from ..readers.propose import Proposal
     from ..reports.explanation import Explanation
     from ..reports.library import LibraryReport
@@ -265,21 +266,25 @@ def replay(
     libraries = _load_libraries(library, options)
     outcomes = dict.fromkeys(outcome for each in libraries for outcome in each.question.outcome.classes)
     builder = FrameBuilder(decision_schema(list(outcomes)))
-    stream_replay(source, libraries, builder.add, from_=from_, all=all, **options)
+    stream_replay(source, libraries, builder.add_json, from_=from_, all=all, as_json=True, **options)
     return like_source(builder.frame(), source)
 
 
 def stream_replay(
     source: Source,
     library: Libraries,
-    sink: RecordSink,
+    sink: Callable[[list[Any]], object],
     *,
     topic: str = DECISIONS,
     from_: Time | None = None,
     all: bool = False,
+    as_json: bool = False,
     **options: Unpack[ReplayKeywords],
 ) -> ReplayCounts:
-    """Gives `sink` the records that a worker would write to `topic`: decisions, outcomes, or those of another task."""
+    """Gives `sink` the records that a worker would write to `topic`: decisions, outcomes, or those of another task.
+
+    Each is a dict or, with `as_json`, the bytes of its message.
+    """
     from .runner import replay_sources
 
     topics = [DECISIONS, "outcomes", *OPTIONAL_TASKS]
@@ -296,7 +301,8 @@ def stream_replay(
         for outputs in replay_sources(as_sources(source), libraries, settings, since, all, optional_tasks):
             if not (output := outputs.get(task)):  # these series' own library lacks the task
                 continue
-            records = output.outcomes if topic == "outcomes" else output.records
+            kind: RecordKind = "outcomes" if topic == "outcomes" else "records"
+            records = output.as_json(kind).texts if as_json else getattr(output, kind)
             sink(records)
             count += len(records)
             abstentions += output.skipped

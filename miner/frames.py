@@ -1,11 +1,11 @@
 """The frames that the Python API returns. Their columns are the same whatever they hold, and their times are UTC."""
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
+from ..models.task import encode_json
 from ..schemas.records import MEMBERS, PATH_MEMBER
 from ..schemas.settings.layout import LAYER_NAMES
 from .keywords import Frame, Source, is_pandas
@@ -14,6 +14,7 @@ Schema = dict[str, pl.DataType]
 
 _TEXT = pl.String()
 _NUMBER = pl.Float64()
+_ROWS_PARSED_TOGETHER = 512  # so that their parse trees stay in the cache
 
 
 def like_source(frame: pl.DataFrame, source: Source) -> Frame:
@@ -30,12 +31,17 @@ class FrameBuilder:
 
     def add(self, records: list[dict[str, Any]]) -> None:
         """Adds a row for each record."""
-        if records:
-            self._parts.append(_frame_of(records, self._schema))
+        self.add_json(list(map(encode_json, records)))
+
+    def add_json(self, records: list[bytes]) -> None:
+        """Adds a row for each encoded record."""
+        for first in range(0, len(records), _ROWS_PARSED_TOGETHER):
+            texts = pl.Series(records[first : first + _ROWS_PARSED_TOGETHER]).cast(_TEXT)
+            self._parts.append(texts.str.json_decode(pl.Struct(self._schema)).struct.unnest())
 
     def frame(self) -> pl.DataFrame:
         """Returns all rows so far."""
-        frame = pl.concat(self._parts).with_columns(
+        frame = pl.concat(self._parts, rechunk=True).with_columns(
             _parse_times(pl.col("^(time|target_time|start|end)$")),
             pl.col(pl.Boolean).fill_null(False),  # a record leaves out a flag that is false
         )
@@ -43,28 +49,6 @@ class FrameBuilder:
             return frame
         target_times = pl.field("target_time").list.eval(_parse_times(pl.element()))
         return frame.with_columns(pl.col("path").struct.with_fields(target_times))
-
-
-def _frame_of(records: Sequence[dict[str, Any]], schema: Mapping[str, Any]) -> pl.DataFrame:
-    """A column at a time, as polars' own readers take three times as long over nested records."""
-    return pl.DataFrame({name: _column([each.get(name) for each in records], kind) for name, kind in schema.items()})
-
-
-def _column(values: list[Any], kind: Any) -> pl.Series:
-    if kind == _NUMBER:
-        return pl.Series(values, dtype=kind).fill_nan(None)  # as in JSON
-    if not isinstance(kind, pl.Struct | pl.List) or not any(values):
-        return pl.Series(values, dtype=kind)
-    if isinstance(kind, pl.Struct):
-        column = _frame_of([each or {} for each in values], kind.to_schema()).to_struct()
-    else:
-        lists = [each or () for each in values]
-        items = _column(list(chain.from_iterable(lists)), kind.inner)
-        lengths = pl.lit(pl.Series(list(map(len, lists))))
-        column = pl.select(pl.lit(items).implode().list.slice(lengths.cum_sum() - lengths, lengths)).to_series()
-    if None in values:
-        return pl.select(pl.when(pl.Series([each is not None for each in values])).then(column)).to_series()
-    return column
 
 
 def _parse_times(texts: pl.Expr) -> pl.Expr:

@@ -12,7 +12,7 @@ from ...schemas.settings import Columns, Kafka, Logging, Options, uses
 from ...schemas.settings.tasks import Watching
 from ...schemas.tasks import DECISIONS, OPTIONAL_TASKS
 from ...schemas.time import Span, parse_time
-from ..console import check_destination, print_note, print_records
+from ..console import check_destination, print_json_lines, print_note
 from ..options import FILE_FLAGS, FILE_HELP, add_settings
 from ..ranks import add_ranks_flag, on_ranks, stopping_on_sigterm
 from .search import with_saved_watches
@@ -133,10 +133,11 @@ def run_replay(arguments: Namespace, options: Options) -> None:
     counts = miner.stream_replay(
         arguments.files,
         arguments.library,
-        print_records,
+        lambda records: print_json_lines(b"\n".join([*records, b""])),
         topic=topic,
         from_=arguments.since,
         all=arguments.all,
+        as_json=True,
         command_options=options,
     )
     if not counts.records:

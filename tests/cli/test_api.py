@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import json
 import pkgutil
 import subprocess
 import sys
@@ -84,6 +85,9 @@ def test_a_streamed_replay_gives_the_records_and_counts_the_abstentions():
     decisions = records(TICKS, wave_library())
     streamed = []
     counts = miner.stream_replay(TICKS, wave_library(), streamed.extend)
+    texts = []
+    miner.stream_replay(TICKS, wave_library(), texts.extend, as_json=True)
+    assert list(map(json.loads, texts)) == streamed
     assert streamed == calls(decisions) != []
     assert counts.records == len(streamed)
     assert counts.abstentions.total() == len(decisions) - len(streamed)
