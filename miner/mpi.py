@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+_MPICH_SHARED_MEMORY = "/dev/shm/mpich_shm_"
 _MAX_SLEEP_S = 0.02
 _SLEEP_SHARE = 0.02  # of the time waited so far
 
@@ -52,7 +54,18 @@ def connect(show_progress: bool = True) -> Communicator:
         )
     if world.size == 1:
         return SingleProcess(progress)
+    _unlink_shared_memory(world)
     return MpiCommunicator(world, progress if world.rank == 0 else NoProgress())
+
+
+def _unlink_shared_memory(world: "pkl5.Intracomm") -> None:
+    """MPICH removes its file only at a clean exit. Without a name, the memory is freed however the ranks end."""
+    import psutil
+
+    _wait(world.Ibarrier())  # every rank has now opened it
+    for mapped in psutil.Process().memory_maps():
+        if mapped.path.startswith(_MPICH_SHARED_MEMORY):
+            Path(mapped.path).unlink(missing_ok=True)
 
 
 class MpiCommunicator:

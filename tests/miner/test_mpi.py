@@ -101,6 +101,12 @@ def test_standard_input_reaches_the_first_rank_whole():
     assert "too little history: 34 B bars" in messages(result)[-1]
 
 
+def shared_memory_of(processes):
+    paths = {each.path for process in processes for each in process.memory_maps() if each.path.startswith("/dev/shm/")}
+    assert paths
+    return list(map(Path, paths))
+
+
 @pytest.mark.parametrize(
     ("victim", "signal_number", "status"),
     [
@@ -120,6 +126,7 @@ def test_a_looping_miner_has_no_port_and_ends_whole(victim, signal_number, statu
                 processes = [psutil.Process(command.pid), *psutil.Process(command.pid).children(recursive=True)]
                 connections = [connection for process in processes for connection in process.net_connections()]
                 assert [each for each in connections if each.status == psutil.CONN_LISTEN] == []
+                shared = shared_memory_of(processes)
                 processes[0 if victim == "command" else -1].send_signal(signal_number)
                 logged = command.stderr.read()  # to its end, so no rank is left
                 assert command.wait() == status
@@ -127,6 +134,7 @@ def test_a_looping_miner_has_no_port_and_ends_whole(victim, signal_number, statu
                 command.kill()
     assert ("a rank was killed" in logged) == (victim == "rank")
     assert "BAD TERMINATION" not in logged
+    assert not any(path.exists() for path in shared)
 
 
 def test_a_finished_job_leaves_no_process_and_no_shared_memory(tmp_path):
@@ -135,11 +143,10 @@ def test_a_finished_job_leaves_no_process_and_no_shared_memory(tmp_path):
     command = psutil.Popen(argv, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
     next(line for line in command.stderr if "finding the patterns" in line)
     started = command.children(recursive=True)
-    shared = {each.path for process in started for each in process.memory_maps() if each.path.startswith("/dev/shm/")}
+    shared = shared_memory_of(started)
     command.communicate()
     assert command.returncode == 0
-    assert shared
-    assert not any(Path(path).exists() for path in shared)
+    assert not any(path.exists() for path in shared)
     assert not any(process.is_running() for process in started)
 
 
