@@ -186,8 +186,9 @@ def _create(arguments: Namespace, options: Options) -> None:
 
 
 def _delete(arguments: Namespace, options: Options) -> None:
-    """Delete all of an app's topics, and its workers' group, for good. Stop its workers first."""
+    """Delete all of an app's topics, and its workers' and relays' groups, for good. Stop those first."""
     from ...streams.kafka.admin import connect
+    from ...streams.relay_positions import read_relay_positions
 
     kafka = options.get(Kafka)
     with connect(kafka, list(TOPIC_SETTINGS)) as cluster:
@@ -200,6 +201,8 @@ def _delete(arguments: Namespace, options: Options) -> None:
             count = sum(cluster.end_offsets(name, partitions)) - sum(cluster.start_offsets(name, partitions))
             print_note(f"{name}: up to {count:,} records")
         confirm(f"Delete these {len(topics)} topics from {kafka.broker}?", arguments.yes)
+        relays = [each for each in read_relay_positions(cluster) if each.seen_us and not each.source_broker]
+        groups = [kafka.app, *(RelaySource(each.topic, each.name).id_in(kafka.app) for each in relays)]
         cluster.admin.delete_topics(list(topics))
-        cluster.admin.delete_groups([kafka.app])  # a new app of this name must not find its offsets
+        cluster.admin.delete_groups(groups)  # a new app of this name must not find their offsets
     log.info(f"Deleted the topics of the app {kafka.app!r}.")

@@ -9,7 +9,9 @@ import pytest
 from ingest.conftest import TIMEOUT_S
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
+from streams.rig import wait_for
 
+from tercet.cli.main import main
 from tercet.streams.broker import free_port
 from tercet.streams.ingest import progress
 from tercet.streams.kafka import fetch
@@ -185,6 +187,14 @@ def test_offsets_that_are_set_with_kafkas_tools_come_before_the_stored_ones(harn
         group_of(harness), {TopicPartition(harness.topic, 1): OffsetAndMetadata(0)}
     )
     assert "Relayed 2 ticks" in harness.relay(*FIELDS)
+
+
+def test_a_relay_starts_afresh_for_a_new_app_of_a_deleted_ones_name(harness):
+    harness.write(map(trade, range(10)))
+    harness.relay(*FIELDS)
+    assert main(["topics", "delete", "--yes", *harness.arguments[2:]]) == 0
+    wait_for(lambda: not harness.cluster.describe([harness.cluster.topics.ticks, f"{harness.kafka.app}.relays"]))
+    assert "from its beginning.\nRelayed 10 ticks" in harness.relay(*FIELDS)
 
 
 def test_a_relay_keeps_its_place_when_source_broker_comes_and_goes(harness):
