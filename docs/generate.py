@@ -127,6 +127,11 @@ def topics():
         "bars": (["send", "receive"], "The history that the miner reads.", series_messages(Bar, Event, KnownValues)),
         "rejects": (["send"], "Ticks that could not be used, under their own keys.", {"Reject": reject}),
         "libraries": (["send", "receive"], control.__doc__, records | {"Chunk": chunk}),
+        "changes": (
+            ["send", "receive"],
+            "The notices that delete or reset series. One counts once the libraries topic has its key too.",
+            {"SeriesChange": records["SeriesChange"]},
+        ),
         "state": (
             ["send", "receive"],
             "The workers' changelog.",

@@ -124,7 +124,11 @@ def series_hash(key: bytes) -> str:
 
 
 class SeriesChange(Record):
-    """A notice, under the key `change/ID`, to delete or reset series. Each partition applies it once."""
+    """A notice, under the key `change/ID`, to delete or reset series. Each partition applies it once.
+
+    It is written to the changes topic, and then to the libraries topic. A miner may write there too, so that copy only
+    gives the notice its place among the libraries, and tells the workers to look.
+    """
 
     version: Literal[1]
     id: str = Field(pattern=r"^\w{1,64}$")

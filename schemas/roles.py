@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from .topics import POSITIONS, TOPIC_SETTINGS, Acl, Topics, topics_of
+from .topics import CHANGES, POSITIONS, TOPIC_SETTINGS, Acl, Topics, topics_of
 
 
 class RelaySource(NamedTuple):
@@ -31,8 +31,12 @@ class AppShape(NamedTuple):
 
     @property
     def optional_topics(self) -> list[str]:
-        """The kinds of topic that it has beyond those of every app."""
-        return [*self.tasks, *([POSITIONS] if self.relays else [])]
+        """The kinds of topic that it has beyond those that every app has from its start."""
+        return [*self.tasks, CHANGES, *([POSITIONS] if self.relays else [])]
+
+    @property
+    def changes_topic(self) -> str:
+        return f"{self.app}.{CHANGES}"
 
     @property
     def positions_topics(self) -> list[str]:
@@ -74,13 +78,13 @@ def position_acls(app: str) -> list[Acl]:
 def _worker(shape: AppShape) -> list[Acl]:
     topics = Topics.of(shape.app)
     checked = _on_topics("DescribeConfigs", topics.bars, topics.libraries, topics.state)
-    return worker_acls(shape.app, shape.partitions, shape.tasks) + checked
+    return worker_acls(shape.app, shape.partitions, shape.tasks) + _on_topics("Read", shape.changes_topic) + checked
 
 
 def _miner(shape: AppShape) -> list[Acl]:
     topics = Topics.of(shape.app)
     return [
-        *_on_topics("Read", topics.bars, topics.libraries, topics.state),
+        *_on_topics("Read", topics.bars, topics.libraries, shape.changes_topic, topics.state),
         *_on_topics("Write", topics.libraries),
         *_on_topics("DescribeConfigs", topics.libraries),
     ]
@@ -92,27 +96,30 @@ def _relay(shape: AppShape) -> list[Acl]:
 
 def _feeder(shape: AppShape) -> list[Acl]:
     topics = Topics.of(shape.app)
-    return _on_topics("Read", topics.libraries, topics.state) + _on_topics("Write", topics.ticks)
+    return _on_topics("Read", topics.libraries, shape.changes_topic, topics.state) + _on_topics("Write", topics.ticks)
 
 
 def _reader(shape: AppShape) -> list[Acl]:
-    return _on_topics("Read", *topics_of(shape.app, shape.tasks).values()) + _on_positions(shape, "Describe")
+    topics = topics_of(shape.app, [*shape.tasks, CHANGES])
+    return _on_topics("Read", *topics.values()) + _on_positions(shape, "Describe")
 
 
 def _operator(shape: AppShape) -> list[Acl]:
     """Before it deletes a series, it waits for the relays and the workers to catch up."""
     topics = Topics.of(shape.app)
     waiting = _on_topics("Describe", topics.ticks) + _on_positions(shape, "Describe")
-    return _miner(shape) + _on_topics("Write", topics.bars) + waiting
+    writing = _on_topics("Write", topics.bars, shape.changes_topic) + _on_topics("DescribeConfigs", shape.changes_topic)
+    return _miner(shape) + writing + waiting
 
 
 def _importer(shape: AppShape) -> list[Acl]:
     topics = Topics.of(shape.app)
-    written = (topics.ticks, topics.bars, topics.libraries, topics.state, *shape.positions_topics)
+    compacted = (topics.libraries, shape.changes_topic, topics.state, *shape.positions_topics)
+    written = (topics.ticks, topics.bars, *compacted)
     return [
         *_on_topics("Read", *written),
         *_on_topics("Write", *written),
-        *_on_topics("DescribeConfigs", topics.libraries, topics.state, *shape.positions_topics),
+        *_on_topics("DescribeConfigs", *compacted),
         *_on_positions(shape, "Read"),
         Acl("Write", "transactional-id", f"{shape.app}-import"),
     ]

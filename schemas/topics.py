@@ -13,7 +13,10 @@ MAX_REPLICAS = 3
 POSITIONS = "relays"
 """The kind of topic in which relays keep their positions."""
 
-UNPARTITIONED = ("libraries", POSITIONS)
+CHANGES = "changes"
+"""The kind of topic that holds the notices that delete or reset series. A miner may not write to it."""
+
+UNPARTITIONED = ("libraries", CHANGES, POSITIONS)
 """The kinds of topic that have one partition, to keep them in order."""
 
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
@@ -31,6 +34,7 @@ TOPIC_SETTINGS: dict[str, dict[str, str]] = {
     **{name: {} for name in OPTIONAL_TASKS | STANDALONE_TASKS},
     "rejects": {},
     "libraries": _COMPACTED,
+    CHANGES: _COMPACTED,
     "state": _CHANGELOG,
     POSITIONS: _CHANGELOG,
 }

@@ -1,4 +1,4 @@
-"""Asks the workers to delete, reset or rebuild series, through the libraries topic, and waits for them. Calls block."""
+"""Asks the workers to delete, reset or rebuild series, and waits for them. Calls block."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ from ..schemas.control import SeriesChange, series_hash
 from ..schemas.errors import TercetError
 from .kafka.admin import Cluster, connect
 from .kafka.consume import TopicReader
-from .registry import KafkaRegistry, announce_backfill
+from .registry import KafkaRegistry, announce_backfill, write_changes
 from .relay_positions import read_relay_positions
 from .waiting import PATIENCE, wait_until_caught_up
 from .worker.state_format import CHANGE_PREFIX, change_key
@@ -108,7 +108,9 @@ def _warn_of_stopped_relays(cluster: Cluster) -> None:
 
 
 def _write_changes(registry: KafkaRegistry, changes: list[SeriesChange]) -> None:
-    registry.write((change.key, change.model_dump_json().encode()) for change in changes)
+    records = [(change.key, change.model_dump_json().encode()) for change in changes]
+    write_changes(registry.kafka, records)
+    registry.write(records)
 
 
 def _wait_for_partitions(cluster: Cluster, state_ends: list[int], find_markers: Callable[[], list[bytes]]) -> bool:

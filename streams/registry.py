@@ -1,12 +1,13 @@
 """The library registry: publishing libraries to the topic `<app>.libraries`, and selecting the active ones.
 
 That compacted topic holds each library as chunks and a manifest, beside the miner's last report, a backfill token
-and the notices that delete or reset series. Workers read each change to it before any tick that is written afterwards.
+and copies of the notices that delete or reset series. Workers read each change to it before any tick that is written
+afterwards.
 """
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -39,6 +40,7 @@ from ..schemas.settings import Kafka, Layout, Question
 from ..schemas.settings.base import flag
 from ..schemas.settings.mining import DEFAULT_QUESTION
 from ..schemas.settings.questions import check_question_limits
+from ..schemas.topics import CHANGES
 from ..schemas.watches import Watch
 from .kafka.admin import connect
 from .kafka.consume import TopicReader
@@ -62,12 +64,26 @@ class LibraryRegistry:
     def __init__(self) -> None:
         self.records: dict[bytes, bytes] = {}
         """The latest value of each key, oldest first."""
+        self.unverified: set[bytes] = set()
+        """The keys of the notices that have been added since `verify_changes`."""
 
     def add(self, key: bytes, value: bytes | None) -> None:
         """Applies the topic's next record. An empty value deletes the key."""
         self.records.pop(key, None)
         if value:
             self.records[key] = value
+            if key.startswith(CHANGE_PREFIX):
+                self.unverified.add(key)
+
+    def verify_changes(self, originals: Mapping[bytes, bytes]) -> None:
+        """Replaces each new notice by the one in the changes topic, and drops any that is not there."""
+        for key in sorted(self.unverified & self.records.keys()):
+            if original := originals.get(key):
+                self.records[key] = original
+            else:
+                del self.records[key]
+                log.warning(f"Ignoring the notice {key[:80].decode('latin-1')!r}, which no operator has written.")
+        self.unverified.clear()
 
     def newest_first(self) -> list[str]:
         """Returns the id of each library that has a manifest, the most recently written first."""
@@ -194,6 +210,8 @@ class KafkaRegistry(LibraryRegistry):
         """Reads what has been written since the last call."""
         for key, value in self._reader.items():
             self.add(key, value)
+        if self.unverified:
+            self.verify_changes(read_changes(self.kafka))
         return self
 
     def write(self, records: Iterable[tuple[bytes, bytes | None]]) -> None:
@@ -205,6 +223,18 @@ class KafkaRegistry(LibraryRegistry):
 def read_registry(kafka: Kafka) -> KafkaRegistry:
     """Returns an app's registry, read to the end of its topic."""
     return KafkaRegistry(kafka).catch_up()
+
+
+def read_changes(kafka: Kafka) -> dict[bytes, bytes]:
+    """Returns the notices of the changes topic by their keys. Call it after reading their copies."""
+    return dict(TopicReader(kafka, CHANGES).items())
+
+
+def write_changes(kafka: Kafka, records: Iterable[tuple[bytes, bytes]]) -> None:
+    """Writes notices to the changes topic. They count once they have been copied to the libraries topic."""
+    with connect(kafka, [CHANGES]) as cluster:
+        cluster.ensure_topics()
+        produce(kafka, cluster.topic_names[CHANGES], ((0, key, value) for key, value in records))
 
 
 def _manifest_key(library_id: str) -> bytes:

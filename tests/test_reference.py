@@ -13,7 +13,7 @@ import synthetic
 import yaml
 
 from tercet.schemas.tasks import TASKS
-from tercet.schemas.topics import POSITIONS, topics_of
+from tercet.schemas.topics import CHANGES, POSITIONS, topics_of
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/reference"
@@ -53,7 +53,7 @@ def test_the_asyncapi_document_is_valid(asyncapi):
 
 def test_the_asyncapi_document_has_every_topic(asyncapi):
     assert {channel["address"] for channel in asyncapi["channels"].values()} == set(
-        topics_of("{app}", [*TASKS, POSITIONS]).values()
+        topics_of("{app}", [*TASKS, CHANGES, POSITIONS]).values()
     )
 
 

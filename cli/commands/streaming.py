@@ -22,7 +22,7 @@ from ...schemas.settings import (
     uses,
 )
 from ...schemas.time import DAY_US, Span, parse_time
-from ...schemas.topics import POSITIONS, TOPIC_SETTINGS
+from ...schemas.topics import CHANGES, POSITIONS, TOPIC_SETTINGS
 from ..console import print_json_lines, print_note, print_records, progress_if_slow
 from ..options import FILE_FLAGS, FILE_HELP, add_question_flag, add_settings, add_yes_flag
 
@@ -165,7 +165,7 @@ def run_ingest(arguments: Namespace, options: Options) -> None:
 
 
 def declare_tail(parser: ArgumentParser) -> None:
-    kinds = ", ".join(kind for kind in TOPIC_SETTINGS if kind not in ("state", POSITIONS))
+    kinds = ", ".join(kind for kind in TOPIC_SETTINGS if kind not in ("state", CHANGES, POSITIONS))
     parser.add_argument("topic", nargs="?", default="decisions", help=f"One of {kinds}. Default: decisions.")
     # Neither is stored under its flag's name, which is that of a setting.
     parser.add_argument(

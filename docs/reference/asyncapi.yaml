@@ -290,6 +290,19 @@ channels:
           format: binary
     x-topic-settings:
       cleanup.policy: compact
+  changes:
+    address: '{app}.changes'
+    description: The notices that delete or reset series. One counts once the libraries topic has its key too.
+    parameters:
+      app:
+        default: tercet
+        description: The prefix of the topics, and the name of the consumer group.
+    messages:
+      SeriesChange:
+        payload:
+          $ref: '#/components/schemas/SeriesChange'
+    x-topic-settings:
+      cleanup.policy: compact
   state:
     address: '{app}.state'
     description: The workers' changelog.
@@ -379,6 +392,14 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/libraries'
+  sendChanges:
+    action: send
+    channel:
+      $ref: '#/channels/changes'
+  receiveChanges:
+    action: receive
+    channel:
+      $ref: '#/channels/changes'
   sendState:
     action: send
     channel:
@@ -1546,7 +1567,12 @@ components:
       title: Segment
       type: object
     SeriesChange:
-      description: A notice, under the key `change/ID`, to delete or reset series. Each partition applies it once.
+      description: 'A notice, under the key `change/ID`, to delete or reset series. Each partition applies it once.
+
+
+        It is written to the changes topic, and then to the libraries topic. A miner may write there too, so that copy only
+
+        gives the notice its place among the libraries, and tells the workers to look.'
       properties:
         version:
           const: 1

@@ -13,7 +13,7 @@ from kafka.errors import AuthorizationError, IncompatibleBrokerVersion, KafkaErr
 from ...schemas.errors import TercetError
 from ...schemas.settings import Kafka
 from ...schemas.settings.connection import SourceKafka
-from ...schemas.topics import DEFAULT_PARTITIONS, POSITIONS, UNPARTITIONED, Acl, Topics, settings_of, topics_of
+from ...schemas.topics import CHANGES, DEFAULT_PARTITIONS, POSITIONS, UNPARTITIONED, Acl, Topics, settings_of, topics_of
 from .client import client_settings
 from .security import TopicMetadata, access_denied, check_login, is_known_writable, is_unauthorized, missing_acls
 from .topic_creation import create_topic, default_replicas
@@ -279,7 +279,7 @@ class Cluster:
 
     def _check_cleanup_policies(self, existing: Container[str]) -> None:
         """Checks the topics that are read back, where we may. Whoever can write to a compacted one must be able to."""
-        compacted = (self.topics.state, self.topics.libraries, f"{self.kafka.app}.{POSITIONS}")
+        compacted = [f"{self.kafka.app}.{kind}" for kind in ("state", "libraries", CHANGES, POSITIONS)]
         names = [name for name in (*compacted, self.topics.ticks, self.topics.bars) if name in existing]
         for name, settings in self.settings(names).items():
             if not settings and name in compacted and is_known_writable(*self.metadata([name])):

@@ -22,6 +22,7 @@ def find_problems(cluster: Cluster, shape: AppShape, role: str | None, replicas:
         f"the topic {topic['name']} does not exist"
         for topic in metadata
         if not (topic["partitions"] or is_unauthorized(topic))
+        and topic["name"] != shape.changes_topic  # only the first delete or reset needs it
     )
 
     existing = {

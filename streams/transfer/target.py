@@ -9,7 +9,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from aiokafka import TopicPartition
 
 from ...models.events import EVERY_SERIES
-from ...schemas.control import IMPORT_KEY, ImportNotice
+from ...schemas.control import CHANGE_PREFIX, IMPORT_KEY, ImportNotice
 from ...schemas.errors import TercetError
 from ...schemas.export import ExportedRelay, ExportManifest
 from ...schemas.roles import RelaySource
@@ -38,7 +38,7 @@ from ..kafka.produce import (
     topic_writer,
     transactional_producer,
 )
-from ..registry import LibraryRegistry, read_registry
+from ..registry import LibraryRegistry, read_registry, write_changes
 from ..relay_positions import read_relay_positions
 from ..stored_positions import POSITIONS_PARTITION, StoredPosition
 from ..worker.state_format import HEADER_PARTITION, HEADER_PREFIX, PartitionProgress, StateHeader, change_key
@@ -91,10 +91,12 @@ class ImportTarget:
         self._check_unused(read_registry(self._kafka))
         self._check_ticks()
 
-    def begin(self, control: Iterable[tuple[bytes, bytes]]) -> None:
+    def begin(self, control: Collection[tuple[bytes, bytes]]) -> None:
         """Creates the topics, and writes the notice, the rest of the libraries topic and the state's header."""
         with connect(self._kafka.model_copy(update={"partitions": self._kafka.partitions or self.partitions})) as new:
             self._topic_info = new.ensure_topics()
+        if changes := [(key, value) for key, value in control if key.startswith(CHANGE_PREFIX)]:
+            write_changes(self._kafka, changes)
         records = chain([self._notice_record()], () if "libraries" in self.kept else control)
         produce(self._kafka, self._topics.libraries, ((0, key, value) for key, value in records))
         ticks_id = self._topic_info[self._topics.ticks].id

@@ -15,12 +15,12 @@ from ...schemas.settings import Kafka, Layout, Options, StandaloneSwitches, Task
 from ...schemas.settings.mining import DEFAULT_QUESTION
 from ...schemas.tasks import STANDALONE_TASKS
 from ...schemas.time import SECOND_US
-from ...schemas.topics import Acl
+from ...schemas.topics import Acl, Topics
 from ..deletions import Deletions
 from ..kafka.admin import TopicInfo, connect
 from ..kafka.fetch import Fetcher
 from ..kafka.security import NotAllowed, access_denied, missing_acls
-from ..registry import LibraryRegistry, select_libraries
+from ..registry import LibraryRegistry, read_changes, select_libraries
 from ..watchdog import fatal_errors
 from . import metrics
 
@@ -109,8 +109,9 @@ class ActiveLibraries:
     It reads the topic outside the consumer group, so that every worker sees all of it.
     """
 
-    def __init__(self, topic: str, fetcher: Fetcher, start_offset: int, output_topics: OutputTopics) -> None:
-        self.partition = TopicPartition(topic, 0)
+    def __init__(self, kafka: Kafka, fetcher: Fetcher, start_offset: int, output_topics: OutputTopics) -> None:
+        self._kafka = kafka
+        self.partition = TopicPartition(Topics.of(kafka.app).libraries, 0)
         self.offset = start_offset
         """The offset of the next record to read."""
         self.registry = LibraryRegistry()
@@ -127,6 +128,8 @@ class ActiveLibraries:
             for key, value in fetched.messages.items():
                 self.registry.add(key, value)
             self.offset = fetched.end
+        if self.registry.unverified:
+            self.registry.verify_changes(await asyncio.to_thread(self._read_changes))
         if report := self.registry.miner_report:
             metrics.MINER_ATTEMPT.set(report.last_attempt.timestamp())
             metrics.MINER_SUCCESS.set(report.last_success.timestamp() if report.last_success else 0)
@@ -152,6 +155,14 @@ class ActiveLibraries:
             decisions = self._task_sets[library.id].decisions.tasks[library.question.name]
             decisions.hide_series(deletions.hidden_in(library))
         return LibraryRouter(*self._task_sets.values()) if self._task_sets else None
+
+    def _read_changes(self) -> dict[bytes, bytes]:
+        """A worker goes on without the right to, or else a miner's notice could stop it."""
+        try:
+            return read_changes(self._kafka)
+        except NotAllowed as error:
+            log.error(f"no series can be deleted or reset: {error}. Then start the worker again")
+            return {}
 
     def _load(self, library_id: str) -> Library:
         """Also runs the library's tasks once, so that one that fails is refused before it meets a tick."""

@@ -126,7 +126,7 @@ class _WorkerProcess:
             libraries_start, _ = cluster.offset_range(cluster.topics.libraries, 0)
 
         output_topics = OutputTopics(cluster.kafka, self._options.get(TaskSwitches), topic_info)
-        libraries = ActiveLibraries(cluster.topics.libraries, state_fetcher, libraries_start, output_topics)
+        libraries = ActiveLibraries(cluster.kafka, state_fetcher, libraries_start, output_topics)
         layout = await resolve_layout(self._options, cluster, topic_info, state_fetcher, libraries, watchdog)
         config = self._partition_config(layout)
         router = await libraries.build_router(layout)

@@ -48,6 +48,7 @@ def test_roles_get_the_principals_that_are_asked_for(capsys):
         "User:a-operator",
         "User:a-importer",
     ]
+    assert writers("a.changes", "--roles") == ["User:a-operator", "User:a-importer"]
     assert writers("a.ticks", "--role", "feeder=User:CN=x,O=y", "--role", "importer=User:CN=x,O=y") == ["User:CN=x,O=y"]
     assert writers("a.relays", "--role", "relay", "--ingest-remote", "trades") == ["User:a-relay"]
     assert "needs its source" in run(capsys, "topics", "plan", "--role", "relay")[2]

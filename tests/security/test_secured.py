@@ -266,6 +266,7 @@ def test_each_role_has_enough_acls_and_uses_them_all(tenant, broker):
         ("reader", ["feed", "late.csv"]),
         ("reader", ["series", "reset", "a", "--yes"]),
         ("reader", ["series", "delete", "a", "--yes"]),
+        ("miner", ["series", "delete", "a", "--yes"]),
         ("reader", ["watch", "add", "dip", "--like", "1,5,2,4,1,3,5,2"]),
         ("feeder", ["feed", "history.csv", "--backfill"]),
         ("feeder", ["export", "forbidden"]),
@@ -327,6 +328,24 @@ def test_a_missing_topic_that_may_not_be_created_is_named(tenant):
         message = tenant.fail(*command)
         assert f"{tenant.app}.rejects does not exist" in message
         assert "tercet topics plan" in message
+
+
+def test_an_app_whose_plan_had_no_changes_topic_runs_on_and_deletes_nothing(tenant):
+    """As one that was set up for 0.2.0."""
+    tenant.log_in("plain")
+    plan = tenant.plan()
+    changes = f"{tenant.app}.changes"
+    tenant.provision(*([each for each in plan[part] if each["name"] != changes] for part in ("topics", "acls")))
+    synthetic.wave(20, name="a").write_csv("ticks.csv")
+    with running_worker():
+        tenant.succeed("feed", "ticks.csv")
+        tenant.succeed("status", "--wait")
+        status, _, message = tenant.run("series", "delete", "a", "--yes")
+    assert status == 1
+    assert changes in message
+    assert "tercet topics plan" in message
+    assert '"a"' in tenant.succeed("series", "list", "--json")
+    tenant.succeed("export", "exported")
 
 
 def test_a_worker_writes_the_optional_tasks_that_it_has_acls_for_and_skips_the_others(tenant, caplog):
