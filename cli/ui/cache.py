@@ -116,7 +116,7 @@ class RecordCache:
         A block of thousands of series has only a few bars of each, and reading costs more by the chunk than by the bar.
         """
         chosen = f"chunks WHERE id IN ({','.join('?' * len(ids))})"
-        with self._lock, self._database:
+        with self._lock:  # the next insert commits: a commit for each would cost more than the merge
             query = f"SELECT position, id, first_us, last_us, count, data FROM {chosen}"
             rows = sorted(self._database.execute(query, ids))
             if len({len(data) // count for *_, count, data in rows}) != 1:  # evicted, or of several layouts
