@@ -56,7 +56,6 @@ class Candidates:
             out = np.empty(shape, np.float32)
         elif out.shape != shape or out.dtype != np.float32 or not out.flags.carray:
             raise ValueError(f"out must be a writable, contiguous float32 array shaped {shape}")
-        fixed_radius = (0,) * radius if radius <= _LARGEST_FIXED_RADIUS else ()
         all_finite = _match(
             windows,
             _FULL_LENGTH if lengths is None else checked_lengths(lengths, windows),
@@ -64,18 +63,18 @@ class Candidates:
             radius,
             np.empty((2 * radius + max(longest, self._longest) + 3) * LANES, np.float32),
             out,
-            fixed_radius,
+            (0,) * (radius + 1) if radius <= _LARGEST_FIXED_RADIUS else (),
             self._fixed_channels,
-            self._fixed_surplus(longest, fixed_radius),
+            self._fixed_surplus(longest, radius),
         )
         if not all_finite:
             raise ValueError("queries hold NaN or infinity")
         return out
 
-    def _fixed_surplus(self, query_length: int, fixed_radius: tuple[int, ...]) -> tuple[int, ...]:
+    def _fixed_surplus(self, query_length: int, radius: int) -> tuple[int, ...]:
         """The least difference in length, if it is about the radius, as for the residual windows of a pattern."""
         surplus = min((abs(length - query_length) for length in self._lengths if length != query_length), default=0)
-        return (0,) * surplus if fixed_radius and abs(surplus - len(fixed_radius)) <= 1 else ()
+        return (0,) * surplus if radius <= _LARGEST_FIXED_RADIUS and abs(surplus - radius) <= 1 else ()
 
 
 @compiled_with(nogil=True)
@@ -88,7 +87,7 @@ def _match(
     radius: int,
     scratch: np.ndarray,
     out: np.ndarray,
-    fixed_radius: tuple[int, ...],
+    fixed_reach: tuple[int, ...],
     fixed_channels: tuple[int, ...],
     fixed_surplus: tuple[int, ...],
 ) -> bool:
@@ -115,7 +114,7 @@ def _match(
             block_address = address(packed, start)
             result = address(out, query * out.shape[1] + first) if in_place else address(scratch, 0)
             sizes = (rows, columns, channels, radius)
-            warp_block(query_address, block_address, sizes, band, result, fixed_radius, fixed_channels, fixed_surplus)
+            warp_block(query_address, block_address, sizes, band, result, fixed_reach, fixed_channels, fixed_surplus)
             if not in_place:
                 for lane in range(used):
                     out[query, np.uintp(members[block, lane])] = scratch[lane]

@@ -273,7 +273,7 @@ def warp_block(
     sizes: Any,
     band: Any,
     out: Any,
-    fixed_radius: Any,
+    fixed_reach: Any,
     fixed_channels: Any,
     fixed_surplus: Any,
 ) -> Any:
@@ -281,11 +281,12 @@ def warp_block(
 
     `query`, `block`, `band` and `out` are addresses of float32 values, and `sizes` is (rows, columns, channels,
     radius). The `fixed_` arguments are tuples, whose length is part of their type, and so gives a size at compile
-    time. An empty one leaves the radius or the channels to run time. With a fixed radius, a block has code of its own
-    if it is as long as the query, or longer or shorter by the fixed surplus.
+    time. The reach is one more than the radius. An empty tuple leaves that, or the channels, to run time. With a fixed
+    reach, a block has code of its own if it is as long as the query, or longer or shorter by the fixed surplus.
     """
     has_one_channel = len(fixed_channels) == 1
-    surpluses = sorted({0, len(fixed_surplus), -len(fixed_surplus)}) if len(fixed_radius) else []
+    fixed_radius = len(fixed_reach) - 1
+    surpluses = sorted({0, len(fixed_surplus), -len(fixed_surplus)}) if len(fixed_reach) else []
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         query, block, sizes, band, out, *_ = arguments
@@ -294,7 +295,7 @@ def warp_block(
         recurrence = partial(_Recurrence, builder, operands, len(fixed_channels) or channels)
         with ExitStack() as alternatives:
             for surplus in surpluses:
-                offsets = range(min(surplus, 0) - len(fixed_radius), max(surplus, 0) + len(fixed_radius) + 1)
+                offsets = range(min(surplus, 0) - fixed_radius, max(surplus, 0) + fixed_radius + 1)
                 lanes = _lanes_in_registers(context, len(offsets), has_one_channel)
                 if not lanes:
                     continue
@@ -302,11 +303,11 @@ def warp_block(
                 then, otherwise = alternatives.enter_context(builder.if_else(fits))
                 with then:
                     # With several channels, a cell has enough work of its own to fill the wait.
-                    if has_one_channel and not has_avx512(context):
+                    if lanes < LANES and has_one_channel and not has_avx512(context):
                         recurrence(_TILE_LANES).in_tiles(offsets)
                     else:
                         recurrence(lanes).in_registers(offsets)
                 alternatives.enter_context(otherwise)
             recurrence(LANES).in_memory(radius, band)
 
-    return types.void(query, block, sizes, band, out, fixed_radius, fixed_channels, fixed_surplus), emit
+    return types.void(query, block, sizes, band, out, fixed_reach, fixed_channels, fixed_surplus), emit
