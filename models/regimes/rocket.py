@@ -14,7 +14,7 @@ import numpy as np
 from ...schemas.library.regimes import KERNELS, TAPS, Filters
 from ..dtw.simd import address, aligned_floats
 from ..jit import kernel
-from .simd import CONVOLVED_LANES, POOLED_LANES, convolve_lanes, pool_lanes
+from .simd import CONVOLVED_LANES, POOLED_LANES, convolve_lanes, mix_lanes, pool_lanes, score_lanes
 
 _BIAS_ROWS = 52  # for the values, and as many for the differences: about 10,000 biases in all
 _POINTS_PER_BIAS_PAIR = 6  # a short window's few outputs cannot tell more biases apart
@@ -22,9 +22,6 @@ _MIN_BIAS_PAIRS = 4
 _MAX_DILATIONS = 26
 _MAX_MIXED_CHANNELS = 9
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread the biases' quantiles evenly
-
-# The two features of each bias.
-_COUNT, _MEAN_EXCESS = range(2)
 
 
 def _make_weights() -> np.ndarray:
@@ -54,6 +51,7 @@ class _FilterArrays(NamedTuple):
 
 def draw_filters(windows: np.ndarray, seed: int) -> Filters:
     """Draws the channel mixes and the biases, which are quantiles of the kernels' outputs on these float32 windows."""
+    windows = _contiguous(windows)
     count, length, channels = windows.shape
     rng = np.random.default_rng(seed)
 
@@ -70,12 +68,12 @@ def draw_filters(windows: np.ndarray, seed: int) -> Filters:
     mixed_counts = (2 ** rng.uniform(0, max_exponent, (groups, 1, KERNELS))).astype(int)
     mixes = (rng.random((groups, channels, KERNELS)).argsort(axis=1) < mixed_counts).astype(np.float32, order="C")
 
-    inputs, outputs = _make_scratch(length, dilations)
+    changes, inputs, outputs = _make_scratch(windows, dilations)
     lanes = np.arange(KERNELS)
     biases = []
     for row, group in enumerate(np.repeat(np.arange(groups), bias_counts)):
         window = windows[rng.integers(count)]
-        _convolve(window, mixes[group], dilations[group], of_changes[group], _WEIGHTS, inputs, outputs)
+        _convolve(window, mixes[group], dilations[group], of_changes[group], _WEIGHTS, changes, inputs, outputs)
         ranks = (row * KERNELS + lanes + 1) * _GOLDEN_RATIO % 1 * (length - 1)
         ordered = np.sort(outputs, axis=0)
         low = ordered[np.floor(ranks).astype(int), lanes]
@@ -89,9 +87,9 @@ def draw_filters(windows: np.ndarray, seed: int) -> Filters:
 def convolution_features(windows: np.ndarray, filters: Filters) -> np.ndarray:
     """Returns two float32 features for each bias and window. The windows are like those that drew the filters."""
     features = np.empty((len(windows), len(filters.biases), 2, KERNELS), np.float32)
-    scratch = _make_scratch(windows.shape[1], filters.dilations)
+    scratch = _make_scratch(windows, filters.dilations)
     arrays = _arrays_of(filters)
-    for window, own in zip(windows, features, strict=True):
+    for window, own in zip(_contiguous(windows), features, strict=True):
         _fill_features(window, arrays, _WEIGHTS, *scratch, own)
     return features.reshape(len(windows), 2 * filters.biases.size)
 
@@ -101,25 +99,32 @@ def ridge_scores(windows: np.ndarray, filters: Filters, weights: np.ndarray) -> 
 
     One window's features are held at a time, so that they stay in the cache.
     """
-    lane_sums = np.zeros((len(windows), len(weights), KERNELS), np.float32)
+    lane_sums = np.empty((len(windows), len(weights), KERNELS), np.float32)
     features = _aligned((len(filters.biases), 2, KERNELS))
-    scratch = _make_scratch(windows.shape[1], filters.dilations)
-    lane_weights = weights.reshape(len(weights), *features.shape)
-    _add_scores(windows, _arrays_of(filters), _WEIGHTS, *scratch, features, lane_weights, lane_sums)
+    scratch = _make_scratch(windows, filters.dilations)
+    lane_weights = np.ascontiguousarray(weights, np.float32).reshape(len(weights), *features.shape)
+    _fill_scores(_contiguous(windows), _arrays_of(filters), _WEIGHTS, *scratch, features, lane_weights, lane_sums)
     return lane_sums.sum(axis=2, dtype=float)
+
+
+def _contiguous(windows: np.ndarray) -> np.ndarray:
+    """The kernels read the windows by address."""
+    return np.ascontiguousarray(windows, np.float32)
 
 
 def _arrays_of(filters: Filters) -> _FilterArrays:
     biases = np.ascontiguousarray(filters.biases, np.float32)
-    return _FilterArrays(filters.dilations, filters.of_changes, filters.mixes, filters.bias_counts, biases)
+    mixes = np.ascontiguousarray(filters.mixes, np.float32)
+    return _FilterArrays(filters.dilations, filters.of_changes, mixes, filters.bias_counts, biases)
 
 
-def _make_scratch(length: int, dilations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the `inputs` and `outputs` of `_convolve`. `inputs` has zeros at each end, as far as the taps reach."""
+def _make_scratch(windows: np.ndarray, dilations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the last three arguments of `_convolve`. `inputs` has zeros at each end, as far as the taps reach."""
+    _, length, channels = windows.shape
     padding = TAPS // 2 * int(dilations.max())
     inputs, outputs = np.split(_aligned((2 * padding + 2 * length, KERNELS)), [2 * padding + length])
     inputs[:] = 0
-    return inputs, outputs
+    return np.empty((length, channels), np.float32), inputs, outputs
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:
@@ -133,21 +138,24 @@ def _convolve(
     dilation: int,
     of_changes: int,
     weights: np.ndarray,
+    changes: np.ndarray,
     inputs: np.ndarray,
     outputs: np.ndarray,
 ) -> None:
     """Mixes a window's channels into `inputs`, and convolves them with one group of kernels into `outputs`."""
     length = len(outputs)
     padding = (len(inputs) - length) // 2
+    channels = len(mix)
+    points = window
+    if of_changes:
+        points = changes
+        for time in range(length):
+            for channel in range(channels):
+                changes[time, channel] = window[time, channel] - window[max(time - 1, 0), channel]
     for time in range(length):
-        mixed = inputs[padding + time]
-        for channel in range(len(mix)):
-            value = window[time, channel]
-            if of_changes:
-                value -= window[max(time - 1, 0), channel]
-            kept = np.float32(channel > 0)  # the first channel overwrites what the last call left
-            for lane in range(KERNELS):
-                mixed[lane] = kept * mixed[lane] + value * mix[channel, lane]
+        for lane in range(0, KERNELS, POOLED_LANES):
+            mixed = address(inputs, (padding + time) * KERNELS + lane)
+            mix_lanes(address(points, time * channels), channels, address(mix, lane), mixed)
     for lane in range(0, KERNELS, CONVOLVED_LANES):
         first = address(inputs, padding * KERNELS + lane)
         convolve_lanes(first, address(weights, lane), address(outputs, lane), length, dilation)
@@ -158,6 +166,7 @@ def _fill_features(
     window: np.ndarray,
     filters: _FilterArrays,
     weights: np.ndarray,
+    changes: np.ndarray,
     inputs: np.ndarray,
     outputs: np.ndarray,
     features: np.ndarray,
@@ -166,7 +175,7 @@ def _fill_features(
     length = len(outputs)
     first_row = 0
     for group in range(len(dilations)):
-        _convolve(window, mixes[group], dilations[group], of_changes[group], weights, inputs, outputs)
+        _convolve(window, mixes[group], dilations[group], of_changes[group], weights, changes, inputs, outputs)
         for row in range(first_row, first_row + bias_counts[group]):
             # Every other row leaves out the ends, where the kernels read the padding.
             margin = min(TAPS // 2 * dilations[group], (length - 1) // 2) * (row % 2)
@@ -181,10 +190,11 @@ def _fill_features(
 
 
 @kernel
-def _add_scores(
+def _fill_scores(
     windows: np.ndarray,
     filters: _FilterArrays,
     kernel_weights: np.ndarray,
+    changes: np.ndarray,
     inputs: np.ndarray,
     outputs: np.ndarray,
     features: np.ndarray,
@@ -192,12 +202,9 @@ def _add_scores(
     lane_sums: np.ndarray,
 ) -> None:
     for index in range(len(windows)):
-        _fill_features(windows[index], filters, kernel_weights, inputs, outputs, features)
+        _fill_features(windows[index], filters, kernel_weights, changes, inputs, outputs, features)
         for label in range(len(weights)):
-            sums = lane_sums[index, label]
-            for row in range(len(features)):
-                own = features[row]
-                row_weights = weights[label, row]
-                for lane in range(KERNELS):
-                    total = sums[lane] + own[_COUNT, lane] * row_weights[_COUNT, lane]
-                    sums[lane] = total + own[_MEAN_EXCESS, lane] * row_weights[_MEAN_EXCESS, lane]
+            for lane in range(0, KERNELS, POOLED_LANES):
+                sums = address(lane_sums, (index * len(weights) + label) * KERNELS + lane)
+                own_weights = address(weights, label * features.size + lane)
+                score_lanes(address(features, lane), 2 * len(features), own_weights, sums)

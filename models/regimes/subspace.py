@@ -3,21 +3,24 @@
 The kernels here avoid BLAS, whose sums depend on the batch, so a window's result is the same whatever comes with it.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...schemas.errors import TercetError
 from ..bars.tables import ArrayTable
+from ..dtw.simd import address, aligned_floats
 from ..jit import compiled, compiled_with, kernel
+from .simd import GAUSSIAN_LANES, entropy_lanes
 from .windows import RaggedWindows
 
 _RIDGE = 1e-3  # added to the frames' variances, so that every covariance can be inverted
 _KEPT_SHARE = 0.75
-_KNOWN_AT_ONCE = 256  # their terms stay in the cache for all the queries
+_BLOCKS_AT_ONCE = 16  # their terms stay in the cache for all the queries
 
 
 @dataclass(frozen=True)
@@ -103,14 +106,6 @@ def stationary_subspace(moments: Moments, classes: ArrayLike, kept: int | None =
     return (whitening.T @ directions)[:, :kept], non_stationarity
 
 
-class _GaussianTerms(NamedTuple):
-    """What the divergence needs of some Gaussians."""
-
-    means: np.ndarray
-    covariances: np.ndarray
-    precisions: np.ndarray
-
-
 class RelativeEntropy:
     """Compares windows with known ones, by the mean of the two Kullback-Leibler divergences of their Gaussians.
 
@@ -120,24 +115,37 @@ class RelativeEntropy:
     """
 
     def __init__(self, known: Moments) -> None:
-        # The known windows go on the last axis, one to a SIMD lane.
-        self._known = _GaussianTerms(*(np.ascontiguousarray(np.moveaxis(term, 0, -1)) for term in _terms_of(known)))
+        self._count, self._size = known.means.shape
+        terms = _terms_of(known)
+        blocks = -(-self._count // GAUSSIAN_LANES)
+        self._blocks = _aligned((blocks, terms.shape[1], GAUSSIAN_LANES))
+        self._blocks[:] = np.resize(terms, (blocks, GAUSSIAN_LANES, terms.shape[1])).mT
 
     def to(self, queries: Moments) -> np.ndarray:
         """Returns the relative entropies, shaped (queries, known windows). None is negative."""
-        size, count = self._known.means.shape
-        if queries.means.shape[1] != size:
-            raise TercetError(f"the windows have {queries.means.shape[1]} directions, and the known ones {size}")
-        entropies = np.empty((len(queries), count))
-        _fill_entropies(_terms_of(queries), self._known, entropies)
-        return entropies
+        if queries.means.shape[1] != self._size:
+            raise TercetError(f"the windows have {queries.means.shape[1]} directions, and the known ones {self._size}")
+        entropies = _aligned((len(queries), len(self._blocks) * GAUSSIAN_LANES))
+        _fill_entropies(_terms_of(queries), self._blocks, self._size, entropies)
+        return entropies[:, : self._count]
 
 
-def _terms_of(moments: Moments) -> _GaussianTerms:
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    return aligned_floats(2 * math.prod(shape)).view(float).reshape(shape)
+
+
+def _terms_of(moments: Moments) -> np.ndarray:
+    """Returns a row for each Gaussian, as `entropy_lanes` takes it."""
     covariances = np.ascontiguousarray(moments.covariances, float)
     precisions = covariances.copy()
     _invert(precisions)
-    return _GaussianTerms(np.ascontiguousarray(moments.means, float), covariances, precisions)
+    count, size = moments.means.shape
+    is_lower = np.tri(size, dtype=bool)
+    terms = np.empty((count, size * (size + 2)))
+    terms[:, :size] = moments.means
+    terms[:, size::2] = covariances[:, is_lower]
+    terms[:, size + 1 :: 2] = precisions[:, is_lower]
+    return terms
 
 
 @compiled_with(error_model="numpy")
@@ -160,29 +168,14 @@ def _invert(matrices: np.ndarray) -> None:
 
 
 @kernel
-def _fill_entropies(queries: _GaussianTerms, known: _GaussianTerms, out: np.ndarray) -> None:
-    """Sums tr(P₁(C₂ + ddᵀ)) + tr(P₂(C₁ + ddᵀ)) for each pair, where d is the difference of their means."""
-    means, covariances, precisions = queries
-    size = means.shape[1]
-    for first in range(0, out.shape[1], _KNOWN_AT_ONCE):
-        for query in range(len(means)):
-            traces = out[query][first : first + _KNOWN_AT_ONCE]
-            for lane in range(len(traces)):
-                traces[lane] = 0.0
-            for i in range(size):
-                for j in range(i + 1):
-                    multiplicity = 1.0 if i == j else 2.0  # the matrices are symmetric
-                    covariance = covariances[query, i, j]
-                    precision = precisions[query, i, j]
-                    mean_i = means[query, i]
-                    mean_j = means[query, j]
-                    known_means_i = known.means[i][first:]
-                    known_means_j = known.means[j][first:]
-                    known_covariances = known.covariances[i, j][first:]
-                    known_precisions = known.precisions[i, j][first:]
-                    for lane in range(len(traces)):
-                        shift = (mean_i - known_means_i[lane]) * (mean_j - known_means_j[lane])
-                        one_way = precision * (known_covariances[lane] + shift)
-                        traces[lane] += multiplicity * (one_way + known_precisions[lane] * (covariance + shift))
-            for lane in range(len(traces)):
-                traces[lane] = max((traces[lane] - 2 * size) * 0.25, 0.0)
+def _fill_entropies(queries: np.ndarray, blocks: np.ndarray, size: int, out: np.ndarray) -> None:
+    terms = queries.shape[1]
+    for first in range(0, len(blocks), _BLOCKS_AT_ONCE):
+        for query in range(len(queries)):
+            for block in range(first, min(first + _BLOCKS_AT_ONCE, len(blocks))):
+                entropy_lanes(
+                    address(queries, query * terms),
+                    address(blocks, block * terms * GAUSSIAN_LANES),
+                    size,
+                    address(out, query * out.shape[1] + block * GAUSSIAN_LANES),
+                )

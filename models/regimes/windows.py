@@ -73,6 +73,9 @@ class RaggedWindows:
         return len(self.offsets) - 1
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        if isinstance(rows, slice) and (span := range(len(self))[rows]) and span.step == 1:
+            offsets = self.offsets[span.start : span.stop + 1]
+            return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
         lengths = self.lengths[rows]
         offsets = np.r_[0, np.cumsum(lengths)]
         points = np.repeat(self.starts[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
@@ -140,9 +143,11 @@ class RaggedWindows:
 
     def standardised(self, scaling: Scaling) -> Self:
         """Returns the windows as clipped z-scores."""
+        values = np.empty(self.values.shape)
         with np.errstate(over="ignore"):
-            values = (self.values - scaling.levels) / scaling.scales
-        return type(self)(values.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE), self.offsets)
+            for column, out, level, scale in zip(self.values.T, values.T, scaling.levels, scaling.scales, strict=True):
+                np.divide(column - level, scale, out=out)  # numpy is slow to broadcast over rows of a few columns
+        return type(self)(values.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE, out=values), self.offsets)
 
     def stretched(self, length: int) -> np.ndarray:
         """Returns the windows interpolated linearly to one length, as float32 shaped (windows, length, channels)."""
@@ -205,11 +210,13 @@ class WindowCutter:
         rows = skip(np.isnan(lookbacks.values[rows, 0, FIRST_CHANNEL]), "warming_up")
         if not self._joins_gaps:
             rows = skip(lookbacks[rows].has_gap(self._bar_grid), "gap")
-        is_missing = np.isnan(lookbacks.values[rows, :, FIRST_CHANNEL:])
-        lacks_channel = is_missing.all(axis=1) if self._joins_gaps else is_missing.any(axis=1)
-        rows = skip(lacks_channel.any(axis=1), "missing_channel")
+        values = lookbacks.values[rows, :, FIRST_CHANNEL:]
+        if (is_missing := np.isnan(values)).any():
+            lacks_channel = (is_missing.all(axis=1) if self._joins_gaps else is_missing.any(axis=1)).any(axis=1)
+            rows = skip(lacks_channel, "missing_channel")
+            values = values[~lacks_channel]
         starts_us = bar_starts(self._bar_grid, lookbacks.ends_us[rows, 0] - 1)
-        return CutWindows(rows, starts_us, lookbacks.time_us[rows], lookbacks.values[rows, :, FIRST_CHANNEL:], skipped)
+        return CutWindows(rows, starts_us, lookbacks.time_us[rows], values, skipped)
 
 
 def describe_skipped(skipped: Counter[str]) -> str:
