@@ -1,5 +1,7 @@
 """The grey member and MIC, against known values and slow twins."""
 
+import math
+
 import numpy as np
 import pytest
 from forecasts import naive_grey
@@ -7,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import ValidationError
 
 from tercet.models.forecasts.grey import GreyForecaster, fit_grey, fit_window, length_probabilities
+from tercet.models.forecasts.grey.exponential import exp, exprel
 from tercet.models.forecasts.grey.forecaster import average, reward
 from tercet.models.forecasts.grey.mic import mic
 from tercet.schemas.errors import TercetError
@@ -94,10 +97,22 @@ def test_mic_is_the_best_of_all_cuts(seed):
     assert mic(x, y) == pytest.approx(naive_grey.mic(x, y), abs=1e-12)
 
 
+def test_the_exponentials_equal_those_of_the_standard_library():
+    sizes = np.geomspace(1e-20, 700, 2000)
+    for power in [*sizes.tolist(), *(-sizes).tolist()]:
+        assert exp(power) == pytest.approx(math.exp(power), rel=5e-16, abs=0)
+        assert exprel(power) == pytest.approx(math.expm1(power) / power, rel=2e-15, abs=0)
+    assert [exp(power) for power in (-math.inf, -1e300, -800.0, 0.0)] == [0, 0, 0, 1]
+    assert exp(800.0) == exp(1e300) == exp(math.inf) == math.inf
+    assert exprel(0.0) == 1
+    assert math.isnan(exp(math.nan))
+    assert math.isnan(exprel(math.nan))
+
+
 def test_one_hit_among_three_equals():
     scores = np.zeros(3, np.float32)
     reward(scores, np.array([10.0, 14, 6]), 10.0)
-    assert [average(scores, only) for only in np.eye(3)] == pytest.approx([3 / 7, 2 / 7, 2 / 7])
+    assert [average(scores, only, np.empty(3)) for only in np.eye(3)] == pytest.approx([3 / 7, 2 / 7, 2 / 7])
 
 
 def test_the_step_is_its_slow_twin(model):

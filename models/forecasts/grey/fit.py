@@ -13,7 +13,7 @@ from ....schemas.library.forecasts import (
 from ...jit import kernel
 from ...parallel import ParallelMap, serial_map
 from .forecaster import GreyForecaster, prior_scores
-from .gm11 import forecast_orders, hit_limit, residuals
+from .gm11 import CURVE_ROWS, extend_curves, fit_orders, hit_limit, residuals
 from .mic import mic
 
 _MAX_BARS = 200_000
@@ -69,7 +69,8 @@ def _orders(stretches: np.ndarray) -> np.ndarray:
             tried = sorted((*order[:place], 0, *order[place:]) for order in shorter for place in range(length))
         orders = np.array(tried)
         hits = np.zeros(len(tried), np.int64)
-        _count_hits(stretches, orders, np.ones(length - 1), np.empty(length), np.empty(len(orders)), hits)
+        scratch = np.empty(length), np.empty((CURVE_ROWS, len(orders))), np.empty(len(orders))
+        _count_hits(stretches, orders, np.ones(length - 1), *scratch, hits)
         hits[0] = len(stretches) + 1  # time order, which sorts first, is always kept
         chosen[index, :, :length] = orders[np.argsort(-hits, kind="stable")[:ORDERS_PER_LENGTH]]
     return chosen
@@ -81,12 +82,14 @@ def _count_hits(
     orders: np.ndarray,
     weights: np.ndarray,
     values: np.ndarray,
+    curves: np.ndarray,
     forecasts: np.ndarray,
     hits: np.ndarray,
 ) -> None:
     for row in range(len(stretches)):
         actual = stretches[row, -1]
-        forecast_orders(stretches[row, :-1], orders.shape[1], orders, weights, values, forecasts)
+        fit_orders(stretches[row, :-1], orders.shape[1], orders, weights, values, curves, 0)
+        extend_curves(curves, stretches[row, -2], forecasts)
         limit = hit_limit(forecasts, actual)
         for index in range(len(orders)):
             hits[index] += abs(forecasts[index] - actual) < limit

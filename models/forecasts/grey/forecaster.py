@@ -13,7 +13,8 @@ from ....schemas.library.forecasts import (
     GreyModel,
 )
 from ...jit import kernel
-from .gm11 import forecast_orders, hit_limit
+from .exponential import exp
+from .gm11 import CURVE_ROWS, extend_curves, fit_orders, hit_limit
 
 _USUAL_LENGTH = 6
 _SCORE_DECAY = 0.98
@@ -68,8 +69,9 @@ class GreyForecaster:
             _as_kernel_array(hours, np.int64),
             _as_kernel_array(next_hours, np.int64),
         )
-        scratch = np.empty(MAX_GREY_WINDOW), np.empty(CANDIDATES)
-        if not _step(self._orders, self._weights, scores, *columns, *scratch, forecasts):
+        scratch = np.empty(MAX_GREY_WINDOW), np.empty((CURVE_ROWS, CANDIDATES))
+        latest = np.full((len(scores), MAX_GREY_WINDOW + CANDIDATES), np.nan)
+        if not _step(self._orders, self._weights, scores, *columns, *scratch, latest, forecasts):
             raise ValueError("series, hours and next_hours must lie within the scores")
         return forecasts
 
@@ -89,9 +91,11 @@ def _step(
     hours: np.ndarray,
     next_hours: np.ndarray,
     values: np.ndarray,
-    candidates: np.ndarray,
+    curves: np.ndarray,
+    latest: np.ndarray,
     forecasts: np.ndarray,
 ) -> bool:
+    """Each series' row of `latest` has the values of its last close in this batch, and then their candidates."""
     for close in range(len(series)):
         low = min(series[close], hours[close], next_hours[close])
         high = max(hours[close], next_hours[close])
@@ -99,30 +103,40 @@ def _step(
             return False
     for close in range(len(series)):
         window = windows[close]
+        last_values = latest[series[close], :MAX_GREY_WINDOW]
+        candidates = latest[series[close], MAX_GREY_WINDOW:]
         complete = True
-        carried = close > 0
+        carried = True
         for position in range(MAX_GREY_WINDOW):
             complete &= math.isfinite(window[position + 1])
-            carried &= window[position] == windows[close - 1, position + 1]
+            carried &= window[position] == last_values[position]
         if not complete:
             forecasts[close] = math.nan
             continue
         if math.isfinite(window[0]):
-            if not carried:  # else the close before left the forecasts of these very values
-                _forecast_candidates(window[:-1], orders, weights, values, candidates)
+            if not carried:  # else these very values have their candidates already
+                _forecast_candidates(window[:-1], orders, weights, values, curves, candidates)
             reward(scores[series[close], hours[close]], candidates, window[-1])
-        _forecast_candidates(window[1:], orders, weights, values, candidates)
-        forecasts[close] = average(scores[series[close], next_hours[close]], candidates)
+        _forecast_candidates(window[1:], orders, weights, values, curves, candidates)
+        for position in range(MAX_GREY_WINDOW):
+            last_values[position] = window[position + 1]
+        forecasts[close] = average(scores[series[close], next_hours[close]], candidates, curves[0])
     return True
 
 
 @kernel
 def _forecast_candidates(
-    window: np.ndarray, orders: np.ndarray, weights: np.ndarray, values: np.ndarray, candidates: np.ndarray
+    window: np.ndarray,
+    orders: np.ndarray,
+    weights: np.ndarray,
+    values: np.ndarray,
+    curves: np.ndarray,
+    candidates: np.ndarray,
 ) -> None:
     for index in range(len(orders)):
-        own = candidates[index * ORDERS_PER_LENGTH :]
-        forecast_orders(window, MIN_GREY_WINDOW + index, orders[index], weights[index], values, own)
+        length = MIN_GREY_WINDOW + index
+        fit_orders(window, length, orders[index], weights[index], values, curves, index * ORDERS_PER_LENGTH)
+    extend_curves(curves, window[-1], candidates)
 
 
 @kernel
@@ -134,15 +148,19 @@ def reward(scores: np.ndarray, candidates: np.ndarray, actual: float) -> None:
 
 
 @kernel
-def average(scores: np.ndarray, candidates: np.ndarray) -> float:
-    """The candidates' mean under the softmax of the scores. It is taken from the first, so equal ones stay exact."""
+def average(scores: np.ndarray, candidates: np.ndarray, odds: np.ndarray) -> float:
+    """The candidates' mean under the softmax of the scores. `odds` is scratch.
+
+    It is taken from the first, so equal ones stay exact.
+    """
     top = scores[0]
     for score in scores:
         top = max(top, score)
+    for index in range(len(scores)):
+        odds[index] = exp(np.float64(scores[index]) - top)
     total = 0.0
     moved = 0.0
     for index in range(len(scores)):
-        odds = math.exp(np.float64(scores[index]) - top)
-        total += odds
-        moved += odds * (candidates[index] - candidates[0])
+        total += odds[index]
+        moved += odds[index] * (candidates[index] - candidates[0])
     return candidates[0] + moved / total

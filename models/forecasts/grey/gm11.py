@@ -7,10 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ....schemas.errors import TercetError
-from ...jit import inlined, kernel
+from ...jit import compiled_with, inlined, kernel
+from .exponential import exp, exprel
 
 _FLOOR = 1e-6  # as a share of the window's largest value
 _ROUNDING = 1e-9  # errors closer than this share of the values are tied, so that rounding wins no hits
+
+CURVE_ROWS = 6
+"""The rows of an array of fitted curves, which has a column for each."""
+_A, _START, _LENGTH, _ORIGIN, _UNIT, _LEAST = range(CURVE_ROWS)
 
 
 class GreyFit(NamedTuple):
@@ -53,7 +58,7 @@ def _solve(values: np.ndarray, order: np.ndarray, weights: np.ndarray, length: i
     sum_zz = 0.0
     sum_zv = 0.0
     for position in range(1, length):
-        value = values[order[position]]
+        value = values[np.uintp(order[position])]
         weight = weights[position - 1]
         z = running + value / 2
         running += value
@@ -70,8 +75,8 @@ def _solve(values: np.ndarray, order: np.ndarray, weights: np.ndarray, length: i
 
 
 @inlined
-def _curve(a: float, start: float, position: int) -> float:
-    return start * (math.expm1(a) / a if abs(a) >= 1e-12 else 1.0) * math.exp(-a * position)
+def _curve(a: float, start: float, position: float) -> float:
+    return start * exprel(a) * exp(-a * position)
 
 
 @inlined
@@ -96,16 +101,33 @@ def _make_positive(window: np.ndarray, length: int, values: np.ndarray) -> tuple
 
 
 @kernel
-def forecast_orders(
-    window: np.ndarray, length: int, orders: np.ndarray, weights: np.ndarray, values: np.ndarray, forecasts: np.ndarray
+def fit_orders(
+    window: np.ndarray,
+    length: int,
+    orders: np.ndarray,
+    weights: np.ndarray,
+    values: np.ndarray,
+    curves: np.ndarray,
+    first: int,
 ) -> None:
-    """The clipped forecast from the window's last `length` values, in each order. `values` is scratch."""
+    """Fits the window's last `length` values in each order, into `curves` from column `first`. `values` is scratch."""
     origin, unit, least = _make_positive(window, length, values)
     for index in range(len(orders)):
-        a, start = _solve(values, orders[index], weights, length)
-        scaled = _curve(a, start, length)
-        forecast = origin + unit * min(max(scaled, least / 2), 2.0)
-        forecasts[index] = forecast if math.isfinite(scaled) and math.isfinite(forecast) else window[-1]
+        column = np.uintp(first + index)
+        curves[_A, column], curves[_START, column] = _solve(values, orders[index], weights, length)
+        curves[_LENGTH, column] = length
+        curves[_ORIGIN, column] = origin
+        curves[_UNIT, column] = unit
+        curves[_LEAST, column] = least
+
+
+@compiled_with(_nrt=False, error_model="numpy")
+def extend_curves(curves: np.ndarray, last: float, forecasts: np.ndarray) -> None:
+    """Writes each curve's clipped forecast, or the `last` value where it has none."""
+    for column in range(len(forecasts)):
+        scaled = _curve(curves[_A, column], curves[_START, column], curves[_LENGTH, column])
+        forecast = curves[_ORIGIN, column] + curves[_UNIT, column] * min(max(scaled, curves[_LEAST, column] / 2), 2.0)
+        forecasts[column] = forecast if (abs(scaled) < np.inf) & (abs(forecast) < np.inf) else last
 
 
 @kernel
