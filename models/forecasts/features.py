@@ -14,11 +14,11 @@ from ...schemas.records import MEMBERS
 from ...schemas.settings.tasks import RECENT_BARS
 from ..bars.grid import Grid, bar_number
 from ..bars.windows import BarSeries
-from ..jit import compiled
+from ..jit import compiled, kernel
 from ..seasonality import seasonal_factors
 from .closures import next_open
 from .despiking import FACTOR, OFFSET, SPREAD, despike_window
-from .smoothing import as_row, smoothed_forecast
+from .smoothing import as_row, smoothed_forecast, smoothing_scratch
 
 # The features of the autoregression, which forecasts the next move. A surprise is a move less the season's share.
 SEASON_MOVE, PROFILE_MOVE, FROM_LEVEL, FROM_RECENT, DRIFT, FIRST_SURPRISE = range(6)
@@ -45,7 +45,7 @@ _AUTOREGRESSION = MEMBERS.index("autoregression")
 _SMOOTHED = MEMBERS.index("smoothing")
 
 
-@compiled
+@kernel
 def _recent_terms(
     grid: Grid,
     ends_us: np.ndarray,
@@ -75,7 +75,7 @@ def _recent_terms(
     feature[FROM_RECENT] = total / known * factor
 
 
-@compiled
+@kernel
 def _lagged_terms(
     grid: Grid, ends_us: np.ndarray, values: np.ndarray, slots: np.ndarray, target: int, lag: int, terms: np.ndarray
 ) -> float:
@@ -150,7 +150,8 @@ class ForecastInputBuilder:
             np.empty(count),
             np.empty(count, np.int64),
         )
-        _build(*self._tables, bars.ends_us, bars.values, bars.bars_before, closes, series, smoothed, *inputs)
+        columns = bars.ends_us, bars.values, bars.bars_before
+        _build(*self._tables, *columns, closes, series, smoothed, *smoothing_scratch(), *inputs)
         return inputs
 
 
@@ -182,6 +183,8 @@ def _build(
     closes: np.ndarray,
     series: np.ndarray,
     smoothed: bool,
+    numbers: np.ndarray,
+    scratch: np.ndarray,
     clocks: np.ndarray,
     members: np.ndarray,
     windows: np.ndarray,
@@ -237,7 +240,8 @@ def _build(
         members[row, LAST] = despiked[-1]
         members[row, _AUTOREGRESSION] = despiked[-1] + move
         if smoothed:
-            members[row, _SMOOTHED] = smoothed_forecast(grid, ends, despiked, target, reals[_SMOOTHING:])
+            settings = reals[_SMOOTHING:]
+            members[row, _SMOOTHED] = smoothed_forecast(grid, ends, despiked, target, settings, numbers, scratch)
         for back in range(1, RECENT_BARS + 1):
             value = despiked[-back] if back <= len(despiked) else np.nan
             windows[row, -back] = value / reals[_UNIT]

@@ -38,7 +38,8 @@ class NeighbourForecaster:
             return np.full(len(windows), np.nan)
         neighbours = nearest(self._candidates.squared(_shapes(windows, levels), _RADIUS), self._voters)
         moves = np.empty(len(windows))
-        _trimmed_means(windows, neighbours, self._moves, np.empty(self._voters), moves)
+        scratch = np.full((2, self._voters + -self._voters % 16), np.inf)  # whole vectors
+        _trimmed_means(windows, neighbours, self._moves, scratch, moves)
         return moves
 
 
@@ -60,19 +61,25 @@ def _fill_shapes(windows: np.ndarray, levels: np.ndarray, emphasis: np.ndarray, 
 
 @kernel
 def _trimmed_means(
-    windows: np.ndarray, neighbours: np.ndarray, next_moves: np.ndarray, ordered: np.ndarray, out: np.ndarray
+    windows: np.ndarray, neighbours: np.ndarray, next_moves: np.ndarray, scratch: np.ndarray, out: np.ndarray
 ) -> None:
-    """Writes the mean of the middle half of each row's neighbours' moves. `ordered` is scratch."""
-    voters = len(ordered)
-    trimmed = len(ordered) // 4
+    """Writes the mean of the middle half of each row's neighbours' moves. `scratch` has two rows."""
+    voters = neighbours.shape[1]
+    trimmed = voters // 4
+    moves = scratch[0]
+    ordered = scratch[1]
     for row in range(len(neighbours)):
         for voter in range(voters):
-            move = next_moves[neighbours[row, voter]]
-            place = voter
-            while place and ordered[place - 1] > move:
+            moves[voter] = next_moves[neighbours[row, voter]]
+            ordered[voter] = np.nan
+        for voter in range(voters):  # counting the smaller ones never branches, as a sort would
+            rank = 0
+            for other in range(len(moves)):
+                rank += moves[other] < moves[voter]
+            ordered[rank] = moves[voter]
+        for place in range(1, voters):  # equal moves all went to the first of their places
+            if ordered[place] != ordered[place]:
                 ordered[place] = ordered[place - 1]
-                place -= 1
-            ordered[place] = move
         total = 0.0
         for place in range(trimmed, voters - trimmed):
             total += ordered[place]

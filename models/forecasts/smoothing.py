@@ -12,7 +12,7 @@ from ...schemas.library.forecasts import Smoothing
 from ...schemas.settings.tasks import MAX_SMOOTHED_SEASON, SMOOTHED_BARS
 from ..bars.grid import Grid, bar_number
 from ..bars.windows import BarSeries
-from ..jit import compiled, kernel
+from ..jit import kernel
 
 _SEASON_GAINS = (0.15, 0.4, 0.7)
 _TREND_GAINS = (0, 0.02, 0.1, 0.3, 0.7)
@@ -84,42 +84,74 @@ def _smooth(
         slots[_MOVE_COUNT, slot] = 0.0
     trend = 0.0
     error = 0.0
+    forecast = 0.0
     slot = numbers[0] % period
-    known = 0
     for bar in range(len(values)):
         if bar:
-            surprise = values[bar] - values[bar - 1] - slots[_MEAN_MOVE, slot]
-            error = values[bar] - forecasts[bar - 1]
+            surprise = values[bar] - values[bar - 1] - slots[_MEAN_MOVE, np.uintp(slot)]
+            error = values[bar] - forecast
             if period > 1:
-                slots[_MOVE_COUNT, slot] += 1
-                slots[_MEAN_MOVE, slot] += max(season_gain, 1 / slots[_MOVE_COUNT, slot]) * surprise
-                if slots[_MOVE_COUNT, slot] == 1:  # a slot's first move could not be foreseen
+                count = slots[_MOVE_COUNT, np.uintp(slot)] + 1
+                slots[_MOVE_COUNT, np.uintp(slot)] = count
+                slots[_MEAN_MOVE, np.uintp(slot)] += max(season_gain, 1 / count) * surprise
+                if count == 1:  # a slot's first move could not be foreseen
                     error = 0.0
                 else:
                     trend += trend_gain * (surprise - trend)
             elif trend_gain:
-                known += 1
-                trend += max(trend_gain, 1 / (known + _TREND_PRIOR)) * (surprise - trend)
+                trend += max(trend_gain, 1 / (bar + _TREND_PRIOR)) * (surprise - trend)
         slot += numbers[bar + 1] - numbers[bar]
         if not 0 <= slot < period:
             slot = slot % period if period > 1 else 0
-        forecasts[bar] = values[bar] + slots[_MEAN_MOVE, slot] + trend - taken_back * error
+        forecast = values[bar] + slots[_MEAN_MOVE, np.uintp(slot)] + trend - taken_back * error
+        forecasts[bar] = forecast
 
 
-@compiled
-def smoothed_forecast(grid: Grid, ends_us: np.ndarray, values: np.ndarray, target: int, settings: np.ndarray) -> float:
+def smoothing_scratch() -> tuple[np.ndarray, np.ndarray]:
+    """Returns the `numbers` and `scratch` of `smoothed_forecast`."""
+    return np.empty(SMOOTHED_BARS + 1, np.int64), np.empty((4, max(SMOOTHED_BARS, MAX_SMOOTHED_SEASON)))
+
+
+@kernel
+def smoothed_forecast(
+    grid: Grid,
+    ends_us: np.ndarray,
+    values: np.ndarray,
+    target: int,
+    settings: np.ndarray,
+    numbers: np.ndarray,
+    scratch: np.ndarray,
+) -> float:
     """Forecasts the bar numbered `target`. It starts afresh on the latest bars, so a series needs no state for it."""
-    count = min(len(values), SMOOTHED_BARS)
-    in_logs = settings[_IN_LOGS] > 0
-    first = len(values) - count
-    numbers = np.empty(count + 1, np.int64)
-    transformed = np.empty(count)
-    forecasts = np.empty(count)
-    for bar in range(count):
-        numbers[bar] = bar_number(grid, ends_us[first + bar] - 1) if settings[_PERIOD] else target
-        in_logs &= values[first + bar] > 0
-    for bar in range(count):
-        transformed[bar] = math.log(values[first + bar]) if in_logs else values[first + bar]
+    ends_us = ends_us[-SMOOTHED_BARS:]
+    values = values[-SMOOTHED_BARS:]
+    count = len(values)
+    if settings[_PERIOD]:
+        _number_bars(grid, ends_us, numbers)
+    else:
+        for bar in range(count):
+            numbers[bar] = target
     numbers[count] = target
-    _smooth(settings, transformed, numbers, np.empty((2, MAX_SMOOTHED_SEASON)), forecasts)
-    return math.exp(forecasts[-1]) if in_logs else forecasts[-1]
+    in_logs = settings[_IN_LOGS] > 0
+    for bar in range(count):
+        in_logs &= values[bar] > 0
+    if in_logs:
+        for bar in range(count):
+            scratch[0, bar] = math.log(values[bar])
+        values = scratch[0][:count]
+    forecasts = scratch[1]
+    _smooth(settings, values, numbers, scratch[2:], forecasts)
+    return math.exp(forecasts[count - 1]) if in_logs else forecasts[count - 1]
+
+
+@kernel
+def _number_bars(grid: Grid, ends_us: np.ndarray, numbers: np.ndarray) -> None:
+    """Writes each bar's number. On a clock that never changes, most follow from the last, which saves a division."""
+    is_steady = not (len(grid.changes_us) or len(grid.month_edges_us) or grid.periods.shape[1])
+    number = 0
+    for bar in range(len(ends_us)):
+        if is_steady and bar and ends_us[bar] - ends_us[bar - 1] == grid.step_us:
+            number += 1
+        else:
+            number = bar_number(grid, ends_us[bar] - 1)
+        numbers[bar] = number
