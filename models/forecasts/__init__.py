@@ -7,7 +7,8 @@
    `autoregression` and `smoothing`.
 3. `members` adds the costly ones, which similar series share: `grey`, `gep` and the DTW `neighbours`.
 4. With `--steps`, `paths` forecasts the quantiles of every step, and `multistep` joins it to the rest.
-5. `ensemble` combines the members for the first step. `state` holds what has been learnt of a series.
+5. `ensemble` combines the members for the first step, and `interval` puts a range round it. `state` holds what has been
+   learnt of a series.
 
 `fit.py` learns the model, with `series_params` for each series. `baselines` has the rivals that backtests report.
 """

@@ -1,6 +1,7 @@
 """The costly members, which are fitted on one series and shared with those like it: grey, GEP and DTW neighbours."""
 
 import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..bars.windows import BarSeries
 from ..jit import compiled
 from ..parallel import ParallelMap
 from ..seasonality import seasonal_factors
-from .features import CLOSED_NUMBER, LAST, SERIES_LEVEL, TARGET_NUMBER, ForecastInputs
+from .features import CLOSED_NUMBER, LAST, SERIES_LEVEL, SERIES_UNIT, TARGET_FACTOR, TARGET_NUMBER, ForecastInputs
 from .gep import WINDOW, FormulaEvaluator, evolve
 from .grey import GreyForecaster, fit_grey
 from .neighbours import MAX_WINDOWS, NeighbourForecaster
@@ -74,36 +75,33 @@ class SharedForecasters:
         self._formulas = FormulaEvaluator(models.formulas) if models.formulas else None
         self._neighbours = NeighbourForecaster(models.past, models.origins)
 
-    def forecast(self, inputs: ForecastInputs, states: list[ForecastState]) -> list[list[float]]:
-        """Returns `inputs.members` with these members filled in. NaN where one lacks the bars that it needs."""
-        windows = inputs.windows
-        rows = inputs.members.tolist()
-        greys = self._step_grey(inputs, states)
-        moves = self._neighbours.moves(windows, inputs.scales[:, SERIES_LEVEL])
-        evolved = self._formulas.forecast(windows[:, -WINDOW:]) if self._formulas else np.full(len(rows), np.nan)
-        columns = inputs.scales.tolist(), greys.tolist(), evolved.tolist(), moves.tolist()
-        for members, (factor, _, unit, _), grey, gep, move in zip(rows, *columns, strict=True):
-            members[_GREY] = grey * factor
-            members[_GEP] = gep * unit
-            members[_NEIGHBOURS] = members[LAST] + move * unit
-        return rows
+    def fill_in(self, inputs: ForecastInputs, states: Sequence[ForecastState], series: np.ndarray) -> None:
+        """Fills in these members of `inputs.members`. They stay NaN where they lack the bars that they need.
 
-    def _step_grey(self, inputs: ForecastInputs, states: list[ForecastState]) -> np.ndarray:
+        `series` has the index of each close's state.
+        """
+        members = inputs.members
+        units = inputs.scales[:, SERIES_UNIT]
+        members[:, _GREY] = self._step_grey(inputs, states, series) * inputs.scales[:, TARGET_FACTOR]
+        moves = self._neighbours.moves(inputs.windows, inputs.scales[:, SERIES_LEVEL])
+        members[:, _NEIGHBOURS] = members[:, LAST] + moves * units
+        if self._formulas:
+            members[:, _GEP] = self._formulas.forecast(inputs.windows[:, -WINDOW:]) * units
+
+    def _step_grey(self, inputs: ForecastInputs, states: Sequence[ForecastState], series: np.ndarray) -> np.ndarray:
         """Updates the series' grey scores and forecasts. Scores that were learnt under another model start afresh."""
         hours = _score_rows(self._step_us, inputs.clocks.ravel(), len(self._scores)).reshape(-1, 4)
         closed_hours = hours[:, CLOSED_NUMBER]
         target_hours = hours[:, TARGET_NUMBER]
         windows = inputs.adjusted[:, -MAX_GREY_WINDOW - 1 :]
-        index_of = dict[ForecastState, int]()
-        series = np.array([index_of.setdefault(state, len(index_of)) for state in states])
-        for state in index_of:
+        for state in states:
             if state.grey_checksum != self._checksum:
                 state.grey_checksum = self._checksum
                 state.grey_scores = self._scores.copy()
-        if len(index_of) == 1:
+        if len(states) == 1:
             return self._grey.step(states[0].grey_scores[None], series, windows, closed_hours, target_hours)
-        scores = np.array([state.grey_scores for state in index_of])
+        scores = np.array([state.grey_scores for state in states])
         forecasts = self._grey.step(scores, series, windows, closed_hours, target_hours)
-        for state, changed in zip(index_of, scores, strict=True):
+        for state, changed in zip(states, scores, strict=True):
             state.grey_scores[:] = changed
         return forecasts

@@ -1,43 +1,41 @@
 """What is kept of one series' forecasts between closes. It is stored as MessagePack."""
 
 import math
-from collections.abc import Sequence
-from typing import Annotated, Self
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
 
-from ...schemas.library.forecasts import CANDIDATES, EnsembleParams
-from ...schemas.records import ENSEMBLE, MEMBERS, PATH_MEMBER
-from .ensemble import ConformalInterval, Ensemble, ScaleShift
+from ...schemas.library.forecasts import CANDIDATES, CORRECTION, EnsembleParams
+from .ensemble import ALL_MEMBERS, LEARNER, run_ensembles
+from .interval import SETTLING_BARS
 from .paths.state import PathState
 
 _VERSION = 1
-_WITH_PATH = (*MEMBERS, PATH_MEMBER)
-_MAX_VALUE = 1e300
 _FIRST_WIDENING = 0.6
 """An interval that was learnt on few bars tends to be too narrow for those that follow, so it starts wider."""
-_MAX_COUNTED_ERROR = 1000  # in usual moves. After an outlier's whole error, a counter would be too large to move
-_SHARP_MOVE = 50  # in usual errors
-_MIN_ERROR = 1e-4
-"""In usual moves. Scales grow by bounded steps, so they must not shrink to nothing while a series stands still."""
+_LEARNER_BYTES = np.dtype((np.void, LEARNER.itemsize))
+
+_ByMember = dict[str, float]
 
 
-class PendingForecast(msgspec.Struct, array_like=True, gc=False):
-    """The forecast whose bar has yet to close."""
+class _Pending(msgspec.Struct, array_like=True, gc=False):
+    """The stored form of a `FORECAST`."""
 
     target_number: int
-    members: dict[str, float]
+    members: _ByMember
     value: float
     lower: float
     upper: float
     spread: float
     never_negative: bool
-    shift: ScaleShift | None = None
-    """Belongs to the interval. It is stored last, where releases that do not know it ignore it."""
+    shift: tuple[int, float, int] | None = None
+    """The interval's run, run error and age. They are stored last, where releases that do not know them ignore them."""
 
 
-_Weights = dict[str, float]
+_NO_SHIFT = (0, 0.0, SETTLING_BARS)
+_NO_PENDING = _Pending(0, {}, 0.0, 0.0, 0.0, 0.0, False)
 
 
 class _Stored(msgspec.Struct, array_like=True, gc=False):
@@ -45,11 +43,13 @@ class _Stored(msgspec.Struct, array_like=True, gc=False):
 
     version: Annotated[int, msgspec.Meta(le=_VERSION)]
     question: str
-    ensemble: tuple[_Weights, _Weights, _Weights, float]
+    ensemble: tuple[_ByMember, _ByMember, _ByMember, float]
+    """The regrets, weights, slopes and usual error."""
     interval: tuple[float, int, float, float]
-    grey_checksum: str
-    grey_scores: bytes
-    pending: PendingForecast | None
+    """The coverage, bars, recent error and reach."""
+    grey_checksum: str = ""
+    grey_scores: bytes = b""
+    pending: _Pending | None = None
     path: bytes | None = None
 
 
@@ -60,25 +60,28 @@ _decode = msgspec.msgpack.Decoder(_Stored).decode
 class ForecastState:
     """One series' ensemble, prediction interval, grey scores and pending forecast.
 
-    >>> from tercet.models.forecasts.ensemble import initial_params
+    >>> from tercet.models.forecasts.ensemble import CLOSE, initial_params
     >>> state = ForecastState.begin("1h close 0.9", 0.9, initial_params(usual_move=1.0, coverage=0.9))
-    >>> pending = state.forecast(1, [10.0] * len(MEMBERS), spread=1.0, never_negative=True)
-    >>> round(pending.lower, 1), pending.value, round(pending.upper, 1)
-    (7.2, 10.0, 12.8)
+    >>> closes = np.zeros(1, CLOSE)
+    >>> forecasts = closes["forecast"]
+    >>> forecasts["members"] = 10
+    >>> forecasts["spread"] = 1
+    >>> step_ensembles([state], closes, measures={})
+    >>> [round(forecasts[field].item(), 1) for field in ("lower", "value", "upper")]
+    [7.2, 10.0, 12.8]
     >>> bytes(ForecastState.read(bytes(state))) == bytes(state)
     True
     """
 
-    def __init__(self, question: str, ensemble: Ensemble, interval: ConformalInterval) -> None:
-        self.question = question
+    def __init__(self, stored: _Stored) -> None:
+        self.question = stored.question
         """The step, the measure and the coverage. What was learnt outlives a library that keeps these."""
-        self._ensemble = ensemble
-        self._interval = interval
-        self.grey_checksum = ""
+        self.learner = _learner_of(stored)
+        """The bytes of a `LEARNER`. Those of a batch's series are quick to join into one array."""
+        self.grey_checksum = stored.grey_checksum
         """Identifies the grey model that the scores belong to."""
-        self.grey_scores = np.empty((0, CANDIDATES))
-        self._pending: PendingForecast | None = None
-        self._path: PathState | None = None
+        self.grey_scores = np.frombuffer(stored.grey_scores, "<f4").reshape(-1, CANDIDATES).copy()
+        self._path = None if stored.path is None else PathState(stored.path)
 
     @property
     def path(self) -> PathState:
@@ -90,109 +93,85 @@ class ForecastState:
     @classmethod
     def begin(cls, question: str, coverage: float, params: EnsembleParams) -> Self:
         """Returns the state of a series that has had no forecast yet."""
-        ensemble = Ensemble(params.regrets, params.weights, params.slopes, params.usual_error)
+        ensemble = params.regrets, params.weights, params.slopes, params.usual_error
         reach = params.reach + _FIRST_WIDENING / math.sqrt(params.bars + 10)
-        return cls(question, ensemble, ConformalInterval(coverage, params.bars, params.recent_error, reach))
+        return cls(_Stored(_VERSION, question, ensemble, (coverage, params.bars, params.recent_error, reach)))
 
-    def learn(
-        self, number: int, actual: float, usual_move: float, measures: dict[str, float], is_outlier: bool = False
-    ) -> None:
-        """Learns from the bar that has closed, if it is the one that was forecast, and adds errors to `measures`."""
-        pending = self._pending
-        if pending is None or pending.target_number != number:
-            return
-        inside = pending.lower <= actual <= pending.upper
-        error = abs(actual - pending.value)
-        min_error = _MIN_ERROR * usual_move
-        self._interval.learn(error / pending.spread, inside, self._ensemble.usual_error, min_error, is_outlier)
-        self._ensemble.learn_one(pending.members, actual, min_error)
-        if self._interval.is_settling:  # the usual error is too slow to follow a shift by itself
-            self._ensemble.usual_error = max(self._ensemble.usual_error, self._interval.recent_error / 16)
-        measures["inside" if inside else "outside"] += 1
-        measures["promised"] += self._interval.coverage
-        measures[ENSEMBLE] += min(error / usual_move, _MAX_COUNTED_ERROR)
-        members = pending.members
-        last = members["last"]
-        # A missing member counts as the last value, so that the sums can be compared.
-        for member in _WITH_PATH if PATH_MEMBER in members else MEMBERS:
-            moves = abs(actual - members.get(member, last)) / usual_move
-            measures[member] += moves if moves < _MAX_COUNTED_ERROR else _MAX_COUNTED_ERROR
-
-    def forecast(
-        self,
-        number: int,
-        member_values: Sequence[float],
-        spread: float,
-        never_negative: bool,
-        rival: float | None = None,
-        season_move: float = 0.0,
-    ) -> PendingForecast:
-        """Forecasts the bar `number`, with an interval that also covers `rival`.
-
-        `member_values` are in the order of MEMBERS, followed by the path's first median if there is a path.
-        """
-        never_negative = (
-            never_negative and member_values[0] >= 0 and (not self._pending or self._pending.never_negative)
-        )
-        floor = 0.0 if never_negative else -_MAX_VALUE
-        members = {
-            name: value if value > floor else floor
-            for name, value in zip(_WITH_PATH, member_values, strict=False)
-            if -_MAX_VALUE < value < _MAX_VALUE
-        }
-        if not members.keys() <= self._ensemble.weights.keys():
-            for name in sorted(members.keys() - self._ensemble.weights.keys()):
-                self._ensemble.add_member(name)
-        value = max(self._ensemble.predict_one(members), floor)
-        if abs(season_move) > _SHARP_MOVE * self._ensemble.usual_error:
-            value = _with_season_move(value, members, season_move)
-        half_width = spread * self._interval.half_width(self._ensemble.usual_error)
-        lower = max(value - half_width, floor)
-        upper = value + half_width
-        if rival is not None:
-            lower = min(lower, max(rival - half_width, floor if rival >= floor else -_MAX_VALUE))
-            upper = max(upper, rival + half_width)
-        self._pending = PendingForecast(
-            number, members, value, lower, upper, spread, never_negative, self._interval.shift
-        )
-        return self._pending
+    @classmethod
+    def read(cls, saved: bytes) -> Self:
+        return cls(_decode(saved))
 
     @property
     def params(self) -> EnsembleParams:
         """What the ensemble and the interval have learnt, for a library."""
-        parts = vars(self._ensemble) | vars(self._interval)
-        return EnsembleParams(**{name: parts[name] for name in EnsembleParams.model_fields})
+        stored = self._stored()
+        regrets, weights, slopes, usual_error = stored.ensemble
+        _, bars, recent_error, reach = stored.interval
+        return EnsembleParams(
+            bars=bars,
+            regrets=regrets,
+            weights=weights,
+            slopes=slopes,
+            usual_error=usual_error,
+            recent_error=recent_error,
+            reach=reach,
+        )
 
     def __bytes__(self) -> bytes:
-        ensemble = self._ensemble
-        interval = self._interval
-        scores = self.grey_scores.astype("<f4").tobytes()
-        weights = ensemble.regrets, ensemble.weights, ensemble.slopes, ensemble.usual_error
-        width = interval.coverage, interval.bars, interval.recent_error, interval.reach
-        fields = (_VERSION, self.question, weights, width, self.grey_checksum, scores, self._pending)
+        fields = msgspec.structs.astuple(self._stored())
         # Without a path, the bytes are those that earlier releases write.
-        return _encode(fields if self._path is None else (*fields, bytes(self._path)))
+        return _encode(fields if self._path else fields[:-1])
 
-    @classmethod
-    def read(cls, saved: bytes) -> Self:
-        stored = _decode(saved)
-        state = cls(stored.question, Ensemble(*stored.ensemble), ConformalInterval(*stored.interval))
-        state.grey_checksum = stored.grey_checksum
-        state.grey_scores = np.frombuffer(stored.grey_scores, "<f4").reshape(-1, CANDIDATES).copy()
-        state._path = None if stored.path is None else PathState(stored.path)
-        pending = stored.pending
-        state._pending = pending
-        if pending and pending.shift:
-            state._interval.shift = pending.shift
-        return state
+    def _stored(self) -> _Stored:
+        learner: Any = np.frombuffer(self.learner, LEARNER).item()
+        regrets, correction_regret, weights, slopes, usual_error, interval, forecast, has_pending = learner
+        target_number, members, value, lower, upper, spread, never_negative = forecast
+        pending = _Pending(
+            target_number, by_member(members.tolist()), value, lower, upper, spread, never_negative, interval[4:]
+        )
+        all_regrets = by_member(regrets.tolist())
+        all_regrets[CORRECTION] = correction_regret
+        return _Stored(
+            _VERSION,
+            self.question,
+            (all_regrets, by_member(weights.tolist()), by_member(slopes.tolist()), usual_error),
+            interval[:4],
+            self.grey_checksum,
+            self.grey_scores.astype("<f4", copy=False).tobytes(),
+            pending if has_pending else None,
+            bytes(self._path) if self._path else None,
+        )
 
 
-def _with_season_move(value: float, members: dict[str, float], season_move: float) -> float:
-    """Returns the value a season ago, if the series made this sharp move then too and `value` ignores the move.
+def step_ensembles(states: Sequence[ForecastState], closes: np.ndarray, measures: MutableMapping[str, float]) -> None:
+    """Does `run_ensembles` on the states that `closes["series"]` indexes."""
+    learners = np.frombuffer(bytearray().join([state.learner for state in states]), LEARNER)
+    run_ensembles(learners, closes, measures)
+    for state, learner in zip(states, learners.view(_LEARNER_BYTES).tolist(), strict=True):
+        state.learner = learner
 
-    A nightly job is one bar in hundreds, so a member that knows nothing of it can lead on the strength of the rest.
-    """
-    last = members["last"]
-    season_ago = members.get("seasonal_naive", last)
-    moved_then = abs(season_ago - last - season_move) < abs(season_move) / 2
-    return season_ago if moved_then and abs(value - last) < abs(season_move) / 2 else value
+
+def by_member(values: Sequence[float]) -> _ByMember:
+    """Names the values of the members that are not missing."""
+    return {name: value for name, value in zip(ALL_MEMBERS, values) if value == value}  # noqa: B905 (it is slower)
+
+
+def _in_order(values: Mapping[str, float]) -> list[float]:
+    return [values.get(name, math.nan) for name in ALL_MEMBERS]
+
+
+def _learner_of(stored: _Stored) -> bytes:
+    regrets, weights, slopes, usual_error = stored.ensemble
+    target_number, members, *rest, shift = msgspec.structs.astuple(stored.pending or _NO_PENDING)
+    learner = np.zeros(1, LEARNER)
+    learner[0] = (
+        _in_order(regrets),
+        regrets[CORRECTION],
+        _in_order(weights),
+        _in_order(slopes),
+        usual_error,
+        (*stored.interval, *(shift or _NO_SHIFT)),
+        (target_number, _in_order(members), *rest),
+        stored.pending is not None,
+    )
+    return learner.tobytes()

@@ -14,11 +14,21 @@ from ..bars.grid import grid_of
 from ..known.log import KnownLog
 from ..task import KeyedState, Task, TaskInput, TaskOutput
 from .despiking import HELD_BARS
-from .ensemble import initial_params, warm_start_params
-from .features import SEASON_MOVE, TARGET_SPREAD, ForecastInputBuilder
+from .ensemble import CLOSE, initial_params, warm_start_params
+from .features import (
+    CLOSE_US,
+    CLOSED_NUMBER,
+    LAST,
+    SEASON_MOVE,
+    TARGET_NUMBER,
+    TARGET_SPREAD,
+    TARGET_US,
+    ForecastInputBuilder,
+    ForecastInputs,
+)
 from .members import SharedForecasters
 from .multistep import PathBuilder, TargetBars, cached_iso, target_lookbacks
-from .state import ForecastState
+from .state import ForecastState, by_member, step_ensembles
 
 MIN_POOLED_BARS = 4
 """How many bars the path model needs of a series that it was not fitted on."""
@@ -54,6 +64,9 @@ class ForecastTask(Task):
         self._question = f"{self._step} {model.of} {model.coverage}"
         self._too_short = set(model.too_short)
         self._forecasters = list(model.series.values())
+        self._decoders = [partial(self._decode, each) for each in self._forecasters]
+        self._usual_moves = np.array([each.habits.usual_move for each in self._forecasters])
+        self._never_negative = np.array([each.habits.never_negative for each in self._forecasters])
         self._index_of = {name: index for index, name in enumerate(model.series)}
         self._paths = PathBuilder(model, model.paths, layout) if model.paths else None
         if model.series:
@@ -133,41 +146,53 @@ class ForecastTask(Task):
         return "short_history" if bar_count < MIN_POOLED_BARS else ""
 
     def _forecast(self, shared: SharedForecasters, closes: _Closes, state: KeyedState, output: TaskOutput) -> None:
-        series_states = [
-            state.open(name, partial(self._decode, self._forecasters[index]), self._is_valid)
-            for name, index in zip(closes.names, closes.indices, strict=True)
-        ]
-        inputs = self._inputs.build(closes.bars, closes.places, np.array(closes.indices))
-        members = shared.forecast(inputs, series_states)
+        index_of = dict(zip(closes.names, closes.indices, strict=True))
+        states = [state.open(name, self._decoders[index], self._is_valid) for name, index in index_of.items()]
+        places = {name: place for place, name in enumerate(index_of)}
+        series = np.array([places[name] for name in closes.names])
+        indices = np.array(closes.indices)
+        inputs = self._inputs.build(closes.bars, closes.places, indices)
+        shared.fill_in(inputs, states, series)
+
+        table = self._table_of(inputs, series, indices)
+        forecasts = table["forecast"]
+        members = forecasts["members"]
         if self._paths:
-            path_states = [each.path for each in series_states]
+            path_states = [states[place].path for place in series.tolist()]
             paths = self._paths.predict(closes.bars, closes.places, closes.names, path_states, closes.known)
-            for member_values, (_, median, _) in zip(members, self._paths.first_step(paths).tolist(), strict=True):
-                member_values.append(median)
+            members[:, -1] = self._paths.first_step(paths)[:, 1]
+        step_ensembles(states, table, output.measures)
 
-        rows = members, inputs.clocks.tolist(), inputs.scales.tolist()
-        latest = inputs.actual.tolist(), inputs.held.tolist(), inputs.features[:, SEASON_MOVE].tolist()
-        closed = zip(closes.names, closes.indices, series_states, *rows, *latest, strict=True)
-        records = []
-        for name, index, series_state, member_values, clock, scales, actual, held, season_move in closed:
-            params = self._forecasters[index].habits
-            number, target, time_us, target_us = clock
-            # The last bar that is held counts as an error, so that the interval is ready for a new level.
-            series_state.learn(number, actual, params.usual_move, output.measures, is_outlier=0 < held < HELD_BARS)
-            # A second outlier in a row may well be a new level, so the interval covers it.
-            rival = actual if held > 1 else None
-            pending = series_state.forecast(
-                target, member_values, scales[TARGET_SPREAD], params.never_negative, rival, season_move
-            )
-            shown = pending.members | {"last": actual} if held else pending.members
-            records.append(self._record(name, time_us, target_us, pending.lower, pending.value, pending.upper, shown))
-
+        np.copyto(members[:, LAST], inputs.actual, where=inputs.held > 0)
+        first_steps = forecasts["lower"], forecasts["value"], forecasts["upper"]
+        columns = inputs.clocks[:, CLOSE_US], inputs.clocks[:, TARGET_US], *first_steps
+        shown = map(by_member, members.tolist())
+        records = list(map(self._record, closes.names, *(column.tolist() for column in columns), shown))
         if self._paths:
-            first_steps = np.array([(each["lower"], each["value"], each["upper"]) for each in records])
-            self._paths.move_first_step(paths, first_steps)
+            self._paths.move_first_step(paths, np.column_stack(first_steps))
             for record, path in zip(records, self._paths.fields(paths), strict=True):
                 record["path"] = path
         output.records += records
+
+    def _table_of(self, inputs: ForecastInputs, series: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """Returns a `CLOSE` for each row of the inputs, without the path's member."""
+        table = np.empty(len(series), CLOSE)
+        table["series"] = series
+        table["number"] = inputs.clocks[:, CLOSED_NUMBER]
+        table["actual"] = inputs.actual
+        # The last bar that is held counts as an error, so that the interval is ready for a new level.
+        table["is_outlier"] = (inputs.held > 0) & (inputs.held < HELD_BARS)
+        # A second outlier in a row may well be a new level, so the interval covers it.
+        table["is_rival"] = inputs.held > 1
+        table["usual_move"] = self._usual_moves[indices]
+        table["season_move"] = inputs.features[:, SEASON_MOVE]
+        forecasts = table["forecast"]
+        forecasts["target_number"] = inputs.clocks[:, TARGET_NUMBER]
+        forecasts["members"][:, :-1] = inputs.members
+        forecasts["members"][:, -1] = np.nan
+        forecasts["spread"] = inputs.scales[:, TARGET_SPREAD]
+        forecasts["never_negative"] = self._never_negative[indices]
+        return table
 
     def _forecast_new(self, builder: PathBuilder, closes: _Closes, state: KeyedState, output: TaskOutput) -> None:
         """Forecasts series that have no ensemble, by the path model's pooled parameters alone."""

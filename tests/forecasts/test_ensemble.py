@@ -4,17 +4,18 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from forecasts.naive_ensemble import Ensemble, forecast_once
 from models.naive_dtw import cheapest_path
 
 from tercet.models.bars.grid import make_grid
 from tercet.models.bars.windows import BarSeries
 from tercet.models.forecasts.autoregression import fit_autoregression
 from tercet.models.forecasts.closures import find_skips
-from tercet.models.forecasts.ensemble import initial_params
+from tercet.models.forecasts.ensemble import CLOSE, initial_params
 from tercet.models.forecasts.features import FIRST_SURPRISE, ForecastInputBuilder
 from tercet.models.forecasts.neighbours import NeighbourForecaster
 from tercet.models.forecasts.series_params import fit_series_params
-from tercet.models.forecasts.state import ForecastState
+from tercet.models.forecasts.state import ForecastState, step_ensembles
 from tercet.schemas.library.forecasts import Smoothing
 from tercet.schemas.records import MEMBERS
 from tercet.schemas.time import HOUR_US, Span
@@ -129,13 +130,59 @@ def test_the_regression_finds_a_true_term_through_outliers_and_none_in_noise():
 def run_ensemble(actuals, members, coverage=0.9):
     """Each forecast's error and whether its range held, with the state stored and read back along the way."""
     state = ForecastState.begin("", coverage, initial_params(1, coverage))
+    closes = np.zeros(len(actuals), CLOSE)
+    closes["number"] = np.arange(len(actuals))
+    closes["actual"][1:] = actuals[:-1]
+    closes["usual_move"] = 1
+    forecasts = closes["forecast"]
+    forecasts["target_number"] = closes["number"] + 1
+    forecasts["members"] = np.c_[members, np.full(len(members), np.nan)]
+    forecasts["spread"] = 1
+    for first in range(0, len(closes), 50):
+        step_ensembles([state], closes[first : first + 50], defaultdict(float))
+        state = ForecastState.read(bytes(state))
+    return np.abs(forecasts["value"] - actuals), (forecasts["lower"] <= actuals) & (actuals <= forecasts["upper"])
+
+
+def eventful_closes(rng, count, series):
+    """Closes with missing members, gaps, outliers, sharp seasonal moves and changes of scale."""
+    closes = np.zeros(count, CLOSE)
+    closes["series"] = rng.integers(series, size=count)
+    sizes = np.repeat([1, 300, 1, 0, 1], count // 5)
+    for own in range(series):
+        is_own = closes["series"] == own
+        closes["number"][is_own] = rng.choice([1, 2], is_own.sum(), p=[0.95, 0.05]).cumsum()
+    closes["actual"] = 2 + sizes * rng.standard_normal(count)
+    closes["is_outlier"], closes["is_rival"] = rng.random((2, count)) < 0.05
+    closes["usual_move"] = 1.5
+    closes["season_move"] = 500 * (rng.random(count) < 0.03)
+    members = 2 + sizes[:, None] * rng.standard_normal((count, 8)) * rng.random(8) / 2
+    members[:, 1] += closes["season_move"]
+    members[:, 1:][rng.random((count, 7)) < 0.1] = np.nan
+    members[: count // 10, -1] = np.inf
+    forecasts = closes["forecast"]
+    forecasts["target_number"] = closes["number"] + 1
+    forecasts["members"] = members
+    forecasts["spread"] = rng.uniform(0.5, 2, count)
+    forecasts["never_negative"] = closes["series"] > 0
+    return closes
+
+
+def test_the_ensembles_equal_a_slow_twin_however_their_closes_are_batched():
+    rng = np.random.default_rng(10)
+    closes = eventful_closes(rng, 1500, series=3)
+    twins = [Ensemble(initial_params(1, 0.8), 0.8) for _ in range(3)]
+    expected = [twins[close["series"]].step(close) for close in closes]
     results = []
-    for number, (actual, member_values) in enumerate(zip(actuals.tolist(), members.tolist(), strict=True)):
-        pending = state.forecast(number, member_values, 1, never_negative=False)
-        state = ForecastState.read(bytes(state)) if number % 50 == 0 else state
-        state.learn(number, actual, 1, defaultdict(float))
-        results.append((abs(pending.value - actual), pending.lower <= actual <= pending.upper))
-    return np.array(results).T
+    for size in (1, 7, 1500):
+        states = [ForecastState.begin("", 0.8, initial_params(1, 0.8)) for _ in range(3)]
+        own = closes.copy()
+        for first in range(0, len(own), size):
+            step_ensembles(states, own[first : first + size], defaultdict(float))
+            states = [ForecastState.read(bytes(state)) for state in states]
+        results.append((own["forecast"][["lower", "value", "upper"]].tolist(), list(map(bytes, states))))
+    assert results[0] == results[1] == results[2]
+    np.testing.assert_allclose(results[0][0], expected, rtol=1e-6, atol=1e-6)
 
 
 def test_it_follows_the_best_member_when_that_changes_and_ignores_a_wild_one():
@@ -192,6 +239,6 @@ def test_the_range_recovers_after_a_long_constant_stretch():
 def test_an_outlier_adds_a_bounded_amount_to_the_error_metrics():
     state = ForecastState.begin("", 0.9, initial_params(1, 0.9))
     measures = defaultdict(float)
-    state.forecast(0, [0.0] * len(MEMBERS), 1, never_negative=False)
-    state.learn(0, 1e100, 1, measures)
+    forecast_once(state, 0, [0.0] * len(MEMBERS))
+    forecast_once(state, 1, [0.0] * len(MEMBERS), actual=1e100, measures=measures)
     assert measures["ensemble"] == measures["grey"] == 1000

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
+from forecasts.naive_ensemble import forecast_once
 from streams.harness import PartitionHarness
 from streams.scenario import assert_same, by_series
 
@@ -218,6 +219,6 @@ def test_a_member_that_a_library_does_not_name_joins_its_ensemble():
     for field in ("regrets", "weights", "slopes"):
         stored[field]["retired"] = stored[field].pop("grey")
     state = ForecastState.begin("", 0.9, EnsembleParams(**stored))
-    pending = state.forecast(0, [0.0, 0, 0, 0, 3, 0, 0, 5], 1, never_negative=False)
+    pending = forecast_once(state, 0, [0.0, 0, 0, 0, 3, 0, 0, 5])
     assert pending.value == 1
     assert {"grey", "path"} <= state.params.weights.keys()

@@ -1,12 +1,12 @@
 """Wild values, changes of level and of spread, and short histories."""
 
-from collections import defaultdict
 from datetime import UTC, datetime
 
 import msgspec
 import numpy as np
 import polars as pl
 import pytest
+from forecasts.naive_ensemble import forecast_once
 
 from tercet.miner import forecast
 from tercet.models.bars.grid import make_grid
@@ -96,23 +96,24 @@ def test_the_range_recovers_after_a_change_of_spread(factor):
     state = ForecastState.begin("", 0.9, initial_params(12, 0.9))
     widths = []
     misses = []
+    pending = forecast_once(state, -1, [0.0] * 7)
     for number, actual in enumerate((NOISE * np.where(DAYS < CHANGE, 1, factor)).tolist()):
-        pending = state.forecast(number, [0.0] * 7, 1, never_negative=False)
-        state = ForecastState.read(bytes(state))
-        state.learn(number, actual, 12, defaultdict(float))
         widths.append(pending.upper - pending.lower)
         misses.append(not pending.lower <= actual <= pending.upper)
+        state = ForecastState.read(bytes(state))
+        pending = forecast_once(state, number, [0.0] * 7, actual, usual_move=12)
     assert sum(misses[CHANGE : CHANGE + 20]) <= 6
     assert 0.7 < np.median(widths[CHANGE + 20 : CHANGE + 60]) / (factor * 2 * 1.645 * 12) < 1.8
 
 
 def test_a_state_without_the_evidence_of_a_shift_is_read():
     state = ForecastState.begin("", 0.9, initial_params(1, 0.9))
-    state.forecast(0, [0.0] * 7, 1, never_negative=False)
+    forecast_once(state, 0, [0.0] * 7)
     stored = msgspec.msgpack.decode(bytes(state))
     del stored[-1][-1]
     older = ForecastState.read(msgspec.msgpack.encode(stored))
-    assert older.forecast(1, [0.0] * 7, 1, never_negative=False) == state.forecast(1, [0.0] * 7, 1, False)
+    assert forecast_once(older, 1, [0.0] * 7).upper == forecast_once(state, 1, [0.0] * 7).upper
+    assert bytes(older) == bytes(state)
 
 
 SHORT = {
