@@ -16,7 +16,6 @@ from ...schemas.library.forecasts import ForecastModel, SeriesParams
 from ...schemas.library.paths import PathModel
 from ...schemas.records import Measure
 from ...schemas.settings import Forecasting, Layout
-from ...schemas.time import iso
 from ..bars.grid import grid_of
 from ..bars.tables import FIRST_CHANNEL
 from ..bars.windows import BarSeries, WindowBatch, flatten_lookbacks
@@ -24,19 +23,18 @@ from ..history import History, group_rows, lookbacks_of, series_of
 from ..known.log import KnownLog
 from ..known.lookup import KnownLookup
 from ..parallel import Communicator
+from ..times import format_time
 from .closures import next_targets
 from .paths.features import PathInputs
 from .paths.fit import PathHistory, fit_paths
 from .paths.forecaster import PathForecaster
 from .paths.state import PathState
 
-cached_iso = lru_cache(4096)(iso)
-
 
 @lru_cache(16)
-def _iso_times(times_us: bytes) -> list[str]:
+def _target_times(times_us: bytes) -> list[str]:
     """The series of a live batch mostly have the same targets."""
-    return list(map(cached_iso, np.frombuffer(times_us, np.int64).tolist()))
+    return list(map(format_time, np.frombuffer(times_us, np.int64).tolist()))
 
 
 @dataclass(frozen=True)
@@ -216,7 +214,7 @@ class PathBuilder:
         """Returns the `path` field of each close's record."""
         return [
             {
-                "target_time": _iso_times(starts_us.tobytes())[:],
+                "target_time": _target_times(starts_us.tobytes())[:],
                 "value": levels[self._median][:],
                 "lower": levels[self._lower][:],
                 "upper": levels[self._upper][:],

@@ -13,6 +13,7 @@ from ...schemas.settings import Layout
 from ..bars.grid import grid_of
 from ..known.log import KnownLog
 from ..task import KeyedState, Task, TaskInput, TaskOutput
+from ..times import format_time
 from .despiking import HELD_BARS
 from .ensemble import CLOSE, initial_params, warm_start_params
 from .features import (
@@ -27,7 +28,7 @@ from .features import (
     ForecastInputs,
 )
 from .members import SharedForecasters
-from .multistep import PathBuilder, TargetBars, cached_iso, target_lookbacks
+from .multistep import PathBuilder, TargetBars, target_lookbacks
 from .state import ForecastState, by_member, step_ensembles
 
 MIN_POOLED_BARS = 4
@@ -218,8 +219,8 @@ class ForecastTask(Task):
         return {
             "version": RECORD_VERSION,
             "series": name,
-            "time": cached_iso(time_us),
-            "target_time": cached_iso(target_us),
+            "time": format_time(time_us),
+            "target_time": format_time(target_us),
             "step": self._step,
             "of": self._model.of,
             "value": value,

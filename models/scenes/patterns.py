@@ -7,10 +7,10 @@ import numpy as np
 
 from ...schemas.library.scenes import SceneChannel, SceneExample, SceneModel, ScenePattern
 from ...schemas.records import RECORD_VERSION
-from ...schemas.time import iso
 from ..bars.grid import Grid, bar_starts
 from ..dtw.kmeans import cluster
 from ..parallel import ParallelMap
+from ..times import iso_times
 from .features import scene_features
 from .heights import pack_scales
 from .segments import END, PEAK, START, SegmentRules
@@ -141,9 +141,9 @@ class SceneClassifier:
     ) -> list[dict[str, Any]]:
         """Returns the scenes' records. Each argument has a row for each scene. See `Track.segment_times`."""
         starts_us = bar_starts(self.grid, segment_ends_us.ravel() - 1)
-        segment_times = _format_times(starts_us).reshape(segment_ends_us.shape).tolist()
+        segment_times = np.array(iso_times(starts_us), object).reshape(segment_ends_us.shape).tolist()
         patterns, is_novel = self.classify(features)
-        rows = zip(series, _format_times(times_us).tolist(), patterns, is_novel, segment_times, strict=True)
+        rows = zip(series, iso_times(times_us), patterns, is_novel, segment_times, strict=True)
         return [
             {
                 "version": RECORD_VERSION,
@@ -158,10 +158,3 @@ class SceneClassifier:
             }
             for name, time, pattern, novel, segments in rows
         ]
-
-
-def _format_times(times_us: np.ndarray) -> np.ndarray:
-    """Returns what `iso` would for each time. numpy is several times as quick, and agrees on whole seconds."""
-    if (times_us % 1_000_000).any():
-        return np.array(list(map(iso, times_us.tolist())))
-    return np.datetime_as_string(times_us.astype("M8[us]"), "s", "UTC")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ....schemas.errors import TercetError
-from ...jit import compiled_with, inlined, kernel
+from ...jit import inlined, kernel, vectorised
 from .exponential import exp, exprel
 
 _FLOOR = 1e-6  # as a share of the window's largest value
@@ -121,7 +121,7 @@ def fit_orders(
         curves[_LEAST, column] = least
 
 
-@compiled_with(_nrt=False, error_model="numpy")
+@vectorised
 def extend_curves(curves: np.ndarray, last: float, forecasts: np.ndarray) -> None:
     """Writes each curve's clipped forecast, or the `last` value where it has none."""
     for column in range(len(forecasts)):

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ....schemas.library.paths import EFFECT_KNOTS, EFFECT_PHASES
-from .window import float_kernel, inner_kernel, mean_change, summing_kernel
+from ...jit import vectorised
+from .window import inner_kernel, mean_change, summing_kernel
 
 _TERMS = 3
 CORRECTION_ROWS = 3 * _TERMS + 3
@@ -27,7 +28,7 @@ def is_usable(value: float, centre: float, scale: float) -> bool:
     return abs(value - centre) <= WILD_INPUT * scale
 
 
-@float_kernel
+@vectorised
 def fill_known(values: np.ndarray, period: int) -> None:
     """Interpolates short gaps. Replaces any other missing value with that of a cycle before, or else the last."""
     longest = max(period // 4, 1)
@@ -47,7 +48,7 @@ def fill_known(values: np.ndarray, period: int) -> None:
             values[index] = values[index - period] if index >= period else values[index - 1] if index else 0.0
 
 
-@float_kernel
+@vectorised
 def running_mean(values: np.ndarray, means: np.ndarray) -> None:
     """Fills in the exponentially weighted mean."""
     mean = values[0]

@@ -13,6 +13,7 @@ from ....schemas.library.paths import ANNUAL_HARMONICS, feature_count, linear_fe
 from ....schemas.time import YEAR_US
 from ...bars.grid import Grid, bar_number
 from ...bars.windows import BarSeries
+from ...jit import vectorised
 from . import columns as col
 from .analogues import follow_analogues, move_to_median, weigh_analogues
 from .bands import Bands
@@ -30,7 +31,7 @@ from .residuals import (
     workspace,
 )
 from .transform import compress
-from .window import FADING, SPREAD, cycle_share, find_ages, float_kernel, inner_kernel, lay_out, mean_change, mean_of
+from .window import FADING, SPREAD, cycle_share, find_ages, inner_kernel, lay_out, mean_change, mean_of
 
 _LARGEST = 1e6
 
@@ -110,7 +111,7 @@ def extract_features(
     return out
 
 
-@float_kernel
+@vectorised
 def _extract(
     given: _Arrays,
     grid: Grid,

@@ -9,6 +9,7 @@ import numpy as np
 
 from ....schemas.library.paths import LEVELS, PathModel
 from ...bars.grid import Grid
+from ...jit import vectorised
 from .bands import bands_of, by_step
 from .calibration import LOWER, MEDIAN, UPPER
 from .clocks import on_clock
@@ -18,7 +19,7 @@ from .residuals import component_table
 from .simd import apply_networks
 from .state import PathState, keep_pending, learn_together, stretch_of
 from .transform import expand, expansion_rate
-from .window import float_kernel, insertion_sort
+from .window import insertion_sort
 
 _ROWS_AT_ONCE = 1536
 _LEVEL_COUNT = len(LEVELS)
@@ -143,7 +144,7 @@ def _uniform(times_us: np.ndarray) -> np.ndarray:
     return mixed / 2.0**64
 
 
-@float_kernel
+@vectorised
 def _shape_path(
     outputs: np.ndarray,
     centres: np.ndarray,

@@ -10,16 +10,13 @@ import numpy as np
 from numba.extending import register_jitable
 
 from ...bars.grid import Grid, bar_number
-from ...jit import compiled_with
-
-float_kernel = compiled_with(_nrt=False, error_model="numpy")
-"""For a kernel that allocates nothing, and need not check for division by zero."""
+from ...jit import compiled_with, vectorised
 
 inner_kernel: Any = register_jitable(_nrt=False, error_model="numpy")
-"""The same, for one that only kernels call. The code that would unpack its tuples from Python is slow to compile."""
+"""For a `vectorised` kernel that only kernels call. The code that unpacks tuples from Python is slow to compile."""
 
 summing_kernel = compiled_with(_nrt=False, error_model="numpy", fastmath={"reassoc"})
-"""A `float_kernel` with sums in vector lanes. Their order then depends on their length, but not on the batch."""
+"""A `vectorised` with sums in vector lanes. Their order then depends on their length, but not on the batch."""
 
 # The columns of a table of cycles. The first three are forecasts.
 LATEST, FADING, TRIMMED, SPREAD, COUNT = range(5)
@@ -30,7 +27,7 @@ _RUN = 16
 _CYCLE_MEMORY = 0.75
 
 
-@float_kernel
+@vectorised
 def find_ages(grid: Grid, ends_us: np.ndarray, close: int, ages: np.ndarray) -> int:
     """Fills in the age of each bar, and returns the number of the one that closed."""
     origin = bar_number(grid, ends_us[close] - 1)
@@ -53,7 +50,7 @@ def cycle_share(number: int, period: int) -> float:
     return cycles - np.floor(cycles)
 
 
-@float_kernel
+@vectorised
 def clip_spikes(values: np.ndarray, resolution: float, extremes: np.ndarray) -> None:
     """Pulls in up to three values at each end that lie far outside the rest. `extremes` is scratch space.
 
