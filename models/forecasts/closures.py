@@ -61,6 +61,11 @@ def _fill_targets(
     grid: Grid, times_us: np.ndarray, skips: np.ndarray, starts_us: np.ndarray, ends_us: np.ndarray
 ) -> None:
     for row, end_us in enumerate(times_us):
+        if row and end_us == times_us[row - 1]:  # the series of a live batch mostly close together
+            for step in range(ends_us.shape[1]):
+                starts_us[row, step] = starts_us[row - 1, step]
+                ends_us[row, step] = ends_us[row - 1, step]
+            continue
         for step in range(ends_us.shape[1]):
             start_us, end_us = bar_around(grid, next_open(grid, end_us, bar_number(grid, end_us - 1), skips))
             starts_us[row, step] = start_us

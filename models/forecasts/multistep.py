@@ -20,6 +20,7 @@ from ..bars.grid import grid_of
 from ..bars.tables import FIRST_CHANNEL
 from ..bars.windows import BarSeries, WindowBatch, flatten_lookbacks
 from ..history import History, group_rows, lookbacks_of, series_of
+from ..jit import kernel
 from ..known.log import KnownLog
 from ..known.lookup import KnownLookup
 from ..parallel import Communicator
@@ -195,20 +196,12 @@ class PathBuilder:
 
     def move_first_step(self, batch: PathBatch, wanted: np.ndarray) -> None:
         """Makes `first_step` equal `wanted`. The other quantiles and the mean move with it, and keep their order."""
-        first = batch.quantiles[:, :, 0]
-        old = self.first_step(batch)
-        floor = np.where((first[:, :1] >= 0) & (wanted[:, :1] >= 0), 0.0, -np.inf)
-        batch.mean[:, :1] = np.maximum(batch.mean[:, :1] + (wanted - old)[:, 1:2], floor)
-        for side, inner, outer in (
-            (0, slice(self._lower + 1, self._median), slice(self._lower + 1)),
-            (2, slice(self._median + 1, self._upper), slice(self._upper, None)),
-        ):
-            old_width = old[:, [side]] - old[:, [1]]
-            share = (first[:, inner] - old[:, [1]]) / np.where(old_width, old_width, np.inf)
-            moved = wanted[:, [1]] + share * (wanted[:, [side]] - wanted[:, [1]])
-            first[:, inner] = np.clip(moved, wanted[:, [min(side, 1)]], wanted[:, [max(side, 1)]])
-            first[:, outer] = np.maximum(wanted[:, [side]] + (first[:, outer] - old[:, [side]]), floor)
-        first[:, self._median] = wanted[:, 1]
+        # Copied, as numba would compile once for the view of a single close, and again for that of several.
+        quantiles = batch.quantiles[:, :, 0].copy()
+        means = batch.mean[:, 0].copy()
+        _move_first_step(quantiles, means, self._lower, self._median, self._upper, wanted)
+        batch.quantiles[:, :, 0] = quantiles
+        batch.mean[:, 0] = means
 
     def fields(self, batch: PathBatch) -> list[dict[str, Any]]:
         """Returns the `path` field of each close's record."""
@@ -249,3 +242,28 @@ class PathBuilder:
         if lookbacks.covariates.size:
             inputs = np.hstack([inputs, lookbacks.covariates])
         return PathInputs(lookbacks, inputs, np.arange(1, len(closes) + 1) * self._lookback - 1, targets_us, ahead)
+
+
+@kernel
+def _move_first_step(
+    quantiles: np.ndarray, means: np.ndarray, lower: int, median: int, upper: int, wanted: np.ndarray
+) -> None:
+    """Quantiles within the range keep their share of its side, and those beyond it their distance from its end."""
+    for close in range(len(wanted)):
+        first = quantiles[close]
+        old_lower = first[lower]
+        old_median = first[median]
+        old_upper = first[upper]
+        new_median = wanted[close, 1]
+        floor = 0.0 if first[0] >= 0 and wanted[close, 0] >= 0 else -np.inf
+        means[close] = max(means[close] + (new_median - old_median), floor)
+        for level in range(len(first)):
+            old_end = old_lower if level < median else old_upper
+            new_end = wanted[close, 0 if level < median else 2]
+            if lower < level < upper:
+                share = (first[level] - old_median) / (old_end - old_median) if old_end != old_median else 0.0
+                moved = new_median + share * (new_end - new_median)
+                first[level] = min(max(moved, min(new_end, new_median)), max(new_end, new_median))
+            else:
+                first[level] = max(new_end + (first[level] - old_end), floor)
+        first[median] = new_median
