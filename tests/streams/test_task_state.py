@@ -62,7 +62,7 @@ def assert_continues_like_replay(found, replayed):
 
 
 def other_library():
-    """A library with every regime member, the unanimous rule, a zone, and windows that made-up bars might not fill."""
+    """It has paths, every regime member, the unanimous rule, a zone, and windows that made-up bars might not fill."""
     return mine(
         history(),
         **PLAIN | {"layers": "4m,2m,1m", "rule": "unanimous", "max_gap": "30s", "timezone": "Europe/Paris"},
@@ -74,6 +74,7 @@ def other_library():
         regime_samples=60,
         scene_channels="rain,flow",
         scene_segments="window",
+        steps=4,
         gep_runs=2,
         gep_generations=5,
     )
