@@ -28,7 +28,7 @@ from .known_features import hide_at_random
 from .neighbours import DtwNeighbours, NeighbourVotes, TuningLabels, spread_contexts, tune_neighbours
 from .network import FittedNetworks, fit_networks, softmax
 from .patterns import PatternMatcher, discover_patterns, pattern_length
-from .screening import fit_unevenness_limits, window_widths
+from .screening import fit_reversal_limits, fit_unevenness_limits, window_widths
 from .stacking import collect_evidence, fit_stacking
 from .themes import ThemeSelection, occurs, propose_themes, resolve_expert, select_themes
 from .unanimous import LayerVoters, fit_unanimous
@@ -378,13 +378,14 @@ def fit_input_limits(windows: WindowBatch, history: History, layout: Layout, see
         if len(rows) >= _MIN_VALUES_FOR_RANGE
     }
     unevenness = fit_unevenness_limits(sample, layout)
+    reversal = fit_reversal_limits(sample, layout)
     widths = window_widths(sample, layout)[:, 0]
     narrowest = {
         name: float(np.quantile(widths[rows], _NARROW_QUANTILE, method="lower"))
         for name, rows in zip(history.series, group_rows(sample.series, len(history.series)), strict=True)
         if len(rows)
     }
-    return InputLimits(unevenness=unevenness.tolist(), ranges=ranges, narrowest=narrowest)
+    return InputLimits(unevenness=unevenness.tolist(), reversal=reversal.tolist(), ranges=ranges, narrowest=narrowest)
 
 
 def _trimmed_range(values: np.ndarray) -> tuple[float, float]:

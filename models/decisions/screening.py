@@ -12,7 +12,17 @@ from ...schemas.settings import Layout
 from ..bars.rings import B_RING
 from ..bars.windows import WindowBatch, b_scale, finest_scale
 from ..jit import kernel
-from .unevenness import JUMP, MIN_POINTS, SHIFT, SLOW_BURST, SLOW_SPIKE, SPIKE, despike_and_measure, measure_window
+from .unevenness import (
+    JUMP,
+    MIN_POINTS,
+    SHIFT,
+    SLOW_BURST,
+    SLOW_SPIKE,
+    SPIKE,
+    despike_and_measure,
+    measure_window,
+    remove_reversals,
+)
 
 _SPIKES = [SPIKE, SLOW_SPIKE]
 _OTHER_SERIES = -1  # the last row of the bounds serves every series that has none of its own
@@ -21,6 +31,7 @@ _OTHER_SERIES = -1  # the last row of the bounds serves every series that has no
 _MIN_LIMITS = np.array([8.0, 8.0, 5.0, 5.0, 5.0, 10.0, 4.0])
 _MIN_ESTIMATED_LIMITS = np.array([20.0, 20.0, 15.0, 25.0, 25.0, 150.0, 10.0])
 _FACTORS_IF_WIDE = np.array([1.0, 1.0, 0.45, 0.45, 0.35, 1.0, 0.45])  # on the limits, for a window that is also wide
+_MIN_REVERSAL_LIMIT = 3.0
 
 _LIMIT_FACTOR = 3.0  # how far a limit lies beyond the usual quantile of the mined windows
 _USUAL_QUANTILE = 0.99
@@ -70,7 +81,9 @@ class InputScreen:
     def __init__(self, library: Library) -> None:
         self._layout = library.layout
         self._finest_scale = finest_scale(library.layout)
+        self._reversal_limits = np.full(1 + len(library.layout.channels), UNLIMITED)
         if stored := library.input_limits:
+            self._reversal_limits[:] = stored.reversal or UNLIMITED
             self._limits = np.array(stored.unevenness)
             self._rows = {name: row for row, name in enumerate(stored.ranges)}
             no_bounds = [(0.0, 0.0)] * len(stored.unevenness)
@@ -95,6 +108,7 @@ class InputScreen:
             batch.closes[is_uneven] = doubtful.closes
             batch.lagged[is_uneven] = doubtful.lagged
             is_uneven[is_uneven] = is_still_uneven
+        remove_reversals(batch, self._layout, self._reversal_limits)
         return is_uneven | self._is_out_of_bounds(batch, rows) | self._has_collapsed(batch, rows)
 
     def _is_uneven(self, batch: WindowBatch, rows: np.ndarray, strict: bool) -> np.ndarray:
@@ -156,7 +170,13 @@ def fit_unevenness_limits(batch: WindowBatch, layout: Layout) -> np.ndarray:
     return limits.round(1)
 
 
-def _limits_for(measures: np.ndarray, quantile: float, min_limits: np.ndarray) -> np.ndarray:
+def fit_reversal_limits(batch: WindowBatch, layout: Layout) -> np.ndarray:
+    """Returns each channel's limit, from a sample of mined windows that has been despiked."""
+    reversals = remove_reversals(batch, layout, np.full(1 + len(layout.channels), UNLIMITED))
+    return _limits_for(reversals, _USUAL_QUANTILE, _MIN_REVERSAL_LIMIT).round(1)
+
+
+def _limits_for(measures: np.ndarray, quantile: float, min_limits: np.ndarray | float) -> np.ndarray:
     usual = np.quantile(measures, quantile, axis=0, method="lower")
     return np.clip(_LIMIT_FACTOR * usual, min_limits, UNLIMITED)
 

@@ -2,7 +2,7 @@
 
 Windows are normalised by their own moves. So one wild value flattens all the others for as long as it stays in a
 window, and so does a change of scale or offset. Each measure is a ratio, so it is free of level and scale.
-`InputLimits.unevenness` defines the seven.
+`InputLimits.unevenness` defines the seven, and `InputLimits.reversal` an eighth.
 """
 
 from typing import NamedTuple
@@ -43,6 +43,16 @@ def despike_and_measure(batch: WindowBatch, layout: Layout, limits: np.ndarray, 
     despiking = _Despiking(b_scale(layout), limits, strict, np.empty(_ORDINARY_RANK))
     _despike_and_measure(batch.points, batch.closes, batch.lagged, despiking, measures)
     return measures
+
+
+def remove_reversals(batch: WindowBatch, layout: Layout, limits: np.ndarray) -> np.ndarray:
+    """Replaces each B or C point that reverses by more than its channel's limit. Returns (rows, channels): the largest.
+
+    `InputLimits.reversal` defines the measure. The newest points are never replaced.
+    """
+    reversals = np.zeros((len(batch), len(limits)))
+    _remove_reversals(batch.points, batch.closes, b_scale(layout), limits, np.empty(_ORDINARY_RANK), reversals)
+    return reversals
 
 
 def measure_window(window: np.ndarray) -> np.ndarray:
@@ -122,6 +132,46 @@ def _despike(window: np.ndarray, min_step: float, limit: float, replace_newest: 
             if _ratio(abs(values[index] - median), step) > limit:
                 values[index] = median
     return 0.0 if newest_spike > limit else newest_spike
+
+
+@kernel
+def _remove_reversals(
+    points: np.ndarray, closes: np.ndarray, b: int, limits: np.ndarray, largest: np.ndarray, reversals: np.ndarray
+) -> None:
+    for row in range(len(points)):
+        for channel in range(points.shape[3]):
+            windows = points[row, :, :, channel]
+            b_window = windows[b, _first_known(windows[b]) :]
+            if len(b_window) < MIN_POINTS:
+                continue
+            step = _ordinary_step(b_window, largest)
+            limit = limits[channel] * step if limits[channel] < UNLIMITED else np.inf
+            size = 0.0
+            for scale in range(b, len(windows)):
+                size = max(size, _smooth_reversals(windows[scale], limit))
+            if channel == 0:
+                for ring in range(closes.shape[1]):
+                    size = max(size, _smooth_reversals(closes[row, ring], limit))
+            reversals[row, channel] = _ratio(size, step)
+
+
+@kernel
+def _smooth_reversals(window: np.ndarray, limit: float) -> float:
+    """Moves each point that is over `limit` from its running median of three to that. Returns the greatest distance."""
+    values = window[_first_known(window) :]
+    if len(values) < MIN_POINTS:
+        return 0.0
+    greatest = 0.0
+    for index in range(len(values) - 2, -1, -1):
+        # The oldest point lacks a neighbour, so Tukey's end-point rule extrapolates one.
+        before = values[index - 1] if index else 3 * values[1] - 2 * values[2]
+        median = _median_of_three(before, values[index], values[index + 1])
+        distance = abs(values[index] - median)
+        if index:  # an extrapolation is too rough to set a limit by
+            greatest = max(greatest, distance)
+        if distance > limit:
+            values[index] = median
+    return greatest
 
 
 @kernel

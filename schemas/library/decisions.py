@@ -240,6 +240,11 @@ class InputLimits(LibraryPart):
     Stall: the range of the B window over that of its newest quarter. It is unlimited if B is constant.
     Shift: the range of the A and B windows together, over that of B.
     """
+    reversal: list[_Limit] = Field([], exclude_if=not_)
+    """For each channel, how far a past B or C point may lie outside both its neighbours, in B's ordinary steps.
+
+    One that lies further is replaced. In a smooth series that finds outliers which are far too mild to be spikes.
+    """
     ranges: dict[str, list[tuple[float, float]]]
     """For each series with enough bars, and each channel, the lowest and highest mined values but for a few."""
     narrowest: dict[str, float] = Field({}, exclude_if=not_)

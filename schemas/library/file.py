@@ -128,7 +128,11 @@ class Library(ModelFile):
         known = len(self.layout.known)
         expect_within("the number of known inputs", len(model.context.known_scales), known, known)
         if limits := self.input_limits:
-            counts = [len(limits.unevenness), *map(len, limits.ranges.values())]
+            counts = [
+                len(limits.unevenness),
+                len(limits.reversal or limits.unevenness),
+                *map(len, limits.ranges.values()),
+            ]
             expect_within("the number of channels with limits", counts, 1 + covariates, 1 + covariates)
         layers = self.layout.layers
         for spans, patterns, episodes in zip(

@@ -8,7 +8,7 @@ import synthetic
 from mined import calls, later, records
 
 from tercet.miner import mine
-from tercet.models.decisions.unevenness import JUMP, SPIKE, measure_window
+from tercet.models.decisions.unevenness import JUMP, SPIKE, _smooth_reversals, measure_window
 
 LAYERS = "12m,2m,1m"
 FAULT = 600
@@ -105,6 +105,26 @@ def test_a_wild_value_that_is_small_beside_a_slow_swing_costs_only_its_own_close
     assert [each.get("reason") for each in records(synthetic.frame(values), library)].count("unfamiliar_input") <= 1
 
 
+def test_a_mild_outlier_in_a_smooth_series_does_not_distort_the_warnings_after_it():
+    """It is no spike beside A's steps. Left in, it inflates the unit of the windows, so the level seems nearer."""
+    swings = np.convolve(np.random.default_rng(0).standard_normal(5040), np.hanning(41), "valid")
+    values = 100 + 10 * swings / swings.std()
+    library = mine(synthetic.frame(values[:3000]), layers=LAYERS, outcome="rises_above:110", horizon=3, episodes=256)
+    corrupted = values.copy()
+    corrupted[3001::50] -= 25
+
+    def probabilities(values, library):
+        found = records(synthetic.frame(values), library)[1501:]
+        past_outlier = (each for index, each in enumerate(found, 1) if index % 25)
+        return np.array([each.get("probabilities", {}).get("crosses", np.nan) for each in past_outlier])
+
+    clean = probabilities(values, library)
+    unscreened = library.model_copy(update={"input_limits": library.input_limits.model_copy(update={"reversal": []})})
+    error, raw_error = (np.nanmean(np.abs(probabilities(corrupted, each) - clean)) for each in (library, unscreened))
+    assert error < raw_error / 3
+    np.testing.assert_array_equal(clean, probabilities(values, unscreened))
+
+
 def test_a_series_that_always_had_bursts_keeps_its_calls():
     rng = np.random.default_rng(0)
     values = 0.01 * rng.standard_normal(5000)
@@ -122,3 +142,15 @@ def test_the_kernel_agrees_with_plain_numpy():
         assert measures[SPIKE] == pytest.approx(abs(window[-1] - np.median(window[-5:])) / steps[-5])
         ranges = np.ptp(window) / np.array([np.ptp(window[:12]), np.ptp(window[:8]), np.ptp(window[-6:])])
         assert measures[JUMP:] == pytest.approx([steps[-1] / steps[-5], *ranges, 1])
+
+
+def test_reversals_agree_with_plain_numpy():
+    for window in np.random.default_rng(0).standard_normal((50, 24)).cumsum(axis=1):
+        medians = np.median(np.lib.stride_tricks.sliding_window_view(window, 3), axis=1)
+        assert _smooth_reversals(window.copy(), np.inf) == np.abs(window[1:-1] - medians).max()
+        for index in (0, 1, 11, 22, 23):
+            smoothed = window.copy()
+            smoothed[index] += 100
+            _smooth_reversals(smoothed, 50.0)
+            assert np.flatnonzero(smoothed != window).tolist() in ([index], [])
+            assert (smoothed[index] - window[index] > 50) == (index == 23)  # the newest may begin a lasting change
