@@ -11,6 +11,7 @@ from ..models.decisions.fit import FittedModel, fit_input_limits, fit_models
 from ..models.decisions.joint import JointExamples
 from ..models.decisions.outcomes import CROSSED
 from ..models.decisions.refit import refit_networks
+from ..models.events import event_reach_us
 from ..models.history import History
 from ..models.parallel import Communicator, one_blas_thread
 from ..schemas.library import Library, Model, Score, Validation
@@ -57,8 +58,10 @@ def mine_together(history: History, jobs: Sequence[MiningJob], comm: Communicato
         first_holdout_us = int(split.holdout.windows.time_us[0])
         common = split.training.windows[: np.searchsorted(split.training.windows.time_us, first_holdout_us)]
         input_limits = fit_input_limits(common, history.until(last_mined_us), shared.layout, shared.mining.seed)
+        examples = (split.training, split.holdout, split.tails)
+        reach_us = max(event_reach_us(job.layout.layers, job.mining.event_window) for job in jobs)
         task_models, history = fit_optional_tasks(
-            history, last_mined_us, first_holdout_us, shared, comm, (split.training, split.holdout, split.tails)
+            history, last_mined_us, first_holdout_us, shared, comm, examples, reach_us
         )
         fitted = _fit(split.training, first_holdout_us, history, jobs, comm)
 

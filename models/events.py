@@ -7,7 +7,9 @@ from math import inf
 
 import numpy as np
 
+from ..schemas.settings.layout import Layers
 from ..schemas.tasks import TASKS
+from ..schemas.time import DAY_US, Span
 
 EVERY_SERIES = "*"
 EVENT_PREFIXES = {name: spec.event_prefix for name, spec in TASKS.items() if spec.event_prefix}
@@ -28,6 +30,16 @@ def is_found(name: str) -> bool:
 def as_events(found: Iterable[tuple[str, str, int]]) -> list[tuple[str, str, int]]:
     """Dates events just before the close at which they were found, so that the decision at that close sees them."""
     return [(series, name, close_us - 1) for series, name, close_us in found]
+
+
+def lately_us(layers: Layers) -> int:
+    """How long an event counts as having come lately, among a decision's features."""
+    return DAY_US if layers.a[0].us < DAY_US else 4 * layers.a[0].us
+
+
+def event_reach_us(layers: Layers, event_window: Span | None) -> int:
+    """The age beyond which an event changes no decision."""
+    return max(lately_us(layers), event_window.us if event_window else 0)
 
 
 class EventLog:

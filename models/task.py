@@ -206,6 +206,8 @@ class FitInput(NamedTuple):
     comm: Communicator
     side_input: Any = None
     """What the `read` function of the task's row returned."""
+    is_visible: Callable[[Sequence[str], np.ndarray, np.ndarray], np.ndarray] | None = None
+    """Given names, and closes' series and times, it says which closes' events are needed. None means all."""
 
 
 class FitOutput(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -24,14 +25,15 @@ _MAX_VARIANCE_BY_LABEL = 0.25
 _MIN_VARIANCE_BY_TIME = 0.25
 
 _MAX_CROSS_FIT_WINDOWS = 1000  # a fit's cost grows as their square
-_EARLIER, _LATER = range(2)
+_EARLIER, _LATER, _NEITHER = range(3)
 
 
 def fit(given: FitInput) -> FitOutput:
     """Fits the regime task. Its events are the history's regimes, labelled out of sample."""
     (settings,) = given.settings
     dataset = RegimeDataset(given.history, given.layout, settings, given.seed, given.comm)
-    return FitOutput(dataset.fit_model(), events=held_out_events(dataset, given.holdout_from_us))
+    is_wanted = given.is_visible(dataset.names, dataset.series, dataset.ends_us) if given.is_visible else True
+    return FitOutput(dataset.fit_model(), events=held_out_events(dataset, given.holdout_from_us, is_wanted))
 
 
 class RegimeDataset:
@@ -128,12 +130,18 @@ class RegimeDataset:
         ]
         return RaggedWindows.stacked(np.concatenate(parts))
 
+    @cached_property
+    def _numbered_labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct labels in order, and each window's index among them. `np.unique` would sort every window."""
+        indexes = {label: index for index, label in enumerate(sorted(set(self._labels)))}
+        return np.array(list(indexes), object), np.fromiter(map(indexes.__getitem__, self._labels), np.int64)
+
     def _number_incidents(self, eligible: np.ndarray) -> np.ndarray:
         """Returns each window's incident: its unbroken run of one label, whose windows cannot validate each other.
 
         The commonest label is the background, and has none. Nor has a label that several series keep throughout.
         """
-        labels, classes = np.unique(self._labels, return_inverse=True)
+        labels, classes = self._numbered_labels
         order = np.lexsort((self.ends_us, self.series))
         starts_run = np.r_[True, (np.diff(classes[order]) != 0) | (np.diff(self.series[order]) != 0)]
         runs = np.empty(len(order), np.int64)
@@ -177,12 +185,14 @@ def _between_group_variance(levels: np.ndarray, groups: np.ndarray) -> np.ndarra
     return means[groups].var(axis=0)
 
 
-def held_out_events(dataset: RegimeDataset, holdout_from_us: int) -> Iterator[tuple[str, str, int]]:
+def held_out_events(
+    dataset: RegimeDataset, holdout_from_us: int, is_wanted: np.ndarray | bool
+) -> Iterator[tuple[str, str, int]]:
     """Returns the history's regimes as events for themes, each from a classifier that did not train on its window.
 
     A classifier remembers its training labels, and a label may hold hindsight, so in-sample regimes would leak. The
     labelled windows before the holdout are therefore cross-fitted: each half labels the other. The later half also
-    labels the holdout. A novel window gives no event.
+    labels the holdout. A window that is novel or not wanted gives no event.
     """
     is_training = dataset.is_labelled & (dataset.ends_us <= holdout_from_us)
     if not is_training.any():
@@ -193,7 +203,7 @@ def held_out_events(dataset: RegimeDataset, holdout_from_us: int) -> Iterator[tu
         _fit_half(dataset, is_training & (dataset.starts_us >= middle_us), "later"),
     ]
     is_in_later_half = (middle_us < dataset.ends_us) & (dataset.ends_us <= holdout_from_us)
-    labeller_of_row = np.where(is_in_later_half, _EARLIER, _LATER)
+    labeller_of_row = np.where(is_wanted, np.where(is_in_later_half, _EARLIER, _LATER), _NEITHER)
 
     dataset.comm.progress.stage("regimes: labelling the history")
     predicted = _predict_history(dataset, labellers, labeller_of_row)
@@ -203,10 +213,9 @@ def held_out_events(dataset: RegimeDataset, holdout_from_us: int) -> Iterator[tu
     def events() -> Iterator[tuple[str, str, int]]:
         columns = (dataset.series, labeller_of_row, predicted, dataset.ends_us)
         for first, stop in pairwise(dataset.batch_offsets):  # millions of windows would be too many to list at once
-            rows = zip(*(column[first:stop].tolist() for column in columns), strict=True)
-            for series, labeller, label, end_us in rows:
-                if label != NOVEL:
-                    yield dataset.names[series], event_names[labeller][label], end_us
+            rows = first + np.flatnonzero(predicted[first:stop] != NOVEL)
+            for series, labeller, label, end_us in zip(*(column[rows].tolist() for column in columns), strict=True):
+                yield dataset.names[series], event_names[labeller][label], end_us
 
     return events()
 
@@ -226,7 +235,7 @@ def _fit_half(dataset: RegimeDataset, is_in_half: np.ndarray, name: str) -> Labe
 def _predict_history(
     dataset: RegimeDataset, labellers: list[Labeller | None], labeller_of_row: np.ndarray
 ) -> np.ndarray:
-    """Returns the class that each window gets from its labeller, or `NOVEL` if that is None."""
+    """Returns the class that each window gets from its labeller, or `NOVEL` if it has none."""
     # A rank is given its batches in rising order, so one pass over the history serves them all.
     batches = enumerate(dataset.batches())
 

@@ -7,12 +7,13 @@ import polars as pl
 import synthetic
 from mined import calls, records
 
-from tercet.miner import mine
+from tercet.miner import mine, mining
 from tercet.miner.job import MiningJob
 from tercet.miner.optional_tasks import fit_optional_tasks
 from tercet.models.parallel import SingleProcess
+from tercet.models.regimes import Labeller
 from tercet.schemas.settings import Options
-from tercet.schemas.time import END_OF_DATA_US, to_us
+from tercet.schemas.time import DAY_US, END_OF_DATA_US, to_us
 
 PLAIN = {"layers": "1m,1m,1m", "channels": "hum", "episodes": 256, "clusters": 2, "motifs": 0, "event_window": "1m"}
 REGIMES = {"regimes": True, "label": "state", "regime_samples": 1000, "regime_members": "dtw"}
@@ -57,6 +58,24 @@ def test_a_regime_helps_the_decisions_and_depends_only_on_past_bars():
 
     cut = int(first_alerts[15])
     assert records(later[: cut + 1], library) == [*decisions[:cut], decisions[cut] | {"closed_by_heartbeat": True}]
+
+
+def test_labelling_only_the_windows_that_an_example_can_see_gives_the_same_library(monkeypatch):
+    hours = pl.duration(hours=4 * pl.int_range(pl.len()))
+    history = pl.concat(planted(100, seed).with_columns(series=pl.lit(f"s{seed}")) for seed in range(2))
+    history = history.with_columns(time=(pl.lit(synthetic.START) + hours).over("series"))
+    options = PLAIN | REGIMES | {"layers": "4h,4h,4h", "event_window": "8h", "examples": 600, "regime_window": 12}
+    predict = Labeller.predict
+    counts = []
+    monkeypatch.setattr(Labeller, "predict", lambda self, given: counts.append(len(given)) or predict(self, given))
+
+    library = mine(history, **options)
+    labelled = sum(counts)
+    counts.clear()
+    monkeypatch.setattr(mining, "event_reach_us", lambda *_: 10_000 * DAY_US)
+    assert mine(history, **options).id == library.id
+    assert "regime:alert" in library.model.context.events
+    assert labelled < sum(counts) / 2
 
 
 def fit_regimes(frame, holdout_from_minute):
