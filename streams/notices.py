@@ -28,7 +28,6 @@ def change_series(registry: KafkaRegistry, action: Literal["delete", "reset"], n
     kafka = registry.kafka
     with connect(kafka) as cluster:
         wait_for_earlier_ticks(cluster)
-        _warn_of_stopped_relays(cluster)
         ticks = cluster.ensure_topics()[cluster.topics.ticks]
         state_ends = cluster.end_offsets(cluster.topics.state, ticks.partitions)
         notice = SeriesChange(
@@ -97,7 +96,8 @@ def wait_for_earlier_ticks(cluster: Cluster) -> None:
         raise TercetError("nothing was changed, as unread ticks must come first and no worker is running: start one")
 
 
-def _warn_of_stopped_relays(cluster: Cluster) -> None:
+def warn_of_stopped_relays(cluster: Cluster) -> None:
+    """Names each relay that could still bring earlier ticks. Call it while the user can decline the change."""
     now_us = time.time_ns() // 1000
     for relay in read_relay_positions(cluster):
         if relay.lag and not relay.is_alive(now_us):

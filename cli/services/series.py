@@ -10,7 +10,7 @@ from ...schemas.settings import Kafka
 from ...schemas.time import Span, iso
 from ...streams.activity import StateSummary
 from ...streams.kafka.admin import connect
-from ...streams.notices import change_series, wait_for_earlier_ticks
+from ...streams.notices import change_series, wait_for_earlier_ticks, warn_of_stopped_relays
 from ...streams.registry import read_registry
 from ..console import confirm, print_note, progress_if_slow
 from .watches import app_watches
@@ -63,8 +63,9 @@ def change_after_asking(
     kafka: Kafka, action: Literal["delete", "reset"], patterns: Sequence[str], silent_for: Span | None, yes: bool
 ) -> None:
     """Shows the series that match, asks, and has the workers delete or reset them."""
-    with connect(kafka) as cluster:  # or a series whose ticks are unread would be missed, or taken for silent
-        wait_for_earlier_ticks(cluster)
+    with connect(kafka) as cluster:
+        warn_of_stopped_relays(cluster)
+        wait_for_earlier_ticks(cluster)  # or a series whose ticks are unread would be missed, or taken for silent
     entries = find_series(kafka, patterns, silent_for)
     if not entries:
         raise TercetError(f"nothing was changed, as none of those series has been silent for {silent_for}")

@@ -16,7 +16,7 @@ from tercet.streams.broker import free_port
 from tercet.streams.ingest import progress
 from tercet.streams.kafka import fetch
 from tercet.streams.kafka.produce import produce
-from tercet.streams.relay_positions import read_relay_positions
+from tercet.streams.relay_positions import RelayPosition, read_relay_positions
 from tercet.streams.tail import follow
 
 MS = 1705138200000
@@ -195,6 +195,15 @@ def test_a_relay_starts_afresh_for_a_new_app_of_a_deleted_ones_name(harness):
     assert main(["topics", "delete", "--yes", *harness.arguments[2:]]) == 0
     wait_for(lambda: not harness.cluster.describe([harness.cluster.topics.ticks, f"{harness.kafka.app}.relays"]))
     assert "from its beginning.\nRelayed 10 ticks" in harness.relay(*FIELDS)
+
+
+def test_a_stopped_relay_with_unread_messages_is_named_before_a_delete_is_confirmed(harness, capsys, monkeypatch):
+    monkeypatch.setattr(RelayPosition, "is_alive", lambda *_: False)  # in place of 30 s of silence
+    harness.write(map(trade, range(10)))
+    harness.relay(*FIELDS)
+    harness.write(map(trade, range(10, 15)))
+    assert main(["series", "delete", "*", *harness.arguments[2:]]) == 1
+    assert "has stopped, with 5 messages unread" in capsys.readouterr().err
 
 
 def test_a_relay_keeps_its_place_when_source_broker_comes_and_goes(harness):
