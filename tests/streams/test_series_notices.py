@@ -38,3 +38,17 @@ def test_a_notice_that_a_miner_could_write_or_alter_deletes_nothing(app, capsys)
     tick(4)
     assert read_registry(app.kafka).series_changes() == [real]
     assert series_with_first_bar() == {"b"}
+
+
+def test_a_restore_brings_back_the_notices_of_a_lost_changes_topic(app, capsys, tmp_path):
+    worker = app.worker("--layers", synthetic.LAYERS)
+    app.send([(b"a", {"time": 1_700_000_000 + 60 * minute, "value": 1}) for minute in range(3)])
+    app.catch_up()
+    assert run(capsys, "series", "delete", "a", "--yes", *app.flags)[0] == 0
+    notices = read_registry(app.kafka).series_changes()
+    assert run(capsys, "export", tmp_path / "backup", *app.flags)[0] == 0
+    worker.stop()
+    app.recreate(app.topics.state, f"{app.kafka.app}.changes")
+    assert read_registry(app.kafka).series_changes() == []
+    assert run(capsys, "import", tmp_path / "backup", *app.flags)[0] == 0
+    assert read_registry(app.kafka).series_changes() == notices
