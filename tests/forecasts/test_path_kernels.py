@@ -7,6 +7,7 @@ from scipy.stats import norm
 
 from tercet.models.bars.grid import bar_numbers, make_grid
 from tercet.models.bars.windows import BarSeries
+from tercet.models.forecasts.multistep import _move_first_step
 from tercet.models.forecasts.paths import columns
 from tercet.models.forecasts.paths.bands import bands_of, by_step
 from tercet.models.forecasts.paths.calibration import calibrate
@@ -152,6 +153,23 @@ def test_a_path_equals_the_obvious_versions_quantiles(is_whole, never_negative):
     expected = np.array([naive.quantiles(*each, 0.2, LEVELS, wanted) for each in by_steps]).T
     assert expected.min() < 0
     assert result[:-1] == pytest.approx(expected.clip(0).round() if is_whole else expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("old", "wanted", "expected"),
+    [
+        ([1, 2, 3, 4, 5, 8, 10], [12, 20, 22], [11, 12, 16, 20, 20.5, 22, 24]),
+        ([1, 4, 4, 4, 4, 4, 4], [2, 3, 5], [0, 2, 3, 3, 3, 5, 5]),
+        ([-1, 4, 4, 4, 4, 4, 4], [2, 3, 5], [-3, 2, 3, 3, 3, 5, 5]),
+    ],
+    ids=["stretched", "no width, and a floor", "no floor"],
+)
+def test_the_first_steps_quantiles_and_mean_move_with_its_range(old, wanted, expected):
+    quantiles = np.array([old], float)
+    means = np.array([4.5])
+    _move_first_step(quantiles, means, 1, 3, 5, np.array([wanted], float))
+    assert quantiles.tolist() == [expected]
+    assert means.tolist() == [wanted[1] + 0.5]
 
 
 def test_only_the_ranges_that_are_due_move_the_stretches():
