@@ -13,6 +13,7 @@ from one_core import timed
 from tercet.models.dtw import distances
 
 TARGET = 20 if "NUMBA_CPU_NAME" in os.environ else 40  # AVX2 has vectors of half the width
+ROUNDS = 4
 # Length, radius, queries and candidates. The first five are what libraries use.
 SHAPES = [
     (8, 1, 256, 4096),
@@ -52,10 +53,11 @@ def dtaidistance(windows: np.ndarray, queries: int, radius: int) -> np.ndarray:
 
 def compare(name: str, windows: np.ndarray, queries: int, radius: int) -> float:
     ours = partial(distances, windows[:queries], windows[queries:], radius)
-    ours()
-    our_seconds, found = timed(ours, repeats=5)
-    their_seconds, expected = timed(partial(dtaidistance, windows, queries, radius), repeats=2)
-    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    theirs = partial(dtaidistance, windows, queries, radius)
+    np.testing.assert_allclose(ours(), theirs(), rtol=1e-4)
+    # They take turns, so that a spell in which the machine is slow cannot fall on one alone.
+    rounds = [(timed(ours, repeats=5)[0], timed(theirs)[0]) for _ in range(ROUNDS)]
+    our_seconds, their_seconds = np.min(rounds, axis=0)
     print(
         f"| {name} | {windows.shape[1]} | {radius} | {queries} x {len(windows) - queries} | {our_seconds * 1e3:.2f} "
         f"| {their_seconds * 1e3:.0f} | {their_seconds / our_seconds:.0f} |",
