@@ -297,7 +297,12 @@ groups:
 
       - alert: TercetBrokenPromise
         # 0.08 is the tolerance that the drift rule allows too. The rest is three standard errors at their widest.
-        expr: max by (job, question) (job:tercet_shortfall:ratio > 0.08 + 1.5 / sqrt(job:tercet_trials:count))
+        # Trials whose horizons overlap count as one. A question that is no longer asked has no horizon.
+        expr: |
+          max by (job, question) (job:tercet_shortfall:ratio > 0.08 + 1.5 / sqrt(
+            job:tercet_trials:count / on (job, question) group_left
+            (max by (job, question) (tercet_horizon_bars) or group by (job, question) (job:tercet_trials:count))
+          ))
         for: 1h
         labels: {severity: warning}
         annotations:

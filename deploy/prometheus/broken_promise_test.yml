@@ -22,6 +22,20 @@ tests:
               runbook: docs/runbook.md#tercetbrokenpromise
               page: http://127.0.0.1:8050/question?name=
 
+  - name: the same for a day, by calls that look a day ahead and so miss together
+    interval: 30m
+    input_series:
+      - series: tercet_promised_hits_total{job="tercet",instance="a"}
+        values: 0+9x48
+      - series: tercet_outcomes_total{job="tercet",instance="a",result="hit"}
+        values: 0+5x48
+      - series: tercet_outcomes_total{job="tercet",instance="a",result="miss"}
+        values: 0+5x48
+      - series: tercet_horizon_bars{job="tercet",instance="a"}
+        values: 48x48
+    alert_rule_test:
+      - {alertname: TercetBrokenPromise, eval_time: 20h, exp_alerts: []}
+
   - name: 90% is stated and 85% comes true
     interval: 30m
     input_series:

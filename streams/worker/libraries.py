@@ -189,6 +189,7 @@ class ActiveLibraries:
             metrics.LibrarySummary(
                 id=library.id,
                 question=scope.question,
+                horizon=library.question.horizon,
                 mined_until_s=library.mined_until_us / SECOND_US,
                 published_s=self.registry.manifest(library.id).published.timestamp(),
             )

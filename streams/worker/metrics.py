@@ -123,6 +123,7 @@ LIBRARY_MINED = Gauge(
 LIBRARY_PUBLISHED = Gauge(
     "tercet_library_published_timestamp_seconds", "When a question's newest active library was published.", ["question"]
 )
+HORIZON = Gauge("tercet_horizon_bars", "How many B bars ahead a question looks.", ["question"])
 MINER_SUCCESS = Gauge(
     "tercet_miner_last_success_timestamp_seconds", "When a miner last finished its work. 0 if none has."
 )
@@ -179,6 +180,7 @@ class LibrarySummary(NamedTuple):
 
     id: str
     question: str
+    horizon: int
     mined_until_s: float
     published_s: float
 
@@ -192,6 +194,7 @@ def set_libraries(active: Sequence[LibrarySummary]) -> None:
         question_measures(question)
         mined_until_s[question,] = min(library.mined_until_s for library in active if library.question == question)
         published_s[question,] = max(library.published_s for library in active if library.question == question)
+    _replace_samples(HORIZON, {(library.question,): library.horizon for library in active})
     _replace_samples(LIBRARY_MINED, mined_until_s)
     _replace_samples(LIBRARY_PUBLISHED, published_s)
 
