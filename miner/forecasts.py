@@ -2,16 +2,20 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from ..models.bars.grid import bar_starts, grid_of
+from ..models.bars.tables import COUNT
 from ..models.decisions.records import RecordDict
 from ..models.forecasts import ForecastTask
 from ..models.forecasts.fit import MIN_BARS, fit_series
 from ..models.forecasts.multistep import TargetBars, target_series
 from ..models.forecasts.task import MIN_POOLED_BARS
+from ..models.history import History
 from ..models.known.log import KnownLog
 from ..models.parallel import Communicator, NoProgress, one_blas_thread
 from ..models.task import KeyedState
@@ -28,6 +32,11 @@ _REGULAR_HOURS = 0.95  # the share of forecast bars that have ticks, if a series
 _SERIES_A_ROUND = 16
 _CLOSES_A_ROUND = 4096
 _MIN_CLOSES_FOR_PROGRESS = 50_000
+
+# A last bar is unfinished if it has under this share of the ticks of a quiet bar, among so many before it.
+_FINISHED_SHARE = 0.9
+_QUIET_QUANTILE = 0.1
+_COMPARED_BARS = 100
 
 
 def forecast_series(
@@ -101,6 +110,10 @@ def forecast_sources(
     layout = layout.model_copy(update={"trail": settings.lookback(layout), "channels": channels})
     since_us = None if since is None else parse_time(since, layout.timezone)
     history = comm.broadcast(lambda: read_history(sources, layout, columns, Extras()))
+    if settings.forecast_of != "close":
+        history, unfinished = _without_unfinished_bars(history, layout)
+        if unfinished and comm.rank == 0:
+            log.warning(f"The last bar of {list_names(unfinished)} has too few ticks to be whole, so it is forecast.")
     series = target_series(history, layout, settings.forecast_of, has_path)
     known = history.known
     serves_any = not history.named
@@ -123,6 +136,25 @@ def forecast_sources(
             yield records
     if unforecast and comm.rank == 0:
         log.warning(f"No forecasts for {list_names(sorted(unforecast))}: the data ends before {iso(until_us)}.")
+
+
+def _without_unfinished_bars(history: History, layout: Layout) -> tuple[History, list[str]]:
+    """Leaves out each series' last B bar if the data stops partway through it. Also returns those series."""
+    bars = history.bars
+    starts_us = bar_starts(grid_of(layout), bars.start_us)
+    has_ticks = bars.values[:, COUNT] > 0
+    is_kept = np.ones(len(bars), bool)
+    unfinished = []
+    for name, rows in zip(history.series, history.rows_by_series(), strict=True):
+        ticked = rows[has_ticks[rows]]
+        own_starts_us, numbers = np.unique(starts_us[ticked], return_inverse=True)
+        if len(own_starts_us) <= MIN_BARS:
+            continue
+        counts = np.bincount(numbers, bars.values[ticked, COUNT])
+        if counts[-1] < _FINISHED_SHARE * np.quantile(counts[-1 - _COMPARED_BARS : -1], _QUIET_QUANTILE):
+            is_kept[ticked[numbers == numbers[-1]]] = False
+            unfinished.append(name)
+    return replace(history, bars=bars[is_kept]) if unfinished else history, unfinished
 
 
 def _check_model(model: ForecastModel, layout: Layout, since_us: int | None) -> None:

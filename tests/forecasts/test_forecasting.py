@@ -221,3 +221,15 @@ def test_a_backtest_shows_each_member_beside_the_last_value_and_arima():
     assert found.covered == pytest.approx(0.8, abs=0.03)
     assert "The 80% range held" in repr(result)
     assert "evolved formulas" in result.html()
+
+
+@pytest.mark.parametrize("bars", [{"step": "10m"}, {"layers": "40m,10m,1m"}])
+def test_a_last_bar_that_the_file_cuts_short_is_forecast_and_not_learnt_from(bars, caplog):
+    whole = synthetic.waves(2, 600)
+    is_cut = pl.col("series") == whole["series"][0]
+    options = {"forecast_of": "sum", **bars, **QUICK}
+    assert set(forecast(whole, **options)["target_time"].dt.minute()) == {0}
+    assert "too few ticks" not in caplog.text
+    found = forecast(whole.filter(~is_cut | (pl.int_range(pl.len()).over("series") < 594)), **options)
+    assert f"The last bar of {whole['series'][0]} has too few ticks" in caplog.text
+    assert found.equals(forecast(whole.filter(~is_cut | (pl.int_range(pl.len()).over("series") < 590)), **options))
