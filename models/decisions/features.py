@@ -17,7 +17,7 @@ from ..bars.normalise import NormalisedWindows, deviation_from, extremes_of, mea
 from ..bars.rings import B_RING, C_RING
 from ..bars.tables import HIGH, LOW, ArrayTable
 from ..bars.windows import WindowBatch, b_scale
-from ..events import EventLog
+from ..events import EventLog, lately_us
 from ..jit import vectorised
 from ..known.log import KnownLog
 from .known_features import KnownFeatures
@@ -165,8 +165,7 @@ class FeatureExtractor:
         has_attribute = np.zeros((len(series), len(context.attributes)), bool)
         for column, attribute in enumerate(context.attributes):
             has_attribute[:, column] = [attribute in attributes.get(name, ()) for name in series]
-        lately_us = DAY_US if layers.a[0].us < DAY_US else 4 * layers.a[0].us
-        recency = np.hstack([since_us <= layers.step.us, since_us <= lately_us])
+        recency = np.hstack([since_us <= layers.step.us, since_us <= lately_us(layers)])
         return np.hstack([since_us <= context.event_window_us, has_attribute]), recency
 
 
