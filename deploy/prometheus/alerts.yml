@@ -300,7 +300,7 @@ groups:
         # Trials whose horizons overlap count as one. A question that is no longer asked has no horizon.
         expr: |
           max by (job, question) (job:tercet_shortfall:ratio > 0.08 + 1.5 / sqrt(
-            job:tercet_trials:count / on (job, question) group_left
+            job:tercet_trials:count / on (job, question) group_left ()
             (max by (job, question) (tercet_horizon_bars) or group by (job, question) (job:tercet_trials:count))
           ))
         for: 1h
