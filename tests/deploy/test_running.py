@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from string import Template
 
 import jsonschema
@@ -84,8 +85,8 @@ def test_every_metric_of_the_rules_exists(stack):
     labelled_on_first_use = {"tercet_alarm_open", "tercet_matches_total"}  # the tests of alarms and watches show them
     for selector in set(re.findall(r"(?<!:)\b(?:tercet|process)_\w+(?:\{.*?\})?", str(RULES))) - labelled_on_first_use:
         assert stack.query(selector), selector
-    for name in {rule["record"] for rule in RULES if "record" in rule}:
-        stack.wait_for(lambda name=name: len(stack.query(name)) == 2)
+    for name, windows in Counter(rule["record"] for rule in RULES if "record" in rule).items():
+        stack.wait_for(lambda name=name, windows=windows: len(stack.query(name)) == windows)
 
 
 @pytest.mark.parametrize("name", ["worker", "relay"])
