@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import tarfile
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -22,8 +21,9 @@ APICURIO_VERSION = "2.3.1.Final"
 def apicurio(folder):
     """Yields the URL of a real Apicurio Registry, from Maven Central, with its schemas in memory."""
     release = MavenContext().project("io.apicurio", "apicurio-registry-app").at_version(APICURIO_VERSION)
-    with tarfile.open(release.artifact(classifier="all", packaging="tar.gz").resolve()) as archive:
-        archive.extractall(folder, filter="data")
+    archive = release.artifact(classifier="all", packaging="tar.gz").resolve()
+    folder.mkdir()
+    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
     port = free_port()
     options = ["-XX:TieredStopAtLevel=1", "-Xmx512m", f"-Dquarkus.http.host={HOST}", f"-Dquarkus.http.port={port}"]
     url = f"http://{HOST}:{port}/apis/ccompat/v6"

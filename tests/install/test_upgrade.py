@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import tarfile
 from datetime import datetime, timedelta
 
 import pytest
@@ -39,8 +38,7 @@ def source(tmp_path_factory):
     archive = folder / "source.tar"
     if subprocess.run(["git", "archive", "--output", archive, RELEASE], cwd=ROOT).returncode:
         pytest.skip("needs a clone with its history")
-    with tarfile.open(archive) as files:
-        files.extractall(folder, filter="data")
+    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
     return folder
 
 
