@@ -25,7 +25,7 @@ def test_a_planted_theme_is_found(needs, tmp_path, caplog):
     ticks, events, _ = synthetic.planted(100, needs=needs)
     events.write_csv(tmp_path / "events.csv")
     given = {None: {}, "covariate": {"channels": "helper"}, "event": {"events": tmp_path / "events.csv"}}[needs]
-    library = mine(ticks, **QUICK, **given)
+    library = mine(ticks, layers=LAYERS, **given)  # a rare shape needs more episodes than QUICK allows
     found = at_the_shapes_ends(library, needs, tmp_path)
     assert sum(record.get("outcome") == outcome for record, outcome in found) >= 27
     themes = [record["evidence"]["theme"] for record, outcome in found if record["kind"] == "theme" and outcome == "up"]
