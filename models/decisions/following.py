@@ -139,7 +139,7 @@ def parse_question(text: str) -> Question:
     return Question.model_validate_json(text)
 
 
-class _Closes(NamedTuple):
+class _ClosedBars(NamedTuple):
     """What open calls take from each close of a batch."""
 
     nexts: np.ndarray
@@ -167,7 +167,7 @@ class FollowedCalls:
         previous_us[rows.nexts[has_next]] = times_us[has_next]
         previous_us[rows.firsts] = [state.time_us for state in states]
         is_unbroken = (batch.age > 1) & (batch.ends_us[:, B_RING, -2] == previous_us)
-        closes = _Closes(rows.nexts, is_unbroken, times_us, np.ascontiguousarray(batch.bar))
+        closes = _ClosedBars(rows.nexts, is_unbroken, times_us, np.ascontiguousarray(batch.bar))
 
         ended, old_ends = self._follow_old(closes, rows, step)
         for state, time_us, age in zip(
@@ -196,7 +196,7 @@ class FollowedCalls:
         for owner, call in zip((~self.ends[is_open]).tolist(), self.calls[is_open].to_structs(), strict=True):
             self._states[owner].calls.append(call)
 
-    def _follow_old(self, closes: _Closes, rows: SeriesRows, step: str) -> tuple[list[OpenCall], np.ndarray]:
+    def _follow_old(self, closes: _ClosedBars, rows: SeriesRows, step: str) -> tuple[list[OpenCall], np.ndarray]:
         """Advances the states' calls in place. Takes out and returns those that end, with the rows where they do."""
         states = self._states
         calls = [call for state in states for call in state.calls]
@@ -228,7 +228,7 @@ class FollowedCalls:
 
 
 def _follow(
-    closes: _Closes, starts: np.ndarray, is_void: np.ndarray, questions: list[str], progress: list[np.ndarray]
+    closes: _ClosedBars, starts: np.ndarray, is_void: np.ndarray, questions: list[str], progress: list[np.ndarray]
 ) -> np.ndarray:
     """Advances the columns of `_PROGRESS` in place, from the rows `starts` on. Returns where each call ends."""
     texts, asks = factorise(questions)
@@ -240,7 +240,7 @@ def _follow(
 
 @kernel
 def _advance(
-    closes: _Closes,
+    closes: _ClosedBars,
     rows: np.ndarray,
     is_void: np.ndarray,
     asks: np.ndarray,
