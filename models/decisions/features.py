@@ -28,8 +28,8 @@ _SEASONS_BACK = 7
 _SEASON_MEASURES = 4
 _RECENT_POINTS = 16
 _RECENT_C_MOVES = 12
-_LEVELS = 6
-_VOLATILITIES = 4
+_LEVEL_COLUMNS = 6
+_VOLATILITY_COLUMNS = 4
 _COVARIATE_POINTS = 6
 _GAP_LAGS = np.array([1, 3, 7])  # in B bars
 _THURSDAY = 3  # the weekday of the epoch
@@ -178,10 +178,11 @@ def recent_features(batch: WindowBatch, windows: NormalisedWindows, layout: Layo
     points = length + (scales - 1) * min(length, _RECENT_POINTS)
     moves = length - 1 + min(length - 1, _RECENT_C_MOVES)
     extremes = (batch.bar[:, [HIGH, LOW]] - windows.latest[:, :1]) / windows.unit[:, :1]
-    columns = np.empty((rows, points + _LEVELS + moves + extremes.shape[1] + _VOLATILITIES))
+    columns = np.empty((rows, points + _LEVEL_COLUMNS + moves + extremes.shape[1] + _VOLATILITY_COLUMNS))
     arrays = map(np.ascontiguousarray, (windows.points, windows.closes, extremes))
     _describe_recent(*arrays, b_scale(layout), columns)
-    np.arcsinh(columns[:, :-_VOLATILITIES], out=columns[:, :-_VOLATILITIES])  # numpy's uses SIMD, and numba's does not
+    unlogged = columns[:, :-_VOLATILITY_COLUMNS]
+    np.arcsinh(unlogged, out=unlogged)  # numpy's uses SIMD, and numba's does not
     return columns
 
 
@@ -204,7 +205,7 @@ def _describe_recent(
             columns[at + place] = low / 2
             columns[at + 2 + place] = high / 2
             columns[at + 4 + place] = mean_of(points[row, scale, 0]) / 2
-        at += _LEVELS
+        at += _LEVEL_COLUMNS
 
         b_closes = all_closes[row, B_RING]
         c_closes = all_closes[row, C_RING]

@@ -22,7 +22,7 @@ _LAYERS = 3
 _LAYER_WEIGHTS = (0.3, 1.0, 1.0)  # A moves too slowly to say as much about the next few B bars
 _EPISODES_SHOWN = 3
 _MAX_DEPTH_FACTOR = 2
-_EXACT_SUMS = 2.0**40  # multiples of its inverse add up to the same in any order
+_SURPRISE_SCALE = 2.0**40  # surprises are rounded to multiples of its inverse, so their sum is exact in any order
 _DISTANCES_PER_PASS = 1 << 15  # in each view, so that all five stay in the CPU's cache
 
 # What validation chooses among, and on how many examples.
@@ -65,7 +65,7 @@ class _Voters(NamedTuple):
         contexts[:, members] = episodes.contexts.T
         one_hot = np.eye(episodes.surprises.shape[1], dtype=np.float32)[episodes.outcomes]
         neighbours = np.minimum(episodes.neighbours, len(members))
-        surprises = np.rint(episodes.surprises * _EXACT_SUMS) / _EXACT_SUMS
+        surprises = np.rint(episodes.surprises * _SURPRISE_SCALE) / _SURPRISE_SCALE
         return cls(members, own_numbers, contexts, np.hstack([one_hot, surprises]), neighbours)
 
 

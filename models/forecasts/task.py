@@ -155,7 +155,7 @@ class ForecastTask(Task):
         inputs = self._inputs.build(closes.bars, closes.places, indices)
         shared.fill_in(inputs, states, series)
 
-        table = self._table_of(inputs, series, indices)
+        table = self._ensemble_inputs(inputs, series, indices)
         forecasts = table["forecast"]
         members = forecasts["members"]
         if self._paths:
@@ -175,7 +175,7 @@ class ForecastTask(Task):
                 record["path"] = path
         output.records += records
 
-    def _table_of(self, inputs: ForecastInputs, series: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    def _ensemble_inputs(self, inputs: ForecastInputs, series: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """Returns a `CLOSE` for each row of the inputs, without the path's member."""
         table = np.empty(len(series), CLOSE)
         table["series"] = series
